@@ -1,0 +1,35 @@
+# One non-recursive build. Each folder lists its own targets in its local.mk.
+
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) -I$(builddir) -I$(srcdir)/communicator
+
+# -ffp-contract=off: a multiply-add fused by the compiler would change the bits of a result.
+AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -ffp-contract=off -fno-math-errno \
+	-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla
+
+bin_PROGRAMS =
+noinst_PROGRAMS =
+check_PROGRAMS =
+lib_LTLIBRARIES =
+noinst_LTLIBRARIES =
+check_LTLIBRARIES =
+include_HEADERS =
+BUILT_SOURCES =
+CLEANFILES =
+EXTRA_DIST =
+TESTS =
+
+%.pb-c.c %.pb-c.h: %.proto
+	$(AM_V_GEN)$(PROTOC_C) --proto_path=$(srcdir) --c_out=$(builddir) $(srcdir)/$*.proto
+
+include common/local.mk
+include common/tables.mk
+include common/programs.mk
+include kvstore/local.mk
+include server/local.mk
+include coordinator/local.mk
+include communicator/local.mk
+include tools/local.mk
+include examples/local.mk
+include tests/local.mk

@@ -1,0 +1,49 @@
+/* Command lines. An option is one row of a table, which gives its flag, its environment variable
+ * and its help. */
+#ifndef CORF_COMMON_OPTIONS_H
+#define CORF_COMMON_OPTIONS_H
+
+#include "common/error.h"
+
+typedef enum option_type {
+    OPTION_FLAG,    /* bool */
+    OPTION_TEXT,    /* const char *, pointing into argv or the environment */
+    OPTION_COUNT,   /* uint32_t */
+    OPTION_RANGE,   /* option_range, from MIN or MIN:MAX */
+    OPTION_SECONDS, /* double */
+    OPTION_SIZE,    /* uint64_t, from 512M, 4GiB and the like */
+} option_type;
+
+typedef struct option_range {
+    uint32_t low, high; /* high is the option's `most` when not given */
+} option_range;
+
+typedef struct option {
+    const char *name; /* "heartbeat-timeout" */
+    option_type type;
+    size_t offset;        /* of its field in the program's settings */
+    const char *argument; /* "SECONDS" */
+    const char *fallback; /* the default as a user would type it, or NULL */
+    double least, most;   /* for numbers; a `most` of 0 is no bound */
+    const char *variable; /* NULL: the program's prefix, then the name in capitals */
+    const char *help;
+} option;
+
+typedef struct program {
+    const char *name;   /* "corf-server" */
+    const char *prefix; /* "CORF_SERVER_" */
+    const char *usage;  /* what follows the name */
+    const char *about;  /* a paragraph or two for --help */
+    const option *options;
+    size_t count;
+} program;
+
+enum { EXIT_USAGE = 2 };
+
+/* Fills `settings` from defaults, then variables, then flags. With `operands` NULL there may be
+ * none; otherwise they are moved to argv[1] onwards and counted there. Returns false when the
+ * program should exit with `*exit_status`: it has printed help, the version or a usage error. */
+bool options_parse(const program *program, int argc, char **argv, void *settings, int *operands,
+                   int *exit_status);
+
+#endif

@@ -1,0 +1,25 @@
+/* Moving and summing rows of floats, with the widest vectors that the processor has. Results are
+ * the same bits on every processor, whatever the caller's floating-point mode. Any thread. */
+#ifndef CORF_COMMON_ROWS_H
+#define CORF_COMMON_ROWS_H
+
+#include "common/base.h"
+
+/* out[i] = from[places[i]], for rows of `width` floats. */
+void rows_gather(float *out, const float *from, const uint32_t *places, size_t count,
+                 uint32_t width);
+
+/* sums[places[i]] += from[i], in the order of i. */
+void rows_accumulate(float *sums, const float *from, const uint32_t *places, size_t count,
+                     uint32_t width);
+
+/* The index of the first NaN or infinity, or `count` if there is none. */
+size_t floats_find_nonfinite(const float *values, size_t count);
+
+/* out = (a - b) / divisor. `out` may be `a` or `b`. */
+void floats_difference(float *out, const float *a, const float *b, float divisor, size_t count);
+
+/* out += from */
+void floats_add(float *out, const float *from, size_t count);
+
+#endif

@@ -1,0 +1,35 @@
+/* A table's definition: checked, compared, described and encoded. */
+#ifndef CORF_COMMON_TABLE_SPEC_H
+#define CORF_COMMON_TABLE_SPEC_H
+
+#include "common/error.h"
+
+enum { DENSE_BLOCK_VALUES = 4096, TABLE_SPEC_MAX_ENCODED = 1024, TABLE_SPEC_TEXT_SIZE = 640 };
+
+/* A dense table is stored as rows too. Its values are cut into `blocks` equal blocks of at most
+ * DENSE_BLOCK_VALUES, the last padded, and block b has the key first_key + b. */
+typedef struct table_spec {
+    char name[CORF_MAX_NAME + 1];
+    bool dense;
+    corf_table_options options; /* with the seed resolved, `dim` set, and no init.values */
+    uint64_t values, blocks;    /* dense */
+    uint64_t first_key;         /* dense: follows from the seed; its low 32 bits are 0 */
+} table_spec;
+
+/* Checks a user's options, of any `size`, and completes them. An error names the field. */
+corf_status table_spec_make(table_spec *spec, const char *name, bool dense,
+                            const corf_table_options *options);
+
+/* Whether the definitions agree. The learning rate and the schedule are no part of that. */
+bool table_spec_equal(const table_spec *a, const table_spec *b);
+
+/* One line that shows all that table_spec_equal() compares, the name aside. */
+void table_spec_describe(const table_spec *spec, char text[TABLE_SPEC_TEXT_SIZE]);
+
+/* The form on the wire and on disk. Returns its size. */
+size_t table_spec_encode(const table_spec *spec, uint8_t bytes[TABLE_SPEC_MAX_ENCODED]);
+
+/* Checks as table_spec_make() does. */
+corf_status table_spec_decode(table_spec *spec, const uint8_t *bytes, size_t size);
+
+#endif
