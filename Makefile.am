@@ -2,11 +2,12 @@
 
 ACLOCAL_AMFLAGS = -I m4
 
-AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) -I$(builddir) -I$(srcdir)/communicator
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) -I$(builddir) -I$(srcdir)/communicator \
+	$(DEPENDENCY_CPPFLAGS)
 
 # -ffp-contract=off: a multiply-add fused by the compiler would change the bits of a result.
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -ffp-contract=off -fno-math-errno \
-	-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla
+	-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla $(WERROR_CFLAGS)
 
 bin_PROGRAMS =
 noinst_PROGRAMS =
@@ -17,8 +18,15 @@ check_LTLIBRARIES =
 include_HEADERS =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST =
+EXTRA_DIST = .ci/stages .clang-format .clang-tidy LICENSE bootstrap
 TESTS =
+
+# Those of TESTS that also run under ThreadSanitizer, and those that CI runs only sanitized.
+THREADED_TESTS =
+SLOW_TESTS =
+
+pkgconfigdir = $(libdir)/pkgconfig
+pkgconfig_DATA = corf.pc
 
 %.pb-c.c %.pb-c.h: %.proto
 	$(AM_V_GEN)$(PROTOC_C) --proto_path=$(srcdir) --c_out=$(builddir) $(srcdir)/$*.proto
