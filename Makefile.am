@@ -7,7 +7,7 @@ AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) -I$(builddir) -I$(srcdir)/communicator \
 
 # -ffp-contract=off: a multiply-add fused by the compiler would change the bits of a result.
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -ffp-contract=off -fno-math-errno \
-	-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla $(WERROR_CFLAGS)
+	-Wall -Wextra $(SHADOW_CFLAGS) -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla $(WERROR_CFLAGS)
 
 bin_PROGRAMS =
 noinst_PROGRAMS =

@@ -45,6 +45,10 @@ AC_SUBST([DEPENDENCY_CPPFLAGS], [`echo $corf_includes`])
 
 dnl ---- Builds for development ----
 
+dnl A variable may be named after its type. GCC's plain -Wshadow objects to that; Clang's does not.
+AC_CHECK_DECL([__clang__], [SHADOW_CFLAGS=-Wshadow], [SHADOW_CFLAGS=-Wshadow=local])
+AC_SUBST([SHADOW_CFLAGS])
+
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR_CFLAGS], [-Werror])])
 
