@@ -3,7 +3,7 @@
 ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) -I$(builddir) -I$(srcdir)/communicator \
-	$(DEPENDENCY_CPPFLAGS)
+	-DCORF_BINDIR='"$(bindir)"' $(DEPENDENCY_CPPFLAGS)
 
 # -ffp-contract=off: a multiply-add fused by the compiler would change the bits of a result.
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -ffp-contract=off -fno-math-errno \

@@ -33,6 +33,8 @@ dnl Not through pkg-config: not every release of RocksDB has a file for it.
 AC_CHECK_HEADER([rocksdb/c.h], [], [corf_missing="$corf_missing librocksdb-dev"])
 AC_SUBST([ROCKSDB_LIBS], [-lrocksdb])
 
+AC_SEARCH_LIBS([dladdr], [dl])
+
 AC_PATH_PROG([PROTOC_C], [protoc-c])
 AS_IF([test -z "$PROTOC_C"], [corf_missing="$corf_missing protobuf-c-compiler"])
 

@@ -1,3 +1,5 @@
+libcommon_la_SOURCES += common/locate.c common/locate.h
+
 # What the programs share and the library must not have: these print.
 
 noinst_LTLIBRARIES += libprograms.la

@@ -24,7 +24,7 @@ tidy/%.c: $(BUILT_SOURCES)
 		$(AM_CPPFLAGS) $(TIDY_CPPFLAGS)
 
 # Flags that some files have for themselves, and that clang-tidy needs too.
-TIDY_CPPFLAGS = -I$(srcdir)/tools/io -DCORF_BINDIR='"$(bindir)"'
+TIDY_CPPFLAGS = -I$(srcdir)/tools/io
 
 TESTS += tests/build/test_layering.sh
 EXTRA_DIST += \

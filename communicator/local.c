@@ -1,0 +1,157 @@
+#include "communicator/local.h"
+
+#include "common/locate.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* Longer than "corf local" takes to kill daemons that do not answer. */
+#define STOP_TIMEOUT (30 * SECOND)
+
+enum { LOOK_EVERY_MILLISECONDS = 20 };
+
+struct local_cluster {
+    pid_t owner, child;
+    int channel; /* the child's stdin and stdout: it writes its address, and ends with its input */
+    char address[256];
+};
+
+static corf_status fail_to_start(int error)
+{
+    return fail(CORF_UNAVAILABLE, "%s", strerror(error));
+}
+
+/* posix_spawn() and not fork(), which would run the host's handlers and copy its page tables. */
+static corf_status spawn(local_cluster *cluster, char *path, int channel, int complaints)
+{
+    char owner[32];
+    snprintf(owner, sizeof owner, "--owner=%d", (int)cluster->owner);
+    char *arguments[] = {path, "local", owner, NULL};
+
+    sigset_t none, all;
+    sigemptyset(&none);
+    sigfillset(&all);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setsigdefault(&attributes, &all);
+    posix_spawnattr_setflags(&attributes,
+                             POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    const int standard[] = {channel, channel, complaints};
+    int error = 0;
+    for (int i = 0; i <= STDERR_FILENO && !error; i++)
+        error = posix_spawn_file_actions_adddup2(&actions, standard[i], i);
+    if (!error)
+        error = posix_spawn(&cluster->child, path, &actions, &attributes, arguments, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+    return error ? fail_within(fail_to_start(error), "%s", path) : CORF_OK;
+}
+
+/* The channel's end would not tell: a fork on another thread may have copied the child's side.
+ * Nor is the child ever signalled, for the host may have reaped it and its number be another's. */
+static bool has_ended(local_cluster *cluster)
+{
+    if (cluster->child && waitpid(cluster->child, NULL, WNOHANG) != 0)
+        cluster->child = 0;
+    return !cluster->child;
+}
+
+static corf_status quote_complaint(int complaints)
+{
+    char text[ERROR_TEXT_SIZE / 2] = "";
+    if (pread(complaints, text, sizeof text - 1, 0) <= 0)
+        return fail(CORF_UNAVAILABLE, "\"corf local\" ended without a word");
+    return fail(CORF_UNAVAILABLE, "%.*s", (int)strcspn(text, "\n"), text);
+}
+
+static corf_status await_address(local_cluster *cluster, int complaints, nanoseconds timeout)
+{
+    nanoseconds deadline = clock_now() + timeout;
+    size_t length = 0;
+    while (!strchr(cluster->address, '\n')) {
+        if (clock_now() > deadline)
+            return fail(CORF_TIMEOUT, "it was not ready after %g s", to_seconds(timeout));
+        poll(&(struct pollfd){cluster->channel, POLLIN, 0}, 1, LOOK_EVERY_MILLISECONDS);
+        ssize_t got = recv(cluster->channel, cluster->address + length,
+                           sizeof cluster->address - 1 - length, MSG_DONTWAIT);
+        if (got > 0)
+            length += (size_t)got;
+        else if (got == 0 || has_ended(cluster))
+            return quote_complaint(complaints);
+    }
+    cluster->address[strcspn(cluster->address, "\n")] = '\0';
+    return CORF_OK;
+}
+
+static corf_status launch(local_cluster *cluster, nanoseconds timeout)
+{
+    static const char in_this_library = 0;
+    Dl_info library = {0};
+    dladdr(&in_this_library, &library);
+    char path[PATH_MAX];
+    TRY(locate_program("corf", library.dli_fname, path));
+
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+        return fail_to_start(errno);
+    cluster->channel = ends[0];
+    /* The library prints nothing, so the daemons do not get the host's stderr. */
+    int complaints = memfd_create("corf-local", MFD_CLOEXEC);
+    corf_status status =
+        complaints < 0 ? fail_to_start(errno) : spawn(cluster, path, ends[1], complaints);
+    close(ends[1]);
+    if (status == CORF_OK)
+        status = await_address(cluster, complaints, timeout);
+    if (complaints >= 0)
+        close(complaints);
+    return status;
+}
+
+corf_status local_cluster_start(local_cluster **made, nanoseconds timeout)
+{
+    *made = NULL;
+    local_cluster *cluster = malloc(sizeof *cluster);
+    if (!cluster)
+        return fail_no_memory();
+    *cluster = (local_cluster){.owner = getpid(), .channel = -1};
+    corf_status status = launch(cluster, timeout);
+    if (status != CORF_OK) {
+        local_cluster_stop(cluster);
+        return fail_within(status, "cannot start a local cluster");
+    }
+    *made = cluster;
+    return CORF_OK;
+}
+
+const char *local_cluster_address(const local_cluster *cluster)
+{
+    return cluster->address;
+}
+
+void local_cluster_stop(local_cluster *cluster)
+{
+    if (!cluster)
+        return;
+    if (cluster->owner == getpid() && cluster->channel >= 0) {
+        shutdown(cluster->channel, SHUT_WR); /* unlike close(), acts for the forks' copies too */
+        nanoseconds deadline = clock_now() + STOP_TIMEOUT;
+        while (!has_ended(cluster) && clock_now() < deadline)
+            poll(NULL, 0, 1);
+        close(cluster->channel);
+    }
+    free(cluster);
+}

@@ -1,0 +1,23 @@
+/* The private cluster of coordinator="local": one coordinator and one server, kept by a child
+ * process that runs "corf local".
+ *
+ * It belongs to the process, not to the thread that started it, and a terminal's Ctrl-C does not
+ * reach it. It ends when the process does, however that happens and whatever its forks do. */
+#ifndef CORF_COMMUNICATOR_LOCAL_H
+#define CORF_COMMUNICATOR_LOCAL_H
+
+#include "common/clock.h"
+#include "common/error.h"
+
+typedef struct local_cluster local_cluster;
+
+/* Returns when the server has joined. A failure quotes what the cluster said. */
+corf_status local_cluster_start(local_cluster **made, nanoseconds timeout);
+
+/* The coordinator's HOST:PORT, owned by the cluster. */
+const char *local_cluster_address(const local_cluster *cluster);
+
+/* Waits until its processes are gone, and frees it. In a forked child it only frees. Takes NULL. */
+void local_cluster_stop(local_cluster *cluster);
+
+#endif
