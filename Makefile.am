@@ -6,7 +6,9 @@ AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) -I$(builddir) -I$(srcdir)/communicator \
 	-DCORF_BINDIR='"$(bindir)"' $(DEPENDENCY_CPPFLAGS)
 
 # -ffp-contract=off: a multiply-add fused by the compiler would change the bits of a result.
+# The three flags after it let loops be vectorised, and change no result.
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -ffp-contract=off -fno-math-errno \
+	-fno-trapping-math -fopenmp-simd \
 	-Wall -Wextra $(SHADOW_CFLAGS) -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla $(WERROR_CFLAGS)
 
 bin_PROGRAMS =

@@ -5,6 +5,7 @@
 #include "common/error.h"
 
 enum { DENSE_BLOCK_VALUES = 4096, TABLE_SPEC_MAX_ENCODED = 1024, TABLE_SPEC_TEXT_SIZE = 640 };
+enum { MAX_ADMIT_AFTER = 32767 };
 
 /* A dense table is stored as rows too. Its values are cut into `blocks` equal blocks of at most
  * DENSE_BLOCK_VALUES, the last padded, and block b has the key first_key + b. */
@@ -31,5 +32,23 @@ size_t table_spec_encode(const table_spec *spec, uint8_t bytes[TABLE_SPEC_MAX_EN
 
 /* Checks as table_spec_make() does. */
 corf_status table_spec_decode(table_spec *spec, const uint8_t *bytes, size_t size);
+
+/* Refuses a table that cannot be kept in so many partitions: each needs a share of max_rows. */
+corf_status table_spec_check_partitions(const table_spec *spec, uint32_t partitions);
+
+/* The floats of optimizer state in a row. */
+uint32_t table_spec_state_floats(const table_spec *spec);
+
+/* The size of a row's image: all that a row holds, in the form that travels and is stored.
+ * Version 1 is little-endian float32 throughout, with no padding:
+ *
+ *   values   dim
+ *   state    SGD: none, or with momentum its buffer [dim]. Sum: none.
+ *            Adagrad: the sums of squares [dim]. Row-wise and Paddle's Adagrad: one sum.
+ *            Adam: the means [dim], the mean squares [dim], 1 - beta1^t, 1 - beta2^t.
+ *            FTRL: the sums of squares n [dim], the linear terms z [dim].
+ *   counts   with `clicks`: shows, clicks */
+enum { ROW_IMAGE_VERSION = 1 };
+size_t table_spec_row_bytes(const table_spec *spec);
 
 #endif

@@ -1,0 +1,142 @@
+#include "common/rows.h"
+
+#include "common/vector.h"
+
+enum { ROWS_AHEAD = 16, SCAN_BLOCK = 1024 };
+
+typedef struct placed_rows {
+    float *out;
+    const float *from;
+    const uint32_t *places;
+    size_t count, width;
+} placed_rows;
+
+/* A loop over a width that the compiler knows is a few instructions with no branch. */
+#define WITH_COMMON_WIDTHS(kernel, rows)                                                           \
+    ((rows)->width == 16  ? kernel(*(rows), 16)                                                    \
+     : (rows)->width == 8 ? kernel(*(rows), 8)                                                     \
+     : (rows)->width == 1 ? kernel(*(rows), 1)                                                     \
+                          : kernel(*(rows), (rows)->width))
+
+KERNEL void gather_width(placed_rows rows, size_t width)
+{
+    for (size_t i = 0; i < rows.count; i++) {
+        if (i + ROWS_AHEAD < rows.count)
+            __builtin_prefetch(rows.from + rows.places[i + ROWS_AHEAD] * width);
+        copy_row(rows.out + i * width, rows.from + rows.places[i] * width, width);
+    }
+}
+
+KERNEL void gather(const placed_rows *rows)
+{
+    WITH_COMMON_WIDTHS(gather_width, rows);
+}
+COMPILE_FOR_EACH_UNIT(gather_kernels, gather, const placed_rows *);
+
+void rows_gather(float *out, const float *from, const uint32_t *places, size_t count,
+                 uint32_t width)
+{
+    gather_kernels[vector_unit_best()](&(placed_rows){out, from, places, count, width});
+}
+
+KERNEL void accumulate_width(placed_rows rows, size_t width)
+{
+    for (size_t i = 0; i < rows.count; i++) {
+        if (i + ROWS_AHEAD < rows.count)
+            __builtin_prefetch(rows.out + rows.places[i + ROWS_AHEAD] * width);
+        float *sum = rows.out + rows.places[i] * width;
+        const float *term = rows.from + i * width;
+        EACH_LANE
+        for (size_t d = 0; d < width; d++)
+            sum[d] += term[d];
+    }
+}
+
+KERNEL void accumulate(const placed_rows *rows)
+{
+    WITH_COMMON_WIDTHS(accumulate_width, rows);
+}
+COMPILE_FOR_EACH_UNIT(accumulate_kernels, accumulate, const placed_rows *);
+
+void rows_accumulate(float *sums, const float *from, const uint32_t *places, size_t count,
+                     uint32_t width)
+{
+    placed_rows rows = {sums, from, places, count, width};
+    RUN_KERNEL(accumulate_kernels, &rows);
+}
+
+typedef struct scan {
+    const float *values;
+    size_t count, found;
+} scan;
+
+/* Has the top bit set if the exponent is all ones. Integers raise no exception in any mode. */
+KERNEL uint32_t exponent_carry(const float *value)
+{
+    typedef uint32_t __attribute__((may_alias)) float_bits;
+    return (*(const float_bits *)value & 0x7f800000) + 0x00800000;
+}
+
+KERNEL void find_nonfinite(scan *job)
+{
+    const float *values = job->values;
+    size_t at = 0;
+    while (at < job->count) {
+        size_t end = MIN(at + SCAN_BLOCK, job->count);
+        uint32_t carries = 0;
+#pragma omp simd reduction(| : carries)
+        for (size_t i = at; i < end; i++)
+            carries |= exponent_carry(values + i);
+        if (carries >> 31)
+            break;
+        at = end;
+    }
+    while (at < job->count && !(exponent_carry(values + at) >> 31))
+        at++;
+    job->found = at;
+}
+COMPILE_FOR_EACH_UNIT(find_nonfinite_kernels, find_nonfinite, scan *);
+
+size_t floats_find_nonfinite(const float *values, size_t count)
+{
+    scan job = {values, count, count};
+    find_nonfinite_kernels[vector_unit_best()](&job);
+    return job.found;
+}
+
+typedef struct operands {
+    float *out;
+    const float *a, *b;
+    float divisor;
+    size_t count;
+} operands;
+
+KERNEL void difference(const operands *given)
+{
+    operands job = *given;
+    EACH_LANE
+    for (size_t i = 0; i < job.count; i++)
+        job.out[i] = (job.a[i] - job.b[i]) / job.divisor;
+}
+COMPILE_FOR_EACH_UNIT(difference_kernels, difference, const operands *);
+
+void floats_difference(float *out, const float *a, const float *b, float divisor, size_t count)
+{
+    operands job = {out, a, b, divisor, count};
+    RUN_KERNEL(difference_kernels, &job);
+}
+
+KERNEL void add(const operands *given)
+{
+    operands job = *given;
+    EACH_LANE
+    for (size_t i = 0; i < job.count; i++)
+        job.out[i] += job.a[i];
+}
+COMPILE_FOR_EACH_UNIT(add_kernels, add, const operands *);
+
+void floats_add(float *out, const float *from, size_t count)
+{
+    operands job = {.out = out, .a = from, .count = count};
+    RUN_KERNEL(add_kernels, &job);
+}
