@@ -21,4 +21,11 @@ void rule_reset_state(const rule *rule, float *row);
 void rule_apply(const rule *rule, float *const *rows, const float *gradients, size_t count,
                 double lr, float divisor);
 
+/* Adds change i to row i's values, within the optimizer's bounds. Here and in rule_apply(), a
+ * NULL in `rows` is skipped. */
+void rule_add(const rule *rule, float *const *rows, const float *changes, size_t count);
+
+/* Sets the `dim` values that `key` starts with. */
+void rule_initial_values(const rule *rule, uint64_t key, float *values);
+
 #endif

@@ -14,6 +14,12 @@ typedef struct store_table store_table;
 
 typedef struct store_config {
     uint32_t partitions; /* of the whole job */
+    uint64_t budget;     /* bytes that this store may take; 0: any. See "The budget" below */
+    struct tier *tier;   /* NULL, or where cold rows go; needs a budget and outlives the store */
+    /* With a tier: called on another thread when store_poll() has something to do. If NULL, the
+     * store starts no threads and waits for the tier itself, as a simulation needs. */
+    void (*wake)(void *context);
+    void *context;
 } store_config;
 
 corf_status store_new(const store_config *config, store **made);
@@ -37,6 +43,8 @@ typedef enum write_kind {
     WRITE_ASSIGN_IF_ABSENT, /* the same, only for keys with no row */
     WRITE_REMOVE,           /* no `values` */
     WRITE_CLICKS,           /* add 2 values a key to the counts of stored rows */
+    WRITE_ROWS,             /* set whole rows from images (table_spec_row_bytes); admits at once */
+    WRITE_ROWS_IF_ABSENT,   /* the same, only for keys with no row */
     WRITE_KINDS
 } write_kind;
 
@@ -48,6 +56,7 @@ typedef struct store_write {
     double lr;     /* WRITE_PUSH */
     float divisor; /* WRITE_PUSH */
     uint64_t step; /* the global step, for admission and eviction; may be older than the last */
+    bool reserved; /* store_reserve() has made room for it, so the budget does not refuse it */
 } store_write;
 
 corf_status store_apply(store_table *table, const store_write *write);
@@ -61,5 +70,40 @@ corf_status store_advance(store_table *table, uint64_t step);
 
 uint64_t store_rows(const store_table *table);
 uint64_t store_bytes(const store_table *table);
+
+const table_spec *store_table_spec(const store_table *table);
+
+/* The floats in `values` for each key of a write of this kind. */
+size_t store_write_floats(const store_table *table, write_kind kind);
+
+/* ---- The budget ----
+ *
+ * It covers rows, indexes, counters, open snapshots and reservations. Without a tier, a write
+ * that needs more fails with CORF_LIMIT; rows that exist can always be read, changed and removed.
+ * With a tier, cold rows leave memory and results stay the same bits. If the tier fails, calls
+ * that need it return CORF_IO and no row is lost. A write of more than an eighth of the budget is
+ * then applied in slices, so that failure can come between two of them. */
+
+/* All that counts against the budget now. */
+uint64_t store_memory(const store *store);
+
+/* Sets room aside for a push that will be applied later: `staged_bytes` that the caller holds
+ * until then, and the rows that `keys` lack. CORF_LIMIT if there is none. Give `*room` to
+ * store_release() when the push is applied (with store_write.reserved) or dropped. */
+corf_status store_reserve(store_table *table, const uint64_t *keys, size_t count,
+                          size_t staged_bytes, uint64_t *room);
+void store_release(store *store, uint64_t room);
+
+/* Every call reads what it needs from the tier, and waits for that. To serve others meanwhile,
+ * call store_fetch() first: it starts reading the keys that are not in memory and gives a ticket,
+ * 0 if there is nothing to wait for. Park the request until store_fetched(), then make the call
+ * without fetching again. A fetch changes no result and reports no failure: the call will.
+ * Tickets are fetched in their order. Without a tier all this costs nothing. */
+uint64_t store_fetch(store_table *table, const uint64_t *keys, size_t count);
+bool store_fetched(const store *store, uint64_t ticket);
+
+/* Takes in what the store's threads have finished. Call it after store_config.wake. Other calls
+ * may take it in first, so look at parked requests after each wake, whatever this one finds. */
+void store_poll(store *store);
 
 #endif

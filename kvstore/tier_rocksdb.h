@@ -1,0 +1,18 @@
+/* The tier in RocksDB (libtier.la). A server opens one for all of its stores. */
+#ifndef CORF_KVSTORE_TIER_ROCKSDB_H
+#define CORF_KVSTORE_TIER_ROCKSDB_H
+
+#include "kvstore/tier.h"
+
+enum { TIER_ROCKSDB_MIN_MEMORY = 8 << 20 };
+
+/* How much of a server's memory budget to give to the tier: a quarter, within bounds. Its stores
+ * share the rest, less what the process needs for itself. */
+uint64_t tier_rocksdb_share(uint64_t budget);
+
+/* Makes an empty database in the folder `path`, whose parent exists, in place of any that a dead
+ * process left there; one in use is CORF_IO. Its buffers and caches stay within `memory`. This
+ * also tells the C library to give large blocks back to the system when they are freed. */
+corf_status tier_rocksdb_open(const char *path, uint64_t memory, tier **made);
+
+#endif
