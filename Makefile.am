@@ -42,4 +42,5 @@ include coordinator/local.mk
 include communicator/local.mk
 include tools/local.mk
 include examples/local.mk
+include python/local.mk
 include tests/local.mk

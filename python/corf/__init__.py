@@ -1,0 +1,120 @@
+"""Corf, a parameter server: the trainer's side. `corf.torch` has the PyTorch modules."""
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from . import _library
+from ._arrays import keys
+from ._batches import Batches
+from ._communicator import Communicator, job_status, job_stop
+from ._definitions import (
+    FTRL,
+    SGD,
+    Adagrad,
+    Adam,
+    Admit,
+    Constant,
+    CosineDecay,
+    Evict,
+    ExponentialDecay,
+    Init,
+    InverseTimeDecay,
+    NaturalExponentialDecay,
+    NoamDecay,
+    Normal,
+    Optimizer,
+    PaddleAdagrad,
+    RowwiseAdagrad,
+    Schedule,
+    Sum,
+    Uniform,
+    Warmup,
+    Zeros,
+)
+from ._errors import (
+    AbortedError,
+    ConflictError,
+    CorruptError,
+    DeniedError,
+    Error,
+    EvictedError,
+    ForkedError,
+    InterruptedError,
+    InvalidError,
+    IOError,
+    LimitError,
+    MembershipChangedError,
+    NoMemoryError,
+    NotFoundError,
+    RestartedError,
+    RolledBackError,
+    TimeoutError,
+    UnavailableError,
+)
+from ._state import State
+from ._tables import DenseTable, SparseTable, Table
+
+__all__ = [
+    "FTRL",
+    "SGD",
+    "AbortedError",
+    "Adagrad",
+    "Adam",
+    "Admit",
+    "Batches",
+    "Communicator",
+    "ConflictError",
+    "Constant",
+    "CorruptError",
+    "CosineDecay",
+    "DeniedError",
+    "DenseTable",
+    "Error",
+    "Evict",
+    "EvictedError",
+    "ExponentialDecay",
+    "ForkedError",
+    "IOError",
+    "Init",
+    "InterruptedError",
+    "InvalidError",
+    "InverseTimeDecay",
+    "LimitError",
+    "MembershipChangedError",
+    "NaturalExponentialDecay",
+    "NoMemoryError",
+    "NoamDecay",
+    "Normal",
+    "NotFoundError",
+    "Optimizer",
+    "PaddleAdagrad",
+    "RestartedError",
+    "RolledBackError",
+    "RowwiseAdagrad",
+    "Schedule",
+    "SparseTable",
+    "State",
+    "Sum",
+    "Table",
+    "TimeoutError",
+    "UnavailableError",
+    "Uniform",
+    "Warmup",
+    "Zeros",
+    "job_status",
+    "job_stop",
+    "keys",
+]
+
+__version__ = _library.from_text(_library.lib.corf_version())
+
+if TYPE_CHECKING:
+    from . import torch as torch
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        # PyTorch is optional and slow to import, so corf.torch is loaded at its first use.
+        if name == "torch":
+            return importlib.import_module("corf.torch")
+        raise AttributeError(f"module 'corf' has no attribute {name!r}")

@@ -1,0 +1,384 @@
+"""A member of a job."""
+
+import contextlib
+import json
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from types import TracebackType
+from typing import Any, TypeVar
+
+from numpy.typing import ArrayLike
+
+from _corf_programs import PROGRAMS, missing_libraries
+
+from ._arrays import Shape, Values, as_values
+from ._batches import Batches
+from ._definitions import Admit, Evict, Init, Optimizer, Schedule, table_options
+from ._errors import AbortedError, Error, InterruptedError, InvalidError, LimitError
+from ._library import (
+    CData,
+    check,
+    choose,
+    ffi,
+    fill,
+    from_text,
+    giving_up,
+    interrupted,
+    lib,
+    to_number,
+    to_text,
+)
+from ._session import Session
+from ._state import State
+from ._tables import DenseTable, SparseTable, Table, pull_together
+
+AnyTable = TypeVar("AnyTable", bound=Table)
+
+_ROLES = {"trainer": lib.CORF_TRAINER, "client": lib.CORF_CLIENT}
+_REDUCTIONS = {"mean": lib.CORF_REDUCE_MEAN, "sum": lib.CORF_REDUCE_SUM}
+
+
+class _Options:
+    """A corf_options, with the strings that it points to."""
+
+    def __init__(self, **fields: Any) -> None:
+        self.struct = ffi.new("corf_options *")
+        lib.corf_options_init(self.struct, ffi.sizeof(self.struct[0]))
+        self._strings = fill(self.struct, interrupted=interrupted, **fields)
+
+
+class Communicator:
+    """Joins a job, opens its tables and takes part in its steps. Any thread may call it.
+
+    `coordinator` is "HOST:PORT", None for $CORF_COORDINATOR, or "local" for a private cluster.
+    `mode` is "sync", "async", "half_async" or "geo". The rest are the fields of corf_options, and
+    times are in seconds. It joins at start(), or on entering a `with` block.
+    """
+
+    def __init__(
+        self,
+        coordinator: str | None = None,
+        mode: str = "async",
+        *,
+        role: str = "trainer",
+        name: str | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        elastic: bool = True,
+        timeout: float = 300,
+        max_merge: int = 16,
+        threads: int = 1,
+        staleness: int | None = None,
+        geo_steps: int = 10,
+        batches_per_step: int | None = None,
+        max_attempts: int = 3,
+        first_progress_timeout: float | None = None,
+        progress_timeout: float | None = None,
+        queue_bytes: int | None = None,
+        geo_bytes: int | None = None,
+    ) -> None:
+        self._started: Session | None = None
+        self._abort_message: str | None = None
+        self._is_local = coordinator == "local"
+        parsed_mode = ffi.new("corf_mode *")
+        check(lib.corf_parse_mode(to_text(mode, "mode"), parsed_mode))
+        self._options = _Options(
+            coordinator=coordinator,
+            mode=parsed_mode[0],
+            role=choose("role", role, _ROLES),
+            name=name,
+            rank=rank,
+            world_size=world_size,
+            elastic=elastic,
+            timeout=timeout,
+            max_merge=max_merge,
+            threads=threads,
+            staleness=staleness,
+            geo_steps=geo_steps,
+            batches_per_step=batches_per_step,
+            max_attempts=max_attempts,
+            first_progress_timeout=first_progress_timeout,
+            progress_timeout=progress_timeout,
+            queue_bytes=queue_bytes,
+            geo_bytes=geo_bytes,
+        )
+
+    # Starting and stopping
+
+    def start(self) -> None:
+        """Joins the job, or after a stop or a failure joins anew; tables must then be reopened."""
+        if self.is_running():
+            raise InvalidError("the communicator is running already")
+        if self._started is not None and not self._started.is_inherited():
+            self._started.abandon(hurry=False)
+        self._started = self._abort_message = None
+        if self._is_local and (problem := missing_libraries(*PROGRAMS)):
+            raise ImportError(f"cannot start a local cluster: {problem}")
+        handle = ffi.new("corf_comm **")
+        try:
+            with giving_up(lambda: self._abort_message is not None):
+                status = lib.corf_start(self._options.struct, handle)
+                if status == lib.CORF_OK:
+                    self._started = Session(handle[0])
+                check(status)
+        except InterruptedError:
+            raise AbortedError(self._abort_message) from None
+        if self._abort_message is not None:
+            self.abort(self._abort_message)
+
+    def stop(self) -> None:
+        """Flushes and leaves. Raises InvalidError for SYNC pushes that no step committed."""
+        if self._started is not None:
+            self._started.stop()
+
+    def is_running(self) -> bool:
+        return self._started is not None and bool(lib.corf_is_running(self._started.handle))
+
+    def __enter__(self) -> "Communicator":
+        if not self.is_running():
+            self.start()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if self._started is None or self._started.is_inherited():
+            return
+        if error is None:
+            self.stop()
+        else:
+            self._started.abandon(hurry=isinstance(error, KeyboardInterrupt))
+
+    def __reduce__(self) -> str:
+        raise InvalidError("a Communicator cannot be copied or pickled: start one in each process")
+
+    @property
+    def _session(self) -> Session:
+        if self._started is not None:
+            return self._started
+        if self._abort_message is not None:
+            raise AbortedError(self._abort_message)
+        raise InvalidError("the communicator has not started: use `with`, or call start()")
+
+    # The job as this member sees it
+
+    @property
+    def mode(self) -> str:
+        return from_text(lib.corf_mode_name(self._options.struct.mode)).lower()
+
+    @property
+    def role(self) -> str:
+        return "client" if self._options.struct.role == lib.CORF_CLIENT else "trainer"
+
+    @property
+    def threads(self) -> int:
+        return int(self._options.struct.threads)
+
+    @property
+    def coordinator(self) -> str:
+        """The coordinator's address, also of a "local" one."""
+        return from_text(lib.corf_coordinator(self._session.handle))
+
+    @property
+    def rank(self) -> int:
+        """Ranks run from 0 without gaps; a client's is -1."""
+        return int(lib.corf_rank(self._session.handle))
+
+    @property
+    def world_size(self) -> int:
+        return int(lib.corf_world_size(self._session.handle))
+
+    @property
+    def generation(self) -> int:
+        """Rises whenever a trainer joins or leaves."""
+        return int(lib.corf_generation(self._session.handle))
+
+    @property
+    def global_step(self) -> int:
+        """Commits in SYNC, all trainers' finished steps otherwise. At most 100 ms old."""
+        return int(lib.corf_global_step(self._session.handle))
+
+    @property
+    def rollbacks(self) -> int:
+        """How often the job has gone back to a checkpoint."""
+        return int(lib.corf_rollbacks(self._session.handle))
+
+    @property
+    def state(self) -> State:
+        """A small job-wide mapping of names to bytes."""
+        return State(self._session)
+
+    # Tables
+
+    def sparse_table(
+        self,
+        name: str,
+        dim: int,
+        *,
+        optimizer: Optimizer | None = None,
+        init: Init | None = None,
+        seed: int | None = None,
+        reduce: str = "mean",
+        schedule: Schedule | None = None,
+        admit: Admit | None = None,
+        evict: Evict | None = None,
+        clicks: bool = False,
+    ) -> SparseTable:
+        """Creates a table, or opens it if it has this definition. The default is SGD(0.01)."""
+        options = table_options(
+            optimizer=optimizer, init=init, schedule=schedule, admit=admit, evict=evict
+        )
+        reduction = choose("reduce", reduce, _REDUCTIONS)
+        fill(options, dim=dim, seed=seed, reduce=reduction, clicks=clicks)
+        return SparseTable(self._session, self._open(lib.corf_sparse_table, name, options))
+
+    def dense_table(
+        self,
+        name: str,
+        shape: int | Sequence[int],
+        *,
+        optimizer: Optimizer | None = None,
+        init: Init | ArrayLike | None = None,
+        seed: int | None = None,
+        reduce: str = "mean",
+        schedule: Schedule | None = None,
+    ) -> DenseTable:
+        """As sparse_table(). Of arrays given as `init`, a new table takes the lowest rank's."""
+        rule = init if isinstance(init, Init) else None
+        options = table_options(optimizer=optimizer, init=rule, schedule=schedule)
+        shape = _as_shape(shape, len(options.shape))
+        reduction = choose("reduce", reduce, _REDUCTIONS)
+        fill(options, axes=len(shape), shape=shape, seed=seed, reduce=reduction)
+        if init is not None and not isinstance(init, Init):
+            values = ffi.from_buffer("float[]", as_values(init, shape, "initial values", name))
+            options.init = lib.corf_values(values)
+        return DenseTable(self._session, self._open(lib.corf_dense_table, name, options))
+
+    def table(self, name: str, wait: float = 0) -> Any:
+        """Opens a SparseTable or a DenseTable, waiting up to `wait` seconds for its creation."""
+        handle = self._open(lib.corf_open_table, name, to_number("double", wait, "wait"))
+        kind = DenseTable if lib.corf_table_is_dense(handle) else SparseTable
+        return kind(self._session, handle)
+
+    def _open(self, function: Any, name: str, argument: Any) -> CData:
+        handle = ffi.new("corf_table **")
+        check(function(self._session.handle, to_text(name, "a table's name"), argument, handle))
+        return handle[0]
+
+    def pull(self, tables: Mapping[AnyTable, ArrayLike | None]) -> dict[AnyTable, Values]:
+        """Many tables in one round trip; in SYNC all from one step. Dense tables take None."""
+        for table in tables:
+            if not isinstance(table, Table):
+                raise InvalidError(f"pull() takes tables, not {table!r}: see comm.table()")
+        requests = [table._request(keys) for table, keys in tables.items()]
+        return dict(zip(tables, pull_together(self._session, requests), strict=True))
+
+    # Steps
+
+    def step(self) -> None:
+        """Ends this trainer's step. After a time-out or Ctrl-C, a second call goes on waiting."""
+        session = self._session
+        session.push()
+        check(lib.corf_step(session.handle))
+        session.pull()
+
+    def withdraw(self) -> None:
+        """One of the `threads` stops coming to step(). When all have, all count again."""
+        self._session.before_change()
+        check(lib.corf_withdraw(self._session.handle))
+
+    def drop_step(self) -> None:
+        """Discards the pushes of the unfinished step, in SYNC and HALF_ASYNC."""
+        check(lib.corf_drop_step(self._session.handle))
+        self._session.drop()
+
+    def flush(self) -> None:
+        """Returns when all earlier pushes are acknowledged."""
+        session = self._session
+        session.push()
+        check(lib.corf_flush(session.handle))
+
+    def barrier(self) -> None:
+        """Flushes, then waits until every trainer has called it or left."""
+        session = self._session
+        session.push()
+        check(lib.corf_barrier(session.handle))
+        session.pull()
+
+    def batches(self, n: int | None, epoch: int | None = None) -> Batches:
+        """Shares the numbers 0 to n - 1 among the trainers; with None, there is no last.
+
+        A communicator's k-th loop is epoch k, unless `epoch` says otherwise.
+        """
+        return Batches(self._session, n, epoch)
+
+    # Health
+
+    def heartbeat(self) -> None:
+        """Tells the job that the training loop is getting on. Steps do so too."""
+        check(lib.corf_heartbeat(self._session.handle))
+
+    @contextlib.contextmanager
+    def section(self, name: str, timeout: float | None = None) -> Iterator[None]:
+        """A `with` block that has its own time-out: the one given, or else the calibrated one."""
+        session, text = self._session, to_text(name, "a section's name")
+        seconds = to_number("double", timeout or 0, "timeout")
+        check(lib.corf_section_begin(session.handle, text, seconds))
+        try:
+            yield
+        except BaseException:
+            with contextlib.suppress(Error):
+                check(lib.corf_section_end(session.handle, text))
+            raise
+        check(lib.corf_section_end(session.handle, text))
+
+    def calibrate_timeouts(self, floor: float = 10) -> None:
+        """Sets every trainer's time-outs to 5 times the longest seen, at least `floor` seconds."""
+        seconds = to_number("double", floor, "floor")
+        check(lib.corf_calibrate_timeouts(self._session.handle, seconds))
+
+    def check_peer(self, name: str, timeout: float = 5) -> None:
+        """Returns if the trainer or server is healthy.
+
+        Raises UnavailableError if it is down, TimeoutError if it is silent, RestartedError if it
+        was restarted since this communicator last knew it, or NotFoundError.
+        """
+        seconds = to_number("double", timeout, "timeout")
+        check(lib.corf_check_peer(self._session.handle, to_text(name, "a peer's name"), seconds))
+
+    def abort(self, message: str, job: bool = False) -> None:
+        """Makes blocked and later calls raise AbortedError: here, or with `job`, everywhere."""
+        text = to_text(message, "the message")
+        self._abort_message = message  # for a start() that has no handle yet
+        if self._started is not None or job:
+            check(lib.corf_abort(self._session.handle, text, bool(job)))
+
+
+def _as_shape(shape: Any, max_axes: int) -> Shape:
+    try:
+        lengths = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+    except TypeError:
+        raise InvalidError(f"shape must be a tuple of integers, not {shape!r}") from None
+    if len(lengths) > max_axes:
+        raise LimitError(f"a dense table has at most {max_axes} axes, not {len(lengths)}")
+    return lengths
+
+
+def job_status(coordinator: str | None = None, *, timeout: float = 10) -> dict[str, Any]:
+    """A job's members, health, tables and recent events, as `corf status --json` gives them."""
+    options = _Options(coordinator=coordinator, timeout=timeout)
+    text = ffi.new("char **")
+    try:
+        check(lib.corf_job_status(options.struct, text))
+        return dict(json.loads(from_text(text[0])))
+    finally:
+        lib.corf_release(text[0])
+
+
+def job_stop(coordinator: str | None = None, *, timeout: float = 300) -> None:
+    """Ends a job, as `corf stop` does."""
+    options = _Options(coordinator=coordinator, timeout=timeout)
+    check(lib.corf_job_stop(options.struct))

@@ -1,0 +1,134 @@
+"""Loads libcorf, and carries strings, structs, failures and Ctrl-C between it and Python.
+
+cffi releases the GIL around every call.
+"""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator
+from types import TracebackType
+from typing import Any, TypeAlias
+
+from _corf_programs import NATIVE, missing_libraries
+
+from ._errors import BY_STATUS, Error, InvalidError
+
+try:
+    from ._declarations import ffi as ffi
+except ModuleNotFoundError as error:
+    if error.name != "corf._declarations":
+        raise
+    raise ImportError("corf is not built: run `pip install .` at the top of its source") from None
+
+CData: TypeAlias = Any
+
+
+def load(library: str) -> Any:
+    """Opens a library that the package ships."""
+    try:
+        return ffi.dlopen(os.path.join(NATIVE, library), ffi.RTLD_NOW | ffi.RTLD_NODELETE)
+    except OSError as error:
+        raise ImportError(f"cannot load {library}: {missing_libraries(library) or error}") from None
+
+
+lib = load("libcorf.so.0")
+
+
+class _Wait(threading.local):
+    """Why this thread's wait inside the library ends early."""
+
+    raised: BaseException | None = None
+    give_up: Callable[[], bool] | None = None
+
+
+_wait = _Wait()
+
+
+def _keep_exception(_: type, error: BaseException, traceback: TracebackType | None) -> None:
+    _wait.raised = error.with_traceback(traceback)
+
+
+def callback(signature: str, function: Callable[..., bool], *, ends_with: bool) -> CData:
+    """A C function that ends a call when `function` raises; check() then raises that again."""
+    return ffi.callback(signature, function, error=ends_with, onerror=_keep_exception)
+
+
+def _interrupted(_context: CData) -> bool:
+    # Entering Python is what runs pending signal handlers, so KeyboardInterrupt is raised here.
+    return _wait.raised is not None or (_wait.give_up is not None and _wait.give_up())
+
+
+interrupted = callback("bool(void *)", _interrupted, ends_with=True)
+
+
+@contextlib.contextmanager
+def giving_up(when: Callable[[], bool]) -> Iterator[None]:
+    """This thread's waits raise InterruptedError once `when()` is true."""
+    outer, _wait.give_up = _wait.give_up, when
+    try:
+        yield
+    finally:
+        _wait.give_up = outer
+
+
+def check(status: int) -> None:
+    """Raises what a signal handler raised during the call, or else the call's failure."""
+    if (raised := _wait.raised) is not None:
+        _wait.raised = None
+        raise raised
+    if status:
+        message = from_text(lib.corf_last_error())
+        raise BY_STATUS.get(from_text(lib.corf_status_name(status)), Error)(message)
+
+
+def from_text(pointer: CData) -> str:
+    return str(ffi.string(pointer), "utf-8", "surrogateescape")
+
+
+def to_text(text: str, what: str) -> bytes:
+    if not isinstance(text, str):
+        raise InvalidError(f"{what} must be a str, not {type(text).__name__}")
+    if "\0" in text:
+        raise InvalidError(f"{what} must not contain a NUL character: {text!r}")
+    return text.encode("utf-8", "surrogateescape")
+
+
+def to_number(ctype: str, value: Any, what: str) -> Any:
+    """The value as C takes it, or an error that names it."""
+    try:
+        return ffi.new(f"{ctype} *", value)[0]
+    except (TypeError, OverflowError):
+        raise InvalidError(f"{what} cannot be {value!r}") from None
+
+
+def fill(struct: CData, **fields: Any) -> list[CData]:
+    """Sets the fields that are not None. Returns the strings, which must outlive the struct."""
+    strings = []
+    for name, value in fields.items():
+        if value is None:
+            continue
+        try:
+            if isinstance(value, str):
+                strings.append(ffi.new("char[]", to_text(value, name)))
+                setattr(struct, name, strings[-1])
+            else:
+                setattr(struct, name, value)
+        except (TypeError, OverflowError):
+            raise InvalidError(f"{name} cannot be {value!r}") from None
+    return strings
+
+
+def choose(what: str, name: str, choices: dict[str, int]) -> int:
+    """The constant for a name, in either case."""
+    if not isinstance(name, str) or name.lower() not in choices:
+        raise InvalidError(f"{what} must be one of {', '.join(choices)}, not {name!r}")
+    return choices[name.lower()]
+
+
+def take_bytes(pointer: CData, size: int) -> bytes:
+    """Copies and frees what the library allocated for its caller."""
+    try:
+        return bytes(ffi.buffer(pointer, size)) if size else b""
+    finally:
+        lib.corf_release(pointer)

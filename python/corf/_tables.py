@@ -1,0 +1,224 @@
+"""Handles on sparse and dense tables."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._arrays import Keys, Output, Shape, Values, as_keys, as_values
+from ._definitions import table_options
+from ._errors import InvalidError
+from ._library import CData, check, ffi, from_text, lib, to_number
+from ._session import Session
+
+Out = TypeVar("Out")
+
+_KEYS = ffi.typeof("uint64_t[]")
+_FLOATS = ffi.typeof("float[]")
+_FLOAT32 = np.dtype(np.float32)
+_BOOL = np.dtype(np.bool_)
+_pointer = ffi.from_buffer
+
+
+class Table:
+    """What sparse and dense tables have in common. A Communicator makes them."""
+
+    def __init__(self, session: Session, handle: CData) -> None:
+        self._session = session
+        self._handle = handle
+        self._name = from_text(lib.corf_table_name(handle))
+        self._definition = table_options()
+        check(lib.corf_table_definition(handle, self._definition))
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def lr(self) -> float:
+        """Belongs to this handle and travels, times the schedule, with its later pushes."""
+        return float(lib.corf_table_lr(self._handle))
+
+    @lr.setter
+    def lr(self, lr: float) -> None:
+        check(lib.corf_table_set_lr(self._handle, to_number("double", lr, "lr")))
+
+    def size(self) -> int:
+        """Rows stored in a sparse table; values in a dense one."""
+        size = ffi.new("uint64_t *")
+        check(lib.corf_table_size(self._handle, size))
+        return int(size[0])
+
+    def __deepcopy__(self, memo: object) -> "Table":
+        return self
+
+    def __reduce__(self) -> str:
+        raise InvalidError(f"table {self._name!r} cannot be pickled: open it with comm.table()")
+
+    def _request(self, keys: ArrayLike | None, out: Any = None) -> "Request":
+        raise NotImplementedError
+
+
+class Request:
+    """One table's part of a pull."""
+
+    __slots__ = ("count", "found", "keys", "table", "values")
+
+    def __init__(self, table: Table, keys: Keys | None, values: Output) -> None:
+        self.table = table
+        self.keys = keys
+        self.values = values
+        self.count = values.array.size if keys is None else keys.size
+        self.found: Output | None = None
+
+
+def pull_together(session: Session, requests: Sequence[Request]) -> list[Any]:
+    """The values for each request, from one round trip."""
+    structs = ffi.new("corf_pull_request[]", len(requests))
+    for struct, request in zip(structs, requests, strict=True):
+        if request.table._session is not session:
+            raise InvalidError(f"table {request.table.name!r} belongs to another communicator")
+        struct.table = request.table._handle
+        struct.count = request.count
+        struct.values = _pointer(_FLOATS, request.values.array)
+        if request.keys is not None:
+            struct.keys = _pointer(_KEYS, request.keys)
+        if request.found is not None:
+            struct.found = _pointer("bool[]", request.found.array)
+    check(lib.corf_pull(session.handle, structs, len(requests)))
+    for request in requests:
+        if request.found is not None:
+            request.found.finish()
+    return [request.values.finish() for request in requests]
+
+
+class SparseTable(Table):
+    """Rows of `dim` floats under 64-bit keys.
+
+    Keys are integers in an array of any shape and order, and may repeat. Values have the shape
+    `keys.shape + (dim,)`.
+    """
+
+    def __init__(self, session: Session, handle: CData) -> None:
+        super().__init__(session, handle)
+        self._dim = int(self._definition.dim)
+
+    @property
+    def dim(self) -> int:
+        return self._dim
+
+    def __repr__(self) -> str:
+        return f"<corf.SparseTable {self._name!r}, dim {self._dim}>"
+
+    @overload
+    def pull(self, keys: ArrayLike, out: None = None, found: Any = None) -> Values: ...
+    @overload
+    def pull(self, keys: ArrayLike, out: Out, found: Any = None) -> Out: ...
+    def pull(self, keys: ArrayLike, out: Any = None, found: Any = None) -> Any:
+        """The rows. A key with no row gives its initial value, and no row is created.
+
+        `found`, a bool array of the keys' shape, is set to whether each key has a row.
+        """
+        request = self._request(keys, out)
+        if found is not None:
+            shape = request.values.array.shape[:-1]
+            request.found = Output(found, shape, _BOOL, "`found`", self._name)
+        return pull_together(self._session, [request])[0]
+
+    def prefetch(self, keys: ArrayLike) -> None:
+        """A hint that these keys, in this order, will be pulled soon."""
+        keys = as_keys(keys)
+        check(lib.corf_prefetch(self._handle, _pointer(_KEYS, keys), keys.size))
+
+    def push(self, keys: ArrayLike, grads: ArrayLike) -> None:
+        """Copies the gradients and returns. Those of a repeated key are summed in order."""
+        check(lib.corf_push_sparse(*self._write(keys, grads, self._dim, "gradients")))
+
+    def assign(self, keys: ArrayLike, values: ArrayLike, if_absent: bool = False) -> None:
+        """Overwrites rows at once and resets their optimizer state; or only adds missing ones."""
+        rows = self._write(keys, values, self._dim, "values")
+        check(lib.corf_assign_sparse(*rows, bool(if_absent)))
+
+    def remove(self, keys: ArrayLike) -> None:
+        """Deletes rows at once."""
+        keys = as_keys(keys)
+        self._session.before_change()
+        check(lib.corf_remove(self._handle, _pointer(_KEYS, keys), keys.size))
+
+    def push_clicks(self, keys: ArrayLike, counts: ArrayLike) -> None:
+        """Adds a pair (shows, clicks) to each stored row of a table made with `clicks=True`."""
+        check(lib.corf_push_clicks(*self._write(keys, counts, 2, "counts")))
+
+    def pull_clicks(self, keys: ArrayLike) -> Values:
+        """The pair (shows, clicks) for each key."""
+        keys = as_keys(keys)
+        counts = np.empty((*keys.shape, 2), _FLOAT32)
+        pointers = _pointer(_KEYS, keys), keys.size, _pointer(_FLOATS, counts)
+        check(lib.corf_pull_clicks(self._handle, *pointers))
+        return counts
+
+    def shrink(self, decay: float = 0.98, min_score: float = 0.8) -> None:
+        """Multiplies all counts by `decay`, then removes the rows that score under `min_score`.
+
+        A row's score is 0.1 (shows - clicks) + clicks.
+        """
+        decay = to_number("double", decay, "decay")
+        min_score = to_number("double", min_score, "min_score")
+        self._session.before_change()
+        check(lib.corf_shrink(self._handle, decay, min_score))
+
+    def _request(self, keys: ArrayLike | None, out: Any = None) -> Request:
+        if keys is None:
+            raise InvalidError(f"table {self._name!r} is sparse, so a pull needs keys")
+        keys = as_keys(keys)
+        shape = (*keys.shape, self._dim)
+        return Request(self, keys, Output(out, shape, _FLOAT32, "`out`", self._name))
+
+    def _write(self, keys: ArrayLike, data: ArrayLike, width: int, what: str) -> tuple[Any, ...]:
+        """The arguments with which each of the library's writes begins."""
+        keys = as_keys(keys)
+        values = as_values(data, (*keys.shape, width), what, self._name)
+        self._session.before_change()
+        return self._handle, _pointer(_KEYS, keys), keys.size, _pointer(_FLOATS, values)
+
+
+class DenseTable(Table):
+    """One array of floats, spread over the servers."""
+
+    def __init__(self, session: Session, handle: CData) -> None:
+        super().__init__(session, handle)
+        self._shape: Shape = tuple(self._definition.shape)[: self._definition.axes]
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    def __repr__(self) -> str:
+        return f"<corf.DenseTable {self._name!r}, shape {self._shape}>"
+
+    @overload
+    def pull(self, out: None = None) -> Values: ...
+    @overload
+    def pull(self, out: Out) -> Out: ...
+    def pull(self, out: Any = None) -> Any:
+        """The values."""
+        return pull_together(self._session, [self._request(None, out)])[0]
+
+    def push(self, grad: ArrayLike) -> None:
+        """Copies the gradient and returns."""
+        check(lib.corf_push_dense(*self._write(grad, "gradients")))
+
+    def assign(self, values: ArrayLike) -> None:
+        """Overwrites the values at once and resets their optimizer state."""
+        check(lib.corf_assign_dense(*self._write(values, "values")))
+
+    def _request(self, keys: ArrayLike | None, out: Any = None) -> Request:
+        if keys is not None:
+            raise InvalidError(f"table {self._name!r} is dense: give None in place of keys")
+        return Request(self, None, Output(out, self._shape, _FLOAT32, "`out`", self._name))
+
+    def _write(self, data: ArrayLike, what: str) -> tuple[Any, ...]:
+        values = as_values(data, self._shape, what, self._name)
+        self._session.before_change()
+        return self._handle, _pointer(_FLOATS, values), values.size

@@ -1,0 +1,232 @@
+"""PyTorch's data loader, over a batch loop."""
+
+import contextlib
+import hashlib
+import random
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.utils.data
+
+from .._batches import Batches
+from .._communicator import Communicator
+from .._errors import InvalidError
+
+
+def _mix(*parts: object) -> int:
+    """A 32-bit seed that depends on nothing but its parts."""
+    digest = hashlib.blake2s(" ".join(map(str, parts)).encode(), digest_size=4).digest()
+    return int.from_bytes(digest, "little")
+
+
+@contextlib.contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Seeds the global generators that datasets use, and then puts them back as they were."""
+    generator = torch.default_generator
+    states = random.getstate(), np.random.get_state(), generator.get_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        generator.set_state(states[2])
+
+
+class _Task(NamedTuple):
+    batch: int
+    samples: list[int]
+    seed: int
+
+
+class _Reader:
+    """The dataset as PyTorch's loader sees it: a task gives a whole batch, and None nothing.
+
+    Other attributes are the real dataset's, which is what a worker_init_fn expects to find.
+    """
+
+    def __init__(self, dataset: Any, collate: Callable[[Any], Any], batched: bool) -> None:
+        vars(self)["_corf_parts"] = dataset, collate, batched
+
+    def __getitem__(self, task: _Task | None) -> tuple[int, Any] | None:
+        if task is None:
+            return None
+        dataset, collate, batched = self._corf_parts
+        with _seeded(task.seed):
+            if not batched:
+                samples = dataset[task.samples[0]]
+            elif getattr(dataset, "__getitems__", None):
+                samples = dataset.__getitems__(task.samples)
+            else:
+                samples = [dataset[sample] for sample in task.samples]
+            return task.batch, collate(samples)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith(("__", "_corf_")):
+            raise AttributeError(name)
+        return getattr(self._corf_parts[0], name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._corf_parts[0], name, value)
+
+
+def _unchanged(loaded: Any) -> Any:
+    return loaded
+
+
+class _ReadAhead:
+    """One epoch's traffic with PyTorch's loader, which always keeps `depth` tasks under way.
+
+    It is fed the batch that is needed now, else a reserved one, else an empty task. So it never
+    runs dry, though the loop may have nothing to reserve, or give a batch that it did not name.
+    """
+
+    def __init__(self, loop: Batches, depth: int, make_task: Callable[[int], _Task]) -> None:
+        self._loop = loop
+        self._depth = depth
+        self._make_task = make_task
+        self._needed: int | None = None
+        self._under_way: set[int] = set()
+        self._ready: dict[int, tuple[int, Any]] = {}  # with the turn at which each arrived
+        self._turn = 0
+
+    def _is_known(self, batch: int) -> bool:
+        return batch in self._under_way or batch in self._ready
+
+    def next_task(self) -> _Task | None:
+        batch = self._needed
+        if batch is None or self._is_known(batch):
+            batch = self._loop.reserve() if len(self._ready) < self._depth else None
+        if batch is None or self._is_known(batch):
+            return None
+        self._under_way.add(batch)
+        return self._make_task(batch)
+
+    def need(self, batch: int) -> None:
+        self._needed = batch
+        self._turn += 1
+        # What has waited this long went to another trainer. If not, it is just read again.
+        oldest = self._turn - 4 * self._depth
+        self._ready = {each: entry for each, entry in self._ready.items() if entry[0] >= oldest}
+
+    def take(self, batch: int, results: Iterator[Any]) -> Any:
+        while batch not in self._ready:
+            if (result := next(results)) is not None:
+                self._under_way.remove(result[0])
+                self._ready[result[0]] = self._turn, result[1]
+        return self._ready.pop(batch)[1]
+
+
+class _Feed:
+    """The sampler of PyTorch's loader, which outlives an epoch when its workers do."""
+
+    source: _ReadAhead | None = None
+
+    def __iter__(self) -> Iterator[_Task | None]:
+        while True:
+            yield None if self.source is None else self.source.next_task()
+
+
+class DataLoader:
+    """torch.utils.data.DataLoader over comm.batches(): each pass is an epoch that trainers share.
+
+    What a batch holds depends only on `seed`, the epoch and its number, and so do the global random
+    generators while it is read. Other keywords, such as num_workers, go to PyTorch's loader.
+    With `batch_size=None`, each item of the dataset is a batch.
+    """
+
+    def __init__(
+        self,
+        comm: Communicator,
+        dataset: Any,
+        batch_size: int | None = 1,
+        shuffle: bool = False,
+        *,
+        seed: int = 0,
+        drop_last: bool = False,
+        collate_fn: Callable[[Any], Any] | None = None,
+        **options: Any,
+    ) -> None:
+        if isinstance(dataset, torch.utils.data.IterableDataset):
+            raise InvalidError("trainers share batches by number, so the dataset needs indexing")
+        for name in ("sampler", "batch_sampler", "generator"):
+            if options.pop(name, None) is not None:
+                raise InvalidError(f"Corf orders the samples: use shuffle= and seed=, not {name}=")
+        if batch_size is not None and (not isinstance(batch_size, int) or batch_size < 1):
+            raise InvalidError(f"batch_size must be a positive integer, not {batch_size!r}")
+        if collate_fn is None:
+            data = torch.utils.data
+            collate_fn = data.default_convert if batch_size is None else data.default_collate
+        self.dataset = dataset
+        self.batch_size = batch_size
+        self.shuffle = shuffle
+        self.seed = seed
+        self.drop_last = drop_last
+        self.epoch: int | None = None
+        self.batch: int | None = None
+        self._comm = comm
+        self._next_epoch: int | None = None
+        self._loop: Batches | None = None
+        self._feed = _Feed()
+        self._loader: Any = torch.utils.data.DataLoader(
+            _Reader(dataset, collate_fn, batch_size is not None),  # type: ignore[arg-type]
+            batch_size=None,
+            sampler=self._feed,
+            collate_fn=_unchanged,
+            generator=torch.Generator(),  # or it would draw from the model's
+            **options,
+        )
+
+    def __len__(self) -> int:
+        """The batches of an epoch, over all trainers."""
+        whole, rest = divmod(len(self.dataset), self.batch_size or 1)
+        return whole + bool(rest and not self.drop_last)
+
+    @property
+    def batch_seed(self) -> int:
+        """A seed of the batch in hand alone. Give it to torch.manual_seed() for exact dropout."""
+        return _mix("model", self.seed, self.epoch, self.batch)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Names the next pass's epoch, as comm.batches(n, epoch) does."""
+        self._next_epoch = epoch
+
+    def stop(self) -> None:
+        """Ends this epoch for every trainer."""
+        if self._loop is None:
+            raise InvalidError("no loop over this loader has begun")
+        self._loop.stop()
+
+    def __iter__(self) -> Iterator[Any]:
+        self._loop = loop = self._comm.batches(len(self), self._next_epoch)
+        self.epoch, self._next_epoch = loop.epoch, None
+        depth = self._loader.num_workers * (self._loader.prefetch_factor or 0)
+        results = None
+        try:
+            for batch in loop:
+                # Nothing is shuffled or started for an epoch that turns out to be finished.
+                if self._feed.source is None:
+                    self._feed.source = _ReadAhead(loop, depth, self._tasks(loop.epoch))
+                self._feed.source.need(batch)
+                if results is None:
+                    results = iter(self._loader)
+                self.batch = batch
+                yield self._feed.source.take(batch, results)
+        finally:
+            self._feed.source = None
+
+    def _tasks(self, epoch: int) -> Callable[[int], _Task]:
+        count, size = len(self.dataset), self.batch_size or 1
+        # RandomState's stream is frozen, so trainers with different numpys agree on the order.
+        random_state = np.random.RandomState(_mix("order", self.seed, epoch))
+        order = random_state.permutation(count) if self.shuffle else range(count)
+
+        def task(batch: int) -> _Task:
+            samples = list(map(int, order[batch * size : (batch + 1) * size]))
+            return _Task(batch, samples, _mix("data", self.seed, epoch, batch))
+
+        return task

@@ -1,0 +1,228 @@
+"""A module whose parameters and buffers are dense tables."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._arrays import Values
+from .._communicator import Communicator
+from .._definitions import Optimizer, Schedule, Sum
+from .._errors import InvalidError
+from .._session import Follower
+from .._tables import DenseTable, pull_together
+
+
+class _Parameter:
+    def __init__(self, tensor: torch.nn.Parameter, table: DenseTable) -> None:
+        self.tensor = tensor
+        self.table = table
+        self._gradient: torch.Tensor | None = None
+        if tensor.requires_grad:
+            tensor.register_post_accumulate_grad_hook(self._remember)
+
+    def _remember(self, tensor: torch.Tensor) -> None:
+        # A zero_grad() left at the end of a loop's body comes before the step, not after it.
+        self._gradient = tensor.grad
+
+    @property
+    def gradient(self) -> torch.Tensor | None:
+        return self._gradient if self.tensor.grad is None else self.tensor.grad
+
+    def push(self) -> None:
+        if (gradient := self.gradient) is not None:
+            self.table.push(gradient.to_dense())
+            self.drop()
+
+    def drop(self) -> None:
+        self.tensor.grad = self._gradient = None
+
+
+class _Buffer:
+    """Its table adds up the changes that trainers make. Those are found against `_base`."""
+
+    def __init__(self, module: torch.nn.Module, path: str, table: DenseTable) -> None:
+        self._module = module
+        self._path = path
+        self.table = table
+        self._base = self._values()
+
+    @property
+    def tensor(self) -> torch.Tensor:
+        # Looked up each time: modules replace their buffers as well as change them.
+        return self._module.get_buffer(self._path)
+
+    def _values(self) -> Values:
+        return self.tensor.detach().to("cpu", torch.float32, copy=True).numpy()
+
+    def push(self, share: float) -> None:
+        values = self._values()
+        if not np.array_equal(values, self._base):
+            self.table.push((values - self._base) * share)
+            self._base = values
+
+    def take(self, values: Values) -> None:
+        # Only what differs is written, so a constant that float32 cannot hold stays exact.
+        tensor = self.tensor.detach()
+        if not tensor.is_floating_point():
+            values = np.asarray(np.rint(values))
+        differs = torch.from_numpy(np.asarray(values != self._values())).to(tensor.device)
+        if differs.any():
+            tensor.copy_(torch.where(differs, torch.from_numpy(values).to(tensor), tensor))
+        self._base = self._values()
+
+    def drop(self) -> None:
+        self.take(self._base)
+
+
+class _Hook:
+    """A module's hook that its copies and pickles leave behind: they are not shared."""
+
+    def __init__(self, action: Callable[[], None] | None = None) -> None:
+        self._action = action
+
+    def __call__(self, *_: Any) -> None:
+        if self._action is not None:
+            self._action()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Hook, ()
+
+
+class Shared(Follower):
+    """A module's link to its tables, as share() returns it."""
+
+    def __init__(
+        self,
+        comm: Communicator,
+        module: torch.nn.Module,
+        prefix: str,
+        make_table: Callable[..., DenseTable],
+    ) -> None:
+        self._comm = comm
+        self._session = comm._session
+        parameters = {name: value for name, value in module.named_parameters() if value.numel()}
+        buffers = _changeable_buffers(module)
+        self._refuse_names_in_use({prefix + name for name in parameters | buffers})
+        self._parameters = [
+            _Parameter(value, make_table(prefix + name, value.shape, init=value))
+            for name, value in parameters.items()
+        ]
+        adding_table = functools.partial(comm.dense_table, optimizer=Sum())
+        self._buffers = [
+            _Buffer(module, name, adding_table(prefix + name, value.shape, init=value))
+            for name, value in buffers.items()
+        ]
+        self._pull(self._parameters)
+        self._session.followers.append(self)
+        module.register_load_state_dict_post_hook(_Hook(self._assign))
+        if comm.mode in ("async", "geo") or comm.role == "client":
+            module.register_forward_pre_hook(_Hook(self._catch_up))
+
+    @property
+    def tables(self) -> dict[str, DenseTable]:
+        """The tables of parameters and buffers, by name."""
+        parts: list[_Parameter | _Buffer] = [*self._parameters, *self._buffers]
+        return {part.table.name: part.table for part in parts}
+
+    @property
+    def lr(self) -> float:
+        """The learning rate. Setting it sets every parameter's."""
+        return self._parameters[0].table.lr if self._parameters else 0.0
+
+    @lr.setter
+    def lr(self, lr: float) -> None:
+        for parameter in self._parameters:
+            parameter.table.lr = lr
+
+    def pull(self) -> None:
+        """Brings the module up to date, in one round trip. Each step does this."""
+        self._pull([each for each in self._parameters if each.tensor.requires_grad])
+
+    def push(self) -> None:
+        """Pushes and clears the gradients, and the changes to buffers. Each step does this."""
+        for parameter in self._parameters:
+            parameter.push()
+        # Statistics are averaged over the trainers. SYNC and GEO do that; the others only add.
+        adds = self._comm.mode in ("async", "half_async")
+        share = 1 / max(self._comm.world_size, 1) if adds else 1
+        for buffer in self._buffers:
+            buffer.push(share)
+
+    def drop(self) -> None:
+        """Forgets the gradients and the changes to buffers that are not yet pushed."""
+        for parameter in self._parameters:
+            parameter.drop()
+        for buffer in self._buffers:
+            buffer.drop()
+
+    def _pull(self, parameters: list[_Parameter]) -> None:
+        requests = [each.table._request(None, each.tensor) for each in parameters]
+        requests += [each.table._request(None) for each in self._buffers]
+        pulled = pull_together(self._session, requests)
+        for parameter in parameters:
+            # Lets autograd refuse a backward() whose forward() saw the old values.
+            torch.autograd.graph.increment_version(parameter.tensor)
+        for buffer, values in zip(self._buffers, pulled[len(parameters) :], strict=True):
+            buffer.take(values)
+
+    def _is_live(self) -> bool:
+        return self in self._session.followers
+
+    def _catch_up(self) -> None:
+        """Where pushes need no step, a program that never calls step() must train all the same."""
+        if self._is_live() and any(each.gradient is not None for each in self._parameters):
+            self.push()
+            self.pull()
+
+    def _assign(self) -> None:
+        """Without this, the next pull would undo load_state_dict()."""
+        if self._is_live():
+            for parameter in self._parameters:
+                parameter.table.assign(parameter.tensor)
+            for buffer in self._buffers:
+                buffer.table.assign(buffer.tensor)
+            self.pull()
+
+    def _refuse_names_in_use(self, names: set[str]) -> None:
+        for other in self._session.followers:
+            if isinstance(other, Shared) and (both := names & other.tables.keys()):
+                raise InvalidError(
+                    f"another shared module has the table {min(both)!r}: "
+                    "give each call of share() its own name="
+                )
+
+
+def _changeable_buffers(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """The buffers in the module's state_dict(), but for masks: no table holds an infinity."""
+    saved = module.state_dict().keys()
+    return {
+        name: buffer
+        for name, buffer in module.named_buffers()
+        if name in saved and buffer.numel() and buffer.isfinite().all()
+    }
+
+
+def share(
+    comm: Communicator,
+    module: torch.nn.Module,
+    optimizer: Optimizer,
+    *,
+    name: str | None = None,
+    reduce: str = "mean",
+    schedule: Schedule | None = None,
+) -> Shared:
+    """Keeps a module's parameters and buffers on the servers, in dense tables of their names.
+
+    comm.step(), or the next turn of a batch loop, then stands for a PyTorch optimizer's step() and
+    zero_grad(): it pushes the gradients and brings the module up to date. New tables start from
+    the lowest rank's values. `name` is a prefix for the tables' names.
+    """
+    if comm.threads > 1:
+        raise InvalidError("share() needs threads=1: give each thread a communicator of its own")
+    make_table = functools.partial(
+        comm.dense_table, optimizer=optimizer, reduce=reduce, schedule=schedule
+    )
+    return Shared(comm, module, f"{name}." if name else "", make_table)

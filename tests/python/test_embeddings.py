@@ -1,0 +1,266 @@
+import copy
+import io
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+import corf
+import corf.torch
+from corf import _tables
+from corf._library import lib
+
+VOCABULARY, DIM, FIELDS = 20, 4, 26
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def pulls(monkeypatch):
+    """How many tables each call of corf_pull() asked for."""
+    calls = []
+
+    class Counting:
+        def __getattr__(self, name):
+            return getattr(lib, name)
+
+        def corf_pull(self, comm, requests, count):
+            calls.append(count)
+            return lib.corf_pull(comm, requests, count)
+
+    monkeypatch.setattr(_tables, "lib", Counting())
+    return calls
+
+
+def twins(comm, name, kind="Embedding", padding=None, **options):
+    """A module of Corf's, trained by SGD at a rate of 1, and PyTorch's with the same rows."""
+    ours = getattr(corf.torch, kind)(
+        comm, name, DIM, optimizer=corf.SGD(1), padding_key=padding, **options
+    )
+    theirs = getattr(torch.nn, kind)(VOCABULARY, DIM, padding_idx=padding, **options)
+    ours.table.pull(range(VOCABULARY), out=theirs.weight)
+    if padding is not None:
+        theirs.weight.data[padding] = 0
+    return ours, theirs
+
+
+def assert_same_training(comm, pairs, model):
+    """model(modules) gives the same result, and trains the same rows, with either twin."""
+    ours, theirs = zip(*pairs, strict=True)
+    result, expected = model(ours), model(theirs)
+    assert_close(result, expected)
+    direction = torch.randn_like(expected)
+    result.backward(direction)
+    expected.backward(direction)
+    comm.step()
+    for our, their in pairs:
+        trained = their.weight.data - their.weight.grad
+        real = [key for key in range(VOCABULARY) if key != our.padding_key]
+        assert_close(torch.from_numpy(our.table.pull(real)), trained[real], atol=1e-4, rtol=1e-5)
+
+
+@pytest.mark.parametrize("padding", [None, 3])
+@pytest.mark.parametrize("shape", [(), (0,), (50,), (7, 26)])
+def test_embedding_matches_pytorch(comm, shape, padding):
+    keys = torch.randint(VOCABULARY, shape)
+    assert_same_training(comm, [twins(comm, "e", padding=padding)], lambda m: m[0](keys))
+
+
+FLAT = torch.tensor([3, 3, 1, 2, 3, 1, 7, 9])
+BAGS = {
+    "rows": ({}, (FLAT.view(4, 2),)),
+    "offsets": ({}, (FLAT, torch.tensor([0, 2, 2, 6, 8]))),
+    "last offset": ({"include_last_offset": True}, (FLAT.int(), torch.tensor([0, 2, 2, 8]).int())),
+    "no keys": ({}, (FLAT[:0], torch.tensor([0, 0]))),
+}
+
+
+@pytest.mark.parametrize("padding", [None, 3])
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+def test_embedding_bag_matches_pytorch(comm, mode, padding):
+    for name, (options, inputs) in BAGS.items():
+        pair = twins(comm, name, "EmbeddingBag", padding, mode=mode, **options)
+        assert_same_training(comm, [pair], lambda m, inputs=inputs: m[0](*inputs))
+
+
+@pytest.mark.parametrize("padding", [None, 3])
+def test_per_sample_weights_get_their_gradient(comm, padding):
+    pair = twins(comm, "e", "EmbeddingBag", padding, mode="sum")
+    start = torch.rand(4, 2)
+    weights = {module: start.clone().requires_grad_() for module in pair}
+    assert_same_training(comm, [pair], lambda m: m[0](FLAT.view(4, 2), None, weights[m[0]]))
+    assert_close(*(each.grad for each in weights.values()))
+
+
+def test_bad_bags_are_refused(comm):
+    bag = corf.torch.EmbeddingBag(comm, "e", DIM, mode="sum")
+    for message, inputs in {
+        "without offsets": (FLAT,),
+        "with offsets": (FLAT.view(4, 2), [0]),
+        "run from 0": (FLAT, [1, 2]),
+        "must not fall": (FLAT, [0, 5, 2]),
+        "pass the 8 keys": (FLAT, [0, 9]),
+        r"\(8,\), not \(2,\)": (FLAT, [0], torch.ones(2)),
+        "must be integers": (FLAT.float(), [0]),
+    }.items():
+        with pytest.raises(corf.InvalidError, match=message):
+            bag(*inputs)
+    with pytest.raises(corf.InvalidError, match="not 'max'"):
+        corf.torch.EmbeddingBag(comm, "m", DIM, mode="max")
+
+
+def test_nothing_is_pushed_without_a_gradient_or_for_padding(comm):
+    embedding = corf.torch.Embedding(comm, "e", DIM, padding_key=2**64 - 1)
+    scale = torch.ones(1, requires_grad=True)
+    for context in (torch.no_grad, torch.inference_mode):
+        with context():
+            rows = embedding(FLAT)
+        assert not rows.requires_grad
+    with torch.no_grad():
+        rows = embedding(FLAT)
+    (rows * scale).sum().backward()
+    embedding(torch.tensor([-1])).sum().backward()
+    (embedding.requires_grad_(False)(FLAT) * scale).sum().backward()
+    comm.step()
+    assert (embedding.table.size(), list(embedding.parameters())) == (0, [])
+
+
+def add_in_place(modules, x):
+    total = 0
+    for field, module in enumerate(modules):
+        total += module(x[:, field])
+    return total
+
+
+def each_field(modules, x):
+    return ((module(x[:, field]), x[:, field]) for field, module in enumerate(modules))
+
+
+MODELS = {
+    "cat": lambda m, x: torch.cat([rows for rows, _ in each_field(m, x)], 1),
+    "stack": lambda m, x: torch.stack([rows for rows, _ in each_field(m, x)], 1),
+    "unsqueeze": lambda m, x: torch.cat([r.unsqueeze(1) for r, _ in each_field(m, x)], 1),
+    "index": lambda m, x: torch.cat([r[:, None, :2] for r, _ in each_field(m, x)], 1),
+    "reshape": lambda m, x: torch.cat([r.T.reshape(2, -1).flatten() for r, _ in each_field(m, x)]),
+    "sum": lambda m, x: sum(rows for rows, _ in each_field(m, x)),
+    "+=": add_in_place,
+    "pool": lambda m, x: torch.cat([e(x[:, i : i + 3]).mean(1) for i, e in enumerate(m)], 1),
+    "mask": lambda m, x: torch.cat([r * (k > 5)[:, None] / 2 for r, k in each_field(m, x)], 1),
+    "cast": lambda m, x: torch.cat([rows.to("cpu").double() for rows, _ in each_field(m, x)], 1),
+    "one module": lambda m, x: torch.cat(
+        [m[0](keys) for keys in x.T] + [e(x[0, :8]) for e in m], 1
+    ),
+}
+
+
+@pytest.mark.parametrize("style", MODELS)
+def test_26_modules_cost_one_round_trip(comm, pulls, style):
+    pairs = [twins(comm, f"field {field}") for field in range(FIELDS)]
+    ours, theirs = zip(*pairs, strict=True)
+    x = torch.randint(VOCABULARY, (8, FIELDS))
+    for context in (torch.enable_grad, torch.no_grad, torch.inference_mode):
+        pulls.clear()
+        with context():
+            assert_close(MODELS[style](ours, x), MODELS[style](theirs, x))
+        assert len(pulls) == 1, context
+    assert_same_training(comm, pairs, lambda modules: MODELS[style](modules, x))
+
+
+def test_a_whole_step_of_fields_and_bags_costs_one_round_trip(comm, pulls):
+    together = corf.torch.Embedding(comm, "together", DIM)
+    bags = [corf.torch.EmbeddingBag(comm, f"bag {field}", DIM) for field in range(FIELDS)]
+    x = torch.randint(VOCABULARY, (8, FIELDS))
+    torch.cat([together(x).flatten(1), *(bag(x) for bag in bags)], 1).square().sum().backward()
+    comm.step()
+    assert pulls == [1 + FIELDS]
+
+
+def test_dropout_on_each_field_does_not_split_the_round_trip(comm, pulls):
+    fields = [corf.torch.Embedding(comm, str(n), DIM, init=corf.Constant(1)) for n in range(3)]
+    rows = torch.cat([torch.nn.functional.dropout(field(FLAT)) for field in fields])
+    assert (rows.unique().tolist(), pulls) == ([0, 2], [3])
+
+
+def test_without_deferring_a_lookup_is_a_plain_tensor(comm, pulls):
+    rows = corf.torch.Embedding(comm, "e", DIM, defer=False)(FLAT)
+    assert (type(rows), rows.requires_grad, pulls) == (torch.Tensor, True, [1])
+
+
+def test_a_lookup_gives_the_values_from_when_it_was_made(comm):
+    embedding = corf.torch.Embedding(comm, "e", 1, optimizer=corf.Sum(), init=corf.Constant(1))
+    keys, mask = torch.tensor([5]), torch.ones(1)
+    embedding.table.push([5], [[1]])
+    before_step = embedding(keys) * mask
+    mask.zero_()
+    comm.step()
+    before_assign = embedding(keys)
+    embedding.table.assign([5], [[7]])
+    before_stop = embedding(keys)
+    keys.zero_()
+    comm.stop()
+    assert [before_step.item(), before_assign.item(), before_stop.item()] == [1, 2, 7]
+
+
+def saved_and_loaded(tensor):
+    torch.save(tensor, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()))
+
+
+def copied_into(rows):
+    out = torch.zeros(2, 8, DIM)
+    out[1] = rows
+    out[0] += rows
+    return out
+
+
+def changed_through_a_view(rows):
+    rows[1:].add_(rows[0].clone())
+    rows[0].mul_(2)
+    return rows
+
+
+USES = [
+    lambda rows: rows.numpy(),
+    lambda rows: rows.tolist(),
+    lambda rows: rows.data,
+    lambda rows: rows.cpu().detach().numpy(),
+    lambda rows: float(f"{rows.sum():.3f}"),
+    lambda rows: len(repr(rows)),
+    lambda rows: rows.unsqueeze_(0) * 2,
+    lambda rows: rows.relu_(),
+    lambda rows: rows.split(3),
+    lambda rows: rows[[1, 0]],
+    lambda rows: torch.add(rows, 1, out=torch.empty(8, DIM)),
+    lambda rows: torch.nn.Parameter(rows.detach()),
+    lambda rows: torch.nn.functional.layer_norm(rows, [DIM]),
+    np.asarray,
+    np.from_dlpack,
+    torch.as_tensor,
+    copy.deepcopy,
+    saved_and_loaded,
+    copied_into,
+    changed_through_a_view,
+]
+
+
+@torch.no_grad()
+def test_a_result_serves_wherever_a_tensor_does(comm):
+    ours, theirs = twins(comm, "e")
+    for use in USES:
+        assert_close(use(ours(FLAT)), use(theirs(FLAT)))
+
+
+def test_gradients_pass_through_changes_in_place(comm):
+    for number, use in enumerate((changed_through_a_view, copied_into, torch.relu_)):
+        assert_same_training(comm, [twins(comm, str(number))], lambda m, use=use: use(m[0](FLAT)))
+
+
+def test_a_compiled_model_trains_the_same(comm):
+    def model(modules):
+        return modules[0](FLAT).tanh() * 2
+
+    assert_same_training(comm, [twins(comm, "e")], torch.compile(model, backend="aot_eager"))

@@ -1,0 +1,178 @@
+import multiprocessing
+import random
+
+import numpy as np
+import pytest
+import torch
+from support import MODES, PATIENCE, in_processes, wait_until
+
+import corf
+import corf.torch
+
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+
+
+def epoch_of(loader):
+    return [batch.tolist() for batch in loader]
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 2}, {"drop_last": True}])
+def test_batches_are_pytorchs(comm, options):
+    loader = corf.torch.DataLoader(comm, range(23), 5, **options)
+    expected = torch.utils.data.DataLoader(range(23), 5, **options)
+    assert (len(loader), epoch_of(loader)) == (len(expected), epoch_of(expected))
+
+
+def test_items_may_be_batches_or_collated_by_the_user(comm):
+    assert epoch_of(corf.torch.DataLoader(comm, np.eye(2), None)) == [[1, 0], [0, 1]]
+    assert list(corf.torch.DataLoader(comm, "abc", 2, collate_fn="".join)) == ["ab", "c"]
+    assert list(corf.torch.DataLoader(comm, [], 2, shuffle=True)) == []
+
+
+class Noisy:
+    offset = 0
+
+    def __len__(self):
+        return 30
+
+    def __getitem__(self, index):
+        noise = random.random(), np.random.rand(), torch.rand(()).item()
+        return torch.tensor([index + self.offset, *noise])
+
+
+def test_an_epoch_depends_only_on_the_seed_and_its_number(start_cluster):
+    def epochs(**options):
+        with start_cluster().communicator("sync", batches_per_step=2) as comm:
+            loader = corf.torch.DataLoader(comm, Noisy(), 4, shuffle=True, **options)
+            return torch.stack([torch.cat(list(loader)) for _ in range(2)])
+
+    state = torch.get_rng_state()
+    first, second = alone = epochs()
+    assert torch.equal(torch.get_rng_state(), state)
+    assert sorted(first[:, 0].tolist()) == sorted(second[:, 0].tolist()) == list(range(30))
+    assert not torch.equal(first[:, 0], second[:, 0])
+    assert torch.equal(epochs(num_workers=2, persistent_workers=True), alone)
+    assert not torch.equal(epochs(seed=1), alone)
+
+
+def test_a_worker_can_prepare_its_dataset(comm):
+    def prepare(_):
+        torch.utils.data.get_worker_info().dataset.offset += 100
+
+    loader = corf.torch.DataLoader(comm, Noisy(), 30, num_workers=1, worker_init_fn=prepare)
+    assert torch.cat(list(loader))[0, 0] == 100
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_workers_read_ahead_and_read_nothing_twice(cluster, mode):
+    reads = torch.zeros(40).share_memory_()
+
+    def read(samples):
+        reads[samples] += 1
+        return samples[0]
+
+    with cluster.communicator(mode, batches_per_step=2) as comm:
+        loader = corf.torch.DataLoader(comm, range(40), num_workers=2, collate_fn=read)
+        for sample in loader:
+            assert sample == loader.batch
+            if sample == 20:
+                wait_until(lambda: reads[21])
+    assert reads.tolist() == [1] * 40
+
+
+def test_leaving_early_ends_the_workers_and_gives_the_batch_back(comm):
+    loader = corf.torch.DataLoader(comm, range(6), num_workers=2)
+    for batch in loader:
+        if batch == 3:
+            break
+    wait_until(lambda: not multiprocessing.active_children())
+    loader.set_epoch(0)
+    assert epoch_of(loader) == [[3], [4], [5]]
+    for _ in loader:
+        loader.stop()
+    assert (loader.epoch, loader.batch) == (1, 0)
+
+
+def test_pytorchs_own_loader_is_refused_with_advice(comm):
+    class Stream(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter(comm.batches(4))
+
+    plain = torch.utils.data.DataLoader
+    for make in (
+        lambda: plain(range(4), sampler=comm.batches(4)),
+        lambda: plain(range(4), None, sampler=comm.batches(4), num_workers=1),
+        lambda: plain(range(4), batch_sampler=([i] for i in comm.batches(4))),
+        lambda: plain(Stream(), 2),
+    ):
+        with pytest.raises(corf.InvalidError, match=r"corf\.torch\.DataLoader"):
+            next(iter(make()))
+    with pytest.raises(corf.InvalidError, match="shuffle="):
+        corf.torch.DataLoader(comm, range(4), sampler=range(4))
+    with pytest.raises(corf.InvalidError, match="indexing"):
+        corf.torch.DataLoader(comm, Stream())
+
+
+class WideAndDeep(torch.nn.Module):
+    def __init__(self, comm):
+        super().__init__()
+        options = {"optimizer": corf.Adagrad(0.05), "init": corf.Normal(0, 0.1)}
+        self.wide = corf.torch.EmbeddingBag(comm, "wide", 1, mode="sum", **options)
+        self.deep = corf.torch.Embedding(comm, "deep", 8, **options)
+        self.layers = torch.nn.Sequential(
+            torch.nn.Linear(6 * 8, 16),
+            torch.nn.BatchNorm1d(16),
+            torch.nn.ReLU(),
+            torch.nn.Dropout(0.1),
+            torch.nn.Linear(16, 1),
+        )
+
+    def forward(self, keys):
+        # One table is looked up six times, so its pushes must be summed in a fixed order.
+        deep = torch.cat([self.deep(column) for column in keys.T], 1)
+        return (self.wide(keys) + self.layers(deep)).squeeze(1)
+
+
+def train_wide_and_deep(rank, address, workers, leaver):
+    torch.manual_seed(0)
+    keys = torch.randint(100, (1500, 6))
+    labels = (keys[:, 0] % 2).float()
+    data = torch.utils.data.TensorDataset(keys, labels)
+    options = {"num_workers": workers, "multiprocessing_context": "fork"} if workers else {}
+    with corf.Communicator(
+        address, "sync", rank=rank, batches_per_step=5, timeout=PATIENCE
+    ) as comm:
+        torch.manual_seed(rank)
+        model = WideAndDeep(comm)
+        corf.torch.share(comm, model, corf.Adam(0.01))
+        loader = corf.torch.DataLoader(comm, data, 32, shuffle=True, **options)
+        trained = 0
+        for _ in range(3):
+            for x, y in loader:
+                torch.manual_seed(loader.batch_seed)
+                torch.nn.functional.binary_cross_entropy_with_logits(model(x), y).backward()
+                if rank == leaver and trained == 3:
+                    return trained, None
+                trained += 1
+        assert ((model.eval()(keys) > 0) == labels).float().mean() > 0.9
+        rows = [module.table.pull(range(100)) for module in (model.wide, model.deep)]
+        values = rows + [value.numpy() for value in model.state_dict().values()]
+        return trained, b"".join(value.tobytes() for value in values)
+
+
+def test_wide_and_deep_ends_with_the_same_bits_on_any_cluster(start_cluster):
+    outcomes = set()
+    for trainers, servers, workers, leaver in (
+        (1, 1, 0, None),
+        (1, 3, 2, None),
+        (2, 1, 2, None),
+        (5, 3, 1, None),
+        (3, 1, 2, 1),
+    ):
+        address = start_cluster(servers=servers, trainers=trainers).address
+        results = in_processes(trainers, train_wide_and_deep, address, workers, leaver)
+        trained, bits = zip(*results, strict=True)
+        assert sum(trained) == 3 * 47
+        assert min(trained) > 0
+        outcomes |= set(bits) - {None}
+    assert len(outcomes) == 1

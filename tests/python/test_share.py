@@ -1,0 +1,165 @@
+import copy
+import pickle
+
+import pytest
+import torch
+from support import MODES
+from torch.testing import assert_close
+
+import corf
+import corf.torch
+
+
+class Model(torch.nn.Module):
+    def __init__(self, embedding):
+        super().__init__()
+        self.embedding = embedding
+        self.layers = torch.nn.Sequential(
+            torch.nn.Linear(3 * 8, 16), torch.nn.Tanh(), torch.nn.Linear(16, 1)
+        )
+
+    def forward(self, keys):
+        return self.layers(self.embedding(keys).flatten(1)).squeeze(1)
+
+
+@pytest.mark.parametrize("name", ["SGD", "Adagrad"])
+def test_one_sync_trainer_follows_pytorch_for_100_steps(comm, name):
+    torch.manual_seed(0)
+    optimizer = getattr(corf, name)(lr=0.05)
+    theirs = Model(torch.nn.Embedding(50, 8))
+    ours = Model(corf.torch.Embedding(comm, "embedding", 8, optimizer=optimizer))
+    ours.embedding.table.assign(range(50), theirs.embedding.weight)
+    ours.layers.load_state_dict(theirs.layers.state_dict())
+    corf.torch.share(comm, ours, optimizer)
+    reference = getattr(torch.optim, name)(theirs.parameters(), lr=0.05)
+    for _ in range(100):
+        keys = torch.randint(50, (32, 3))
+        target = (keys[:, 0] % 2).float()
+        reference.zero_grad()
+        losses = [(model(keys) - target).square().mean() for model in (ours, theirs)]
+        assert_close(*losses, atol=1e-5, rtol=0)
+        for loss in losses:
+            loss.backward()
+        comm.step()
+        reference.step()
+    assert losses[0] < 0.2
+    assert_close(ours.layers.state_dict(), theirs.layers.state_dict(), atol=1e-5, rtol=0)
+    assert_close(ours.embedding(range(50)).detach(), theirs.embedding.weight, atol=1e-5, rtol=0)
+
+
+def test_buffers_follow_pytorch_and_reach_a_client(cluster, comm):
+    def network():
+        model = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.BatchNorm1d(3))
+        model.register_buffer("mask", torch.tensor([0, -torch.inf]))
+        model.register_buffer("offsets", torch.tensor([2**40 + 1, 3]))
+        return model
+
+    theirs = network()
+    ours = copy.deepcopy(theirs)
+    corf.torch.share(comm, ours, corf.SGD(0.1))
+    reference = torch.optim.SGD(theirs.parameters(), 0.1)
+    for _ in comm.batches(10):
+        x = torch.randn(16, 3) + 2
+        reference.zero_grad()
+        for model in (ours, theirs):
+            (model(x) - x).square().mean().backward()
+        reference.step()
+    assert_close(ours.state_dict(), theirs.state_dict())
+    with cluster.communicator(role="client") as client:
+        corf.torch.share(client, served := network(), corf.SGD(0.1))
+    assert_close(served.state_dict(), theirs.state_dict())
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_trainers_start_from_rank_0_and_agree_on_statistics(start_cluster, mode):
+    def train(comm):
+        norm = torch.nn.BatchNorm1d(1)
+        norm.weight.data.fill_(7 + comm.rank)
+        corf.torch.share(comm, norm, corf.SGD(0))
+        for _ in comm.batches(600):
+            norm(torch.tensor([[4.0], [6.0]])).sum().backward()
+        return [norm.weight.item(), norm.running_mean.item(), norm.running_var.item()]
+
+    results = start_cluster(trainers=3).in_threads(3, train, mode, batches_per_step=3)
+    assert results == [pytest.approx([7, 5, 2], abs=0.05)] * 3
+    assert results == [results[0]] * 3
+
+
+def scalar_model(comm, **options):
+    model = torch.nn.Linear(1, 1, bias=False)
+    model.weight.data.zero_()
+    return model, corf.torch.share(comm, model, corf.SGD(1), **options)
+
+
+def test_a_step_stands_for_the_optimizers(comm):
+    model, shared = scalar_model(comm)
+    one = torch.ones(1)
+
+    def weight_after_step():
+        comm.step()
+        assert model.weight.grad is None
+        return model.weight.item()
+
+    model(one).backward()
+    model(one).backward()
+    assert weight_after_step() == -2
+    model(100 * one).backward()
+    torch.nn.utils.clip_grad_value_(model.parameters(), 1)
+    assert weight_after_step() == -3
+    model(one).backward()
+    model.zero_grad()
+    assert weight_after_step() == -4
+    model(one).backward()
+    comm.drop_step()
+    assert weight_after_step() == -4
+    shared.lr = 0.5
+    model(one).backward()
+    assert weight_after_step() == -4.5
+
+
+def test_a_batch_that_is_given_back_leaves_nothing_behind(comm):
+    norm = torch.nn.BatchNorm1d(1)
+    corf.torch.share(comm, norm, corf.SGD(1))
+    before = copy.deepcopy(norm.state_dict())
+    for _ in comm.batches(1):
+        norm(torch.tensor([[4.0], [6.0]])).sum().backward()
+        break
+    assert list(comm.batches(1, epoch=0)) == [0]
+    assert_close(norm.state_dict(), before)
+
+
+def test_async_trains_without_steps(cluster):
+    with cluster.communicator("async") as comm:
+        model, _ = scalar_model(comm)
+        for _ in range(5):
+            model(torch.ones(1)).backward()
+    with cluster.communicator(role="client") as client:
+        assert client.table("weight").pull() == -5
+
+
+def test_a_loaded_state_reaches_the_servers_but_a_copys_does_not(comm):
+    model, shared = scalar_model(comm)
+    model.load_state_dict({"weight": torch.tensor([[3.0]])})
+    for clone in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        clone.load_state_dict({"weight": torch.tensor([[9.0]])})
+    comm.step()
+    assert model.weight.item() == shared.tables["weight"].pull() == 3
+
+
+def test_parameters_of_other_types_and_layouts_train(comm):
+    model = torch.nn.ParameterList(
+        [torch.zeros(2, 3, dtype=torch.float64), torch.zeros(3, 2).T, torch.zeros(()).bfloat16()]
+    )
+    model.append(torch.nn.Parameter(torch.ones(2), requires_grad=False))
+    corf.torch.share(comm, model, corf.SGD(1))
+    direction = torch.arange(6.0).view(2, 3)
+    ((model[0] + model[1]) * direction + model[2]).sum().backward()
+    comm.step()
+    assert [each.tolist() for each in model] == [(-direction).tolist()] * 2 + [-6, [1, 1]]
+
+
+def test_two_modules_do_not_share_a_table_by_accident(comm):
+    scalar_model(comm)
+    with pytest.raises(corf.InvalidError, match=r"'weight'.*name="):
+        scalar_model(comm)
+    assert list(scalar_model(comm, name="critic")[1].tables) == ["critic.weight"]
