@@ -1,0 +1,102 @@
+#include "kvstore/budget.h"
+
+#include "kvstore/eviction.h"
+#include "kvstore/spill.h"
+
+enum { INDEX_BYTES = 13, SLICES = 8 };
+
+uint64_t store_memory(const store *store)
+{
+    return store->account.bytes + store->reserved;
+}
+
+bool budget_allows(const store *store, uint64_t bytes)
+{
+    return store->config.budget == 0 || store_memory(store) + bytes <= store->config.budget;
+}
+
+corf_status budget_exceeded(const store *store)
+{
+    return fail(
+        CORF_LIMIT,
+        "the memory budget is used up (%.1f MiB for this server thread); raise --memory%s",
+        (double)store->config.budget / MIB,
+        store->spill ? "" : ", add servers, or give --data-dir so that cold rows can go to disk");
+}
+
+/* What a row takes beside its floats and its header. */
+static size_t overhead(const store_table *table)
+{
+    return INDEX_BYTES + (table->evicts ? sizeof(node) : 0) + (table->admits ? SIGHTING_BYTES : 0);
+}
+
+static size_t row_cost(const store_table *table)
+{
+    return table->row_bytes + table->header_bytes + overhead(table);
+}
+
+size_t budget_slice(const store_table *table)
+{
+    if (!table->store->spill)
+        return SIZE_MAX;
+    size_t keys = table->store->config.budget / SLICES / row_cost(table);
+    return MAX(keys, (size_t)1);
+}
+
+static uint64_t growth(const store_table *table, size_t new_rows)
+{
+    size_t count = table->count + new_rows;
+    return slab_growth(&table->floats, count * table->row_bytes) +
+           slab_growth(&table->headers, count * table->header_bytes) + new_rows * overhead(table);
+}
+
+corf_status budget_check(store_table *table, const uint32_t *rows, size_t count, size_t missing)
+{
+    const store *store = table->store;
+    if (!store->spill)
+        return missing == 0 || budget_allows(store, growth(table, missing))
+                   ? CORF_OK
+                   : budget_exceeded(store);
+    /* Room is made after each call, so only a store that could not make it refuses. */
+    if (!store->spill->stuck)
+        return CORF_OK;
+    for (size_t i = 0; i < count; i++)
+        if (!is_stored(table, rows[i]))
+            return spill_explain(store);
+    return CORF_OK;
+}
+
+corf_status store_reserve(store_table *table, const uint64_t *keys, size_t count,
+                          size_t staged_bytes, uint64_t *room)
+{
+    store *store = table->store;
+    *room = 0;
+    if (store->config.budget == 0)
+        return CORF_OK;
+    uint32_t *rows;
+    size_t missing;
+    TRY(table_find_resident(table, keys, count, &rows, &missing));
+    uint64_t needed = staged_bytes;
+    corf_status status = CORF_OK;
+    if (store->spill) {
+        bool fits = store->reserved + needed <= store->config.budget / 2;
+        status = fits ? budget_check(table, rows, count, missing) : budget_exceeded(store);
+    } else {
+        /* Pushes to rows that exist go on in a store that is full of rows. */
+        needed += missing * row_cost(table);
+        bool fits = missing == 0 && store->reserved + needed <= store->config.budget / SLICES;
+        if (!fits && !budget_allows(store, needed))
+            status = budget_exceeded(store);
+    }
+    if (status != CORF_OK)
+        return fail_within(status, "table \"%s\"", table->spec.name);
+    store->reserved += needed;
+    *room = needed;
+    spill_settle(store);
+    return CORF_OK;
+}
+
+void store_release(store *store, uint64_t room)
+{
+    store->reserved -= room;
+}

@@ -1,0 +1,351 @@
+#include "kvstore/index.h"
+
+#include <string.h>
+
+#include "common/hash.h"
+#include "common/vector.h"
+
+enum {
+    AHEAD = 32,
+    FULL_PER_BUCKET = 10, /* a segment grows when its buckets hold this many on average */
+    FREE_DEPTH = 24,      /* beyond it, the directory must be in proportion to the segments */
+    MERGE_AT = SEGMENT_SLOTS / 2,
+};
+
+typedef struct bucket {
+    uint8_t tags[BUCKET_WAYS]; /* 0: empty */
+    uint32_t passed;           /* keys that found it full and went on */
+    uint32_t rows[BUCKET_WAYS];
+} bucket;
+
+_Static_assert(sizeof(bucket) == CACHE_LINE, "a bucket is one cache line");
+
+typedef struct segment {
+    uint64_t first; /* of its hashes */
+    uint32_t depth; /* they have this many top bits in common */
+    uint32_t count;
+} segment;
+
+static size_t entry_of(const row_index *index, uint64_t hash)
+{
+    return hash >> 32 >> (32 - index->depth);
+}
+
+static size_t segment_number(const row_index *index, uint64_t hash)
+{
+    return ((const uint32_t *)index->directory.bytes)[entry_of(index, hash)];
+}
+
+static segment *segment_at(const row_index *index, size_t number)
+{
+    return (segment *)index->segments.bytes + number;
+}
+
+static bucket *buckets_at(const row_index *index, size_t number)
+{
+    return (bucket *)index->buckets.bytes + number * SEGMENT_BUCKETS;
+}
+
+static uint8_t tag_of(uint64_t hash)
+{
+    uint8_t tag = (uint8_t)(hash >> 8);
+    return tag + (tag == 0);
+}
+
+/* An odd stride visits every bucket, and keys that collide part ways. */
+static inline bucket *probe(const row_index *index, uint64_t hash, uint32_t attempt)
+{
+    uint64_t place = hash + attempt * (hash >> 16 | 1);
+    return buckets_at(index, segment_number(index, hash)) + (place & index->mask);
+}
+
+/* A bit for each way that has the tag. */
+static unsigned ways_with(const bucket *bucket, uint8_t tag)
+{
+#ifdef __x86_64__
+    __m128i equal = _mm_cmpeq_epi8(_mm_load_si128((const void *)bucket), _mm_set1_epi8((char)tag));
+    return (unsigned)_mm_movemask_epi8(equal) & ((1U << BUCKET_WAYS) - 1);
+#else
+    unsigned ways = 0;
+    for (unsigned way = 0; way < BUCKET_WAYS; way++)
+        ways |= (unsigned)(bucket->tags[way] == tag) << way;
+    return ways;
+#endif
+}
+
+static const uint64_t *key_at(const row_index *index, uint32_t row)
+{
+    return (const void *)((const char *)index->keys->bytes + row * index->key_stride);
+}
+
+corf_status index_init(row_index *index, const slab *keys, size_t key_stride, account *account)
+{
+    *index =
+        (row_index){.keys = keys, .key_stride = key_stride, .account = account, .segment_count = 1};
+    if (!slab_reserve(&index->directory, sizeof(uint32_t), account) ||
+        !slab_reserve(&index->segments, sizeof(segment), account) ||
+        !slab_reserve(&index->buckets, sizeof(bucket), account)) {
+        index_free(index);
+        return fail_no_memory();
+    }
+    memset(index->directory.bytes, 0, sizeof(uint32_t));
+    memset(index->segments.bytes, 0, sizeof(segment));
+    memset(index->buckets.bytes, 0, sizeof(bucket));
+    return CORF_OK;
+}
+
+void index_free(row_index *index)
+{
+    slab_free(&index->directory, index->account);
+    slab_free(&index->segments, index->account);
+    slab_free(&index->buckets, index->account);
+}
+
+uint32_t index_find(const row_index *index, uint64_t key)
+{
+    uint64_t hash = hash_key(key);
+    for (uint32_t attempt = 0; attempt <= index->mask; attempt++) {
+        const bucket *bucket = probe(index, hash, attempt);
+        for (unsigned ways = ways_with(bucket, tag_of(hash)); ways; ways &= ways - 1) {
+            uint32_t row = bucket->rows[__builtin_ctz(ways)];
+            if (*key_at(index, row) == key)
+                return row;
+        }
+        if (bucket->passed == 0)
+            break;
+    }
+    return NO_ROW;
+}
+
+void index_prefetch(const row_index *index, uint64_t key)
+{
+    __builtin_prefetch(probe(index, hash_key(key), 0));
+}
+
+/* The first row with the key's tag in its first bucket: right for 19 stored keys in 20. */
+static void guess_all(const row_index *shared, const uint64_t *keys, size_t count, uint32_t *rows)
+{
+    const row_index index = *shared; /* or each store to `rows` would make the compiler reload it */
+    struct {
+        const bucket *home;
+        uint8_t tag;
+    } coming[AHEAD] = {0};
+    for (size_t i = 0; i < count + AHEAD; i++) {
+        if (i >= AHEAD) {
+            const bucket *home = coming[i % AHEAD].home;
+            unsigned ways = ways_with(home, coming[i % AHEAD].tag);
+            rows[i - AHEAD] = ways ? home->rows[__builtin_ctz(ways)] : NO_ROW;
+        }
+        if (i < count) {
+            uint64_t hash = hash_key(keys[i]);
+            coming[i % AHEAD].home = probe(&index, hash, 0);
+            coming[i % AHEAD].tag = tag_of(hash);
+            __builtin_prefetch(coming[i % AHEAD].home);
+        }
+    }
+}
+
+size_t index_find_all(const row_index *index, const uint64_t *keys, size_t count, uint32_t *rows)
+{
+    guess_all(index, keys, count, rows);
+    size_t missing = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (i + AHEAD < count && rows[i + AHEAD] != NO_ROW)
+            __builtin_prefetch(key_at(index, rows[i + AHEAD]));
+        if (rows[i] != NO_ROW && *key_at(index, rows[i]) == keys[i])
+            continue;
+        rows[i] = index_find(index, keys[i]);
+        missing += rows[i] == NO_ROW;
+    }
+    return missing;
+}
+
+static void place(row_index *index, uint64_t hash, uint32_t row)
+{
+    segment_at(index, segment_number(index, hash))->count++;
+    for (uint32_t attempt = 0;; attempt++) {
+        bucket *bucket = probe(index, hash, attempt);
+        unsigned empty = ways_with(bucket, 0);
+        if (empty) {
+            bucket->tags[__builtin_ctz(empty)] = tag_of(hash);
+            bucket->rows[__builtin_ctz(empty)] = row;
+            return;
+        }
+        bucket->passed++;
+    }
+}
+
+size_t index_list_segment(const row_index *index, uint64_t hash, uint32_t *rows, uint64_t *first,
+                          uint64_t *last)
+{
+    size_t number = segment_number(index, hash);
+    *first = segment_at(index, number)->first;
+    *last = *first | UINT64_MAX >> segment_at(index, number)->depth;
+    size_t count = 0;
+    const bucket *buckets = buckets_at(index, number);
+    for (size_t i = 0; i <= index->mask; i++)
+        for (size_t way = 0; way < BUCKET_WAYS; way++) {
+            /* No branch; a segment is never quite full, so the extra store is within `rows`. */
+            rows[count] = buckets[i].rows[way];
+            count += buckets[i].tags[way] != 0;
+        }
+    return count;
+}
+
+static void enter_in_directory(row_index *index, size_t number)
+{
+    const segment *segment = segment_at(index, number);
+    uint32_t *entries = (uint32_t *)index->directory.bytes + entry_of(index, segment->first);
+    for (size_t i = 0; i < (size_t)1 << (index->depth - segment->depth); i++)
+        entries[i] = (uint32_t)number;
+}
+
+static void begin_segment(row_index *index, size_t number, uint64_t first, uint32_t depth)
+{
+    *segment_at(index, number) = (segment){.first = first, .depth = depth};
+    memset(buckets_at(index, number), 0, (index->mask + 1) * sizeof(bucket));
+    enter_in_directory(index, number);
+}
+
+static void place_again(row_index *index, const uint32_t *rows, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (i + AHEAD < count)
+            __builtin_prefetch(key_at(index, rows[i + AHEAD]));
+        place(index, hash_key(*key_at(index, rows[i])), rows[i]);
+    }
+}
+
+static corf_status double_directory(row_index *index)
+{
+    size_t entries = (size_t)1 << index->depth;
+    if (index->depth == 32 ||
+        (index->depth >= FREE_DEPTH && entries / CORF_MAX_PARTITIONS > index->segment_count))
+        return fail(CORF_LIMIT, "thousands of keys have nearly the same hash");
+    if (!slab_reserve(&index->directory, 2 * entries * sizeof(uint32_t), index->account))
+        return fail_no_memory();
+    uint32_t *directory = index->directory.bytes;
+    for (size_t i = 2 * entries; i-- > 0;)
+        directory[i] = directory[i / 2];
+    index->depth++;
+    return CORF_OK;
+}
+
+/* Empties the segment that begins at `first` and gives the upper half of its range to a new one. */
+static corf_status split(row_index *index, uint64_t first)
+{
+    size_t number = segment_number(index, first);
+    uint32_t depth = segment_at(index, number)->depth + 1;
+    if (depth > index->depth)
+        TRY(double_directory(index));
+    size_t count = index->segment_count + 1;
+    if (!slab_reserve(&index->segments, count * sizeof(segment), index->account) ||
+        !slab_reserve(&index->buckets, count * SEGMENT_BUCKETS * sizeof(bucket), index->account))
+        return fail_no_memory();
+    begin_segment(index, number, first, depth);
+    begin_segment(index, index->segment_count++, first | UINT64_C(1) << (64 - depth), depth);
+    return CORF_OK;
+}
+
+/* Empties the only segment and doubles it. */
+static corf_status widen(row_index *index)
+{
+    size_t buckets = 2 * ((size_t)index->mask + 1);
+    if (!slab_reserve(&index->buckets, buckets * sizeof(bucket), index->account))
+        return fail_no_memory();
+    index->mask = (uint32_t)buckets - 1;
+    begin_segment(index, 0, 0, 0);
+    return CORF_OK;
+}
+
+NOT_INLINED static corf_status grow(row_index *index, uint64_t hash)
+{
+    uint32_t rows[SEGMENT_SLOTS];
+    uint64_t first;
+    uint64_t last;
+    size_t count = index_list_segment(index, hash, rows, &first, &last);
+    TRY(index->mask + 1 < SEGMENT_BUCKETS ? widen(index) : split(index, first));
+    place_again(index, rows, count);
+    return CORF_OK;
+}
+
+corf_status index_insert(row_index *index, uint64_t key, uint32_t row)
+{
+    uint64_t hash = hash_key(key);
+    while (segment_at(index, segment_number(index, hash))->count >=
+           (index->mask + 1) * FULL_PER_BUCKET)
+        TRY(grow(index, hash));
+    place(index, hash, row);
+    return CORF_OK;
+}
+
+/* Finds `row`, and returns the attempt at which it was placed. */
+static uint32_t locate(const row_index *index, uint64_t hash, uint32_t row, unsigned *way)
+{
+    for (uint32_t attempt = 0;; attempt++) {
+        const bucket *bucket = probe(index, hash, attempt);
+        for (unsigned ways = ways_with(bucket, tag_of(hash)); ways; ways &= ways - 1) {
+            *way = (unsigned)__builtin_ctz(ways);
+            if (bucket->rows[*way] == row)
+                return attempt;
+        }
+    }
+}
+
+/* The last segment takes the place, so that the slabs can shrink. */
+static void discard_segment(row_index *index, size_t number)
+{
+    size_t last = --index->segment_count;
+    if (number != last) {
+        *segment_at(index, number) = *segment_at(index, last);
+        memcpy(buckets_at(index, number), buckets_at(index, last),
+               SEGMENT_BUCKETS * sizeof(bucket));
+        enter_in_directory(index, number);
+    }
+    slab_trim(&index->buckets, last * SEGMENT_BUCKETS * sizeof(bucket), index->account);
+}
+
+/* Undoes the split that made this segment, if both halves have become sparse. */
+NOT_INLINED static bool merge(row_index *index, uint64_t hash)
+{
+    size_t number = segment_number(index, hash);
+    segment own = *segment_at(index, number);
+    if (own.depth == 0)
+        return false;
+    uint64_t side = UINT64_C(1) << (64 - own.depth);
+    size_t other_number = segment_number(index, hash ^ side);
+    const segment *other = segment_at(index, other_number);
+    if (other->depth != own.depth || own.count + other->count > MERGE_AT)
+        return false;
+    uint32_t rows[SEGMENT_SLOTS];
+    uint64_t first;
+    uint64_t last;
+    size_t count = index_list_segment(index, hash, rows, &first, &last);
+    count += index_list_segment(index, hash ^ side, rows + count, &first, &last);
+    begin_segment(index, number, own.first & ~side, own.depth - 1);
+    place_again(index, rows, count);
+    discard_segment(index, other_number);
+    return true;
+}
+
+void index_remove(row_index *index, uint64_t key, uint32_t row)
+{
+    uint64_t hash = hash_key(key);
+    unsigned way;
+    uint32_t attempt = locate(index, hash, row, &way);
+    probe(index, hash, attempt)->tags[way] = 0;
+    while (attempt-- > 0)
+        probe(index, hash, attempt)->passed--;
+    segment_at(index, segment_number(index, hash))->count--;
+    while (segment_at(index, segment_number(index, hash))->count <= MERGE_AT / 2 &&
+           merge(index, hash))
+        continue;
+}
+
+void index_move(row_index *index, uint64_t key, uint32_t row, uint32_t new_row)
+{
+    uint64_t hash = hash_key(key);
+    unsigned way;
+    uint32_t attempt = locate(index, hash, row, &way);
+    probe(index, hash, attempt)->rows[way] = new_row;
+}

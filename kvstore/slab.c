@@ -1,0 +1,157 @@
+#include "kvstore/slab.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "common/vector.h"
+
+enum {
+    HEAP_LIMIT = 128 << 10,
+    SMALL_STEP = 64 << 10,
+    HUGE_PAGE = 2 << 20,
+    HUGE_FROM = 4 * HUGE_PAGE, /* below this, a part-used huge page would waste too much */
+};
+
+void account_add(account *account, size_t bytes)
+{
+    for (; account; account = account->parent)
+        account->bytes += bytes;
+}
+
+void account_subtract(account *account, size_t bytes)
+{
+    for (; account; account = account->parent)
+        account->bytes -= bytes;
+}
+
+void *account_allocate(account *account, size_t bytes)
+{
+    void *memory = calloc(1, bytes);
+    if (memory)
+        account_add(account, bytes);
+    return memory;
+}
+
+void account_free(account *account, void *memory, size_t bytes)
+{
+    if (memory)
+        account_subtract(account, bytes);
+    free(memory);
+}
+
+static size_t step_at(size_t size)
+{
+    if (size > HUGE_FROM)
+        return HUGE_PAGE;
+    return size > HEAP_LIMIT ? SMALL_STEP : CACHE_LINE;
+}
+
+static size_t rounded(size_t size)
+{
+    return divide_up(size, step_at(size)) * step_at(size);
+}
+
+size_t slab_growth(const slab *slab, size_t size)
+{
+    if (size <= slab->size)
+        return 0;
+    size_t ample = MIN(slab->size + slab->size / 2, (size_t)HEAP_LIMIT);
+    return rounded(MAX(size, ample)) - slab->size;
+}
+
+/* Addresses that begin on a huge page. They take no memory until written. */
+static char *map_aligned(size_t size)
+{
+    char *start = mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (start == MAP_FAILED)
+        return NULL;
+    size_t lead = -(uintptr_t)start % HUGE_PAGE;
+    if (lead > 0)
+        munmap(start, lead);
+    munmap(start + lead + size, HUGE_PAGE - lead);
+    return start + lead;
+}
+
+static void release(slab *slab)
+{
+    if (slab->mapped)
+        munmap(slab->bytes, slab->mapped);
+    else
+        free(slab->bytes);
+}
+
+/* Copies to memory of the kind that suits `size`. */
+static bool copy_over(slab *slab, size_t size)
+{
+    size_t mapped = 0;
+    if (size > HEAP_LIMIT)
+        mapped = size > HUGE_FROM ? 2 * size : HUGE_FROM;
+    char *bytes = mapped ? map_aligned(mapped) : aligned_alloc(CACHE_LINE, size);
+    if (!bytes)
+        return false;
+    if (mapped)
+        madvise(bytes, mapped, size > HUGE_FROM ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+    if (slab->bytes)
+        memcpy(bytes, slab->bytes, MIN(size, slab->size));
+    release(slab);
+    slab->bytes = bytes;
+    slab->mapped = mapped;
+    return true;
+}
+
+/* Moves the pages, not their bytes. */
+static bool remap(slab *slab, size_t size)
+{
+    size_t mapped = rounded(size + size / 2);
+    char *bytes = map_aligned(mapped);
+    if (!bytes)
+        return false;
+    if (mremap(slab->bytes, slab->mapped, mapped, MREMAP_MAYMOVE | MREMAP_FIXED, bytes) ==
+        MAP_FAILED) {
+        munmap(bytes, mapped);
+        return false;
+    }
+    slab->bytes = bytes;
+    slab->mapped = mapped;
+    return true;
+}
+
+static bool resize(slab *slab, size_t size, account *account)
+{
+    if (!slab->mapped || step_at(size) != step_at(slab->size)) {
+        if (!copy_over(slab, size))
+            return false;
+    } else if (size > slab->mapped) {
+        if (!remap(slab, size))
+            return false;
+    } else if (size < slab->size) {
+        madvise((char *)slab->bytes + size, slab->size - size, MADV_DONTNEED);
+    }
+    account_subtract(account, slab->size);
+    account_add(account, size);
+    slab->size = size;
+    return true;
+}
+
+bool slab_grow(slab *slab, size_t size, account *account)
+{
+    return resize(slab, slab->size + slab_growth(slab, size), account);
+}
+
+void slab_trim(slab *slab, size_t size, account *account)
+{
+    /* The margin keeps a size that wavers from moving pages back and forth. */
+    size_t margin = slab->mapped ? step_at(slab->size) / 2 : MAX(size, KIB);
+    size_t kept = rounded(size + margin);
+    if (kept < slab->size && (slab->mapped || kept < slab->size / 2))
+        (void)resize(slab, kept, account); /* failing to shrink does no harm */
+}
+
+void slab_free(slab *slab, account *account)
+{
+    account_subtract(account, slab->size);
+    release(slab);
+    *slab = (struct slab){0};
+}

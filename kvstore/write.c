@@ -1,0 +1,297 @@
+#include "kvstore/write.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "common/rows.h"
+#include "common/vector.h"
+#include "kvstore/admission.h"
+#include "kvstore/budget.h"
+#include "kvstore/eviction.h"
+#include "kvstore/spill.h"
+#include "kvstore/view.h"
+
+enum { BATCH = 512, HEADERS_AHEAD = 16 };
+
+static corf_status open_partitions(store_table *table, const uint64_t *keys, size_t count)
+{
+    uint32_t previous = UINT32_MAX;
+    for (size_t i = 0; i < count; i++) {
+        uint32_t number = partition_of_key(keys[i], table->store->config.partitions);
+        if (number != previous && !partition_open(table, number))
+            return fail_no_memory();
+        previous = number;
+    }
+    return CORF_OK;
+}
+
+corf_status write_begin(store_table *table, const uint64_t *keys, size_t count, unsigned needs,
+                        uint32_t **rows)
+{
+    size_t missing;
+    TRY(table_find(table, keys, count, rows, &missing));
+    if (needs & NEEDS_ROWS && !(needs & NEEDS_NO_BUDGET))
+        TRY(budget_check(table, *rows, count, missing));
+    if (needs & NEEDS_ROWS && missing > 0)
+        TRY(table_add_ghosts(table, keys, count, *rows));
+    if (needs_partitions(table) || (needs & NEEDS_REMOVALS && table->store->lists_removals))
+        TRY(open_partitions(table, keys, count));
+    if (needs & NEEDS_ROWS && table->evicts)
+        TRY(eviction_reserve(table, count));
+    if (needs & NEEDS_ADMISSION)
+        TRY(admission_reserve(table, keys, *rows, count));
+    return CORF_OK;
+}
+
+void write_end(store_table *table, uint32_t first_new)
+{
+    table_tidy(table, first_new);
+    spill_settle(table->store);
+}
+
+static inline void stamp_step(row_header *header, uint64_t step)
+{
+    uint32_t stamp = (uint32_t)MIN(step, (uint64_t)UINT32_MAX);
+    header->step = MAX(header->step, stamp);
+}
+
+void write_row(store_table *table, partition *partition, uint32_t row, uint64_t step)
+{
+    row_header *header = header_at(table, row);
+    row_will_change(table, row);
+    if (header->flags & ROW_GHOST) {
+        header->flags &= ~ROW_GHOST;
+        header->step = 0;
+        table->stored++;
+        if (table->spec.options.clicks)
+            memset(clicks_of(header), 0, 2 * sizeof(float));
+        if (table->admits)
+            sightings_forget(&partition->sightings, hash_key(header->key));
+        if (table->evicts)
+            eviction_link(table, partition, header);
+    } else if (table->evicts) {
+        eviction_touch(table, partition, header);
+    }
+    stamp_step(header, step);
+}
+
+void write_image(store_table *table, uint32_t row, const void *image)
+{
+    memcpy(floats_at(table, row), image, table->row_bytes);
+    if (table->spec.options.clicks)
+        memcpy(clicks_of(header_at(table, row)), (const char *)image + table->row_bytes,
+               2 * sizeof(float));
+}
+
+/* A write under way. Arithmetic is put off and done for many rows at once. */
+typedef struct writer {
+    store_table *table;
+    const store_write *write;
+    const float *values; /* of the first key in `batch` */
+    float *batch[BATCH]; /* NULL for a key with nothing to do */
+    size_t batched;
+} writer;
+
+static void flush(writer *writer)
+{
+    const store_write *write = writer->write;
+    const rule *rule = writer->table->rule;
+    if (write->kind == WRITE_PUSH)
+        rule_apply(rule, writer->batch, writer->values, writer->batched, write->lr, write->divisor);
+    else
+        rule_add(rule, writer->batch, writer->values, writer->batched);
+    writer->values += writer->batched * writer->table->dim;
+    writer->batched = 0;
+}
+
+/* Brings the key's partition to the write's step, which may evict the key's own row. */
+static partition *arrive(store_table *table, uint64_t key, uint64_t *step)
+{
+    partition *partition = write_partition(table, key);
+    if (table->evicts) {
+        if (*step > partition->clock)
+            eviction_advance(table, partition, *step);
+        *step = partition->clock;
+    }
+    return partition;
+}
+
+/* The row to update, made if need be, or NULL if the key is not admitted. */
+static float *row_to_update(writer *writer, uint32_t row)
+{
+    store_table *table = writer->table;
+    const row_header *header = header_at(table, row);
+    uint64_t step = writer->write->step;
+    partition *partition = arrive(table, header->key, &step);
+    bool is_new = header->flags & ROW_GHOST;
+    if (is_new && table->admits && !admission_allows(table, partition, header->key))
+        return NULL;
+    /* A row that this very write has evicted may have an update waiting, for its old life. */
+    if (is_new && header->epoch == table->store->epoch)
+        flush(writer);
+    write_row(table, partition, row, step);
+    if (is_new) {
+        rule_initial_values(table->rule, header->key, floats_at(table, row));
+        rule_reset_state(table->rule, floats_at(table, row));
+        if (table->evicts)
+            eviction_enforce_share(table, partition);
+    }
+    return floats_at(table, row);
+}
+
+static void update_rows(store_table *table, const store_write *write, const uint32_t *rows)
+{
+    writer writer;
+    writer.table = table;
+    writer.write = write;
+    writer.values = write->values;
+    writer.batched = 0;
+    for (size_t i = 0; i < write->count; i++) {
+        if (i + HEADERS_AHEAD < write->count)
+            __builtin_prefetch(header_at(table, rows[i + HEADERS_AHEAD]));
+        row_header *header = header_at(table, rows[i]);
+        float *floats = floats_at(table, rows[i]);
+        if (table->evicts || header->flags & ROW_GHOST) {
+            floats = row_to_update(&writer, rows[i]);
+        } else {
+            row_will_change(table, rows[i]);
+            stamp_step(header, write->step);
+        }
+        writer.batch[writer.batched++] = floats;
+        if (writer.batched == BATCH)
+            flush(&writer);
+    }
+    flush(&writer);
+}
+
+static void set_values(store_table *table, uint32_t row, const float *values)
+{
+    memcpy(floats_at(table, row), values, table->dim * sizeof *values);
+    rule_reset_state(table->rule, floats_at(table, row));
+}
+
+static void set_image(store_table *table, uint32_t row, const float *image)
+{
+    write_image(table, row, image);
+}
+
+static void add_clicks(store_table *table, uint32_t row, const float *counts)
+{
+    floats_add(clicks_of(header_at(table, row)), counts, 2);
+}
+
+static void change_rows(store_table *table, const store_write *write, const uint32_t *rows);
+
+static void remove_rows(store_table *table, const store_write *write, const uint32_t *rows)
+{
+    for (size_t i = 0; i < write->count; i++) {
+        uint64_t step = write->step;
+        partition *partition = arrive(table, write->keys[i], &step);
+        if (is_stored(table, rows[i]))
+            table_remove_row(table, partition, rows[i]);
+    }
+}
+
+enum { ONLY_ABSENT = 1, ONLY_STORED };
+enum { TAKES_NOTHING, TAKES_VALUES, TAKES_IMAGE, TAKES_CLICKS };
+
+static const struct {
+    void (*apply)(store_table *table, const store_write *write, const uint32_t *rows);
+    unsigned needs;
+    int takes;
+    void (*change)(store_table *table, uint32_t row, const float *values);
+    int only;
+} kinds[WRITE_KINDS] = {
+    [WRITE_PUSH] = {update_rows, NEEDS_ROWS | NEEDS_ADMISSION, TAKES_VALUES, NULL, 0},
+    [WRITE_ADD] = {update_rows, NEEDS_ROWS | NEEDS_ADMISSION, TAKES_VALUES, NULL, 0},
+    [WRITE_ASSIGN] = {change_rows, NEEDS_ROWS, TAKES_VALUES, set_values, 0},
+    [WRITE_ASSIGN_IF_ABSENT] = {change_rows, NEEDS_ROWS, TAKES_VALUES, set_values, ONLY_ABSENT},
+    [WRITE_REMOVE] = {remove_rows, NEEDS_REMOVALS, TAKES_NOTHING, NULL, 0},
+    [WRITE_CLICKS] = {change_rows, 0, TAKES_CLICKS, add_clicks, ONLY_STORED},
+    [WRITE_ROWS] = {change_rows, NEEDS_ROWS, TAKES_IMAGE, set_image, 0},
+    [WRITE_ROWS_IF_ABSENT] = {change_rows, NEEDS_ROWS, TAKES_IMAGE, set_image, ONLY_ABSENT},
+};
+
+size_t store_write_floats(const store_table *table, write_kind kind)
+{
+    const size_t floats[] = {
+        [TAKES_NOTHING] = 0,
+        [TAKES_VALUES] = table->dim,
+        [TAKES_IMAGE] = table_spec_row_bytes(&table->spec) / sizeof(float),
+        [TAKES_CLICKS] = 2,
+    };
+    return (unsigned)kind < WRITE_KINDS ? floats[kinds[kind].takes] : 0;
+}
+
+static void change_rows(store_table *table, const store_write *write, const uint32_t *rows)
+{
+    size_t width = store_write_floats(table, write->kind);
+    int only = kinds[write->kind].only;
+    for (size_t i = 0; i < write->count; i++) {
+        if (i + HEADERS_AHEAD < write->count && rows[i + HEADERS_AHEAD] != NO_ROW)
+            prefetch_row(floats_at(table, rows[i + HEADERS_AHEAD]), table->row_bytes);
+        uint64_t step = write->step;
+        partition *partition = arrive(table, write->keys[i], &step);
+        if (only == (is_stored(table, rows[i]) ? ONLY_ABSENT : ONLY_STORED))
+            continue;
+        write_row(table, partition, rows[i], step);
+        kinds[write->kind].change(table, rows[i], write->values + i * width);
+        if (table->evicts)
+            eviction_enforce_share(table, partition);
+    }
+}
+
+static corf_status check_write(const store_table *table, const store_write *write)
+{
+    const table_spec *spec = &table->spec;
+    if ((unsigned)write->kind >= WRITE_KINDS)
+        return fail(CORF_INVALID, "there is no write of kind %d", (int)write->kind);
+    if (write->kind == WRITE_CLICKS && !spec->options.clicks)
+        return fail(CORF_INVALID, "it keeps no clicks");
+    if (write->kind == WRITE_PUSH && !(write->lr >= 0 && write->lr <= FLT_MAX &&
+                                       write->divisor > 0 && write->divisor <= FLT_MAX))
+        return fail(CORF_INVALID, "a push has the learning rate %g and the divisor %g", write->lr,
+                    write->divisor);
+    for (size_t i = 0; spec->dense && i < write->count; i++)
+        if (write->keys[i] - spec->first_key >= spec->blocks)
+            return fail(CORF_INVALID, "none of its blocks has the key %" PRIu64, write->keys[i]);
+    return CORF_OK;
+}
+
+static corf_status apply_slice(store_table *table, const store_write *write)
+{
+    unsigned needs = kinds[write->kind].needs | (write->reserved ? NEEDS_NO_BUDGET : 0);
+    uint32_t first_new = table->count;
+    uint32_t *rows;
+    corf_status status = write_begin(table, write->keys, write->count, needs, &rows);
+    if (status == CORF_OK)
+        kinds[write->kind].apply(table, write, rows);
+    write_end(table, first_new);
+    return status;
+}
+
+corf_status store_apply(store_table *table, const store_write *write)
+{
+    corf_status status = check_write(table, write);
+    store_write slice = *write;
+    for (size_t done = 0; status == CORF_OK && done < write->count; done += slice.count) {
+        slice.keys = write->keys + done;
+        slice.count = MIN(write->count - done, budget_slice(table));
+        if (write->values)
+            slice.values = write->values + done * store_write_floats(table, write->kind);
+        status = apply_slice(table, &slice);
+    }
+    return status == CORF_OK ? status : fail_within(status, "table \"%s\"", table->spec.name);
+}
+
+corf_status store_advance(store_table *table, uint64_t step)
+{
+    if (table->spec.options.evict_after == 0 || step <= table->advanced)
+        return CORF_OK;
+    table->advanced = step;
+    for (size_t place = 0; place < table->partition_count; place++)
+        eviction_advance(table, partition_open(table, partition_at(table, place)->number), step);
+    write_end(table, table->count);
+    return CORF_OK;
+}
