@@ -29,3 +29,18 @@ libkvstore_la_SOURCES = \
 	kvstore/view.c kvstore/view.h \
 	kvstore/walk.c kvstore/walk.h \
 	kvstore/write.c kvstore/write.h
+
+noinst_LTLIBRARIES += libtier.la
+libtier_la_SOURCES = kvstore/tier_rocksdb.c kvstore/tier_rocksdb.h
+libtier_la_LIBADD = $(ROCKSDB_LIBS)
+
+check_LTLIBRARIES += tests/unit/libstores.la
+tests_unit_libstores_la_SOURCES = tests/unit/fake_tier.c tests/unit/stores.c tests/unit/stores.h
+STORE_TEST_LIBS = tests/unit/libstores.la libkvstore.la libcommon.la $(CMOCKA_LIBS)
+
+check_PROGRAMS += tests/unit/bench_store tests/unit/test_store_model
+tests_unit_bench_store_LDADD = libtier.la $(STORE_TEST_LIBS)
+tests_unit_test_store_model_SOURCES = \
+	tests/unit/model.c tests/unit/model.h tests/unit/test_store_model.c
+tests_unit_test_store_model_LDADD = $(STORE_TEST_LIBS)
+TESTS += tests/unit/test_store_model

@@ -1,0 +1,148 @@
+#include "tests/unit/model.h"
+
+#define EACH(row, model, number)                                                                   \
+    for (model_row *row = (model)->rows; row < (model)->rows + MODEL_KEYS; row++)                  \
+        if (row->partition == (number))
+
+void model_init(model *model, const table_spec *spec, const rule *rule, uint32_t partitions)
+{
+    memset(model, 0, sizeof *model);
+    model->spec = *spec;
+    model->rule = rule;
+    model->partitions = partitions;
+    for (uint64_t key = 0; key < MODEL_KEYS; key++)
+        model->rows[key].partition = partition_of_key(key, partitions);
+}
+
+static void set_stored(model *model, model_row *row, bool stored)
+{
+    model->stored += (uint64_t)stored - row->stored;
+    model->parts[row->partition].stored += (uint64_t)stored - row->stored;
+    row->stored = stored;
+}
+
+static void set_sightings(model *model, model_row *row, uint32_t sightings, bool lately)
+{
+    model->parts[row->partition].seen_lately += (uint64_t)lately - row->seen_lately;
+    row->seen_lately = lately;
+    row->sightings = sightings;
+}
+
+static void age_sightings(model *model, uint32_t partition)
+{
+    EACH (row, model, partition)
+        set_sightings(model, row, row->seen_lately ? row->sightings : 0, false);
+}
+
+static void reach(model *model, uint32_t partition, uint64_t step)
+{
+    uint64_t after = model->spec.options.evict_after;
+    uint64_t *clock = &model->parts[partition].clock;
+    if (step <= *clock)
+        return;
+    while (*clock < step)
+        if (++*clock, after != 0 && *clock % after == 0)
+            age_sightings(model, partition);
+    EACH (row, model, partition)
+        if (after != 0 && row->stored && step - row->step > after)
+            set_stored(model, row, false);
+}
+
+static uint64_t share_of(const model *model, uint32_t partition)
+{
+    uint64_t rows = model->spec.options.max_rows;
+    return rows ? (rows + model->partitions - 1 - partition) / model->partitions : MODEL_KEYS;
+}
+
+static bool admits(model *model, uint64_t key)
+{
+    const corf_table_options *options = &model->spec.options;
+    model_row *row = &model->rows[key];
+    if (options->admit_probability != 0) {
+        uint64_t draw =
+            hash_key(hash_key(key ^ options->seed) + ++model->parts[row->partition].draws);
+        return (double)(draw >> 11) * 0x1p-53 < options->admit_probability;
+    }
+    set_sightings(model, row, row->sightings + 1, true);
+    if (row->sightings >= options->admit_after)
+        return true;
+    uint64_t lately = model->parts[row->partition].seen_lately;
+    if (lately >= 1024 && lately >= 4 * share_of(model, row->partition))
+        age_sightings(model, row->partition);
+    return false;
+}
+
+static void create(model *model, uint64_t key)
+{
+    model_row *row = &model->rows[key];
+    if (model->parts[row->partition].stored == share_of(model, row->partition)) {
+        model_row *oldest = NULL;
+        EACH (other, model, row->partition)
+            if (other->stored && (!oldest || other->sequence < oldest->sequence))
+                oldest = other;
+        set_stored(model, oldest ? oldest : row, false);
+    }
+    set_stored(model, row, true);
+    set_sightings(model, row, 0, false);
+    row->step = 0;
+    memset(row->image, 0, sizeof row->image);
+    rule_initial_values(model->rule, key, row->image);
+    rule_reset_state(model->rule, row->image);
+}
+
+static void change(const model *model, float *image, const store_write *write, const float *values,
+                   size_t width)
+{
+    if (write->kind == WRITE_PUSH) {
+        rule_apply(model->rule, &image, values, 1, write->lr, write->divisor);
+    } else if (write->kind == WRITE_ADD) {
+        rule_add(model->rule, &image, values, 1);
+    } else if (write->kind == WRITE_CLICKS) {
+        image[rule_row_floats(model->rule)] += values[0];
+        image[rule_row_floats(model->rule) + 1] += values[1];
+    } else {
+        rule_reset_state(model->rule, image);
+        memcpy(image, values, width * sizeof *values);
+    }
+}
+
+void model_apply(model *model, const store_write *write, size_t floats_per_key)
+{
+    bool evicts = model->spec.options.evict_after || model->spec.options.max_rows;
+    write_kind kind = write->kind;
+    for (size_t i = 0; i < write->count; i++) {
+        model_row *row = &model->rows[write->keys[i]];
+        reach(model, row->partition, write->step);
+        if (kind == WRITE_REMOVE) {
+            set_stored(model, row, false);
+            continue;
+        }
+        if (row->stored && (kind == WRITE_ASSIGN_IF_ABSENT || kind == WRITE_ROWS_IF_ABSENT))
+            continue;
+        if (!row->stored &&
+            (kind == WRITE_CLICKS || (kind <= WRITE_ADD && !admits(model, write->keys[i]))))
+            continue;
+        if (!row->stored)
+            create(model, write->keys[i]);
+        row->step = evicts ? model->parts[row->partition].clock : MAX(row->step, write->step);
+        row->sequence = ++model->sequence;
+        change(model, row->image, write, write->values + i * floats_per_key, floats_per_key);
+    }
+}
+
+void model_advance(model *model, uint64_t step)
+{
+    for (uint32_t i = 0; model->spec.options.evict_after && i < model->partitions; i++)
+        reach(model, i, step);
+}
+
+void model_shrink(model *model, uint32_t partition, float decay, float min_score)
+{
+    EACH (row, model, partition) {
+        float *counts = row->image + rule_row_floats(model->rule);
+        counts[0] *= decay;
+        counts[1] *= decay;
+        if (0.1F * (counts[0] - counts[1]) + counts[1] < min_score)
+            set_stored(model, row, false);
+    }
+}
