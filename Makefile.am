@@ -41,6 +41,7 @@ include server/local.mk
 include coordinator/local.mk
 include communicator/local.mk
 include tools/local.mk
+include tools/io/local.mk
 include examples/local.mk
 include python/local.mk
 include tests/local.mk

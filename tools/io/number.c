@@ -1,0 +1,263 @@
+/* Both directions work in doubles, whose 29 extra bits leave no doubt about a float except very
+ * near a rounding boundary. Printing keeps clear of those, and parsing hands them to strtof(). */
+#include "tools/io/number.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    LEAST_POWER = -60,
+    MOST_POWER = 59,
+    EXACT_DIGITS = 128, /* no boundary between floats has more than 113 */
+    MAX_EXPONENT = 100000000,
+};
+
+#define DECADE(tens)                                                                               \
+    1e##tens##0, 1e##tens##1, 1e##tens##2, 1e##tens##3, 1e##tens##4, 1e##tens##5, 1e##tens##6,     \
+        1e##tens##7, 1e##tens##8, 1e##tens##9
+
+/* Within two units in the last place. */
+static double scale(double value, int power)
+{
+    static const double powers[] = {DECADE(0), DECADE(1), DECADE(2), DECADE(3),
+                                    DECADE(4), DECADE(5), 1e60};
+    return power < 0 ? value / powers[-power] : value * powers[power];
+}
+
+typedef struct decimal {
+    span digits;       /* with the mark */
+    uint64_t leading;  /* the first 18 or so significant digits */
+    int leading_power; /* the value is about leading * 10^(leading_power + exponent) */
+    int exponent;
+    char mark;
+} decimal;
+
+static const char *scan_digits(const char *at, const char *end, decimal *made)
+{
+    const uint64_t full = UINT64_C(100000000000000000);
+    const char *begin = at;
+    for (; at < end && is_digit(*at); at++) {
+        if (made->leading < full)
+            made->leading = made->leading * 10 + (uint64_t)(*at - '0');
+        else
+            made->leading_power++;
+    }
+    if (at < end && (*at == '.' || *at == ',')) {
+        made->mark = *at;
+        for (at++; at < end && is_digit(*at); at++) {
+            if (made->leading < full) {
+                made->leading = made->leading * 10 + (uint64_t)(*at - '0');
+                made->leading_power--;
+            }
+        }
+    }
+    made->digits = span_between(begin, at);
+    return at;
+}
+
+/* Word processors and web pages give a minus sign, U+2212, for the hyphen. */
+static inline bool take_sign(span *text)
+{
+    if (text->size == 0)
+        return false;
+    bool typeset = span_starts_with(*text, "\xe2\x88\x92");
+    bool negative = text->bytes[0] == '-';
+    size_t size = typeset ? 3 : (size_t)(negative | (text->bytes[0] == '+'));
+    *text = (span){text->bytes + size, text->size - size};
+    return negative | typeset;
+}
+
+static bool scan_exponent(span text, int *exponent)
+{
+    if (text.bytes[0] != 'e' && text.bytes[0] != 'E')
+        return false;
+    text = (span){text.bytes + 1, text.size - 1};
+    bool negative = take_sign(&text);
+    int magnitude = 0;
+    for (size_t i = 0; i < text.size; i++) {
+        if (!is_digit(text.bytes[i]))
+            return false;
+        magnitude = MIN(magnitude * 10 + (text.bytes[i] - '0'), MAX_EXPONENT);
+    }
+    *exponent = negative ? -magnitude : magnitude;
+    return text.size > 0;
+}
+
+/* strtof() looks to the locale only for the decimal mark, so it is given none. */
+static float round_exactly(const decimal *given)
+{
+    char text[EXACT_DIGITS + 24] = "0";
+    size_t size = 1;
+    int power = given->exponent;
+    bool fraction = false;
+    for (size_t i = 0; i < given->digits.size; i++) {
+        char c = given->digits.bytes[i];
+        if (!is_digit(c)) {
+            fraction = true;
+            continue;
+        }
+        power -= fraction;
+        if (size > EXACT_DIGITS) {
+            power++;
+            if (c != '0')
+                text[EXACT_DIGITS] = '1'; /* all that counts is that something follows */
+        } else if (size > 1 || c != '0') {
+            text[size++] = c;
+        }
+    }
+    snprintf(text + size, sizeof text - size, "e%d", power);
+    return strtof(text, NULL);
+}
+
+static float round_to_float(const decimal *given)
+{
+    int power = given->leading_power + given->exponent;
+    if (given->leading == 0)
+        return 0;
+    if (power < LEAST_POWER || power > MOST_POWER)
+        return round_exactly(given);
+    double near = scale((double)(int64_t)given->leading, power);
+    uint64_t bits;
+    memcpy(&bits, &near, sizeof bits);
+    int64_t from_boundary = (int64_t)(bits & 0x1fffffff) - 0x10000000;
+    if (llabs(from_boundary) <= 8 || near < FLT_MIN || near > FLT_MAX)
+        return round_exactly(given);
+    return (float)near;
+}
+
+bool number_parse(span text, number *parsed)
+{
+    bool negative = take_sign(&text);
+    decimal made = {0};
+    const char *rest = scan_digits(text.bytes, span_end(text), &made);
+    if (made.digits.size == (made.mark != 0)) {
+        bool infinite = span_is_one_of(text, "inf infinity");
+        *parsed = (number){infinite ? INFINITY : NAN, 0};
+        return infinite || span_is_one_of(text, "nan");
+    }
+    if (rest < span_end(text) && !scan_exponent(span_between(rest, span_end(text)), &made.exponent))
+        return false;
+    *parsed = (number){round_to_float(&made) * (float)(1 - 2 * negative), made.mark};
+    return true;
+}
+
+bool is_number(span text)
+{
+    number parsed;
+    return number_parse(text, &parsed) && isfinite(parsed.value);
+}
+
+bool integer_parse(span text, uint64_t *value)
+{
+    bool negative = take_sign(&text);
+    uint64_t magnitude = 0;
+    for (size_t i = 0; i < text.size; i++)
+        if (!is_digit(text.bytes[i]) || __builtin_mul_overflow(magnitude, 10, &magnitude) ||
+            __builtin_add_overflow(magnitude, text.bytes[i] - '0', &magnitude))
+            return false;
+    *value = negative ? -magnitude : magnitude;
+    return text.size > 0 && (!negative || magnitude <= UINT64_C(1) << 63);
+}
+
+/* Fills backwards from `end`, and returns the beginning. */
+static char *print_digits(uint64_t value, char *end)
+{
+    do {
+        *--end = (char)('0' + value % 10);
+        value /= 10;
+    } while (value != 0);
+    return end;
+}
+
+char *integer_print(int64_t value, char *text)
+{
+    char digits[NUMBER_TEXT_SIZE];
+    char *end = digits + sizeof digits;
+    char *begin = print_digits(value < 0 ? -(uint64_t)value : (uint64_t)value, end);
+    if (value < 0)
+        *text++ = '-';
+    return mempcpy(text, begin, (size_t)(end - begin));
+}
+
+/* The fewest digits that, times 10^`power`, round to the positive float with these bits. */
+static uint64_t shortest(uint32_t bits, int *power)
+{
+    float around[3];
+    memcpy(around, (uint32_t[]){bits - 1, bits, bits + 1}, sizeof around);
+    double value = around[1];
+    double below = value - around[0];
+    double above = isinf(around[2]) ? below : around[2] - value;
+
+    /* Ten or eleven digits before the point. 78913 / 2^18 is log10(2). */
+    int binary_exponent;
+    frexp(value, &binary_exponent);
+    *power = (((binary_exponent - 1) * 78913) >> 18) - 9;
+    double unit = scale(1, -*power);
+    double scaled = value * unit;
+    const double half = 0.499999;
+    uint64_t low = (uint64_t)(int64_t)(scaled - below * unit * half) + 1;
+    uint64_t high = (uint64_t)(int64_t)(scaled + above * unit * half);
+
+    double step = 1;
+    while ((low + 9) / 10 <= high / 10) {
+        low = (low + 9) / 10;
+        high /= 10;
+        step *= 10;
+        ++*power;
+    }
+    uint64_t nearest = (uint64_t)llrint(scaled / step);
+    return MIN(MAX(nearest, low), high);
+}
+
+static char *print_zeros(char *text, int count)
+{
+    while (count-- > 0)
+        *text++ = '0';
+    return text;
+}
+
+static char *print_scientific(span digits, int exponent, char *text)
+{
+    *text++ = digits.bytes[0];
+    if (digits.size > 1)
+        *text++ = '.';
+    text = mempcpy(text, digits.bytes + 1, digits.size - 1);
+    *text++ = 'e';
+    *text++ = exponent < 0 ? '-' : '+';
+    *text++ = (char)('0' + abs(exponent) / 10);
+    *text++ = (char)('0' + abs(exponent) % 10);
+    return text;
+}
+
+/* `point` digits come before the point. */
+static char *print_plain(span digits, int point, char *text)
+{
+    size_t whole = point <= 0 ? 0 : MIN((size_t)point, digits.size);
+    text = mempcpy(text, digits.bytes, whole);
+    text = print_zeros(text, MAX(point, 1) - (int)whole);
+    *text++ = '.';
+    text = print_zeros(text, whole == digits.size ? 1 : -point);
+    return mempcpy(text, digits.bytes + whole, digits.size - whole);
+}
+
+char *number_print(float value, char *text)
+{
+    if (isnan(value))
+        return mempcpy(text, "nan", 3);
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    *text = '-';
+    text += bits >> 31;
+    if (isinf(value) || value == 0)
+        return mempcpy(text, value == 0 ? "0.0" : "inf", 3);
+    int power;
+    char buffer[NUMBER_TEXT_SIZE];
+    char *end = buffer + sizeof buffer;
+    span digits = span_between(print_digits(shortest(bits & INT32_MAX, &power), end), end);
+    int point = (int)digits.size + power;
+    if (point < -3 || point > 7)
+        return print_scientific(digits, point - 1, text);
+    return print_plain(digits, point, text);
+}
