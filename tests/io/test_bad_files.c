@@ -141,6 +141,8 @@ static void tensors_that_cannot_be_a_table_are_explained(void **state)
         write_safetensors(cases[i][0]);
         assert_refused("t", NULL, cases[i][1]);
     }
+    write_safetensors(cases[1][0]);
+    assert_refused("t", IO_OPTIONS(.keys = CORF_KEYS_TEXT), "the keys are stored as numbers");
     write_safetensors(cases[0][0]);
     assert_refused("t", IO_OPTIONS(.tensor = "c"), "no array is named \"c\"");
     memory_table table = {0};

@@ -226,10 +226,21 @@ static corf_status check_values(const task *job, array_rows *self)
     return CORF_OK;
 }
 
+static corf_status check_key_form(corf_key_form form, element type)
+{
+    bool words = element_is_word(type);
+    if (form == CORF_KEYS_AUTO || form == (words ? CORF_KEYS_TEXT : CORF_KEYS_INT))
+        return CORF_OK;
+    return fail(CORF_INVALID, "the keys are stored as %s, and --keys cannot change that",
+                words ? "strings" : "numbers");
+}
+
 corf_status array_source_checked(const task *job, const array *keys, const array *values,
                                  source **rows)
 {
     source *made;
+    if (keys != NULL)
+        TRY(check_key_form(job->options.keys, keys->type));
     TRY(array_source(job, keys, values, &made));
     corf_status status = check_values(job, (array_rows *)made);
     if (status == CORF_OK)

@@ -161,14 +161,21 @@ bool integer_parse(span text, uint64_t *value)
     return text.size > 0 && (!negative || magnitude <= UINT64_C(1) << 63);
 }
 
-/* Fills backwards from `end`, and returns the beginning. */
+#define PAIRS(tens)                                                                                \
+#tens "0" #tens "1" #tens "2" #tens "3" #tens "4" #tens "5" #tens "6" #tens "7" #tens          \
+          "8" #tens "9"
+
+/* Fills backwards from `end`, two digits at a time, and returns the beginning. */
 static char *print_digits(uint64_t value, char *end)
 {
+    static const char pairs[] =
+        PAIRS(0) PAIRS(1) PAIRS(2) PAIRS(3) PAIRS(4) PAIRS(5) PAIRS(6) PAIRS(7) PAIRS(8) PAIRS(9);
     do {
-        *--end = (char)('0' + value % 10);
-        value /= 10;
+        end -= 2;
+        memcpy(end, pairs + 2 * (value % 100), 2);
+        value /= 100;
     } while (value != 0);
-    return end;
+    return end + (*end == '0');
 }
 
 char *integer_print(int64_t value, char *text)
