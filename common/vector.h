@@ -100,15 +100,21 @@ static inline void float_mode_leave(float_mode found)
 
 enum { CACHE_LINE = 64, LANES = 16 };
 
+/* Into the second-level cache, which can have more misses outstanding than the first. */
+KERNEL void prefetch_line(const void *address)
+{
+    __builtin_prefetch(address, 0, 2);
+}
+
 /* Asks for the start of a row. The processor follows a longer one by itself. */
 KERNEL void prefetch_row(const void *row, size_t bytes)
 {
     const char *at = row;
     size_t wanted = MIN(bytes, (size_t)8 * CACHE_LINE);
     for (size_t offset = 0; offset < wanted; offset += CACHE_LINE)
-        __builtin_prefetch(at + offset);
+        prefetch_line(at + offset);
     if (bytes % CACHE_LINE != 0)
-        __builtin_prefetch(at + wanted - 1);
+        prefetch_line(at + wanted - 1);
 }
 
 /* Calling memcpy() costs more than moving a short row. */

@@ -11,9 +11,9 @@ enum { FIRST_CAPACITY = 256, MIN_PIECE = 4 << 10, FULL_PIECE = 256 << 10 };
 /* With a tier, every partition's unfinished piece must fit in a small part of the budget. */
 static size_t full_size(const store *store, bool urgent)
 {
-    if (urgent || !store->spill)
+    if (!store->spill)
         return FULL_PIECE;
-    size_t size = store->config.budget / 16 / store->config.partitions;
+    size_t size = store->config.budget / 32 / (urgent ? 1 : store->config.partitions);
     return MIN(MAX(size, (size_t)MIN_PIECE), (size_t)FULL_PIECE);
 }
 

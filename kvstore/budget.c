@@ -3,7 +3,7 @@
 #include "kvstore/eviction.h"
 #include "kvstore/spill.h"
 
-enum { INDEX_BYTES = 13, SLICES = 8 };
+enum { INDEX_BYTES = 13, SLICES = 32, GRACE = 10 };
 
 uint64_t store_memory(const store *store)
 {
@@ -50,20 +50,44 @@ static uint64_t growth(const store_table *table, size_t new_rows)
            slab_growth(&table->headers, count * table->header_bytes) + new_rows * overhead(table);
 }
 
-corf_status budget_check(store_table *table, const uint32_t *rows, size_t count, size_t missing)
+corf_status budget_check_growth(const store_table *table, size_t new_rows)
 {
     const store *store = table->store;
-    if (!store->spill)
-        return missing == 0 || budget_allows(store, growth(table, missing))
-                   ? CORF_OK
-                   : budget_exceeded(store);
-    /* Room is made after each call, so only a store that could not make it refuses. */
-    if (!store->spill->stuck)
+    if (store->spill || new_rows == 0 || budget_allows(store, growth(table, new_rows)))
+        return CORF_OK;
+    return budget_exceeded(store);
+}
+
+corf_status budget_check_spilling(store_table *table, const uint64_t *keys, size_t count)
+{
+    store *store = table->store;
+    if (store->spill && store->spill->stuck)
+        spill_settle(store);
+    if (!store->spill || !store->spill->stuck)
         return CORF_OK;
     for (size_t i = 0; i < count; i++)
-        if (!is_stored(table, rows[i]))
+        if (!is_stored(table, index_find(&table->index, keys[i])))
             return spill_explain(store);
     return CORF_OK;
+}
+
+/* Adds to `*needed` what the keys' new rows will take. */
+static corf_status find_room(store_table *table, const uint64_t *keys, size_t count,
+                             uint64_t *needed)
+{
+    store *store = table->store;
+    uint64_t budget = store->config.budget;
+    if (store->spill) {
+        TRY(budget_check_spilling(table, keys, count));
+        return store->reserved + *needed <= budget / 2 ? CORF_OK : budget_exceeded(store);
+    }
+    uint32_t *rows;
+    size_t missing;
+    TRY(table_find_resident(table, keys, count, &rows, &missing));
+    *needed += missing * row_cost(table);
+    /* The rows of a full store must still be able to train. */
+    uint64_t grace = missing == 0 ? budget / GRACE : 0;
+    return store_memory(store) + *needed <= budget + grace ? CORF_OK : budget_exceeded(store);
 }
 
 corf_status store_reserve(store_table *table, const uint64_t *keys, size_t count,
@@ -73,21 +97,8 @@ corf_status store_reserve(store_table *table, const uint64_t *keys, size_t count
     *room = 0;
     if (store->config.budget == 0)
         return CORF_OK;
-    uint32_t *rows;
-    size_t missing;
-    TRY(table_find_resident(table, keys, count, &rows, &missing));
     uint64_t needed = staged_bytes;
-    corf_status status = CORF_OK;
-    if (store->spill) {
-        bool fits = store->reserved + needed <= store->config.budget / 2;
-        status = fits ? budget_check(table, rows, count, missing) : budget_exceeded(store);
-    } else {
-        /* Pushes to rows that exist go on in a store that is full of rows. */
-        needed += missing * row_cost(table);
-        bool fits = missing == 0 && store->reserved + needed <= store->config.budget / SLICES;
-        if (!fits && !budget_allows(store, needed))
-            status = budget_exceeded(store);
-    }
+    corf_status status = find_room(table, keys, count, &needed);
     if (status != CORF_OK)
         return fail_within(status, "table \"%s\"", table->spec.name);
     store->reserved += needed;

@@ -4,8 +4,12 @@
 
 #include "kvstore/table.h"
 
-/* Refuses a write to `rows`, of which `missing` are NO_ROW, if its new rows would not fit. */
-corf_status budget_check(store_table *table, const uint32_t *rows, size_t count, size_t missing);
+/* Without a tier, refuses new rows that would not fit. */
+corf_status budget_check_growth(const store_table *table, size_t new_rows);
+
+/* With a tier, room is made after each call. If that has failed, and fails again, this refuses
+ * keys that are not stored in memory. Row numbers change. */
+corf_status budget_check_spilling(store_table *table, const uint64_t *keys, size_t count);
 
 /* Whether so many bytes more would fit now. */
 bool budget_allows(const store *store, uint64_t bytes);

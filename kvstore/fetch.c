@@ -8,6 +8,8 @@
 /* The ticket of a read that the store's own thread is doing. */
 enum { OWN_READ = 0 };
 
+enum { FETCH_SLICES = 3 };
+
 static uint32_t mark_of(uint64_t ticket)
 {
     return ticket == OWN_READ ? 0 : (uint32_t)(ticket % UINT32_MAX) + 1;
@@ -18,37 +20,44 @@ static bool is_pending(const store_table *table, uint32_t row)
     return header_at(table, row)->flags & ROW_PENDING;
 }
 
-/* Gives each key a place. `*wanted` will be NULL if there is nothing to read, and `*awaits` true
- * if another ticket's read has some of the keys. The store's own read takes those over. */
-static corf_status prepare(store_table *table, const uint64_t *keys, size_t count, uint32_t *rows,
-                           uint64_t ticket, shipment **wanted, bool *awaits)
+/* Marks the rows that are there as used, and counts the keys that lack one or wait for it. */
+static size_t count_unsettled(store_table *table, const uint32_t *rows, size_t count,
+                              size_t *pending)
 {
     size_t absent = 0;
+    *pending = 0;
     for (size_t i = 0; i < count; i++) {
-        if (rows[i] != NO_ROW)
+        absent += rows[i] == NO_ROW;
+        if (rows[i] != NO_ROW) {
             header_at(table, rows[i])->flags |= ROW_USED;
-        bool pending = rows[i] != NO_ROW && is_pending(table, rows[i]);
-        *awaits |= pending;
-        absent += rows[i] == NO_ROW || (pending && ticket == OWN_READ);
+            *pending += is_pending(table, rows[i]);
+        }
     }
-    *wanted = NULL;
-    if (absent == 0)
-        return CORF_OK;
-    shipment *shipment = shipment_new(table, absent, false);
+    return absent + *pending;
+}
+
+/* Gives each key a place, and makes the shipment that reads those which may be in the tier; it may
+ * be empty. The store's own read takes over the keys that wait for another. */
+static corf_status prepare(store_table *table, const uint64_t *keys, size_t count, uint32_t *rows,
+                           size_t unsettled, uint64_t ticket, shipment **made)
+{
+    shipment *shipment = shipment_new(table, unsettled, false);
+    if (!shipment)
+        return fail_no_memory();
     uint32_t first_new = table->count;
-    corf_status status = shipment ? table_add_ghosts(table, keys, count, rows) : fail_no_memory();
+    corf_status status = table_add_ghosts(table, keys, count, rows);
     if (status != CORF_OK) {
         while (table->count > first_new)
             table_drop(table, table->count - 1);
-        if (shipment)
-            shipment_free(shipment);
+        shipment_free(shipment);
         return status;
     }
     for (size_t i = 0; i < count; i++) {
         row_header *header = header_at(table, rows[i]);
         bool unread = is_pending(table, rows[i])
                           ? ticket == OWN_READ && header->step != mark_of(OWN_READ)
-                          : rows[i] >= first_new;
+                          : rows[i] >= first_new && spill_may_hold(table, keys[i]);
+        header->flags |= ROW_USED;
         if (unread) {
             header->flags |= ROW_PENDING;
             header->step = mark_of(ticket);
@@ -56,7 +65,7 @@ static corf_status prepare(store_table *table, const uint64_t *keys, size_t coun
         }
     }
     shipment->ticket = ticket;
-    *wanted = shipment;
+    *made = shipment;
     return CORF_OK;
 }
 
@@ -94,12 +103,14 @@ static void unload(shipment *shipment)
 
 corf_status fetch_now(store_table *table, const uint64_t *keys, size_t count, uint32_t *rows)
 {
-    shipment *shipment;
-    bool awaits = false;
-    TRY(prepare(table, keys, count, rows, OWN_READ, &shipment, &awaits));
-    if (!shipment)
+    size_t pending;
+    size_t unsettled = count_unsettled(table, rows, count, &pending);
+    if (unsettled == 0)
         return CORF_OK;
-    errand_run(&shipment->errand, table->store->config.tier);
+    shipment *shipment;
+    TRY(prepare(table, keys, count, rows, unsettled, OWN_READ, &shipment));
+    if (shipment->errand.count > 0)
+        errand_run(&shipment->errand, table->store->config.tier);
     corf_status status = failure_raise(&shipment->errand.failure);
     unload(shipment);
     return status;
@@ -117,19 +128,27 @@ uint64_t store_fetch(store_table *table, const uint64_t *keys, size_t count)
     spill *spill = store->spill;
     if (!table->spilled || spill->stuck)
         return 0;
-    count = MIN(count, budget_slice(table));
+
     uint32_t *rows;
     size_t missing;
-    shipment *shipment;
-    bool awaits = false;
-    if (table_find_resident(table, keys, count, &rows, &missing) != CORF_OK ||
-        prepare(table, keys, count, rows, spill->tickets + 1, &shipment, &awaits) != CORF_OK)
+    if (table_find_resident(table, keys, count, &rows, &missing) != CORF_OK)
         return 0;
-    if (shipment) {
-        spill->tickets++;
+    /* More would push out the first of them before the request is served. */
+    while (missing > FETCH_SLICES * budget_slice(table))
+        missing -= rows[--count] == NO_ROW;
+    size_t pending;
+    size_t unsettled = count_unsettled(table, rows, count, &pending);
+    shipment *shipment;
+    if (unsettled == 0 ||
+        prepare(table, keys, count, rows, unsettled, spill->tickets + 1, &shipment) != CORF_OK)
+        return 0;
+    uint64_t ticket = pending > 0 ? spill->tickets : 0;
+    if (shipment->errand.count > 0) {
+        ticket = ++spill->tickets;
         courier_send(spill->reader, &shipment->errand);
+    } else {
+        shipment_free(shipment);
     }
-    uint64_t ticket = shipment || awaits ? spill->tickets : 0;
     spill_settle(store);
     return store_fetched(store, ticket) ? 0 : ticket;
 }

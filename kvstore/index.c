@@ -119,7 +119,7 @@ uint32_t index_find(const row_index *index, uint64_t key)
 
 void index_prefetch(const row_index *index, uint64_t key)
 {
-    __builtin_prefetch(probe(index, hash_key(key), 0));
+    prefetch_line(probe(index, hash_key(key), 0));
 }
 
 /* The first row with the key's tag in its first bucket: right for 19 stored keys in 20. */
@@ -140,7 +140,7 @@ static void guess_all(const row_index *shared, const uint64_t *keys, size_t coun
             uint64_t hash = hash_key(keys[i]);
             coming[i % AHEAD].home = probe(&index, hash, 0);
             coming[i % AHEAD].tag = tag_of(hash);
-            __builtin_prefetch(coming[i % AHEAD].home);
+            prefetch_line(coming[i % AHEAD].home);
         }
     }
 }
@@ -151,7 +151,7 @@ size_t index_find_all(const row_index *index, const uint64_t *keys, size_t count
     size_t missing = 0;
     for (size_t i = 0; i < count; i++) {
         if (i + AHEAD < count && rows[i + AHEAD] != NO_ROW)
-            __builtin_prefetch(key_at(index, rows[i + AHEAD]));
+            prefetch_line(key_at(index, rows[i + AHEAD]));
         if (rows[i] != NO_ROW && *key_at(index, rows[i]) == keys[i])
             continue;
         rows[i] = index_find(index, keys[i]);
@@ -211,7 +211,7 @@ static void place_again(row_index *index, const uint32_t *rows, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         if (i + AHEAD < count)
-            __builtin_prefetch(key_at(index, rows[i + AHEAD]));
+            prefetch_line(key_at(index, rows[i + AHEAD]));
         place(index, hash_key(*key_at(index, rows[i])), rows[i]);
     }
 }

@@ -38,9 +38,23 @@ check_LTLIBRARIES += tests/unit/libstores.la
 tests_unit_libstores_la_SOURCES = tests/unit/fake_tier.c tests/unit/stores.c tests/unit/stores.h
 STORE_TEST_LIBS = tests/unit/libstores.la libkvstore.la libcommon.la $(CMOCKA_LIBS)
 
-check_PROGRAMS += tests/unit/bench_store tests/unit/test_store_model
+STORE_TESTS = \
+	tests/unit/test_rule \
+	tests/unit/test_snapshot \
+	tests/unit/test_store \
+	tests/unit/test_store_model \
+	tests/unit/test_table_spec \
+	tests/unit/test_tier
+check_PROGRAMS += $(STORE_TESTS) tests/unit/bench_store
+TESTS += $(STORE_TESTS)
+THREADED_TESTS += tests/unit/test_tier
+
 tests_unit_bench_store_LDADD = libtier.la $(STORE_TEST_LIBS)
+tests_unit_test_rule_LDADD = $(STORE_TEST_LIBS)
+tests_unit_test_snapshot_LDADD = $(STORE_TEST_LIBS)
+tests_unit_test_store_LDADD = $(STORE_TEST_LIBS)
 tests_unit_test_store_model_SOURCES = \
 	tests/unit/model.c tests/unit/model.h tests/unit/test_store_model.c
 tests_unit_test_store_model_LDADD = $(STORE_TEST_LIBS)
-TESTS += tests/unit/test_store_model
+tests_unit_test_table_spec_LDADD = $(STORE_TEST_LIBS)
+tests_unit_test_tier_LDADD = libtier.la $(STORE_TEST_LIBS)

@@ -7,9 +7,11 @@
 
 enum {
     HEADROOM = 16,          /* spilling starts when less than this part of the budget is free */
+    FILTER_SHARE = 16,      /* the filter takes this part */
     SHIPMENT_SHARE = 64,    /* a write carries this part of the budget */
     MAX_SHIPMENT = 1 << 20, /* bytes */
-    MAX_PASSED = 1 << 16,   /* rows that the hand passes in one go */
+    MAX_SWEEPS = 8,         /* after one call, while there is still room */
+    MAX_PASSED = 1 << 16,   /* rows that the hand passes in one sweep */
 };
 
 shipment *shipment_new(store_table *table, size_t capacity, bool writes)
@@ -50,10 +52,33 @@ static void add_deletion(shipment *shipment, uint64_t key)
     shipment->errand.entries[shipment->errand.count - 1].value = NULL;
 }
 
+/* Three bits of one word. */
+static uint64_t *filter_place(const store_table *table, uint64_t key, uint64_t *bits)
+{
+    const spill *spill = table->store->spill;
+    uint64_t hash = hash_key(hash_key(key) + table->space);
+    *bits = UINT64_C(1) << (hash & 63) | UINT64_C(1) << (hash >> 6 & 63) |
+            UINT64_C(1) << (hash >> 12 & 63);
+    return spill->filter + ((hash >> 32) * spill->filter_words >> 32);
+}
+
+bool spill_may_hold(const store_table *table, uint64_t key)
+{
+    uint64_t bits;
+    const uint64_t *word = filter_place(table, key, &bits);
+    return (*word & bits) == bits;
+}
+
 corf_status spill_start(store *store)
 {
     store->spill = calloc(1, sizeof *store->spill);
     if (!store->spill)
+        return fail_no_memory();
+    uint64_t words = store->config.budget / FILTER_SHARE / sizeof(uint64_t) + 1;
+    store->spill->filter_words = MIN(words, (uint64_t)UINT32_MAX);
+    store->spill->filter =
+        account_allocate(&store->account, store->spill->filter_words * sizeof(uint64_t));
+    if (!store->spill->filter)
         return fail_no_memory();
     store->spill->block_space = store->config.tier->new_space(store->config.tier);
     TRY(courier_new(&store->config, &store->spill->reader));
@@ -73,6 +98,7 @@ void spill_stop(store *store)
         return;
     dismiss(store->spill->reader);
     dismiss(store->spill->writer);
+    free(store->spill->filter);
     free(store->spill);
 }
 
@@ -101,6 +127,9 @@ static void add_row(shipment *shipment, uint32_t row)
     store_table *table = shipment->table;
     row_header *header = header_at(table, row);
     if (is_stored(table, row)) {
+        uint64_t bits;
+        uint64_t *word = filter_place(table, header->key, &bits);
+        *word |= bits;
         char *record = shipment_add(shipment, header->key);
         memset(record + spilled_bytes(table) - sizeof(float), 0, sizeof(float)); /* the padding */
         memcpy(record, header, table->header_bytes);
@@ -146,25 +175,21 @@ static void send_write(shipment *shipment)
         shipment_free(shipment);
         return;
     }
-    if (!table->spilled) {
-        table->spilled = true;
-        table->space = store->config.tier->new_space(store->config.tier);
-        for (size_t i = 0; i < shipment->errand.count; i++)
-            shipment->errand.entries[i].space = table->space;
-    }
+    table->spilled = true;
     store->spill->writing = true;
     courier_send(store->spill->writer, &shipment->errand);
 }
 
 /* Moves the hand on within its table, while no write is out. Returns the rows that it passed. */
-static size_t sweep(store *store)
+static size_t sweep(store *store, bool may_write)
 {
     spill *spill = store->spill;
     store_table *table = table_at(store, spill->hand_table);
     shipment *shipment = table->count > 0 || table->doomed_count > 0 ? begin_write(table) : NULL;
     size_t passed = 0;
     if (shipment) {
-        add_doomed(shipment);
+        if (may_write)
+            add_doomed(shipment);
         size_t dropped = 0;
         for (; spill->hand_row < table->count && passed < MAX_PASSED &&
                shipment->errand.count + dropped < shipment->capacity;
@@ -173,11 +198,11 @@ static size_t sweep(store *store)
             row_header *header = header_at(table, row);
             if (header->flags & (ROW_USED | ROW_PENDING | ROW_WRITING)) {
                 header->flags &= ~ROW_USED;
-            } else if (header->flags & ROW_DIRTY) {
-                add_row(shipment, row);
-            } else {
+            } else if (!(header->flags & ROW_DIRTY)) {
                 table_drop(table, row);
                 dropped++;
+            } else if (may_write) {
+                add_row(shipment, row);
             }
         }
         table_trim(table);
@@ -208,18 +233,19 @@ static size_t rows_in_memory(const store *store)
     return count;
 }
 
-/* Gives up when the hand has gone round twice, which finds every row that can go, to no avail. */
+/* Gives up when the hand has gone round often enough to find every row that can go. */
 static void get_within_budget(store *store)
 {
     spill *spill = store->spill;
+    bool may_write = true;
     size_t patience = 3 * rows_in_memory(store);
     for (size_t passed = 0; passed < patience && !budget_allows(store, 0);) {
         if (!spill->writing)
-            passed += sweep(store);
+            passed += sweep(store, may_write);
         bool wrote = spill->writing;
         collect(store, true);
         if (wrote && spill->failure.status != CORF_OK)
-            break;
+            may_write = false;
     }
 }
 
@@ -236,9 +262,9 @@ void spill_settle(store *store)
     if (spill->stuck || spill->failure.status != CORF_OK)
         return;
     uint64_t headroom = store->config.budget / HEADROOM;
-    for (size_t passed = 0;
-         passed < MAX_PASSED && !spill->writing && !budget_allows(store, headroom);)
-        passed += MAX(sweep(store), (size_t)MAX_PASSED / 16);
+    for (int sweeps = 0; sweeps < MAX_SWEEPS && !spill->writing && !budget_allows(store, headroom);
+         sweeps++)
+        sweep(store, true);
 }
 
 void store_poll(store *store)

@@ -29,9 +29,14 @@ typedef struct spill {
     failure failure; /* of the last write */
     uint32_t block_space;
     uint64_t block_count;
+    uint64_t *filter; /* a Bloom filter of all keys ever sent out: most new keys need no read */
+    size_t filter_words;
 } spill;
 
 corf_status spill_start(store *store);
+
+/* False if the tier certainly lacks the key. */
+bool spill_may_hold(const store_table *table, uint64_t key);
 
 /* These two do nothing without a tier. */
 void spill_stop(store *store);

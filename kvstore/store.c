@@ -75,7 +75,7 @@ KERNEL void copy_width(pull job, size_t dim)
         if (i + ROWS_AHEAD < job.count && job.rows[i + ROWS_AHEAD] != NO_ROW) {
             const char *coming = floats + job.rows[i + ROWS_AHEAD] * row_bytes;
             prefetch_row(coming, dim * sizeof(float));
-            __builtin_prefetch(coming + MIN(dim, (size_t)LANES) * sizeof(float) - 1);
+            prefetch_line(coming + MIN(dim, (size_t)LANES) * sizeof(float) - 1);
         }
         if (job.rows[i] == NO_ROW)
             rule_initial_values(table->rule, job.keys[i], job.out + i * dim);

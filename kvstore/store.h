@@ -81,7 +81,7 @@ size_t store_write_floats(const store_table *table, write_kind kind);
  * It covers rows, indexes, counters, open snapshots and reservations. Without a tier, a write
  * that needs more fails with CORF_LIMIT; rows that exist can always be read, changed and removed.
  * With a tier, cold rows leave memory and results stay the same bits. If the tier fails, calls
- * that need it return CORF_IO and no row is lost. A write of more than an eighth of the budget is
+ * that need it return CORF_IO and no row is lost. A write of more than 1/32 of the budget is
  * then applied in slices, so that failure can come between two of them. */
 
 /* All that counts against the budget now. */
@@ -89,7 +89,8 @@ uint64_t store_memory(const store *store);
 
 /* Sets room aside for a push that will be applied later: `staged_bytes` that the caller holds
  * until then, and the rows that `keys` lack. CORF_LIMIT if there is none. Give `*room` to
- * store_release() when the push is applied (with store_write.reserved) or dropped. */
+ * store_release() when the push is applied (with store_write.reserved) or dropped. Pushes that
+ * need no new row may go a tenth past the budget, so that a full store can still train. */
 corf_status store_reserve(store_table *table, const uint64_t *keys, size_t count,
                           size_t staged_bytes, uint64_t *room);
 void store_release(store *store, uint64_t room);

@@ -22,6 +22,8 @@ corf_status table_new(store *store, const table_spec *spec, store_table **made)
     table->admits = options->admit_after > 1 ||
                     (options->admit_probability > 0 && options->admit_probability < 1);
     table->evicts = options->evict_after != 0 || options->max_rows != 0;
+    if (store->config.tier)
+        table->space = store->config.tier->new_space(store->config.tier);
     table->dim = options->dim;
     table->row_bytes = (table->dim + table_spec_state_floats(spec)) * sizeof(float);
     table->header_bytes = sizeof(row_header) + (options->clicks ? 2 * sizeof(float) : 0) +

@@ -223,9 +223,10 @@ static rocksdb_options_t *make_options(uint64_t memory)
     rocksdb_options_set_create_if_missing(options, true);
     rocksdb_options_set_write_buffer_size(options, memtable);
     rocksdb_options_set_max_write_buffer_number(options, 2);
+    rocksdb_options_set_memtable_prefix_bloom_size_ratio(options, 0.02);
+    rocksdb_options_set_memtable_whole_key_filtering(options, true);
     rocksdb_options_set_compression(options, rocksdb_no_compression);
-    rocksdb_options_set_level_compaction_dynamic_level_bytes(options, true);
-    rocksdb_options_set_max_bytes_for_level_base(options, 16 * memtable);
+    rocksdb_options_set_compaction_style(options, rocksdb_universal_compaction);
     rocksdb_options_set_target_file_size_base(options, 8 * memtable);
     rocksdb_options_set_level0_file_num_compaction_trigger(options, 8);
     rocksdb_options_set_max_open_files(options, OPEN_FILES);

@@ -12,11 +12,16 @@
 
 enum { WALK_BYTES = 512 << 10, AHEAD = 16 };
 
+static size_t walk_bytes(const store *store)
+{
+    return store->spill ? MIN(store->config.budget / 32 + 1, (uint64_t)WALK_BYTES) : WALK_BYTES;
+}
+
 static corf_status visit_spilled(store_table *table, uint64_t first, uint64_t *last,
                                  row_visitor *visit, void *context)
 {
     size_t size = spilled_bytes(table);
-    size_t most = MIN(divide_up(WALK_BYTES, size), (size_t)WALK_MAX_SPILLED);
+    size_t most = MIN(divide_up(walk_bytes(table->store), size), (size_t)WALK_MAX_SPILLED);
     char *records = malloc(most * size);
     if (!records)
         return fail_no_memory();
@@ -45,7 +50,7 @@ corf_status walk_range(store_table *table, uint64_t first, uint64_t *last, row_v
     uint64_t high;
     size_t count = index_list_segment(&table->index, first, rows, &low, &high);
     /* Hashes are spread evenly, so a part of the range holds that part of the rows. */
-    uint64_t span = (high - low) / (count * table->row_bytes / WALK_BYTES + 1);
+    uint64_t span = (high - low) / (count * table->row_bytes / walk_bytes(table->store) + 1);
     *last = MIN(*last, first + MIN(span, high - first));
     if (table->spilled)
         TRY(visit_spilled(table, first, last, visit, context));
@@ -53,7 +58,7 @@ corf_status walk_range(store_table *table, uint64_t first, uint64_t *last, row_v
     size_t kept = 0;
     for (size_t i = 0; i < count; i++) {
         if (i + AHEAD < count)
-            __builtin_prefetch(header_at(table, rows[i + AHEAD]));
+            prefetch_line(header_at(table, rows[i + AHEAD]));
         uint64_t hash = hash_key(header_at(table, rows[i])->key);
         if (hash >= first && hash <= *last && is_stored(table, rows[i]))
             rows[kept++] = rows[i];

@@ -29,10 +29,12 @@ static corf_status open_partitions(store_table *table, const uint64_t *keys, siz
 corf_status write_begin(store_table *table, const uint64_t *keys, size_t count, unsigned needs,
                         uint32_t **rows)
 {
+    if (!(needs & NEEDS_NO_BUDGET))
+        TRY(budget_check_spilling(table, keys, count));
     size_t missing;
     TRY(table_find(table, keys, count, rows, &missing));
     if (needs & NEEDS_ROWS && !(needs & NEEDS_NO_BUDGET))
-        TRY(budget_check(table, *rows, count, missing));
+        TRY(budget_check_growth(table, missing));
     if (needs & NEEDS_ROWS && missing > 0)
         TRY(table_add_ghosts(table, keys, count, *rows));
     if (needs_partitions(table) || (needs & NEEDS_REMOVALS && table->store->lists_removals))
@@ -149,7 +151,7 @@ static void update_rows(store_table *table, const store_write *write, const uint
     writer.batched = 0;
     for (size_t i = 0; i < write->count; i++) {
         if (i + HEADERS_AHEAD < write->count)
-            __builtin_prefetch(header_at(table, rows[i + HEADERS_AHEAD]));
+            prefetch_line(header_at(table, rows[i + HEADERS_AHEAD]));
         row_header *header = header_at(table, rows[i]);
         float *floats = floats_at(table, rows[i]);
         if (table->evicts || header->flags & ROW_GHOST) {

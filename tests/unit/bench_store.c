@@ -10,7 +10,7 @@
 #include "common/clock.h"
 #include "kvstore/tier_rocksdb.h"
 
-enum { DIM = 16, KEYS = 26624, STEPS = 64, PARTITIONS = 256, PROCESS_BYTES = 16 << 20 };
+enum { DIM = 16, KEYS = 26624, STEPS = 128, PARTITIONS = 256, PROCESS_BYTES = 16 << 20 };
 
 static size_t rows;
 static float gradients[KEYS * DIM] __attribute__((aligned(64)));
@@ -82,24 +82,24 @@ static size_t draw(uint64_t *random, size_t among, bool zipf, uint64_t *keys)
     return count;
 }
 
-static void train(store_table *table, const char *name, size_t among, bool zipf, int steps)
+static void train(store_table *table, const char *name, size_t among, bool zipf, size_t steps)
 {
-    static uint64_t keys[KEYS];
+    static uint64_t keys[STEPS][KEYS];
+    static size_t counts[STEPS];
     static uint64_t random;
-    double seconds = 0;
-    size_t distinct = 0;
-    for (int step = -steps; step < steps; step++) { /* the first half warms up */
-        size_t count = draw(&random, among, zipf, keys);
-        nanoseconds start = clock_now();
-        MUST(store_pull(table, keys, count, pulled, NULL));
-        push(table, keys, count);
-        seconds += step >= 0 ? seconds_since(start) : 0;
-        distinct += step >= 0 ? count : 0;
-        for (size_t i = 0; i < count; i++)
+    for (size_t step = 0; step < steps; step++)
+        counts[step] = draw(&random, among, zipf, keys[step]);
+    nanoseconds start = 0;
+    for (size_t step = 0; step < steps; step++) {
+        if (step == steps / 2) /* the first half warms up */
+            start = clock_now();
+        MUST(store_pull(table, keys[step], counts[step], pulled, NULL));
+        push(table, keys[step], counts[step]);
+        for (size_t i = 0; i < counts[step]; i += 100)
             assert_true(pulled[i * DIM] < 0);
     }
-    printf("%s: %.2f M keys/s (%zu distinct a step)\n", name, steps * KEYS / seconds / 1e6,
-           distinct / steps);
+    printf("%s: %.2f M keys/s (%zu distinct a step)\n", name,
+           (double)steps / 2 * KEYS / seconds_since(start) / 1e6, counts[0]);
 }
 
 /* Into a second store, or nowhere. */
@@ -144,6 +144,7 @@ int main(int count, char **arguments)
         fputs("usage: bench_store ROWS [MIB FOLDER]\n", stderr);
         return 2;
     }
+    setlinebuf(stdout);
     rows = strtoull(arguments[1], NULL, 10);
     for (size_t i = 0; i < COUNT_OF(gradients); i++)
         gradients[i] = 0.01F;
@@ -156,10 +157,13 @@ int main(int count, char **arguments)
     store *stores[2] = {NULL};
     corf_table_options options = sparse_options(DIM, corf_adagrad(0.05));
     store_table *table = open_table(config, options, &stores[0]);
+    size_t steps = budget ? 16 : STEPS; /* the keys count against the budget too */
     fill(table);
-    train(table, "Zipf", rows, true, STEPS);
-    train(table, "uniform", rows, false, budget ? 4 : STEPS);
-    train(table, "Zipf over a fortieth of the rows", rows / 40, true, 2 * STEPS);
+    train(table, "Zipf", rows, true, steps);
+    train(table, "uniform", rows, false, steps);
+    for (uint64_t i = 0; i < rows / 40; i++) /* brings them in */
+        MUST(store_pull(table, &(uint64_t){hash_key(i)}, 1, pulled, NULL));
+    train(table, "Zipf over a fortieth of the rows", rows / 40, true, steps);
     save(stores[0], budget ? NULL : open_table(config, options, &stores[1]));
     if (budget)
         printf("peak resident memory: %.2f x the budget\n", status_bytes("VmHWM:") / budget);

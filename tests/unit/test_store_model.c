@@ -105,7 +105,6 @@ static void apply_to_shard(world *world, shard *shard, store_write write, size_t
         write.count = pick(world, 2) ? count - done : 1 + pick(world, count - done);
         write.keys = keys + done;
         write.values = values + done * width;
-        write.reserved = true; /* the budget is far below what the snapshots here need */
         MUST(store_apply(shard->table, &write));
     }
 }

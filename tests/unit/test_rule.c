@@ -1,0 +1,317 @@
+/* Optimizers, initializers and row arithmetic: right, and the same bits on every vector unit. */
+#include "tests/unit/stores.h"
+
+#include <fenv.h>
+#include <math.h>
+#include <xxhash.h>
+
+#include "common/rows.h"
+#include "common/vector.h"
+#include "kvstore/rule.h"
+
+enum { DIM = 21, VARIANTS = 14 };
+
+static corf_optimizer variant(size_t number)
+{
+    corf_optimizer all[VARIANTS] = {
+        corf_sgd(0.01),
+        corf_sgd(0.01),
+        corf_sgd(0.01),
+        corf_adagrad(0.05),
+        corf_adagrad(0.05),
+        corf_rowwise_adagrad(0.05),
+        corf_adam(0.01),
+        corf_adam(0.01),
+        corf_adam(0.01),
+        corf_ftrl(0.05),
+        corf_ftrl(0.05),
+        corf_sum(),
+        corf_paddle_adagrad(0.05),
+        corf_rowwise_adagrad(0.05),
+    };
+    all[1].momentum = all[2].momentum = 0.9;
+    all[2].nesterov = all[8].decoupled = true;
+    all[2].weight_decay = all[4].weight_decay = all[7].weight_decay = all[8].weight_decay = 0.1;
+    all[4].initial_accumulator = all[13].initial_accumulator = 0.5;
+    all[10].l1 = all[10].l2 = all[10].beta = 0.3;
+    all[11].min_weight = all[13].min_weight = -0.5;
+    all[11].max_weight = all[13].max_weight = 0.75;
+    return all[number];
+}
+
+static rule *make_rule(uint32_t dim, corf_optimizer optimizer, corf_init init)
+{
+    corf_table_options options = sparse_options(dim, optimizer);
+    options.init = init;
+    table_spec spec = spec_of(options);
+    rule *rule;
+    MUST(rule_new(&spec, &rule));
+    return rule;
+}
+
+/* One weight in float64, by the formulas of the manual. `mean_square` is of the row's gradient. */
+typedef struct reference {
+    double w, sum, first, second;
+} reference;
+
+static double reference_step(reference *r, const corf_optimizer *o, double g, double mean_square,
+                             int t)
+{
+    g += o->decoupled ? 0 : o->weight_decay * r->w;
+    double before = r->sum;
+    double initial = o->initial_accumulator;
+    switch (o->kind) {
+    case CORF_SGD:
+        r->first = o->momentum * r->first + g;
+        return r->w - o->lr * (o->nesterov ? g + o->momentum * r->first : r->first);
+    case CORF_ADAGRAD:
+    case CORF_ROWWISE_ADAGRAD:
+        r->sum += o->kind == CORF_ADAGRAD ? g * g : mean_square;
+        return r->w - o->lr * g / (sqrt(initial + r->sum) + o->eps);
+    case CORF_ADAM:
+        r->first = o->beta1 * r->first + (1 - o->beta1) * g;
+        r->second = o->beta2 * r->second + (1 - o->beta2) * g * g;
+        return r->w * (o->decoupled ? 1 - o->lr * o->weight_decay : 1) -
+               o->lr * r->first / (1 - pow(o->beta1, t)) /
+                   (sqrt(r->second / (1 - pow(o->beta2, t))) + o->eps);
+    case CORF_FTRL:
+        r->sum += g * g;
+        r->first += g - (sqrt(initial + r->sum) - sqrt(initial + before)) / o->lr * r->w;
+        if (fabs(r->first) <= o->l1)
+            return 0;
+        return (copysign(o->l1, r->first) - r->first) /
+               ((o->beta + sqrt(initial + r->sum)) / o->lr + o->l2);
+    case CORF_PADDLE_ADAGRAD:
+        r->sum += mean_square;
+        return r->w - o->lr * g * sqrt(initial / (initial + before));
+    default:
+        return r->w + g;
+    }
+}
+
+static void assert_follows_reference(size_t number, float divisor, int steps, double tolerance)
+{
+    corf_optimizer optimizer = variant(number);
+    rule *rule = make_rule(DIM, optimizer, corf_uniform(-0.5, 0.5));
+    float row[3 * DIM + 2];
+    rule_initial_values(rule, 1, row);
+    rule_reset_state(rule, row);
+    reference exact[DIM];
+    for (size_t d = 0; d < DIM; d++)
+        exact[d] = (reference){.w = row[d]};
+    uint64_t random = number;
+    for (int t = 1; t <= steps; t++) {
+        float *gradient = random_floats(&random, DIM);
+        rule_apply(rule, &(float *){row}, gradient, 1, optimizer.lr, divisor);
+        double mean_square = 0;
+        for (size_t d = 0; d < DIM; d++)
+            mean_square += pow((double)gradient[d] / divisor, 2) / DIM;
+        for (size_t d = 0; d < DIM; d++) {
+            double w = reference_step(&exact[d], &optimizer, (double)gradient[d] / divisor,
+                                      mean_square, t);
+            exact[d].w = fmin(fmax(w, optimizer.min_weight), optimizer.max_weight);
+            if (!(fabs(row[d] - exact[d].w) <= tolerance))
+                fail_msg("variant %zu, step %d: %.9f, not %.9f", number, t, row[d], exact[d].w);
+        }
+        free(gradient);
+    }
+    rule_free(rule);
+}
+
+static void optimizers_follow_float64(void **state)
+{
+    (void)state;
+    for (size_t number = 0; number < VARIANTS; number++) {
+        assert_follows_reference(number, 1, 100, 1e-6);
+        assert_follows_reference(number, 3, 100, 1e-6);
+    }
+    assert_follows_reference(6, 1, 20000, 1e-4); /* Adam, until its corrections reach 1 */
+}
+
+static void optimizers_give_the_values_of_paddles_tests(void **state)
+{
+    (void)state;
+    corf_optimizer optimizers[] = {corf_sgd(0.1), corf_paddle_adagrad(0.1), corf_adam(0.1)};
+    optimizers[1].initial_accumulator = 0.2;
+    const float gradient[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10};
+    for (size_t i = 0; i < COUNT_OF(optimizers); i++) {
+        rule *rule = make_rule(10, optimizers[i], corf_zeros());
+        float row[32] = {0};
+        rule_reset_state(rule, row);
+        rule_apply(rule, &(float *){row}, gradient, 1, 0.1, 1);
+        for (size_t d = 0; d < 10; d++)
+            assert_true(fabs(row[d] + (i == 2 ? 0.1 : 0.1 * gradient[d])) <= 1e-7);
+        assert_true(i != 1 || row[10] == 38.5F);
+        rule_free(rule);
+    }
+}
+
+static void nothing_to_learn_leaves_rows_finite(void **state)
+{
+    (void)state;
+    for (size_t number = 0; number < VARIANTS; number++) {
+        corf_optimizer optimizer = variant(number);
+        if (optimizer.kind == CORF_FTRL)
+            optimizer.initial_accumulator = 0;
+        rule *rule = make_rule(2, optimizer, corf_zeros());
+        float row[8] = {0};
+        rule_reset_state(rule, row);
+        rule_apply(rule, &(float *){row}, (float[]){0, 1e-30F}, 1, 0.1, 1);
+        rule_apply(rule, &(float *){row}, (float[]){0, 1}, 1, 0, 1);
+        assert_int_equal(floats_find_nonfinite(row, 8), 8);
+        rule_free(rule);
+    }
+}
+
+static uint64_t digest_of_rules(uint32_t dim, const float *gradients)
+{
+    const corf_init inits[] = {corf_normal(0.1, 0.3), corf_uniform(-1e-38, 1e-38),
+                               corf_constant(0.1)};
+    uint64_t digest = 0;
+    for (size_t number = 0; number < VARIANTS; number++) {
+        rule *rule = make_rule(dim, variant(number), inits[number % 3]);
+        size_t floats = rule_row_floats(rule);
+        float *row = calloc(floats, sizeof *row);
+        rule_initial_values(rule, dim, row);
+        rule_reset_state(rule, row);
+        float *rows[] = {row, NULL, row};
+        rule_apply(rule, rows, gradients, 3, 0.1, 1);
+        rule_apply(rule, rows, gradients, 3, 0.1, 3);
+        rule_add(rule, rows, gradients, 1);
+        digest = XXH3_64bits_withSeed(row, floats * sizeof *row, digest);
+        free(row);
+        rule_free(rule);
+    }
+    return digest;
+}
+
+static uint64_t digest_of_rows(uint32_t dim, const float *from)
+{
+    float *out = calloc((size_t)3 * dim, sizeof *out);
+    rows_gather(out, from, (uint32_t[]){2, 0, 2}, 3, dim);
+    rows_accumulate(out, from, (uint32_t[]){1, 1, 0}, 3, dim);
+    floats_difference(out, out, from, 3, (size_t)3 * dim);
+    floats_add(out, from, (size_t)3 * dim);
+    uint64_t digest = XXH3_64bits(out, sizeof *out * 3 * dim);
+    free(out);
+    return digest;
+}
+
+enum { WIDEST = 300 };
+
+static uint64_t digest_of_all(const float *gradients)
+{
+    uint64_t digest = 0;
+    for (uint32_t dim = 1; dim <= WIDEST; dim += dim < 80 ? 1 : 11)
+        digest =
+            hash_key(digest ^ digest_of_rules(dim, gradients)) ^ digest_of_rows(dim, gradients);
+    return digest;
+}
+
+/* The digest also pins the bits for every compiler and processor, and for later versions. */
+static void every_unit_width_and_mode_gives_the_same_bits(void **state)
+{
+    (void)state;
+    const uint64_t pinned = UINT64_C(0x73b78f5f5bcca0de);
+    uint64_t random = 5;
+    float *gradients = random_floats(&random, (size_t)3 * WIDEST);
+    for (size_t i = 0; i < (size_t)3 * WIDEST; i += 3)
+        gradients[i] *= i % 2 ? 1e-20F : 1e-39F; /* subnormal when squared, and as they are */
+    for (vector_unit unit = VECTOR_PORTABLE; unit < VECTOR_UNITS; unit++) {
+        vector_unit_limit(unit);
+        if (vector_unit_best() != unit)
+            print_message("this processor lacks vector unit %d\n", unit);
+        assert_int_equal(digest_of_all(gradients), pinned);
+        fesetround(FE_UPWARD);
+#ifdef __x86_64__
+        _mm_setcsr(_mm_getcsr() | 0x8040); /* flush to zero, and take subnormals for zero */
+#endif
+        uint64_t digest = digest_of_all(gradients);
+        volatile float one = 1;
+        volatile bool mode_kept = one + one * 1e-10F > 1;
+        fesetenv(FE_DFL_ENV);
+        assert_true(mode_kept);
+        assert_int_equal(digest, pinned);
+    }
+    free(gradients);
+}
+
+static void rows_are_gathered_and_summed_in_order(void **state)
+{
+    (void)state;
+    uint64_t random = 9;
+    for (uint32_t dim = 1; dim <= WIDEST; dim++) {
+        float *from = random_floats(&random, (size_t)3 * dim);
+        float *out = calloc((size_t)3 * dim, sizeof *out);
+        rows_gather(out, from, (uint32_t[]){2, 0, 2}, 3, dim);
+        assert_memory_equal(out + dim, from, dim * sizeof *out);
+        rows_accumulate(out, from, (uint32_t[]){2, 2}, 2, dim);
+        floats_difference(out + dim, out, from, 3, dim);
+        floats_add(out, from, dim);
+        for (size_t d = 0; d < dim; d++) {
+            float third = from[2 * dim + d];
+            assert_true(out[2 * dim + d] == third + from[d] + from[dim + d]);
+            assert_true(out[dim + d] == (third - from[d]) / 3 && out[d] == third + from[d]);
+        }
+        free(from);
+        free(out);
+    }
+}
+
+static void the_first_nonfinite_value_is_found(void **state)
+{
+    (void)state;
+    static float values[3000] = {3.4e38F, -3.4e38F, 1e-45F};
+    assert_int_equal(floats_find_nonfinite(values, 3000), 3000);
+    for (size_t at = 2999; at > 40; at -= 37) {
+        values[at] = (float[]){NAN, INFINITY, -INFINITY}[at % 3];
+        assert_int_equal(floats_find_nonfinite(values, 3000), at);
+        assert_int_equal(floats_find_nonfinite(values, at - 1), at - 1);
+    }
+}
+
+/* The mean of x^power over many keys, of x times its neighbour for a power of 0. */
+static double moment(corf_init init, int power)
+{
+    enum { KEYS = 20000 };
+    rule *rule = make_rule(DIM, corf_sgd(1), init);
+    double sum = 0;
+    for (uint64_t key = 0; key < KEYS; key++) {
+        float x[DIM];
+        rule_initial_values(rule, key, x);
+        for (size_t d = 0; d < DIM; d++) {
+            assert_true(init.kind != CORF_UNIFORM || (x[d] >= init.a && x[d] < init.b));
+            sum += power ? pow(x[d], power) : x[d] * x[(d + 1) % DIM];
+        }
+    }
+    rule_free(rule);
+    return sum / KEYS / DIM;
+}
+
+static void initial_values_have_their_distributions(void **state)
+{
+    (void)state;
+    assert_float_equal(moment(corf_constant(2.5), 1), 2.5, 0);
+    assert_float_equal(moment(corf_uniform(-1, 3), 1), 1, 0.01);
+    assert_float_equal(moment(corf_uniform(-1, 1), 2), 1.0F / 3, 0.003);
+    assert_float_equal(moment(corf_uniform(-1, 1), 0), 0, 0.003);
+    assert_float_equal(moment(corf_uniform(1, 1 + 0x1p-22), 1), 1, 1e-6);
+    assert_float_equal(moment(corf_normal(2, 3), 1), 2, 0.02);
+    assert_float_equal(moment(corf_normal(0, 3), 2), 9, 0.1);
+    assert_float_equal(moment(corf_normal(0, 1), 4), 3, 0.08);
+    assert_float_equal(moment(corf_normal(0, 1), 0), 0, 0.01);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(optimizers_follow_float64),
+        cmocka_unit_test(optimizers_give_the_values_of_paddles_tests),
+        cmocka_unit_test(nothing_to_learn_leaves_rows_finite),
+        cmocka_unit_test(every_unit_width_and_mode_gives_the_same_bits),
+        cmocka_unit_test(rows_are_gathered_and_summed_in_order),
+        cmocka_unit_test(the_first_nonfinite_value_is_found),
+        cmocka_unit_test(initial_values_have_their_distributions),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
