@@ -131,6 +131,7 @@ static corf_status load_batch(const loader *loader, const uint64_t *keys, const 
 {
     store_table *table = loader->table;
     bool removes = loader->header.kind == PIECE_REMOVALS;
+    TRY(budget_check_spilling(table, keys, count));
     uint32_t first_new = table->count;
     uint32_t *rows;
     corf_status status =

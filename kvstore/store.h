@@ -82,7 +82,7 @@ size_t store_write_floats(const store_table *table, write_kind kind);
  * that needs more fails with CORF_LIMIT; rows that exist can always be read, changed and removed.
  * With a tier, cold rows leave memory and results stay the same bits. If the tier fails, calls
  * that need it return CORF_IO and no row is lost. A write of more than 1/32 of the budget is
- * then applied in slices, so that failure can come between two of them. */
+ * then applied in slices, and a failed read can come between two of them. */
 
 /* All that counts against the budget now. */
 uint64_t store_memory(const store *store);

@@ -193,7 +193,7 @@ static void close_database(tier *tier)
 
 uint64_t tier_rocksdb_share(uint64_t budget)
 {
-    return MIN(MAX(budget / 4, (uint64_t)TIER_ROCKSDB_MIN_MEMORY), UINT64_C(16) << 30);
+    return MIN(MAX(budget / 5 + 10 * MIB, (uint64_t)TIER_ROCKSDB_MIN_MEMORY), UINT64_C(16) << 30);
 }
 
 /* Filters and indexes are cut up and kept in the cache, so that they cannot outgrow it. */
@@ -215,10 +215,12 @@ static void set_table_format(rocksdb_options_t *options, uint64_t cache_bytes)
     rocksdb_cache_destroy(cache);
 }
 
-/* Two memtables take a third of the memory and the cache a half. Compactions need the rest. */
+/* Past a fixed part, two memtables take a third of the memory and the cache a half. Compactions
+ * and open files need the rest. Universal compaction writes a row again least often. */
 static rocksdb_options_t *make_options(uint64_t memory)
 {
     rocksdb_options_t *options = rocksdb_options_create();
+    memory -= 8 * MIB;
     uint64_t memtable = MIN(memory / 6, (uint64_t)256 * MIB);
     rocksdb_options_set_create_if_missing(options, true);
     rocksdb_options_set_write_buffer_size(options, memtable);

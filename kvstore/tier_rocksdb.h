@@ -4,10 +4,10 @@
 
 #include "kvstore/tier.h"
 
-enum { TIER_ROCKSDB_MIN_MEMORY = 8 << 20 };
+enum { TIER_ROCKSDB_MIN_MEMORY = 12 << 20 };
 
-/* How much of a server's memory budget to give to the tier: a quarter, within bounds. Its stores
- * share the rest, less what the process needs for itself. */
+/* How much of a server's memory budget to give to the tier: a fifth and 10 MiB. Its stores share
+ * the rest, less what the process needs for itself: 12 MiB for its code, and its buffers. */
 uint64_t tier_rocksdb_share(uint64_t budget);
 
 /* Makes an empty database in the folder `path`, whose parent exists, in place of any that a dead

@@ -29,8 +29,7 @@ static corf_status open_partitions(store_table *table, const uint64_t *keys, siz
 corf_status write_begin(store_table *table, const uint64_t *keys, size_t count, unsigned needs,
                         uint32_t **rows)
 {
-    if (!(needs & NEEDS_NO_BUDGET))
-        TRY(budget_check_spilling(table, keys, count));
+
     size_t missing;
     TRY(table_find(table, keys, count, rows, &missing));
     if (needs & NEEDS_ROWS && !(needs & NEEDS_NO_BUDGET))
@@ -276,6 +275,8 @@ static corf_status apply_slice(store_table *table, const store_write *write)
 corf_status store_apply(store_table *table, const store_write *write)
 {
     corf_status status = check_write(table, write);
+    if (status == CORF_OK && !write->reserved)
+        status = budget_check_spilling(table, write->keys, write->count);
     store_write slice = *write;
     for (size_t done = 0; status == CORF_OK && done < write->count; done += slice.count) {
         slice.keys = write->keys + done;

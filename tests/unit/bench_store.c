@@ -10,7 +10,7 @@
 #include "common/clock.h"
 #include "kvstore/tier_rocksdb.h"
 
-enum { DIM = 16, KEYS = 26624, STEPS = 128, PARTITIONS = 256, PROCESS_BYTES = 16 << 20 };
+enum { DIM = 16, KEYS = 26624, STEPS = 128, PARTITIONS = 256, PROCESS_BYTES = 20 << 20 };
 
 static size_t rows;
 static float gradients[KEYS * DIM] __attribute__((aligned(64)));
@@ -161,9 +161,9 @@ int main(int count, char **arguments)
     fill(table);
     train(table, "Zipf", rows, true, steps);
     train(table, "uniform", rows, false, steps);
-    for (uint64_t i = 0; i < rows / 40; i++) /* brings them in */
+    for (uint64_t i = 0; i < rows / 64; i++) /* brings them in */
         MUST(store_pull(table, &(uint64_t){hash_key(i)}, 1, pulled, NULL));
-    train(table, "Zipf over a fortieth of the rows", rows / 40, true, steps);
+    train(table, "Zipf over 1/64 of the rows", rows / 64, true, steps);
     save(stores[0], budget ? NULL : open_table(config, options, &stores[1]));
     if (budget)
         printf("peak resident memory: %.2f x the budget\n", status_bytes("VmHWM:") / budget);
