@@ -36,7 +36,7 @@ void failure_keep(failure *kept, corf_status status)
     if (kept->status != CORF_OK || status == CORF_OK)
         return;
     kept->status = status;
-    memcpy(kept->text, sentence, sizeof kept->text);
+    memcpy(kept->text, sentence, strlen(sentence) + 1);
 }
 
 corf_status failure_raise(const failure *kept)

@@ -1,8 +1,29 @@
 noinst_LTLIBRARIES += libcommon.la
 libcommon_la_SOURCES = \
+	common/address.c common/address.h \
 	common/base.h \
+	common/buffer.c common/buffer.h \
 	common/clock.c common/clock.h \
 	common/error.c common/error.h \
-	common/hash.h
-nodist_libcommon_la_SOURCES =
+	common/forking.c common/forking.h \
+	common/frames.c common/frames.h \
+	common/hash.h \
+	common/key_set.c common/key_set.h \
+	common/mode.c \
+	common/network.c common/network.h \
+	common/session.c common/session.h \
+	common/text.c common/text.h \
+	common/timings.c common/timings.h \
+	common/list.h \
+	common/wire.c common/wire.h
+nodist_libcommon_la_SOURCES = common/wire.pb-c.c common/wire.pb-c.h
 libcommon_la_LIBADD = $(ZMQ_LIBS) $(PROTOBUF_C_LIBS) $(XXHASH_LIBS) -lm
+BUILT_SOURCES += common/wire.pb-c.h
+CLEANFILES += common/wire.pb-c.c common/wire.pb-c.h
+EXTRA_DIST += common/wire.proto
+
+# What only the daemons may do: print, exit and catch signals.
+noinst_LTLIBRARIES += libdaemon.la
+libdaemon_la_SOURCES = \
+	common/daemon.c common/daemon.h \
+	common/log.c common/log.h

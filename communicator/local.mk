@@ -1,0 +1,39 @@
+# All but the real driver is also run by the simulator.
+noinst_LTLIBRARIES += libcommunicator.la
+libcommunicator_la_SOURCES = \
+	communicator/batches.c \
+	communicator/calls.c \
+	communicator/comm.c communicator/comm.h \
+	communicator/driver.h \
+	communicator/geo_copy.c communicator/geo_copy.h \
+	communicator/geo_exchange.c communicator/geo_exchange.h \
+	communicator/getters.c \
+	communicator/health.c \
+	communicator/leases.c \
+	communicator/links.c \
+	communicator/local.c communicator/local.h \
+	communicator/loop.h \
+	communicator/mode.h \
+	communicator/mode_async.c \
+	communicator/mode_geo.c \
+	communicator/mode_half_async.c \
+	communicator/mode_sync.c \
+	communicator/operation.c \
+	communicator/options.c \
+	communicator/plan.c communicator/plan.h \
+	communicator/progress.c \
+	communicator/pulls.c \
+	communicator/pushes.c \
+	communicator/reads.c \
+	communicator/start.c \
+	communicator/state.c \
+	communicator/steps.c \
+	communicator/tables.c \
+	communicator/thread_driver.c \
+	communicator/writes.c
+
+include_HEADERS += communicator/corf.h
+lib_LTLIBRARIES += libcorf.la
+libcorf_la_SOURCES =
+libcorf_la_LIBADD = libcommunicator.la libkvstore.la libcommon.la
+libcorf_la_LDFLAGS = -version-info 0:0:0 -no-undefined

@@ -1,0 +1,33 @@
+# The protocol logic, which the simulator runs too.
+noinst_LTLIBRARIES += libjob.la
+libjob_la_SOURCES = \
+	coordinator/answers.c \
+	coordinator/catalog.c \
+	coordinator/commits.c \
+	coordinator/coordinator.c coordinator/coordinator.h \
+	coordinator/explain.c \
+	coordinator/health.c \
+	coordinator/job.h \
+	coordinator/joining.c \
+	coordinator/journal.c \
+	coordinator/members.c \
+	coordinator/queue.c \
+	coordinator/restoring.c \
+	coordinator/saved_fields.h \
+	coordinator/saving.c \
+	coordinator/state.c \
+	coordinator/status.c \
+	coordinator/steps.c \
+	coordinator/tickets.c \
+	coordinator/visitors.c
+nodist_libjob_la_SOURCES = coordinator/saved.pb-c.c coordinator/saved.pb-c.h
+libjob_la_LIBADD = $(JANSSON_LIBS)
+BUILT_SOURCES += coordinator/saved.pb-c.h
+CLEANFILES += coordinator/saved.pb-c.c coordinator/saved.pb-c.h
+EXTRA_DIST += coordinator/saved.proto
+
+bin_PROGRAMS += corf-coordinator
+corf_coordinator_SOURCES = \
+	coordinator/disk.c coordinator/disk.h \
+	coordinator/main.c
+corf_coordinator_LDADD = libjob.la libdaemon.la libprograms.la libcommon.la $(ROCKSDB_LIBS)

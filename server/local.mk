@@ -1,0 +1,17 @@
+# The protocol logic, which the simulator runs too.
+noinst_LTLIBRARIES += libshard.la
+libshard_la_SOURCES = \
+	server/commit.c \
+	server/follow.c \
+	server/parcel.c \
+	server/reading.c \
+	server/shard.c server/shard.h \
+	server/state.h \
+	server/writers.c \
+	server/writing.c
+
+bin_PROGRAMS += corf-server
+corf_server_SOURCES = \
+	server/main.c \
+	server/worker.c server/worker.h
+corf_server_LDADD = libshard.la libkvstore.la libdaemon.la libprograms.la libcommon.la

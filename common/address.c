@@ -1,0 +1,130 @@
+#include "common/address.h"
+
+#include <netdb.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/base.h"
+
+static corf_status malformed(const char *text, const char *why)
+{
+    return fail(CORF_INVALID, "'%.300s' is not an address: %s", text, why);
+}
+
+corf_status address_parse(const char *text, address *parsed)
+{
+    if (strstr(text, "://") != NULL)
+        return malformed(text, "write HOST:PORT, with no scheme before it");
+    const char *colon = strrchr(text, ':');
+    if (colon == NULL || colon == text || strchr(colon, ']') != NULL)
+        return malformed(text, "write HOST:PORT, as in 127.0.0.1:7400 or [::1]:7400");
+
+    const char *host = text;
+    size_t length = (size_t)(colon - text);
+    if (length > 2 && host[0] == '[' && host[length - 1] == ']') {
+        host++;
+        length -= 2;
+    } else if (memchr(host, ':', length) != NULL) {
+        return malformed(text, "put an IPv6 address in brackets, as in [::1]:7400");
+    }
+    if (length >= HOST_SIZE)
+        return malformed(text, "the host is longer than 255 bytes");
+    for (size_t i = 0; i < length; i++)
+        if ((unsigned char)host[i] <= ' ' || host[i] == '[' || host[i] == ']')
+            return malformed(text, "the host holds a space, a bracket or a control character");
+
+    size_t digits = strspn(colon + 1, "0123456789");
+    unsigned long port = strtoul(colon + 1, NULL, 10);
+    if (digits == 0 || colon[1 + digits] != '\0' || port > UINT16_MAX)
+        return malformed(text, "the port must be a number up to 65535");
+
+    memcpy(parsed->host, host, length);
+    parsed->host[length] = '\0';
+    parsed->port = (uint16_t)port;
+    return CORF_OK;
+}
+
+corf_status address_check_remote(const char *text)
+{
+    address parsed;
+    TRY(address_parse(text, &parsed));
+    return parsed.port != 0 ? CORF_OK : malformed(text, "nothing can be reached at port 0");
+}
+
+void address_format(const address *from, char text[ADDRESS_SIZE])
+{
+    bool v6 = strchr(from->host, ':') != NULL;
+    snprintf(text, ADDRESS_SIZE, v6 ? "[%s]:%u" : "%s:%u", from->host, from->port);
+}
+
+corf_status address_resolve(const address *from, unsigned choice, endpoint *resolved)
+{
+    char port[8];
+    snprintf(port, sizeof port, "%u", from->port);
+    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
+    struct addrinfo *found;
+    int problem = getaddrinfo(from->host, port, &hints, &found);
+    if (problem != 0)
+        return fail(CORF_UNAVAILABLE, "cannot resolve '%s': %s", from->host, gai_strerror(problem));
+
+    static const int families[] = {AF_INET, AF_INET6};
+    endpoint choices[16] = {0};
+    unsigned count = 0;
+    for (size_t i = 0; i < COUNT_OF(families); i++)
+        for (struct addrinfo *one = found; one != NULL; one = one->ai_next)
+            if (one->ai_family == families[i] && count < COUNT_OF(choices))
+                memcpy(&choices[count++], one->ai_addr, one->ai_addrlen);
+    freeaddrinfo(found);
+    if (count == 0)
+        return fail(CORF_UNAVAILABLE, "'%s' has no IPv4 or IPv6 address", from->host);
+    *resolved = choices[choice % count];
+    return CORF_OK;
+}
+
+static uint16_t port_of(const endpoint *at)
+{
+    return ntohs(at->any.sa_family == AF_INET ? at->v4.sin_port : at->v6.sin6_port);
+}
+
+void endpoint_set_port(endpoint *at, uint16_t port)
+{
+    *(at->any.sa_family == AF_INET ? &at->v4.sin_port : &at->v6.sin6_port) = htons(port);
+}
+
+address endpoint_address(const endpoint *from)
+{
+    address numeric = {.port = port_of(from)};
+    getnameinfo(&from->any, sizeof *from, numeric.host, sizeof numeric.host, NULL, 0,
+                NI_NUMERICHOST);
+    return numeric;
+}
+
+static struct in6_addr as_v6(const endpoint *at)
+{
+    if (at->any.sa_family == AF_INET6)
+        return at->v6.sin6_addr;
+    struct in6_addr mapped = {.s6_addr = {[10] = 0xff, [11] = 0xff}};
+    memcpy(&mapped.s6_addr[12], &at->v4.sin_addr, 4);
+    return mapped;
+}
+
+bool endpoint_is_loopback(const endpoint *at)
+{
+    struct in6_addr host = as_v6(at);
+    return IN6_IS_ADDR_LOOPBACK(&host) || (IN6_IS_ADDR_V4MAPPED(&host) && host.s6_addr[12] == 127);
+}
+
+bool endpoint_is_wildcard(const endpoint *at)
+{
+    if (at->any.sa_family == AF_INET)
+        return at->v4.sin_addr.s_addr == INADDR_ANY;
+    return IN6_IS_ADDR_UNSPECIFIED(&at->v6.sin6_addr);
+}
+
+bool endpoint_equal(const endpoint *a, const endpoint *b)
+{
+    struct in6_addr first = as_v6(a);
+    struct in6_addr second = as_v6(b);
+    return port_of(a) == port_of(b) && memcmp(&first, &second, sizeof first) == 0;
+}

@@ -1,0 +1,43 @@
+/* HOST:PORT, where HOST is a name, an IPv4 address, or an IPv6 address in brackets. */
+#ifndef CORF_COMMON_ADDRESS_H
+#define CORF_COMMON_ADDRESS_H
+
+#include <netinet/in.h>
+
+#include "common/error.h"
+
+enum { HOST_SIZE = 256, ADDRESS_SIZE = HOST_SIZE + 8 };
+
+typedef struct address {
+    char host[HOST_SIZE]; /* without brackets */
+    uint16_t port;
+} address;
+
+typedef union endpoint {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+} endpoint;
+
+corf_status address_parse(const char *text, address *parsed);
+
+/* The same, for somewhere to connect to: port 0 is refused. */
+corf_status address_check_remote(const char *text);
+
+void address_format(const address *from, char text[ADDRESS_SIZE]);
+
+/* Looks the host up, which may block. `choice` goes round its addresses, IPv4 first. */
+corf_status address_resolve(const address *from, unsigned choice, endpoint *resolved);
+
+/* The numeric form. */
+address endpoint_address(const endpoint *from);
+
+void endpoint_set_port(endpoint *at, uint16_t port);
+
+bool endpoint_is_loopback(const endpoint *at);
+bool endpoint_is_wildcard(const endpoint *at);
+
+/* An IPv4 address equals its form as mapped into IPv6. */
+bool endpoint_equal(const endpoint *a, const endpoint *b);
+
+#endif

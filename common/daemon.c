@@ -1,0 +1,79 @@
+#include "common/daemon.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <sys/resource.h>
+
+#include "common/log.h"
+#include "common/options.h"
+
+static network *_Atomic woken;
+static atomic_bool signalled;
+
+corf_status daemon_resolve(const char *listen, bool insecure, endpoint *at)
+{
+    address parsed;
+    corf_status status = address_parse(listen, &parsed);
+    if (status == CORF_OK)
+        status = address_resolve(&parsed, 0, at);
+    if (status != CORF_OK)
+        return fail_within(status, "--listen");
+    if (!insecure && !endpoint_is_loopback(at))
+        return fail(CORF_INVALID,
+                    "anyone who can reach %s could read and change the tables; pass --insecure "
+                    "if you trust that network",
+                    listen);
+    return CORF_OK;
+}
+
+corf_status daemon_listen(network *net, endpoint *at, bool watch)
+{
+    char text[ADDRESS_SIZE];
+    address wanted = endpoint_address(at);
+    address_format(&wanted, text);
+    if (network_listen(net, at, watch) != CORF_OK)
+        return fail(CORF_IO, "cannot listen on %s: %s; choose another --listen", text,
+                    error_text());
+    return CORF_OK;
+}
+
+static void on_signal(int number)
+{
+    (void)number;
+    int saved = errno;
+    signalled = true;
+    network *net = woken;
+    if (net != NULL)
+        network_wake(net);
+    errno = saved;
+}
+
+void daemon_begin(network *net)
+{
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+    woken = net;
+    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
+    sigaction(SIGTERM, &action, NULL);
+    sigaction(SIGINT, &action, NULL);
+    signal(SIGPIPE, SIG_IGN);
+}
+
+void daemon_end(void)
+{
+    woken = NULL;
+}
+
+bool daemon_take_signal(void)
+{
+    return atomic_exchange(&signalled, false);
+}
+
+int daemon_fail(corf_status status)
+{
+    log_line(LOG_ERROR, "%s", error_text());
+    return status == CORF_INVALID ? EXIT_USAGE : EXIT_FAILURE;
+}

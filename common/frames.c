@@ -1,0 +1,144 @@
+#include "common/frames.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <zmq.h>
+
+/* ZeroMQ's automatic routing id is a zero byte and a big-endian counter. */
+enum { ROUTING_ID_SIZE = 5, WORTH_SHARING = 2048 };
+
+static void drop_sent(void *data, void *owner)
+{
+    (void)data;
+    buffer_drop(owner);
+}
+
+static int prepare(zmq_msg_t *part, slice frame)
+{
+    if (frame.size >= WORTH_SHARING) {
+        if (zmq_msg_init_data(part, (void *)frame.data, frame.size, drop_sent, frame.owner) != 0)
+            return -1;
+        buffer_hold(frame.owner);
+        return 0;
+    }
+    if (zmq_msg_init_size(part, frame.size) != 0)
+        return -1;
+    if (frame.size > 0)
+        memcpy(zmq_msg_data(part), frame.data, frame.size);
+    return 0;
+}
+
+static int send_part(void *socket, zmq_msg_t *part, bool more)
+{
+    while (zmq_msg_send(part, socket, ZMQ_DONTWAIT | (more ? ZMQ_SNDMORE : 0)) < 0)
+        if (errno != EINTR)
+            return errno;
+    return 0;
+}
+
+int frames_send(void *socket, const packet *sent)
+{
+    uint8_t id[ROUTING_ID_SIZE] = {0};
+    uint32_t counter = htonl((uint32_t)sent->peer);
+    memcpy(id + 1, &counter, sizeof counter);
+
+    slice frames[MAX_FRAMES + 2];
+    size_t count = 0;
+    if (sent->peer >= PEER_ACCEPTED)
+        frames[count++] = (slice){NULL, id, sizeof id};
+    frames[count++] = sent->header;
+    for (size_t i = 0; i < sent->frame_count; i++)
+        frames[count++] = sent->frames[i];
+
+    /* All parts are made first, because half a message cannot be taken back. */
+    zmq_msg_t parts[MAX_FRAMES + 2];
+    size_t ready = 0;
+    while (ready < count && prepare(&parts[ready], frames[ready]) == 0)
+        ready++;
+    int problem = ready < count ? ENOMEM : 0;
+    for (size_t i = 0; i < ready; i++) {
+        if (problem == 0)
+            problem = send_part(socket, &parts[i], i + 1 < count);
+        zmq_msg_close(&parts[i]);
+    }
+    return problem;
+}
+
+static void close_part(void *part)
+{
+    zmq_msg_close(part);
+}
+
+/* A small frame shares ZeroMQ's read buffer and may start anywhere, so it is copied. */
+static slice adopt(buffer_pool *pool, zmq_msg_t *part)
+{
+    void *data = zmq_msg_data(part);
+    size_t size = zmq_msg_size(part);
+    if (size < WORTH_SHARING || (uintptr_t)data % 8 != 0)
+        return slice_copy(pool, data, size);
+    buffer *holder = buffer_take(pool, sizeof(zmq_msg_t));
+    if (holder == NULL)
+        return (slice){0};
+    zmq_msg_t *held = (zmq_msg_t *)holder->data;
+    zmq_msg_init(held);
+    zmq_msg_move(held, part);
+    holder->finish = close_part;
+    return (slice){holder, data, size};
+}
+
+static bool receive_part(void *socket, zmq_msg_t *part)
+{
+    while (zmq_msg_recv(part, socket, ZMQ_DONTWAIT) < 0)
+        if (errno != EINTR)
+            return false;
+    return true;
+}
+
+static bool read_routing_id(zmq_msg_t *part, peer_id *peer)
+{
+    const uint8_t *id = zmq_msg_data(part);
+    if (zmq_msg_size(part) != ROUTING_ID_SIZE || id[0] != 0)
+        return false; /* the peer chose its own, which Corf never does */
+    uint32_t counter;
+    memcpy(&counter, id + 1, sizeof counter);
+    *peer = PEER_ACCEPTED | ntohl(counter);
+    return true;
+}
+
+/* Takes the message that begins with `part`. False if it has to be dropped. */
+static bool receive_rest(void *socket, zmq_msg_t *part, buffer_pool *pool, packet *received)
+{
+    bool more = zmq_msg_more(part);
+    received->header = adopt(pool, part);
+    bool whole = received->header.owner != NULL;
+    while (more && receive_part(socket, part)) {
+        more = zmq_msg_more(part);
+        if (received->frame_count >= MAX_FRAMES) {
+            received->frame_count = MAX_FRAMES + 1;
+            continue;
+        }
+        slice frame = adopt(pool, part);
+        received->frames[received->frame_count++] = frame;
+        whole &= frame.owner != NULL;
+    }
+    return whole;
+}
+
+bool frames_receive(void *socket, bool routed, buffer_pool *pool, packet *received, int *descriptor)
+{
+    zmq_msg_t part;
+    zmq_msg_init(&part);
+    bool taken = false;
+    while (!taken && receive_part(socket, &part)) {
+        *received = (packet){0};
+        bool addressed = !routed || read_routing_id(&part, &received->peer);
+        if (routed && !receive_part(socket, &part))
+            break;
+        *descriptor = routed ? zmq_msg_get(&part, ZMQ_SRCFD) : -1;
+        taken = receive_rest(socket, &part, pool, received) && addressed;
+        if (!taken)
+            packet_drop(received);
+    }
+    zmq_msg_close(&part);
+    return taken;
+}

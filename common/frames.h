@@ -1,0 +1,15 @@
+/* Packets as ZeroMQ's multipart messages, without copying large frames. */
+#ifndef CORF_COMMON_FRAMES_H
+#define CORF_COMMON_FRAMES_H
+
+#include "common/wire.h"
+
+/* Returns 0 or an errno; EHOSTUNREACH when an accepted peer has gone. Never blocks. */
+int frames_send(void *socket, const packet *sent);
+
+/* With `routed`, the socket is a ROUTER, and the packet's peer and `*descriptor` are set to the
+ * connection's. False when nothing has arrived. */
+bool frames_receive(void *socket, bool routed, buffer_pool *pool, packet *received,
+                    int *descriptor);
+
+#endif

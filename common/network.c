@@ -1,0 +1,354 @@
+#include "common/network.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+#include <zmq.h>
+
+#include "common/forking.h"
+#include "common/frames.h"
+
+enum { URL_SIZE = ADDRESS_SIZE + 8, MOST_QUEUED = 4096, MOST_SOCKETS = CORF_MAX_PARTITIONS + 16 };
+
+/* How long one of the coordinator's addresses is tried before its name is looked up again. */
+static const nanoseconds redial_after = 2 * SECOND;
+
+typedef struct channel {
+    void *socket;
+    atomic_bool signalled;   /* may have something to receive */
+    struct channel *watched; /* set if this is another channel's monitor */
+    peer_id peer;            /* PEER_ACCEPTED for the listener */
+    char url[URL_SIZE];      /* what a link has dialled */
+    nanoseconds dialled_at;
+    unsigned dials;
+    bool accepted; /* something is at the other end */
+} channel;
+
+typedef struct news {
+    packet_event event;
+    peer_id peer;
+} news;
+
+struct network {
+    void *context;
+    buffer_pool *pool;
+    int epoll, wake;
+    LIST(channel *) channels;
+    size_t turn;
+    LIST(channel *) links; /* by peer id; NULL until dialled */
+    channel *listener, *listener_monitor;
+    LIST(peer_id) peers; /* accepted ones, by descriptor */
+    LIST(news) news;
+};
+
+static corf_status failed(const char *what)
+{
+    corf_status status = errno == EMFILE || errno == ENFILE ? CORF_LIMIT : CORF_IO;
+    return fail(status, "%s: %s", what, zmq_strerror(errno));
+}
+
+static void set_option(void *socket, int option, int value)
+{
+    zmq_setsockopt(socket, option, &value, sizeof value);
+}
+
+corf_status network_new(buffer_pool *pool, network **made)
+{
+    network *net = calloc(1, sizeof *net);
+    if (net == NULL)
+        return fail_no_memory();
+    net->pool = pool;
+    net->epoll = epoll_create1(EPOLL_CLOEXEC);
+    net->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    net->context = zmq_ctx_new();
+    struct epoll_event interest = {.events = EPOLLIN};
+    if (net->epoll < 0 || net->wake < 0 || net->context == NULL ||
+        epoll_ctl(net->epoll, EPOLL_CTL_ADD, net->wake, &interest) != 0) {
+        corf_status status = failed("cannot set up networking");
+        network_free(net, 0);
+        return status;
+    }
+    zmq_ctx_set(net->context, ZMQ_MAX_SOCKETS, MOST_SOCKETS);
+    *made = net;
+    return CORF_OK;
+}
+
+void network_free(network *net, nanoseconds linger)
+{
+    if (net == NULL)
+        return;
+    /* ZeroMQ's thread would block for ever on a monitor whose reader has closed. */
+    EACH (one, &net->channels)
+        if ((*one)->watched != NULL)
+            zmq_socket_monitor((*one)->watched->socket, NULL, 0);
+    EACH (one, &net->channels) {
+        set_option((*one)->socket, ZMQ_LINGER, (int)(linger / MILLISECOND));
+        zmq_close((*one)->socket);
+        free(*one);
+    }
+    while (net->context != NULL && zmq_ctx_term(net->context) != 0 && errno == EINTR)
+        continue;
+    forking_forget(net);
+    close(net->epoll);
+    close(net->wake);
+    free(net->channels.items);
+    free(net->links.items);
+    free(net->peers.items);
+    free(net->news.items);
+    free(net);
+}
+
+static corf_status open_channel(network *net, int type, channel **opened)
+{
+    channel *made = calloc(1, sizeof *made);
+    if (made == NULL || !list_room(&net->channels, 1)) {
+        free(made);
+        return fail_no_memory();
+    }
+    made->socket = zmq_socket(net->context, type);
+    made->signalled = true;
+    int descriptor;
+    size_t size = sizeof descriptor;
+    struct epoll_event interest = {.events = EPOLLIN, .data.ptr = made};
+    if (made->socket == NULL || zmq_getsockopt(made->socket, ZMQ_FD, &descriptor, &size) != 0 ||
+        epoll_ctl(net->epoll, EPOLL_CTL_ADD, descriptor, &interest) != 0) {
+        corf_status status = failed("cannot open a socket");
+        if (made->socket != NULL)
+            zmq_close(made->socket);
+        free(made);
+        return status;
+    }
+    int64_t largest = MAX_FRAME_BYTES;
+    zmq_setsockopt(made->socket, ZMQ_MAXMSGSIZE, &largest, sizeof largest);
+    set_option(made->socket, ZMQ_LINGER, 0);
+    set_option(made->socket, ZMQ_SNDHWM, MOST_QUEUED);
+    set_option(made->socket, ZMQ_RECONNECT_IVL, 20);
+    set_option(made->socket, ZMQ_RECONNECT_IVL_MAX, 200);
+    net->channels.items[net->channels.count++] = made;
+    *opened = made;
+    return CORF_OK;
+}
+
+static corf_status watch_channel(network *net, channel *watched, int events, channel **monitor)
+{
+    char url[64];
+    snprintf(url, sizeof url, "inproc://monitor-%zu", net->channels.count);
+    TRY(open_channel(net, ZMQ_PAIR, monitor));
+    (*monitor)->watched = watched;
+    set_option((*monitor)->socket, ZMQ_RCVHWM, 0);
+    if (zmq_socket_monitor(watched->socket, url, events) != 0 ||
+        zmq_connect((*monitor)->socket, url) != 0)
+        return failed("cannot watch a socket");
+    return CORF_OK;
+}
+
+static void aim(channel *at, const endpoint *where, char url[URL_SIZE])
+{
+    char text[ADDRESS_SIZE];
+    address numeric = endpoint_address(where);
+    address_format(&numeric, text);
+    snprintf(url, URL_SIZE, "tcp://%s", text);
+    set_option(at->socket, ZMQ_IPV6, where->any.sa_family == AF_INET6);
+}
+
+corf_status network_listen(network *net, endpoint *at, bool watch)
+{
+    TRY(open_channel(net, ZMQ_ROUTER, &net->listener));
+    void *socket = net->listener->socket;
+    net->listener->peer = PEER_ACCEPTED;
+    set_option(socket, ZMQ_ROUTER_MANDATORY, 1);
+    set_option(socket, ZMQ_BACKLOG, 4096);
+    if (watch)
+        TRY(watch_channel(net, net->listener, ZMQ_EVENT_DISCONNECTED, &net->listener_monitor));
+
+    char url[URL_SIZE];
+    aim(net->listener, at, url);
+    size_t size = sizeof url;
+    if (zmq_bind(socket, url) != 0 || zmq_getsockopt(socket, ZMQ_LAST_ENDPOINT, url, &size) != 0)
+        return fail(CORF_IO, "%s", zmq_strerror(errno));
+    endpoint_set_port(at, (uint16_t)strtoul(strrchr(url, ':') + 1, NULL, 10));
+    return CORF_OK;
+}
+
+static void tell(network *net, packet_event event, peer_id peer)
+{
+    /* If memory is out, silence tells the same a little later. */
+    (void)list_push(&net->news, ((news){event, peer}));
+}
+
+static corf_status open_link(network *net, peer_id peer, channel **link)
+{
+    while (net->links.count <= peer)
+        if (!list_push(&net->links, NULL))
+            return fail_no_memory();
+    if (net->links.items[peer] == NULL) {
+        TRY(open_channel(net, ZMQ_DEALER, link));
+        (*link)->peer = peer;
+        net->links.items[peer] = *link;
+        channel *monitor;
+        int events = ZMQ_EVENT_CONNECTED | ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_DISCONNECTED;
+        if (peer == PEER_COORDINATOR)
+            TRY(watch_channel(net, *link, events, &monitor));
+    }
+    *link = net->links.items[peer];
+    return CORF_OK;
+}
+
+static corf_status dial(network *net, channel *link, const char *text)
+{
+    address parsed;
+    endpoint remote;
+    link->dialled_at = clock_now();
+    TRY(address_parse(text, &parsed));
+    TRY(address_resolve(&parsed, link->dials++, &remote));
+    TRY(forking_guard(net, &remote));
+
+    char url[URL_SIZE];
+    aim(link, &remote, url);
+    if (strcmp(url, link->url) == 0)
+        return CORF_OK; /* ZeroMQ is still trying it */
+    if (link->url[0] != '\0')
+        zmq_disconnect(link->socket, link->url);
+    link->url[0] = '\0';
+    if (zmq_connect(link->socket, url) != 0)
+        return failed("cannot connect");
+    memcpy(link->url, url, sizeof url);
+    return CORF_OK;
+}
+
+static bool needs_dialling(const channel *link)
+{
+    bool lost = link->url[0] == '\0' || (link->peer == PEER_COORDINATOR && !link->accepted);
+    return lost && (link->dialled_at == 0 || clock_now() - link->dialled_at > redial_after);
+}
+
+static channel *channel_for(network *net, const packet *sent)
+{
+    if (sent->peer >= PEER_ACCEPTED)
+        return net->listener;
+    channel *link;
+    if (open_link(net, sent->peer, &link) != CORF_OK)
+        return NULL;
+    if (needs_dialling(link) && dial(net, link, sent->address) == CORF_UNAVAILABLE)
+        tell(net, PACKET_UNRESOLVED, sent->peer);
+    return link;
+}
+
+void network_send(network *net, outbox *out)
+{
+    EACH (sent, &out->packets) {
+        channel *through = channel_for(net, sent);
+        if (through == NULL)
+            continue;
+        if (frames_send(through->socket, sent) == EHOSTUNREACH && net->listener_monitor != NULL)
+            tell(net, PACKET_CLOSED, sent->peer);
+        through->signalled = true;
+    }
+    outbox_clear(out);
+}
+
+static void note_event(network *net, channel *watched, uint16_t event, uint32_t descriptor)
+{
+    if (watched == net->listener) {
+        if (descriptor < net->peers.count && net->peers.items[descriptor] != 0)
+            tell(net, PACKET_CLOSED, net->peers.items[descriptor]);
+        return;
+    }
+    watched->accepted = event != ZMQ_EVENT_DISCONNECTED;
+    if (event == ZMQ_EVENT_CONNECTED)
+        tell(net, PACKET_ACCEPTED, watched->peer);
+    else
+        tell(net, watched->accepted ? PACKET_CONNECTED : PACKET_CLOSED, watched->peer);
+}
+
+static void read_monitor(network *net, channel *monitor)
+{
+    packet report;
+    int unused;
+    while (frames_receive(monitor->socket, false, net->pool, &report, &unused)) {
+        uint16_t event;
+        uint32_t descriptor;
+        memcpy(&event, report.header.data, sizeof event);
+        memcpy(&descriptor, (const char *)report.header.data + sizeof event, sizeof descriptor);
+        note_event(net, monitor->watched, event, descriptor);
+        packet_drop(&report);
+    }
+}
+
+/* The monitor names a closed connection by its descriptor, and descriptors are reused. Routing
+ * ids count upwards, which tells a descriptor's new connection from a late message of its old. */
+static void note_sender(network *net, peer_id peer, int descriptor)
+{
+    if (descriptor < 0)
+        return;
+    while (net->peers.count <= (size_t)descriptor)
+        if (!list_push(&net->peers, 0))
+            return;
+    peer_id known = net->peers.items[descriptor];
+    if (known != 0 && (int32_t)((uint32_t)peer - (uint32_t)known) <= 0)
+        return;
+    read_monitor(net, net->listener_monitor);
+    net->peers.items[descriptor] = peer;
+}
+
+static bool read_channel(network *net, channel *from, packet *received)
+{
+    if (from->watched != NULL) {
+        read_monitor(net, from);
+        return false;
+    }
+    int descriptor;
+    if (!frames_receive(from->socket, from == net->listener, net->pool, received, &descriptor))
+        return false;
+    if (from != net->listener)
+        received->peer = from->peer;
+    else if (net->listener_monitor != NULL)
+        note_sender(net, received->peer, descriptor);
+    return true;
+}
+
+bool network_receive(network *net, packet *received)
+{
+    for (size_t tried = 0; tried < net->channels.count; tried++) {
+        net->turn = (net->turn + 1) % net->channels.count;
+        channel *from = net->channels.items[net->turn];
+        if (!from->signalled)
+            continue;
+        from->signalled = false;
+        if (read_channel(net, from, received)) {
+            from->signalled = true; /* ZeroMQ signals again only once it has been read dry */
+            return true;
+        }
+    }
+    if (net->news.count == 0)
+        return false;
+    *received = (packet){.event = net->news.items[0].event, .peer = net->news.items[0].peer};
+    list_remove(&net->news, 0, 1);
+    return true;
+}
+
+void network_wait(network *net, nanoseconds deadline)
+{
+    struct epoll_event events[64];
+    int count = epoll_wait(net->epoll, events, COUNT_OF(events), clock_poll_timeout(deadline));
+    for (int i = 0; i < count; i++) {
+        channel *ready = events[i].data.ptr;
+        eventfd_t wakes;
+        if (ready != NULL)
+            ready->signalled = true;
+        else
+            eventfd_read(net->wake, &wakes);
+    }
+}
+
+void network_wake(network *net)
+{
+    eventfd_write(net->wake, 1);
+}
+
+int network_descriptor(const network *net)
+{
+    return net->epoll;
+}

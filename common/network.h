@@ -1,0 +1,40 @@
+/* The transport: one listener and any number of dialled links, over ZeroMQ.
+ *
+ * Messages on a connection arrive in order or not at all. A network is used by one thread at a
+ * time, except for network_wait(), network_wake() and network_descriptor(), which any thread may
+ * call at any time. */
+#ifndef CORF_COMMON_NETWORK_H
+#define CORF_COMMON_NETWORK_H
+
+#include "common/address.h"
+#include "common/clock.h"
+#include "common/wire.h"
+
+typedef struct network network;
+
+corf_status network_new(buffer_pool *pool, network **made);
+
+/* Gives what has been sent up to `linger` to leave. Takes NULL. */
+void network_free(network *net, nanoseconds linger);
+
+/* Port 0 picks a free one, and `at` then tells which. With `watch`, an accepted connection that
+ * ends is reported as PACKET_CLOSED. */
+corf_status network_listen(network *net, endpoint *at, bool watch);
+
+/* Sends all that the outbox holds, dialling as needed. Never blocks, except to look a name up.
+ * Call network_receive() afterwards: sending may swallow the signal of an arrival. */
+void network_send(network *net, outbox *out);
+
+/* The next message, or news of the link to the coordinator. False when there is none now. */
+bool network_receive(network *net, packet *received);
+
+/* Sleeps until something may have arrived, a wake-up, a signal or the deadline. */
+void network_wait(network *net, nanoseconds deadline);
+
+/* Ends the present or the next wait. Safe in a signal handler. */
+void network_wake(network *net);
+
+/* Readable when network_wait() would return at once. */
+int network_descriptor(const network *net);
+
+#endif

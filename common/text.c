@@ -1,0 +1,72 @@
+#include "common/text.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+static bool continues(char byte)
+{
+    return ((unsigned char)byte & 0xc0) == 0x80;
+}
+
+void text_copy(char *to, size_t size, const char *from)
+{
+    size_t length = strnlen(from, size - 1);
+    while (length > 0 && continues(from[length]) && from[length] != '\0')
+        length--;
+    memmove(to, from, length);
+    to[length] = '\0';
+}
+
+void text_append(char *to, size_t size, const char *format, ...)
+{
+    char more[ERROR_TEXT_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(more, sizeof more, format, arguments);
+    va_end(arguments);
+    size_t used = strlen(to);
+    text_copy(to + used, size - used, more);
+}
+
+corf_status text_check_name(const char *what, const char *name, size_t most)
+{
+    if (name == NULL || name[0] == '\0')
+        return fail(CORF_INVALID, "%s is missing or empty", what);
+    if (strnlen(name, most + 1) > most)
+        return fail(CORF_LIMIT, "%s is longer than the limit of %zu bytes", what, most);
+    for (const char *at = name; *at != '\0'; at++)
+        if ((unsigned char)*at < ' ' || *at == 0x7f)
+            return fail(CORF_INVALID, "%s holds a control character at byte %td", what, at - name);
+    return CORF_OK;
+}
+
+/* The length of the printable UTF-8 character at `text`, or 0. */
+static size_t printable_length(const char *text)
+{
+    static const uint32_t least[] = {0, 0, 0xa0, 0x800, 0x10000};
+    unsigned char first = (unsigned char)*text;
+    if (first < 0x80)
+        return first >= ' ' && first != 0x7f;
+    if (first < 0xc0 || first >= 0xf8)
+        return 0;
+    size_t length = 2 + (size_t)(first >= 0xe0) + (size_t)(first >= 0xf0);
+    uint32_t code = first & (0x7fU >> length);
+    for (size_t i = 1; i < length; i++) {
+        if (!continues(text[i]))
+            return 0;
+        code = code << 6 | ((unsigned char)text[i] & 0x3fU);
+    }
+    bool surrogate = code >= 0xd800 && code <= 0xdfff;
+    return code >= least[length] && code <= 0x10ffff && !surrogate ? length : 0;
+}
+
+void text_make_printable(char *text)
+{
+    while (*text != '\0') {
+        size_t length = printable_length(text);
+        if (length == 0)
+            *text++ = '?';
+        text += length;
+    }
+}

@@ -1,0 +1,21 @@
+/* Text of bounded length. What does not fit is cut at a whole UTF-8 character. */
+#ifndef CORF_COMMON_TEXT_H
+#define CORF_COMMON_TEXT_H
+
+#include "common/error.h"
+
+enum { NAME_SIZE = CORF_MAX_NAME + 1, SENTENCE_SIZE = 768 };
+
+void text_copy(char *to, size_t size, const char *from);
+void text_append(char *to, size_t size, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+#define TEXT_COPY(array, from) text_copy(array, sizeof(array), from)
+
+/* Refuses a name that is missing, longer than `most` bytes or holds a control character. */
+corf_status text_check_name(const char *what, const char *name, size_t most);
+
+/* Replaces control characters and bytes that are not UTF-8, for logs and JSON. */
+void text_make_printable(char *text);
+
+#endif

@@ -1,0 +1,237 @@
+/* Batch loops. In SYNC, each batch is a slot that the coordinator gives out and commits. */
+#include "communicator/loop.h"
+
+void loop_free(corf_batches *loop)
+{
+    free(loop->leased.items);
+    free(loop->trained.items);
+    free(loop->finished.items);
+    free(loop);
+}
+
+Wire__Batches loop_message(corf_batches *loop, Wire__Batches__Action action)
+{
+    Wire__Batches message = WIRE__BATCHES__INIT;
+    message.action = action;
+    message.loop = loop->serial;
+    message.epoch = loop->epoch;
+    message.count = loop->count;
+    message.steps = loop->comm->talk.steps;
+    loop->entered = true;
+    return message;
+}
+
+corf_status loop_park(waiter *waiting, corf_batches *loop, Wire__Batches *message)
+{
+    message->wait = true;
+    if (!loop->parked)
+        TRY(lane_ask(loop->comm, LANE_STEP, &REQUEST(BATCHES, batches, message)));
+    loop->comm->phase = STEP_NONE; /* a barrier that timed out is withdrawn by that */
+    loop->parked = true;
+    TRY(lane_await(waiting, LANE_STEP));
+    loop->parked = false;
+    return failure_raise(&loop->comm->talk.calls[LANE_STEP].outcome);
+}
+
+static corf_status open_loop(corf_comm *comm, uint64_t count, int64_t epoch, corf_batches **made)
+{
+    if (comm->loop != NULL)
+        return fail(CORF_INVALID, "a batch loop is running already: finish or close it first");
+    if (epoch < CORF_NEXT_EPOCH)
+        return fail(CORF_INVALID, "an epoch cannot be negative");
+    if (comm->mode->commits && comm->options.batches_per_step == 0)
+        return fail(CORF_INVALID, "a batch loop in SYNC needs the option batches_per_step: how "
+                                  "many batches make one step, whatever the number of trainers");
+    if (step_is_uncommitted(comm))
+        return fail(CORF_INVALID, "there are pushes that no step has committed: end the step "
+                                  "before the batch loop");
+    corf_batches *loop = malloc(sizeof *loop);
+    if (loop == NULL || !list_push(&comm->loops, loop)) {
+        free(loop);
+        return fail_no_memory();
+    }
+    *loop = (corf_batches){.comm = comm,
+                           .serial = ++comm->loop_count,
+                           .epoch = epoch >= 0 ? (uint64_t)epoch : comm->next_epoch,
+                           .count = count,
+                           .refusals = comm->refusals};
+    comm->next_epoch = loop->epoch + 1;
+    *made = comm->loop = loop;
+    return CORF_OK;
+}
+
+corf_status corf_batches_open(corf_comm *comm, uint64_t count, int64_t epoch, corf_batches **loop)
+{
+    REQUIRE(comm);
+    REQUIRE(loop);
+    *loop = NULL;
+    TRY(comm_enter_as_trainer(comm, "a batch loop"));
+    return comm_leave(comm, open_loop(comm, count, epoch, loop));
+}
+
+static corf_status next_slot(waiter *waiting, corf_batches *loop)
+{
+    corf_comm *comm = loop->comm;
+    bool reports = loop->in_hand;
+    contribution_message contribution = {0};
+    if (reports) {
+        TRY(step_finish(waiting));
+        TRY(step_describe(&comm->ending, &contribution));
+        loop->in_hand = false;
+    }
+    Wire__Batches message = loop_message(loop, WIRE__BATCHES__ACTION__TAKE);
+    message.finished = &loop->batch;
+    message.n_finished = reports;
+    message.contribution = reports ? &contribution.message : NULL;
+    corf_status status = loop_park(waiting, loop, &message);
+    free(contribution.memory);
+    TRY(status);
+    const call *answer = &comm->talk.calls[LANE_STEP];
+    if (answer->batch_count != 1)
+        return fail(CORF_CORRUPT, "the coordinator has given %zu slots at once",
+                    answer->batch_count);
+    loop->batch = answer->batches[0];
+    return CORF_OK;
+}
+
+static corf_status advance(waiter *waiting, corf_batches *loop)
+{
+    corf_comm *comm = loop->comm;
+    if (loop->refusals != comm->refusals) {
+        corf_status status = failure_raise(&comm->refusal);
+        return fail_within(status, "the loop cannot go on, and its batches must be given back");
+    }
+    corf_status status =
+        comm->mode->commits ? next_slot(waiting, loop) : leases_next(waiting, loop);
+    loop->in_hand |= status == CORF_OK;
+    if (status != CORF_DONE)
+        return status;
+    loop->done = true;
+    comm->loop = NULL;
+    TRY(comm_flush(waiting));
+    return fail(CORF_DONE, "the loop has no more batches");
+}
+
+/* Does `action` in a lane, unless the loop is over. */
+static corf_status in_lane(corf_batches *loop, lane in, const char *what,
+                           corf_status (*action)(waiter *, corf_batches *, uint64_t *),
+                           uint64_t *batch)
+{
+    corf_comm *comm = loop->comm;
+    TRY(comm_enter(comm));
+    waiter waiting = wait_for(comm, what);
+    corf_status status = lane_take(&waiting, in);
+    if (status == CORF_OK) {
+        status = loop->done ? fail(CORF_DONE, "the loop is over") : action(&waiting, loop, batch);
+        lane_give_back(comm, in);
+    }
+    return comm_leave(comm, status);
+}
+
+static corf_status next(waiter *waiting, corf_batches *loop, uint64_t *batch)
+{
+    TRY(advance(waiting, loop));
+    *batch = loop->batch;
+    return CORF_OK;
+}
+
+corf_status corf_batches_next(corf_batches *loop, uint64_t *batch)
+{
+    REQUIRE(loop);
+    REQUIRE(batch);
+    return in_lane(loop, LANE_STEP, "the next batch", next, batch);
+}
+
+/* A reservation that a time-out has left is still the trainer's, and simply comes unannounced. */
+static corf_status reserve(waiter *waiting, corf_batches *loop, uint64_t *batch)
+{
+    if (!loop->comm->mode->commits)
+        return leases_reserve(waiting, loop, batch);
+    Wire__Batches message = loop_message(loop, WIRE__BATCHES__ACTION__RESERVE);
+    TRY(lane_ask(loop->comm, LANE_LEASE, &REQUEST(BATCHES, batches, &message)));
+    TRY(lane_await(waiting, LANE_LEASE));
+    const call *answer = &loop->comm->talk.calls[LANE_LEASE];
+    TRY(failure_raise(&answer->outcome));
+    if (answer->batch_count == 0)
+        return fail(CORF_DONE, "there is no batch to reserve now");
+    *batch = answer->batches[0];
+    return CORF_OK;
+}
+
+corf_status corf_batches_reserve(corf_batches *loop, uint64_t *batch)
+{
+    REQUIRE(loop);
+    REQUIRE(batch);
+    return in_lane(loop, LANE_LEASE, "a batch to reserve", reserve, batch);
+}
+
+corf_status corf_batches_stop(corf_batches *loop)
+{
+    REQUIRE(loop);
+    corf_comm *comm = loop->comm;
+    TRY(comm_enter(comm));
+    if (loop->done)
+        return comm_leave(comm, CORF_OK);
+    waiter waiting = wait_for(comm, "the loop to stop");
+    Wire__Batches message = loop_message(loop, WIRE__BATCHES__ACTION__STOP);
+    const call *answer;
+    return comm_leave(
+        comm, comm_call(&waiting, &REQUEST(BATCHES, batches, &message), (slice){0}, &answer));
+}
+
+uint64_t corf_batches_epoch(const corf_batches *loop)
+{
+    return loop != NULL ? loop->epoch : 0;
+}
+
+static corf_status give_back(waiter *waiting, corf_batches *loop)
+{
+    corf_comm *comm = loop->comm;
+    failure unsettled = {0};
+    failure_keep(&unsettled, leases_settle(waiting, loop));
+    Wire__Batches message = loop_message(loop, WIRE__BATCHES__ACTION__CLOSE);
+    message.finished = loop->finished.items;
+    message.n_finished = loop->finished.count;
+    message.dropped = &loop->batch;
+    message.n_dropped = loop->in_hand;
+    TRY(lane_ask(comm, LANE_STEP, &REQUEST(BATCHES, batches, &message)));
+    TRY(failure_raise(&unsettled));
+    return lane_await(waiting, LANE_STEP);
+}
+
+corf_status loop_leave(waiter *waiting)
+{
+    corf_comm *comm = waiting->comm;
+    corf_batches *loop = comm->loop;
+    if (loop == NULL)
+        return CORF_OK;
+    comm->loop = NULL;
+    loop->done = true;
+    if (loop->in_hand)
+        step_drop(comm);
+    if (!loop->entered)
+        return CORF_OK;
+    comm->phase = STEP_NONE;
+    return give_back(waiting, loop);
+}
+
+corf_status corf_batches_close(corf_batches *loop)
+{
+    if (loop == NULL)
+        return CORF_OK;
+    corf_comm *comm = loop->comm;
+    TRY(comm_check_process(comm));
+    pthread_mutex_lock(&comm->lock);
+    waiter waiting = wait_for(comm, "batches to be given back");
+    bool running = comm_check_running(comm) == CORF_OK;
+    corf_status status = comm->loop == loop && running ? loop_leave(&waiting) : CORF_OK;
+    if (comm->closing && !comm->stopped)
+        return comm_leave(comm, status); /* the thread that is stopping may be using it */
+    if (comm->loop == loop)
+        comm->loop = NULL;
+    for (size_t i = 0; i < comm->loops.count; i++)
+        if (comm->loops.items[i] == loop)
+            list_remove(&comm->loops, i, 1);
+    loop_free(loop);
+    return comm_leave(comm, status);
+}

@@ -1,0 +1,397 @@
+/* What a communicator holds, and the functions that its files share.
+ *
+ * One lock guards all of it. Unless a comment says otherwise, a function here is called with the
+ * lock held, and one that takes a waiter may release it for a while. */
+#ifndef CORF_COMMUNICATOR_COMM_H
+#define CORF_COMMUNICATOR_COMM_H
+
+#include "common/session.h"
+#include "common/table_spec.h"
+#include "communicator/driver.h"
+#include "communicator/local.h"
+#include "communicator/plan.h"
+
+enum { RECENT_PLANS = 2, PREFETCHES = 2, STEP_SAMPLES = 15, SECTION_DEPTH = 16 };
+
+typedef struct table table;
+typedef struct operation operation;
+
+/* The part of an operation that travels in one message. */
+typedef struct shipment {
+    struct shipment *next; /* on its link */
+    operation *of;
+    uint64_t id;
+    uint32_t shard;
+    size_t first_key, key_count;
+    run *runs;
+    size_t run_count;
+    uint64_t clock; /* the table's on the shard: that a write has seen, or a reply has given */
+    bool in_flight;
+} shipment;
+
+/* One read or write of one table, over all shards. */
+struct operation {
+    buffer *owner; /* holds the operation, its shipments and their runs */
+    table *table;
+    plan *plan;     /* NULL: no keys, but every partition */
+    uint32_t width; /* floats a key */
+    slice values;   /* to write, or as read; in the plan's order */
+    shipment *shipments;
+    size_t shipment_count, unanswered;
+    bool writes, dispatched;
+    uint64_t order; /* of a write among dispatched writes; of a read, that of the write before */
+
+    Wire__Write write;        /* but for its ticket */
+    double rate;              /* the handle's, before the schedule */
+    operation *older, *newer; /* among the writes that are not acknowledged */
+    operation *next_queued;   /* in its table's queue */
+
+    Wire__Read__Kind read;
+    bool wants_found;
+    slice found;
+    float *dense_out; /* if set, blocks go straight to the caller's array */
+    uint64_t rows, least_step, most_step;
+    uint64_t flushes; /* the communicator's, when it was dispatched */
+    nanoseconds dispatched_at;
+    corf_status status; /* of a read, with `complaint` on the link of `failed_shard` */
+    uint32_t failed_shard;
+};
+
+/* The way to one shard. What is unanswered is sent again, from the oldest on. */
+typedef struct shard_link {
+    uint64_t server;
+    char name[NAME_SIZE], address[ADDRESS_SIZE];
+    shipment *first, *last, *unsent;
+    size_t bytes_in_flight, in_flight;
+    uint32_t round;
+    nanoseconds resend_at, patience;
+    uint64_t refused;
+    char complaint[SENTENCE_SIZE]; /* the last refusal that came over it */
+} shard_link;
+
+/* What all of a communicator's handles on one table share. */
+struct table {
+    uint32_t id;
+    table_spec spec;
+    bool awaits_values, uploading;
+    float *first_values; /* to upload if it comes to this trainer */
+    plan *blocks;        /* dense */
+    plan *recent[RECENT_PLANS];
+    operation *ahead[PREFETCHES];
+    operation *first_queued, *last_queued;
+    size_t in_flight;      /* writes */
+    uint64_t acknowledged; /* the highest `order` of one */
+    uint64_t *seen;        /* by shard: its clock at the last pull */
+    struct geo_copy *copy;
+};
+
+struct corf_table {
+    corf_comm *comm;
+    table *table;
+    double lr;
+    corf_schedule schedule;
+};
+
+typedef struct table_rate {
+    uint32_t table;
+    double lr;
+} table_rate;
+
+/* The pushes of one step. */
+typedef struct step {
+    uint64_t contribution; /* in SYNC, they are staged under this */
+    uint64_t last_write;   /* once it has ended */
+    bool pushed;
+    LIST(table_rate) rates;
+} step;
+
+/* How far the ending of a step has got. A time-out leaves it here, for the next call. */
+typedef enum step_phase { STEP_NONE, STEP_SEALED, STEP_ASKED, BARRIER_ASKED } step_phase;
+
+typedef struct meeting {
+    uint32_t arrived, withdrawn;
+    uint64_t round;
+    bool leading;
+    failure outcome;
+} meeting;
+
+/* Times here are on a clock that stands still while a thread waits inside Corf. */
+typedef struct progress {
+    size_t waiting;
+    nanoseconds waited, waiting_since;
+    bool begun; /* there has been a first sign */
+    nanoseconds last_sign, last_step;
+    nanoseconds step_times[STEP_SAMPLES];
+    size_t step_count;
+    size_t depth;
+    struct open_section {
+        char name[SECTION_NAME_SIZE];
+        nanoseconds began, timeout;
+    } sections[SECTION_DEPTH];
+} progress;
+
+typedef struct acquaintance {
+    char name[NAME_SIZE];
+    uint64_t incarnation;
+} acquaintance;
+
+typedef struct standing {
+    int32_t rank, world_size;
+    uint64_t generation, rollbacks;
+} standing;
+
+struct corf_comm {
+    pthread_mutex_t lock;
+    driver *driver;
+    unsigned fork_depth;
+    corf_options options;
+    char name[NAME_SIZE], address[ADDRESS_SIZE];
+    local_cluster *local;
+    const struct mode *mode;
+    outbox out;
+    session talk;
+    bool lane_taken[LANES];
+    standing standing; /* as the program sees it: it does not change within a step */
+
+    bool joined, closing, stopped;
+    pthread_t closer;   /* while `closing`, only this thread may go on */
+    failure ended;      /* for good */
+    failure background; /* for the next call */
+    failure refusal;    /* the last of a write */
+    uint64_t refusals;
+    uint64_t spoiled; /* contributions up to this one lack a write */
+
+    uint32_t partitions;
+    uint32_t *owners;  /* by partition: a link */
+    uint64_t *numbers; /* by partition: of the last write */
+    LIST(shard_link) links;
+    uint64_t shipments, orders;
+
+    LIST(table *) tables;
+    LIST(corf_table *) handles;
+    plan *last_plan;
+
+    uint64_t writes; /* the serial of the last one */
+    operation *oldest, *newest;
+    size_t queued_bytes, writes_in_flight;
+    uint64_t pushes, pushes_flushed;
+    uint64_t flushes; /* values that were read before one may be too old after it */
+
+    step step, ending;
+    step_phase phase;
+    meeting meeting;
+    uint64_t exchanges; /* GEO */
+
+    LIST(corf_batches *) loops;
+    corf_batches *loop; /* the one that is running */
+    uint64_t loop_count, next_epoch;
+
+    progress progress;
+    LIST(acquaintance) acquaintances;
+    nanoseconds trim_at;
+};
+
+static inline nanoseconds comm_now(corf_comm *comm)
+{
+    return comm->driver->now(comm->driver);
+}
+
+/* ---- comm.c ---- */
+
+/* The coordinator's, plus this trainer's steps that it has not counted yet. */
+uint64_t comm_global_step(const corf_comm *comm);
+
+/* After a farewell, waits a little for the coordinator to confirm it. */
+void comm_await_dismissal(corf_comm *comm);
+
+/* ---- calls.c: entering, waiting and asking ---- */
+
+#define REQUIRE(pointer)                                                                           \
+    do {                                                                                           \
+        if ((pointer) == NULL)                                                                     \
+            return fail(CORF_INVALID, "%s: `%s` is NULL", __func__, #pointer);                     \
+    } while (0)
+
+/* Whether this is the process that made it. Without the lock. */
+bool comm_is_own(const corf_comm *comm);
+corf_status comm_check_process(const corf_comm *comm);
+
+/* Takes the lock, unless it returns a failure, such as one from the background. */
+corf_status comm_enter(corf_comm *comm);
+corf_status comm_enter_as_trainer(corf_comm *comm, const char *doing);
+
+/* Sends what is ready, releases the lock and returns `status`. */
+corf_status comm_leave(corf_comm *comm, corf_status status);
+
+/* Whether this thread may still use the communicator. */
+corf_status comm_check_running(const corf_comm *comm);
+corf_status comm_take_background(corf_comm *comm);
+
+/* Ends the communicator with this thread's sentence. */
+void comm_end(corf_comm *comm, corf_status status);
+
+/* One call's waiting, with its deadline: while (!condition) TRY(wait_more(&waiting, whom)). */
+typedef struct waiter {
+    corf_comm *comm;
+    const char *what; /* "the step's commit" */
+    nanoseconds began, deadline, poll_at;
+    bool explaining;
+} waiter;
+
+typedef enum awaited { AWAIT_SERVERS, AWAIT_COORDINATOR, AWAIT_THREADS } awaited;
+
+waiter wait_for(corf_comm *comm, const char *what);
+corf_status wait_more(waiter *waiting, awaited whom);
+
+/* For polling: sleeps a moment. CORF_TIMEOUT has no sentence of its own to speak of. */
+corf_status wait_a_moment(waiter *waiting);
+
+/* Sleeps with no checks at all, for when the communicator has already ended. */
+void comm_sleep(corf_comm *comm, nanoseconds deadline);
+
+/* One thread at a time may use a lane. */
+corf_status lane_take(waiter *waiting, lane in);
+void lane_give_back(corf_comm *comm, lane in);
+
+corf_status lane_ask(corf_comm *comm, lane in, Wire__Request *request);
+corf_status lane_await(waiter *waiting, lane in);
+
+/* A whole exchange in LANE_GENERAL. The answer lasts until the lock is next released. */
+corf_status comm_call(waiter *waiting, Wire__Request *request, slice payload, const call **answer);
+
+/* Brings the view up to date, if the coordinator can be had within a second. */
+corf_status comm_refresh(waiter *waiting);
+
+/* A copy of an answer's frame, ended by a NUL, for corf_release(). `size` may be NULL. */
+corf_status payload_copy(const call *answer, void **copy, size_t *size);
+
+/* ---- options.c; without the lock ---- */
+
+/* Checks the options, and fills in what the environment has to say. */
+corf_status options_complete(const corf_options *given, corf_options *options);
+
+/* ---- operation.c, links.c ---- */
+
+/* Without the lock. They hold the plan. */
+corf_status operation_new_read(corf_comm *comm, table *of, plan *keys, Wire__Read__Kind kind,
+                               operation **made);
+corf_status operation_new_write(corf_comm *comm, table *of, plan *keys, Wire__Write__Kind kind,
+                                operation **made);
+
+static inline float *operation_values(const operation *of)
+{
+    return (float *)of->values.data;
+}
+
+/* Needs no lock if it is not on its way. Takes NULL. */
+void operation_free(operation *freed);
+
+/* Allocates what a read is gathered in, and then puts rows there, from the plan's `first` on. */
+corf_status operation_make_room(operation *of, buffer_pool *pool);
+void operation_put_rows(operation *read, size_t first, const float *rows, size_t count);
+
+/* Keeps a shipment's share of a read. */
+corf_status operation_take_reply(shipment *answered, const Wire__Reply *reply,
+                                 const packet *received, buffer_pool *pool);
+
+/* Numbers an operation and puts it on its links. */
+void links_dispatch(corf_comm *comm, operation *sent);
+
+/* Takes a read off its links, if it is still there, and frees it. Takes NULL. */
+void links_cancel(corf_comm *comm, operation *read);
+
+corf_status links_take_map(corf_comm *comm, slice packed);
+void links_receive(corf_comm *comm, const packet *received, nanoseconds now);
+nanoseconds links_tick(corf_comm *comm, nanoseconds now);
+
+/* ---- writes.c: from a write's acceptance to its acknowledgement ---- */
+
+/* Waits for room in the queue. */
+corf_status writes_make_room(waiter *waiting, const operation *next);
+
+/* These take the write: it goes at once, or waits in its table's queue. */
+void writes_send(corf_comm *comm, operation *write);
+void writes_queue(corf_comm *comm, operation *write);
+
+/* Sums queued pushes, `most` at a time, and sends until `in_flight` of the table's are out. */
+void writes_release(corf_comm *comm, table *of, size_t most, size_t in_flight);
+
+/* Sends a write, which it takes, and waits for that one alone. */
+corf_status writes_perform(waiter *waiting, operation *write);
+
+void writes_drop_queued(corf_comm *comm);
+void writes_free_all(corf_comm *comm);
+void writes_acknowledged(corf_comm *comm, operation *write);
+
+/* A shard has refused one, for this thread's sentence. */
+void writes_refused(corf_comm *comm, corf_status status);
+
+bool writes_done(const corf_comm *comm, uint64_t serial);
+corf_status writes_await(waiter *waiting, uint64_t serial);
+
+/* ---- reads.c ---- */
+
+/* Waits until a dispatched read is whole. */
+corf_status read_await(waiter *waiting, const operation *read);
+
+/* Makes a read the table's newest prefetch, and takes it. */
+void read_ahead(corf_comm *comm, operation *read);
+
+/* The prefetch of these keys, if nothing that the trainer must see has happened since. */
+operation *read_take_ahead(corf_comm *comm, table *of, const plan *keys);
+
+/* ---- tables.c ---- */
+
+/* As comm_enter(), and waits until a dense table has its first values. */
+corf_status table_enter(corf_table *handle, bool dense, const char *function);
+corf_status table_await_values(waiter *waiting, table *of);
+corf_status table_check_clicks(const table *of);
+
+/* The plan for a call's keys, held. Works without the lock, and takes it again. */
+corf_status table_plan(corf_comm *comm, table *of, const uint64_t *keys, size_t count, plan **made);
+void table_close(corf_comm *comm, table *freed);
+
+/* ---- pushes.c ---- */
+
+/* Overwrites a dense table, and waits for that. */
+corf_status assign_blocks(corf_comm *comm, table *of, const float *values);
+
+/* ---- steps.c ---- */
+
+/* Ends the current step, or goes on with the one that a time-out left, until the servers have all
+ * of it. `comm->ending` then describes it. */
+corf_status step_finish(waiter *waiting);
+
+/* Tells the coordinator of a finished step, if the mode needs that, and waits as it says. */
+corf_status step_report(waiter *waiting);
+
+/* Completes a step that a time-out left. */
+corf_status step_resume(waiter *waiting);
+
+typedef struct contribution_message {
+    Wire__Contribution message;
+    void *memory; /* for free() */
+} contribution_message;
+
+corf_status step_describe(const step *ended, contribution_message *described);
+
+/* Whether SYNC pushes have been made that no commit is known to include. */
+bool step_is_uncommitted(const corf_comm *comm);
+
+void step_drop(corf_comm *comm);
+corf_status comm_flush(waiter *waiting);
+
+/* ---- batches.c ---- */
+
+/* Gives the running loop's batches back, if there is one. */
+corf_status loop_leave(waiter *waiting);
+void loop_free(corf_batches *loop);
+
+/* ---- progress.c ---- */
+
+void progress_begin(corf_comm *comm);
+void progress_step(corf_comm *comm);
+void progress_wait(corf_comm *comm, bool begins);
+nanoseconds progress_tick(corf_comm *comm, nanoseconds now);
+
+#endif

@@ -1,0 +1,31 @@
+/* SYNC: a push goes at once and is staged. Pushes are never merged here, because what is summed
+ * with what must not depend on timing. */
+#include "communicator/mode.h"
+
+static bool has_rate(const step *current, const table *of)
+{
+    EACH (rate, &current->rates)
+        if (rate->table == of->id)
+            return true;
+    return false;
+}
+
+static corf_status push(waiter *waiting, operation *write)
+{
+    TRY(writes_make_room(waiting, write));
+    step *current = &waiting->comm->step;
+    table_rate rate = {write->table->id, write->write.lr};
+    if (write->write.kind == WIRE__WRITE__KIND__PUSH && !has_rate(current, write->table) &&
+        !list_push(&current->rates, rate))
+        return fail_no_memory();
+    write->write.contribution = current->contribution;
+    writes_send(waiting->comm, write);
+    return CORF_OK;
+}
+
+const mode mode_sync = {
+    .push = push,
+    .prefetch = prefetch_warm,
+    .step_is_whole = true,
+    .commits = true,
+};

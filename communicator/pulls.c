@@ -1,0 +1,215 @@
+/* The calls that read. */
+#include "common/rows.h"
+#include "communicator/mode.h"
+
+/* A reader outside the steps tries this often for one step's values before it holds commits up. */
+enum { HOPEFUL_TRIES = 3, ON_THE_STACK = 32 };
+
+typedef struct part {
+    const corf_pull_request *request;
+    plan *plan;
+    operation *read;
+} part;
+
+typedef struct pull {
+    waiter waiting;
+    Wire__Read__Kind kind;
+    part *parts;
+    size_t count;
+} pull;
+
+static corf_status plan_part(pull *whole, part *one)
+{
+    corf_comm *comm = whole->waiting.comm;
+    const corf_pull_request *request = one->request;
+    if (request->table == NULL || request->table->comm != comm)
+        return fail(CORF_INVALID, "a table to pull is NULL, or another communicator's");
+    table *of = request->table->table;
+    TRY(table_await_values(&whole->waiting, of));
+    if (whole->kind == WIRE__READ__KIND__SIZE)
+        return CORF_OK;
+    if (request->values == NULL && request->count > 0)
+        return fail(CORF_INVALID, "table '%s': the array to pull into is NULL", of->spec.name);
+    if (of->spec.dense && (request->keys != NULL || request->found != NULL))
+        return fail(CORF_INVALID, "table '%s' is dense, so it has no keys", of->spec.name);
+    return table_plan(comm, of, request->keys, request->count, &one->plan);
+}
+
+static corf_status begin_read(pull *whole, part *one)
+{
+    corf_comm *comm = whole->waiting.comm;
+    table *of = one->request->table->table;
+    bool values = whole->kind == WIRE__READ__KIND__VALUES;
+    bool local = values && comm->mode->pull != NULL;
+    links_cancel(comm, one->read);
+    one->read = NULL;
+    if (values && !local && one->request->found == NULL && !comm->talk.view.sync)
+        one->read = read_take_ahead(comm, of, one->plan);
+    if (one->read != NULL)
+        return CORF_OK;
+
+    TRY(operation_new_read(comm, of, one->plan, whole->kind, &one->read));
+    one->read->wants_found = one->request->found != NULL;
+    one->read->dense_out = of->spec.dense ? one->request->values : NULL;
+    if (local)
+        return CORF_OK;
+    if (comm->mode->before_pull != NULL)
+        comm->mode->before_pull(comm, of);
+    links_dispatch(comm, one->read);
+    return CORF_OK;
+}
+
+/* A local copy first asks for what all tables lack, so that this is one round trip too. */
+static corf_status ask_for_missing(pull *whole)
+{
+    corf_comm *comm = whole->waiting.comm;
+    for (part *one = whole->parts; one < whole->parts + whole->count; one++)
+        if (!one->read->dispatched && one->read->table->ahead[0] == NULL)
+            TRY(comm->mode->prefetch(comm, one->read->table, one->plan));
+    return CORF_OK;
+}
+
+static corf_status read_once(pull *whole, bool *one_step)
+{
+    corf_comm *comm = whole->waiting.comm;
+    for (part *one = whole->parts; one < whole->parts + whole->count; one++)
+        TRY(begin_read(whole, one));
+    if (whole->count > 1)
+        TRY(ask_for_missing(whole));
+    uint64_t least = UINT64_MAX;
+    uint64_t most = 0;
+    for (part *one = whole->parts; one < whole->parts + whole->count; one++) {
+        TRY(one->read->dispatched ? read_await(&whole->waiting, one->read)
+                                  : comm->mode->pull(&whole->waiting, one->read));
+        least = MIN(least, one->read->least_step);
+        most = MAX(most, one->read->most_step);
+    }
+    *one_step = least >= most;
+    return CORF_OK;
+}
+
+static corf_status hold_commits(pull *whole, bool hold)
+{
+    const call *answer;
+    return comm_call(&whole->waiting, &REQUEST(HOLD, hold, hold), (slice){0}, &answer);
+}
+
+static corf_status read_one_step(pull *whole)
+{
+    corf_comm *comm = whole->waiting.comm;
+    if (comm->talk.view.sync && comm->options.role == CORF_CLIENT)
+        TRY(comm_refresh(&whole->waiting));
+    bool one_step = false;
+    for (int tries = 0; tries < HOPEFUL_TRIES && !one_step; tries++)
+        TRY(read_once(whole, &one_step));
+    if (one_step)
+        return CORF_OK;
+
+    corf_status status = CORF_OK;
+    while (status == CORF_OK && !one_step) {
+        status = hold_commits(whole, true);
+        if (status == CORF_OK)
+            status = read_once(whole, &one_step);
+    }
+    return status == CORF_OK ? hold_commits(whole, false) : status; /* or the hold runs out */
+}
+
+static void deliver(const part *one)
+{
+    const corf_pull_request *request = one->request;
+    const operation *read = one->read;
+    if (read->dense_out != NULL || read->width == 0 || request->count == 0)
+        return;
+    rows_gather(request->values, operation_values(read), one->plan->places, request->count,
+                read->width);
+    for (size_t i = 0; request->found != NULL && i < request->count; i++)
+        request->found[i] = ((const uint8_t *)read->found.data)[one->plan->places[i]] != 0;
+}
+
+static corf_status read_all(pull *whole)
+{
+    for (part *one = whole->parts; one < whole->parts + whole->count; one++)
+        TRY(plan_part(whole, one));
+    TRY(read_one_step(whole));
+    for (part *one = whole->parts; one < whole->parts + whole->count; one++) {
+        const operation *read = one->read;
+        for (size_t i = 0; i < read->shipment_count && read->read == WIRE__READ__KIND__VALUES; i++)
+            read->table->seen[read->shipments[i].shard] = read->shipments[i].clock;
+    }
+    return CORF_OK;
+}
+
+/* Called with the lock, which it releases. `rows` may be NULL. */
+static corf_status pull_and_leave(corf_comm *comm, Wire__Read__Kind kind,
+                                  const corf_pull_request *requests, size_t count, uint64_t *rows)
+{
+    part few[ON_THE_STACK];
+    part *parts = count <= ON_THE_STACK ? few : calloc(count, sizeof *parts);
+    if (parts == NULL)
+        return comm_leave(comm, fail_no_memory());
+    for (size_t i = 0; i < count; i++)
+        parts[i] = (part){.request = &requests[i]};
+
+    pull whole = {wait_for(comm, "a pull"), kind, parts, count};
+    corf_status status = read_all(&whole);
+    for (size_t i = 0; status != CORF_OK && i < count; i++)
+        links_cancel(comm, parts[i].read);
+    comm_leave(comm, status);
+    for (size_t i = 0; i < count; i++) {
+        if (status == CORF_OK) {
+            deliver(&parts[i]);
+            if (rows != NULL)
+                *rows = parts[i].read->rows;
+            operation_free(parts[i].read);
+        }
+        plan_drop(parts[i].plan);
+    }
+    if (parts != few)
+        free(parts);
+    return status;
+}
+
+corf_status corf_pull(corf_comm *comm, const corf_pull_request *requests, size_t count)
+{
+    REQUIRE(comm);
+    if (count > 0)
+        REQUIRE(requests);
+    TRY(comm_enter(comm));
+    return pull_and_leave(comm, WIRE__READ__KIND__VALUES, requests, count, NULL);
+}
+
+corf_status corf_pull_sparse(corf_table *table, const uint64_t *keys, size_t count, float *values)
+{
+    TRY(table_enter(table, false, __func__));
+    corf_pull_request request = {table, keys, count, values, NULL};
+    return pull_and_leave(table->comm, WIRE__READ__KIND__VALUES, &request, 1, NULL);
+}
+
+corf_status corf_pull_dense(corf_table *table, float *values, size_t count)
+{
+    TRY(table_enter(table, true, __func__));
+    corf_pull_request request = {table, NULL, count, values, NULL};
+    return pull_and_leave(table->comm, WIRE__READ__KIND__VALUES, &request, 1, NULL);
+}
+
+corf_status corf_pull_clicks(corf_table *table, const uint64_t *keys, size_t count, float *counts)
+{
+    TRY(table_enter(table, false, __func__));
+    if (table_check_clicks(table->table) != CORF_OK)
+        return comm_leave(table->comm, CORF_INVALID);
+    corf_pull_request request = {table, keys, count, counts, NULL};
+    return pull_and_leave(table->comm, WIRE__READ__KIND__CLICKS, &request, 1, NULL);
+}
+
+corf_status corf_table_size(corf_table *table, uint64_t *size)
+{
+    REQUIRE(table);
+    REQUIRE(size);
+    TRY(comm_enter(table->comm));
+    if (table->table->spec.dense) {
+        *size = table->table->spec.values;
+        return comm_leave(table->comm, CORF_OK);
+    }
+    corf_pull_request request = {.table = table};
+    return pull_and_leave(table->comm, WIRE__READ__KIND__SIZE, &request, 1, size);
+}

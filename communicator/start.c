@@ -1,0 +1,85 @@
+/* The calls that make a communicator with a real thread and a real network. */
+#include <unistd.h>
+
+#include "communicator/comm.h"
+
+static corf_status connect_to(const corf_options *options, corf_comm **comm)
+{
+    uint64_t incarnation;
+    TRY(wire_new_incarnation(&incarnation));
+    TRY(comm_new(options, incarnation, comm));
+    return thread_driver_attach(*comm);
+}
+
+static corf_status start(const corf_options *given, corf_comm **comm)
+{
+    corf_options options;
+    TRY(options_complete(given, &options));
+    local_cluster *local = NULL;
+    if (strcmp(options.coordinator, "local") == 0) {
+        TRY(local_cluster_start(&local, from_seconds(MAX(options.timeout, 30))));
+        options.coordinator = local_cluster_address(local);
+    }
+    corf_status status = connect_to(&options, comm);
+    if (*comm != NULL)
+        (*comm)->local = local;
+    else
+        local_cluster_stop(local);
+    TRY(status);
+    char host[HOST_SIZE] = "";
+    gethostname(host, sizeof host - 1);
+    return comm_join(*comm, host, (uint32_t)getpid());
+}
+
+corf_status corf_start(const corf_options *options, corf_comm **comm)
+{
+    REQUIRE(options);
+    REQUIRE(comm);
+    *comm = NULL;
+    corf_status status = start(options, comm);
+    if (status != CORF_OK) {
+        corf_free(*comm);
+        *comm = NULL;
+    }
+    return status;
+}
+
+static corf_status visit(const corf_options *given, Wire__Request *request, corf_comm **comm,
+                         char **text)
+{
+    corf_options options;
+    TRY(options_complete(given, &options));
+    TRY(address_check_remote(options.coordinator));
+    TRY(connect_to(&options, comm));
+    TRY(comm_enter(*comm));
+    waiter waiting = wait_for(*comm, "the coordinator");
+    const call *answer;
+    corf_status status = comm_call(&waiting, request, (slice){0}, &answer);
+    if (status == CORF_OK && text != NULL)
+        status = payload_copy(answer, (void **)text, NULL);
+    return comm_leave(*comm, status);
+}
+
+static corf_status visit_once(const corf_options *options, Wire__Request *request, char **text)
+{
+    corf_comm *comm = NULL;
+    corf_status status = visit(options, request, &comm, text);
+    corf_free(comm);
+    return status;
+}
+
+corf_status corf_job_status(const corf_options *options, char **json)
+{
+    REQUIRE(options);
+    REQUIRE(json);
+    *json = NULL;
+    Wire__Nothing nothing = WIRE__NOTHING__INIT;
+    return visit_once(options, &REQUEST(STATUS, status, &nothing), json);
+}
+
+corf_status corf_job_stop(const corf_options *options)
+{
+    REQUIRE(options);
+    Wire__Nothing nothing = WIRE__NOTHING__INIT;
+    return visit_once(options, &REQUEST(STOP, stop, &nothing), NULL);
+}

@@ -1,0 +1,249 @@
+/* Ending steps, flushing, and barriers. */
+#include "communicator/mode.h"
+
+static void begin_next_step(corf_comm *comm)
+{
+    comm->step.contribution++;
+    comm->step.pushed = false;
+    comm->step.rates.count = 0;
+}
+
+static bool is_ending(const corf_comm *comm)
+{
+    return comm->phase == STEP_SEALED || comm->phase == STEP_ASKED;
+}
+
+static corf_status seal(waiter *waiting)
+{
+    corf_comm *comm = waiting->comm;
+    if (comm->mode->end_step != NULL)
+        TRY(comm->mode->end_step(waiting));
+    step spare = comm->ending;
+    comm->ending = comm->step;
+    comm->ending.last_write = comm->writes;
+    comm->step.rates = spare.rates;
+    begin_next_step(comm);
+    comm->phase = STEP_SEALED;
+    progress_step(comm);
+    return CORF_OK;
+}
+
+corf_status step_finish(waiter *waiting)
+{
+    corf_comm *comm = waiting->comm;
+    if (comm->phase != STEP_SEALED)
+        TRY(seal(waiting));
+    if (comm->mode->step_is_whole)
+        TRY(writes_await(waiting, comm->ending.last_write));
+    comm->phase = STEP_NONE;
+    if (comm->mode->commits && comm->ending.contribution <= comm->spoiled) {
+        comm->background.status = CORF_OK;
+        corf_status status = failure_raise(&comm->refusal);
+        return fail_within(status, "this trainer's part of the step was dropped");
+    }
+    comm->talk.steps++;
+    return CORF_OK;
+}
+
+corf_status step_describe(const step *ended, contribution_message *described)
+{
+    size_t count = ended->rates.count;
+    Wire__Rate *rates = calloc(count + 1, sizeof(Wire__Rate) + sizeof(Wire__Rate *));
+    if (rates == NULL)
+        return fail_no_memory();
+    described->memory = rates;
+    wire__contribution__init(&described->message);
+    described->message.serial = ended->contribution;
+    described->message.rates = (Wire__Rate **)(rates + count);
+    described->message.n_rates = count;
+    for (size_t i = 0; i < count; i++) {
+        wire__rate__init(&rates[i]);
+        rates[i].table = ended->rates.items[i].table;
+        rates[i].lr = ended->rates.items[i].lr;
+        described->message.rates[i] = &rates[i];
+    }
+    return CORF_OK;
+}
+
+static corf_status await_verdict(waiter *waiting)
+{
+    corf_comm *comm = waiting->comm;
+    TRY(lane_await(waiting, LANE_STEP));
+    comm->phase = STEP_NONE;
+    return failure_raise(&comm->talk.calls[LANE_STEP].outcome);
+}
+
+corf_status step_report(waiter *waiting)
+{
+    corf_comm *comm = waiting->comm;
+    bool bounded = comm->options.mode == CORF_HALF_ASYNC && comm->options.staleness >= 0;
+    if (!comm->mode->commits && !bounded)
+        return CORF_OK;
+    contribution_message contribution;
+    TRY(step_describe(&comm->ending, &contribution));
+    Wire__Step message = WIRE__STEP__INIT;
+    message.steps = comm->talk.steps;
+    message.contribution = &contribution.message;
+    corf_status status = lane_ask(comm, LANE_STEP, &REQUEST(STEP, step, &message));
+    free(contribution.memory);
+    TRY(status);
+    comm->phase = STEP_ASKED;
+    return await_verdict(waiting);
+}
+
+corf_status step_resume(waiter *waiting)
+{
+    if (waiting->comm->phase == STEP_ASKED)
+        return await_verdict(waiting);
+    if (waiting->comm->phase != STEP_SEALED)
+        return CORF_OK;
+    TRY(step_finish(waiting));
+    return step_report(waiting);
+}
+
+static corf_status check_outside_loop(const corf_comm *comm, const char *what)
+{
+    if (comm->loop == NULL)
+        return CORF_OK;
+    return fail(CORF_INVALID, "%s cannot be inside a batch loop, which ends each batch itself",
+                what);
+}
+
+static corf_status end_step(waiter *waiting)
+{
+    corf_comm *comm = waiting->comm;
+    bool resumed = is_ending(comm);
+    TRY(step_resume(waiting));
+    if (!resumed || comm->step.pushed) {
+        TRY(step_finish(waiting));
+        TRY(step_report(waiting));
+    }
+    return comm_take_background(comm);
+}
+
+static corf_status lead(waiter *waiting, meeting *threads)
+{
+    threads->leading = true;
+    corf_status status = lane_take(waiting, LANE_STEP);
+    if (status == CORF_OK) {
+        status = end_step(waiting);
+        lane_give_back(waiting->comm, LANE_STEP);
+    }
+    threads->outcome.status = CORF_OK;
+    failure_keep(&threads->outcome, status);
+    threads->leading = false;
+    threads->arrived = 0;
+    threads->round++;
+    waiting->comm->driver->wake(waiting->comm->driver);
+    return status;
+}
+
+/* The thread that completes the meeting ends the step for all of them. */
+static corf_status meet(corf_comm *comm)
+{
+    TRY(check_outside_loop(comm, "a step"));
+    waiter waiting = wait_for(comm, "the end of the step");
+    meeting *threads = &comm->meeting;
+    while (threads->leading)
+        TRY(wait_more(&waiting, AWAIT_THREADS));
+    uint64_t round = threads->round;
+    threads->arrived++;
+    while (threads->round == round) {
+        if (!threads->leading && threads->arrived + threads->withdrawn >= comm->options.threads)
+            return lead(&waiting, threads);
+        corf_status status =
+            wait_more(&waiting, threads->leading ? AWAIT_COORDINATOR : AWAIT_THREADS);
+        if (status != CORF_OK) {
+            threads->arrived -= threads->round == round;
+            return status;
+        }
+    }
+    return failure_raise(&threads->outcome);
+}
+
+corf_status corf_step(corf_comm *comm)
+{
+    REQUIRE(comm);
+    TRY(comm_enter_as_trainer(comm, "a step"));
+    return comm_leave(comm, meet(comm));
+}
+
+corf_status corf_withdraw(corf_comm *comm)
+{
+    REQUIRE(comm);
+    TRY(comm_enter_as_trainer(comm, "withdrawing"));
+    comm->meeting.withdrawn = (comm->meeting.withdrawn + 1) % comm->options.threads;
+    comm->driver->wake(comm->driver);
+    return comm_leave(comm, CORF_OK);
+}
+
+bool step_is_uncommitted(const corf_comm *comm)
+{
+    return comm->mode->commits && (comm->step.pushed || (is_ending(comm) && comm->ending.pushed));
+}
+
+void step_drop(corf_comm *comm)
+{
+    if (!comm->mode->step_is_whole)
+        return;
+    writes_drop_queued(comm);
+    begin_next_step(comm);
+}
+
+corf_status corf_drop_step(corf_comm *comm)
+{
+    REQUIRE(comm);
+    TRY(comm_enter(comm));
+    step_drop(comm);
+    return comm_leave(comm, CORF_OK);
+}
+
+corf_status comm_flush(waiter *waiting)
+{
+    corf_comm *comm = waiting->comm;
+    uint64_t pushes = comm->pushes;
+    if (comm->mode->flush != NULL)
+        TRY(comm->mode->flush(waiting));
+    TRY(writes_await(waiting, comm->writes));
+    comm->flushes++;
+    comm->pushes_flushed = pushes;
+    return comm_take_background(comm);
+}
+
+corf_status corf_flush(corf_comm *comm)
+{
+    REQUIRE(comm);
+    TRY(comm_enter(comm));
+    waiter waiting = wait_for(comm, "a flush");
+    return comm_leave(comm, comm_flush(&waiting));
+}
+
+static corf_status pass_barrier(waiter *waiting)
+{
+    corf_comm *comm = waiting->comm;
+    TRY(step_resume(waiting));
+    TRY(comm_flush(waiting));
+    if (comm->phase != BARRIER_ASKED) {
+        Wire__Step message = WIRE__STEP__INIT;
+        message.steps = comm->talk.steps;
+        TRY(lane_ask(comm, LANE_STEP, &REQUEST(BARRIER, barrier, &message)));
+        comm->phase = BARRIER_ASKED;
+    }
+    TRY(await_verdict(waiting));
+    return comm_flush(waiting); /* what other threads have read meanwhile is out of date */
+}
+
+corf_status corf_barrier(corf_comm *comm)
+{
+    REQUIRE(comm);
+    TRY(comm_enter_as_trainer(comm, "a barrier"));
+    waiter waiting = wait_for(comm, "a barrier");
+    corf_status status = check_outside_loop(comm, "a barrier");
+    if (status == CORF_OK)
+        status = lane_take(&waiting, LANE_STEP);
+    if (status == CORF_OK) {
+        status = pass_barrier(&waiting);
+        lane_give_back(comm, LANE_STEP);
+    }
+    return comm_leave(comm, status);
+}

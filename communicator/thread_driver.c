@@ -1,0 +1,209 @@
+/* The communicator's thread. Whoever holds the lock may use the network, so a caller sends its own
+ * messages, and while it has to wait anyway it listens in the thread's place. That saves two
+ * wake-ups a round trip. The thread covers the time in between: acknowledgements, queued pushes
+ * and heartbeats. */
+#include <errno.h>
+#include <signal.h>
+#include <sys/epoll.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include "common/network.h"
+#include "communicator/driver.h"
+
+typedef struct thread_driver {
+    driver base;
+    corf_comm *comm;
+    pthread_mutex_t *lock;
+    network *net;
+    pthread_t thread;
+    pthread_cond_t changed; /* for callers that wait while another listens */
+    int epoll, timer;       /* the thread sleeps on the network and on the timer */
+    nanoseconds armed_for;
+    bool started, listening, halted;
+} thread_driver;
+
+static struct timespec to_timespec(nanoseconds time)
+{
+    return (struct timespec){time / SECOND, time % SECOND};
+}
+
+static nanoseconds now(driver *base)
+{
+    (void)base;
+    return clock_now();
+}
+
+static void arm(thread_driver *self, nanoseconds time)
+{
+    if (time >= self->armed_for)
+        return;
+    self->armed_for = time;
+    struct itimerspec setting = {.it_value = to_timespec(MAX(time, 1))};
+    timerfd_settime(self->timer, TFD_TIMER_ABSTIME, &setting, NULL);
+}
+
+static void wake(driver *base)
+{
+    thread_driver *self = (thread_driver *)base;
+    pthread_cond_broadcast(&self->changed);
+    if (self->listening)
+        network_wake(self->net);
+}
+
+/* Returns whether anything arrived. */
+static bool pump(thread_driver *self)
+{
+    outbox *out = comm_outbox(self->comm);
+    bool arrived = false;
+    do {
+        network_send(self->net, out);
+        for (packet received; network_receive(self->net, &received); arrived = true) {
+            comm_receive(self->comm, &received, clock_now());
+            packet_drop(&received);
+            network_send(self->net, out);
+        }
+        arm(self, comm_tick(self->comm, clock_now()));
+    } while (out->packets.count > 0);
+    if (arrived)
+        wake(&self->base);
+    return arrived;
+}
+
+static void send_now(driver *base)
+{
+    thread_driver *self = (thread_driver *)base;
+    if (!self->halted)
+        pump(self);
+}
+
+static void set_listening(thread_driver *self, bool caller_listens)
+{
+    self->listening = caller_listens;
+    struct epoll_event interest = {.events = caller_listens ? 0 : EPOLLIN};
+    epoll_ctl(self->epoll, EPOLL_CTL_MOD, network_descriptor(self->net), &interest);
+}
+
+static void wait_until(driver *base, nanoseconds deadline)
+{
+    thread_driver *self = (thread_driver *)base;
+    if (!self->halted && pump(self))
+        return;
+    if (self->listening || self->halted) {
+        struct timespec until = to_timespec(deadline);
+        pthread_cond_timedwait(&self->changed, self->lock, &until);
+        return;
+    }
+    set_listening(self, true);
+    pthread_mutex_unlock(self->lock);
+    network_wait(self->net, deadline);
+    pthread_mutex_lock(self->lock);
+    self->listening = false;
+    pump(self);
+    set_listening(self, false);
+    pthread_cond_broadcast(&self->changed);
+}
+
+static void *run_thread(void *argument)
+{
+    thread_driver *self = argument;
+    pthread_mutex_lock(self->lock);
+    while (!self->halted) {
+        uint64_t expirations;
+        if (read(self->timer, &expirations, sizeof expirations) > 0)
+            self->armed_for = NEVER;
+        if (!self->listening)
+            network_wait(self->net, 0);
+        pump(self);
+        pthread_mutex_unlock(self->lock);
+        struct epoll_event event;
+        epoll_wait(self->epoll, &event, 1, -1);
+        pthread_mutex_lock(self->lock);
+    }
+    pthread_mutex_unlock(self->lock);
+    return NULL;
+}
+
+static void halt(driver *base)
+{
+    thread_driver *self = (thread_driver *)base;
+    if (self->halted)
+        return;
+    self->halted = true;
+    wake(base);
+    while (self->listening)
+        pthread_cond_wait(&self->changed, self->lock);
+    if (self->started) {
+        self->armed_for = NEVER;
+        arm(self, 0);
+        pthread_mutex_unlock(self->lock);
+        pthread_join(self->thread, NULL);
+        pthread_mutex_lock(self->lock);
+    }
+    network_free(self->net, 0);
+    close(self->epoll);
+    close(self->timer);
+}
+
+static void free_driver(driver *base)
+{
+    thread_driver *self = (thread_driver *)base;
+    pthread_cond_destroy(&self->changed);
+    free(self);
+}
+
+/* Signals belong to the program, so the thread takes none. */
+static corf_status start_thread(thread_driver *self)
+{
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int problem = pthread_create(&self->thread, NULL, run_thread, self);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (problem != 0)
+        return fail(CORF_LIMIT, "cannot start the communicator's thread: %s", strerror(problem));
+    pthread_setname_np(self->thread, "corf-comm");
+    self->started = true;
+    return CORF_OK;
+}
+
+static corf_status open_descriptors(thread_driver *self)
+{
+    self->epoll = epoll_create1(EPOLL_CLOEXEC);
+    self->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+    struct epoll_event interest = {.events = EPOLLIN};
+    if (self->epoll < 0 || self->timer < 0 ||
+        epoll_ctl(self->epoll, EPOLL_CTL_ADD, self->timer, &interest) != 0)
+        return fail(CORF_LIMIT, "cannot set up the communicator: %s", strerror(errno));
+    TRY(network_new(comm_outbox(self->comm)->pool, &self->net));
+    if (epoll_ctl(self->epoll, EPOLL_CTL_ADD, network_descriptor(self->net), &interest) != 0)
+        return fail(CORF_LIMIT, "cannot set up the communicator: %s", strerror(errno));
+    return CORF_OK;
+}
+
+corf_status thread_driver_attach(corf_comm *comm)
+{
+    thread_driver *self = malloc(sizeof *self);
+    if (self == NULL)
+        return fail_no_memory();
+    *self = (thread_driver){.base = {now, send_now, wait_until, wake, halt, free_driver},
+                            .comm = comm,
+                            .lock = comm_lock(comm),
+                            .armed_for = NEVER};
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&self->changed, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+
+    pthread_mutex_lock(self->lock);
+    comm_attach(comm, &self->base);
+    corf_status status = open_descriptors(self);
+    if (status == CORF_OK)
+        status = start_thread(self);
+    if (status != CORF_OK)
+        halt(&self->base);
+    pthread_mutex_unlock(self->lock);
+    return status;
+}

@@ -1,0 +1,125 @@
+/* The job's tables, and who gives a dense table its first values. */
+#include "coordinator/job.h"
+
+table_entry *catalog_add(job *self, const table_spec *spec)
+{
+    table_entry *added = calloc(1, sizeof *added);
+    must(added != NULL && list_push(&self->tables, added));
+    added->spec = *spec;
+    return added;
+}
+
+static corf_status create(job *self, const table_spec *spec, ProtobufCBinaryData definition)
+{
+    if (self->tables.count == CORF_MAX_TABLES)
+        return fail(CORF_LIMIT, "the job has its maximum of %d tables", CORF_MAX_TABLES);
+    TRY(table_spec_check_partitions(spec, self->config.partitions));
+    Wire__NewTable made = WIRE__NEW_TABLE__INIT;
+    made.table = (uint32_t)self->tables.count;
+    made.definition = definition;
+    catalog_add(self, spec)->awaits_values = spec->options.init.kind == CORF_VALUES;
+    save_table(self, made.table);
+    journal_append(self, &RECORD(TABLE, table, &made));
+    return CORF_OK;
+}
+
+static corf_status check_same(const table_spec *kept, const table_spec *asked)
+{
+    if (table_spec_equal(kept, asked))
+        return CORF_OK;
+    char ours[TABLE_SPEC_TEXT_SIZE];
+    char theirs[TABLE_SPEC_TEXT_SIZE];
+    table_spec_describe(kept, ours);
+    table_spec_describe(asked, theirs);
+    return fail(CORF_CONFLICT, "table '%s' exists as [%s], but this asks for [%s]", kept->name,
+                ours, theirs);
+}
+
+static corf_status no_such_table(const job *self, const char *name)
+{
+    char names[SENTENCE_SIZE] = "";
+    for (size_t i = 0; i < MIN(self->tables.count, 8); i++)
+        text_append(names, sizeof names, "%s'%s'", i > 0 ? ", " : "",
+                    self->tables.items[i]->spec.name);
+    return fail(CORF_NOT_FOUND, "there is no table '%.255s'; the job has %s%s", name,
+                self->tables.count == 0 ? "none" : names,
+                self->tables.count > 8 ? " and more" : "");
+}
+
+static corf_status find_or_create(job *self, const Wire__Open *open, uint32_t *table)
+{
+    *table = 0;
+    while (*table < self->tables.count &&
+           strcmp(self->tables.items[*table]->spec.name, open->name) != 0)
+        ++*table;
+    bool exists = *table < self->tables.count;
+    if (open->definition.len == 0)
+        return exists ? CORF_OK : no_such_table(self, open->name);
+    table_spec asked;
+    TRY(table_spec_decode(&asked, open->definition.data, open->definition.len));
+    if (strcmp(asked.name, open->name) != 0)
+        return fail(CORF_INVALID, "malformed message: a table has two names");
+    if (exists)
+        return check_same(&self->tables.items[*table]->spec, &asked);
+    return create(self, &asked, open->definition);
+}
+
+static bool has_none(const table_entry *table, const member *trainer)
+{
+    EACH (incarnation, &table->without_values)
+        if (*incarnation == trainer->incarnation)
+            return true;
+    return false;
+}
+
+/* Who has to act before `from` may upload. A lower rank that is waiting for the others is passed
+ * over once `from` is stuck too, or neither would ever move. */
+static const member *goes_before(job *self, const table_entry *table, const member *from,
+                                 bool stuck)
+{
+    const member *uploader = member_find(self, table->uploader);
+    if (uploader != NULL)
+        return uploader != from ? uploader : NULL;
+    EACH (trainer, &self->trainers)
+        if ((*trainer)->rank < from->rank && !has_none(table, *trainer) &&
+            !(stuck && (*trainer)->activity != WORKING))
+            return *trainer;
+    return NULL;
+}
+
+static void arrange_values(job *self, const request *asked, Wire__Answer *answer)
+{
+    const Wire__Open *open = asked->message->open;
+    table_entry *table = self->tables.items[answer->table];
+    if (open->uploaded) {
+        table->awaits_values = false;
+        save_table(self, answer->table);
+        return;
+    }
+    if (!open->has_values && !has_none(table, asked->from))
+        must(list_push(&table->without_values, asked->from->incarnation));
+    const member *first = goes_before(self, table, asked->from, open->needs_values);
+    answer->verdict = WIRE__ANSWER__VERDICT__WAIT;
+    answer->text = first != NULL ? (char *)first->name : "a trainer that has them";
+    if (open->has_values && first == NULL) {
+        answer->verdict = WIRE__ANSWER__VERDICT__UPLOAD;
+        table->uploader = asked->from->incarnation;
+        save_table(self, answer->table);
+    }
+}
+
+corf_status catalog_open(job *self, const request *asked)
+{
+    Wire__Answer answer = answer_to(asked->lane, asked->message->number);
+    TRY(find_or_create(self, asked->message->open, &answer.table));
+    const table_entry *table = self->tables.items[answer.table];
+    if (table->awaits_values)
+        arrange_values(self, asked, &answer);
+
+    uint8_t bytes[TABLE_SPEC_MAX_ENCODED];
+    slice definition = slice_copy(self->out->pool, bytes, table_spec_encode(&table->spec, bytes));
+    must(definition.owner != NULL);
+    answer_now(self, asked->from, asked->from->peer, &answer, CORF_OK, definition);
+    slice_drop(&definition);
+    return CORF_OK;
+}

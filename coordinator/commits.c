@@ -1,0 +1,69 @@
+/* A commit record names exactly the contributions that make up a SYNC step. */
+#include <math.h>
+
+#include "coordinator/job.h"
+
+void contribution_read(contribution *into, const Wire__Contribution *message)
+{
+    into->serial = message != NULL ? message->serial : 0;
+    into->rates.count = 0;
+    for (size_t i = 0; message != NULL && i < MIN(message->n_rates, CORF_MAX_TABLES); i++) {
+        const Wire__Rate *given = message->rates[i];
+        if (given->table < CORF_MAX_TABLES && isfinite(given->lr) && given->lr >= 0)
+            must(list_push(&into->rates, ((rate){given->table, given->lr})));
+    }
+}
+
+corf_status commits_hold(job *self, const request *asked)
+{
+    bool hold = asked->message->hold;
+    asked->from->holds_until = hold ? self->now + self->config.heartbeat_timeout : 0;
+    self->held |= hold;
+    answer_once(self, asked->from, asked->lane, CORF_OK);
+    return CORF_OK;
+}
+
+bool commits_are_held(job *self)
+{
+    if (!self->held)
+        return false;
+    EACH (one, &self->members)
+        if ((*one)->holds_until > self->now)
+            return true;
+    self->held = false;
+    return false;
+}
+
+void commit_step(job *self, const slot *slots, size_t count)
+{
+    size_t tables = self->tables.count;
+    Wire__Slot *named = calloc(count, sizeof *named);
+    Wire__Rate *rates = calloc(tables + 1, sizeof *rates);
+    Wire__Commit commit = WIRE__COMMIT__INIT;
+    commit.step = self->global_step++;
+    commit.slots = calloc(count, sizeof(Wire__Slot *));
+    commit.rates = calloc(tables + 1, sizeof(Wire__Rate *));
+    must(named != NULL && rates != NULL && commit.slots != NULL && commit.rates != NULL);
+
+    for (size_t i = 0; i < count; i++) {
+        wire__slot__init(&named[i]);
+        named[i].writer = slots[i].by->incarnation;
+        named[i].serial = slots[i].contribution->serial;
+        commit.slots[commit.n_slots++] = &named[i];
+
+        /* A table's rate is that of the lowest slot that pushed to it, on every server. */
+        EACH (given, &slots[i].contribution->rates) {
+            if (given->table >= tables || rates[given->table].base.descriptor != NULL)
+                continue;
+            Wire__Rate *chosen = commit.rates[commit.n_rates++] = &rates[given->table];
+            wire__rate__init(chosen);
+            chosen->table = given->table;
+            chosen->lr = given->lr;
+        }
+    }
+    journal_append(self, &RECORD(COMMIT, commit, &commit));
+    free(commit.rates);
+    free(commit.slots);
+    free(rates);
+    free(named);
+}

@@ -1,0 +1,53 @@
+/* A job's coordinator: members, health, the catalog, the partition map, steps and batches.
+ *
+ * It does no I/O. The shell gives it packets and the time, then stores coordinator_changes(), and
+ * only then sends the outbox: a decision is stored before it is announced. */
+#ifndef CORF_COORDINATOR_COORDINATOR_H
+#define CORF_COORDINATOR_COORDINATOR_H
+
+#include "common/clock.h"
+#include "common/text.h"
+#include "common/wire.h"
+
+typedef struct job job;
+
+typedef struct job_config {
+    uint32_t servers, least_trainers, most_trainers, partitions;
+    nanoseconds heartbeat_timeout, orphan_timeout;
+    bool exit_when_done;
+    bool durable; /* the shell stores changes */
+} job_config;
+
+/* The outbox must outlast the job. */
+job *coordinator_new(const job_config *config, outbox *out, nanoseconds now);
+void coordinator_free(job *self);
+
+/* Takes a stored entry. Give all of them, in the order of their keys, before anything else. */
+corf_status coordinator_restore(job *self, const char *key, slice value, nanoseconds now);
+
+void coordinator_receive(job *self, const packet *received, nanoseconds now);
+
+/* Acts on what has been received and on what is due. Returns when to call again. */
+nanoseconds coordinator_tick(job *self, nanoseconds now);
+
+/* Begins to end the job, as `corf stop` does. */
+void coordinator_stop(job *self, const char *why, nanoseconds now);
+
+typedef struct change {
+    char key[NAME_SIZE + 16];
+    slice value; /* with no owner: delete the key */
+} change;
+
+/* What to store, all or nothing, before sending. Valid until the next call on the job. */
+const change *coordinator_changes(job *self, size_t *count);
+
+typedef enum job_outcome {
+    JOB_GOES_ON,
+    JOB_DONE,
+    JOB_FAILED,
+    JOB_STALE, /* what was restored belongs to a job that is gone: erase it and begin anew */
+} job_outcome;
+
+job_outcome coordinator_outcome(const job *self);
+
+#endif

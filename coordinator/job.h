@@ -1,0 +1,349 @@
+/* What the coordinator holds, and the functions that its files share. */
+#ifndef CORF_COORDINATOR_JOB_H
+#define CORF_COORDINATOR_JOB_H
+
+#include "common/address.h"
+#include "common/log.h"
+#include "common/table_spec.h"
+#include "common/timings.h"
+#include "coordinator/coordinator.h"
+
+enum { MOST_DEPARTED = 1024, MOST_EVENTS = 64, MOST_CLIENTS = 8192 };
+
+typedef LIST(uint64_t) numbers;
+
+typedef struct rate {
+    uint32_t table;
+    double lr;
+} rate;
+
+typedef struct contribution {
+    uint64_t serial;
+    LIST(rate) rates;
+} contribution;
+
+/* A lane's last request, with its answer for when it is repeated. */
+typedef struct exchange {
+    uint64_t number;
+    bool answered;
+    corf_status status;
+    char *text;
+    numbers batches;
+} exchange;
+
+/* One worker of a server, and how far it has followed the journal. */
+typedef struct follower {
+    char address[ADDRESS_SIZE];
+    peer_id peer;
+    uint64_t applied, sent;
+    nanoseconds resend_at;
+    numbers rows, bytes; /* by table, at the last census */
+} follower;
+
+/* What a trainer's request in LANE_STEP waits for. These numbers are stored. */
+typedef enum activity { WORKING, IN_STEP, IN_BARRIER, WANTS_BATCH } activity;
+
+typedef struct member {
+    uint64_t incarnation;
+    Wire__Join__Role role;
+    char name[NAME_SIZE], host[HOST_SIZE];
+    uint32_t pid;
+    int32_t launcher_rank, launcher_size, rank;
+    uint64_t arrival; /* on the job's logical clock */
+    bool admitted;    /* its join has been answered */
+    exchange lanes[LANES];
+
+    peer_id peer;
+    nanoseconds spoke_at, closed_at;
+    nanoseconds heard_at; /* as spoke_at, but moved on by the coordinator's own stalls */
+
+    activity activity;
+    uint64_t steps, clock; /* finished; and where it stands, for staleness */
+    nanoseconds step_time;
+    contribution contribution; /* of a plain SYNC step */
+
+    uint64_t loop, epoch, batch_count; /* its latest loop; `loop` is 0 before the first */
+    bool in_loop;
+    uint32_t want;
+    nanoseconds holds_until; /* commits wait for its reading */
+
+    uint32_t partitions; /* of a server */
+    LIST(follower) shards;
+} member;
+
+typedef LIST(member *) members;
+
+/* These numbers are stored. */
+typedef enum cause {
+    CAUSE_LEFT,
+    CAUSE_CLOSED,
+    CAUSE_SILENT,
+    CAUSE_HUNG,
+    CAUSE_ABORTED,
+    CAUSE_REPLACED,
+    CAUSE_REGROUPED, /* for the sake of another member, or of the job */
+    CAUSES
+} cause;
+
+typedef struct departure {
+    uint64_t incarnation, at; /* `at` is on the logical clock */
+    Wire__Join__Role role;
+    char name[NAME_SIZE], host[HOST_SIZE];
+    uint32_t pid;
+    int32_t launcher_rank;
+    cause cause;
+    corf_status status; /* with `text`, what it is told if it calls again */
+    char text[SENTENCE_SIZE];
+} departure;
+
+typedef struct table_entry {
+    table_spec spec;
+    bool awaits_values;
+    uint64_t uploader;
+    numbers without_values; /* members that have opened it and have none to give */
+} table_entry;
+
+typedef struct state_entry {
+    char name[NAME_SIZE];
+    slice value;
+} state_entry;
+
+/* These numbers are stored. */
+typedef enum ticket_state { FREE, RESERVED, HELD, REPORTED } ticket_state;
+
+/* A batch that has been taken from the cursor and is not finished. */
+typedef struct ticket {
+    uint64_t batch;
+    ticket_state state;
+    member *holder;
+    uint32_t attempts; /* that have failed */
+    contribution contribution;
+} ticket;
+
+typedef struct queue {
+    bool begun, stopped, ended;
+    uint64_t epoch, count, cursor, finished;
+    LIST(ticket) tickets; /* by batch, ascending */
+} queue;
+
+/* Someone who has asked for the status or a stop, and is no member. */
+typedef struct visitor {
+    peer_id peer;
+    uint32_t lane;
+    uint64_t number;
+    bool stopping;
+    uint64_t census; /* the journal position to wait for */
+    nanoseconds deadline;
+} visitor;
+
+typedef struct event {
+    nanoseconds at;
+    char text[SENTENCE_SIZE];
+} event;
+
+struct job {
+    job_config config;
+    outbox *out;
+    nanoseconds now; /* of the call in progress */
+
+    uint64_t term, views; /* restarts, and views sent since: together, a view's stamp */
+    uint64_t ticks;       /* a logical clock for arrivals and departures */
+    uint64_t generation, global_step;
+
+    members members;  /* by incarnation, ascending */
+    members servers;  /* by arrival */
+    members trainers; /* the admitted ones, by rank */
+    LIST(departure) departed;
+
+    slice map;               /* packed; empty until the servers are there */
+    Wire__Settings settings; /* valid once `has_settings` */
+    bool has_settings;
+    bool started;                 /* the first trainers have been admitted */
+    char shrunk_by[NAME_SIZE];    /* not elastic: a trainer that has left the others */
+    bool came[CORF_MAX_TRAINERS]; /* by launcher's rank, while waiting to start */
+
+    LIST(slice) journal; /* packed records that some shard may lack; the last is `position` */
+    uint64_t position;
+
+    LIST(table_entry *) tables;
+    LIST(state_entry) state; /* by name, ascending */
+    size_t state_bytes;
+    queue queue;
+    timings longest, timeouts;
+
+    failure failed; /* no trainer can go on */
+    bool data_lost; /* nor can a client */
+    bool stopping;
+    job_outcome outcome;
+    nanoseconds stop_by, empty_since, restored_at;
+
+    LIST(visitor) visitors;
+    LIST(event) events;
+    bool held;      /* some member may be putting commits off */
+    bool unsettled; /* a waiting request may have become answerable */
+    bool announce;  /* everyone needs a new view */
+    bool dirty;     /* the job's own entry needs storing */
+    LIST(change) changes;
+    size_t changes_given;
+    nanoseconds swept_at, sweep_at;
+};
+
+static inline bool job_is_sync(const job *self)
+{
+    return self->has_settings && self->settings.mode == CORF_SYNC;
+}
+
+/* ---- coordinator.c ---- */
+
+void job_event(job *self, log_level level, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+void job_take_settings(job *self, const Wire__Settings *settings);
+
+/* Fails the job with this thread's sentence. */
+void job_fail(job *self, corf_status status, bool data_lost);
+
+/* ---- members.c ---- */
+
+member *member_find(job *self, uint64_t incarnation);
+member *member_named(job *self, const char *name);
+member *member_add(job *self, uint64_t incarnation);
+void member_free(member *gone);
+const departure *departure_find(const job *self, uint64_t incarnation);
+const char *member_role_name(Wire__Join__Role role);
+
+/* Removes and frees a member. `status` and this thread's sentence are what it is told. The
+ * consequences may remove other members too. */
+void member_dismiss(job *self, member *gone, cause why, corf_status status);
+
+/* The same, with no consequences, for all members in that role. */
+void members_dismiss_all(job *self, Wire__Join__Role role, cause why, corf_status status);
+
+/* ---- answers.c ---- */
+
+Wire__View view_for(job *self, const member *to);
+void view_send(job *self, const member *to, Wire__View *view);
+void view_send_dismissal(job *self, peer_id peer, corf_status status, const char *text);
+
+/* Answers the lane's request, and keeps the answer, with the lane's `batches`, for repeats. A
+ * failure takes this thread's sentence. */
+void answer_once(job *self, member *to, lane in, corf_status status);
+void answer_again(job *self, member *to, lane in);
+
+/* Answers a request that is simply done again if it is repeated. `to` may be NULL. */
+void answer_now(job *self, const member *to, peer_id peer, Wire__Answer *answer, corf_status status,
+                slice payload);
+Wire__Answer answer_to(uint32_t in, uint64_t number);
+
+/* ---- Requests. A handler that returns a failure leaves the answering to its caller. ---- */
+
+typedef struct request {
+    member *from;
+    const Wire__Request *message;
+    lane lane;
+    slice payload;
+} request;
+
+/* ---- joining.c ---- */
+
+void joining_receive(job *self, peer_id peer, uint64_t incarnation, const Wire__Request *message);
+void joining_settle(job *self);
+uint32_t joining_trainers_needed(const job *self);
+
+/* ---- health.c ---- */
+
+void health_hear(job *self, member *from, peer_id peer);
+void health_beat(job *self, member *from, const Wire__Heartbeat *beat);
+void health_closed(job *self, peer_id peer);
+void health_sweep(job *self);
+corf_status health_probe(job *self, const request *asked);
+corf_status health_calibrate(job *self, const request *asked);
+
+/* ---- catalog.c, state.c ---- */
+
+corf_status catalog_open(job *self, const request *asked);
+table_entry *catalog_add(job *self, const table_spec *spec);
+corf_status state_serve(job *self, const request *asked);
+void state_put(job *self, const char *name, slice value);
+
+/* ---- steps.c ---- */
+
+corf_status steps_end(job *self, const request *asked);
+corf_status steps_barrier(job *self, const request *asked);
+void steps_settle(job *self);
+
+/* Takes a trainer's count of its finished steps. */
+void steps_count(job *self, member *by, uint64_t steps);
+
+/* A trainer that was idle starts level with the slowest busy one. */
+void steps_resume(job *self, member *trainer);
+void steps_level(job *self);
+
+/* Refuses to wait for the others when the job is not elastic and one has left. */
+corf_status steps_check_group(const job *self);
+
+/* ---- commits.c ---- */
+
+typedef struct slot {
+    const member *by;
+    const contribution *contribution;
+} slot;
+
+/* A reader that is in no step, and keeps being overtaken by commits, may put them off. */
+corf_status commits_hold(job *self, const request *asked);
+bool commits_are_held(job *self);
+
+void commit_step(job *self, const slot *slots, size_t count);
+void contribution_read(contribution *into, const Wire__Contribution *message);
+
+/* ---- queue.c, and tickets.c, which hands the batches out ---- */
+
+corf_status queue_serve(job *self, const request *asked);
+void queue_settle(job *self);
+
+/* Gives a departing trainer's batches back; with `blamed`, as failed attempts. */
+void queue_release(job *self, member *trainer, bool blamed);
+void queue_clear(queue *batches);
+
+ticket *tickets_find(queue *batches, uint64_t batch);
+void tickets_remove(queue *batches, size_t at, size_t count);
+void tickets_lease(job *self, member *to, bool holds_none, numbers *granted);
+void tickets_reserve(job *self, member *to, numbers *granted);
+void tickets_commit(job *self);
+void tickets_deal_slots(job *self);
+
+/* Whether the batch goes out alone, so that a failure can be laid at its door. */
+bool ticket_is_suspect(const job *self, const ticket *one);
+
+/* ---- journal.c ---- */
+
+void journal_append(job *self, Wire__Record *record);
+void journal_report(job *self, member *server, peer_id peer, const Wire__Report *report);
+void journal_resend(job *self);
+
+/* The last position that every shard has applied. */
+uint64_t journal_applied(const job *self);
+
+#define RECORD(CASE, field, value)                                                                 \
+    ((Wire__Record){.base = PROTOBUF_C_MESSAGE_INIT(&wire__record__descriptor),                    \
+                    .what_case = WIRE__RECORD__WHAT_##CASE,                                        \
+                    .field = (value)})
+
+/* ---- visitors.c, status.c, explain.c ---- */
+
+void visitors_receive(job *self, peer_id peer, const Wire__Request *message);
+void visitors_settle(job *self);
+slice status_json(job *self);
+
+/* Whom or what the member waits for; with NULL, what the job's start does. May be empty. */
+void explain_wait(job *self, const member *waiting, char text[SENTENCE_SIZE]);
+
+/* ---- saving.c ---- */
+
+/* Notes that a key is to be stored, or with an empty slice, deleted. */
+void save_entry(job *self, slice value, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+void save_table(job *self, size_t table);
+void save_departure(job *self, const departure *gone);
+
+#endif

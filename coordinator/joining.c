@@ -1,0 +1,325 @@
+/* The rendezvous: who may join, under what name, and when the job can begin. */
+#include <stdio.h>
+
+#include "coordinator/job.h"
+
+/* How long the servers of a restored job are given, once new ones are asking for their place. */
+static const nanoseconds old_servers_time = 5 * SECOND;
+
+static size_t count_role(const job *self, Wire__Join__Role role)
+{
+    size_t count = 0;
+    EACH (one, &self->members)
+        count += (*one)->role == role;
+    return count;
+}
+
+static void describe_settings(const Wire__Settings *settings, char *text, size_t size)
+{
+    snprintf(text, size, "mode=%s", corf_mode_name((corf_mode)settings->mode));
+    if (settings->mode == CORF_SYNC)
+        text_append(text, size, ", batches_per_step=%u", settings->batches_per_step);
+    if (settings->mode == CORF_HALF_ASYNC && settings->staleness >= 0)
+        text_append(text, size, ", staleness=%d", settings->staleness);
+    if (settings->mode == CORF_GEO)
+        text_append(text, size, ", geo_steps=%u", settings->geo_steps);
+    text_append(text, size, ", max_attempts=%u, elastic=%s", settings->max_attempts,
+                settings->elastic ? "true" : "false");
+}
+
+static corf_status check_settings(const job *self, const Wire__Settings *asked)
+{
+    if (asked == NULL || asked->mode > CORF_GEO || asked->max_attempts == 0 ||
+        asked->batches_per_step > MAX_BATCHES_PER_STEP)
+        return fail(CORF_INVALID, "malformed message: a trainer's settings are out of range");
+    if (count_role(self, WIRE__JOIN__ROLE__TRAINER) == 0)
+        return CORF_OK;
+    char ours[160];
+    char theirs[160];
+    describe_settings(&self->settings, ours, sizeof ours);
+    describe_settings(asked, theirs, sizeof theirs);
+    if (strcmp(ours, theirs) != 0)
+        return fail(CORF_CONFLICT, "the job's trainers run with %s, but this one asks for %s", ours,
+                    theirs);
+    return CORF_OK;
+}
+
+static corf_status check_fixed_group(const job *self, const Wire__Join *join)
+{
+    if (self->started && self->shrunk_by[0] == '\0' && self->trainers.count > 0)
+        return fail(CORF_CONFLICT, "the job is not elastic, and its %zu trainers have started",
+                    self->trainers.count);
+    EACH (one, &self->members)
+        if ((*one)->role == WIRE__JOIN__ROLE__TRAINER && !(*one)->admitted &&
+            join->launcher_rank >= 0 && (*one)->launcher_rank == join->launcher_rank)
+            return fail(CORF_CONFLICT,
+                        "rank %d is taken by %s, and the job is not elastic; under a launcher "
+                        "such as torchrun, use `corf run --once`",
+                        join->launcher_rank, (*one)->name);
+    return CORF_OK;
+}
+
+static corf_status check_trainer(const job *self, const Wire__Join *join)
+{
+    TRY(failure_raise(&self->failed));
+    TRY(check_settings(self, join->settings));
+    if (join->launcher_rank >= CORF_MAX_TRAINERS || join->launcher_size > CORF_MAX_TRAINERS)
+        return fail(CORF_LIMIT, "a job may have %d trainers at most", CORF_MAX_TRAINERS);
+    if (count_role(self, WIRE__JOIN__ROLE__TRAINER) >= self->config.most_trainers)
+        return fail(CORF_LIMIT, "the job has its maximum of %u trainers; see --trainers",
+                    self->config.most_trainers);
+    return join->settings->elastic ? CORF_OK : check_fixed_group(self, join);
+}
+
+static corf_status check_server(const job *self, const Wire__Join *join)
+{
+    if (join->n_shards == 0 || join->n_shards > MAX_WORKERS)
+        return fail(CORF_INVALID, "malformed message: a server has %zu workers", join->n_shards);
+    for (size_t i = 0; i < join->n_shards; i++)
+        TRY(address_check_remote(join->shards[i]));
+    if (self->map.owner != NULL || self->servers.count == self->config.servers)
+        return fail(CORF_LIMIT, "the job already has the %u server%s that --servers asks for",
+                    self->config.servers, self->config.servers == 1 ? "" : "s");
+    return CORF_OK;
+}
+
+static corf_status check(job *self, const Wire__Join *join)
+{
+    if (self->stopping)
+        return fail(CORF_UNAVAILABLE, "the job is stopping");
+    if (self->data_lost)
+        return failure_raise(&self->failed);
+    if (join->name[0] != '\0') {
+        TRY(text_check_name("the member's name", join->name, CORF_MAX_NAME));
+        const member *other = member_named(self, join->name);
+        if (other != NULL)
+            return fail(CORF_CONFLICT, "the name '%s' is taken by process %u on %s", join->name,
+                        other->pid, other->host);
+    }
+    if (join->role == WIRE__JOIN__ROLE__TRAINER)
+        return check_trainer(self, join);
+    if (join->role == WIRE__JOIN__ROLE__SERVER)
+        return check_server(self, join);
+    if (join->role != WIRE__JOIN__ROLE__CLIENT)
+        return fail(CORF_INVALID, "malformed message: there is no role %d", join->role);
+    if (count_role(self, WIRE__JOIN__ROLE__CLIENT) >= MOST_CLIENTS)
+        return fail(CORF_LIMIT, "the job has its maximum of %d clients", MOST_CLIENTS);
+    return CORF_OK;
+}
+
+/* A member whose connection has closed is given a moment to come back, but not when another is
+ * there to take its place. */
+static member *find_replaced(job *self, const Wire__Join *join)
+{
+    bool full = join->role == WIRE__JOIN__ROLE__TRAINER &&
+                (!self->settings.elastic || self->trainers.count >= self->config.most_trainers);
+    EACH (one, &self->members) {
+        bool same = strcmp((*one)->name, join->name) == 0 ||
+                    (join->launcher_rank >= 0 && (*one)->launcher_rank == join->launcher_rank);
+        if ((*one)->closed_at != NEVER && (*one)->role == join->role && (same || full))
+            return *one;
+    }
+    return NULL;
+}
+
+static void choose_name(job *self, const Wire__Join *join, char name[NAME_SIZE])
+{
+    const char *role = member_role_name(join->role);
+    text_copy(name, NAME_SIZE, join->name);
+    if (name[0] == '\0' && join->role == WIRE__JOIN__ROLE__TRAINER && join->launcher_rank >= 0)
+        snprintf(name, NAME_SIZE, "%s-%d", role, join->launcher_rank);
+    for (size_t i = count_role(self, join->role); name[0] == '\0' || member_named(self, name); i++)
+        snprintf(name, NAME_SIZE, "%s-%zu", role, i);
+}
+
+static member *enrol(job *self, uint64_t incarnation, const Wire__Join *join)
+{
+    char name[NAME_SIZE];
+    choose_name(self, join, name);
+    member *added = member_add(self, incarnation);
+    TEXT_COPY(added->name, name);
+    TEXT_COPY(added->host, join->host);
+    added->role = join->role;
+    added->pid = join->pid;
+    added->launcher_rank = MAX(join->launcher_rank, -1);
+    added->launcher_size = join->launcher_size;
+    added->arrival = ++self->ticks;
+
+    if (join->role == WIRE__JOIN__ROLE__TRAINER) {
+        self->announce |= !self->has_settings || self->settings.mode != join->settings->mode;
+        job_take_settings(self, join->settings);
+        self->empty_since = NEVER;
+        if (join->launcher_rank >= 0)
+            self->came[join->launcher_rank] = true;
+    }
+    if (join->role == WIRE__JOIN__ROLE__SERVER) {
+        must(list_push(&self->servers, added));
+        for (size_t i = 0; i < join->n_shards; i++) {
+            must(list_push(&added->shards, (follower){0}));
+            TEXT_COPY(added->shards.items[i].address, join->shards[i]);
+        }
+    }
+    job_event(self, LOG_INFO, "%s joined: process %u on %s", name, added->pid, added->host);
+    self->dirty = self->unsettled = true;
+    return added;
+}
+
+static void welcome(job *self, const member *admitted)
+{
+    Wire__Answer answer = answer_to(LANE_GENERAL, admitted->lanes[LANE_GENERAL].number);
+    answer_now(self, admitted, admitted->peer, &answer, CORF_OK, self->map);
+}
+
+/* While no server of a restored job has shown itself, newcomers are left to ask again. */
+static bool may_be_stale(job *self, const Wire__Join *join)
+{
+    if (self->restored_at == NEVER)
+        return false;
+    nanoseconds allowed = MIN(self->config.heartbeat_timeout, old_servers_time);
+    if (join->role == WIRE__JOIN__ROLE__SERVER && self->now - self->restored_at > allowed)
+        self->outcome = JOB_STALE;
+    return true;
+}
+
+void joining_receive(job *self, peer_id peer, uint64_t incarnation, const Wire__Request *message)
+{
+    const Wire__Join *join = message->join;
+    member *known = member_find(self, incarnation);
+    if (known != NULL && known->admitted && known->lanes[LANE_GENERAL].number == message->number)
+        welcome(self, known);
+    if (known != NULL || may_be_stale(self, join))
+        return;
+
+    for (member *old; (old = find_replaced(self, join)) != NULL;)
+        member_dismiss(self, old, CAUSE_REPLACED,
+                       fail(CORF_EVICTED,
+                            "%s is gone: its connection closed, and another has come "
+                            "in its place",
+                            old->name));
+    corf_status status = check(self, join);
+    if (status != CORF_OK) {
+        job_event(self, LOG_INFO, "refused a %s: %s", member_role_name(join->role), error_text());
+        Wire__Answer answer = answer_to(message->lane, message->number);
+        answer_now(self, NULL, peer, &answer, status, (slice){0});
+        return;
+    }
+    member *added = enrol(self, incarnation, join);
+    added->peer = peer;
+    added->lanes[LANE_GENERAL].number = message->number;
+    Wire__View view = view_for(self, added);
+    view_send(self, added, &view);
+}
+
+/* Each shard gets a range of consecutive partitions, so that keys sorted by partition are sorted
+ * by shard too. */
+static void deal_partitions(job *self)
+{
+    uint32_t partitions = self->config.partitions;
+    Wire__Shard *shards = calloc(partitions, sizeof *shards);
+    Wire__Shard **pointers = calloc(partitions, sizeof(Wire__Shard *));
+    Wire__Map map = WIRE__MAP__INIT;
+    map.epoch = 1;
+    map.shards = pointers;
+    map.owners = calloc(partitions, sizeof *map.owners);
+    must(shards != NULL && pointers != NULL && map.owners != NULL);
+
+    for (size_t s = 0; s < self->servers.count; s++) {
+        member *server = self->servers.items[s];
+        size_t first = map.n_owners;
+        size_t share = (s + 1) * partitions / self->servers.count - first;
+        size_t workers = MIN(server->shards.count, share);
+        for (size_t w = 0; w < workers; w++, map.n_shards++) {
+            Wire__Shard *shard = pointers[map.n_shards] = &shards[map.n_shards];
+            wire__shard__init(shard);
+            shard->server = server->incarnation;
+            shard->worker = (uint32_t)w;
+            shard->name = server->name;
+            shard->address = server->shards.items[w].address;
+            while (map.n_owners < first + (w + 1) * share / workers)
+                map.owners[map.n_owners++] = (uint32_t)map.n_shards;
+        }
+        server->partitions = (uint32_t)share;
+    }
+    self->map = wire_pack(self->out->pool, &map.base);
+    must(self->map.owner != NULL);
+    save_entry(self, self->map, "map");
+    journal_append(self, &RECORD(MAP, map, &map));
+    free(map.owners);
+    free(pointers);
+    free(shards);
+}
+
+uint32_t joining_trainers_needed(const job *self)
+{
+    uint32_t needed = self->config.least_trainers;
+    EACH (one, &self->members)
+        if ((*one)->role == WIRE__JOIN__ROLE__TRAINER && !self->settings.elastic)
+            needed = MAX(needed, (uint32_t)MAX((*one)->launcher_size, 0));
+    return needed;
+}
+
+/* The launcher's order first; then those that have no rank from it, as they came. */
+static int by_launcher_then_arrival(const void *first, const void *second)
+{
+    const member *a = *(member *const *)first;
+    const member *b = *(member *const *)second;
+    if (a->launcher_rank != b->launcher_rank)
+        return (uint32_t)a->launcher_rank < (uint32_t)b->launcher_rank ? -1 : 1;
+    return a->arrival < b->arrival ? -1 : 1;
+}
+
+static bool trainers_may_enter(const job *self, size_t waiting)
+{
+    if (self->started)
+        return self->settings.elastic || self->trainers.count == 0;
+    return waiting >= joining_trainers_needed(self);
+}
+
+static void rank_trainer(job *self, member *trainer)
+{
+    bool launchers = !self->settings.elastic && trainer->launcher_rank >= 0;
+    trainer->rank = launchers ? trainer->launcher_rank : (int32_t)self->trainers.count;
+    steps_resume(self, trainer);
+    must(list_push(&self->trainers, trainer));
+}
+
+void joining_settle(job *self)
+{
+    if (self->map.owner == NULL && self->servers.count == self->config.servers)
+        deal_partitions(self);
+    members entering = {0};
+    size_t waiting = 0;
+    EACH (one, &self->members)
+        waiting += !(*one)->admitted && (*one)->role == WIRE__JOIN__ROLE__TRAINER;
+    if (waiting > 0 && !self->settings.elastic && self->trainers.count == 0)
+        self->started = false;
+    bool ready = self->map.owner != NULL;
+    bool trainers_too = waiting > 0 && ready && trainers_may_enter(self, waiting);
+    EACH (one, &self->members) {
+        Wire__Join__Role role = (*one)->role;
+        bool may = role == WIRE__JOIN__ROLE__TRAINER ? trainers_too
+                                                     : ready || role == WIRE__JOIN__ROLE__SERVER;
+        if (!(*one)->admitted && may)
+            must(list_push(&entering, *one));
+    }
+    if (entering.count == 0)
+        return;
+
+    qsort(entering.items, entering.count, sizeof(member *), by_launcher_then_arrival);
+    EACH (one, &entering) {
+        (*one)->admitted = true;
+        if ((*one)->role == WIRE__JOIN__ROLE__TRAINER)
+            rank_trainer(self, *one);
+        if ((*one)->role != WIRE__JOIN__ROLE__SERVER)
+            journal_append(self, &RECORD(ADMIT, admit, (*one)->incarnation));
+    }
+    if (trainers_too) {
+        self->started = self->announce = true;
+        self->generation++;
+        memset(self->came, 0, sizeof self->came);
+    }
+    EACH (one, &entering)
+        welcome(self, *one);
+    self->dirty = true;
+    free(entering.items);
+}

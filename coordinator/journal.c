@@ -1,0 +1,98 @@
+/* The one ordered stream from the coordinator to the shards: the map, tables, writers and
+ * commits. A record is kept, and sent again, until every shard has applied it. */
+#include <inttypes.h>
+
+#include "coordinator/job.h"
+
+enum { WINDOW = 1024 };
+static const nanoseconds patience = 400 * MILLISECOND;
+
+static void feed(job *self, follower *shard)
+{
+    uint64_t before_first = self->position - self->journal.count;
+    uint64_t end = MIN(self->position, shard->applied + WINDOW);
+    if (shard->sent <= shard->applied)
+        shard->resend_at = self->now + patience;
+    shard->sent = MAX(shard->sent, MAX(shard->applied, before_first));
+    for (; shard->peer != 0 && shard->sent < end; shard->sent++)
+        outbox_post(self->out,
+                    &(packet){.peer = shard->peer,
+                              .header = self->journal.items[shard->sent - before_first]});
+}
+
+void journal_append(job *self, Wire__Record *record)
+{
+    record->position = ++self->position;
+    slice packed = outbox_pack(self->out, &ENVELOPE(RECORD, record, record));
+    must(packed.owner != NULL && list_push(&self->journal, packed));
+    save_entry(self, packed, "journal/%020" PRIu64, self->position);
+    self->dirty = true;
+    EACH (server, &self->servers)
+        EACH (shard, &(*server)->shards)
+            feed(self, shard);
+}
+
+uint64_t journal_applied(const job *self)
+{
+    uint64_t applied = self->position;
+    EACH (server, &self->servers)
+        EACH (shard, &(*server)->shards)
+            applied = MIN(applied, shard->applied);
+    return applied;
+}
+
+static void trim(job *self)
+{
+    uint64_t before_first = self->position - self->journal.count;
+    uint64_t applied = journal_applied(self);
+    size_t done = applied > before_first ? applied - before_first : 0;
+    for (size_t i = 0; i < done; i++) {
+        save_entry(self, (slice){0}, "journal/%020" PRIu64, before_first + i + 1);
+        slice_drop(&self->journal.items[i]);
+    }
+    list_remove(&self->journal, 0, done);
+}
+
+static void keep_numbers(numbers *kept, const uint64_t *given, size_t count)
+{
+    kept->count = 0;
+    for (size_t i = 0; i < MIN(count, CORF_MAX_TABLES); i++)
+        must(list_push(kept, given[i]));
+}
+
+void journal_report(job *self, member *server, peer_id peer, const Wire__Report *report)
+{
+    if (report->worker >= server->shards.count || report->position > self->position)
+        return;
+    if (report->failure != NULL) {
+        corf_status status = wire_raise(report->failure);
+        job_fail(self, fail_within(status, "%s", server->name), true);
+    }
+
+    follower *shard = &server->shards.items[report->worker];
+    if (report->position > shard->applied) {
+        shard->applied = report->position;
+        shard->resend_at = self->now + patience;
+    }
+    if (report->resend || shard->peer != peer)
+        shard->sent = shard->applied;
+    shard->peer = peer;
+    if (report->n_rows > 0) {
+        keep_numbers(&shard->rows, report->rows, report->n_rows);
+        keep_numbers(&shard->bytes, report->bytes, report->n_bytes);
+    }
+    feed(self, shard);
+}
+
+void journal_resend(job *self)
+{
+    trim(self);
+    EACH (server, &self->servers) {
+        EACH (shard, &(*server)->shards) {
+            if (self->now >= shard->resend_at && !self->data_lost) {
+                shard->sent = shard->applied;
+                feed(self, shard);
+            }
+        }
+    }
+}

@@ -1,0 +1,167 @@
+/* A job, from the entries that saving.c made. */
+#include "coordinator/saved_fields.h"
+
+static corf_status damaged(void)
+{
+    return fail(CORF_CORRUPT, "it is damaged");
+}
+
+static void restore_contribution(contribution *to, const Saved__Contribution *saved)
+{
+    if (saved == NULL)
+        return;
+    to->serial = saved->serial;
+    for (size_t i = 0; i < MIN(saved->n_tables, saved->n_rates); i++)
+        must(list_push(&to->rates, ((rate){saved->tables[i], saved->rates[i]})));
+}
+
+static void restore_exchange(exchange *to, const Saved__Exchange *saved)
+{
+    COPY_EXCHANGE(to, saved);
+    must((to->text = strdup(saved->text)) != NULL);
+    for (size_t i = 0; i < saved->n_batches; i++)
+        must(list_push(&to->batches, saved->batches[i]));
+}
+
+static corf_status restore_member(job *self, const Saved__Member *saved)
+{
+    bool server = saved->role == WIRE__JOIN__ROLE__SERVER;
+    if (saved->n_lanes != LANES || saved->role > WIRE__JOIN__ROLE__SERVER ||
+        saved->activity > WANTS_BATCH || saved->launcher_rank >= CORF_MAX_TRAINERS ||
+        saved->launcher_size > CORF_MAX_TRAINERS || server != (saved->n_shards > 0) ||
+        member_find(self, saved->incarnation) != NULL)
+        return damaged();
+    member *to = member_add(self, saved->incarnation);
+    COPY_MEMBER(to, saved);
+    TEXT_COPY(to->name, saved->name);
+    TEXT_COPY(to->host, saved->host);
+    restore_contribution(&to->contribution, saved->contribution);
+    for (lane in = 0; in < LANES; in++)
+        restore_exchange(&to->lanes[in], saved->lanes[in]);
+    for (size_t i = 0; i < saved->n_shards; i++) {
+        must(list_push(&to->shards, (follower){0}));
+        TEXT_COPY(to->shards.items[i].address, saved->shards[i]);
+    }
+    if (server)
+        must(list_push(&self->servers, to));
+    else if (to->rank >= 0)
+        must(list_push(&self->trainers, to));
+    return CORF_OK;
+}
+
+static corf_status restore_queue(job *self, const Saved__Queue *saved)
+{
+    self->queue.begun = true;
+    COPY_QUEUE(&self->queue, saved);
+    for (size_t i = 0; i < saved->n_tickets; i++) {
+        ticket one = {.holder = member_find(self, saved->tickets[i]->holder)};
+        COPY_TICKET(&one, saved->tickets[i]);
+        if (saved->tickets[i]->state > REPORTED || (one.state == FREE) != (one.holder == NULL))
+            return damaged();
+        restore_contribution(&one.contribution, saved->tickets[i]->contribution);
+        must(list_push(&self->queue.tickets, one));
+    }
+    return CORF_OK;
+}
+
+static corf_status restore_job(job *self, const Saved__Job *saved)
+{
+    if (saved == NULL)
+        return damaged();
+    if (saved->version != SAVED_VERSION)
+        return fail(CORF_CORRUPT, "it has format version %u, and this release reads up to %d",
+                    saved->version, SAVED_VERSION);
+    if (saved->partitions == 0 || saved->partitions > CORF_MAX_PARTITIONS)
+        return damaged();
+    COPY_JOB(self, saved);
+    self->term++;
+    self->config.partitions = saved->partitions;
+    self->failed.status = status_from_wire(saved->failure_status);
+    TEXT_COPY(self->failed.text, saved->failure);
+    TEXT_COPY(self->shrunk_by, saved->shrunk_by);
+    timings_raise(&self->timeouts, saved->timeouts);
+    if (saved->settings != NULL)
+        job_take_settings(self, saved->settings);
+    for (size_t i = 0; i < saved->n_members; i++)
+        TRY(restore_member(self, saved->members[i]));
+    if (saved->queue != NULL)
+        TRY(restore_queue(self, saved->queue));
+
+    if (saved->over)
+        self->outcome = JOB_STALE;
+    else
+        job_event(self, LOG_INFO, "the coordinator has restarted, and awaits its %zu members",
+                  self->members.count);
+    self->restored_at = self->servers.count > 0 ? self->now : NEVER;
+    self->dirty = self->unsettled = true;
+    return CORF_OK;
+}
+
+static corf_status restore_table(job *self, const Saved__Table *saved)
+{
+    if (saved == NULL)
+        return damaged();
+    table_spec spec;
+    TRY(table_spec_decode(&spec, saved->definition.data, saved->definition.len));
+    table_entry *entry = catalog_add(self, &spec);
+    entry->awaits_values = saved->awaits_values;
+    entry->uploader = saved->uploader;
+    return CORF_OK;
+}
+
+static corf_status restore_departure(job *self, const Saved__Departure *saved)
+{
+    if (saved == NULL || saved->cause >= CAUSES)
+        return damaged();
+    departure gone = {0};
+    COPY_DEPARTURE(&gone, saved);
+    TEXT_COPY(gone.name, saved->name);
+    TEXT_COPY(gone.host, saved->host);
+    TEXT_COPY(gone.text, saved->text);
+    must(list_push(&self->departed, gone));
+    return CORF_OK;
+}
+
+static slice keep(job *self, slice value)
+{
+    slice copy = slice_copy(self->out->pool, value.data, value.size);
+    must(copy.owner != NULL);
+    return copy;
+}
+
+static bool begins(const char *key, const char *prefix)
+{
+    return strncmp(key, prefix, strlen(prefix)) == 0;
+}
+
+static corf_status restore_entry(job *self, arena *memory, const char *key, slice value)
+{
+#define UNPACK(type) wire_unpack(memory, &saved__##type##__descriptor, value.data, value.size)
+    if (strcmp(key, "job") == 0)
+        return restore_job(self, UNPACK(job));
+    if (begins(key, "table/"))
+        return restore_table(self, UNPACK(table));
+    if (begins(key, "departed/"))
+        return restore_departure(self, UNPACK(departure));
+#undef UNPACK
+    if (begins(key, "state/"))
+        state_put(self, key + strlen("state/"), value);
+    else if (begins(key, "journal/") && self->journal.count < self->position)
+        must(list_push(&self->journal, keep(self, value)));
+    else if (strcmp(key, "map") == 0)
+        self->map = keep(self, value);
+    else
+        return fail(CORF_CORRUPT, "it is not one of the coordinator's");
+    return CORF_OK;
+}
+
+corf_status coordinator_restore(job *self, const char *key, slice value, nanoseconds now)
+{
+    self->now = self->swept_at = now;
+    arena memory;
+    arena_init(&memory);
+    memory.cap = SIZE_MAX / 2;
+    corf_status status = restore_entry(self, &memory, key, value);
+    arena_free(&memory);
+    return status == CORF_OK ? CORF_OK : fail_within(status, "entry '%s'", key);
+}

@@ -1,0 +1,219 @@
+/* corf-server. This thread keeps the membership alive, however busy the workers are. */
+#include <malloc.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include "common/daemon.h"
+#include "common/log.h"
+#include "common/options.h"
+#include "common/session.h"
+#include "server/worker.h"
+
+typedef struct settings {
+    const char *coordinator, *listen, *advertise, *name, *log_level;
+    uint32_t threads;
+    double timeout;
+    bool insecure;
+} settings;
+
+static const option options[] = {
+    {"coordinator", OPTION_TEXT, offsetof(settings, coordinator), "HOST:PORT",
+     .variable = "CORF_COORDINATOR", .help = "where the job's coordinator listens"},
+    {"listen", OPTION_TEXT, offsetof(settings, listen), "HOST:PORT", "127.0.0.1:0",
+     .help = "where to listen; N threads take N ports from PORT on, or with 0, any free ones"},
+    {"advertise", OPTION_TEXT, offsetof(settings, advertise), "HOST",
+     .help = "the host that trainers should connect to, if not that of --listen"},
+    {"name", OPTION_TEXT, offsetof(settings, name), "NAME",
+     .help = "this server's name in status and errors (default: server-0, server-1 and so on)"},
+    {"threads", OPTION_COUNT, offsetof(settings, threads), "N", .least = 1, .most = MAX_WORKERS,
+     .help = "worker threads (default: one for every four cores, up to 16)"},
+    {"timeout", OPTION_SECONDS, offsetof(settings, timeout), "SECONDS", "60", .least = 0.001,
+     .help = "how long to look for the coordinator at the start"},
+    {"insecure", OPTION_FLAG, offsetof(settings, insecure), .variable = "CORF_INSECURE",
+     .help = "allow listening beyond loopback, where anyone can read and change the tables"},
+    {"log-level", OPTION_TEXT, offsetof(settings, log_level), "LEVEL", "info",
+     .help = "error, warning, info or debug"},
+};
+
+static const program this_program = {
+    "corf-server",
+    "CORF_SERVER_",
+    "--coordinator HOST:PORT [OPTION]...",
+    "Holds a share of a job's tables, and serves pulls and pushes until the job is stopped.",
+    options,
+    COUNT_OF(options),
+};
+
+static const nanoseconds farewell_time = 2 * SECOND;
+
+typedef struct server {
+    settings settings;
+    outbox out;
+    network *net;
+    session talk;
+    worker *workers[MAX_WORKERS];
+    char addresses[MAX_WORKERS][ADDRESS_SIZE];
+    char host[HOST_SIZE];
+} server;
+
+static uint32_t default_threads(void)
+{
+    cpu_set_t usable;
+    int cores = sched_getaffinity(0, sizeof usable, &usable) == 0 ? CPU_COUNT(&usable) : 1;
+    return (uint32_t)MIN(MAX(cores / 4, 1), 16);
+}
+
+static corf_status check_settings(settings *given)
+{
+    TRY(log_setup(this_program.name, given->log_level));
+    if (given->coordinator == NULL)
+        return fail(CORF_INVALID, "give --coordinator HOST:PORT, or set CORF_COORDINATOR");
+    if (address_check_remote(given->coordinator) != CORF_OK)
+        return fail_within(CORF_INVALID, "--coordinator");
+    if (given->name != NULL && text_check_name("--name", given->name, CORF_MAX_NAME) != CORF_OK)
+        return CORF_INVALID;
+    if (given->threads == 0)
+        given->threads = default_threads();
+    return CORF_OK;
+}
+
+static corf_status advertise(server *self, const endpoint *at, char text[ADDRESS_SIZE])
+{
+    address public = endpoint_address(at);
+    const char *host = self->settings.advertise;
+    if (host == NULL && endpoint_is_wildcard(at))
+        host = self->host;
+    if (host != NULL) {
+        bool bracketed = host[0] == '[' && host[strlen(host) - 1] == ']';
+        size_t size = bracketed ? strlen(host) - 1 : HOST_SIZE;
+        text_copy(public.host, MIN(size, HOST_SIZE), host + bracketed);
+    }
+    const char *colon = strchr(public.host, ':');
+    if (colon != NULL && colon == strrchr(public.host, ':'))
+        return fail(CORF_INVALID, "--advertise takes a host without a port, not '%s'", host);
+    address_format(&public, text);
+    return address_check_remote(text) == CORF_OK ? CORF_OK
+                                                 : fail_within(CORF_INVALID, "--advertise");
+}
+
+static corf_status make_workers(server *self)
+{
+    endpoint first;
+    TRY(daemon_resolve(self->settings.listen, self->settings.insecure, &first));
+    uint32_t port = endpoint_address(&first).port;
+    if (port + self->settings.threads > UINT16_MAX + 1)
+        return fail(CORF_INVALID, "--listen: %u threads need ports beyond 65535",
+                    self->settings.threads);
+    for (uint32_t i = 0; i < self->settings.threads; i++) {
+        endpoint at = first;
+        endpoint_set_port(&at, port == 0 ? 0 : (uint16_t)(port + i));
+        TRY(worker_new(self->out.incarnation, i, self->talk.address, &at, &self->workers[i]));
+        TRY(advertise(self, &at, self->addresses[i]));
+    }
+    return CORF_OK;
+}
+
+static corf_status ask_to_join(server *self)
+{
+    char *shards[MAX_WORKERS];
+    for (uint32_t i = 0; i < self->settings.threads; i++)
+        shards[i] = self->addresses[i];
+    Wire__Join join = WIRE__JOIN__INIT;
+    join.role = WIRE__JOIN__ROLE__SERVER;
+    join.name = (char *)self->settings.name;
+    join.host = self->host;
+    join.pid = (uint32_t)getpid();
+    join.launcher_rank = -1;
+    join.shards = shards;
+    join.n_shards = self->settings.threads;
+    return session_ask(&self->talk, LANE_GENERAL, &REQUEST(JOIN, join, &join), (slice){0},
+                       clock_now());
+}
+
+/* Handles one packet, or sleeps until there may be one. */
+static void converse(server *self, nanoseconds deadline)
+{
+    nanoseconds next = session_tick(&self->talk, clock_now());
+    network_send(self->net, &self->out);
+    packet received;
+    if (network_receive(self->net, &received)) {
+        session_receive(&self->talk, &received, clock_now());
+        packet_drop(&received);
+    } else if (self->talk.ended.status == CORF_OK) {
+        network_wait(self->net, MIN(next, deadline));
+    }
+}
+
+static corf_status join(server *self)
+{
+    TRY(ask_to_join(self));
+    nanoseconds allowed = from_seconds(self->settings.timeout);
+    nanoseconds deadline = clock_now() + allowed;
+    call *asked = &self->talk.calls[LANE_GENERAL];
+    while (asked->pending) {
+        TRY(failure_raise(&self->talk.ended));
+        if (daemon_take_signal())
+            return CORF_DONE;
+        if (clock_now() >= deadline)
+            return session_silence(&self->talk, CORF_UNAVAILABLE, allowed);
+        converse(self, deadline);
+    }
+    return failure_raise(&asked->outcome);
+}
+
+/* The coordinator dismisses a server with CORF_DONE when all is as it should be. */
+static corf_status stay(server *self)
+{
+    nanoseconds deadline = NEVER;
+    while (self->talk.ended.status == CORF_OK && clock_now() < deadline) {
+        if (daemon_take_signal() && deadline == NEVER) {
+            deadline = clock_now() + farewell_time;
+            session_leave(&self->talk, WIRE__HEARTBEAT__FAREWELL__LEAVING,
+                          "it was told to terminate", clock_now());
+        }
+        converse(self, deadline);
+    }
+    return deadline != NEVER ? CORF_DONE : failure_raise(&self->talk.ended);
+}
+
+static corf_status serve(server *self)
+{
+    TRY(check_settings(&self->settings));
+    TRY(wire_new_incarnation(&self->out.incarnation));
+    must((self->out.pool = buffer_pool_new(MIB)) != NULL);
+    gethostname(self->host, sizeof self->host - 1);
+    session_init(&self->talk, &self->out, self->settings.coordinator, clock_now());
+    TRY(network_new(self->out.pool, &self->net));
+    daemon_begin(self->net);
+    TRY(make_workers(self));
+    TRY(join(self));
+    for (uint32_t i = 0; i < self->settings.threads; i++)
+        TRY(worker_start(self->workers[i]));
+    log_line(LOG_INFO, "serving on %s with %u thread%s", self->addresses[0], self->settings.threads,
+             self->settings.threads == 1 ? "" : "s");
+    return stay(self);
+}
+
+int main(int argc, char **argv)
+{
+    static server self;
+    int exit_status;
+    if (!options_parse(&this_program, argc, argv, &self.settings, NULL, &exit_status))
+        return exit_status;
+    log_setup(this_program.name, "error");
+
+    /* ZeroMQ allocates each frame that it receives. Keep that memory, not to fault it in anew. */
+    mallopt(M_MMAP_THRESHOLD, 2 * MAX_PARCEL_BYTES);
+    mallopt(M_TRIM_THRESHOLD, 4 * MAX_PARCEL_BYTES);
+
+    corf_status status = serve(&self);
+    exit_status = status == CORF_DONE ? EXIT_SUCCESS : daemon_fail(status);
+    daemon_end();
+    for (uint32_t i = 0; i < MAX_WORKERS; i++)
+        worker_free(self.workers[i]);
+    session_free(&self.talk);
+    outbox_free(&self.out);
+    network_free(self.net, 0);
+    buffer_pool_free(self.out.pool);
+    return exit_status;
+}

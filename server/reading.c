@@ -1,0 +1,56 @@
+#include "server/state.h"
+
+static void *add_frame(shard *self, packet *answer, size_t size)
+{
+    buffer *memory = buffer_take(self->out->pool, size);
+    if (memory == NULL)
+        return NULL;
+    answer->frames[answer->frame_count++] = (slice){memory, memory->data, size};
+    return memory->data;
+}
+
+static corf_status read_rows(shard *self, const Wire__Read *read, const parcel *asked,
+                             packet *answer)
+{
+    const table_spec *spec = &asked->table->spec;
+    bool clicks = read->kind == WIRE__READ__KIND__CLICKS;
+    if (clicks && !spec->options.clicks)
+        return fail(CORF_INVALID, "table '%s' keeps no click counts", spec->name);
+    size_t size = asked->key_count * (clicks ? 2 : spec->options.dim) * sizeof(float);
+    if (size > MAX_PARCEL_BYTES)
+        return fail(CORF_LIMIT, "one read may ask for %d bytes at most", MAX_PARCEL_BYTES);
+
+    float *values = add_frame(self, answer, size);
+    if (values == NULL)
+        return fail_no_memory();
+    if (clicks)
+        return store_pull_clicks(asked->table->rows, asked->keys.data, asked->key_count, values);
+    uint8_t *found = read->found ? add_frame(self, answer, asked->key_count) : NULL;
+    if (read->found && found == NULL)
+        return fail_no_memory();
+    return store_pull(asked->table->rows, asked->keys.data, asked->key_count, values, found);
+}
+
+corf_status shard_read(shard *self, const Wire__Read *read, const parcel *asked, Wire__Reply *reply,
+                       packet *answer)
+{
+    for (size_t i = 0; i < asked->run_count; i++)
+        reply->again |= asked->runs[i].number > asked->writer->numbers[asked->runs[i].partition];
+    if (reply->again)
+        return CORF_OK;
+
+    reply->step = self->step;
+    reply->clock = asked->table->clock;
+    switch (read->kind) {
+    case WIRE__READ__KIND__VALUES:
+    case WIRE__READ__KIND__CLICKS:
+        return read_rows(self, read, asked, answer);
+    case WIRE__READ__KIND__SIZE:
+        reply->rows = store_rows(asked->table->rows);
+        return CORF_OK;
+    case WIRE__READ__KIND__WARM:
+        return CORF_OK; /* every row is in memory */
+    default:
+        return fail(CORF_INVALID, "malformed message: a read of unknown kind %d", read->kind);
+    }
+}
