@@ -1,0 +1,31 @@
+# Trainers to copy from. They use <corf.h> and zlib, and nothing else of this tree.
+
+example_sources = \
+	examples/flags.c examples/flags.h \
+	examples/support.c examples/support.h \
+	examples/text.c examples/text.h \
+	examples/trainer.c examples/trainer.h
+
+noinst_PROGRAMS += examples/ctr examples/mf
+
+examples_ctr_SOURCES = $(example_sources) \
+	examples/clicks.c examples/clicks.h \
+	examples/ctr.c \
+	examples/metrics.c examples/metrics.h \
+	examples/network.c examples/network.h
+examples_ctr_LDADD = libcorf.la $(ZLIB_LIBS) -lm
+examples_ctr_LDFLAGS = -no-install
+
+examples_mf_SOURCES = $(example_sources) \
+	examples/mf.c \
+	examples/ratings.c examples/ratings.h
+examples_mf_LDADD = $(examples_ctr_LDADD)
+examples_mf_LDFLAGS = -no-install
+
+example_tests = \
+	tests/examples/test_files.py \
+	tests/examples/test_real_data.py \
+	tests/examples/test_training.py
+TESTS += $(example_tests)
+SLOW_TESTS += tests/examples/test_real_data.py
+EXTRA_DIST += $(example_tests) tests/examples/bench_modes.py tests/examples/jobs.py
