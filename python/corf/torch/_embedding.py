@@ -243,7 +243,7 @@ class EmbeddingBag(_SparseModule):
     def _edges(self, keys: Keys, offsets: Any) -> NDArray[np.int64]:
         """Where each bag begins in the flattened keys, and where the last ends."""
         if keys.ndim == 2 and offsets is None:
-            return np.arange(len(keys) + 1) * keys.shape[1]
+            return np.asarray(np.arange(len(keys) + 1) * keys.shape[1])
         if keys.ndim != 1 or offsets is None:
             raise InvalidError(
                 "EmbeddingBag takes 2-D keys, or 1-D keys with offsets, not keys of shape "
