@@ -69,6 +69,8 @@ def collect(stage: Path, package: Path) -> None:
     files = {path.name: path for path in stage.rglob("*") if path.is_file()}
     libraries = [name for name in files if re.fullmatch(r"libcorf(-io)?\.so\.\d+", name)]
     for name in (*PROGRAMS, *libraries):
+        if name not in files:
+            sys.exit(f"corf: `make install` did not install {name}")
         shutil.copy(files[name], native / name)
         run("patchelf", "--set-rpath", "$ORIGIN", name, cwd=native)
     write_module = runpy.run_path(str(SOURCE / "python" / "declarations.py"))["write_module"]

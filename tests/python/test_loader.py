@@ -172,7 +172,8 @@ def test_wide_and_deep_ends_with_the_same_bits_on_any_cluster(start_cluster):
         address = start_cluster(servers=servers, trainers=trainers).address
         results = in_processes(trainers, train_wide_and_deep, address, workers, leaver)
         trained, bits = zip(*results, strict=True)
-        assert sum(trained) == 3 * 47
+        redone = sum(trained) - 3 * 47  # what a leaver gave to a step that had not committed
+        assert 0 <= redone <= (0 if leaver is None else 3)
         assert min(trained) > 0
         outcomes |= set(bits) - {None}
     assert len(outcomes) == 1
