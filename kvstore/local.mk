@@ -43,6 +43,7 @@ STORE_TESTS = \
 	tests/unit/test_snapshot \
 	tests/unit/test_store \
 	tests/unit/test_store_model \
+	tests/unit/test_store_no_memory \
 	tests/unit/test_table_spec \
 	tests/unit/test_tier
 check_PROGRAMS += $(STORE_TESTS) tests/unit/bench_store
@@ -56,5 +57,10 @@ tests_unit_test_store_LDADD = $(STORE_TEST_LIBS)
 tests_unit_test_store_model_SOURCES = \
 	tests/unit/model.c tests/unit/model.h tests/unit/test_store_model.c
 tests_unit_test_store_model_LDADD = $(STORE_TEST_LIBS)
+tests_unit_test_store_no_memory_LDADD = $(STORE_TEST_LIBS)
+tests_unit_test_store_no_memory_LDFLAGS = \
+	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc
 tests_unit_test_table_spec_LDADD = $(STORE_TEST_LIBS)
 tests_unit_test_tier_LDADD = libtier.la $(STORE_TEST_LIBS)
+
+EXTRA_DIST += docs/tables.md

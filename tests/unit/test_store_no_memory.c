@@ -1,0 +1,105 @@
+/* Each allocation of a short run fails in turn. The linker sends the store's calls here. */
+#include "tests/unit/stores.h"
+
+/* The allocation at which this reaches 0 fails. It counts only while `armed`. */
+static long countdown;
+static bool armed;
+
+static bool fails(void)
+{
+    return armed && --countdown == 0;
+}
+
+#define WRAP(name, parameters, arguments)                                                          \
+    void *__real_##name parameters;                                                                \
+    void *__wrap_##name parameters;                                                                \
+    void *__wrap_##name parameters                                                                 \
+    {                                                                                              \
+        return fails() ? NULL : __real_##name arguments;                                           \
+    }
+
+WRAP(malloc, (size_t size), (size))
+WRAP(calloc, (size_t count, size_t size), (count, size))
+WRAP(realloc, (void *memory, size_t size), (memory, size))
+WRAP(aligned_alloc, (size_t alignment, size_t size), (alignment, size))
+
+enum { KEYS = 300, DIM = 2 };
+
+/* Of the rows and all the state, in whatever order they come. */
+static uint64_t digest_of(const saved *saved)
+{
+    uint64_t digest = 0;
+    for (size_t i = 0; i < saved->count; i++) {
+        const uint32_t *words = saved->pieces[i].bytes;
+        for (size_t at = 4; at < saved->pieces[i].size / sizeof *words; at++)
+            digest += hash_key(words[at]);
+    }
+    return digest;
+}
+
+static void write_until_taken(store_table *table, write_kind kind, uint64_t first, uint64_t step)
+{
+    static const float values[KEYS * DIM] = {1, 2, 3};
+    uint64_t *keys = key_range(first, KEYS);
+    store_write write = {kind, keys, KEYS, values, 1, 1, step, false};
+    uint64_t rows = store_rows(table);
+    armed = true;
+    corf_status status = store_apply(table, &write);
+    armed = false;
+    if (status != CORF_OK) {
+        assert_fails(status, CORF_NO_MEMORY, "out of memory");
+        assert_int_equal(store_rows(table), rows);
+        MUST(store_apply(table, &write));
+    }
+    free(keys);
+}
+
+static uint64_t run(void)
+{
+    store *store;
+    corf_table_options options = sparse_options(DIM, corf_adam(1));
+    options.admit_after = 2;
+    options.max_rows = 400;
+    options.init = corf_uniform(0, 1);
+    store_table *table = open_table((store_config){.partitions = 2}, options, &store);
+    write_until_taken(table, WRITE_PUSH, 0, 1);
+    write_until_taken(table, WRITE_PUSH, 100, 2);
+    snapshot *open;
+    MUST(snapshot_take(store, &(snapshot_request){.as_base = true}, &open));
+    write_until_taken(table, WRITE_ASSIGN, 1000, 3);
+    write_until_taken(table, WRITE_PUSH, 200, 4);
+    write_until_taken(table, WRITE_REMOVE, 900, 5);
+
+    size_t rows = 0;
+    snapshot_piece piece;
+    corf_status status;
+    armed = true;
+    while ((status = snapshot_read(open, &piece)) == CORF_OK)
+        rows += snapshot_piece_rows(&piece, NULL, NULL);
+    armed = false;
+    assert_true(status == CORF_DONE ? rows == 200 : status == CORF_NO_MEMORY);
+
+    saved saved = save_all(store, (snapshot_request){0});
+    uint64_t digest = digest_of(&saved);
+    saved_free(&saved);
+    store_free(store);
+    return digest;
+}
+
+static void a_write_without_memory_changes_nothing(void **state)
+{
+    (void)state;
+    uint64_t expected = run();
+    long allocations = -countdown;
+    assert_true(allocations > 50);
+    for (long failing = 1; failing <= allocations; failing++) {
+        countdown = failing;
+        assert_int_equal(run(), expected);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(a_write_without_memory_changes_nothing)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
