@@ -124,20 +124,20 @@ static uint64_t count_batches(const struct trainer *trainer, const struct task *
     return (task->samples + trainer->batch_size - 1) / trainer->batch_size;
 }
 
-/* Reserves up to `wanted` batches and asks for their rows. Returns how many it got. */
-static uint32_t read_ahead(const struct trainer *trainer, const struct task *task,
-                           corf_batches *loop, uint32_t wanted)
+/* Reserves `count` batches and asks for their rows. False when there are no more to be had. */
+static bool read_ahead(const struct trainer *trainer, const struct task *task, corf_batches *loop,
+                       uint32_t count)
 {
-    for (uint32_t got = 0; got < wanted; got++) {
+    for (uint32_t i = 0; i < count; i++) {
         uint64_t batch;
         corf_status status = corf_batches_reserve(loop, &batch);
         if (status == CORF_DONE)
-            return got;
+            return false;
         check(status);
         size_t first = batch * trainer->batch_size;
         task->prefetch(task->model, first, smaller(trainer->batch_size, task->samples - first));
     }
-    return wanted;
+    return true;
 }
 
 /* Returns false if this trainer is to leave before the epoch's end. */
@@ -148,15 +148,16 @@ static bool train_epoch(struct trainer *trainer, const struct task *task, uint32
     check(corf_batches_open(trainer->comm, batches, epoch, &loop));
 
     struct progress progress = {.since = now()};
-    uint32_t ahead = 0;
+    uint32_t to_reserve = trainer->prefetch;
     uint64_t batch;
     corf_status status;
     while ((status = corf_batches_next(loop, &batch)) == CORF_OK) {
         if (trainer->leave_after != UNSET && trainer->leave_after-- == 0)
             break;
-        if (ahead > 0)
-            ahead--;
-        ahead += read_ahead(trainer, task, loop, trainer->prefetch - ahead);
+        /* After the first time, one replaces the one just taken. Asking in vain costs a round trip.
+         */
+        if (to_reserve > 0)
+            to_reserve = read_ahead(trainer, task, loop, to_reserve) ? 1 : 0;
 
         size_t first = batch * trainer->batch_size;
         size_t count = smaller(trainer->batch_size, task->samples - first);
