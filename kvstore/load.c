@@ -154,9 +154,11 @@ static corf_status load_keyed(const loader *loader)
     for (size_t record = 0; record < loader->header.count;) {
         size_t count = 0;
         for (; record < loader->header.count && count < most; record++) {
-            keys[count] = word_at(loader, record);
-            records[count] = record;
-            count += owns(loader, partition_now(loader, hash_key(keys[count])));
+            uint64_t key = word_at(loader, record);
+            if (owns(loader, partition_now(loader, hash_key(key)))) {
+                keys[count] = key;
+                records[count++] = record;
+            }
         }
         if (count > 0)
             TRY(load_batch(loader, keys, records, count));

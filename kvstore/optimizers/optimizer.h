@@ -18,13 +18,13 @@ typedef struct update {
 
 typedef void update_function(const update *update);
 
-void update_sgd(const update *update);
-void update_adagrad(const update *update);
-void update_rowwise_adagrad(const update *update);
-void update_adam(const update *update);
-void update_ftrl(const update *update);
-void update_sum(const update *update);
-void update_paddle_adagrad(const update *update);
+update_function update_sgd;
+update_function update_adagrad;
+update_function update_rowwise_adagrad;
+update_function update_adam;
+update_function update_ftrl;
+update_function update_sum;
+update_function update_paddle_adagrad;
 
 /* What a row's step needs. Where `plain` or `dim` is a constant, the compiler makes use of it. */
 typedef struct terms {

@@ -3,12 +3,19 @@
 #include <pthread.h>
 #include <sched.h>
 
-/* The entries are one sorted array. */
+enum { SHELVES = 256 };
+
+/* The entries whose numbers have one top byte, in order. */
+typedef struct shelf {
+    tier_entry *entries;
+    size_t count;
+} shelf;
+
 struct fake_data {
     pthread_t maker;
     pthread_mutex_t lock;
     uint32_t spaces;
-    tier_entry *entries;
+    shelf shelves[SHELVES];
 };
 
 static uint32_t new_space(tier *tier)
@@ -16,21 +23,28 @@ static uint32_t new_space(tier *tier)
     return ((fake_tier *)tier)->data->spaces++;
 }
 
-/* Where the entry is or would go. */
-static size_t seek(const fake_tier *fake, const tier_entry *wanted, bool *found)
+static shelf *shelf_of(const fake_tier *fake, uint64_t number)
 {
-    const tier_entry *entries = fake->data->entries;
+    return &fake->data->shelves[number >> 56];
+}
+
+static bool is_before(const tier_entry *a, const tier_entry *b)
+{
+    return a->space != b->space ? a->space < b->space : a->number < b->number;
+}
+
+/* Where the entry is or would go. */
+static size_t seek(const shelf *shelf, const tier_entry *wanted, bool *found)
+{
     size_t low = 0;
-    for (size_t high = fake->entries; low < high;) {
-        const tier_entry *middle = &entries[(low + high) / 2];
-        if (middle->space < wanted->space ||
-            (middle->space == wanted->space && middle->number < wanted->number))
-            low = (low + high) / 2 + 1;
+    for (size_t high = shelf->count; low < high;) {
+        size_t middle = (low + high) / 2;
+        if (is_before(&shelf->entries[middle], wanted))
+            low = middle + 1;
         else
-            high = (low + high) / 2;
+            high = middle;
     }
-    *found = low < fake->entries && entries[low].space == wanted->space &&
-             entries[low].number == wanted->number;
+    *found = low < shelf->count && !is_before(wanted, &shelf->entries[low]);
     return low;
 }
 
@@ -40,29 +54,33 @@ static corf_status refuse(void)
     return CORF_IO;
 }
 
+static void write_entry(fake_tier *fake, const tier_entry *entry)
+{
+    shelf *shelf = shelf_of(fake, entry->number);
+    bool found;
+    size_t at = seek(shelf, entry, &found);
+    shelf->entries = reallocarray(shelf->entries, shelf->count + 1, sizeof *entry);
+    tier_entry *place = shelf->entries + at;
+    bool kept = entry->value != NULL;
+    if (found)
+        free(place->value);
+    memmove(place + kept, place + found, (shelf->count - at - found) * sizeof *place);
+    shelf->count += (size_t)kept - found;
+    fake->entries += (size_t)kept - found;
+    if (kept) {
+        *place = *entry;
+        place->value = memcpy(malloc(entry->size), entry->value, entry->size);
+    }
+}
+
 static corf_status write_entries(tier *tier, const tier_entry *entries, size_t count)
 {
     fake_tier *fake = (fake_tier *)tier;
     if (fake->fail_writes)
         return refuse();
     pthread_mutex_lock(&fake->data->lock);
-    fake->data->entries =
-        reallocarray(fake->data->entries, fake->entries + count + 1, sizeof *entries);
-    for (size_t i = 0; i < count; i++) {
-        bool found;
-        size_t at = seek(fake, &entries[i], &found);
-        tier_entry *place = fake->data->entries + at;
-        bool kept = entries[i].value != NULL;
-        if (found)
-            free(place->value);
-        if (found != kept)
-            memmove(place + kept, place + found, (fake->entries - at - found) * sizeof *place);
-        fake->entries += (size_t)kept - found;
-        if (kept) {
-            *place = entries[i];
-            place->value = memcpy(malloc(place->size), place->value, place->size);
-        }
-    }
+    for (size_t i = 0; i < count; i++)
+        write_entry(fake, &entries[i]);
     pthread_mutex_unlock(&fake->data->lock);
     return CORF_OK;
 }
@@ -75,10 +93,11 @@ static corf_status read_entries(tier *tier, tier_entry *entries, size_t count)
         return refuse();
     pthread_mutex_lock(&fake->data->lock);
     for (size_t i = 0; i < count; i++) {
+        const shelf *shelf = shelf_of(fake, entries[i].number);
         bool found;
-        size_t at = seek(fake, &entries[i], &found);
+        size_t at = seek(shelf, &entries[i], &found);
         if (found)
-            memcpy(entries[i].value, fake->data->entries[at].value, entries[i].size);
+            memcpy(entries[i].value, shelf->entries[at].value, entries[i].size);
         else
             entries[i].value = NULL;
     }
@@ -96,13 +115,14 @@ static corf_status scan(tier *tier, const tier_entry *first, uint64_t last, size
     if (fake->fail_reads)
         return refuse();
     pthread_mutex_lock(&fake->data->lock);
-    bool found;
     size_t copied = 0;
-    for (size_t at = seek(fake, first, &found); at < fake->entries && copied < *count; at++) {
-        const tier_entry *entry = &fake->data->entries[at];
-        if (entry->space != first->space || entry->number > last)
-            break;
-        memcpy((char *)first->value + copied++ * first->size, entry->value, first->size);
+    for (shelf *shelf = shelf_of(fake, first->number); shelf <= shelf_of(fake, last); shelf++) {
+        bool found;
+        for (size_t at = seek(shelf, first, &found); at < shelf->count && copied < *count; at++) {
+            const tier_entry *entry = &shelf->entries[at];
+            if (entry->space == first->space && entry->number <= last)
+                memcpy((char *)first->value + copied++ * first->size, entry->value, first->size);
+        }
     }
     pthread_mutex_unlock(&fake->data->lock);
     *count = copied;
@@ -112,9 +132,11 @@ static corf_status scan(tier *tier, const tier_entry *first, uint64_t last, size
 static void close_fake(tier *tier)
 {
     fake_tier *fake = (fake_tier *)tier;
-    for (size_t i = 0; i < fake->entries; i++)
-        free(fake->data->entries[i].value);
-    free(fake->data->entries);
+    for (shelf *shelf = fake->data->shelves; shelf < fake->data->shelves + SHELVES; shelf++) {
+        for (size_t i = 0; i < shelf->count; i++)
+            free(shelf->entries[i].value);
+        free(shelf->entries);
+    }
     free(fake->data);
     free(fake);
 }

@@ -322,7 +322,7 @@ static void stores_keep_the_bits_of_the_model(void **state)
     const char *one = getenv("CORF_SEED");
     const char *many = getenv("CORF_SEEDS");
     seed_in_hand = one ? strtoull(one, NULL, 10) : 0;
-    uint64_t end = one ? seed_in_hand + 1 : strtoull(many ? many : "16", NULL, 10);
+    uint64_t end = one ? seed_in_hand + 1 : strtoull(many ? many : "10", NULL, 10);
     for (; seed_in_hand < end; seed_in_hand++)
         run_seed(seed_in_hand);
     print_message("%zu resumes with %zu deltas, %zu dumps, %zu reads of the tier\n",

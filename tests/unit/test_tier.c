@@ -159,6 +159,9 @@ static void tables_take_memory_from_one_another_and_leave_no_litter(void **state
 static void rocksdb_holds_ten_budgets_and_a_snapshot_of_them(void **state)
 {
     fixture *fixture = *state;
+#ifdef __SANITIZE_THREAD__
+    skip(); /* RocksDB is not instrumented, so the atomics that order its threads are unseen */
+#endif
     char path[] = "tier-XXXXXX";
     assert_non_null(mkdtemp(path));
     tier *tier;
