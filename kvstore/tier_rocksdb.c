@@ -105,8 +105,8 @@ static corf_status write_entries(tier *tier, const tier_entry *entries, size_t c
 static corf_status read_batch(database *database, tier_entry **entries, size_t count)
 {
     key keys[READ_BATCH];
-    const char *key_bytes[READ_BATCH];
-    size_t key_sizes[READ_BATCH];
+    const char *key_bytes[READ_BATCH] = {0};
+    size_t key_sizes[READ_BATCH] = {0};
     rocksdb_pinnableslice_t *values[READ_BATCH];
     char *messages[READ_BATCH] = {0};
     for (size_t i = 0; i < count; i++) {
