@@ -215,8 +215,10 @@ static void take_reply(corf_comm *comm, shard_link *link, const Wire__Reply *rep
         comm_end(comm, blame(link, refused));
     } else {
         take_off(link, one, before);
-        link->patience = first_patience;
-        link->resend_at = now + link->patience;
+        if (before == NULL) { /* answers to later ones must not put off the oldest's repeat */
+            link->patience = first_patience;
+            link->resend_at = now + link->patience;
+        }
         take_answer(comm, link, one, reply, received);
         fill_window(comm, link, now);
     }
