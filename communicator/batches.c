@@ -106,9 +106,9 @@ static corf_status advance(waiter *waiting, corf_batches *loop)
     loop->in_hand |= status == CORF_OK;
     if (status != CORF_DONE)
         return status;
+    TRY(comm_flush(waiting));
     loop->done = true;
     comm->loop = NULL;
-    TRY(comm_flush(waiting));
     return fail(CORF_DONE, "the loop has no more batches");
 }
 

@@ -230,7 +230,10 @@ static corf_status pass_barrier(waiter *waiting)
         comm->phase = BARRIER_ASKED;
     }
     TRY(await_verdict(waiting));
-    return comm_flush(waiting); /* what other threads have read meanwhile is out of date */
+    corf_status status = comm_flush(waiting); /* what other threads read meanwhile is out of date */
+    if (status == CORF_TIMEOUT || status == CORF_INTERRUPTED)
+        comm->phase = BARRIER_ASKED; /* the next call ends this barrier, and enters no other */
+    return status;
 }
 
 corf_status corf_barrier(corf_comm *comm)
