@@ -25,6 +25,7 @@ typedef struct geo_copy {
     LIST(uint8_t) flags;
     LIST(uint32_t) used;      /* the rows with ROW_USED */
     struct operation *answer; /* the read that ends the exchange in progress */
+    uint64_t forgot_at;       /* reads from before this write may lack changes that it has let go */
 } geo_copy;
 
 corf_status geo_copy_new(const table_spec *spec, buffer_pool *pool, geo_copy **made);

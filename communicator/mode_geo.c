@@ -33,6 +33,7 @@ static corf_status keep_within_bound(waiter *waiting)
         if (of->copy == NULL || of->spec.dense)
             continue;
         TRY(exchange_absorb(waiting, of, true));
+        of->copy->forgot_at = comm->orders;
         TRY(geo_copy_shrink(of->copy));
     }
     return CORF_OK;
@@ -42,7 +43,9 @@ static corf_status keep_within_bound(waiter *waiting)
 static corf_status learn(waiter *waiting, operation *read)
 {
     corf_status status = read_await(waiting, read);
-    if (status == CORF_OK && read->flushes == waiting->comm->flushes)
+    bool fresh =
+        read->flushes == waiting->comm->flushes && read->order >= read->table->copy->forgot_at;
+    if (status == CORF_OK && fresh)
         status = exchange_take_rows(read->table->copy, read, geo_copy_learn);
     links_cancel(waiting->comm, read);
     return status;
@@ -187,6 +190,7 @@ static corf_status flush(waiter *waiting)
         if (of->copy == NULL)
             continue;
         TRY(exchange_absorb(waiting, of, true));
+        of->copy->forgot_at = comm->orders;
         geo_copy_forget(of->copy);
     }
     return CORF_OK;
