@@ -11,7 +11,7 @@
 #include "communicator/local.h"
 #include "communicator/plan.h"
 
-enum { RECENT_PLANS = 2, PREFETCHES = 2, STEP_SAMPLES = 15, SECTION_DEPTH = 16 };
+enum { RECENT_PLANS = 2, PREFETCHES = 16, STEP_SAMPLES = 15, SECTION_DEPTH = 16 };
 
 typedef struct table table;
 typedef struct operation operation;

@@ -63,6 +63,7 @@ static Wire__Batches take_message(corf_batches *loop)
 {
     Wire__Batches message = loop_message(loop, WIRE__BATCHES__ACTION__TAKE);
     message.want = loop->pace > 0 ? (uint32_t)MIN(lease_time / loop->pace + 1, MOST_WANTED) : 1;
+    message.want = MAX(message.want, 2 * (uint32_t)loop->announced); /* to keep a reader ahead */
     message.finished = loop->finished.items;
     message.n_finished = loop->told = loop->finished.count;
     return message;
