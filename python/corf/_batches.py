@@ -38,6 +38,7 @@ class Batches:
         self._open = threading.RLock()  # keeps the handle alive for calls that do not wait
         self._begun = False
         self._finished = False
+        self._undelivered: int | None = None
         self._rollbacks = lib.corf_rollbacks(session.handle)
         count = ENDLESS if count is None else to_number("uint64_t", count, "the number of batches")
         if epoch is not None and to_number("int64_t", epoch, "epoch") < 0:
@@ -80,13 +81,16 @@ class Batches:
         with self._turn:
             if not self._handle:
                 return None
-            self._session.push()
-            batch = self._ask(lib.corf_batches_next)
-            self._warn_of_rollback()
-            if batch is None:
+            # If the pull fails, a second call must give this batch, not end it untrained.
+            if self._undelivered is None:
+                self._session.push()
+                self._undelivered = self._ask(lib.corf_batches_next)
+            if self._undelivered is None:
                 self._finished = True
                 self.close()
+            self._warn_of_rollback()
             self._session.pull()
+            batch, self._undelivered = self._undelivered, None
             return batch
 
     def reserve(self) -> int | None:

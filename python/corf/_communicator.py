@@ -280,10 +280,7 @@ class Communicator:
 
     def step(self) -> None:
         """Ends this trainer's step. After a time-out or Ctrl-C, a second call goes on waiting."""
-        session = self._session
-        session.push()
-        check(lib.corf_step(session.handle))
-        session.pull()
+        self._session.step()
 
     def withdraw(self) -> None:
         """One of the `threads` stops coming to step(). When all have, all count again."""

@@ -34,6 +34,7 @@ class Session:
     def __init__(self, handle: CData) -> None:
         self.handle = handle
         self.followers: list[Follower] = []
+        self._step_lacks_pull = False
         self._pid = os.getpid()
         _sessions.add(self)
 
@@ -57,6 +58,18 @@ class Session:
     def drop(self) -> None:
         for follower in self.followers:
             follower.drop()
+
+    def step(self) -> None:
+        # When only the pull failed, a second call must not end a second step.
+        if not self._step_lacks_pull:
+            self.push()
+            check(lib.corf_step(self.handle))
+        try:
+            self.pull()
+        except BaseException:
+            self._step_lacks_pull = True
+            raise
+        self._step_lacks_pull = False
 
     def stop(self) -> None:
         try:

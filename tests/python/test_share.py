@@ -128,6 +128,24 @@ def test_a_batch_that_is_given_back_leaves_nothing_behind(comm):
     assert_close(norm.state_dict(), before)
 
 
+def test_a_call_whose_pull_failed_can_be_repeated(comm, monkeypatch):
+    def time_out(*_):
+        raise corf.TimeoutError("a pull")
+
+    def fail_once(call):
+        with monkeypatch.context() as patch:
+            patch.setattr(corf.torch._share, "pull_together", time_out)
+            with pytest.raises(corf.TimeoutError):
+                call()
+        return call()
+
+    model, _ = scalar_model(comm)
+    model(torch.ones(1)).backward()
+    fail_once(comm.step)
+    assert (comm.global_step, model.weight.item()) == (1, -1)
+    assert fail_once(comm.batches(2).__next__) == 0
+
+
 def test_async_trains_without_steps(cluster):
     with cluster.communicator("async") as comm:
         model, _ = scalar_model(comm)
