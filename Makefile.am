@@ -45,3 +45,4 @@ include tools/io/local.mk
 include examples/local.mk
 include python/local.mk
 include tests/local.mk
+include tests/sim/local.mk

@@ -1,0 +1,143 @@
+/* What coordinator/main.c and coordinator/disk.c do, with a sorted list for a disk. */
+#include "tests/sim/daemons.h"
+#include "tests/sim/fabric.h"
+
+typedef struct instance {
+    process process;
+    node node;
+    timer turn;
+    outbox out;
+    job *job;
+    nanoseconds down_for; /* if set, it dies after its next write */
+} instance;
+
+static struct machine {
+    job_config config;
+    LIST(change) disk;
+    instance *running;
+    unsigned starts;
+    bool stopping, exited;
+} machine;
+
+static void store(const change *changed)
+{
+    size_t at = 0;
+    while (at < machine.disk.count && strcmp(machine.disk.items[at].key, changed->key) < 0)
+        at++;
+    if (at < machine.disk.count && strcmp(machine.disk.items[at].key, changed->key) == 0) {
+        slice_drop(&machine.disk.items[at].value);
+        list_remove(&machine.disk, at, 1);
+    }
+    if (changed->value.owner == NULL)
+        return;
+    buffer_hold(changed->value.owner);
+    must(list_insert(&machine.disk, at, *changed));
+}
+
+static void end_instance(instance *self)
+{
+    self->process.dead = true;
+    fabric_unplug(&self->process);
+    coordinator_free(self->job);
+    outbox_free(&self->out);
+    buffer_pool_free(self->out.pool);
+    machine.running = NULL;
+}
+
+static void exit_for_good(instance *self)
+{
+    job_outcome outcome = coordinator_outcome(self->job);
+    EXPECT(&self->process, outcome != JOB_STALE, "it takes a live job for one that is gone");
+    EXPECT(&self->process, outcome == JOB_DONE && machine.stopping, "the job has ended unasked");
+    end_instance(self);
+    EACH (entry, &machine.disk)
+        slice_drop(&entry->value);
+    free(machine.disk.items);
+    machine.exited = true;
+}
+
+static void start(void *unused);
+
+static void die(instance *self, nanoseconds down_for)
+{
+    trace(&self->process, "CRASHES");
+    end_instance(self);
+    world_after(down_for, NULL, start, NULL);
+}
+
+static void take_turn(void *subject)
+{
+    instance *self = subject;
+    timer_set(&self->turn, coordinator_tick(self->job, world_now()));
+    size_t count;
+    const change *changes = coordinator_changes(self->job, &count);
+    for (size_t i = 0; i < count; i++)
+        store(&changes[i]);
+    if (self->down_for > 0 && count > 0 && !machine.stopping) {
+        die(self, self->down_for);
+        return;
+    }
+    node_send(&self->node, &self->out);
+    if (coordinator_outcome(self->job) != JOB_GOES_ON)
+        exit_for_good(self);
+}
+
+/* Several messages may share a turn. */
+static void receive(void *subject, const packet *received)
+{
+    instance *self = subject;
+    coordinator_receive(self->job, received, world_now());
+    timer_set(&self->turn, world_now() + PICK(0, 0, 0, MILLISECOND));
+}
+
+static void start(void *unused)
+{
+    (void)unused;
+    instance *self = machine.running = world_allocate(sizeof *self);
+    process_begin(&self->process, "coordinator.%u", machine.starts++);
+    self->node = (node){&self->process, receive, self, COORDINATOR_ADDRESS, .watches = true};
+    self->turn = (timer){.owner = &self->process, .ring = take_turn, .subject = self};
+    self->out = (outbox){.pool = buffer_pool_new(0), .incarnation = self->process.incarnation};
+    must(self->out.pool != NULL);
+    self->job = coordinator_new(&machine.config, &self->out, world_now());
+    EACH (entry, &machine.disk)
+        EXPECT(&self->process,
+               coordinator_restore(self->job, entry->key, entry->value, world_now()) == CORF_OK,
+               "it cannot restore what it has stored: %s", error_text());
+    node_open(&self->node);
+    timer_set(&self->turn, world_now());
+}
+
+void coordinator_process_begin(const job_config *config, nanoseconds delay)
+{
+    machine = (struct machine){.config = *config};
+    world_after(delay, NULL, start, NULL);
+}
+
+process *coordinator_process(void)
+{
+    return machine.running != NULL ? &machine.running->process : NULL;
+}
+
+void coordinator_process_crash(nanoseconds down_for)
+{
+    if (chance(50))
+        die(machine.running, down_for);
+    else
+        machine.running->down_for = down_for;
+}
+
+void coordinator_process_stop(void)
+{
+    instance *self = machine.running;
+    if (self == NULL || machine.stopping || self->process.paused_until > world_now())
+        return;
+    machine.stopping = true;
+    coordinator_stop(self->job, "the simulation is over", world_now());
+    timer_set(&self->turn, world_now());
+}
+
+bool coordinator_process_has_exited(void)
+{
+    return machine.exited;
+}

@@ -1,0 +1,33 @@
+/* The shells of the coordinator and the servers, around the protocol logic that ships. */
+#ifndef CORF_TESTS_SIM_DAEMONS_H
+#define CORF_TESTS_SIM_DAEMONS_H
+
+#include "coordinator/coordinator.h"
+#include "tests/sim/world.h"
+
+#define COORDINATOR_ADDRESS "coordinator:7400"
+
+enum { MOST_SIMULATED_WORKERS = 3 };
+
+/* ---- coordinator_process.c ---- */
+
+/* Starts it, with an empty disk, after `delay`. */
+void coordinator_process_begin(const job_config *config, nanoseconds delay);
+
+/* NULL while it is down. */
+process *coordinator_process(void);
+
+/* Kills it, now or between a write to its disk and the sending that follows, and restarts it. */
+void coordinator_process_crash(nanoseconds down_for);
+
+/* Asks it to end the job, if it is up. */
+void coordinator_process_stop(void);
+
+bool coordinator_process_has_exited(void);
+
+/* ---- server_process.c ---- */
+
+/* Starts a server after `delay`. It is dead once the job has been stopped. */
+process *server_process_begin(uint32_t number, uint32_t workers, nanoseconds delay);
+
+#endif

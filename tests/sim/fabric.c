@@ -1,0 +1,249 @@
+#include "tests/sim/fabric.h"
+
+#include "common/text.h"
+#include "tests/sim/describe.h"
+
+/* Heartbeats get through often enough that bad weather alone is no reason for an eviction. */
+enum { MOST_MISHAPS_IN_A_ROW = 3 };
+static const nanoseconds longest_delay = 3 * SECOND;
+
+/* As ZeroMQ does, a link keeps what is sent while it is down, and dials until it is up. */
+typedef struct link {
+    node *dialler;
+    peer_id number;
+    char address[32];
+    struct connection *connection; /* as the dialler sees it */
+    LIST(packet) waiting;
+} link;
+
+/* One direction of a connection. */
+typedef struct pipe_end {
+    node *from, *to;
+    peer_id peer; /* under which `to` knows the sender */
+    unsigned mishaps;
+    nanoseconds last_arrival;
+} pipe_end;
+
+typedef struct connection {
+    link *link;
+    pipe_end up, down; /* to the listener, and back */
+    nanoseconds closed_at;
+} connection;
+
+typedef struct delivery {
+    const connection *through;
+    const pipe_end *end;
+    nanoseconds arrives_at;
+    packet message;
+} delivery;
+
+static struct fabric {
+    weather weather;
+    buffer_pool *pool; /* keeps nothing, so that AddressSanitizer knows each frame's bounds */
+    LIST(node *) nodes;
+    LIST(link *) links;
+    LIST(connection *) connections;
+} fabric;
+
+void fabric_begin(weather at_first)
+{
+    fabric = (struct fabric){.weather = at_first, .pool = buffer_pool_new(0)};
+    must(fabric.pool != NULL);
+}
+
+void fabric_end(void)
+{
+    EACH (one, &fabric.links) {
+        EACH (message, &(*one)->waiting)
+            packet_drop(message);
+        free((*one)->waiting.items);
+    }
+    free(fabric.nodes.items);
+    free(fabric.links.items);
+    free(fabric.connections.items);
+    buffer_pool_free(fabric.pool);
+}
+
+void fabric_heal(void)
+{
+    fabric.weather = (weather){.latency = fabric.weather.latency};
+}
+
+void node_open(node *self)
+{
+    must(list_push(&fabric.nodes, self));
+}
+
+static slice copy_of(slice original)
+{
+    slice copy = slice_copy(fabric.pool, original.data, original.size);
+    must(copy.owner != NULL);
+    world_digest(copy.data, copy.size);
+    return copy;
+}
+
+static void arrive(void *subject)
+{
+    delivery *one = subject;
+    node *to = one->end->to;
+    bool message = one->message.event == PACKET_MESSAGE;
+    if (!to->closed && !(message && one->arrives_at > one->through->closed_at)) {
+        if (message && world_traces)
+            trace(to->owner, "<- %s: %s", one->end->from->owner->name,
+                  describe_packet(&one->message));
+        if (one->message.event == PACKET_CLOSED)
+            trace(to->owner, "has lost its connection with %s", one->end->from->owner->name);
+        to->receive(to->subject, &one->message);
+    }
+    packet_drop(&one->message);
+    free(one);
+}
+
+static void deliver(const connection *through, const pipe_end *end, packet message,
+                    nanoseconds delay)
+{
+    delivery *one = malloc(sizeof *one);
+    must(one != NULL);
+    *one = (delivery){through, end, world_now() + delay, packet_hold(&message)};
+    one->message.peer = end->peer;
+    world_after(delay, end->to->owner, arrive, one);
+}
+
+static void transmit(connection *through, pipe_end *end, const packet *message)
+{
+    const weather *sky = &fabric.weather;
+    nanoseconds now = world_now();
+    bool exposed = end->mishaps < MOST_MISHAPS_IN_A_ROW;
+    bool cut = MAX(end->from->owner->cut_until, end->to->owner->cut_until) > now;
+    if (cut || (exposed && chance(sky->drops))) {
+        end->mishaps++;
+        if (world_traces)
+            trace(end->from->owner, "-x %s: %s", end->to->owner->name, describe_packet(message));
+        return;
+    }
+    if (chance(sky->repeats))
+        deliver(through, end, *message, random_between(0, PICK(4 * sky->latency, longest_delay)));
+    if (exposed && chance(sky->delays)) {
+        end->mishaps++;
+        deliver(through, end, *message, random_between(0, PICK(8 * sky->latency, longest_delay)));
+        return;
+    }
+    end->mishaps = 0;
+    nanoseconds arrival = now + random_between(sky->latency / 2, sky->latency);
+    end->last_arrival = MAX(end->last_arrival, arrival);
+    deliver(through, end, *message, end->last_arrival - now);
+}
+
+static node *listener_at(const char *address)
+{
+    EACH (one, &fabric.nodes)
+        if (!(*one)->closed && strcmp((*one)->address, address) == 0)
+            return *one;
+    return NULL;
+}
+
+static void dial(void *subject)
+{
+    link *self = subject;
+    if (self->dialler->closed)
+        return;
+    node *listener = listener_at(self->address);
+    if (listener == NULL || listener->owner->paused_until > world_now()) {
+        world_after(random_between(20, 200) * MILLISECOND, self->dialler->owner, dial, self);
+        return;
+    }
+    connection *made = world_allocate(sizeof *made);
+    *made = (connection){
+        self,
+        {.from = self->dialler, .to = listener, .peer = PEER_ACCEPTED + fabric.connections.count},
+        {.from = listener, .to = self->dialler, .peer = self->number},
+        NEVER};
+    must(list_push(&fabric.connections, made));
+    self->connection = made;
+    if (self->number == PEER_COORDINATOR) {
+        deliver(made, &made->down, (packet){.event = PACKET_ACCEPTED}, 0);
+        deliver(made, &made->down, (packet){.event = PACKET_CONNECTED}, 0);
+    }
+    EACH (message, &self->waiting) {
+        transmit(made, &made->up, message);
+        packet_drop(message);
+    }
+    self->waiting.count = 0;
+
+    /* A member has one heartbeat with which to show that it is back, and TCP would not lose it. */
+    made->up.mishaps = MOST_MISHAPS_IN_A_ROW;
+}
+
+static link *link_for(node *dialler, const packet *sent)
+{
+    EACH (one, &fabric.links)
+        if ((*one)->dialler == dialler && (*one)->number == sent->peer)
+            return *one;
+    link *made = world_allocate(sizeof *made);
+    *made = (link){.dialler = dialler, .number = sent->peer};
+    TEXT_COPY(made->address, sent->address);
+    must(list_push(&fabric.links, made));
+    world_after(fabric.weather.latency, dialler->owner, dial, made);
+    return made;
+}
+
+static void send_packet(node *self, const packet *sent)
+{
+    packet copy = {.header = copy_of(sent->header), .frame_count = sent->frame_count};
+    for (size_t i = 0; i < sent->frame_count; i++)
+        copy.frames[i] = copy_of(sent->frames[i]);
+    if (sent->peer < PEER_ACCEPTED) {
+        link *through = link_for(self, sent);
+        if (through->connection != NULL)
+            transmit(through->connection, &through->connection->up, &copy);
+        else
+            must(list_push(&through->waiting, packet_hold(&copy)));
+    } else {
+        connection *through = fabric.connections.items[sent->peer - PEER_ACCEPTED];
+        EXPECT(self->owner, through->up.to == self, "it sends on a connection that is not its own");
+        if (through->closed_at > world_now())
+            transmit(through, &through->down, &copy);
+        else if (self->watches)
+            deliver(through, &through->up, (packet){.event = PACKET_CLOSED}, 0);
+    }
+    packet_drop(&copy);
+}
+
+void node_send(node *self, outbox *out)
+{
+    EACH (sent, &out->packets)
+        if (!self->closed)
+            send_packet(self, sent);
+    outbox_clear(out);
+}
+
+/* The news of a close may overtake the last messages, as the real monitor's does. */
+static void close_connection(connection *self)
+{
+    if (self->closed_at != NEVER)
+        return;
+    nanoseconds latency = fabric.weather.latency;
+    self->closed_at = world_now() + random_between(0, 2 * latency);
+    self->link->connection = NULL;
+    if (self->up.to->watches)
+        deliver(self, &self->up, (packet){.event = PACKET_CLOSED}, random_between(0, 2 * latency));
+    if (self->link->number == PEER_COORDINATOR)
+        deliver(self, &self->down, (packet){.event = PACKET_CLOSED}, latency);
+    world_after(2 * latency + 20 * MILLISECOND, self->up.from->owner, dial, self->link);
+}
+
+void fabric_unplug(const process *owner)
+{
+    EACH (one, &fabric.nodes)
+        (*one)->closed |= (*one)->owner == owner;
+    EACH (one, &fabric.connections)
+        if ((*one)->up.from->owner == owner || (*one)->up.to->owner == owner)
+            close_connection(*one);
+}
+
+void fabric_reset(const process *owner)
+{
+    EACH (one, &fabric.connections)
+        if ((*one)->up.from->owner == owner && chance(60))
+            close_connection(*one);
+}

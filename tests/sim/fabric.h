@@ -1,0 +1,40 @@
+/* The simulated network. It has the connections and the news of common/network.h, but also loses,
+ * repeats, delays and reorders the messages of a connection that stays open. */
+#ifndef CORF_TESTS_SIM_FABRIC_H
+#define CORF_TESTS_SIM_FABRIC_H
+
+#include "common/wire.h"
+#include "tests/sim/world.h"
+
+/* In per cent of the messages, but for `latency`. */
+typedef struct weather {
+    unsigned drops, repeats, delays;
+    nanoseconds latency;
+} weather;
+
+/* What a `network` is to a real process. Keep it in world_allocate()'s memory. */
+typedef struct node {
+    process *owner;
+    void (*receive)(void *subject, const packet *received);
+    void *subject;
+    char address[32]; /* where it listens; may be empty */
+    bool watches;     /* is told when an accepted connection closes */
+    bool closed;
+} node;
+
+void fabric_begin(weather at_first);
+void fabric_end(void);
+
+/* From now on, messages arrive once and in order. */
+void fabric_heal(void);
+
+void node_open(node *self);
+void node_send(node *self, outbox *out);
+
+/* Closes every node of a process. What it has sent last may or may not arrive. */
+void fabric_unplug(const process *owner);
+
+/* Resets some of the connections that a process has dialled. They are made again. */
+void fabric_reset(const process *owner);
+
+#endif

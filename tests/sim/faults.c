@@ -1,0 +1,125 @@
+/* What goes wrong with processes. A kind of fault is a function and a row of the table. */
+#include "tests/sim/scenario.h"
+
+static struct faults {
+    targets *cluster;
+    nanoseconds servers_spared_until;
+    bool over;
+} faults;
+
+static nanoseconds some_time(void)
+{
+    nanoseconds timeout = scenario.job.heartbeat_timeout;
+    return random_between(MILLISECOND, PICK(timeout / 8, timeout, 3 * timeout));
+}
+
+static void pause_process(process *victim, nanoseconds length)
+{
+    trace(victim, "PAUSES for %.3f s", to_seconds(length));
+    victim->paused_until = MAX(victim->paused_until, world_now() + length);
+}
+
+static void cut_process(process *victim, nanoseconds length)
+{
+    trace(victim, "IS CUT OFF for %.3f s", to_seconds(length));
+    victim->cut_until = MAX(victim->cut_until, world_now() + length);
+}
+
+static void reset_process(process *victim, nanoseconds length)
+{
+    (void)length;
+    trace(victim, "HAS CONNECTIONS RESET");
+    fabric_reset(victim);
+}
+
+static void (*const upsets[])(process *, nanoseconds) = {pause_process, pause_process, cut_process,
+                                                         reset_process};
+
+static life *some_life(void)
+{
+    size_t first = random_below(MOST_SEATS);
+    for (size_t i = 0; i < MOST_SEATS; i++) {
+        life *one = faults.cluster->lives[(first + 3 * i) % MOST_SEATS];
+        if (one != NULL && !one->process.dead)
+            return one;
+    }
+    return NULL;
+}
+
+static void crash_member(void)
+{
+    life *victim = some_life();
+    if (victim != NULL)
+        life_crash(victim);
+}
+
+/* One short upset is no reason for an eviction. */
+static void upset_member(void)
+{
+    life *victim = some_life();
+    if (victim == NULL)
+        return;
+    nanoseconds length = some_time();
+    size_t kind = random_below(COUNT_OF(upsets));
+    upsets[kind](&victim->process, length);
+    victim->process.excused |= ++victim->process.faults > 1 || upsets[kind] == cut_process ||
+                               length > scenario.job.heartbeat_timeout / 8;
+}
+
+/* A server holds the only copy of its partitions, so it suffers no more than it must survive. */
+static void upset_server(void)
+{
+    nanoseconds timeout = scenario.job.heartbeat_timeout;
+    if (world_now() < faults.servers_spared_until || lives_count() == 0)
+        return;
+    faults.servers_spared_until = world_now() + 3 * timeout;
+    process *victim = faults.cluster->servers[random_below(scenario.job.servers)];
+    nanoseconds length = random_between(MILLISECOND, timeout);
+    upsets[random_below(COUNT_OF(upsets))](victim, length);
+}
+
+static void crash_coordinator(void)
+{
+    if (coordinator_process() != NULL && scenario.job.durable)
+        coordinator_process_crash(some_time());
+}
+
+static void pause_coordinator(void)
+{
+    if (coordinator_process() != NULL && scenario.job.durable)
+        pause_process(coordinator_process(), some_time());
+}
+
+static void (*const kinds[])(void) = {crash_member,      crash_member,     upset_member,
+                                      upset_member,      upset_server,     crash_coordinator,
+                                      crash_coordinator, pause_coordinator};
+
+static void heal(void *unused)
+{
+    (void)unused;
+    trace(NULL, "THE NETWORK HEALS");
+    fabric_heal();
+    faults.over = true;
+}
+
+static void strike(void *unused)
+{
+    (void)unused;
+    if (!scenario_take_fault()) {
+        world_after(scenario.rehearsing ? 0 : 2 * scenario.job.heartbeat_timeout, NULL, heal, NULL);
+        return;
+    }
+    kinds[random_below(COUNT_OF(kinds))]();
+    world_after(random_between(0, 2 * scenario.fault_gap), NULL, strike, NULL);
+}
+
+void faults_begin(targets *cluster)
+{
+    faults = (struct faults){.cluster = cluster};
+    world_after(random_between(0, 2 * scenario.fault_gap), NULL, strike, NULL);
+}
+
+bool faults_are_over(void)
+{
+    return faults.over;
+}

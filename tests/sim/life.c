@@ -1,0 +1,213 @@
+#include "tests/sim/life.h"
+
+#include "tests/sim/scenario.h"
+
+static life *lives[MOST_LIVES];
+static unsigned life_count;
+
+void lives_begin(void)
+{
+    life_count = 0;
+}
+
+unsigned lives_count(void)
+{
+    return life_count;
+}
+
+life *life_numbered(unsigned number)
+{
+    return lives[number];
+}
+
+/* ---- The driver ---- */
+
+static nanoseconds now(driver *base)
+{
+    (void)base;
+    return world_now();
+}
+
+static void pump(driver *base)
+{
+    life *self = (life *)base;
+    if (self->node.closed)
+        return;
+    timer_set(&self->tick, comm_tick(self->comm, world_now()));
+    node_send(&self->node, comm_outbox(self->comm));
+}
+
+static void wait_until(driver *base, nanoseconds deadline)
+{
+    life *self = (life *)base;
+    pump(base);
+    pthread_mutex_unlock(comm_lock(self->comm));
+    fiber_wait(deadline);
+    pthread_mutex_lock(comm_lock(self->comm));
+}
+
+static void wake(driver *base)
+{
+    life *self = (life *)base;
+    fiber_wake(self->main);
+    fiber_wake(self->helper);
+}
+
+static void halt(driver *base)
+{
+    fabric_unplug(&((life *)base)->process);
+}
+
+/* The communicator's thread. With no packet, its timer has rung. */
+static void receive(void *subject, const packet *received)
+{
+    life *self = subject;
+    if (self->node.closed)
+        return;
+    EXPECT(&self->process, pthread_mutex_trylock(comm_lock(self->comm)) == 0,
+           "a call has returned with the lock held");
+    if (received != NULL) {
+        comm_receive(self->comm, received, world_now());
+        wake(&self->driver);
+    }
+    pump(&self->driver);
+    pthread_mutex_unlock(comm_lock(self->comm));
+}
+
+static void tick(void *subject)
+{
+    receive(subject, NULL);
+}
+
+/* ---- The program ---- */
+
+static bool interrupted(void *context)
+{
+    const life *self = context;
+    return self->interruptible && chance(scenario.interruptions);
+}
+
+corf_status life_note(life *self, const char *call, corf_status status)
+{
+    if (self->process.dead)
+        return CORF_ABORTED;
+    trace(&self->process, "%.*s = %s%s%s", (int)strcspn(call, "("), call, status_name(status),
+          status != CORF_OK ? ": " : "", status != CORF_OK ? error_text() : "");
+    if (status == CORF_INTERRUPTED)
+        fiber_sleep(PICK(0, MILLISECOND, 100 * MILLISECOND));
+    return status;
+}
+
+static corf_status join_and_work(life *self)
+{
+    CALL(self, comm_join(self->comm, self->process.name, 0));
+    EXPECT(&self->process, life_count < MOST_LIVES, "too many processes have had to start");
+    self->joined = true;
+    self->founder = self->options.role == CORF_TRAINER && corf_generation(self->comm) == 1;
+    self->number = life_count++;
+    lives[self->number] = self;
+    trace(&self->process, "has joined as life %u", self->number);
+
+    self->interruptible = scenario.interruptions > 0;
+    corf_status status = self->routine(self);
+    corf_status helped = life_dismiss_helper(self);
+    self->interruptible = false;
+    self->leaving = true;
+    TRY(status);
+    TRY(helped);
+    CALL(self, corf_stop(self->comm));
+    return CORF_OK;
+}
+
+static void live(void *subject)
+{
+    life *self = subject;
+    corf_status status = join_and_work(self);
+    bool excused = status == CORF_EVICTED && self->process.excused;
+    bool turned_away = !self->joined && (status == CORF_CONFLICT || status == CORF_LIMIT);
+    EXPECT(&self->process, status == CORF_OK || self->process.dead || excused || turned_away,
+           "a call has failed with %s: %s", status_name(status), error_text());
+    self->finished = status == CORF_OK;
+    self->leaving = true;
+    corf_free(self->comm);
+    self->comm = NULL;
+    self->process.dead = true;
+    trace(&self->process, "exits");
+    self->ended(self);
+}
+
+life *life_begin(const char *name, const corf_options *options, routine work, void (*ended)(life *))
+{
+    life *self = world_allocate(sizeof *self);
+    process_begin(&self->process, "%s", name);
+    self->driver = (driver){
+        .now = now, .send = pump, .wait = wait_until, .wake = wake, .halt = halt, .free = halt};
+    self->node = (node){.owner = &self->process, .receive = receive, .subject = self};
+    self->tick = (timer){.owner = &self->process, .ring = tick, .subject = self};
+    self->options = *options;
+    self->options.interrupted = scenario.interruptions > 0 ? interrupted : NULL;
+    self->options.context = self;
+    self->routine = work;
+    self->ended = ended;
+    must(comm_new(&self->options, self->process.incarnation, &self->comm) == CORF_OK);
+    pthread_mutex_lock(comm_lock(self->comm));
+    comm_attach(self->comm, &self->driver);
+    pthread_mutex_unlock(comm_lock(self->comm));
+    node_open(&self->node);
+    self->main = fiber_start(&self->process, live, self);
+    return self;
+}
+
+/* Once unplugged, it can unwind and free its memory without anyone knowing. */
+void life_crash(life *self)
+{
+    trace(&self->process, "CRASHES");
+    fabric_unplug(&self->process);
+    self->process.dead = self->leaving = true;
+    must(corf_abort(self->comm, "crashed", false) == CORF_OK);
+}
+
+bool life_is_sound(const life *self)
+{
+    return !self->leaving && !self->process.excused;
+}
+
+void life_think(life *self)
+{
+    if (self->options.progress_timeout > 0 && chance(2) && scenario_take_fault()) {
+        trace(&self->process, "HANGS");
+        self->process.excused = true;
+        fiber_sleep(from_seconds(2 * self->options.progress_timeout));
+    }
+    if (chance(70))
+        fiber_sleep(random_between(0, scenario.thinking * (self->number % 3 + 1)));
+}
+
+static void help(void *subject)
+{
+    life *self = subject;
+    while (self->helper_status == CORF_OK && !self->dismissing_helper) {
+        self->helper_status = self->helper_routine(self);
+        fiber_sleep(random_between(MILLISECOND, PICK(10, 300) * MILLISECOND));
+    }
+    EXPECT(&self->process,
+           self->helper_status == CORF_OK || self->process.dead || self->process.excused,
+           "a call on its second thread has failed: %s", error_text());
+}
+
+void life_start_helper(life *self, routine work)
+{
+    self->helper_routine = work;
+    self->dismissing_helper = false;
+    self->helper = fiber_start(&self->process, help, self);
+}
+
+corf_status life_dismiss_helper(life *self)
+{
+    if (self->helper == NULL)
+        return CORF_OK;
+    self->dismissing_helper = true;
+    fiber_join(self->helper);
+    self->helper = NULL;
+    return self->helper_status;
+}

@@ -1,0 +1,94 @@
+/* The seeded simulator; docs/testing.md describes it. Seeds run in a child process, so that one
+ * that crashes or spins is named like any other. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/options.h"
+#include "tests/sim/scenario.h"
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+size_t __sanitizer_get_current_allocated_bytes(void);
+#define bytes_allocated __sanitizer_get_current_allocated_bytes
+#define report_leaks __lsan_do_recoverable_leak_check
+#else
+#define bytes_allocated() ((size_t)0)
+#define report_leaks() 0
+#endif
+
+enum { REPLAY_EVERY = 16, SECONDS_A_SEED = 120 };
+
+typedef struct settings {
+    uint32_t seed, seeds, failures;
+    bool trace;
+} settings;
+
+static const option options[] = {
+    {"seed", OPTION_COUNT, offsetof(settings, seed), "N", "1", 0, INT32_MAX,
+     .help = "the first seed"},
+    {"seeds", OPTION_COUNT, offsetof(settings, seeds), "N", "600", 1, INT32_MAX,
+     .help = "how many to run"},
+    {"failures", OPTION_COUNT, offsetof(settings, failures), "N", "1", 1, INT32_MAX,
+     .help = "give up after this many have failed"},
+    {"trace", OPTION_FLAG, offsetof(settings, trace),
+     .help = "run the first seed alone, and print every message, call and fault"},
+};
+
+static const program this_program = {
+    "simulate",    "CORF_SIMULATE_",
+    "[OPTION]...", "Runs whole clusters on virtual time, under faults drawn from seeds.",
+    options,       COUNT_OF(options),
+};
+
+static void run_seed(uint64_t seed)
+{
+    alarm(SECONDS_A_SEED);
+    size_t before = bytes_allocated();
+    uint64_t digest = scenario_run(seed);
+    EXPECT(NULL, bytes_allocated() == before || !report_leaks(), "memory has leaked");
+    if (seed % REPLAY_EVERY == 0 && !world_traces)
+        EXPECT(NULL, scenario_run(seed) == digest, "a second run has sent other messages");
+}
+
+/* Leaves `*seed` at the one that has failed, or at `end`. */
+static bool run_seeds(volatile uint64_t *seed, uint64_t end)
+{
+    pid_t child = fork();
+    if (child == 0) {
+        for (; *seed < end; ++*seed)
+            run_seed(*seed);
+        _Exit(EXIT_SUCCESS);
+    }
+    int status;
+    if (child < 0 || waitpid(child, &status, 0) != child)
+        world_fail(NULL, "cannot start a process");
+    if (WIFSIGNALED(status))
+        printf("FAILED: %s\n", strsignal(WTERMSIG(status)));
+    return status == 0;
+}
+
+int main(int argc, char **argv)
+{
+    settings given = {0};
+    int exit_status;
+    if (!options_parse(&this_program, argc, argv, &given, NULL, &exit_status))
+        return exit_status;
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    world_traces = given.trace;
+    uint64_t *seed =
+        mmap(NULL, sizeof *seed, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    must(seed != MAP_FAILED);
+
+    uint64_t end = (uint64_t)given.seed + (given.trace ? 1 : given.seeds);
+    uint32_t failures = 0;
+    for (*seed = given.seed; failures < given.failures && !run_seeds(seed, end); ++*seed) {
+        printf("seed %" PRIu64 " has failed; replay it with: %s --trace --seed %" PRIu64 "\n",
+               *seed, argv[0], *seed);
+        failures++;
+    }
+    printf("%" PRIu64 " seeds, %u failed\n", *seed - given.seed, failures);
+    return failures == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,52 @@
+/* One run: a cluster, a workload and faults, all drawn from a seed. */
+#ifndef CORF_TESTS_SIM_SCENARIO_H
+#define CORF_TESTS_SIM_SCENARIO_H
+
+#include "tests/sim/daemons.h"
+#include "tests/sim/life.h"
+
+enum { MOST_SERVERS = 3, MOST_SEATS = 8 };
+
+/* A workload is a file, and a row of the table in scenario.c. It checks what it reads. */
+typedef struct workload {
+    const char *name;
+    void (*begin)(void); /* forgets the last run, and may change the scenario */
+    routine train;
+    routine watch;  /* a client, while the trainers work */
+    routine audit;  /* a client, when all others have gone and the faults are over */
+    bool rehearsed; /* first runs with one trainer, one server and no faults */
+} workload;
+
+extern const workload steps_workload, batches_workload, exact_workload;
+
+extern struct scenario {
+    const workload *workload;
+    bool rehearsing;
+    job_config job;
+    corf_options options;
+    uint32_t founders, latecomers, clients;
+    weather weather;
+    nanoseconds thinking;   /* about how long a gradient takes */
+    unsigned interruptions; /* per cent of the times that a waiting call asks */
+    unsigned faults;        /* still to come */
+    nanoseconds fault_gap;
+} scenario;
+
+/* Runs a seed; a broken promise ends the program. Returns a hash of every message and its time. */
+uint64_t scenario_run(uint64_t seed);
+
+/* Whether another fault may happen, which is then counted. */
+bool scenario_take_fault(void);
+
+/* ---- faults.c ---- */
+
+typedef struct targets {
+    process *servers[MOST_SERVERS];
+    life *lives[MOST_SEATS]; /* NULL between two lives */
+} targets;
+
+/* Strikes until the scenario's faults are used up, then heals the network. */
+void faults_begin(targets *cluster);
+bool faults_are_over(void);
+
+#endif

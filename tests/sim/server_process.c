@@ -1,0 +1,126 @@
+/* What server/main.c and server/worker.c do. */
+#include <stdio.h>
+
+#include "common/session.h"
+#include "server/shard.h"
+#include "tests/sim/daemons.h"
+#include "tests/sim/fabric.h"
+
+typedef struct worker {
+    node node;
+    timer tick;
+    outbox out;
+    shard *shard;
+} worker;
+
+typedef struct server {
+    process process;
+    node node;
+    timer tick;
+    outbox out;
+    session talk;
+    bool serving;
+    uint32_t worker_count;
+    worker workers[MOST_SIMULATED_WORKERS];
+} server;
+
+static void worker_tick(void *subject)
+{
+    worker *self = subject;
+    timer_set(&self->tick, shard_tick(self->shard, world_now()));
+    node_send(&self->node, &self->out);
+}
+
+static void worker_receive(void *subject, const packet *received)
+{
+    worker *self = subject;
+    shard_receive(self->shard, received, world_now());
+    worker_tick(self);
+}
+
+static void start_workers(server *self)
+{
+    EXPECT(&self->process, self->talk.calls[LANE_GENERAL].outcome.status == CORF_OK,
+           "it cannot join: %s", self->talk.calls[LANE_GENERAL].outcome.text);
+    self->serving = true;
+    for (uint32_t i = 0; i < self->worker_count; i++) {
+        worker *one = &self->workers[i];
+        one->out = (outbox){.pool = self->out.pool, .incarnation = self->out.incarnation};
+        one->tick = (timer){.owner = &self->process, .ring = worker_tick, .subject = one};
+        must(shard_new(&one->out, i, COORDINATOR_ADDRESS, &one->shard) == CORF_OK);
+        node_open(&one->node);
+        worker_tick(one);
+    }
+}
+
+static void exit_server(server *self)
+{
+    EXPECT(&self->process, self->talk.ended.status == CORF_DONE, "it has had to exit: %s",
+           self->talk.ended.text);
+    trace(&self->process, "exits");
+    self->process.dead = true;
+    fabric_unplug(&self->process);
+    for (uint32_t i = 0; i < self->worker_count; i++) {
+        shard_free(self->workers[i].shard);
+        outbox_free(&self->workers[i].out);
+    }
+    session_free(&self->talk);
+    outbox_free(&self->out);
+    buffer_pool_free(self->out.pool);
+}
+
+static void converse(void *subject)
+{
+    server *self = subject;
+    timer_set(&self->tick, session_tick(&self->talk, world_now()));
+    node_send(&self->node, &self->out);
+    if (self->talk.ended.status != CORF_OK)
+        exit_server(self);
+    else if (!self->serving && !self->talk.calls[LANE_GENERAL].pending)
+        start_workers(self);
+}
+
+static void receive(void *subject, const packet *received)
+{
+    server *self = subject;
+    session_receive(&self->talk, received, world_now());
+    converse(self);
+}
+
+static void start(void *subject)
+{
+    server *self = subject;
+    char *addresses[MOST_SIMULATED_WORKERS];
+    for (uint32_t i = 0; i < self->worker_count; i++)
+        addresses[i] = self->workers[i].node.address;
+    Wire__Join join = WIRE__JOIN__INIT;
+    join.role = WIRE__JOIN__ROLE__SERVER;
+    join.name = join.host = self->process.name;
+    join.launcher_rank = -1;
+    join.shards = addresses;
+    join.n_shards = self->worker_count;
+    session_init(&self->talk, &self->out, COORDINATOR_ADDRESS, world_now());
+    must(session_ask(&self->talk, LANE_GENERAL, &REQUEST(JOIN, join, &join), (slice){0},
+                     world_now()) == CORF_OK);
+    node_open(&self->node);
+    converse(self);
+}
+
+process *server_process_begin(uint32_t number, uint32_t workers, nanoseconds delay)
+{
+    server *self = world_allocate(sizeof *self);
+    process_begin(&self->process, "server-%u", number);
+    self->node = (node){.owner = &self->process, .receive = receive, .subject = self};
+    self->tick = (timer){.owner = &self->process, .ring = converse, .subject = self};
+    self->out = (outbox){.pool = buffer_pool_new((size_t)PICK(0, MIB)),
+                         .incarnation = self->process.incarnation};
+    must(self->out.pool != NULL);
+    self->worker_count = workers;
+    for (uint32_t i = 0; i < workers; i++) {
+        worker *one = &self->workers[i];
+        one->node = (node){.owner = &self->process, .receive = worker_receive, .subject = one};
+        snprintf(one->node.address, sizeof one->node.address, "server-%u:%u", number, 7500 + i);
+    }
+    world_after(delay, NULL, start, self);
+    return &self->process;
+}

@@ -1,0 +1,149 @@
+/* SYNC over batches, with gradients that depend on the pulled values and sums that depend on their
+ * order. Every pull must give the bits that the rehearsal had at that step. */
+#include <xxhash.h>
+
+#include "tests/sim/loops.h"
+#include "tests/sim/scenario.h"
+
+enum { ROWS = 20, DIM = 5, KEYS_A_BATCH = 8, MOST_WEIGHTS = 4096 + 50 };
+
+typedef struct model {
+    float rows[ROWS][DIM];
+    float weights[MOST_WEIGHTS];
+} model;
+
+static struct {
+    course course;
+    size_t weights;
+    corf_table *embeddings[MOST_LIVES], *layers[MOST_LIVES];
+} shared;
+
+/* Hashes of the model, by global step. They outlast the rehearsal's world. */
+static uint64_t rehearsed[MOST_EPOCHS * MOST_BATCHES + 1];
+
+static unsigned step_of(unsigned epoch, unsigned batch)
+{
+    unsigned slots = scenario.options.batches_per_step;
+    return epoch * (unsigned)divide_up(shared.course.batches, slots) + batch / slots;
+}
+
+static corf_status open_tables(life *self)
+{
+    corf_table_options options = CORF_TABLE_OPTIONS_INIT;
+    options.dim = DIM;
+    options.optimizer = corf_adagrad(0.1);
+    options.init = corf_normal(0, 0.5);
+    CALL(self,
+         corf_sparse_table(self->comm, "embeddings", &options, &shared.embeddings[self->number]));
+
+    float first[MOST_WEIGHTS];
+    for (size_t i = 0; i < shared.weights; i++)
+        first[i] = 1 / (float)(i + 3);
+    options = CORF_TABLE_OPTIONS_INIT;
+    options.axes = 1;
+    options.shape[0] = shared.weights;
+    options.optimizer = corf_adam(0.05);
+    options.init = corf_values(first);
+    options.schedule = (corf_schedule){.kind = CORF_INVERSE_TIME, .rate = 1, .steps = 3};
+    CALL(self, corf_dense_table(self->comm, "layer", &options, &shared.layers[self->number]));
+    return CORF_OK;
+}
+
+static corf_status pull(life *self, model *pulled, uint64_t *hash)
+{
+    uint64_t keys[ROWS];
+    for (size_t i = 0; i < ROWS; i++)
+        keys[i] = i;
+    if (chance(20))
+        CALL(self, corf_prefetch(shared.embeddings[self->number], keys, ROWS));
+    corf_pull_request requests[] = {
+        {shared.embeddings[self->number], keys, ROWS, pulled->rows[0], NULL},
+        {shared.layers[self->number], NULL, shared.weights, pulled->weights, NULL}};
+    CALL(self, corf_pull(self->comm, requests, COUNT_OF(requests)));
+    *hash = XXH3_64bits(pulled, offsetof(model, weights) + shared.weights * sizeof(float));
+    return CORF_OK;
+}
+
+static corf_status pull_step(life *self, unsigned step, model *pulled)
+{
+    uint64_t hash;
+    TRY(pull(self, pulled, &hash));
+    if (scenario.rehearsing && rehearsed[step] == 0) {
+        EXPECT(&self->process, step == 0 || hash != rehearsed[step - 1], "a step changed nothing");
+        rehearsed[step] = hash;
+    }
+    EXPECT(&self->process, hash == rehearsed[step],
+           "the model at step %u has other bits than in the undisturbed run", step);
+    return CORF_OK;
+}
+
+static corf_status train_batch(life *self, unsigned epoch, unsigned batch)
+{
+    model pulled;
+    TRY(pull_step(self, step_of(epoch, batch), &pulled));
+    life_think(self);
+    uint64_t keys[KEYS_A_BATCH];
+    float gradients[KEYS_A_BATCH][DIM];
+    for (unsigned i = 0; i < KEYS_A_BATCH; i++) {
+        keys[i] = (epoch + batch * 7 + i * i) % ROWS;
+        for (unsigned column = 0; column < DIM; column++)
+            gradients[i][column] =
+                pulled.rows[keys[i]][column] * pulled.weights[i] + 0.3F / (float)(batch + 1);
+    }
+    corf_table *embeddings = shared.embeddings[self->number];
+    size_t half = KEYS_A_BATCH / 2;
+    CALL(self, corf_push_sparse(embeddings, keys, half, gradients[0]));
+    for (size_t i = 0; i < shared.weights; i++)
+        pulled.weights[i] += pulled.rows[(batch + i) % ROWS][i % DIM];
+    if (batch % 5 != 3)
+        CALL(self, corf_push_dense(shared.layers[self->number], pulled.weights, shared.weights));
+    if (chance(30))
+        life_think(self);
+    CALL(self, corf_push_sparse(embeddings, keys + half, half, gradients[half]));
+    return CORF_OK;
+}
+
+static void begin(void)
+{
+    scenario.options.mode = CORF_SYNC;
+    if (scenario.rehearsing)
+        memset(rehearsed, 0, sizeof rehearsed);
+    shared.course = (course){.train = train_batch};
+    shared.course.epochs = (unsigned)random_between(1, 2);
+    shared.course.batches = (unsigned)random_between(4, MOST_BATCHES);
+    shared.weights = (size_t)PICK(40, 40, 40, MOST_WEIGHTS);
+}
+
+static corf_status train(life *self)
+{
+    TRY(open_tables(self));
+    return loops_run(self, &shared.course);
+}
+
+static corf_status watch(life *self)
+{
+    TRY(open_tables(self));
+    for (int round = 0; round < 12; round++) {
+        model pulled;
+        uint64_t hash;
+        TRY(pull(self, &pulled, &hash));
+        unsigned step = 0;
+        while (rehearsed[step] != hash)
+            EXPECT(&self->process, ++step <= step_of(shared.course.epochs, 0),
+                   "it has pulled a model that the undisturbed run had at no step");
+        life_think(self);
+    }
+    return CORF_OK;
+}
+
+static corf_status audit(life *self)
+{
+    TRY(open_tables(self));
+    unsigned steps = step_of(shared.course.epochs, 0);
+    EXPECT(&self->process, corf_global_step(self->comm) == steps, "the global step is not %u",
+           steps);
+    model pulled;
+    return pull_step(self, steps, &pulled);
+}
+
+const workload exact_workload = {"exact", begin, train, watch, audit, true};

@@ -1,0 +1,317 @@
+/* Plain steps and barriers, in every mode. Each life adds integers to its own column of a sparse
+ * and a dense table, and every pull is held against the ledger. */
+#include "tests/sim/ledger.h"
+#include "tests/sim/scenario.h"
+
+enum { MOST_STEPS = 24, MOST_KEYS = 14, MOST_DENSE_VALUES = 2 * 4096 + 100 };
+
+typedef struct member {
+    account account;
+    corf_table *sparse, *dense, *scratch;
+    unsigned must_see[MOST_LIVES]; /* positions, as of its last flush or barrier */
+    bool prefetches;
+    unsigned step_began;              /* a position */
+    unsigned steps_called;            /* since its last barrier */
+    unsigned barriers, barriers_left; /* entered, and returned from */
+    unsigned at_barrier[MOST_STEPS + 1];
+} member;
+
+static struct {
+    member *members[MOST_LIVES];
+    unsigned steps, barrier_every;
+    size_t dense_values;
+} shared;
+
+static void begin(void)
+{
+    memset(&shared, 0, sizeof shared);
+    shared.steps = (unsigned)random_between(4, MOST_STEPS);
+    shared.barrier_every = (unsigned)PICK(2, 5, MOST_STEPS);
+    shared.dense_values = (size_t)PICK(100, 100, 100, MOST_DENSE_VALUES);
+}
+
+static corf_mode mode_of(const life *one)
+{
+    return one->options.role == CORF_TRAINER ? one->options.mode : CORF_ASYNC;
+}
+
+static bool has_whole_steps(const life *one)
+{
+    return mode_of(one) == CORF_SYNC || mode_of(one) == CORF_HALF_ASYNC;
+}
+
+static uint64_t key_of(size_t cell)
+{
+    return cell * UINT64_C(0x1999999999999999);
+}
+
+/* The first, a middle and the last block. */
+static size_t dense_place(size_t cell, unsigned column)
+{
+    return (cell - SPARSE_CELLS) * (shared.dense_values - MOST_LIVES) / (DENSE_CELLS - 1) + column;
+}
+
+static corf_status open_tables(life *self)
+{
+    member *me = shared.members[self->number] = world_allocate(sizeof *me);
+    corf_table_options options = CORF_TABLE_OPTIONS_INIT;
+    options.optimizer = corf_sum();
+    options.reduce = CORF_REDUCE_SUM;
+    corf_table_options dense = options;
+    dense.axes = 1;
+    dense.shape[0] = shared.dense_values;
+    options.dim = MOST_LIVES;
+    CALL(self, corf_sparse_table(self->comm, "sparse", &options, &me->sparse));
+    CALL(self, corf_dense_table(self->comm, "dense", &dense, &me->dense));
+    options.dim = 1;
+    CALL(self, corf_sparse_table(self->comm, "scratch", &options, &me->scratch));
+    return CORF_OK;
+}
+
+static corf_status push(life *self)
+{
+    member *me = shared.members[self->number];
+    float amounts[CELLS] = {0};
+    if (chance(30)) {
+        float gradient[MOST_DENSE_VALUES];
+        memset(gradient, 0, shared.dense_values * sizeof *gradient);
+        for (size_t cell = SPARSE_CELLS; cell < CELLS; cell++)
+            gradient[dense_place(cell, self->number)] = amounts[cell] = (float)PICK(1, 7, 64);
+        CALL(self, corf_push_dense(me->dense, gradient, shared.dense_values));
+    } else {
+        uint64_t keys[MOST_KEYS];
+        float gradients[MOST_KEYS][MOST_LIVES] = {0};
+        size_t count = random_below(MOST_KEYS + 1);
+        for (size_t i = 0; i < count; i++) {
+            size_t cell = random_below(SPARSE_CELLS);
+            keys[i] = key_of(cell);
+            amounts[cell] += gradients[i][self->number] = (float)random_between(1, 99);
+        }
+        CALL(self, corf_push_sparse(me->sparse, keys, count, gradients[0]));
+    }
+    ledger_add(&me->account, amounts);
+    if (!has_whole_steps(self))
+        me->account.offered = me->account.pushed;
+    return CORF_OK;
+}
+
+static void note_what_is_sure(unsigned positions[MOST_LIVES])
+{
+    for (unsigned i = 0; i < lives_count(); i++)
+        positions[i] = shared.members[i]->account.sure;
+}
+
+/* In SYNC, a client or an evicted trainer may not have heard of the last commit. */
+static void note_what_must_be_seen(const life *self, unsigned positions[MOST_LIVES])
+{
+    const member *me = shared.members[self->number];
+    memcpy(positions, me->must_see, sizeof me->must_see);
+    bool current = mode_of(self) != CORF_GEO && !(mode_of(self) == CORF_ASYNC && me->prefetches);
+    for (unsigned i = 0; i < lives_count(); i++) {
+        if (mode_of(life_numbered(i)) == CORF_SYNC && mode_of(self) != CORF_SYNC)
+            positions[i] =
+                self->routine == scenario.workload->audit ? shared.members[i]->account.sure : 0;
+        else if (current || i == self->number)
+            positions[i] = MAX(positions[i], shared.members[i]->account.sure);
+    }
+    if (mode_of(self) == CORF_GEO)
+        positions[self->number] = me->account.pushed;
+}
+
+static corf_status pull_cells(life *self, size_t first, size_t count, bool dense_too)
+{
+    member *me = shared.members[self->number];
+    uint64_t keys[SPARSE_CELLS];
+    for (size_t i = 0; i < count; i++)
+        keys[i] = key_of(first + i);
+    unsigned least[MOST_LIVES];
+    note_what_must_be_seen(self, least);
+    if (me->prefetches && chance(50)) {
+        CALL(self, corf_prefetch(me->sparse, keys, count));
+        fiber_sleep(random_between(0, scenario.thinking));
+    }
+    float rows[SPARSE_CELLS][MOST_LIVES];
+    float dense[MOST_DENSE_VALUES];
+    corf_pull_request requests[] = {{me->sparse, keys, count, rows[0], NULL},
+                                    {me->dense, NULL, shared.dense_values, dense, NULL}};
+    CALL(self, corf_pull(self->comm, requests, 1 + dense_too));
+
+    bool maybe_evicted = mode_of(self) == CORF_SYNC && self->process.excused;
+    for (unsigned i = 0; i < lives_count(); i++) {
+        const account *theirs = &shared.members[i]->account;
+        bool own_copy = i == self->number && mode_of(self) == CORF_GEO;
+        reading seen = {.least = maybe_evicted ? 0 : least[i],
+                        .most = own_copy ? theirs->pushed : theirs->offered,
+                        .whole_step = mode_of(life_numbered(i)) == CORF_SYNC};
+        for (size_t cell = 0; cell < CELLS; cell++) {
+            seen.has[cell] = cell < SPARSE_CELLS ? cell - first < count : dense_too;
+            if (seen.has[cell])
+                seen.values[cell] =
+                    cell < SPARSE_CELLS ? rows[cell - first][i] : dense[dense_place(cell, i)];
+        }
+        ledger_check(theirs, &seen, life_numbered(i), self);
+    }
+    return CORF_OK;
+}
+
+static corf_status pull(life *self)
+{
+    size_t first = (size_t)PICK(0, 0, 3, 6);
+    size_t count = (size_t)PICK(1, 4, SPARSE_CELLS - (int64_t)first);
+    return pull_cells(self, first, count, chance(50));
+}
+
+/* Assignments and removals take effect at once, and after the pushes that came before them. */
+static corf_status overwrite(life *self)
+{
+    corf_table *table = shared.members[self->number]->scratch;
+    uint64_t key = self->number;
+    float value = (float)random_between(1, 1000);
+    float other = -1;
+    if (!has_whole_steps(self))
+        CALL(self, corf_push_sparse(table, &key, 1, &other));
+    bool removes = chance(50);
+    bool refills = chance(50);
+    if (removes)
+        CALL(self, corf_remove(table, &key, 1));
+    else
+        CALL(self, corf_assign_sparse(table, &key, 1, &value, false));
+    if (refills)
+        CALL(self, corf_assign_sparse(table, &key, 1, &other, true));
+    float seen;
+    bool found;
+    CALL(self, corf_pull(self->comm, &(corf_pull_request){table, &key, 1, &seen, &found}, 1));
+    float expected = removes ? other * (float)refills : value;
+    EXPECT(&self->process, seen == expected && found == (!removes || refills),
+           "a row that was overwritten with %g is %g, and %s", expected, seen,
+           found ? "stored" : "absent");
+    return CORF_OK;
+}
+
+/* A flush and a barrier send all that is held back. In SYNC, it is only staged. */
+static corf_status flush_with(life *self, corf_status (*call)(corf_comm *))
+{
+    member *me = shared.members[self->number];
+    unsigned positions[MOST_LIVES] = {0};
+    note_what_is_sure(positions);
+    bool applied = mode_of(self) != CORF_SYNC;
+    if (applied)
+        me->step_began = me->account.offered = me->account.pushed;
+    CALL(self, call(self->comm));
+    if (applied)
+        me->account.sure = me->account.pushed;
+    memcpy(me->must_see, positions, sizeof positions);
+    return CORF_OK;
+}
+
+static corf_status barrier(life *self)
+{
+    member *me = shared.members[self->number];
+    unsigned number = ++me->barriers;
+    me->at_barrier[number] = me->account.pushed;
+    TRY(flush_with(self, corf_barrier));
+    me->barriers_left++;
+    me->steps_called = 0;
+    for (unsigned i = 0; i < lives_count() && self->founder; i++) {
+        const life *other = life_numbered(i);
+        if (!other->founder || !life_is_sound(other))
+            continue;
+        EXPECT(&self->process, shared.members[i]->barriers >= number,
+               "it has passed a barrier that %s has not reached", other->process.name);
+        me->must_see[i] = MAX(me->must_see[i], shared.members[i]->at_barrier[number]);
+    }
+    return pull_cells(self, 0, SPARSE_CELLS, true);
+}
+
+/* Founders start level, and are level again after each barrier. */
+static void check_staleness(const life *self)
+{
+    const member *me = shared.members[self->number];
+    int32_t allowed = mode_of(self) == CORF_SYNC ? 0 : self->options.staleness;
+    if (!has_whole_steps(self) || allowed < 0 || !self->founder)
+        return;
+    for (unsigned i = 0; i < lives_count(); i++) {
+        const life *other = life_numbered(i);
+        const member *them = shared.members[i];
+        if (!other->founder || !life_is_sound(other) || them->barriers > me->barriers)
+            continue;
+        unsigned theirs = them->barriers_left == me->barriers ? them->steps_called : 0;
+        EXPECT(&self->process, me->steps_called <= theirs + (unsigned)allowed,
+               "it has ended step %u while %s has ended %u", me->steps_called, other->process.name,
+               theirs);
+    }
+}
+
+static corf_status work(life *self)
+{
+    for (int64_t actions = random_between(0, 5); actions > 0; actions--) {
+        int64_t action = random_between(0, 19);
+        if (action == 0)
+            TRY(flush_with(self, corf_flush));
+        else if (action == 1)
+            TRY(overwrite(self));
+        else if (action < 5)
+            life_think(self);
+        else
+            TRY(action < 10 ? pull(self) : push(self));
+    }
+    return CORF_OK;
+}
+
+static corf_status step(life *self)
+{
+    member *me = shared.members[self->number];
+    account *mine = &me->account;
+    TRY(work(self));
+    if (has_whole_steps(self) && chance(10)) {
+        CALL(self, corf_drop_step(self->comm));
+        mine->pushed = me->step_began;
+    }
+    mine->ends_step[mine->pushed] = true;
+    me->step_began = mine->offered = mine->pushed;
+    me->steps_called++;
+    CALL(self, corf_step(self->comm));
+    if (has_whole_steps(self))
+        mine->sure = mine->pushed;
+    check_staleness(self);
+    return CORF_OK;
+}
+
+static corf_status train(life *self)
+{
+    TRY(open_tables(self));
+    shared.members[self->number]->prefetches = chance(40);
+    if (chance(25))
+        life_start_helper(self, pull);
+    unsigned steps = chance(75) ? shared.steps : (unsigned)random_below(shared.steps);
+    for (unsigned done = 1; done <= steps; done++) {
+        TRY(step(self));
+        if (done % shared.barrier_every == 0)
+            TRY(barrier(self));
+        life_think(self);
+    }
+    return CORF_OK;
+}
+
+static corf_status watch(life *self)
+{
+    TRY(open_tables(self));
+    for (unsigned round = 0; round < shared.steps; round++) {
+        TRY(work(self));
+        TRY(pull(self));
+        life_think(self);
+    }
+    return CORF_OK;
+}
+
+/* A stop that succeeds has flushed. */
+static corf_status audit(life *self)
+{
+    TRY(open_tables(self));
+    for (unsigned i = 0; i < lives_count(); i++)
+        if (life_numbered(i)->finished)
+            shared.members[i]->account.sure = shared.members[i]->account.pushed;
+    return pull_cells(self, 0, SPARSE_CELLS, true);
+}
+
+const workload steps_workload = {"steps", begin, train, watch, audit, false};
