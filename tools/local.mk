@@ -1,0 +1,34 @@
+# The corf command.
+
+# These two are apart because the tests' harness uses them as well.
+noinst_LTLIBRARIES += libfamily.la libreport.la
+libfamily_la_SOURCES = \
+	tools/run/chores.c tools/run/chores.h \
+	tools/run/family.c tools/run/family.h
+libreport_la_SOURCES = tools/report.c tools/report.h
+libreport_la_LIBADD = $(JANSSON_LIBS)
+
+noinst_LTLIBRARIES += libbench.la
+libbench_la_SOURCES = \
+	tools/bench/bench.c tools/bench/bench.h \
+	tools/bench/command.c \
+	tools/bench/dense.c \
+	tools/bench/floor.c tools/bench/floor.h \
+	tools/bench/latency.c \
+	tools/bench/memory.c \
+	tools/bench/sparse.c
+libbench_la_CFLAGS = $(AM_CFLAGS) -fopenmp-simd
+
+bin_PROGRAMS += corf
+corf_SOURCES = \
+	tools/commands.h \
+	tools/main.c \
+	tools/run/command.c \
+	tools/run/daemons.c tools/run/daemons.h \
+	tools/run/front.c \
+	tools/run/run.h \
+	tools/run/supervisor.c \
+	tools/run/trainers.c tools/run/trainers.h \
+	tools/status.c \
+	tools/stop.c
+corf_LDADD = libbench.la libfamily.la libreport.la libprograms.la libcommon.la libcorf.la

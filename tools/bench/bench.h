@@ -1,0 +1,61 @@
+/* The workloads of corf bench. Each is a function here and a row of the table in command.c.
+ *
+ * A workload gets a trainer on a private cluster of its own. It times Corf and a floor, which does
+ * the same work with nothing that could be avoided, in turns, and checks what Corf computed.
+ * Failures are left in corf_last_error(). */
+#ifndef CORF_TOOLS_BENCH_BENCH_H
+#define CORF_TOOLS_BENCH_BENCH_H
+
+#include "common/error.h"
+
+enum { MOST_ROUNDS = 99 };
+
+typedef struct bench {
+    corf_comm *comm;
+    corf_mode mode;
+    uint32_t rounds, rows;
+} bench;
+
+typedef struct figures {
+    double value, least, most; /* the median and the extremes of the rounds */
+    double floor, ratio;       /* medians too, of the floor and of value / floor; 0 if none */
+} figures;
+
+corf_status measure_sparse(const bench *bench, figures *figures);
+corf_status measure_sparse_uniform(const bench *bench, figures *figures);
+corf_status measure_sparse_wide(const bench *bench, figures *figures);
+corf_status measure_sparse_new(const bench *bench, figures *figures);
+corf_status measure_dense(const bench *bench, figures *figures);
+corf_status measure_latency(const bench *bench, figures *figures);
+corf_status measure_memory(const bench *bench, figures *figures);
+
+/* Two ways to do one round of the same work. */
+typedef struct race {
+    corf_status (*floor)(void *context, uint32_t round);
+    corf_status (*corf)(void *context, uint32_t round);
+    void *context;
+    double work;  /* in a round; the figure is work per second */
+    bool is_time; /* or its inverse */
+} race;
+
+/* Runs round 0 to warm up, and times the next bench->rounds. */
+corf_status run_race(const bench *bench, const race *race, figures *figures);
+
+/* Ends a step as the mode would have it: but for GEO, its pushes are applied on return. */
+corf_status end_step(const bench *bench);
+
+/* Makes workload S's table, for the caller to fill. */
+corf_status make_sparse_table(const bench *bench, uint32_t dim, corf_table **table);
+
+#define LEARNING_RATE 0.05F
+
+/* As fail(), but for corf_last_error(). */
+#define bench_fail(status, ...) corf_set_error(fail(status, __VA_ARGS__), error_text())
+#define bench_fail_no_memory() (corf_set_error(CORF_NO_MEMORY, "out of memory"), CORF_NO_MEMORY)
+
+/* Zeroed, resident and in huge pages if the system has them; NULL if there is no memory. The
+ * second takes NULL. */
+void *pages_new(size_t size);
+void pages_free(void *pages, size_t size);
+
+#endif

@@ -1,0 +1,163 @@
+/* corf bench: chooses workloads, gives each a private cluster, and prints the figures. */
+#include "common/base.h"
+#include "tools/bench/bench.h"
+#include "tools/commands.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <unistd.h>
+
+typedef struct workload {
+    const char *name, *unit;
+    bool is_standard;
+    corf_status (*measure)(const bench *bench, figures *figures);
+} workload;
+
+static const workload workloads[] = {
+    {"S", "M keys/s", true, measure_sparse},
+    {"S-uniform", "M keys/s", false, measure_sparse_uniform},
+    {"S-wide", "M keys/s", false, measure_sparse_wide},
+    {"S-new", "M keys/s", false, measure_sparse_new},
+    {"D", "GB/s", true, measure_dense},
+    {"L", "us", true, measure_latency},
+    {"M", "bytes/row", true, measure_memory},
+};
+
+typedef struct settings {
+    bench bench;
+    const char *mode;
+    bool json;
+} settings;
+
+static const option options[] = {
+    {"mode", OPTION_TEXT, offsetof(settings, mode), "MODE", "async",
+     .help = "async, half_async, sync or geo."},
+    {"rounds", OPTION_COUNT, offsetof(settings, bench.rounds), "N", "7", 5, MOST_ROUNDS,
+     .help = "Timed rounds, after one to warm up."},
+    {"rows", OPTION_COUNT, offsetof(settings, bench.rows), "N", "4000000", 1000, 1e9,
+     .help = "Rows in the table of S and M. With S's floor, each takes about 320 bytes."},
+    {"json", OPTION_FLAG, offsetof(settings, json), .help = "Print the figures as JSON."},
+};
+
+static const program bench_program = {
+    .name = "corf bench",
+    .usage = "[OPTION]... [WORKLOAD]...",
+    .about = "Measures one trainer and one server on this machine, and checks their results. Corf "
+             "takes turns with a floor that does only the unavoidable work. Figures are medians; "
+             "on a shared machine, trust the ratios. With no WORKLOAD it runs S, D, L and M.\n\n"
+             "  S          pull 26,624 Zipf keys of 16 floats, push gradients to Adagrad, wait\n"
+             "  S-uniform  the same with uniform keys\n"
+             "  S-wide     the same with rows of 64 floats\n"
+             "  S-new      the same with keys that are all new\n"
+             "  D          push a dense gradient of 64 MiB to SGD, pull the values\n"
+             "  L          pull one key\n"
+             "  M          the server's memory for each row of S\n"
+             "  all        every one of them",
+    .options = options,
+    .count = COUNT_OF(options),
+};
+
+static corf_status choose(const char *name, bool *chosen)
+{
+    suggestion near = {.typed = name};
+    bool is_known = false;
+    for (size_t i = 0; i < COUNT_OF(workloads); i++) {
+        bool matches = strcasecmp(name, workloads[i].name) == 0 || strcasecmp(name, "all") == 0;
+        chosen[i] |= matches;
+        is_known |= matches;
+        if (!workloads[i].is_standard)
+            suggestion_offer(&near, workloads[i].name);
+    }
+    if (is_known)
+        return CORF_OK;
+    if (near.best)
+        return fail(CORF_INVALID, "unknown workload '%s'; did you mean %s?", name, near.best);
+    return fail(CORF_INVALID, "unknown workload '%s'", name);
+}
+
+static corf_status run_workload(const workload *workload, bench bench, figures *figures)
+{
+    corf_options trainer = CORF_OPTIONS_INIT;
+    trainer.coordinator = "local";
+    trainer.mode = bench.mode;
+    trainer.rank = 0;
+    trainer.world_size = 1;
+    corf_status status = corf_start(&trainer, &bench.comm);
+    if (status == CORF_OK)
+        status = workload->measure(&bench, figures);
+    if (status == CORF_OK)
+        status = corf_stop(bench.comm);
+    if (status != CORF_OK)
+        error_set("workload %s: %s", workload->name, corf_last_error());
+    corf_free(bench.comm);
+    return status;
+}
+
+static void print_heading(const bench *bench)
+{
+    printf("mode %s, %u rows, %u rounds, %ld cores\n\n", corf_mode_name(bench->mode), bench->rows,
+           bench->rounds, sysconf(_SC_NPROCESSORS_ONLN));
+    printf("%-10s %-9s %8s %8s %8s %8s %7s\n", "WORKLOAD", "UNIT", "CORF", "LEAST", "MOST", "FLOOR",
+           "RATIO");
+    fflush(stdout);
+}
+
+static void print_figures(const workload *workload, const figures *figures)
+{
+    printf("%-10s %-9s %8.2f %8.2f %8.2f %8.2f %7.3f\n", workload->name, workload->unit,
+           figures->value, figures->least, figures->most, figures->floor, figures->ratio);
+    fflush(stdout);
+}
+
+static json_t *describe_figures(const workload *workload, const figures *figures)
+{
+    return json_pack("{ss sf sf sf sf sf}", "unit", workload->unit, "value", figures->value,
+                     "least", figures->least, "most", figures->most, "floor", figures->floor,
+                     "ratio", figures->ratio);
+}
+
+static corf_status run_chosen(const settings *settings, const bool *chosen, json_t *results)
+{
+    if (!settings->json)
+        print_heading(&settings->bench);
+    for (size_t i = 0; i < COUNT_OF(workloads); i++) {
+        const workload *workload = &workloads[i];
+        if (!chosen[i])
+            continue;
+        figures figures = {0};
+        TRY(run_workload(workload, settings->bench, &figures));
+        if (!settings->json)
+            print_figures(workload, &figures);
+        else if (json_object_set_new(results, workload->name, describe_figures(workload, &figures)))
+            return fail_no_memory();
+    }
+    return CORF_OK;
+}
+
+int bench_command(int argc, char **argv)
+{
+    settings settings = {0};
+    int names, exit_status;
+    if (!options_parse(&bench_program, argc, argv, &settings, &names, &exit_status))
+        return exit_status;
+    if (corf_parse_mode(settings.mode, &settings.bench.mode) != CORF_OK)
+        return options_complain(&bench_program, "--mode: %s", corf_last_error());
+    bool chosen[COUNT_OF(workloads)];
+    for (size_t i = 0; i < COUNT_OF(workloads); i++)
+        chosen[i] = names == 0 && workloads[i].is_standard;
+    for (int i = 1; i <= names; i++)
+        if (choose(argv[i], chosen) != CORF_OK)
+            return options_complain(&bench_program, "%s", error_text());
+
+    json_t *output = json_pack(
+        "{ss ss si si s{}}", "version", corf_version(), "mode", corf_mode_name(settings.bench.mode),
+        "rows", (int)settings.bench.rows, "rounds", (int)settings.bench.rounds, "workloads");
+    corf_status status = run_chosen(&settings, chosen, json_object_get(output, "workloads"));
+    if (status == CORF_OK && settings.json) {
+        json_dumpf(output, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(5));
+        putchar('\n');
+    }
+    json_decref(output);
+    return status == CORF_OK ? EXIT_SUCCESS : command_failed(&bench_program, error_text());
+}

@@ -1,0 +1,91 @@
+/* Workload M: what a row of workload S adds to the server's resident memory, as the kernel counts
+ * it. The floor is the row's key, values and optimizer state. */
+#include "common/base.h"
+#include "common/hash.h"
+#include "tools/bench/bench.h"
+#include "tools/bench/floor.h"
+#include "tools/report.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define ROW_BYTES (sizeof(uint64_t) + sizeof(float) * 2 * NARROW)
+
+static corf_status find_server(const bench *bench, int *server)
+{
+    corf_options job = CORF_OPTIONS_INIT;
+    job.coordinator = corf_coordinator(bench->comm);
+    json_t *report;
+    corf_status status = report_fetch(&job, &report);
+    if (status != CORF_OK)
+        return corf_set_error(status, error_text());
+    *server = (int)report_integer(json_array_get(json_object_get(report, "servers"), 0), "pid");
+    json_decref(report);
+    return CORF_OK;
+}
+
+/* `field` is "VmRSS:" for the present, or "VmHWM:" for the most so far. */
+static corf_status read_resident(int process, const char *field, double *bytes)
+{
+    char line[256];
+    snprintf(line, sizeof line, "/proc/%d/status", process);
+    FILE *file = fopen(line, "re");
+    if (!file)
+        return bench_fail(CORF_IO, "cannot read %s: %s", line, strerror(errno));
+    *bytes = 0;
+    while (fgets(line, sizeof line, file))
+        if (strncmp(line, field, strlen(field)) == 0)
+            *bytes = strtod(line + strlen(field), NULL) * KIB;
+    fclose(file);
+    return *bytes > 0 ? CORF_OK : bench_fail(CORF_IO, "the kernel reports no %s", field);
+}
+
+static corf_status add_rows(const bench *bench, corf_table *table, uint64_t first, uint64_t end)
+{
+    static uint64_t keys[STEP_KEYS];
+    static float gradients[STEP_KEYS * NARROW];
+    size_t count = end - first;
+    for (size_t i = 0; i < count; i++) {
+        keys[i] = hash_key(first + i);
+        gradients[i * NARROW] = 1;
+    }
+    TRY(corf_push_sparse(table, keys, count, gradients));
+    TRY(end_step(bench));
+    return corf_flush(bench->comm);
+}
+
+/* The extremes are those of the table's last doubling, in which its index must have grown. */
+corf_status measure_memory(const bench *bench, figures *figures)
+{
+    int server = 0;
+    double empty = 0, present = 0, peak = 0;
+    corf_table *table;
+    TRY(find_server(bench, &server));
+    TRY(read_resident(server, "VmRSS:", &empty));
+    TRY(make_sparse_table(bench, NARROW, &table));
+    figures->least = INFINITY;
+    for (uint64_t rows = 0; rows < bench->rows;) {
+        uint64_t end = MIN(rows + STEP_KEYS, bench->rows);
+        TRY(add_rows(bench, table, rows, end));
+        rows = end;
+        if (rows < bench->rows / 2)
+            continue;
+        TRY(read_resident(server, "VmRSS:", &present));
+        TRY(read_resident(server, "VmHWM:", &peak));
+        figures->value = (present - empty) / (double)rows;
+        figures->least = fmin(figures->least, figures->value);
+        figures->most = fmax(figures->most, (peak - empty) / (double)rows);
+    }
+    figures->floor = ROW_BYTES;
+    figures->ratio = figures->value / figures->floor;
+
+    uint64_t stored;
+    TRY(corf_table_size(table, &stored));
+    if (stored != bench->rows)
+        return bench_fail(CORF_CORRUPT, "the table has %" PRIu64 " rows where %u were expected",
+                          stored, bench->rows);
+    return CORF_OK;
+}

@@ -1,0 +1,199 @@
+/* Workload S and its variants: pull a batch of keys, push a gradient for each, wait. */
+#include "common/base.h"
+#include "common/hash.h"
+#include "tools/bench/bench.h"
+#include "tools/bench/floor.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+#define ZIPF_EXPONENT 1.05
+
+/* A round has fewer steps on a smaller table, in proportion. */
+enum { STANDARD_ROWS = 4000000 };
+
+typedef struct sparse sparse;
+
+typedef struct variant {
+    uint32_t dim, steps;
+    bool adds_rows; /* each round has keys of its own; otherwise all have the same */
+    corf_status (*draw_keys)(sparse *self);
+} variant;
+
+struct sparse {
+    const bench *bench;
+    const variant *variant;
+    size_t round_keys, key_count;
+    uint64_t *keys;
+    float *pulled, *gradients;
+    floor_table *floor;
+    corf_table *table;
+};
+
+/* The key that is Nth in popularity, from 0. */
+static uint64_t key_of_rank(uint64_t rank)
+{
+    return hash_key(rank + 1);
+}
+
+static double uniform_draw(uint64_t number)
+{
+    return (double)(hash_key(~number) >> 11) * 0x1p-53;
+}
+
+static size_t count_below(const double *sorted, size_t count, double value)
+{
+    const double *first = sorted;
+    while (count > 1) {
+        size_t half = count / 2;
+        first += first[half - 1] < value ? half : 0;
+        count -= half;
+    }
+    return (size_t)(first - sorted);
+}
+
+static corf_status draw_zipf(sparse *self)
+{
+    size_t rows = self->bench->rows;
+    double *cumulative = pages_new(rows * sizeof *cumulative);
+    if (!cumulative)
+        return bench_fail_no_memory();
+    double total = 0;
+    for (size_t rank = 0; rank < rows; rank++) {
+        total += pow((double)rank + 1, -ZIPF_EXPONENT);
+        cumulative[rank] = total;
+    }
+    for (size_t i = 0; i < self->key_count; i++)
+        self->keys[i] = key_of_rank(count_below(cumulative, rows, uniform_draw(i) * total));
+    pages_free(cumulative, rows * sizeof *cumulative);
+    return CORF_OK;
+}
+
+static corf_status draw_uniform(sparse *self)
+{
+    for (size_t i = 0; i < self->key_count; i++)
+        self->keys[i] = key_of_rank((uint64_t)(uniform_draw(i) * self->bench->rows));
+    return CORF_OK;
+}
+
+static corf_status draw_new(sparse *self)
+{
+    for (size_t i = 0; i < self->key_count; i++)
+        self->keys[i] = key_of_rank(self->bench->rows + i);
+    return CORF_OK;
+}
+
+/* In scattered order, so that popular rows are not neighbours in memory. */
+static corf_status fill_tables(sparse *self)
+{
+    const uint64_t prime = UINT64_C(4294967291);
+    uint32_t rows = self->bench->rows;
+    for (uint64_t first = 0; first < rows; first += STEP_KEYS) {
+        uint64_t keys[STEP_KEYS];
+        size_t count = MIN(STEP_KEYS, rows - first);
+        for (size_t i = 0; i < count; i++) {
+            keys[i] = key_of_rank((first + i) * prime % rows);
+            floor_add(self->floor, keys[i]);
+        }
+        const float *zeros = self->pulled;
+        TRY(corf_assign_sparse(self->table, keys, count, zeros, false));
+    }
+    return CORF_OK;
+}
+
+static const uint64_t *keys_of_round(const sparse *self, uint32_t round)
+{
+    return self->keys + (self->variant->adds_rows ? round * self->round_keys : 0);
+}
+
+static corf_status floor_round(void *context, uint32_t round)
+{
+    sparse *self = context;
+    for (size_t at = 0; at < self->round_keys; at += STEP_KEYS)
+        floor_step(self->floor, keys_of_round(self, round) + at, self->pulled, self->gradients);
+    return CORF_OK;
+}
+
+static corf_status corf_round(void *context, uint32_t round)
+{
+    sparse *self = context;
+    for (size_t at = 0; at < self->round_keys; at += STEP_KEYS) {
+        const uint64_t *keys = keys_of_round(self, round) + at;
+        TRY(corf_pull_sparse(self->table, keys, STEP_KEYS, self->pulled));
+        TRY(corf_push_sparse(self->table, keys, STEP_KEYS, self->gradients));
+        TRY(end_step(self->bench));
+    }
+    return CORF_OK;
+}
+
+/* Both have taken the same steps, so every row that was trained must agree but for rounding. */
+static corf_status compare_with_floor(sparse *self)
+{
+    uint32_t dim = self->variant->dim;
+    TRY(corf_flush(self->bench->comm));
+    for (size_t at = 0; at < self->key_count; at += STEP_KEYS) {
+        const uint64_t *keys = self->keys + at;
+        TRY(corf_pull_sparse(self->table, keys, STEP_KEYS, self->pulled));
+        for (size_t i = 0; i < STEP_KEYS; i++) {
+            const float *expected = floor_row(self->floor, keys[i]);
+            const float *found = self->pulled + i * dim;
+            for (uint32_t d = 0; d < dim; d++)
+                if (!(expected[d] < 0 && fabsf(found[d] / expected[d] - 1) < 1e-4F))
+                    return bench_fail(CORF_CORRUPT, "key %" PRIu64 " has %g where %g was expected",
+                                      keys[i], found[d], expected[d]);
+        }
+    }
+    return CORF_OK;
+}
+
+static corf_status train(sparse *self, figures *figures)
+{
+    if (!self->keys || !self->pulled || !self->gradients || !self->floor)
+        return bench_fail_no_memory();
+    for (size_t i = 0; i < (size_t)STEP_KEYS * self->variant->dim; i++)
+        self->gradients[i] = (float)(0.005 + 0.01 * uniform_draw(i));
+    TRY(self->variant->draw_keys(self));
+    TRY(make_sparse_table(self->bench, self->variant->dim, &self->table));
+    TRY(fill_tables(self));
+    race race = {floor_round, corf_round, self, .work = (double)self->round_keys / 1e6};
+    TRY(run_race(self->bench, &race, figures));
+    return compare_with_floor(self);
+}
+
+static corf_status measure(const bench *bench, const variant *variant, figures *figures)
+{
+    uint64_t steps = divide_up((uint64_t)variant->steps * bench->rows, STANDARD_ROWS);
+    size_t batch_size = sizeof(float) * STEP_KEYS * variant->dim;
+    sparse self = {bench, variant, .round_keys = MIN(steps, variant->steps) * STEP_KEYS};
+    self.key_count = self.round_keys * (variant->adds_rows ? bench->rounds + 1 : 1);
+    self.keys = pages_new(self.key_count * sizeof *self.keys);
+    self.pulled = pages_new(2 * batch_size);
+    self.gradients = self.pulled ? self.pulled + batch_size / sizeof(float) : NULL;
+    self.floor = floor_new(variant->dim, bench->rows + (variant->adds_rows ? self.key_count : 0));
+    corf_status status = train(&self, figures);
+    floor_free(self.floor);
+    pages_free(self.pulled, 2 * batch_size);
+    pages_free(self.keys, self.key_count * sizeof *self.keys);
+    return status;
+}
+
+corf_status measure_sparse(const bench *bench, figures *figures)
+{
+    return measure(bench, &(variant){NARROW, 256, false, draw_zipf}, figures);
+}
+
+corf_status measure_sparse_uniform(const bench *bench, figures *figures)
+{
+    return measure(bench, &(variant){NARROW, 128, false, draw_uniform}, figures);
+}
+
+corf_status measure_sparse_wide(const bench *bench, figures *figures)
+{
+    return measure(bench, &(variant){WIDE, 64, false, draw_zipf}, figures);
+}
+
+corf_status measure_sparse_new(const bench *bench, figures *figures)
+{
+    return measure(bench, &(variant){NARROW, 24, true, draw_new}, figures);
+}
