@@ -121,6 +121,13 @@ static bool looks_like_libsvm(const char *line)
     return !*line || *line == '#' || line[strcspn(line, " \t,;|:")] == ':';
 }
 
+/* Such a line is a sample even if its label is no number. */
+static bool has_pair(const char *line)
+{
+    const char *colon = strchr(line, ':');
+    return looks_like_libsvm(line) && colon && colon > line && isdigit((unsigned char)colon[-1]);
+}
+
 void clicks_read(struct clicks *data, const char *path)
 {
     void (*read_sample)(struct clicks *, const struct text *) = NULL;
@@ -129,7 +136,7 @@ void clicks_read(struct clicks *data, const char *path)
     while (text_next(&text)) {
         if (!read_sample && looks_like_libsvm(text.line))
             text.separator = " ";
-        if (text_is_heading(&text)) {
+        if (text_is_heading(&text) && !has_pair(text.line)) {
             data->headings++;
             continue;
         }

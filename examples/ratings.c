@@ -69,32 +69,60 @@ static int role_of(const char *name)
     return NOWHERE;
 }
 
-/* Notes in `named` the first column that the heading suggests for each role. */
-static void read_heading(const struct text *text, int named[ROLES])
+/* What the last line above the data says about the columns. */
+struct header {
+    const char *separator; /* NULL: there is no such line */
+    int columns[ROLES];    /* the first that it suggests for each role */
+    int named;             /* how many roles it has a column for */
+    int width;             /* in columns */
+};
+
+static struct header read_header(const struct text *text)
 {
-    for (int role = 0; role < ROLES; role++)
-        named[role] = NOWHERE;
-    char *cursor = text->line;
-    const char *name;
-    for (int column = 0; (name = text_field(text, &cursor)); column++) {
+    struct header header = {text->separator, {NOWHERE, NOWHERE, NOWHERE}, 0, 0};
+    char *copy = text_copy_line(text);
+    char *cursor = copy;
+    for (const char *name; (name = text_field(text, &cursor)); header.width++) {
         int role = role_of(name);
-        if (role != NOWHERE && named[role] == NOWHERE)
-            named[role] = column;
+        if (role != NOWHERE && header.columns[role] == NOWHERE) {
+            header.columns[role] = header.width;
+            header.named++;
+        }
     }
+    free(copy);
+    return header;
+}
+
+/* A title, such as "User ratings of movies", is not split as the data is. */
+static bool describes(const struct header *header, const struct text *text)
+{
+    bool only_names = header->named == ROLES && header->width == ROLES;
+    return only_names || (header->named > 0 && strcmp(header->separator, text->separator) == 0);
+}
+
+/* Below a true header comes data, even if its rating is no number. */
+static bool skip_heading(const struct text *text, struct header *header)
+{
+    if (!text_is_heading(text))
+        return false;
+    struct header next = read_header(text);
+    if (describes(header, text) && header->named > 1 && next.named < header->named)
+        return false;
+    *header = next;
+    return true;
 }
 
 /* A header that names all three columns decides. Any other must agree with the usual order. */
-static void choose_columns(const struct text *text, int columns[ROLES])
+static void choose_columns(const struct text *text, const struct header *header, int columns[ROLES])
 {
-    if (columns[USER] != NOWHERE && columns[ITEM] != NOWHERE && columns[RATING] != NOWHERE)
-        return;
     for (int role = 0; role < ROLES; role++) {
-        if (columns[role] != NOWHERE && columns[role] != role)
+        int named = describes(header, text) ? header->columns[role] : NOWHERE;
+        if (header->named < ROLES && named != NOWHERE && named != role)
             die(EXIT_FAILURE,
                 "%s: the header has the %s in column %d; name all of the columns "
                 "user, item and rating, or put them first in that order",
-                text->path, ROLE_NAMES[role], columns[role] + 1);
-        columns[role] = role;
+                text->path, ROLE_NAMES[role], named + 1);
+        columns[role] = named != NOWHERE ? named : role;
     }
 }
 
@@ -133,16 +161,16 @@ static void read_rating(struct ratings *data, const struct text *text, const int
 void ratings_read(struct ratings *data, const char *path)
 {
     int columns[ROLES] = {USER, ITEM, RATING};
+    struct header header = {0};
     struct text text;
     text_open(&text, path);
     while (text_next(&text)) {
-        if (text_is_heading(&text)) {
-            read_heading(&text, columns);
+        if (skip_heading(&text, &header)) {
             data->headings++;
             continue;
         }
         if (!text.fixed)
-            choose_columns(&text, columns);
+            choose_columns(&text, &header, columns);
         read_rating(data, &text, columns);
         text.fixed = true;
     }

@@ -78,20 +78,21 @@ static bool read_line(struct text *text)
     return byte != EOF || length > 0;
 }
 
-/* A tab is never part of a name. Of the others, the first outside quotes is the separator. */
+/* Outside quotes, a tab is never part of a name. With no tab, the first candidate is the one. */
 static const char *guess_separator(const char *line)
 {
     static const char *const separators[] = {"::", ",", ";", "|"};
-    if (strchr(line, '\t'))
-        return "\t";
+    const char *first = NULL;
     bool quoted = false;
     for (const char *c = line; *c; c++) {
         quoted ^= *c == '"';
-        for (size_t i = 0; !quoted && i < sizeof separators / sizeof *separators; i++)
+        if (!quoted && *c == '\t')
+            return "\t";
+        for (size_t i = 0; !quoted && !first && i < sizeof separators / sizeof *separators; i++)
             if (strncmp(c, separators[i], strlen(separators[i])) == 0)
-                return separators[i];
+                first = separators[i];
     }
-    return " ";
+    return first ? first : " ";
 }
 
 bool text_next(struct text *text)
@@ -143,12 +144,17 @@ char *text_field(const struct text *text, char **cursor)
     return field;
 }
 
+char *text_copy_line(const struct text *text)
+{
+    size_t size = strlen(text->line) + 1;
+    return memcpy(resize(NULL, size, 1), text->line, size);
+}
+
 bool text_is_heading(const struct text *text)
 {
     if (text->fixed)
         return false;
-    size_t size = strlen(text->line) + 1;
-    char *copy = memcpy(resize(NULL, size, 1), text->line, size);
+    char *copy = text_copy_line(text);
     char *cursor = copy;
     const char *field;
     double number;

@@ -30,6 +30,9 @@ bool text_next(struct text *text);
  * `text->line`. Returns NULL after the last field. */
 char *text_field(const struct text *text, char **cursor);
 
+/* A copy of the line to cut fields out of, for the caller to free. */
+char *text_copy_line(const struct text *text);
+
 /* Whether this is a title or a header: a line above the data in which no field is a number. */
 bool text_is_heading(const struct text *text);
 
