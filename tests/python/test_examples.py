@@ -5,9 +5,12 @@ import re
 import runpy
 import sys
 
+import numpy as np
 import pytest
 import torch
 from support import ROOT, real_data, run
+
+import corf
 
 EXAMPLES = ROOT / "examples" / "python"
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if page.exists()]
@@ -23,7 +26,12 @@ SNIPPETS = {
 def test_each_snippet_of_the_manual_runs(cluster, monkeypatch, tmp_path, place):
     monkeypatch.setenv("CORF_COORDINATOR", cluster.address)
     monkeypatch.chdir(tmp_path)
-    exec(compile(SNIPPETS[place], place, "exec"), {"__name__": "__main__"})
+    code = compile(SNIPPETS[place], place, "exec")
+    if "import corf" in SNIPPETS[place]:
+        exec(code, {"__name__": "__main__"})
+    else:  # a fragment, which may take these names for granted
+        with cluster.communicator() as comm:
+            exec(code, {"corf": corf, "np": np, "comm": comm})
 
 
 def test_the_first_program_learns_its_target():
