@@ -48,10 +48,12 @@ from ._errors import (
     NoMemoryError,
     NotFoundError,
     RestartedError,
+    RollbackWarning,
     RolledBackError,
     TimeoutError,
     UnavailableError,
 )
+from ._files import FileReport
 from ._state import State
 from ._tables import DenseTable, SparseTable, Table
 
@@ -74,6 +76,7 @@ __all__ = [
     "Evict",
     "EvictedError",
     "ExponentialDecay",
+    "FileReport",
     "ForkedError",
     "IOError",
     "Init",
@@ -90,6 +93,7 @@ __all__ = [
     "Optimizer",
     "PaddleAdagrad",
     "RestartedError",
+    "RollbackWarning",
     "RolledBackError",
     "RowwiseAdagrad",
     "Schedule",

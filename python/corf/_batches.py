@@ -7,7 +7,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator
 
-from ._errors import Error, InvalidError
+from ._errors import Error, InvalidError, RollbackWarning
 from ._library import CData, check, ffi, lib, to_number
 from ._session import Session
 
@@ -143,6 +143,6 @@ class Batches:
             warnings.warn(
                 f"corf: the job went back to its last checkpoint (rollback {self._rollbacks}); "
                 "the batches since then are trained again",
-                RuntimeWarning,
+                RollbackWarning,
                 stacklevel=4,
             )

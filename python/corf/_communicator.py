@@ -15,6 +15,7 @@ from ._arrays import Shape, Values, as_values
 from ._batches import Batches
 from ._definitions import Admit, Evict, Init, Optimizer, Schedule, table_options
 from ._errors import AbortedError, Error, InterruptedError, InvalidError, LimitError
+from ._files import FilePath, transfer
 from ._library import (
     CData,
     check,
@@ -263,6 +264,18 @@ class Communicator:
         kind = DenseTable if lib.corf_table_is_dense(handle) else SparseTable
         return kind(self._session, handle)
 
+    def restore(self, name: str, path: FilePath, *, dense: bool = False, **options: Any) -> Any:
+        """Loads a file into a table, which is created if need be, and opens that.
+
+        A new table has the definition in a .corf file, or else the file's shape and the defaults.
+        With `dense`, a matrix without keys makes a dense table. The rest is as for Table.load().
+        """
+        session = self._session
+        session.before_change()
+        subject = session.handle, to_text(name, "a table's name"), ffi.NULL
+        transfer("corf_restore", subject, path, dense=bool(dense), **options)
+        return self.table(name)
+
     def _open(self, function: Any, name: str, argument: Any) -> CData:
         handle = ffi.new("corf_table **")
         check(function(self._session.handle, to_text(name, "a table's name"), argument, handle))
@@ -304,6 +317,13 @@ class Communicator:
         session.push()
         check(lib.corf_barrier(session.handle))
         session.pull()
+
+    def checkpoint(self) -> int:
+        """Flushes, and returns the number of a checkpoint that has all that was acknowledged."""
+        session, number = self._session, ffi.new("uint64_t *")
+        session.push()
+        check(lib.corf_checkpoint(session.handle, number))
+        return int(number[0])
 
     def batches(self, n: int | None, epoch: int | None = None) -> Batches:
         """Shares the numbers 0 to n - 1 among the trainers; with None, there is no last.

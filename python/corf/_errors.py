@@ -112,4 +112,8 @@ class ForkedError(Error):
     status = "FORKED"
 
 
+class RollbackWarning(RuntimeWarning):
+    """The job went back to its last checkpoint, and a batch loop redoes the work since."""
+
+
 BY_STATUS = {error.status: error for error in Error.__subclasses__()}

@@ -114,6 +114,8 @@ def fill(struct: CData, **fields: Any) -> list[CData]:
                 setattr(struct, name, strings[-1])
             else:
                 setattr(struct, name, value)
+        except AttributeError:
+            raise InvalidError(f"there is no option {name!r}") from None
         except (TypeError, OverflowError):
             raise InvalidError(f"{name} cannot be {value!r}") from None
     return strings

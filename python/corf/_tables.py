@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from ._arrays import Keys, Output, Shape, Values, as_keys, as_values
 from ._definitions import table_options
 from ._errors import InvalidError
+from ._files import FilePath, FileReport, Progress, transfer
 from ._library import CData, check, ffi, from_text, lib, to_number
 from ._session import Session
 
@@ -49,6 +50,71 @@ class Table:
         size = ffi.new("uint64_t *")
         check(lib.corf_table_size(self._handle, size))
         return int(size[0])
+
+    def save(
+        self,
+        path: FilePath,
+        *,
+        format: str | None = None,
+        since_step: int = 0,
+        vocab: FilePath | None = None,
+        key_seed: int = 0,
+        progress: Progress | None = None,
+    ) -> FileReport:
+        """Writes a snapshot, as `corf dump` does. The file appears whole or not at all.
+
+        The keywords are the fields of corf_io_options. `progress(stage, done, total)` is called
+        often, and ends the call by raising an exception.
+        """
+        self._session.push()
+        return transfer(
+            "corf_save",
+            [self._handle],
+            path,
+            format=format,
+            since_step=since_step,
+            vocab=vocab,
+            key_seed=key_seed,
+            progress=progress,
+        )
+
+    def load(
+        self,
+        path: FilePath,
+        if_absent: bool = False,
+        *,
+        format: str | None = None,
+        values_only: bool = False,
+        keys: str = "auto",
+        key_seed: int = 0,
+        decimal: str | None = None,
+        tensor: str | None = None,
+        key_tensor: str | None = None,
+        paddle_rule: str | None = None,
+        paddle_dim: int | None = None,
+        progress: Progress | None = None,
+    ) -> FileReport:
+        """Sets the rows that the file has, as `corf restore` does. A bad file changes nothing.
+
+        With `if_absent`, rows that the table has already stay. The keywords are as for save().
+        """
+        self._session.before_change()
+        return transfer(
+            "corf_load",
+            [self._handle],
+            path,
+            if_absent=bool(if_absent),
+            format=format,
+            values_only=bool(values_only),
+            keys=keys,
+            key_seed=key_seed,
+            decimal=decimal,
+            tensor=tensor,
+            key_tensor=key_tensor,
+            paddle_rule=paddle_rule,
+            paddle_dim=paddle_dim,
+            progress=progress,
+        )
 
     def __deepcopy__(self, memo: object) -> "Table":
         return self

@@ -1,0 +1,81 @@
+"""Tables to and from files, through libcorf-io."""
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from ._errors import InvalidError
+from ._library import CData, callback, check, ffi, fill, from_text, load, to_text
+
+FilePath: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+Progress: TypeAlias = Callable[[str, int, int], object]
+
+
+@dataclass(frozen=True)
+class FileReport:
+    """What a save or a load did."""
+
+    format: str
+    rows: int  # in the file; for a dense table, values
+    step: int  # saving: as `since_step`, gives every change that this file lacks
+    unnamed_keys: int  # saving: keys written as numbers, since `vocab` lacks their words
+    skipped_lines: int  # loading: titles and comments in a text file
+
+
+@functools.cache
+def _library() -> Any:
+    """Loaded at its first use: training needs none of the libraries that it brings."""
+    return load("libcorf-io.so.0")
+
+
+def _show_progress(context: CData, stage: CData, done: int, total: int) -> bool:
+    # Called even with no one to tell, since entering Python is what notices Ctrl-C.
+    if (progress := ffi.from_handle(context)) is not None:
+        progress(from_text(stage), done, total)
+    return True
+
+
+_progress = callback("bool(void *, char *, uint64_t, uint64_t)", _show_progress, ends_with=False)
+
+
+def _path_text(path: FilePath, what: str) -> str:
+    """The path as a str that to_text() turns into its bytes, whatever the locale."""
+    try:
+        return os.fsencode(path).decode("utf-8", "surrogateescape")
+    except TypeError:
+        raise InvalidError(f"{what} must be a path, not {type(path).__name__}") from None
+
+
+def transfer(
+    function: str,
+    subject: Sequence[Any],
+    path: FilePath,
+    *,
+    progress: Progress | None = None,
+    vocab: FilePath | None = None,
+    keys: str = "auto",
+    decimal: str | None = None,
+    **fields: Any,
+) -> FileReport:
+    """Calls a function of corf_io.h with `subject`, the path, and the rest as its options."""
+    io = _library()
+    options = ffi.new("corf_io_options *")
+    io.corf_io_options_init(options, ffi.sizeof(options[0]))
+    check(io.corf_parse_key_form(to_text(keys, "keys"), ffi.addressof(options, "keys")))
+    if decimal not in (None, ".", ","):
+        raise InvalidError(f"decimal must be '.' or ',', not {decimal!r}")
+    context = ffi.new_handle(progress)
+    _strings = fill(
+        options,
+        progress=_progress,
+        context=context,
+        vocab=None if vocab is None else _path_text(vocab, "vocab"),
+        decimal=decimal and decimal.encode(),
+        **fields,
+    )
+    name, report = to_text(_path_text(path, "the file"), "a path"), ffi.new("corf_io_report *")
+    check(getattr(io, function)(*subject, name, options, report))
+    counts = report.rows, report.step, report.unnamed_keys, report.skipped_lines
+    return FileReport(from_text(report.format), *counts)
