@@ -16,11 +16,13 @@ libcommon_la_SOURCES = \
 	common/timings.c common/timings.h \
 	common/list.h \
 	common/wire.c common/wire.h
-nodist_libcommon_la_SOURCES = common/wire.pb-c.c common/wire.pb-c.h
+nodist_libcommon_la_SOURCES = \
+	common/checkpoint.pb-c.c common/checkpoint.pb-c.h \
+	common/wire.pb-c.c common/wire.pb-c.h
 libcommon_la_LIBADD = $(ZMQ_LIBS) $(PROTOBUF_C_LIBS) $(XXHASH_LIBS) -lm
-BUILT_SOURCES += common/wire.pb-c.h
-CLEANFILES += common/wire.pb-c.c common/wire.pb-c.h
-EXTRA_DIST += common/wire.proto
+BUILT_SOURCES += common/checkpoint.pb-c.h common/wire.pb-c.h
+CLEANFILES += $(nodist_libcommon_la_SOURCES)
+EXTRA_DIST += common/checkpoint.proto common/wire.proto
 
 # What only the daemons may do: print, exit and catch signals.
 noinst_LTLIBRARIES += libdaemon.la

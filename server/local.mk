@@ -1,6 +1,7 @@
 # The protocol logic, which the simulator runs too.
 noinst_LTLIBRARIES += libshard.la
 libshard_la_SOURCES = \
+	server/archive.h \
 	server/commit.c \
 	server/follow.c \
 	server/parcel.c \
