@@ -7,9 +7,8 @@
 #include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
-
-#define ANY_LOOPBACK_PORT "127.0.0.1:0"
 
 enum { TO_COORDINATOR = 1, TO_SERVERS = 2 };
 
@@ -19,6 +18,10 @@ static const struct forwarded {
     const char *name, *argument, *help;
 } forwarded[] = {
     {TO_COORDINATOR, "partitions", "N", "Coordinator: how many parts the tables are cut into."},
+    {TO_COORDINATOR, "replicas", "N", "Coordinator: how many servers hold each part."},
+    {TO_COORDINATOR | TO_SERVERS, "checkpoint-dir", "DIR",
+     "Both: resume from the checkpoints here, and write one at the end."},
+    {TO_COORDINATOR, "checkpoint-every", "SECONDS", "Coordinator: also write one this often."},
     {TO_COORDINATOR, "heartbeat-timeout", "SECONDS",
      "Coordinator: evict a member that is silent for this long."},
     {TO_COORDINATOR, "orphan-timeout", "SECONDS",
@@ -28,6 +31,7 @@ static const struct forwarded {
      "exited."},
     {TO_COORDINATOR, "insecure", NULL, "Coordinator: allow a --listen beyond loopback."},
     {TO_SERVERS, "threads", "N", "Servers: worker threads of each."},
+    {TO_SERVERS, "memory", "SIZE", "Servers: past this much in each, rows go to disk."},
     {TO_COORDINATOR | TO_SERVERS, "log-level", "LEVEL",
      "Both: error, warning (the default here), info or debug."},
 };
@@ -41,25 +45,31 @@ typedef struct settings {
     } forwarded[COUNT_OF(forwarded)];
 } settings;
 
-static const option own_options[] = {
+static const option cluster_options[] = {
     {"servers", OPTION_COUNT, offsetof(settings, plan.servers), "N", "1", 1, CORF_MAX_PARTITIONS,
      .help = "Servers to start."},
+    {"listen", OPTION_TEXT, offsetof(settings, plan.listen), "HOST:PORT", "127.0.0.1:0",
+     .help = "The coordinator's address. Choose a port to use 'corf status' from elsewhere."},
+    {"data-dir", OPTION_TEXT, offsetof(settings, plan.data_dir), "DIR",
+     .help = "Make the temporary folder here, and not in $TMPDIR. It holds the coordinator's state "
+             "and the rows that exceed --memory."},
+};
+
+static const option trainer_options[] = {
     {"trainers", OPTION_COUNT, offsetof(settings, plan.trainers), "N", "1", 1, CORF_MAX_TRAINERS,
      .help = "Trainers to start, and to wait for before the first step."},
     {"max-restarts", OPTION_COUNT, offsetof(settings, plan.max_restarts), "N", "0",
      .help = "Start a trainer that fails or hangs again, up to N times each; all of them together "
              "if they are not elastic. The coordinator is restarted as often, and at least 3 "
-             "times."},
+             "times. So is each server, given --replicas or --checkpoint-dir."},
     {"once", OPTION_FLAG, offsetof(settings, plan.once),
      .help = "Run COMMAND one time, without CORF_RANK and CORF_TRAINERS: it is a launcher, such as "
              "torchrun, that starts the --trainers itself."},
     {"grace", OPTION_SECONDS, offsetof(settings, plan.grace), "SECONDS", "5",
      .help = "How long a trainer may take to end before it is killed."},
-    {"listen", OPTION_TEXT, offsetof(settings, plan.listen), "HOST:PORT", ANY_LOOPBACK_PORT,
-     .help = "The coordinator's address. Choose a port to use 'corf status' from elsewhere."},
-    {"data-dir", OPTION_TEXT, offsetof(settings, plan.data_dir), "DIR",
-     .help = "Keep the coordinator's state in a temporary folder here, and not in $TMPDIR."},
 };
+
+#define SHARED_OPTIONS (COUNT_OF(cluster_options) + COUNT_OF(forwarded))
 
 static const char about[] =
     "Starts a coordinator and servers on free loopback ports, and runs COMMAND once for each "
@@ -68,10 +78,10 @@ static const char about[] =
     "leaves no process and no file behind.\n\n"
     "Example: corf run --servers 2 --trainers 4 -- python train.py";
 
-static void list_options(option *options)
+static void list_shared_options(option *options)
 {
-    for (size_t i = 0; i < COUNT_OF(own_options); i++)
-        *options++ = own_options[i];
+    for (size_t i = 0; i < COUNT_OF(cluster_options); i++)
+        *options++ = cluster_options[i];
     for (size_t i = 0; i < COUNT_OF(forwarded); i++)
         *options++ = (option){
             .name = forwarded[i].name,
@@ -100,9 +110,22 @@ static corf_status plan_daemon(daemon_plan *daemon, const char *name, int which,
     return locate_program(name, "/proc/self/exe", daemon->path);
 }
 
+/* What the user gave for a forwarded option that takes a value, or NULL. */
+static const char *typed_for(const settings *settings, const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(forwarded); i++)
+        if (strcmp(forwarded[i].name, name) == 0)
+            return settings->forwarded[i].text;
+    return NULL;
+}
+
 static int carry_out(const program *program, settings *settings)
 {
     run_plan *plan = &settings->plan;
+    const char *replicas = typed_for(settings, "replicas");
+    plan->outlives_servers =
+        typed_for(settings, "checkpoint-dir") || (replicas && strtol(replicas, NULL, 10) > 1);
+    plan->servers_spill = typed_for(settings, "memory");
     char path[PATH_MAX];
     if ((plan->command && locate_command(plan->command[0], path) != CORF_OK) ||
         plan_daemon(&plan->coordinator, "corf-coordinator", TO_COORDINATOR, settings) != CORF_OK ||
@@ -114,8 +137,9 @@ static int carry_out(const program *program, settings *settings)
 int run_command(int argc, char **argv)
 {
     static settings settings;
-    option options[COUNT_OF(own_options) + COUNT_OF(forwarded)];
-    list_options(options);
+    option options[COUNT_OF(trainer_options) + SHARED_OPTIONS];
+    memcpy(options, trainer_options, sizeof trainer_options);
+    list_shared_options(options + COUNT_OF(trainer_options));
     const program run = {
         "corf run", "CORF_RUN_", "[OPTION]... -- COMMAND...", about, options, COUNT_OF(options),
     };
@@ -144,24 +168,25 @@ static void close_inherited_files(void)
 
 int local_command(int argc, char **argv)
 {
-    static const option options[] = {
+    option options[1 + SHARED_OPTIONS] = {
         {"owner", OPTION_COUNT, offsetof(settings, owner), "PID", NULL, 1, INT_MAX,
          .help = "End when this process, the parent, does."},
     };
-    static const program local = {
+    list_shared_options(options + 1);
+    const program local = {
         .name = "corf local",
-        .usage = "[--owner PID]",
-        .about = "What the library runs for coordinator=\"local\". Starts a coordinator and one "
-                 "server, prints the address, and ends them when its standard input ends.",
+        .prefix = "CORF_LOCAL_",
+        .usage = "[OPTION]...",
+        .about = "What the library runs for coordinator=\"local\". Starts a coordinator and its "
+                 "servers, prints the address, and ends them when its standard input ends.",
         .options = options,
         .count = COUNT_OF(options),
     };
-    static settings settings;
+    static settings settings = {.plan.trainers = 1};
     int exit_status;
     if (!options_parse(&local, argc, argv, &settings, NULL, &exit_status))
         return exit_status;
     close_inherited_files();
-    settings.plan = (run_plan){
-        .servers = 1, .trainers = 1, .listen = ANY_LOOPBACK_PORT, .owner = (pid_t)settings.owner};
+    settings.plan.owner = (pid_t)settings.owner;
     return carry_out(&local, &settings);
 }

@@ -65,25 +65,30 @@ void daemons_read_announcement(daemons *daemons)
     }
 }
 
+corf_status daemons_start_server(daemons *daemons, uint32_t number)
+{
+    char name[32];
+    snprintf(name, sizeof name, "--name=server-%u", number);
+    const char *own[MOST_OWN_ARGUMENTS] = {"--coordinator", daemons->address,
+                                           "--listen=127.0.0.1:0", name};
+    if (daemons->plan->servers_spill) {
+        own[4] = "--data-dir";
+        own[5] = daemons->folder;
+    }
+    return start(&daemons->plan->server, own, NULL, &daemons->servers[number]);
+}
+
 corf_status daemons_start_servers(daemons *daemons, uint32_t count)
 {
-    while (daemons->servers_started < count) {
-        uint32_t i = daemons->servers_started++;
-        char name[32];
-        snprintf(name, sizeof name, "--name=server-%u", i);
-        const char *own[] = {"--coordinator", daemons->address, "--listen=127.0.0.1:0", name, NULL};
-        TRY(start(&daemons->plan->server, own, NULL, &daemons->servers[i]));
-    }
+    while (daemons->servers_started < count)
+        TRY(daemons_start_server(daemons, daemons->servers_started++));
     return CORF_OK;
 }
 
-int daemons_forget_server(daemons *daemons, pid_t process)
+int daemons_find_server(const daemons *daemons, pid_t process)
 {
-    for (uint32_t i = 0; i < daemons->plan->servers; i++) {
-        if (daemons->servers[i] == process) {
-            daemons->servers[i] = 0;
+    for (uint32_t i = 0; i < daemons->servers_started && process > 0; i++)
+        if (daemons->servers[i] == process)
             return (int)i;
-        }
-    }
     return -1;
 }

@@ -8,12 +8,12 @@ enum { ADDRESS_SIZE = 300 };
 
 typedef struct daemons {
     const run_plan *plan;
-    const char *folder;         /* for the coordinator's state */
+    const char *folder;         /* for the coordinator's state and the servers' spilled rows */
     char address[ADDRESS_SIZE]; /* empty until the first coordinator has announced it */
     int announcements;          /* the coordinator's stdout; -1 once that has closed */
     pid_t coordinator;          /* 0 when it is not running */
     uint32_t servers_started;
-    pid_t servers[CORF_MAX_PARTITIONS];
+    pid_t servers[CORF_MAX_PARTITIONS]; /* likewise */
 } daemons;
 
 /* A later one listens where the first did, and resumes its job. */
@@ -25,7 +25,10 @@ void daemons_read_announcement(daemons *daemons);
 /* Starts servers until `count` have been started. Needs the address. */
 corf_status daemons_start_servers(daemons *daemons, uint32_t count);
 
-/* The number of the server that this ended process was, or -1. */
-int daemons_forget_server(daemons *daemons, pid_t process);
+/* Starts one, or starts it again under its old name. */
+corf_status daemons_start_server(daemons *daemons, uint32_t number);
+
+/* The number of the server that this process is, or -1. */
+int daemons_find_server(const daemons *daemons, pid_t process);
 
 #endif

@@ -28,6 +28,8 @@ typedef struct daemon_plan {
 typedef struct run_plan {
     uint32_t servers, trainers, max_restarts;
     bool once;
+    bool outlives_servers; /* the job has replicas or checkpoints */
+    bool servers_spill;
     double grace;
     const char *listen, *data_dir;
     daemon_plan coordinator, server;

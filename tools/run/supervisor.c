@@ -18,10 +18,13 @@
 #define LOOK_WHILE_STARTING (5 * MILLISECOND)
 #define LOOK_WHILE_RUNNING (500 * MILLISECOND)
 
+#define STOP_IN_TURNS_OF (2 * SECOND)
+#define STOP_SILENCE (10 * SECOND)
+
 /* Keeps a crash loop slow, and lets a Ctrl-C that killed a trainer get here before its restart. */
 #define RESTART_DELAY (100 * MILLISECOND)
 
-enum { LEAST_COORDINATOR_RESTARTS = 3 };
+enum { LEAST_DAEMON_RESTARTS = 3 };
 
 typedef enum phase { AWAITING_COORDINATOR, AWAITING_SERVERS, RUNNING, ENDING } phase;
 
@@ -31,12 +34,14 @@ typedef struct supervisor {
     phase phase;
     int signals;
     int exit_status;
-    bool was_interrupted;
+    uint32_t interruptions; /* signals that asked it to end */
     daemons daemons;
-    uint32_t coordinator_restarts;
+    uint32_t coordinator_restarts, server_restarts[CORF_MAX_PARTITIONS];
     bool has_lost_server;
-    bool is_rigid; /* the job is not elastic */
-    bool is_over;  /* it has failed or was stopped, so that no restart can help */
+    bool is_stopping; /* as the coordinator said at the last look */
+    bool is_rigid;    /* the job is not elastic */
+    bool has_stopped; /* the coordinator has exited well */
+    bool is_over;     /* it has failed or was stopped, so that no restart can help */
     nanoseconds start_by, next_look, next_start;
     uint32_t count;
     trainer trainers[CORF_MAX_TRAINERS];
@@ -81,16 +86,17 @@ static bool lists_process(const json_t *members, size_t from, json_int_t process
     return false;
 }
 
-static void end_evicted(supervisor *self, const json_t *departure)
+static void end_evicted(supervisor *self, pid_t process, const char *cause)
 {
+    if (daemons_find_server(&self->daemons, process) >= 0)
+        kill(process, SIGKILL);
     for (uint32_t i = 0; i < self->count; i++) {
         trainer *trainer = &self->trainers[i];
-        if (!trainer->keeper || trainer->kill_at != NEVER ||
-            !family_includes(trainer->keeper, (pid_t)report_integer(departure, "pid")))
-            continue;
-        say("%s was evicted (%s); ending it", trainer->name, report_text(departure, "detail"));
-        trainer->was_evicted = true;
-        trainer_end(trainer, SIGTERM, self->plan->grace);
+        if (trainer->keeper && trainer->kill_at == NEVER &&
+            family_includes(trainer->keeper, process)) {
+            trainer->evicted_as = cause;
+            trainer_end(trainer, SIGTERM, self->plan->grace);
+        }
     }
 }
 
@@ -99,15 +105,16 @@ static void review_departures(supervisor *self, const json_t *report)
     const json_t *departed = json_object_get(report, "departed");
     for (size_t i = 0; i < json_array_size(departed); i++) {
         const json_t *departure = json_array_get(departed, i);
-        const char *cause = report_text(departure, "cause");
+        bool is_hung = strcmp(report_text(departure, "cause"), "hung") == 0;
+        bool is_silent = strcmp(report_text(departure, "cause"), "silent") == 0;
+        bool is_client = strcmp(report_text(departure, "role"), "client") == 0;
         json_int_t process = report_integer(departure, "pid");
-        bool was_evicted = strcmp(report_text(departure, "role"), "trainer") == 0 &&
-                           (strcmp(cause, "hung") == 0 || strcmp(cause, "silent") == 0);
         /* One that has woken and joined anew needs no help. */
-        if (was_evicted && kill((pid_t)process, 0) == 0 &&
+        if ((is_hung || is_silent) && !is_client &&
             !lists_process(json_object_get(report, "trainers"), 0, process) &&
+            !lists_process(json_object_get(report, "servers"), 0, process) &&
             !lists_process(departed, i + 1, process))
-            end_evicted(self, departure);
+            end_evicted(self, (pid_t)process, is_hung ? "hung" : "silent");
     }
 }
 
@@ -124,10 +131,12 @@ static void look(supervisor *self)
 {
     corf_options job = job_of(self, 1);
     json_t *report = NULL;
+    self->is_stopping = false;
     if (self->daemons.coordinator && report_fetch(&job, &report) == CORF_OK) {
         const char *state = report_text(report, "state");
         size_t servers = json_array_size(json_object_get(report, "servers"));
-        self->is_over |= strcmp(state, "failed") == 0 || strcmp(state, "stopping") == 0;
+        self->is_stopping = strcmp(state, "stopping") == 0;
+        self->is_over |= self->is_stopping || strcmp(state, "failed") == 0;
         if (json_string_value(json_object_get(report, "mode")))
             self->is_rigid = json_is_false(json_object_get(report, "elastic"));
         if (self->phase == AWAITING_SERVERS && servers > 0)
@@ -153,22 +162,27 @@ static void restart(supervisor *self, trainer *trainer)
     self->next_start = clock_now() + RESTART_DELAY;
 }
 
-static void on_trainer_exit(supervisor *self, trainer *ended, int exit_status)
+static void on_trainer_exit(trainer *ended, int exit_status)
 {
     ended->keeper = 0;
-    if (self->phase == ENDING || ended->is_due || (exit_status == 0 && !ended->was_evicted))
-        return;
+    ended->failure = exit_status == EXIT_SUCCESS && ended->evicted_as ? EXIT_FAILURE : exit_status;
+}
+
+static void judge(supervisor *self, trainer *ended)
+{
     uint32_t allowed = self->plan->max_restarts;
-    if (ended->restarts < allowed)
-        look(self);
-    const char *what = describe_exit(exit_status);
-    if (ended->restarts >= allowed || self->is_over || self->phase == ENDING) {
-        if (allowed > 0 && ended->restarts >= allowed)
+    char what[64];
+    if (ended->evicted_as)
+        snprintf(what, sizeof what, "was %s, and has been ended", ended->evicted_as);
+    else
+        snprintf(what, sizeof what, "%s", describe_exit(ended->failure));
+    if (ended->restarts >= allowed || self->is_over) {
+        if (allowed > 0 && !self->is_over)
             say("%s %s; giving up after %u restart%s", ended->name, what, allowed,
                 allowed == 1 ? "" : "s");
         else
             say("%s %s; ending the job", ended->name, what);
-        end_run(self, exit_status ? exit_status : EXIT_FAILURE, SIGTERM);
+        end_run(self, ended->failure, SIGTERM);
     } else if (self->is_rigid && self->count > 1) {
         say("%s %s; restarting all trainers, as they are not elastic (%u of %u)", ended->name, what,
             ended->restarts + 1, allowed);
@@ -189,51 +203,90 @@ static void on_early_exit(supervisor *self, const char *daemon, int exit_status)
     end_run(self, has_spoken ? exit_status : EXIT_FAILURE, SIGTERM);
 }
 
+/* Says what is to happen, and counts the restart if there is to be one. */
+static bool may_restart_daemon(supervisor *self, const char *daemon, int exit_status,
+                               uint32_t *restarts)
+{
+    uint32_t allowed = MAX(self->plan->max_restarts, LEAST_DAEMON_RESTARTS);
+    const char *what = describe_exit(exit_status);
+    if (*restarts >= allowed) {
+        say("%s %s; giving up after %u restarts", daemon, what, allowed);
+        return false;
+    }
+    say("%s %s; restarting it (%u of %u)", daemon, what, ++*restarts, allowed);
+    return true;
+}
+
 static void on_coordinator_exit(supervisor *self, int exit_status)
 {
-    uint32_t allowed = MAX(self->plan->max_restarts, LEAST_COORDINATOR_RESTARTS);
     self->daemons.coordinator = 0;
-    if (self->phase == ENDING)
-        return;
-    if (self->phase != RUNNING) {
+    self->has_stopped = exit_status == EXIT_SUCCESS;
+    if (self->phase < RUNNING) {
         on_early_exit(self, "the coordinator", exit_status);
-    } else if (exit_status == EXIT_SUCCESS) {
-        say("the job was stopped");
+    } else if (self->has_stopped) {
         self->is_over = true;
-    } else if (self->coordinator_restarts < allowed) {
-        say("the coordinator %s; restarting it (%u of %u)", describe_exit(exit_status),
-            ++self->coordinator_restarts, allowed);
+    } else if (self->is_over || self->phase == ENDING) {
+        say("the coordinator %s", describe_exit(exit_status));
+    } else if (may_restart_daemon(self, "the coordinator", exit_status,
+                                  &self->coordinator_restarts)) {
         must(self, daemons_start_coordinator(&self->daemons));
     } else {
-        say("the coordinator %s; giving up after %u restarts", describe_exit(exit_status), allowed);
         end_run(self, EXIT_FAILURE, SIGTERM);
     }
 }
 
-static void on_server_exit(supervisor *self, int number, int exit_status)
+static void on_server_exit(supervisor *self, uint32_t number, int exit_status)
 {
     char name[32];
-    snprintf(name, sizeof name, "server-%d", number);
-    self->has_lost_server |= exit_status != EXIT_SUCCESS;
+    snprintf(name, sizeof name, "server-%u", number);
+    self->daemons.servers[number] = 0;
     if (self->phase == AWAITING_SERVERS)
         on_early_exit(self, name, exit_status);
-    else if (self->phase == RUNNING && exit_status != EXIT_SUCCESS)
+    if (self->phase != RUNNING || exit_status == EXIT_SUCCESS)
+        return;
+    if (!self->plan->outlives_servers || self->is_over) {
         say("%s %s", name, describe_exit(exit_status));
+        self->has_lost_server = true;
+    } else if (may_restart_daemon(self, name, exit_status, &self->server_restarts[number])) {
+        must(self, daemons_start_server(&self->daemons, number));
+    } else {
+        self->has_lost_server = true;
+    }
 }
 
 static void reap(supervisor *self)
 {
     int exit_status;
     for (pid_t child; (child = family_reap(&exit_status));) {
-        int server = daemons_forget_server(&self->daemons, child);
+        int server = daemons_find_server(&self->daemons, child);
         if (server >= 0)
-            on_server_exit(self, server, exit_status);
+            on_server_exit(self, (uint32_t)server, exit_status);
         else if (child == self->daemons.coordinator)
             on_coordinator_exit(self, exit_status);
         for (uint32_t i = 0; i < self->count; i++)
             if (self->trainers[i].keeper == child)
-                on_trainer_exit(self, &self->trainers[i], exit_status);
+                on_trainer_exit(&self->trainers[i], exit_status);
     }
+}
+
+static trainer *find_failed(supervisor *self)
+{
+    for (uint32_t i = 0; i < self->count && self->phase == RUNNING; i++)
+        if (self->trainers[i].failure && !self->trainers[i].is_due)
+            return &self->trainers[i];
+    return NULL;
+}
+
+/* A trainer may have failed because the job has, or was stopped, and then no restart can help. */
+static void judge_failures(supervisor *self)
+{
+    trainer *first = find_failed(self);
+    if (first && first->restarts < self->plan->max_restarts) {
+        look(self);
+        reap(self);
+    }
+    for (trainer *ended = first; ended && self->phase == RUNNING; ended = find_failed(self))
+        judge(self, ended);
 }
 
 /* ---- The loop ---- */
@@ -245,10 +298,10 @@ static void take_signals(supervisor *self)
         int number = (int)received.ssi_signo;
         if (number == SIGCHLD || number == SIGCONT || number == SIGTSTP)
             continue;
-        if (number == SIGINT && self->was_interrupted)
+        if (number == SIGINT && self->interruptions > 0)
             for (uint32_t i = 0; i < self->count; i++)
                 trainer_end(&self->trainers[i], 0, 0);
-        self->was_interrupted |= number == SIGINT;
+        self->interruptions++;
         end_run(self, 128 + number, received.ssi_int == FROM_TERMINAL ? 0 : number);
     }
 }
@@ -290,6 +343,7 @@ static nanoseconds advance(supervisor *self)
         must(self, fail(CORF_TIMEOUT, "the %s did not start within %g s",
                         self->phase == AWAITING_SERVERS ? "servers" : "coordinator",
                         to_seconds(START_TIMEOUT)));
+    judge_failures(self);
     if (self->phase != ENDING && clock_now() >= self->next_look)
         look(self);
     if (self->phase < RUNNING)
@@ -314,6 +368,43 @@ static void await_event(supervisor *self, nanoseconds deadline)
         end_run(self, EXIT_SUCCESS, 0);
     take_signals(self);
     reap(self);
+}
+
+/* The job may have a last checkpoint to write, so this waits for as long as the coordinator says
+ * that it is at work, unless the user insists. A run whose checkpoint fails has failed. */
+static void stop_job(supervisor *self)
+{
+    end_run(self, EXIT_SUCCESS, SIGTERM);
+    if (!*self->daemons.address)
+        return;
+    corf_options job = job_of(self, to_seconds(STOP_IN_TURNS_OF));
+    uint32_t interruptions = self->interruptions;
+    nanoseconds heard_at = clock_now();
+    for (int turn = 0; self->daemons.coordinator; turn++) {
+        corf_status status = corf_job_stop(&job);
+        if (status == CORF_OK)
+            return;
+        if (status != CORF_TIMEOUT && status != CORF_UNAVAILABLE) {
+            say("%s", corf_last_error());
+            self->exit_status = self->exit_status ? self->exit_status : EXIT_FAILURE;
+            return;
+        }
+        look(self);
+        if (self->is_stopping)
+            heard_at = clock_now();
+        if (turn == 0 && self->is_stopping && self->plan->outlives_servers)
+            say("waiting for the job to stop; Ctrl-C gives up its last checkpoint");
+        take_signals(self);
+        reap(self);
+        bool is_abandoned =
+            self->interruptions > interruptions || getppid() != self->context->front;
+        if (is_abandoned || clock_now() - heard_at > STOP_SILENCE) {
+            say("the job did not stop in time; killing it");
+            break;
+        }
+    }
+    if (self->exit_status == EXIT_SUCCESS && !self->has_stopped)
+        self->exit_status = EXIT_FAILURE;
 }
 
 static corf_status set_up(supervisor *self)
@@ -353,10 +444,7 @@ int supervise(const run_plan *plan, const run_context *context)
     for (nanoseconds next; getppid() == context->front && (next = advance(&self));)
         await_event(&self, next);
 
-    /* Signals alone would have each daemon warn that it has lost the others. */
-    corf_options job = job_of(&self, 2);
-    if (self.daemons.coordinator && *self.daemons.address)
-        corf_job_stop(&job);
+    stop_job(&self);
     clear_up(context);
     return self.exit_status;
 }

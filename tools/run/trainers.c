@@ -70,7 +70,8 @@ corf_status trainer_start(trainer *trainer, const run_plan *plan, const run_cont
     }
     trainer->keeper = keeper;
     trainer->is_due = false;
-    trainer->was_evicted = false;
+    trainer->failure = 0;
+    trainer->evicted_as = NULL;
     trainer->kill_at = NEVER;
     return CORF_OK;
 }
@@ -89,7 +90,8 @@ void trainer_enforce(trainer *trainer, nanoseconds now)
 {
     if (!trainer->keeper || now < trainer->kill_at)
         return;
-    say("%s did not end in time; killing it", trainer->name);
+    if (!trainer->evicted_as)
+        say("%s did not end in time; killing it", trainer->name);
     family_signal(trainer->keeper, SIGKILL);
     trainer->kill_at = now + 10 * SECOND;
 }

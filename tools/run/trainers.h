@@ -10,8 +10,9 @@ typedef struct trainer {
     uint32_t rank, restarts;
     pid_t keeper; /* exits with the trainer's status once its whole family is gone; 0 after that */
     bool is_due;  /* to be started, or started again */
-    bool was_evicted;
-    nanoseconds kill_at; /* NEVER, unless it has been asked to end */
+    int failure;  /* an exit status that has not been acted on yet, or 0 */
+    const char *evicted_as; /* "hung" or "silent" if it is being ended for that, or NULL */
+    nanoseconds kill_at;    /* NEVER, unless it has been asked to end */
 } trainer;
 
 corf_status trainer_start(trainer *trainer, const run_plan *plan, const run_context *context,
