@@ -10,24 +10,27 @@
 
 typedef struct workload {
     const char *name, *unit;
-    bool is_standard;
     corf_status (*measure)(const bench *bench, figures *figures);
+    bool is_standard;
+    bool is_sync; /* whatever --mode says */
 } workload;
 
 static const workload workloads[] = {
-    {"S", "M keys/s", true, measure_sparse},
-    {"S-uniform", "M keys/s", false, measure_sparse_uniform},
-    {"S-wide", "M keys/s", false, measure_sparse_wide},
-    {"S-new", "M keys/s", false, measure_sparse_new},
-    {"D", "GB/s", true, measure_dense},
-    {"L", "us", true, measure_latency},
-    {"M", "bytes/row", true, measure_memory},
+    {"S", "M keys/s", measure_sparse, .is_standard = true},
+    {"S-sync", "M keys/s", measure_sparse, .is_sync = true},
+    {"S-uniform", "M keys/s", measure_sparse_uniform, .is_standard = false},
+    {"S-wide", "M keys/s", measure_sparse_wide, .is_standard = false},
+    {"S-new", "M keys/s", measure_sparse_new, .is_standard = false},
+    {"D", "GB/s", measure_dense, .is_standard = true},
+    {"L", "us", measure_latency, .is_standard = true},
+    {"M", "bytes/row", measure_memory, .is_standard = true},
 };
 
 typedef struct settings {
     bench bench;
     const char *mode;
     bool json;
+    const char *servers, *replicas, *threads, *memory, *data_dir;
 } settings;
 
 static const option options[] = {
@@ -38,6 +41,16 @@ static const option options[] = {
     {"rows", OPTION_COUNT, offsetof(settings, bench.rows), "N", "4000000", 1000, 1e9,
      .help = "Rows in the table of S and M. With S's floor, each takes about 320 bytes."},
     {"json", OPTION_FLAG, offsetof(settings, json), .help = "Print the figures as JSON."},
+    {"servers", OPTION_TEXT, offsetof(settings, servers), "N", .variable = "CORF_LOCAL_SERVERS",
+     .help = "Servers to start, in place of one."},
+    {"replicas", OPTION_TEXT, offsetof(settings, replicas), "N", .variable = "CORF_LOCAL_REPLICAS",
+     .help = "How many of them hold each row."},
+    {"threads", OPTION_TEXT, offsetof(settings, threads), "N", .variable = "CORF_LOCAL_THREADS",
+     .help = "Worker threads of each."},
+    {"memory", OPTION_TEXT, offsetof(settings, memory), "SIZE", .variable = "CORF_LOCAL_MEMORY",
+     .help = "Past this much in each, rows go to disk."},
+    {"data-dir", OPTION_TEXT, offsetof(settings, data_dir), "DIR",
+     .variable = "CORF_LOCAL_DATA_DIR", .help = "Where those rows go, in place of $TMPDIR."},
 };
 
 static const program bench_program = {
@@ -47,6 +60,7 @@ static const program bench_program = {
              "takes turns with a floor that does only the unavoidable work. Figures are medians; "
              "on a shared machine, trust the ratios. With no WORKLOAD it runs S, D, L and M.\n\n"
              "  S          pull 26,624 Zipf keys of 16 floats, push gradients to Adagrad, wait\n"
+             "  S-sync     the same in SYNC, where the wait is for the step's commit\n"
              "  S-uniform  the same with uniform keys\n"
              "  S-wide     the same with rows of 64 floats\n"
              "  S-new      the same with keys that are all new\n"
@@ -76,8 +90,22 @@ static corf_status choose(const char *name, bool *chosen)
     return fail(CORF_INVALID, "unknown workload '%s'", name);
 }
 
+/* A private cluster takes its options from the environment, and checks them itself. */
+static void configure_clusters(const settings *settings)
+{
+    for (size_t i = 0; i < COUNT_OF(options); i++) {
+        if (!options[i].variable)
+            continue;
+        const char *value = *(const char *const *)((const char *)settings + options[i].offset);
+        if (value)
+            setenv(options[i].variable, value, 1);
+    }
+}
+
 static corf_status run_workload(const workload *workload, bench bench, figures *figures)
 {
+    if (workload->is_sync)
+        bench.mode = CORF_SYNC;
     corf_options trainer = CORF_OPTIONS_INIT;
     trainer.coordinator = "local";
     trainer.mode = bench.mode;
@@ -142,7 +170,8 @@ int bench_command(int argc, char **argv)
     if (!options_parse(&bench_program, argc, argv, &settings, &names, &exit_status))
         return exit_status;
     if (corf_parse_mode(settings.mode, &settings.bench.mode) != CORF_OK)
-        return options_complain(&bench_program, "--mode: %s", corf_last_error());
+        return options_complain(
+            &bench_program, "--mode is async, half_async, sync or geo, not '%s'", settings.mode);
     bool chosen[COUNT_OF(workloads)];
     for (size_t i = 0; i < COUNT_OF(workloads); i++)
         chosen[i] = names == 0 && workloads[i].is_standard;
@@ -150,6 +179,7 @@ int bench_command(int argc, char **argv)
         if (choose(argv[i], chosen) != CORF_OK)
             return options_complain(&bench_program, "%s", error_text());
 
+    configure_clusters(&settings);
     json_t *output = json_pack(
         "{ss ss si si s{}}", "version", corf_version(), "mode", corf_mode_name(settings.bench.mode),
         "rows", (int)settings.bench.rows, "rounds", (int)settings.bench.rounds, "workloads");

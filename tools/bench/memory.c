@@ -1,4 +1,4 @@
-/* Workload M: what a row of workload S adds to the server's resident memory, as the kernel counts
+/* Workload M: what a row of workload S adds to the servers' resident memory, as the kernel counts
  * it. The floor is the row's key, values and optimizer state. */
 #include "common/base.h"
 #include "common/hash.h"
@@ -14,21 +14,16 @@
 
 #define ROW_BYTES (sizeof(uint64_t) + sizeof(float) * 2 * NARROW)
 
-static corf_status find_server(const bench *bench, int *server)
+static corf_status fetch_report(const bench *bench, json_t **report)
 {
     corf_options job = CORF_OPTIONS_INIT;
     job.coordinator = corf_coordinator(bench->comm);
-    json_t *report;
-    corf_status status = report_fetch(&job, &report);
-    if (status != CORF_OK)
-        return corf_set_error(status, error_text());
-    *server = (int)report_integer(json_array_get(json_object_get(report, "servers"), 0), "pid");
-    json_decref(report);
-    return CORF_OK;
+    corf_status status = report_fetch(&job, report);
+    return status == CORF_OK ? CORF_OK : corf_set_error(status, error_text());
 }
 
 /* `field` is "VmRSS:" for the present, or "VmHWM:" for the most so far. */
-static corf_status read_resident(int process, const char *field, double *bytes)
+static corf_status read_process(int process, const char *field, double *bytes)
 {
     char line[256];
     snprintf(line, sizeof line, "/proc/%d/status", process);
@@ -41,6 +36,17 @@ static corf_status read_resident(int process, const char *field, double *bytes)
             *bytes = strtod(line + strlen(field), NULL) * KIB;
     fclose(file);
     return *bytes > 0 ? CORF_OK : bench_fail(CORF_IO, "the kernel reports no %s", field);
+}
+
+static corf_status read_resident(const json_t *servers, const char *field, double *bytes)
+{
+    *bytes = 0;
+    for (size_t i = 0; i < json_array_size(servers); i++) {
+        double own = 0;
+        TRY(read_process((int)report_integer(json_array_get(servers, i), "pid"), field, &own));
+        *bytes += own;
+    }
+    return CORF_OK;
 }
 
 static corf_status add_rows(const bench *bench, corf_table *table, uint64_t first, uint64_t end)
@@ -58,13 +64,11 @@ static corf_status add_rows(const bench *bench, corf_table *table, uint64_t firs
 }
 
 /* The extremes are those of the table's last doubling, in which its index must have grown. */
-corf_status measure_memory(const bench *bench, figures *figures)
+static corf_status fill_table(const bench *bench, const json_t *servers, figures *figures)
 {
-    int server = 0;
     double empty = 0, present = 0, peak = 0;
     corf_table *table;
-    TRY(find_server(bench, &server));
-    TRY(read_resident(server, "VmRSS:", &empty));
+    TRY(read_resident(servers, "VmRSS:", &empty));
     TRY(make_sparse_table(bench, NARROW, &table));
     figures->least = INFINITY;
     for (uint64_t rows = 0; rows < bench->rows;) {
@@ -73,8 +77,8 @@ corf_status measure_memory(const bench *bench, figures *figures)
         rows = end;
         if (rows < bench->rows / 2)
             continue;
-        TRY(read_resident(server, "VmRSS:", &present));
-        TRY(read_resident(server, "VmHWM:", &peak));
+        TRY(read_resident(servers, "VmRSS:", &present));
+        TRY(read_resident(servers, "VmHWM:", &peak));
         figures->value = (present - empty) / (double)rows;
         figures->least = fmin(figures->least, figures->value);
         figures->most = fmax(figures->most, (peak - empty) / (double)rows);
@@ -88,4 +92,13 @@ corf_status measure_memory(const bench *bench, figures *figures)
         return bench_fail(CORF_CORRUPT, "the table has %" PRIu64 " rows where %u were expected",
                           stored, bench->rows);
     return CORF_OK;
+}
+
+corf_status measure_memory(const bench *bench, figures *figures)
+{
+    json_t *report;
+    TRY(fetch_report(bench, &report));
+    corf_status status = fill_table(bench, json_object_get(report, "servers"), figures);
+    json_decref(report);
+    return status;
 }
