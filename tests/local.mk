@@ -26,10 +26,55 @@ tidy/%.c: $(BUILT_SOURCES)
 # Flags that some files have for themselves, and that clang-tidy needs too.
 TIDY_CPPFLAGS = -I$(srcdir)/tools/io
 
-TESTS += tests/build/test_layering.sh
+# ---- The build ----
+
+TESTS += tests/build/test_exports.sh tests/build/test_layering.sh
 EXTRA_DIST += \
 	tests/.clang-tidy \
+	tests/build/installed.c \
+	tests/build/installed.sh \
 	tests/build/layering.sh \
+	tests/build/test_exports.sh \
 	tests/build/test_layering.sh \
 	tests/support/testing.h \
 	tests/support/tsan.supp
+
+installcheck-local:
+	CC='$(CC) $(CFLAGS)' $(srcdir)/tests/build/installed.sh '$(bindir)' '$(libdir)'
+
+# ---- Real processes ----
+
+check_LTLIBRARIES += libharness.la
+libharness_la_SOURCES = \
+	tests/support/checks.c tests/support/checks.h \
+	tests/support/cluster.c tests/support/cluster.h \
+	tests/support/counting.c tests/support/counting.h \
+	tests/support/process.c tests/support/process.h
+HARNESS_LIBS = libharness.la libfamily.la libreport.la libprograms.la libcommon.la libcorf.la \
+	$(CMOCKA_LIBS)
+
+check_PROGRAMS += tests/support/trainer
+tests_support_trainer_LDADD = $(HARNESS_LIBS)
+
+PROCESS_TESTS = \
+	tests/process/test_trainer_faults \
+	tests/process/test_daemon_faults \
+	tests/process/test_run \
+	tests/process/test_churn \
+	tests/process/test_start \
+	tests/process/test_commands \
+	tests/process/test_calls
+tests_process_test_trainer_faults_LDADD = $(HARNESS_LIBS)
+tests_process_test_daemon_faults_LDADD = $(HARNESS_LIBS)
+tests_process_test_run_LDADD = $(HARNESS_LIBS)
+tests_process_test_churn_LDADD = $(HARNESS_LIBS)
+tests_process_test_start_LDADD = $(HARNESS_LIBS)
+tests_process_test_commands_LDADD = $(HARNESS_LIBS)
+tests_process_test_calls_LDADD = $(HARNESS_LIBS)
+
+check_PROGRAMS += $(PROCESS_TESTS)
+TESTS += $(PROCESS_TESTS)
+SLOW_TESTS += $(PROCESS_TESTS)
+
+# Not test_churn: the sanitizer's own memory grows with each thread and descriptor.
+THREADED_TESTS += $(filter-out %/test_churn,$(PROCESS_TESTS))
