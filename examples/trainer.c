@@ -46,6 +46,8 @@ char **trainer_configure(struct trainer *trainer, int argc, char **argv, const c
          .count = &trainer->prefetch},
         {"leave-after", "N", "leave the job to the others after N batches",
          .count = &trainer->leave_after},
+        {"max-attempts", "N", "fail the job when N trainers have died on one batch",
+         &options->max_attempts, .least = 1},
         {"coordinator", "HOST:PORT", "the job to join, or \"local\" [$CORF_COORDINATOR]",
          .text = &options->coordinator},
         {"timeout", "SECONDS", "the longest wait", .real = &options->timeout},
@@ -154,8 +156,7 @@ static bool train_epoch(struct trainer *trainer, const struct task *task, uint32
     while ((status = corf_batches_next(loop, &batch)) == CORF_OK) {
         if (trainer->leave_after != UNSET && trainer->leave_after-- == 0)
             break;
-        /* After the first time, one replaces the one just taken. Asking in vain costs a round trip.
-         */
+        /* Later, one replaces the one just taken. Asking in vain would cost a round trip. */
         if (to_reserve > 0)
             to_reserve = read_ahead(trainer, task, loop, to_reserve) ? 1 : 0;
 
@@ -212,7 +213,8 @@ static void report_once(const struct trainer *trainer, const struct task *task, 
             continue;
         }
         task->report(task->model);
-        printf("samples/s  %.0f\n", speed);
+        if (speed > 0) /* a trainer that came after the last batch has timed nothing */
+            printf("samples/s  %.0f\n", speed);
         if (fflush(stdout) != 0)
             die(EXIT_FAILURE, "cannot write the report");
         check(corf_state_set(trainer->comm, REPORTED, &trainer->epochs, sizeof trainer->epochs));

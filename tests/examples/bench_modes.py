@@ -21,9 +21,9 @@ SETTINGS = (
     "--mode sync --batches-per-step 16",
     "--mode half_async",
     "--mode async",
-    "--mode async --prefetch 8",
+    "--mode async --prefetch 1",
     "--mode geo",
-    "--mode geo --prefetch 8",
+    "--mode geo --prefetch 12",
 )
 
 
@@ -99,7 +99,9 @@ def main() -> None:
     parser.add_argument("--trainers", type=int, default=4)
     parser.add_argument("--runs", type=int, default=3, help="to take the median of")
     parser.add_argument("--setting", action="append", help="options of ctr to compare; repeatable")
-    parser.add_argument("command", nargs="*", default=["ctr", "--samples", "50000"])
+    parser.add_argument(
+        "command", nargs="*", default=["ctr"], help="an example and its arguments, after --"
+    )
     options = parser.parse_args()
 
     print(f"{'':44}{'samples/s':>10}  quality")

@@ -34,6 +34,10 @@ def wait_until(condition: Callable[[], object]) -> None:
         time.sleep(0.01)
 
 
+def parse_report(output: str) -> Report:
+    return dict(re.findall(r"^(.+?)  +(\S+)", output, re.MULTILINE))
+
+
 def reports(*trainers: Process) -> list[Report]:
     """Waits for trainers that must succeed. Returns what those that reported have printed."""
     found = []
@@ -42,7 +46,7 @@ def reports(*trainers: Process) -> list[Report]:
         if trainer.returncode != 0:
             raise AssertionError(f"{trainer.args!r} ended with {trainer.returncode}:\n{errors}")
         if output:
-            found.append(dict(re.findall(r"^(.+?)  +(\S+)", output, re.MULTILINE)))
+            found.append(parse_report(output))
     return found
 
 
