@@ -6,6 +6,9 @@
 static const nanoseconds reconnect_grace = 300 * MILLISECOND;
 static const nanoseconds longest_sweep = 250 * MILLISECOND;
 
+/* A stall shows only as a late sweep, so sweeps are frequent while someone's short grace runs. */
+static const nanoseconds grace_sweep = 25 * MILLISECOND;
+
 enum {
     SERVER_PATIENCE = 3, /* losing a server loses data, so its silence must last longer */
     TIMEOUT_MARGIN = 5,
@@ -27,8 +30,7 @@ void health_closed(job *self, peer_id peer)
     EACH (one, &self->members) {
         if ((*one)->peer == peer && (*one)->closed_at == NEVER) {
             (*one)->closed_at = self->now;
-            self->sweep_at =
-                MIN(self->sweep_at, self->now + (self->stopping ? 0 : reconnect_grace));
+            self->sweep_at = MIN(self->sweep_at, self->now + (self->stopping ? 0 : grace_sweep));
         }
     }
 }
@@ -111,8 +113,8 @@ void health_sweep(job *self)
 {
     /* Time for which the coordinator was not listening is no one else's silence. */
     nanoseconds interval = MAX(MIN(self->config.heartbeat_timeout / 8, longest_sweep), MILLISECOND);
-    nanoseconds stalled = self->now - self->swept_at - interval;
-    if (stalled > interval) {
+    nanoseconds stalled = self->now - MAX(self->sweep_at, self->swept_at);
+    if (stalled > MIN(interval, grace_sweep)) {
         EACH (one, &self->members) {
             (*one)->heard_at = MIN((*one)->heard_at + stalled, self->now);
             if ((*one)->closed_at != NEVER)
@@ -127,6 +129,8 @@ void health_sweep(job *self)
             evict(self, self->members.items[i]);
             i = 0; /* others may have gone with it */
         } else {
+            if (self->members.items[i]->closed_at != NEVER)
+                deadline = MIN(deadline, self->now + grace_sweep);
             self->sweep_at = MIN(self->sweep_at, deadline);
             i++;
         }
