@@ -81,8 +81,11 @@ void comm_end(corf_comm *comm, corf_status status)
 waiter wait_for(corf_comm *comm, const char *what)
 {
     nanoseconds now = comm_now(comm);
-    return (waiter){comm, what, now, now + from_seconds(comm->options.timeout), now + poll_every,
-                    false};
+    return (waiter){.comm = comm,
+                    .what = what,
+                    .began = now,
+                    .deadline = now + from_seconds(comm->options.timeout),
+                    .poll_at = now + poll_every};
 }
 
 static corf_status silent_servers(const waiter *waiting, double waited)
@@ -160,7 +163,10 @@ static corf_status wait_until(waiter *waiting, awaited whom, nanoseconds until)
             until = MIN(until, explain_at);
         }
     }
-    comm_sleep(comm, MIN(until, waiting->deadline));
+    if (waiting->for_own_threads)
+        comm->driver->wait(comm->driver, MIN(until, waiting->deadline));
+    else
+        comm_sleep(comm, MIN(until, waiting->deadline));
     return CORF_OK;
 }
 

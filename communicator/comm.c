@@ -205,6 +205,7 @@ static void free_parts(corf_comm *comm)
                       comm->numbers,
                       comm->step.rates.items,
                       comm->ending.rates.items,
+                      comm->meeting.absentees.items,
                       comm->acquaintances.items};
     for (size_t i = 0; i < COUNT_OF(arrays); i++)
         free(arrays[i]);

@@ -108,11 +108,18 @@ typedef struct step {
 /* How far the ending of a step has got. A time-out leaves it here, for the next call. */
 typedef enum step_phase { STEP_NONE, STEP_SEALED, STEP_ASKED, BARRIER_ASKED } step_phase;
 
+/* A thread that gave up waiting while the others were ending the step that it had come to. */
+typedef struct absentee {
+    pthread_t thread;
+    uint64_t round;
+} absentee;
+
 typedef struct meeting {
     uint32_t arrived, withdrawn;
     uint64_t round;
     bool leading;
     failure outcome;
+    LIST(absentee) absentees;
 } meeting;
 
 /* Times here are on a clock that stands still while a thread waits inside Corf. */
@@ -236,6 +243,7 @@ typedef struct waiter {
     const char *what; /* "the step's commit" */
     nanoseconds began, deadline, poll_at;
     bool explaining;
+    bool for_own_threads; /* so the time counts towards a hang */
 } waiter;
 
 typedef enum awaited { AWAIT_SERVERS, AWAIT_COORDINATOR, AWAIT_THREADS } awaited;

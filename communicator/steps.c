@@ -139,26 +139,53 @@ static corf_status lead(waiter *waiting, meeting *threads)
 }
 
 /* The thread that completes the meeting ends the step for all of them. */
+static corf_status attend(waiter *waiting, meeting *threads, uint64_t round)
+{
+    corf_comm *comm = waiting->comm;
+    while (threads->round == round) {
+        waiting->for_own_threads = threads->arrived + threads->withdrawn < comm->options.threads;
+        if (!threads->leading && !waiting->for_own_threads)
+            return lead(waiting, threads);
+        corf_status status =
+            wait_more(waiting, threads->leading ? AWAIT_COORDINATOR : AWAIT_THREADS);
+        if (status == CORF_OK)
+            continue;
+        if (threads->round == round && !threads->leading)
+            threads->arrived--;
+        else if (!list_push(&threads->absentees, ((absentee){pthread_self(), round})))
+            return fail_no_memory();
+        return status;
+    }
+    return failure_raise(&threads->outcome);
+}
+
+/* Whether this thread has left a meeting that goes on, or whose result it has yet to hear. */
+static bool comes_back(meeting *threads, uint64_t *round)
+{
+    for (size_t i = 0; i < threads->absentees.count; i++) {
+        if (!pthread_equal(threads->absentees.items[i].thread, pthread_self()))
+            continue;
+        *round = threads->absentees.items[i].round;
+        list_remove(&threads->absentees, i, 1);
+        corf_status result = threads->outcome.status;
+        bool settled = result != CORF_TIMEOUT && result != CORF_INTERRUPTED;
+        return threads->round == *round || (threads->round == *round + 1 && settled);
+    }
+    return false;
+}
+
 static corf_status meet(corf_comm *comm)
 {
     TRY(check_outside_loop(comm, "a step"));
     waiter waiting = wait_for(comm, "the end of the step");
     meeting *threads = &comm->meeting;
+    uint64_t round;
+    if (comes_back(threads, &round))
+        return attend(&waiting, threads, round);
     while (threads->leading)
         TRY(wait_more(&waiting, AWAIT_THREADS));
-    uint64_t round = threads->round;
     threads->arrived++;
-    while (threads->round == round) {
-        if (!threads->leading && threads->arrived + threads->withdrawn >= comm->options.threads)
-            return lead(&waiting, threads);
-        corf_status status =
-            wait_more(&waiting, threads->leading ? AWAIT_COORDINATOR : AWAIT_THREADS);
-        if (status != CORF_OK) {
-            threads->arrived -= threads->round == round;
-            return status;
-        }
-    }
-    return failure_raise(&threads->outcome);
+    return attend(&waiting, threads, threads->round);
 }
 
 corf_status corf_step(corf_comm *comm)
@@ -172,6 +199,7 @@ corf_status corf_withdraw(corf_comm *comm)
 {
     REQUIRE(comm);
     TRY(comm_enter_as_trainer(comm, "withdrawing"));
+    (void)comes_back(&comm->meeting, &(uint64_t){0});
     comm->meeting.withdrawn = (comm->meeting.withdrawn + 1) % comm->options.threads;
     comm->driver->wake(comm->driver);
     return comm_leave(comm, CORF_OK);
