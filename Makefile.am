@@ -37,6 +37,7 @@ include common/local.mk
 include common/tables.mk
 include common/programs.mk
 include kvstore/local.mk
+include kvstore/checkpoints.mk
 include server/local.mk
 include coordinator/local.mk
 include communicator/local.mk

@@ -30,4 +30,5 @@ bin_PROGRAMS += corf-coordinator
 corf_coordinator_SOURCES = \
 	coordinator/disk.c coordinator/disk.h \
 	coordinator/main.c
-corf_coordinator_LDADD = libjob.la libdaemon.la libprograms.la libcommon.la $(ROCKSDB_LIBS)
+corf_coordinator_LDADD = libpublisher.la libcheckpoint_folder.la \
+	libjob.la libdaemon.la libprograms.la libcommon.la $(ROCKSDB_LIBS)

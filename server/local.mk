@@ -15,4 +15,5 @@ bin_PROGRAMS += corf-server
 corf_server_SOURCES = \
 	server/main.c \
 	server/worker.c server/worker.h
-corf_server_LDADD = libshard.la libkvstore.la libdaemon.la libprograms.la libcommon.la
+corf_server_LDADD = libarchivist.la libcheckpoint_part.la libcheckpoint_folder.la \
+	libshard.la libkvstore.la libdaemon.la libprograms.la libcommon.la

@@ -1,0 +1,27 @@
+/* Starting a thread that writes checkpoints. */
+#ifndef CORF_COMMON_CHECKPOINT_THREAD_H
+#define CORF_COMMON_CHECKPOINT_THREAD_H
+
+#include <pthread.h>
+#include <signal.h>
+#include <string.h>
+
+#include "common/error.h"
+
+/* It takes no signals, so a write past the limit on file sizes fails as one to a full disk does. */
+static inline corf_status checkpoint_thread_start(pthread_t *thread, void *(*run)(void *),
+                                                  void *context)
+{
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int reason = pthread_create(thread, NULL, run, context);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (reason != 0)
+        return fail(CORF_NO_MEMORY, "cannot start a thread: %s", strerror(reason));
+    pthread_setname_np(*thread, "corf-checkpoint");
+    return CORF_OK;
+}
+
+#endif

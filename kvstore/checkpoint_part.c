@@ -1,0 +1,261 @@
+#include "kvstore/checkpoint_part.h"
+
+#include <endian.h>
+#include <inttypes.h>
+#include <rocksdb/c.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+
+enum { KEY_SIZE = sizeof(uint32_t) + sizeof(uint64_t), NO_CHECKSUM = 0, FORMAT_VERSION = 5 };
+
+struct part_writer {
+    file_path checkpoint, folder;
+    file_path draft; /* a name of this attempt's own: a server that was given up may still write */
+    file_path pieces;
+    rocksdb_options_t *options;
+    rocksdb_sstfilewriter_t *table; /* from the first piece on */
+    file_hasher *hasher;
+    uint64_t count;
+    part_files *written;
+};
+
+struct part_reader {
+    file_path folder;
+    rocksdb_t *database;
+    rocksdb_readoptions_t *reading;
+    rocksdb_iterator_t *cursor;
+    bool begun;
+};
+
+/* Frees RocksDB's message, if there is one. */
+static corf_status outcome(const char *doing, const file_path *folder, char *message)
+{
+    if (message == NULL)
+        return CORF_OK;
+    error_set("cannot %s %s: %s", doing, folder->text, message);
+    rocksdb_free(message);
+    return CORF_IO;
+}
+
+static void make_key(char key[KEY_SIZE], uint32_t table, uint64_t number)
+{
+    table = htobe32(table);
+    number = htobe64(number);
+    memcpy(key, &table, sizeof table);
+    memcpy(key + sizeof table, &number, sizeof number);
+}
+
+static rocksdb_options_t *make_options(void)
+{
+    rocksdb_options_t *options = rocksdb_options_create();
+    rocksdb_block_based_table_options_t *format = rocksdb_block_based_options_create();
+    rocksdb_block_based_options_set_no_block_cache(format, true);
+    rocksdb_block_based_options_set_block_size(format, 64 * KIB);
+    rocksdb_block_based_options_set_checksum(format, NO_CHECKSUM);
+    rocksdb_block_based_options_set_format_version(format, FORMAT_VERSION);
+    rocksdb_options_set_block_based_table_factory(options, format);
+    rocksdb_block_based_options_destroy(format);
+    rocksdb_options_set_compression(options, rocksdb_no_compression);
+    rocksdb_options_set_disable_auto_compactions(options, true);
+    rocksdb_options_set_max_file_opening_threads(options, 1);
+    rocksdb_options_set_manifest_preallocation_size(options, 0);
+    rocksdb_options_set_advise_random_on_open(options, false);
+    rocksdb_options_set_info_log_level(options, 5); /* nothing but its header */
+    rocksdb_options_set_stats_dump_period_sec(options, 0);
+    rocksdb_options_set_stats_persist_period_sec(options, 0);
+    return options;
+}
+
+static corf_status name_folders(part_writer *self, const char *dir, uint64_t checkpoint,
+                                uint32_t part)
+{
+    uint64_t attempt;
+    if (getrandom(&attempt, sizeof attempt, 0) != sizeof attempt)
+        return files_fail("draw a name in", dir);
+    TRY(checkpoint_path(&self->checkpoint, dir, checkpoint, CHECKPOINT_PARTIAL));
+    TRY(checkpoint_part_path(&self->folder, dir, checkpoint, CHECKPOINT_PARTIAL, part));
+    TRY(files_path(&self->draft, "%s.%016" PRIx64, self->folder.text, attempt));
+    return files_path(&self->pieces, "%s/pieces", self->draft.text);
+}
+
+corf_status part_writer_open(const char *dir, uint64_t checkpoint, uint32_t part,
+                             part_writer **made)
+{
+    part_writer *self = calloc(1, sizeof *self);
+    if (self == NULL)
+        return fail_no_memory();
+    corf_status status = name_folders(self, dir, checkpoint, part);
+    if (status != CORF_OK) {
+        free(self);
+        return status;
+    }
+    self->options = make_options();
+    *made = self;
+    return CORF_OK;
+}
+
+static corf_status begin_table(part_writer *self)
+{
+    TRY(files_make_folder(self->draft.text));
+    rocksdb_envoptions_t *environment = rocksdb_envoptions_create();
+    self->table = rocksdb_sstfilewriter_create(environment, self->options);
+    rocksdb_envoptions_destroy(environment);
+    char *message = NULL;
+    rocksdb_sstfilewriter_open(self->table, self->pieces.text, &message);
+    TRY(outcome("write", &self->folder, message));
+    return file_hasher_open(self->pieces.text, &self->hasher);
+}
+
+corf_status part_writer_put(part_writer *self, uint32_t table, const void *piece, size_t size)
+{
+    if (self->table == NULL)
+        TRY(begin_table(self));
+    char key[KEY_SIZE];
+    char *message = NULL;
+    make_key(key, table, self->count++);
+    rocksdb_sstfilewriter_put(self->table, key, sizeof key, piece, size, &message);
+    TRY(outcome("write", &self->folder, message));
+    /* Now, because RocksDB soon drops what it has written from the page cache. */
+    return file_hasher_read(self->hasher, NULL);
+}
+
+static corf_status make_database(part_writer *self)
+{
+    char *message = NULL;
+    rocksdb_options_set_create_if_missing(self->options, true);
+    rocksdb_t *database = rocksdb_open(self->options, self->draft.text, &message);
+    TRY(outcome("write", &self->folder, message));
+    rocksdb_ingestexternalfileoptions_t *how = rocksdb_ingestexternalfileoptions_create();
+    rocksdb_ingestexternalfileoptions_set_move_files(how, true);
+    /* Or the file, which is hashed already, might be changed. */
+    rocksdb_ingestexternalfileoptions_set_allow_global_seqno(how, false);
+    const char *file = self->pieces.text;
+    rocksdb_ingest_external_file(database, &file, 1, how, &message);
+    rocksdb_ingestexternalfileoptions_destroy(how);
+    rocksdb_close(database);
+    return outcome("write", &self->folder, message);
+}
+
+/* Lists a file that reading needs, and removes any other: logs, locks and options. */
+static corf_status keep_if_needed(void *context, const char *folder, const char *name)
+{
+    part_writer *self = context;
+    part_files *written = self->written;
+    file_path path;
+    TRY(files_path(&path, "%s/%s", folder, name));
+    const char *dot = strrchr(name, '.');
+    bool is_table = dot != NULL && strcmp(dot, ".sst") == 0;
+    if (!is_table && strcmp(name, "CURRENT") != 0 && strstr(name, "MANIFEST-") != name)
+        return files_remove(path.text);
+    if (written->count == PART_MAX_FILES)
+        return fail(CORF_IO, "%s has more files than RocksDB should have made", folder);
+
+    size_t at = written->count++;
+    Checkpoint__File *file = written->list[at] = &written->files[at];
+    checkpoint__file__init(file);
+    snprintf(written->names[at], sizeof written->names[at], "%s", name);
+    file->name = written->names[at];
+    if (is_table)
+        file_hasher_result(self->hasher, &file->size, &file->hash);
+    else
+        TRY(files_hash(path.text, NULL, &file->size, &file->hash));
+    return files_sync(path.text);
+}
+
+corf_status part_writer_finish(part_writer *self, part_files *written)
+{
+    self->written = written;
+    written->count = 0;
+    if (self->table == NULL)
+        return CORF_OK;
+    char *message = NULL;
+    rocksdb_sstfilewriter_finish(self->table, &message);
+    TRY(outcome("write", &self->folder, message));
+    TRY(file_hasher_read(self->hasher, NULL));
+    TRY(make_database(self));
+    TRY(files_each(self->draft.text, keep_if_needed, self));
+    TRY(files_sync(self->draft.text));
+    TRY(files_remove(self->folder.text));
+    if (rename(self->draft.text, self->folder.text) != 0)
+        return files_fail("create", self->folder.text);
+    return files_sync(self->checkpoint.text);
+}
+
+void part_writer_free(part_writer *self)
+{
+    if (self == NULL)
+        return;
+    file_hasher_free(self->hasher);
+    if (self->table != NULL)
+        rocksdb_sstfilewriter_destroy(self->table);
+    rocksdb_options_destroy(self->options);
+    files_remove(self->draft.text); /* what stays goes with the partial checkpoint */
+    free(self);
+}
+
+static corf_status open_database(part_reader *self, uint32_t first_table)
+{
+    char *message = NULL;
+    rocksdb_options_t *options = make_options();
+    self->database = rocksdb_open_for_read_only(options, self->folder.text, false, &message);
+    rocksdb_options_destroy(options);
+    TRY(outcome("read", &self->folder, message));
+    self->reading = rocksdb_readoptions_create();
+    self->cursor = rocksdb_create_iterator(self->database, self->reading);
+    char key[KEY_SIZE];
+    make_key(key, first_table, 0);
+    rocksdb_iter_seek(self->cursor, key, sizeof key);
+    return CORF_OK;
+}
+
+corf_status part_reader_open(const char *folder, const Checkpoint__Part *part, uint32_t first_table,
+                             part_reader **made)
+{
+    part_reader *self = calloc(1, sizeof *self);
+    if (self == NULL)
+        return fail_no_memory();
+    corf_status status = files_path(&self->folder, "%s", folder);
+    if (status == CORF_OK && part->n_files > 0)
+        status = open_database(self, first_table);
+    if (status == CORF_OK)
+        *made = self;
+    else
+        part_reader_free(self);
+    return status;
+}
+
+corf_status part_reader_next(part_reader *self, part_piece *piece)
+{
+    if (self->cursor == NULL)
+        return CORF_DONE;
+    if (self->begun && rocksdb_iter_valid(self->cursor))
+        rocksdb_iter_next(self->cursor);
+    self->begun = true;
+    if (!rocksdb_iter_valid(self->cursor)) {
+        char *message = NULL;
+        rocksdb_iter_get_error(self->cursor, &message);
+        return message == NULL ? CORF_DONE : outcome("read", &self->folder, message);
+    }
+    size_t size;
+    const char *key = rocksdb_iter_key(self->cursor, &size);
+    if (size != KEY_SIZE)
+        return fail(CORF_CORRUPT, "%s is not a part of a checkpoint", self->folder.text);
+    memcpy(&piece->table, key, sizeof piece->table);
+    piece->table = be32toh(piece->table);
+    piece->bytes = rocksdb_iter_value(self->cursor, &piece->size);
+    return CORF_OK;
+}
+
+void part_reader_free(part_reader *self)
+{
+    if (self == NULL)
+        return;
+    if (self->database != NULL) {
+        rocksdb_iter_destroy(self->cursor);
+        rocksdb_readoptions_destroy(self->reading);
+        rocksdb_close(self->database);
+    }
+    free(self);
+}

@@ -1,0 +1,15 @@
+# The files of checkpoints: libcheckpoint_folder.la needs no RocksDB, libcheckpoint_part.la does.
+
+noinst_LTLIBRARIES += libcheckpoint_folder.la libcheckpoint_part.la
+libcheckpoint_folder_la_SOURCES = \
+	common/checkpoint_files.c common/checkpoint_files.h \
+	common/checkpoint_folder.c common/checkpoint_folder.h \
+	common/checkpoint_thread.h
+libcheckpoint_part_la_SOURCES = \
+	kvstore/checkpoint_load.c kvstore/checkpoint_load.h \
+	kvstore/checkpoint_part.c kvstore/checkpoint_part.h
+libcheckpoint_part_la_LIBADD = $(ROCKSDB_LIBS)
+
+noinst_LTLIBRARIES += libarchivist.la libpublisher.la
+libarchivist_la_SOURCES = server/archivist.c server/archivist.h
+libpublisher_la_SOURCES = coordinator/publisher.c coordinator/publisher.h
