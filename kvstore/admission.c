@@ -30,15 +30,16 @@ corf_status admission_reserve(store_table *table, const uint64_t *keys, const ui
 }
 
 /* The count of draws makes each push a new chance, also within one step. */
-static bool is_lucky(const store_table *table, partition *partition, uint64_t key)
+static bool is_lucky(const store_table *table, const partition *partition, uint64_t key)
 {
     const corf_table_options *options = &table->spec.options;
-    uint64_t draw = hash_key(hash_key(key ^ options->seed) + ++partition->draws);
+    uint64_t draw = hash_key(hash_key(key ^ options->seed) + partition->draws);
     return (double)(draw >> 11) * 0x1p-53 < options->admit_probability;
 }
 
 bool admission_allows(store_table *table, partition *partition, uint64_t key)
 {
+    partition->draws++;
     if (table->spec.options.admit_after == 0)
         return is_lucky(table, partition, key);
     sightings *seen = &partition->sightings;

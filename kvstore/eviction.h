@@ -25,6 +25,9 @@ corf_status eviction_reserve(store_table *table, size_t more);
 void eviction_link(store_table *table, partition *partition, row_header *header);
 void eviction_unlink(store_table *table, partition *partition, uint32_t number);
 
+/* Gives back up to `most` free nodes, as far as those at the end can be moved. */
+void eviction_trim(store_table *table, size_t most);
+
 /* Moves a stored row to the recent end. */
 void eviction_touch(store_table *table, partition *partition, row_header *header);
 
@@ -39,7 +42,7 @@ uint64_t eviction_share(const store_table *table, uint32_t partition);
 /* Whether a row from the tier is one that was evicted while it was there. */
 bool eviction_has_dropped(const store_table *table, row_header *spilled);
 
-/* For loading: gives a linked row its place, and later puts the list in the order of those. */
+/* For loading: gives a row or a ghost its place, and later puts the list in the order of those. */
 void eviction_place(store_table *table, partition *partition, row_header *header, uint64_t step,
                     uint64_t sequence);
 corf_status eviction_restore_order(store_table *table, partition *partition);

@@ -6,6 +6,7 @@
 #include "kvstore/eviction.h"
 #include "kvstore/piece.h"
 #include "kvstore/snapshot.h"
+#include "kvstore/view.h"
 #include "kvstore/walk.h"
 #include "kvstore/write.h"
 
@@ -42,14 +43,9 @@ corf_status snapshot_piece_span(const void *bytes, size_t size, uint32_t partiti
 {
     piece_header header;
     TRY(read_header(bytes, size, &header));
-    *first = 0;
-    *last = partitions - 1;
-    if (header.kind != PIECE_CLOCK) {
-        *first = partition_of_hash(partition_first_hash(header.partition, header.partitions),
-                                   partitions);
-        *last =
-            partition_of_hash(partition_last_hash(header.partition, header.partitions), partitions);
-    }
+    *first =
+        partition_of_hash(partition_first_hash(header.partition, header.partitions), partitions);
+    *last = partition_of_hash(partition_last_hash(header.partition, header.partitions), partitions);
     return CORF_OK;
 }
 
@@ -71,6 +67,13 @@ static row_prefix prefix_at(const loader *loader, size_t record)
     return prefix;
 }
 
+static partition_state state_of(const loader *loader)
+{
+    partition_state state;
+    memcpy(&state, loader->records, sizeof state);
+    return state;
+}
+
 static uint32_t partition_now(const loader *loader, uint64_t hash)
 {
     return partition_of_hash(hash, loader->table->store->config.partitions);
@@ -78,15 +81,15 @@ static uint32_t partition_now(const loader *loader, uint64_t hash)
 
 static bool owns(const loader *loader, uint32_t partition)
 {
-    return !loader->owned || loader->owned[partition];
+    return mask_has(loader->owned, partition);
 }
 
 static bool is_sound(const loader *loader, size_t record)
 {
     const table_spec *spec = &loader->table->spec;
     piece_kind kind = loader->header.kind;
-    if (kind == PIECE_STATE || kind == PIECE_CLOCK)
-        return true;
+    if (kind == PIECE_STATE)
+        return state_of(loader).sequence <= INT64_MAX;
     uint64_t word = word_at(loader, record);
     uint64_t hash = kind == PIECE_SIGHTINGS ? word : hash_key(word);
     if (hash < loader->first_hash || hash > loader->last_hash)
@@ -103,9 +106,9 @@ static bool is_sound(const loader *loader, size_t record)
 static corf_status check_records(const loader *loader, size_t size)
 {
     const piece_header *header = &loader->header;
-    bool single = header->kind == PIECE_STATE || header->kind == PIECE_CLOCK;
     if (size != sizeof *header + header->count * loader->record_bytes ||
-        (single && header->count != 1) || (header->kind == PIECE_CLEAR && header->count != 0))
+        (header->kind == PIECE_STATE && header->count != 1) ||
+        (header->kind == PIECE_CLEAR && header->count != 0))
         return malformed("has the wrong size for this table");
     for (size_t i = 0; i < header->count; i++)
         if (!is_sound(loader, i))
@@ -113,17 +116,22 @@ static corf_status check_records(const loader *loader, size_t size)
     return CORF_OK;
 }
 
+/* Unlike a write, this leaves the partition's sightings and its count of writes alone. */
 static void set_row(const loader *loader, size_t record, uint32_t row)
 {
     store_table *table = loader->table;
     row_prefix prefix = prefix_at(loader, record);
-    partition *partition = write_partition(table, prefix.key);
-    header_at(table, row)->step = 0;
-    write_row(table, partition, row, prefix.step);
+    row_header *header = header_at(table, row);
+    row_will_change(table, row);
+    if (table->evicts)
+        eviction_place(table, write_partition(table, prefix.key), header, prefix.step,
+                       prefix.sequence);
+    if (header->flags & ROW_GHOST)
+        table_count_row(table, prefix.key, 1);
+    header->flags &= ~ROW_GHOST;
+    header->step = (uint32_t)MIN(prefix.step, (uint64_t)UINT32_MAX);
     write_image(table, row,
                 loader->records + record * loader->record_bytes + row_prefix_bytes(table));
-    if (table->evicts)
-        eviction_place(table, partition, header_at(table, row), prefix.step, prefix.sequence);
 }
 
 static corf_status load_batch(const loader *loader, const uint64_t *keys, const size_t *records,
@@ -185,8 +193,18 @@ static corf_status load_overlaps(const loader *loader,
 static corf_status clear_overlap(const loader *loader, uint32_t number, uint64_t first,
                                  uint64_t last)
 {
-    (void)number;
-    return walk_remove(loader->table, first, last);
+    store_table *table = loader->table;
+    uint32_t partitions = table->store->config.partitions;
+    TRY(walk_remove(table, first, last));
+    if (!partition_find(table, number))
+        return CORF_OK;
+    partition *partition = partition_open(table, number);
+    if (first == partition_first_hash(number, partitions) &&
+        last == partition_last_hash(number, partitions))
+        partition_reset(table, partition);
+    else
+        sightings_forget_range(&partition->sightings, first, last);
+    return CORF_OK;
 }
 
 static corf_status load_clear(const loader *loader)
@@ -199,11 +217,13 @@ static corf_status set_state(const loader *loader, uint32_t number, uint64_t fir
     partition *partition = partition_open(loader->table, number);
     if (!partition)
         return fail_no_memory();
-    partition_state state;
-    memcpy(&state, loader->records, sizeof state);
+    partition_state state = state_of(loader);
     partition->clock = MAX(partition->clock, state.clock);
     partition->draws = MAX(partition->draws, state.draws);
-    sightings_forget_range(&partition->sightings, first, last);
+    partition->sequence = MAX(partition->sequence, state.sequence);
+    /* A store that has only advanced a partition must not undo what its owner saved. */
+    if (state.draws != 0)
+        sightings_forget_range(&partition->sightings, first, last);
     return CORF_OK;
 }
 
@@ -228,15 +248,9 @@ static corf_status load_sightings(const loader *loader)
     return CORF_OK;
 }
 
-static corf_status load_clock(const loader *loader)
-{
-    loader->table->advanced = MAX(loader->table->advanced, word_at(loader, 0));
-    return CORF_OK;
-}
-
 static corf_status (*const kinds[PIECE_KINDS])(const loader *loader) = {
     [PIECE_ROWS] = load_keyed,  [PIECE_REMOVALS] = load_keyed,      [PIECE_CLEAR] = load_clear,
-    [PIECE_STATE] = load_state, [PIECE_SIGHTINGS] = load_sightings, [PIECE_CLOCK] = load_clock,
+    [PIECE_STATE] = load_state, [PIECE_SIGHTINGS] = load_sightings,
 };
 
 static corf_status load_piece(loader *loader, const void *bytes, size_t size)
@@ -257,14 +271,17 @@ corf_status snapshot_load(store_table *table, const void *bytes, size_t size, co
     return status == CORF_OK ? status : fail_within(status, "table \"%s\"", table->spec.name);
 }
 
-corf_status snapshot_load_end(store *store)
+corf_status snapshot_load_end(store *store, const bool *partitions)
 {
     for (size_t i = 0; i < store->table_count; i++) {
         store_table *table = table_at(store, i);
         for (size_t place = 0; table->evicts && place < table->partition_count; place++) {
-            partition *partition = partition_open(table, partition_at(table, place)->number);
+            uint32_t number = partition_at(table, place)->number;
+            if (!mask_has(partitions, number))
+                continue;
+            partition *partition = partition_open(table, number);
             TRY(eviction_restore_order(table, partition));
-            eviction_advance(table, partition, table->advanced);
+            eviction_advance(table, partition, partition->clock);
             eviction_enforce_share(table, partition);
             write_end(table, table->count);
         }

@@ -6,6 +6,7 @@ libkvstore_la_SOURCES = \
 	kvstore/courier.c kvstore/courier.h \
 	kvstore/eviction.c kvstore/eviction.h \
 	kvstore/fetch.c \
+	kvstore/forget.c \
 	kvstore/index.c kvstore/index.h \
 	kvstore/initializer.c kvstore/initializer.h \
 	kvstore/load.c \

@@ -16,7 +16,6 @@ typedef enum piece_kind {
     PIECE_CLEAR,
     PIECE_STATE,
     PIECE_SIGHTINGS,
-    PIECE_CLOCK,
     PIECE_KINDS
 } piece_kind;
 
@@ -31,7 +30,7 @@ typedef struct row_prefix {
 } row_prefix;
 
 typedef struct partition_state {
-    uint64_t clock, draws;
+    uint64_t clock, draws, sequence;
 } partition_state;
 
 static inline size_t row_prefix_bytes(const store_table *table)

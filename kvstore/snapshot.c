@@ -1,15 +1,30 @@
 #include "kvstore/snapshot.h"
 
 #include <string.h>
+#include <xxhash.h>
 
 #include "kvstore/view.h"
 
 /* Ranges of hashes that one snapshot_read() may search without finding a piece. */
 enum { WALKS_PER_READ = 8 };
 
-static size_t snapshot_bytes(size_t views)
+/* Its mask follows its views. */
+static size_t snapshot_bytes(const store *store, size_t views)
 {
-    return sizeof(snapshot) + views * sizeof(view);
+    return sizeof(snapshot) + views * sizeof(view) + store->config.partitions * sizeof(bool);
+}
+
+static void keep_mask(snapshot *snapshot, const bool *partitions)
+{
+    bool *mask = (bool *)(snapshot->views + snapshot->view_count);
+    for (uint32_t i = 0; i < snapshot->store->config.partitions; i++) {
+        mask[i] = mask_has(partitions, i);
+        if (mask[i] && snapshot->end == 0)
+            snapshot->first = i;
+        if (mask[i])
+            snapshot->end = i + 1;
+    }
+    snapshot->request.partitions = mask;
 }
 
 static corf_status check_request(const store *store, const snapshot_request *request)
@@ -31,7 +46,7 @@ corf_status snapshot_take(store *store, const snapshot_request *request, snapsho
 {
     TRY(check_request(store, request));
     size_t views = request->table ? 1 : store->table_count;
-    snapshot *snapshot = account_allocate(&store->account, snapshot_bytes(views));
+    snapshot *snapshot = account_allocate(&store->account, snapshot_bytes(store, views));
     if (!snapshot)
         return fail_no_memory();
     snapshot->store = store;
@@ -40,6 +55,7 @@ corf_status snapshot_take(store *store, const snapshot_request *request, snapsho
     snapshot->base_epoch = request->base ? request->base->epoch : 0;
     snapshot->epoch = store->epoch++;
     snapshot->view_count = views;
+    keep_mask(snapshot, (request->base ? &request->base->request : request)->partitions);
     for (size_t i = 0; i < views; i++)
         view_open(&snapshot->views[i], snapshot,
                   request->table ? request->table : table_at(store, i));
@@ -78,7 +94,7 @@ void snapshot_free(snapshot *snapshot)
     while (*link != snapshot)
         link = &(*link)->next;
     *link = snapshot->next;
-    account_free(&store->account, snapshot, snapshot_bytes(snapshot->view_count));
+    account_free(&store->account, snapshot, snapshot_bytes(store, snapshot->view_count));
     forget_removals(store);
 }
 
@@ -86,7 +102,9 @@ void snapshot_free(snapshot *snapshot)
 static backlog *next_backlog(view *view, bool *ready)
 {
     uint32_t partitions = view->table->store->config.partitions;
-    for (; view->partition < partitions; view->partition++) {
+    for (; view->partition < view->snapshot->end; view->partition++) {
+        if (!view->snapshot->request.partitions[view->partition])
+            continue;
         backlog *backlog = view_backlog(view, view->partition);
         if (!backlog)
             return NULL;
@@ -154,4 +172,19 @@ size_t snapshot_piece_rows(const snapshot_piece *piece, void *keys, void *images
             memcpy((char *)images + i * image, record + prefix, image);
     }
     return header->count;
+}
+
+uint64_t snapshot_piece_digest(const snapshot_piece *piece, uint32_t *partition)
+{
+    const piece_header *header = piece->bytes;
+    *partition = piece->size > 0 ? header->partition : 0;
+    if (piece->size == 0)
+        return 0;
+    const char *name = piece->table->spec.name;
+    uint64_t seed = XXH3_64bits_withSeed(name, strlen(name), header->kind);
+    size_t size = record_bytes(piece->table, header->kind);
+    uint64_t sum = 0;
+    for (size_t i = 0; i < header->count; i++)
+        sum += hash_key(XXH3_64bits((const char *)(header + 1) + i * size, size) ^ seed);
+    return sum;
 }

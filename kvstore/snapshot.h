@@ -14,11 +14,11 @@
  *   0 rows       u64 key, u64 step of its last write, u64 place in its partition's order of
  *                writes (only if the table evicts), the row's image (table_spec_row_bytes)
  *   1 removals   u64 key
- *   2 clear      none: every row of the partition is removed
- *   3 state      u64 step that the partition has reached, u64 admission draws that it has made.
- *                The partition's sightings are forgotten.
- *   4 sightings  u64: the top 48 bits of hash_key(), a bit for "seen lately", 15 bits of count
- *   5 clock      u64 step of the last store_advance(); it concerns every partition */
+ *   2 clear      none: the partition is emptied, of rows and of state
+ *   3 state      u64 step that the partition has reached, u64 pushes that admission has judged,
+ *                u64 place of its last write. Left out if all are 0. Unless the second is 0, the
+ *                partition's sightings are forgotten.
+ *   4 sightings  u64: the top 48 bits of hash_key(), a bit for "seen lately", 15 bits of count */
 #ifndef CORF_KVSTORE_SNAPSHOT_H
 #define CORF_KVSTORE_SNAPSHOT_H
 
@@ -36,6 +36,7 @@ typedef struct snapshot_request {
     bool as_base;         /* remember removals for later deltas, until this snapshot is freed */
     bool rows_only;       /* for dumps: no state of admission or eviction; not with `base` */
     uint64_t since_step;  /* with `rows_only`: rows that a write of this step or a later changed */
+    const bool *partitions; /* only these; it is copied. A delta has its base's, whatever this is */
 } snapshot_request;
 
 /* A base is of the same `table`. It need not have been read, and may be freed after this. */
@@ -59,9 +60,15 @@ corf_status snapshot_read(snapshot *snapshot, snapshot_piece *piece);
  * images. Either may be NULL, and neither need be aligned. */
 size_t snapshot_piece_rows(const snapshot_piece *piece, void *keys, void *images);
 
-/* To load, give an empty table the pieces of a full snapshot and then those of each delta, then
- * call snapshot_load_end() before any other use of the store. Pieces from one store keep their
- * order; those of one checkpoint's different stores may mix.
+/* A sum of hashes of the records of a piece from snapshot_read(), and its partition. Over a full
+ * snapshot of a partition, these add up to the same on two stores if and only if (barring a
+ * collision) they hold the same, however it falls into pieces. An empty piece gives 0 and 0. */
+uint64_t snapshot_piece_digest(const snapshot_piece *piece, uint32_t *partition);
+
+/* To load partitions that are new or forgotten, give their tables the pieces of a full snapshot and
+ * then those of each delta, then call snapshot_load_end() before any other use of those partitions
+ * but store_forget(). The rest of the store may be used throughout. Pieces from one store keep
+ * their order; those of one checkpoint's different stores may mix.
  *
  * `owned` is NULL, or says for each of this store's partitions whether to load it. On the same
  * number of partitions, the job goes on with the same bits. On another, rows and sightings are
@@ -69,7 +76,7 @@ size_t snapshot_piece_rows(const snapshot_piece *piece, void *keys, void *images
  *
  * A malformed piece is CORF_CORRUPT and changes nothing. `bytes` need not be aligned. */
 corf_status snapshot_load(store_table *table, const void *bytes, size_t size, const bool *owned);
-corf_status snapshot_load_end(store *store);
+corf_status snapshot_load_end(store *store, const bool *partitions);
 
 /* Which of `partitions` a piece concerns, so that it can be handed to their owners only. Any
  * thread may call this. */

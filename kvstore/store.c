@@ -159,6 +159,18 @@ uint64_t store_rows(const store_table *table)
     return table->stored;
 }
 
+uint64_t store_partition_rows(const store_table *table, uint32_t partition)
+{
+    uint32_t partitions = table->store->config.partitions;
+    if (table->partition_rows)
+        return partition < partitions ? table->partition_rows[partition] : 0;
+    uint64_t rows = 0;
+    for (uint32_t row = 0; row < table->count; row++)
+        rows += is_stored(table, row) &&
+                partition_of_key(header_at(table, row)->key, partitions) == partition;
+    return rows;
+}
+
 uint64_t store_bytes(const store_table *table)
 {
     return table->account.bytes;

@@ -3,7 +3,9 @@
  * What a partition holds is a function of the writes to its keys, in their order. It does not
  * depend on which other partitions share the store, or on the processor. Keys are aligned to 8
  * bytes and values to 4. Keys within one write are distinct; if not, they are taken one by one.
- * A write that fails has changed nothing. */
+ * A write that fails has changed nothing.
+ *
+ * A mask of `partitions` has a flag for each partition of the job. NULL means all of them. */
 #ifndef CORF_KVSTORE_STORE_H
 #define CORF_KVSTORE_STORE_H
 
@@ -23,6 +25,8 @@ typedef struct store_config {
 } store_config;
 
 corf_status store_new(const store_config *config, store **made);
+
+/* Also erases what the store has in its tier. Takes NULL. */
 void store_free(store *store);
 
 /* The table lasts as long as the store. */
@@ -56,7 +60,7 @@ typedef struct store_write {
     double lr;     /* WRITE_PUSH */
     float divisor; /* WRITE_PUSH */
     uint64_t step; /* the global step, for admission and eviction; may be older than the last */
-    bool reserved; /* store_reserve() has made room for it, so the budget does not refuse it */
+    bool reserved; /* the budget does not refuse it: after store_reserve(), or on a replica */
 } store_write;
 
 corf_status store_apply(store_table *table, const store_write *write);
@@ -64,11 +68,20 @@ corf_status store_apply(store_table *table, const store_write *write);
 /* As corf_shrink(), for one partition. */
 corf_status store_shrink(store_table *table, uint32_t partition, float decay, float min_score);
 
-/* Tells every partition that the job has reached `step`, so that rows expire also where nothing
- * is written. Costs nothing when the table does not evict by age. */
-corf_status store_advance(store_table *table, uint64_t step);
+/* Tells the partitions that the job has reached `step`, so that rows expire also where nothing
+ * is written. It is a write to each. Costs nothing when the table does not evict by age. */
+corf_status store_advance(store_table *table, const bool *partitions, uint64_t step);
 
+/* Removes all that the store has of a partition, in every table, about a millisecond's work at a
+ * time: CORF_OK asks for another call, also a failure may be followed by one, and after CORF_DONE
+ * the partition is as if never used. Do not write to it in between. Open snapshots stay true, and
+ * a later delta says that the partition was cleared. */
+corf_status store_forget(store *store, uint32_t partition);
+
+/* These take constant time, and count the rows in the tier too. */
 uint64_t store_rows(const store_table *table);
+uint64_t store_partition_rows(const store_table *table, uint32_t partition);
+
 uint64_t store_bytes(const store_table *table);
 
 const table_spec *store_table_spec(const store_table *table);

@@ -7,7 +7,7 @@
 #include "kvstore/spill.h"
 #include "kvstore/view.h"
 
-enum { INSERT_AHEAD = 16 };
+enum { INSERT_AHEAD = 16, FEW_ROWS = 32 };
 
 corf_status table_new(store *store, const table_spec *spec, store_table **made)
 {
@@ -49,7 +49,11 @@ void table_free(store_table *table)
         slab_free(&partition->removals, account);
         account_free(account, partition, sizeof *partition);
     }
-    account_free(account, table->places, table->store->config.partitions * sizeof *table->places);
+    const store_config *config = &table->store->config;
+    if (table->spilled)
+        config->tier->erase(config->tier, table->space);
+    account_free(account, table->places, config->partitions * sizeof *table->places);
+    account_free(account, table->partition_rows, config->partitions * sizeof(uint64_t));
     slab *slabs[] = {&table->floats,     &table->headers, &table->dead,
                      &table->partitions, &table->nodes,   &table->doomed};
     for (size_t i = 0; i < COUNT_OF(slabs); i++)
@@ -100,8 +104,25 @@ static corf_status add_ghost(store_table *table, uint64_t key, uint32_t *row)
     return CORF_OK;
 }
 
+/* A tiny table would be mostly counters, so its rows are counted when someone asks. */
+static corf_status keep_counts(store_table *table, size_t more)
+{
+    const store_config *config = &table->store->config;
+    if (table->partition_rows || (table->count + more <= FEW_ROWS && !config->tier))
+        return CORF_OK;
+    uint64_t *counts = account_allocate(&table->account, config->partitions * sizeof *counts);
+    if (!counts)
+        return fail_no_memory();
+    for (uint32_t row = 0; row < table->count; row++)
+        counts[partition_of_key(header_at(table, row)->key, config->partitions)] +=
+            is_stored(table, row);
+    table->partition_rows = counts;
+    return CORF_OK;
+}
+
 corf_status table_add_ghosts(store_table *table, const uint64_t *keys, size_t count, uint32_t *rows)
 {
+    TRY(keep_counts(table, count));
     for (size_t i = 0; i < count; i++) {
         if (i + INSERT_AHEAD < count && rows[i + INSERT_AHEAD] == NO_ROW)
             index_prefetch(&table->index, keys[i + INSERT_AHEAD]);
@@ -158,7 +179,7 @@ void table_remove_row(store_table *table, partition *partition, uint32_t row)
     row_header *header = header_at(table, row);
     row_will_change(table, row);
     header->flags |= ROW_GHOST;
-    table->stored--;
+    table_count_row(table, header->key, -1);
     if (table->evicts)
         eviction_unlink(table, partition, node_of(table, header)->number);
     if (table->store->lists_removals)
@@ -183,7 +204,6 @@ static partition *partition_new(store_table *table, uint32_t number)
     if (!made)
         return NULL;
     made->number = number;
-    made->clock = table->advanced;
     ((partition **)table->partitions.bytes)[table->partition_count++] = made;
     table->places[number] = (uint16_t)table->partition_count;
     return made;
@@ -200,6 +220,15 @@ partition *partition_open(store_table *table, uint32_t number)
     if (partition)
         partition->epoch = table->store->epoch;
     return partition;
+}
+
+void partition_reset(store_table *table, partition *partition)
+{
+    sightings_free(&partition->sightings, &table->account);
+    slab_free(&partition->removals, &table->account);
+    table->removal_count -= partition->removal_count;
+    *partition = (struct partition){
+        .number = partition->number, .epoch = partition->epoch, .unlisted_epoch = partition->epoch};
 }
 
 uint64_t partition_first_hash(uint32_t number, uint32_t partitions)

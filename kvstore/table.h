@@ -52,16 +52,18 @@ typedef struct partition {
     uint32_t epoch; /* of its last change */
     uint64_t clock; /* the latest step that it has been told */
 
-    uint64_t draws;
+    uint64_t draws; /* pushes that admission has judged */
     sightings sightings;
 
-    uint64_t rows, sequence; /* in tables that evict */
+    uint64_t sequence;       /* of its last write, in tables that evict */
     uint32_t oldest, newest; /* nodes; 0: none */
     bool unordered;          /* while loading */
 
     slab removals; /* for deltas */
     size_t removal_count;
     uint32_t unlisted_epoch; /* the last in which one was left out */
+
+    uint64_t forget_from; /* the hash at which store_forget() goes on, or 0 */
 } partition;
 
 struct store_table {
@@ -73,8 +75,9 @@ struct store_table {
     row_index index;
     slab floats, headers;
     size_t dim, row_bytes, header_bytes;
-    uint32_t count;  /* in memory, ghosts included */
-    uint64_t stored; /* in memory or in the tier, ghosts left out */
+    uint32_t count;           /* in memory, ghosts included */
+    uint64_t stored;          /* in memory or in the tier, ghosts left out */
+    uint64_t *partition_rows; /* the same by partition; NULL while a few rows are all there is */
 
     slab dead; /* numbers of the rows that became ghosts since table_tidy() */
     size_t dead_count;
@@ -82,7 +85,6 @@ struct store_table {
     uint16_t *places; /* by partition: 1 + where it is in `partitions`, or 0 */
     slab partitions;  /* of pointers */
     size_t partition_count;
-    uint64_t advanced; /* by store_advance() */
 
     slab nodes;
     uint32_t node_count, free_node;
@@ -142,10 +144,34 @@ static inline bool is_stored(const store_table *table, uint32_t row)
     return row != NO_ROW && !(header_at(table, row)->flags & ROW_GHOST);
 }
 
+/* Counts a row that comes or goes. */
+static inline void table_count_row(store_table *table, uint64_t key, int change)
+{
+    table->stored += (uint64_t)change;
+    uint32_t partition = partition_of_key(key, table->store->config.partitions);
+    if (table->partition_rows)
+        table->partition_rows[partition] += (uint64_t)change;
+}
+
+static inline bool mask_has(const bool *partitions, uint32_t partition)
+{
+    return !partitions || partitions[partition];
+}
+
 /* A row as the tier has it: its header, then its floats, padded to align the next header. */
 static inline size_t spilled_bytes(const store_table *table)
 {
     return table->header_bytes + divide_up(table->row_bytes, sizeof(uint64_t)) * sizeof(uint64_t);
+}
+
+static inline row_header *record_at(const store_table *table, char *records, size_t at)
+{
+    return (void *)(records + at * spilled_bytes(table));
+}
+
+static inline const float *record_floats(const store_table *table, const row_header *record)
+{
+    return (const void *)((const char *)record + table->header_bytes);
 }
 
 corf_status table_new(store *store, const table_spec *spec, store_table **made);
@@ -197,6 +223,9 @@ static inline partition *partition_find(const store_table *table, uint32_t numbe
 
 /* Finds or makes it, and readies it for a change. NULL for lack of memory. */
 partition *partition_open(store_table *table, uint32_t number);
+
+/* Makes an open partition that has no rows as good as new. */
+void partition_reset(store_table *table, partition *partition);
 
 /* The hashes that belong to a partition. */
 uint64_t partition_first_hash(uint32_t number, uint32_t partitions);

@@ -29,6 +29,9 @@ struct tier {
      * `*count` is the most to copy, and becomes how many were. */
     corf_status (*scan)(tier *tier, const tier_entry *first, uint64_t last, size_t *count);
 
+    /* Deletes a space that no one will use again. A failure only wastes disk. */
+    void (*erase)(tier *tier, uint32_t space);
+
     /* Frees the tier and deletes its files, once its stores are freed. */
     void (*close)(tier *tier);
 };

@@ -2,17 +2,24 @@
 #include "kvstore/tier_rocksdb.h"
 
 #include <endian.h>
-#include <malloc.h>
+#include <errno.h>
+#include <fcntl.h>
 #include <rocksdb/c.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 enum { KEY_SIZE = sizeof(uint32_t) + sizeof(uint64_t), READ_BATCH = 256, OPEN_FILES = 512 };
 
 typedef struct database {
     tier tier;
     char *path;
+    char *files; /* within it; RocksDB removes that folder, so the lock is on the outer one */
+    int lock;
     rocksdb_t *db;
     rocksdb_column_family_handle_t *family;
     rocksdb_options_t *options;
@@ -174,6 +181,22 @@ static corf_status scan(tier *tier, const tier_entry *first, uint64_t last, size
     return message ? outcome(database, message) : status;
 }
 
+static void erase(tier *tier, uint32_t space)
+{
+    database *database = (struct database *)tier;
+    key first = key_of(space, 0);
+    key last = key_of(space, UINT64_MAX);
+    key end = key_of(space + 1, 0);
+    char *messages[2] = {NULL};
+    /* Whole files go at once, and the rest at their next compaction. */
+    rocksdb_delete_file_in_range(database->db, first.bytes, KEY_SIZE, last.bytes, KEY_SIZE,
+                                 &messages[0]);
+    rocksdb_delete_range_cf(database->db, database->writing, database->family, first.bytes,
+                            KEY_SIZE, end.bytes, KEY_SIZE, &messages[1]);
+    rocksdb_free(messages[0]);
+    rocksdb_free(messages[1]);
+}
+
 static void close_database(tier *tier)
 {
     database *database = (struct database *)tier;
@@ -181,12 +204,16 @@ static void close_database(tier *tier)
         char *message = NULL;
         rocksdb_column_family_handle_destroy(database->family);
         rocksdb_close(database->db);
-        rocksdb_destroy_db(database->options, database->path, &message);
+        rocksdb_destroy_db(database->options, database->files, &message);
         rocksdb_free(message); /* the next opening tries again */
+        rmdir(database->path);
     }
+    if (database->lock >= 0)
+        close(database->lock);
     rocksdb_readoptions_destroy(database->reading);
     rocksdb_writeoptions_destroy(database->writing);
     rocksdb_options_destroy(database->options);
+    free(database->files);
     free(database->path);
     free(database);
 }
@@ -239,14 +266,35 @@ static rocksdb_options_t *make_options(uint64_t memory)
     return options;
 }
 
+static corf_status lock_folder(database *database)
+{
+    const char *path = database->path;
+    if (mkdir(path, 0777) != 0 && errno != EEXIST)
+        return fail(CORF_IO, "cannot create %s: %s", path, strerror(errno));
+    database->lock = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool locked = database->lock >= 0 && flock(database->lock, LOCK_EX | LOCK_NB) == 0;
+    if (!locked && errno != EWOULDBLOCK && errno != ENOENT)
+        return fail(CORF_IO, "cannot use %s: %s", path, strerror(errno));
+    /* Its last user may have removed it just now. */
+    struct stat found;
+    if (!locked || fstat(database->lock, &found) != 0 || found.st_nlink == 0)
+        return fail(CORF_UNAVAILABLE, "%s is in use by another server", path);
+    return CORF_OK;
+}
+
 static corf_status open_empty(database *database)
 {
+    TRY(lock_folder(database));
+    if (asprintf(&database->files, "%s/rocksdb", database->path) < 0) {
+        database->files = NULL;
+        return fail_no_memory();
+    }
     char *message = NULL;
-    rocksdb_destroy_db(database->options, database->path, &message);
+    rocksdb_destroy_db(database->options, database->files, &message);
     TRY(outcome(database, message));
     const char *family = "default";
     const rocksdb_options_t *options = database->options;
-    database->db = rocksdb_open_column_families(options, database->path, 1, &family, &options,
+    database->db = rocksdb_open_column_families(options, database->files, 1, &family, &options,
                                                 &database->family, &message);
     return outcome(database, message);
 }
@@ -259,11 +307,8 @@ corf_status tier_rocksdb_open(const char *path, uint64_t memory, tier **made)
     database *database = calloc(1, sizeof *database);
     if (!database)
         return fail_no_memory();
-#ifdef M_MMAP_THRESHOLD
-    /* By default glibc learns to keep freed memtables, once for each thread. */
-    mallopt(M_MMAP_THRESHOLD, 128 << 10);
-#endif
-    database->tier = (tier){new_space, write_entries, read_entries, scan, close_database};
+    database->tier = (tier){new_space, write_entries, read_entries, scan, erase, close_database};
+    database->lock = -1;
     database->path = strdup(path);
     database->options = make_options(memory);
     database->writing = rocksdb_writeoptions_create();

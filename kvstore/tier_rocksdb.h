@@ -11,8 +11,8 @@ enum { TIER_ROCKSDB_MIN_MEMORY = 12 << 20 };
 uint64_t tier_rocksdb_share(uint64_t budget);
 
 /* Makes an empty database in the folder `path`, whose parent exists, in place of any that a dead
- * process left there; one in use is CORF_IO. Its buffers and caches stay within `memory`. This
- * also tells the C library to give large blocks back to the system when they are freed. */
+ * process left there; one in use is CORF_UNAVAILABLE. Its buffers and caches stay within `memory`,
+ * if the C library gives large blocks back to the system when they are freed. */
 corf_status tier_rocksdb_open(const char *path, uint64_t memory, tier **made);
 
 #endif

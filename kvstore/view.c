@@ -13,17 +13,27 @@ enum { MIN_REMOVALS = 4096 };
 void view_open(view *view, snapshot *snapshot, store_table *table)
 {
     *view = (struct view){
-        .snapshot = snapshot, .table = table, .next = table->views, .advanced = table->advanced};
+        .snapshot = snapshot, .table = table, .next = table->views, .partition = snapshot->first};
     table->views = view;
     table->guarded_epoch = snapshot->epoch;
+}
+
+static size_t backlog_count(const view *view)
+{
+    return view->snapshot->end - view->snapshot->first;
+}
+
+static backlog *backlog_of(const view *view, uint32_t partition)
+{
+    return &view->backlogs[partition - view->snapshot->first];
 }
 
 static void free_backlogs(view *view)
 {
     store *store = view->table->store;
-    for (uint32_t i = 0; view->backlogs && i < store->config.partitions; i++)
+    for (size_t i = 0; view->backlogs && i < backlog_count(view); i++)
         backlog_clear(&view->backlogs[i], store);
-    account_free(&store->account, view->backlogs, store->config.partitions * sizeof(backlog));
+    account_free(&store->account, view->backlogs, backlog_count(view) * sizeof(backlog));
     view->backlogs = NULL;
 }
 
@@ -59,7 +69,7 @@ static void *add_record(view *view, uint32_t partition, piece_kind kind)
     void *record = NULL;
     if (has_failed(view))
         return NULL;
-    corf_status status = backlog_append(&view->backlogs[partition], view->table, partition, kind,
+    corf_status status = backlog_append(backlog_of(view, partition), view->table, partition, kind,
                                         view->snapshot->reading, &record);
     if (status != CORF_OK)
         give_up(view, status);
@@ -77,7 +87,7 @@ static void add_removals(view *view, const partition *partition)
 {
     uint32_t base_epoch = view->snapshot->base_epoch;
     if (partition->unlisted_epoch > base_epoch) {
-        view->backlogs[partition->number].whole = true;
+        backlog_of(view, partition->number)->whole = true;
         add_record(view, partition->number, PIECE_CLEAR);
         return;
     }
@@ -92,18 +102,14 @@ static void begin_partition(view *view, uint32_t number)
 {
     const snapshot *snapshot = view->snapshot;
     const partition *partition = partition_find(view->table, number);
-    view->backlogs[number].begun = true;
-    if (snapshot->request.rows_only)
-        return;
-    if (number == 0 && view->advanced != 0)
-        add_copy(view, number, PIECE_CLOCK, &view->advanced);
-    if (!partition || partition->epoch <= snapshot->base_epoch)
+    backlog_of(view, number)->begun = true;
+    if (snapshot->request.rows_only || !partition || partition->epoch <= snapshot->base_epoch)
         return;
     if (snapshot->base_epoch != 0 && !has_failed(view))
         add_removals(view, partition);
-    if (!needs_partitions(view->table))
-        return;
-    add_copy(view, number, PIECE_STATE, &(partition_state){partition->clock, partition->draws});
+    partition_state state = {partition->clock, partition->draws, partition->sequence};
+    if (state.clock != 0 || state.draws != 0 || state.sequence != 0)
+        add_copy(view, number, PIECE_STATE, &state);
     for (size_t i = 0; i < partition->sightings.capacity; i++)
         if (partition->sightings.slots[i] != 0)
             add_copy(view, number, PIECE_SIGHTINGS, &partition->sightings.slots[i]);
@@ -113,14 +119,13 @@ backlog *view_backlog(view *view, uint32_t partition)
 {
     store *store = view->table->store;
     if (!view->backlogs && !has_failed(view)) {
-        view->backlogs =
-            account_allocate(&store->account, store->config.partitions * sizeof(backlog));
+        view->backlogs = account_allocate(&store->account, backlog_count(view) * sizeof(backlog));
         if (!view->backlogs)
             give_up(view, fail_no_memory());
     }
-    if (view->backlogs && !view->backlogs[partition].begun)
+    if (view->backlogs && !backlog_of(view, partition)->begun)
         begin_partition(view, partition);
-    return view->backlogs ? &view->backlogs[partition] : NULL;
+    return view->backlogs ? backlog_of(view, partition) : NULL;
 }
 
 static void add_row(void *context, row_header *header, const float *floats)
@@ -155,7 +160,12 @@ static void add_row(void *context, row_header *header, const float *floats)
 
 void view_walk(view *view)
 {
-    uint64_t last = UINT64_MAX;
+    uint32_t partitions = view->table->store->config.partitions;
+    uint32_t end = view->partition + 1;
+    while (end < view->snapshot->end && view->snapshot->request.partitions[end])
+        end++;
+    view->cursor = MAX(view->cursor, partition_first_hash(view->partition, partitions));
+    uint64_t last = partition_last_hash(end - 1, partitions);
     corf_status status = walk_range(view->table, view->cursor, &last, add_row, view);
     if (status != CORF_OK)
         give_up(view, status);
@@ -165,7 +175,10 @@ void view_walk(view *view)
 
 static bool has_yet_to_reach(const view *view, uint64_t key)
 {
-    return !view->walked && hash_key(key) >= view->cursor && !has_failed(view);
+    uint64_t hash = hash_key(key);
+    uint32_t partition = partition_of_hash(hash, view->table->store->config.partitions);
+    return view->snapshot->request.partitions[partition] && !view->walked && hash >= view->cursor &&
+           !has_failed(view);
 }
 
 void views_preserve_row(store_table *table, row_header *header, const float *floats)
@@ -204,7 +217,8 @@ void views_preserve_spilled(store_table *table, uint64_t key)
 void views_preserve_partition(store_table *table, uint32_t partition)
 {
     for (view *view = table->views; view; view = view->next)
-        view_backlog(view, partition);
+        if (view->snapshot->request.partitions[partition])
+            view_backlog(view, partition);
 }
 
 void views_list_removal(store_table *table, partition *partition, uint64_t key)

@@ -13,8 +13,7 @@ typedef struct view {
     snapshot *snapshot;
     store_table *table;
     struct view *next;  /* of the same table */
-    uint64_t advanced;  /* the table's, when the snapshot was taken */
-    backlog *backlogs;  /* by partition, once there is one */
+    backlog *backlogs;  /* from the snapshot's first partition to its end, once there is one */
     uint64_t cursor;    /* hashes below it have been copied */
     bool walked;        /* all of them have */
     uint32_t partition; /* that is being handed out */
@@ -23,7 +22,8 @@ typedef struct view {
 struct snapshot {
     store *store;
     snapshot *next;
-    snapshot_request request; /* less its base, which may be gone */
+    snapshot_request request; /* less its base, which may be gone; always with a mask */
+    uint32_t first, end;      /* its partitions are among these */
     uint32_t epoch;
     uint32_t base_epoch; /* 0 unless it is a delta */
     bool reading;        /* within snapshot_read() */
@@ -36,7 +36,7 @@ struct snapshot {
 void view_open(view *view, snapshot *snapshot, store_table *table);
 void view_close(view *view);
 
-/* The partition's backlog, begun. NULL if the snapshot has failed. */
+/* The backlog of one of its partitions, begun. NULL if the snapshot has failed. */
 backlog *view_backlog(view *view, uint32_t partition);
 
 /* Copies the rows of the next range of hashes. */

@@ -17,26 +17,55 @@ static size_t walk_bytes(const store *store)
     return store->spill ? MIN(store->config.budget / 32 + 1, (uint64_t)WALK_BYTES) : WALK_BYTES;
 }
 
+size_t walk_narrow(const store_table *table, uint64_t first, uint64_t *last, uint32_t *rows)
+{
+    uint64_t low;
+    uint64_t high;
+    size_t count = index_list_segment(&table->index, first, rows, &low, &high);
+    /* Hashes are spread evenly, so a part of the range holds that part of the rows. */
+    uint64_t span = (high - low) / (count * table->row_bytes / walk_bytes(table->store) + 1);
+    *last = MIN(*last, first + MIN(span, high - first));
+    return count;
+}
+
+corf_status walk_scan(store_table *table, uint64_t first, uint64_t *last, char **records,
+                      size_t *count)
+{
+    *records = NULL;
+    *count = 0;
+    if (!table->spilled)
+        return CORF_OK;
+    size_t size = spilled_bytes(table);
+    size_t most = MIN(divide_up(walk_bytes(table->store), size), (size_t)WALK_MAX_SPILLED);
+    *records = malloc(most * size);
+    if (!*records)
+        return fail_no_memory();
+    tier *tier = table->store->config.tier;
+    *count = most;
+    TRY(tier->scan(tier, &(tier_entry){table->space, (uint32_t)size, first, *records}, *last,
+                   count));
+    if (*count == most)
+        *last = hash_key(record_at(table, *records, most - 1)->key);
+    return CORF_OK;
+}
+
+bool walk_is_current(const store_table *table, row_header *record)
+{
+    uint32_t row = index_find(&table->index, record->key);
+    bool superseded = row != NO_ROW && !(header_at(table, row)->flags & ROW_PENDING);
+    return !superseded && !eviction_has_dropped(table, record);
+}
+
 static corf_status visit_spilled(store_table *table, uint64_t first, uint64_t *last,
                                  row_visitor *visit, void *context)
 {
-    size_t size = spilled_bytes(table);
-    size_t most = MIN(divide_up(walk_bytes(table->store), size), (size_t)WALK_MAX_SPILLED);
-    char *records = malloc(most * size);
-    if (!records)
-        return fail_no_memory();
-    tier *tier = table->store->config.tier;
-    size_t count = most;
-    corf_status status = tier->scan(
-        tier, &(tier_entry){table->space, (uint32_t)size, first, records}, *last, &count);
+    char *records;
+    size_t count;
+    corf_status status = walk_scan(table, first, last, &records, &count);
     for (size_t i = 0; status == CORF_OK && i < count; i++) {
-        row_header *header = (void *)(records + i * size);
-        uint32_t row = index_find(&table->index, header->key);
-        bool superseded = row != NO_ROW && !(header_at(table, row)->flags & ROW_PENDING);
-        if (!superseded && !eviction_has_dropped(table, header))
-            visit(context, header, (const void *)((char *)header + table->header_bytes));
-        if (i + 1 == most)
-            *last = hash_key(header->key);
+        row_header *record = record_at(table, records, i);
+        if (walk_is_current(table, record))
+            visit(context, record, record_floats(table, record));
     }
     free(records);
     return status;
@@ -46,14 +75,8 @@ corf_status walk_range(store_table *table, uint64_t first, uint64_t *last, row_v
                        void *context)
 {
     uint32_t rows[SEGMENT_SLOTS];
-    uint64_t low;
-    uint64_t high;
-    size_t count = index_list_segment(&table->index, first, rows, &low, &high);
-    /* Hashes are spread evenly, so a part of the range holds that part of the rows. */
-    uint64_t span = (high - low) / (count * table->row_bytes / walk_bytes(table->store) + 1);
-    *last = MIN(*last, first + MIN(span, high - first));
-    if (table->spilled)
-        TRY(visit_spilled(table, first, last, visit, context));
+    size_t count = walk_narrow(table, first, last, rows);
+    TRY(visit_spilled(table, first, last, visit, context));
 
     size_t kept = 0;
     for (size_t i = 0; i < count; i++) {

@@ -29,7 +29,6 @@ static corf_status open_partitions(store_table *table, const uint64_t *keys, siz
 corf_status write_begin(store_table *table, const uint64_t *keys, size_t count, unsigned needs,
                         uint32_t **rows)
 {
-
     size_t missing;
     TRY(table_find(table, keys, count, rows, &missing));
     if (needs & NEEDS_ROWS && !(needs & NEEDS_NO_BUDGET))
@@ -64,7 +63,7 @@ void write_row(store_table *table, partition *partition, uint32_t row, uint64_t 
     if (header->flags & ROW_GHOST) {
         header->flags &= ~ROW_GHOST;
         header->step = 0;
-        table->stored++;
+        table_count_row(table, header->key, 1);
         if (table->spec.options.clicks)
             memset(clicks_of(header), 0, 2 * sizeof(float));
         if (table->admits)
@@ -288,13 +287,18 @@ corf_status store_apply(store_table *table, const store_write *write)
     return status == CORF_OK ? status : fail_within(status, "table \"%s\"", table->spec.name);
 }
 
-corf_status store_advance(store_table *table, uint64_t step)
+corf_status store_advance(store_table *table, const bool *partitions, uint64_t step)
 {
-    if (table->spec.options.evict_after == 0 || step <= table->advanced)
+    if (table->spec.options.evict_after == 0 || step == 0)
         return CORF_OK;
-    table->advanced = step;
-    for (size_t place = 0; place < table->partition_count; place++)
-        eviction_advance(table, partition_open(table, partition_at(table, place)->number), step);
+    uint32_t count = table->store->config.partitions;
+    for (uint32_t number = 0; number < count; number++)
+        if (mask_has(partitions, number) && !partition_find(table, number) &&
+            !partition_open(table, number))
+            return fail_no_memory();
+    for (uint32_t number = 0; number < count; number++)
+        if (mask_has(partitions, number) && partition_find(table, number)->clock < step)
+            eviction_advance(table, partition_open(table, number), step);
     write_end(table, table->count);
     return CORF_OK;
 }

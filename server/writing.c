@@ -44,7 +44,7 @@ corf_status shard_advance(shard_table *table, uint64_t step)
     if (step <= table->step)
         return CORF_OK;
     table->step = step;
-    return store_advance(table->rows, step);
+    return store_advance(table->rows, NULL, step);
 }
 
 static corf_status shrink(const Wire__Write *write, const parcel *written, span part)

@@ -129,6 +129,17 @@ static corf_status scan(tier *tier, const tier_entry *first, uint64_t last, size
     return CORF_OK;
 }
 
+static void erase(tier *tier, uint32_t space)
+{
+    fake_tier *fake = (fake_tier *)tier;
+    pthread_mutex_lock(&fake->data->lock);
+    for (shelf *shelf = fake->data->shelves; shelf < fake->data->shelves + SHELVES; shelf++)
+        for (size_t at = shelf->count; at-- > 0;)
+            if (shelf->entries[at].space == space)
+                write_entry(fake, &(tier_entry){space, .number = shelf->entries[at].number});
+    pthread_mutex_unlock(&fake->data->lock);
+}
+
 static void close_fake(tier *tier)
 {
     fake_tier *fake = (fake_tier *)tier;
@@ -144,7 +155,7 @@ static void close_fake(tier *tier)
 fake_tier *fake_tier_new(void)
 {
     fake_tier *fake = calloc(1, sizeof *fake);
-    fake->tier = (tier){new_space, write_entries, read_entries, scan, close_fake};
+    fake->tier = (tier){new_space, write_entries, read_entries, scan, erase, close_fake};
     fake->data = malloc(sizeof *fake->data);
     *fake->data = (struct fake_data){.maker = pthread_self(), .lock = PTHREAD_MUTEX_INITIALIZER};
     return fake;

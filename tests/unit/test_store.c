@@ -132,9 +132,9 @@ static void rows_go_by_age_and_by_count(void **state)
     assert_int_equal(store_rows(table), 1000);
     assert_range(table, 0, 1000, false, 0);
     MUST(write_range(table, WRITE_PUSH, 19999, 1, 1, late + 1));
-    MUST(store_advance(table, late + 5));
+    MUST(store_advance(table, NULL, late + 5));
     assert_int_equal(store_rows(table), 1000);
-    MUST(store_advance(table, late + 6));
+    MUST(store_advance(table, NULL, late + 6));
     assert_int_equal(store_rows(table), 1);
     assert_range(table, 19999, 1, true, 2);
     store_free(store);

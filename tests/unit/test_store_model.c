@@ -234,7 +234,7 @@ static void resume(world *world)
     for (shard *shard = world->shards; shard < world->shards + world->shard_count; shard++) {
         for (size_t i = 0; i < world->chain_length; i++)
             saved_load(&world->chain[i], shard->table, shard->owned);
-        MUST(snapshot_load_end(shard->store));
+        MUST(snapshot_load_end(shard->store, NULL));
     }
     world->now = world->at_checkpoint;
     reached.resumes++;
@@ -250,7 +250,7 @@ static void disturb(world *world)
     if (pick(world, 4) == 0) {
         model_advance(&world->now, world->step);
         for (size_t i = 0; i < world->shard_count; i++)
-            MUST(store_advance(world->shards[i].table, world->step));
+            MUST(store_advance(world->shards[i].table, NULL, world->step));
     }
     if (world->now.spec.options.clicks && pick(world, 8) == 0) {
         uint32_t partition = (uint32_t)pick(world, world->now.partitions);

@@ -167,7 +167,7 @@ static void rocksdb_holds_ten_budgets_and_a_snapshot_of_them(void **state)
     tier *tier;
     struct tier *second;
     MUST(tier_rocksdb_open(path, TIER_ROCKSDB_MIN_MEMORY, &tier));
-    assert_fails(tier_rocksdb_open(path, TIER_ROCKSDB_MIN_MEMORY, &second), CORF_IO, path);
+    assert_fails(tier_rocksdb_open(path, TIER_ROCKSDB_MIN_MEMORY, &second), CORF_UNAVAILABLE, path);
     store *stores[2];
     store_table *tables[2];
     for (size_t i = 0; i < 2; i++)
@@ -184,7 +184,7 @@ static void rocksdb_holds_ten_budgets_and_a_snapshot_of_them(void **state)
     saved after = save_all(stores[0], (snapshot_request){0});
     assert_true(before.rows == ROWS && after.rows == ROWS - 5000);
     saved_load(&before, tables[1], NULL);
-    MUST(snapshot_load_end(stores[1]));
+    MUST(snapshot_load_end(stores[1], NULL));
     assert_range(tables[0], 0, 5000, false, 0);
     assert_range(tables[0], 5000, ROWS - 5000, true, 2);
     assert_range(tables[1], 0, ROWS, true, 1);

@@ -1,0 +1,107 @@
+#include "server/memory.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <malloc.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "common/wire.h"
+#include "kvstore/tier_rocksdb.h"
+
+enum {
+    PROCESS_BYTES = 16 << 20, /* code, libraries and stacks */
+    TRAFFIC_SHARE = 16,       /* the part for buffers that are idle, and as much for those in use */
+    LEAST_BUFFERS = 2 << 20,
+    MOST_BUFFERS = 32 << 20,
+    LEAST_STORE = 4 << 20,
+    MOST_TIERS = 4096, /* in one folder */
+};
+
+/* False if too little is left for the stores. */
+static bool divide(uint64_t memory, bool spills, uint32_t threads, memory_plan *plan)
+{
+    uint64_t buffers = memory / TRAFFIC_SHARE / threads;
+    plan->idle_buffer_bytes = MIN(MAX(buffers, (uint64_t)LEAST_BUFFERS), (uint64_t)MOST_BUFFERS);
+    uint64_t taken = PROCESS_BYTES + 2 * (uint64_t)threads * plan->idle_buffer_bytes +
+                     (spills ? tier_rocksdb_share(memory) : 0);
+    plan->store_budget = memory > taken ? (memory - taken) / threads : 0;
+    return plan->store_budget >= LEAST_STORE;
+}
+
+static corf_status refuse(bool spills, uint32_t threads)
+{
+    uint64_t least = MIB;
+    while (!divide(least, spills, threads, &(memory_plan){0}))
+        least += MIB;
+    return fail(CORF_INVALID,
+                "--memory is too small: a server with %" PRIu32
+                " thread%s%s needs at least %" PRIu64 " MiB",
+                threads, threads == 1 ? "" : "s", spills ? " and --data-dir" : "", least / MIB);
+}
+
+static corf_status make_data_dir(const char *data_dir)
+{
+    char path[PATH_MAX];
+    size_t length = strlen(data_dir);
+    if (length == 0 || length > sizeof path - sizeof "/rows-4096")
+        return fail(CORF_INVALID, "--data-dir is empty or too long");
+    for (size_t end = 1; end <= length; end++) {
+        if (end < length && data_dir[end] != '/')
+            continue;
+        snprintf(path, end + 1, "%s", data_dir);
+        if (mkdir(path, 0777) != 0 && errno != EEXIST)
+            return fail(CORF_IO, "--data-dir: cannot create %s: %s", path, strerror(errno));
+    }
+    struct stat found;
+    if (stat(data_dir, &found) != 0 || !S_ISDIR(found.st_mode))
+        return fail(CORF_IO, "--data-dir: %s is not a folder", data_dir);
+    return CORF_OK;
+}
+
+static corf_status open_tier(const char *data_dir, uint64_t memory, tier **made)
+{
+    corf_status status = CORF_UNAVAILABLE;
+    for (int number = 0; status == CORF_UNAVAILABLE && number < MOST_TIERS; number++) {
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%s/rows-%d", data_dir, number);
+        status = tier_rocksdb_open(path, memory, made);
+    }
+    return status == CORF_OK ? status : fail_within(status, "--data-dir");
+}
+
+static void tune_malloc(const memory_plan *plan)
+{
+    if (plan->tier) {
+        /* By default glibc learns to keep freed memtables, once for each thread. */
+        mallopt(M_MMAP_THRESHOLD, 128 << 10);
+        return;
+    }
+    /* ZeroMQ allocates each frame that it receives. Keep that memory, not to fault it in anew. */
+    mallopt(M_MMAP_THRESHOLD, 2 * MAX_PARCEL_BYTES);
+    mallopt(M_TRIM_THRESHOLD, (int)MIN(plan->idle_buffer_bytes, 4 * (size_t)MAX_PARCEL_BYTES));
+}
+
+corf_status memory_plan_make(uint64_t memory, const char *data_dir, uint32_t threads,
+                             memory_plan *plan)
+{
+    *plan = (memory_plan){.idle_buffer_bytes = MOST_BUFFERS};
+    bool spills = memory != 0 && data_dir != NULL;
+    if (memory != 0 && !divide(memory, spills, threads, plan))
+        return refuse(spills, threads);
+    if (data_dir != NULL)
+        TRY(make_data_dir(data_dir));
+    if (spills)
+        TRY(open_tier(data_dir, tier_rocksdb_share(memory), &plan->tier));
+    tune_malloc(plan);
+    return CORF_OK;
+}
+
+void memory_plan_free(memory_plan *plan)
+{
+    if (plan->tier)
+        plan->tier->close(plan->tier);
+    *plan = (memory_plan){0};
+}
