@@ -53,6 +53,13 @@ static void crash_member(void)
         life_crash(victim);
 }
 
+static void abort_member(void)
+{
+    life *victim = some_life();
+    if (victim != NULL && !victim->leaving && victim->process.paused_until <= world_now())
+        life_abort(victim);
+}
+
 /* One short upset is no reason for an eviction. */
 static void upset_member(void)
 {
@@ -92,7 +99,7 @@ static void pause_coordinator(void)
 
 static void (*const kinds[])(void) = {crash_member,      crash_member,     upset_member,
                                       upset_member,      upset_server,     crash_coordinator,
-                                      crash_coordinator, pause_coordinator};
+                                      crash_coordinator, pause_coordinator, abort_member};
 
 static void heal(void *unused)
 {

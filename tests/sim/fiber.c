@@ -1,5 +1,6 @@
 #include "tests/sim/fiber.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <ucontext.h>
 
@@ -88,6 +89,13 @@ static void yield_until(nanoseconds time, bool wakeable)
     leave_stack(&saved, scheduler.stack, scheduler.stack_size);
     swapcontext(&self->context, &scheduler.context);
     enter_stack(saved, NULL, NULL);
+}
+
+/* The simulator is linked with --wrap=pthread_self, so that each fiber is a thread of its own. */
+pthread_t __wrap_pthread_self(void); // NOLINT(bugprone-reserved-identifier)
+pthread_t __wrap_pthread_self(void)  // NOLINT(bugprone-reserved-identifier)
+{
+    return (pthread_t)scheduler.running;
 }
 
 void fiber_sleep(nanoseconds time)

@@ -42,7 +42,9 @@ static void wait_until(driver *base, nanoseconds deadline)
     life *self = (life *)base;
     pump(base);
     pthread_mutex_unlock(comm_lock(self->comm));
+    self->blocked++;
     fiber_wait(deadline);
+    self->blocked--;
     pthread_mutex_lock(comm_lock(self->comm));
 }
 
@@ -51,6 +53,8 @@ static void wake(driver *base)
     life *self = (life *)base;
     fiber_wake(self->main);
     fiber_wake(self->helper);
+    for (size_t i = 0; i < MOST_THREADS; i++)
+        fiber_wake(self->threads[i]);
 }
 
 static void halt(driver *base)
@@ -109,12 +113,12 @@ static corf_status join_and_work(life *self)
     trace(&self->process, "has joined as life %u", self->number);
 
     self->interruptible = scenario.interruptions > 0;
-    corf_status status = self->routine(self);
-    corf_status helped = life_dismiss_helper(self);
+    failure outcome = {0};
+    failure_keep(&outcome, self->routine(self));
+    failure_keep(&outcome, life_dismiss_helper(self));
     self->interruptible = false;
     self->leaving = true;
-    TRY(status);
-    TRY(helped);
+    TRY(failure_raise(&outcome));
     CALL(self, corf_stop(self->comm));
     return CORF_OK;
 }
@@ -123,7 +127,9 @@ static void live(void *subject)
 {
     life *self = subject;
     corf_status status = join_and_work(self);
-    bool excused = status == CORF_EVICTED && self->process.excused;
+    bool aborted = status == CORF_ABORTED && (self->aborted || scenario.job_aborted) &&
+                   strstr(error_text(), ABORT_MESSAGE) != NULL;
+    bool excused = aborted || (status == CORF_EVICTED && self->process.excused);
     bool turned_away = !self->joined && (status == CORF_CONFLICT || status == CORF_LIMIT);
     EXPECT(&self->process, status == CORF_OK || self->process.dead || excused || turned_away,
            "a call has failed with %s: %s", status_name(status), error_text());
@@ -167,31 +173,51 @@ void life_crash(life *self)
     must(corf_abort(self->comm, "crashed", false) == CORF_OK);
 }
 
-bool life_is_sound(const life *self)
+bool life_is_excused(const life *self)
 {
-    return !self->leaving && !self->process.excused;
+    return self->process.excused || scenario.job_aborted;
 }
 
-void life_think(life *self)
+bool life_is_sound(const life *self)
 {
-    if (self->options.progress_timeout > 0 && chance(2) && scenario_take_fault()) {
-        trace(&self->process, "HANGS");
-        self->process.excused = true;
-        fiber_sleep(from_seconds(2 * self->options.progress_timeout));
+    return !self->leaving && !life_is_excused(self);
+}
+
+typedef struct errand {
+    life *life;
+    corf_status (*work)(life *, unsigned);
+    unsigned thread;
+    failure *outcome;
+} errand;
+
+static void run_errand(void *subject)
+{
+    const errand *self = subject;
+    failure_keep(self->outcome, self->work(self->life, self->thread));
+}
+
+corf_status life_run_threads(life *self, corf_status (*work)(life *, unsigned))
+{
+    failure outcome = {0};
+    errand errands[MOST_THREADS];
+    for (unsigned i = 0; i < self->options.threads; i++) {
+        errands[i] = (errand){self, work, i, &outcome};
+        self->threads[i] = fiber_start(&self->process, run_errand, &errands[i]);
     }
-    if (chance(70))
-        fiber_sleep(random_between(0, scenario.thinking * (self->number % 3 + 1)));
+    for (unsigned i = 0; i < self->options.threads; i++)
+        fiber_join(self->threads[i]);
+    return failure_raise(&outcome);
 }
 
 static void help(void *subject)
 {
     life *self = subject;
-    while (self->helper_status == CORF_OK && !self->dismissing_helper) {
-        self->helper_status = self->helper_routine(self);
+    while (self->helped.status == CORF_OK && !self->dismissing_helper) {
+        failure_keep(&self->helped, self->helper_routine(self));
         fiber_sleep(random_between(MILLISECOND, PICK(10, 300) * MILLISECOND));
     }
     EXPECT(&self->process,
-           self->helper_status == CORF_OK || self->process.dead || self->process.excused,
+           self->helped.status == CORF_OK || self->process.dead || life_is_excused(self),
            "a call on its second thread has failed: %s", error_text());
 }
 
@@ -209,5 +235,5 @@ corf_status life_dismiss_helper(life *self)
     self->dismissing_helper = true;
     fiber_join(self->helper);
     self->helper = NULL;
-    return self->helper_status;
+    return failure_raise(&self->helped);
 }

@@ -7,7 +7,9 @@
 #include "tests/sim/fiber.h"
 
 /* Lives that join, in one run. Workloads give each a column of their tables. */
-enum { MOST_LIVES = 32 };
+enum { MOST_LIVES = 32, MOST_THREADS = 3 };
+
+#define ABORT_MESSAGE "on purpose"
 
 typedef struct life life;
 
@@ -25,14 +27,16 @@ struct life {
     void (*ended)(life *self);
     void *seat; /* for `ended` */
 
-    fiber *main, *helper;
+    fiber *main, *helper, *threads[MOST_THREADS];
+    unsigned blocked; /* threads that wait inside Corf */
     routine helper_routine;
-    corf_status helper_status;
+    failure helped;
     bool dismissing_helper;
 
     bool joined, founder; /* a founder was among the first trainers */
     unsigned number;      /* once joined: below MOST_LIVES */
     bool interruptible;
+    bool aborted, dismissed; /* by itself; by a confirmed abort of the job */
     bool leaving;  /* its routine is over, or it has crashed */
     bool quit;     /* set by a routine that returns with work left */
     bool finished; /* its routine and corf_stop() have succeeded */
@@ -52,11 +56,12 @@ life *life_begin(const char *name, const corf_options *options, routine work,
 
 void life_crash(life *self);
 
-/* Whether the job is sure to count it as a member. */
+/* Whether it may have been put out of the job; whether the job is sure to count it as a member. */
+bool life_is_excused(const life *self);
 bool life_is_sound(const life *self);
 
-/* Takes time outside Corf, as computing a gradient does. Now and then, it hangs. */
-void life_think(life *self);
+/* Runs `work` on each of options.threads new threads, and returns the first failure. */
+corf_status life_run_threads(life *self, corf_status (*work)(life *self, unsigned thread));
 
 /* Calls `work` again and again on a second thread, until life_dismiss_helper() or a failure. */
 void life_start_helper(life *self, routine work);
@@ -79,5 +84,14 @@ corf_status life_note(life *self, const char *call, corf_status status);
         if (called != CORF_OK)                                                                     \
             return called;                                                                         \
     } while (0)
+
+/* ---- mishaps.c ---- */
+
+/* Takes time outside Corf, as computing a gradient does. Now and then, it hangs or aborts the job.
+ */
+void life_think(life *self);
+
+/* Aborts the communicator from a thread of its own. */
+void life_abort(life *self);
 
 #endif

@@ -13,14 +13,17 @@ tests_sim_simulate_SOURCES = \
 	tests/sim/life.c tests/sim/life.h \
 	tests/sim/loops.c tests/sim/loops.h \
 	tests/sim/main.c \
+	tests/sim/mishaps.c \
 	tests/sim/scenario.c tests/sim/scenario.h \
 	tests/sim/server_process.c \
 	tests/sim/workload_batches.c \
 	tests/sim/workload_exact.c \
 	tests/sim/workload_steps.c \
+	tests/sim/workload_threads.c \
 	tests/sim/world.c tests/sim/world.h
 tests_sim_simulate_LDADD = libjob.la libshard.la libcommunicator.la libkvstore.la libprograms.la \
 	libcommon.la
+tests_sim_simulate_LDFLAGS = -Wl,--wrap=pthread_self
 
 SEEDS = 100000
 .PHONY: simulate

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-static const workload *const workloads[] = {&steps_workload, &batches_workload, &exact_workload};
+static const workload *const workloads[] = {&steps_workload, &batches_workload, &exact_workload, &threads_workload};
 
 /* No fault lasts nearly as long as this, so a wait that does is a hang. */
 static const double patience_seconds = 150;
@@ -43,6 +43,7 @@ static void draw_options(corf_options *options)
     options->queue_bytes = (uint64_t)PICK(1, 8 * KIB, 128 * MIB);
     options->geo_bytes = (uint64_t)PICK(1, 2 * KIB, 128 * MIB);
     options->progress_timeout = (double)PICK(0, 0, 5);
+    options->first_progress_timeout = options->progress_timeout;
 }
 
 static void draw(uint64_t seed)
@@ -65,6 +66,7 @@ static void draw(uint64_t seed)
     scenario.interruptions = (unsigned)PICK(0, 0, 20);
     scenario.faults = (unsigned)PICK(1, 4, 12);
     scenario.fault_gap = PICK(100, 500, 2500) * MILLISECOND;
+    scenario.may_abort_job = chance(10);
 }
 
 static void calm_down(void)
@@ -131,7 +133,8 @@ static void start_cluster(void)
 {
     nanoseconds spread = scenario.rehearsing ? 0 : PICK(0, 300 * MILLISECOND);
     uint32_t trainers = scenario.founders + scenario.latecomers;
-    scenario.job.least_trainers = scenario.founders;
+    /* After an abort the job waits for this many again, and some may have finished by then. */
+    scenario.job.least_trainers = scenario.may_abort_job ? 1 : scenario.founders;
     scenario.job.most_trainers = (uint32_t)PICK(trainers, CORF_MAX_TRAINERS);
     coordinator_process_begin(&scenario.job, random_between(0, spread));
     cluster = (targets){0};

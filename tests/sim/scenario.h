@@ -17,7 +17,7 @@ typedef struct workload {
     bool rehearsed; /* first runs with one trainer, one server and no faults */
 } workload;
 
-extern const workload steps_workload, batches_workload, exact_workload;
+extern const workload steps_workload, batches_workload, exact_workload, threads_workload;
 
 extern struct scenario {
     const workload *workload;
@@ -30,6 +30,7 @@ extern struct scenario {
     unsigned interruptions; /* per cent of the times that a waiting call asks */
     unsigned faults;        /* still to come */
     nanoseconds fault_gap;
+    bool may_abort_job, job_aborted;
 } scenario;
 
 /* Runs a seed; a broken promise ends the program. Returns a hash of every message and its time. */

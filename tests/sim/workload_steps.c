@@ -1,5 +1,7 @@
 /* Plain steps and barriers, in every mode. Each life adds integers to its own column of a sparse
  * and a dense table, and every pull is held against the ledger. */
+#include <float.h>
+
 #include "tests/sim/ledger.h"
 #include "tests/sim/scenario.h"
 
@@ -10,6 +12,7 @@ typedef struct member {
     corf_table *sparse, *dense, *scratch;
     unsigned must_see[MOST_LIVES]; /* positions, as of its last flush or barrier */
     bool prefetches;
+    unsigned stored; /* in the job's state */
     unsigned step_began;              /* a position */
     unsigned steps_called;            /* since its last barrier */
     unsigned barriers, barriers_left; /* entered, and returned from */
@@ -19,6 +22,7 @@ typedef struct member {
 static struct {
     member *members[MOST_LIVES];
     unsigned steps, barrier_every;
+    bool barriers_in_pairs; /* no one pushes between the two, so all must read the same */
     size_t dense_values;
 } shared;
 
@@ -27,6 +31,7 @@ static void begin(void)
     memset(&shared, 0, sizeof shared);
     shared.steps = (unsigned)random_between(4, MOST_STEPS);
     shared.barrier_every = (unsigned)PICK(2, 5, MOST_STEPS);
+    shared.barriers_in_pairs = chance(30);
     shared.dense_values = (size_t)PICK(100, 100, 100, MOST_DENSE_VALUES);
 }
 
@@ -136,7 +141,7 @@ static corf_status pull_cells(life *self, size_t first, size_t count, bool dense
                                     {me->dense, NULL, shared.dense_values, dense, NULL}};
     CALL(self, corf_pull(self->comm, requests, 1 + dense_too));
 
-    bool maybe_evicted = mode_of(self) == CORF_SYNC && self->process.excused;
+    bool maybe_evicted = mode_of(self) == CORF_SYNC && life_is_excused(self);
     for (unsigned i = 0; i < lives_count(); i++) {
         const account *theirs = &shared.members[i]->account;
         bool own_copy = i == self->number && mode_of(self) == CORF_GEO;
@@ -204,6 +209,40 @@ static corf_status flush_with(life *self, corf_status (*call)(corf_comm *))
     return CORF_OK;
 }
 
+/* Gradients that are finite may sum to an infinity in the queue. The server then refuses a write
+ * that already has its number, and the trainer must be told, and be able to go on. */
+static corf_status overflow(life *self)
+{
+    if (self->helper != NULL || mode_of(self) != CORF_HALF_ASYNC)
+        return CORF_OK;
+    TRY(flush_with(self, corf_flush));
+    uint64_t key = MOST_LIVES;
+    float huge = FLT_MAX;
+    for (int i = 0; i < 2; i++)
+        CALL(self, corf_push_sparse(shared.members[self->number]->scratch, &key, 1, &huge));
+    corf_status status;
+    ATTEMPT(self, status, corf_flush(self->comm));
+    EXPECT(&self->process, status != CORF_OK, "a refused write has gone unreported");
+    return status == CORF_INVALID ? CORF_OK : status;
+}
+
+/* What the coordinator has confirmed outlasts its crashes. */
+static corf_status keep_state(life *self)
+{
+    member *me = shared.members[self->number];
+    if (me->stored > 0) {
+        void *value;
+        size_t size;
+        CALL(self, corf_state_get(self->comm, self->process.name, &value, &size));
+        EXPECT(&self->process, size == sizeof me->stored && memcmp(value, &me->stored, size) == 0,
+               "the job's state has lost what was last set");
+        corf_release(value);
+    }
+    me->stored++;
+    CALL(self, corf_state_set(self->comm, self->process.name, &me->stored, sizeof me->stored));
+    return CORF_OK;
+}
+
 static corf_status barrier(life *self)
 {
     member *me = shared.members[self->number];
@@ -250,6 +289,8 @@ static corf_status work(life *self)
             TRY(flush_with(self, corf_flush));
         else if (action == 1)
             TRY(overwrite(self));
+        else if (action == 2)
+            TRY(chance(50) ? keep_state(self) : overflow(self));
         else if (action < 5)
             life_think(self);
         else
@@ -287,6 +328,8 @@ static corf_status train(life *self)
     for (unsigned done = 1; done <= steps; done++) {
         TRY(step(self));
         if (done % shared.barrier_every == 0)
+            TRY(barrier(self));
+        if (done % shared.barrier_every == 0 && shared.barriers_in_pairs)
             TRY(barrier(self));
         life_think(self);
     }

@@ -1,0 +1,65 @@
+/* What a program does to itself: it hangs, or aborts itself or the job. */
+#include "tests/sim/scenario.h"
+
+static const nanoseconds longest_hang = 100 * SECOND;
+
+static void hang(life *self)
+{
+    trace(&self->process, "HANGS");
+    self->process.excused = true;
+    nanoseconds began = world_now();
+    fiber_sleep(from_seconds(2 * self->options.progress_timeout));
+
+    /* Time that another thread spends waiting for the job does not count, and a helper's may be
+     * nearly all of it. */
+    while (self->options.role == CORF_TRAINER && self->helper == NULL &&
+           corf_is_running(self->comm)) {
+        EXPECT(&self->process, world_now() - began < longest_hang, "its hang goes unnoticed");
+        fiber_sleep(SECOND);
+    }
+}
+
+static void abort_job(life *self)
+{
+    trace(&self->process, "ABORTS THE JOB");
+    scenario.job_aborted = true;
+    unsigned joined = lives_count();
+    corf_status status =
+        life_note(self, "corf_abort", corf_abort(self->comm, ABORT_MESSAGE, true));
+    for (unsigned i = 0; i < joined && status == CORF_OK; i++)
+        life_numbered(i)->dismissed = true;
+}
+
+static void check_dismissed(life *self)
+{
+    corf_status status;
+    ATTEMPT(self, status, corf_state_set(self->comm, "after the abort", "", 0));
+    EXPECT(&self->process, status != CORF_OK, "it is still a member of a job that was aborted");
+}
+
+void life_think(life *self)
+{
+    if (self->dismissed)
+        check_dismissed(self);
+    if (self->options.progress_timeout > 0 && chance(2) && scenario_take_fault())
+        hang(self);
+    if (scenario.may_abort_job && !scenario.job_aborted && chance(3) && scenario_take_fault())
+        abort_job(self);
+    if (chance(70))
+        fiber_sleep(random_between(0, scenario.thinking * (self->number % 3 + 1)));
+}
+
+static void check_woken(void *subject)
+{
+    const life *self = subject;
+    EXPECT(&self->process, self->blocked == 0 || self->leaving || scenario.job_aborted,
+           "a call is still blocked after an abort");
+}
+
+void life_abort(life *self)
+{
+    trace(&self->process, "ABORTS");
+    self->aborted = self->process.excused = true;
+    must(corf_abort(self->comm, ABORT_MESSAGE, false) == CORF_OK);
+    world_after(10 * MILLISECOND, &self->process, check_woken, self);
+}
