@@ -97,8 +97,8 @@ static void pause_coordinator(void)
         pause_process(coordinator_process(), some_time());
 }
 
-static void (*const kinds[])(void) = {crash_member,      crash_member,     upset_member,
-                                      upset_member,      upset_server,     crash_coordinator,
+static void (*const kinds[])(void) = {crash_member,      crash_member,      upset_member,
+                                      upset_member,      upset_server,      crash_coordinator,
                                       crash_coordinator, pause_coordinator, abort_member};
 
 static void heal(void *unused)

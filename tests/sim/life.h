@@ -37,9 +37,9 @@ struct life {
     unsigned number;      /* once joined: below MOST_LIVES */
     bool interruptible;
     bool aborted, dismissed; /* by itself; by a confirmed abort of the job */
-    bool leaving;  /* its routine is over, or it has crashed */
-    bool quit;     /* set by a routine that returns with work left */
-    bool finished; /* its routine and corf_stop() have succeeded */
+    bool leaving;            /* its routine is over, or it has crashed */
+    bool quit;               /* set by a routine that returns with work left */
+    bool finished;           /* its routine and corf_stop() have succeeded */
 };
 
 /* Forgets the lives of the last run. */

@@ -24,8 +24,7 @@ static void abort_job(life *self)
     trace(&self->process, "ABORTS THE JOB");
     scenario.job_aborted = true;
     unsigned joined = lives_count();
-    corf_status status =
-        life_note(self, "corf_abort", corf_abort(self->comm, ABORT_MESSAGE, true));
+    corf_status status = life_note(self, "corf_abort", corf_abort(self->comm, ABORT_MESSAGE, true));
     for (unsigned i = 0; i < joined && status == CORF_OK; i++)
         life_numbered(i)->dismissed = true;
 }

@@ -12,7 +12,7 @@ typedef struct member {
     corf_table *sparse, *dense, *scratch;
     unsigned must_see[MOST_LIVES]; /* positions, as of its last flush or barrier */
     bool prefetches;
-    unsigned stored; /* in the job's state */
+    unsigned stored;                  /* in the job's state */
     unsigned step_began;              /* a position */
     unsigned steps_called;            /* since its last barrier */
     unsigned barriers, barriers_left; /* entered, and returned from */
