@@ -29,3 +29,53 @@ SEEDS = 100000
 .PHONY: simulate
 simulate: tests/sim/simulate
 	tests/sim/simulate --seeds $(SEEDS) --failures 10
+
+# Planted bugs. Each simulator has one edited copy of a file, which the linker takes in place of
+# the library's. "make check" runs the quick ones, and makes sure that all still apply.
+planted_bugs = \
+	abort-wakes-no-one \
+	geo-copy-outlives-a-barrier \
+	hang-unnoticed \
+	meeting-one-short \
+	repeat-applied-twice \
+	rule-01-repeat-served-anew \
+	rule-02-attempts-share-a-name \
+	rule-03-commit-drops-later-pushes \
+	rule-04-pull-does-not-wait \
+	rule-05-record-not-kept \
+	rule-05-record-not-resent \
+	rule-06-refusal-leaves-a-gap \
+	rule-06-write-abandoned \
+	rule-07-numbers-outlive-a-restart \
+	rule-13-announced-before-stored \
+	rule-13-old-view-believed \
+	rule-14-stall-counts-as-silence \
+	rule-22-merged-after-numbering \
+	slots-out-of-order \
+	staleness-exceeded
+quick_planted_bugs = rule-02-attempts-share-a-name rule-05-record-not-resent \
+	rule-14-stall-counts-as-silence rule-22-merged-after-numbering
+planted_copies = $(planted_bugs:%=tests/sim/planted/%.copy)
+planted_simulators = $(planted_bugs:%=tests/sim/planted/%.sim)
+quick_planted_simulators = $(quick_planted_bugs:%=tests/sim/planted/%.sim)
+
+tests/sim/planted/%.copy: tests/sim/planted/%.bug tests/sim/plant.sh tests/sim/simulate
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(srcdir)/tests/sim/plant.sh $(srcdir) $< >$@.tmp && mv $@.tmp $@
+tests/sim/planted/%.sim: tests/sim/planted/%.copy
+	$(AM_V_CC)$(COMPILE) -w -x c -c $< -o $@.o
+	$(AM_V_at)$(LIBTOOL) --silent --tag=CC --mode=link $(CCLD) $(AM_CFLAGS) $(CFLAGS) $(LDFLAGS) \
+		$(tests_sim_simulate_LDFLAGS) -o $@ $@.o $(tests_sim_simulate_OBJECTS) \
+		$(tests_sim_simulate_LDADD) $(LIBS)
+	$(AM_V_at)rm $@.o
+
+TESTS += tests/sim/test_planted.sh
+SLOW_TESTS += tests/sim/test_planted.sh
+check_DATA = $(quick_planted_simulators)
+AM_TESTS_ENVIRONMENT += export CORF_PLANTED='$(quick_planted_simulators)';
+EXTRA_DIST += tests/sim/plant.sh tests/sim/test_planted.sh $(planted_bugs:%=tests/sim/planted/%.bug)
+CLEANFILES += $(planted_copies) $(planted_simulators)
+
+.PHONY: planted-bugs
+planted-bugs: $(planted_copies) $(planted_simulators)
+	@CORF_PROGRAM_DIR=. CORF_SOURCE_DIR=$(srcdir) \
+		$(srcdir)/tests/sim/test_planted.sh $(planted_simulators)
