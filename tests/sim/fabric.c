@@ -148,8 +148,12 @@ static void dial(void *subject)
     if (self->dialler->closed)
         return;
     node *listener = listener_at(self->address);
-    if (listener == NULL || listener->owner->paused_until > world_now()) {
-        world_after(random_between(20, 200) * MILLISECOND, self->dialler->owner, dial, self);
+    /* The kernel accepts for a paused listener, and the handshake ends when that wakes. */
+    nanoseconds delay = random_between(20, 200) * MILLISECOND;
+    if (listener != NULL)
+        delay = MIN(delay, listener->owner->paused_until - world_now());
+    if (delay > 0) {
+        world_after(delay + fabric.weather.latency, self->dialler->owner, dial, self);
         return;
     }
     connection *made = world_allocate(sizeof *made);

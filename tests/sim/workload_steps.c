@@ -12,6 +12,7 @@ typedef struct member {
     corf_table *sparse, *dense, *scratch;
     unsigned must_see[MOST_LIVES]; /* positions, as of its last flush or barrier */
     bool prefetches;
+    bool waits_for_others; /* in a step or a barrier */
     unsigned stored;                  /* in the job's state */
     unsigned step_began;              /* a position */
     unsigned steps_called;            /* since its last barrier */
@@ -106,12 +107,13 @@ static void note_what_is_sure(unsigned positions[MOST_LIVES])
         positions[i] = shared.members[i]->account.sure;
 }
 
-/* In SYNC, a client or an evicted trainer may not have heard of the last commit. */
+/* In SYNC, a client, or a trainer that is evicted or waits, may not have heard of a commit. */
 static void note_what_must_be_seen(const life *self, unsigned positions[MOST_LIVES])
 {
     const member *me = shared.members[self->number];
     memcpy(positions, me->must_see, sizeof me->must_see);
-    bool current = mode_of(self) != CORF_GEO && !(mode_of(self) == CORF_ASYNC && me->prefetches);
+    bool current = mode_of(self) != CORF_GEO && !(mode_of(self) == CORF_ASYNC && me->prefetches) &&
+                   !(mode_of(self) == CORF_SYNC && me->waits_for_others);
     for (unsigned i = 0; i < lives_count(); i++) {
         if (mode_of(life_numbered(i)) == CORF_SYNC && mode_of(self) != CORF_SYNC)
             positions[i] =
@@ -248,7 +250,9 @@ static corf_status barrier(life *self)
     member *me = shared.members[self->number];
     unsigned number = ++me->barriers;
     me->at_barrier[number] = me->account.pushed;
+    me->waits_for_others = true;
     TRY(flush_with(self, corf_barrier));
+    me->waits_for_others = false;
     me->barriers_left++;
     me->steps_called = 0;
     for (unsigned i = 0; i < lives_count() && self->founder; i++) {
@@ -311,7 +315,9 @@ static corf_status step(life *self)
     mine->ends_step[mine->pushed] = true;
     me->step_began = mine->offered = mine->pushed;
     me->steps_called++;
+    me->waits_for_others = true;
     CALL(self, corf_step(self->comm));
+    me->waits_for_others = false;
     if (has_whole_steps(self))
         mine->sure = mine->pushed;
     check_staleness(self);
