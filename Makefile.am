@@ -47,3 +47,4 @@ include examples/local.mk
 include python/local.mk
 include tests/local.mk
 include tests/sim/local.mk
+include tests/core/local.mk

@@ -1,0 +1,76 @@
+/* How the coordinator's work, and a SYNC step, grow with the number of trainers. */
+#include "tests/core/light.h"
+#include "tests/support/cluster.h"
+
+#include <time.h>
+
+enum { TRAINERS_A_PROCESS = 250, WARM_UP_STEPS = 3 };
+static const nanoseconds measuring_time = 3 * SECOND;
+
+static double cpu_seconds(const process *of)
+{
+    clockid_t clock;
+    struct timespec used;
+    assert_int_equal(clock_getcpuclockid(process_id(of), &clock), 0);
+    assert_int_equal(clock_gettime(clock, &used), 0);
+    return (double)used.tv_sec + (double)used.tv_nsec / 1e9;
+}
+
+static void step_until(const light *self, uint64_t step, nanoseconds time)
+{
+    while (corf_global_step(self->comm) < step || clock_now() < time)
+        assert_ok(light_step(self));
+}
+
+static void measure(unsigned trainers, bool batches)
+{
+    char options[32];
+    snprintf(options, sizeof options, "--trainers %u", trainers);
+    start_cluster(1, options);
+    unsigned slots = batches ? trainers : 0;
+    for (unsigned started = 1; started < trainers; started += TRAINERS_A_PROCESS)
+        process_start("./tests/core/crowd --coordinator %s --trainers %u --batches-per-step %u",
+                      cluster.address, MIN(trainers - started, TRAINERS_A_PROCESS), slots);
+    light self;
+    assert_ok(light_start(cluster.address, slots, &self));
+    step_until(&self, WARM_UP_STEPS, 0);
+
+    uint64_t first = corf_global_step(self.comm);
+    nanoseconds began = clock_now();
+    double cpu = cpu_seconds(cluster.coordinator);
+    step_until(&self, first + 1, began + measuring_time);
+    uint64_t last = corf_global_step(self.comm);
+    double step_ms = 1e3 * to_seconds(clock_now() - began) / (double)(last - first);
+    double cpu_ms = 1e3 * (cpu_seconds(cluster.coordinator) - cpu) / (double)(last - first);
+
+    float total;
+    assert_ok(light_total(&self, &total));
+    assert_int_equal((uint64_t)total, last * trainers);
+    print_message("%4u trainers, %s: a step takes %.2f ms (%.0f us a trainer) and %.2f ms of the "
+                  "coordinator's CPU (%.1f us a trainer, %.0f%% of a core)\n",
+                  trainers, batches ? "batch loop" : "plain steps", step_ms,
+                  1e3 * step_ms / trainers, cpu_ms, 1e3 * cpu_ms / trainers,
+                  100 * cpu_ms / step_ms);
+    corf_free(self.comm);
+}
+
+#define CROWD(trainers)                                                                            \
+    static void steps_of_##trainers(void)                                                          \
+    {                                                                                              \
+        measure(trainers, false);                                                                  \
+    }                                                                                              \
+    static void batches_of_##trainers(void)                                                        \
+    {                                                                                              \
+        measure(trainers, true);                                                                   \
+    }
+
+CROWD(10)
+CROWD(100)
+CROWD(1000)
+
+int main(int argc, char **argv)
+{
+    const scenario scenarios[] = {ONCE(steps_of_10),   ONCE(steps_of_100),   ONCE(steps_of_1000),
+                                  ONCE(batches_of_10), ONCE(batches_of_100), ONCE(batches_of_1000)};
+    return run_scenarios(scenarios, COUNT_OF(scenarios), argc, argv);
+}
