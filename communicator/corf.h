@@ -328,7 +328,9 @@ typedef struct corf_pull_request {
 /* Many tables in one round trip; in SYNC, all from one step. */
 corf_status corf_pull(corf_comm *comm, const corf_pull_request *requests, size_t count);
 
-/* A hint that these keys, in this order, will be pulled soon. It never changes a SYNC result. */
+/* A hint that these keys, in this order, will be pulled soon; a table remembers the last 16. In
+ * ASYNC, the pull may then give the values as they were at the hint, up to a second ago, unless a
+ * later push of this trainer has been acknowledged. It never changes a SYNC result. */
 corf_status corf_prefetch(corf_table *table, const uint64_t *keys, size_t count);
 
 /* The gradients of a repeated key are summed in the order given. */
@@ -410,6 +412,45 @@ corf_status corf_state_get(corf_comm *comm, const char *name, void **value, size
 /* The names in order, each ended by a NUL, `*size` bytes in all; for corf_release(). */
 corf_status corf_state_names(corf_comm *comm, char **names, size_t *size);
 
+/* ---- Checkpoints ---- */
+
+/* Flushes, and returns when the job has a checkpoint of all that was acknowledged before the call;
+ * in SYNC, of exactly one step. None is written if nothing has changed since the last. `number`
+ * may be NULL. CORF_INVALID if the job has no --checkpoint-dir. */
+corf_status corf_checkpoint(corf_comm *comm, uint64_t *number);
+
+/* ---- Whole rows, on which corf_io.h saves and loads tables ---- */
+
+typedef struct corf_scan corf_scan;
+
+/* The bytes of a whole row: `dim` floats, then the optimizer's state and any counts. */
+size_t corf_table_row_size(const corf_table *table);
+
+/* Flushes, and takes a snapshot of the table while training goes on; in SYNC, of one step. With a
+ * `since_step` above 0, it has only the rows that were written at that global step or later. */
+corf_status corf_scan_open(corf_table *table, uint64_t since_step, corf_scan **scan);
+
+/* Gives some whole rows, in no set order, valid until the next call; CORF_DONE at the end. The keys
+ * of a dense table are the numbers of its blocks, from 0. One thread at a time may use a scan. */
+corf_status corf_scan_next(corf_scan *scan, const uint64_t **keys, const void **rows,
+                           size_t *count);
+
+/* The `since_step` with which a later scan gives every row that has changed after this one. */
+uint64_t corf_scan_step(const corf_scan *scan);
+
+/* Takes NULL. corf_free() closes those that are still open. */
+void corf_scan_close(corf_scan *scan);
+
+typedef enum corf_row_form {
+    CORF_WHOLE_ROWS = 0,
+    CORF_VALUES_ONLY = 1, /* `dim` floats; the rest of the row is reset */
+} corf_row_form;
+
+/* Sets rows, or a dense table's blocks, as corf_assign_sparse() does. A dense table that awaits its
+ * first values has them once as many blocks as it has are set. */
+corf_status corf_set_rows(corf_table *table, const uint64_t *keys, size_t count, const void *rows,
+                          corf_row_form form, bool if_absent);
+
 /* ---- Health ---- */
 
 /* Tells the job that the training loop is getting on. Steps do so too. */
@@ -437,7 +478,8 @@ corf_status corf_abort(corf_comm *comm, const char *message, bool job);
 /* Members, health, tables and recent events as JSON, for corf_release(). */
 corf_status corf_job_status(const corf_options *options, char **json);
 
-/* Ends the job, and returns when its servers have gone. */
+/* Ends the job, after a checkpoint if it has a folder for them, and returns when its servers have
+ * gone. If that checkpoint fails, they stay, with the tables. */
 corf_status corf_job_stop(const corf_options *options);
 
 #pragma GCC visibility pop
