@@ -236,9 +236,24 @@ static channel *channel_for(network *net, const packet *sent)
     return link;
 }
 
+static void hang_up(network *net, peer_id peer)
+{
+    channel *link = peer < net->links.count ? net->links.items[peer] : NULL;
+    if (link == NULL)
+        return;
+    if (link->url[0] != '\0')
+        zmq_disconnect(link->socket, link->url);
+    link->url[0] = '\0';
+    link->dialled_at = 0;
+}
+
 void network_send(network *net, outbox *out)
 {
     EACH (sent, &out->packets) {
+        if (sent->event == PACKET_CLOSED) {
+            hang_up(net, sent->peer);
+            continue;
+        }
         channel *through = channel_for(net, sent);
         if (through == NULL)
             continue;

@@ -29,6 +29,7 @@ void session_free(session *talk)
         packet_drop(&talk->calls[in].request);
         slice_drop(&talk->calls[in].payload);
     }
+    slice_drop(&talk->map);
 }
 
 static void send_request(session *talk, call *asked, nanoseconds now)
@@ -56,6 +57,7 @@ corf_status session_ask(session *talk, lane in, Wire__Request *request, slice pa
                               .frames = {slice_hold(payload)},
                               .frame_count = payload.owner != NULL};
     asked->number++;
+ asked->rollbacks = talk->view.rollbacks;
     asked->pending = true;
     asked->patience = first_patience;
     talk->joining |= request->what_case == WIRE__REQUEST__WHAT_JOIN;
@@ -75,6 +77,10 @@ uint64_t session_beat(session *talk, nanoseconds now)
     beat.step_time = talk->step_time;
     beat.longest = timings_to_wire(&talk->longest, &longest);
     beat.joined = talk->member;
+    beat.routes = talk->routes;
+    beat.scans_closed = talk->scans_closed;
+    beat.unreachable = talk->unreachable;
+    beat.draining = talk->draining;
     outbox_send(talk->out, &ENVELOPE(HEARTBEAT, heartbeat, &beat),
                 (packet){.peer = PEER_COORDINATOR, .address = talk->address});
     talk->beat_at = now;
@@ -120,6 +126,7 @@ static void take_view(session *talk, const Wire__View *view, nanoseconds now)
     talk->view.waiting_for = NULL;
     talk->view.timeouts = NULL;
     talk->viewed_at = now;
+ talk->out->rollbacks = view->rollbacks;
 }
 
 static void take_answer(session *talk, const Wire__Answer *answer, slice payload, nanoseconds now)
@@ -139,6 +146,7 @@ static void take_answer(session *talk, const Wire__Answer *answer, slice payload
     asked->table = answer->table;
     asked->incarnation = answer->incarnation;
     asked->since = answer->since;
+ asked->value = answer->value;
     asked->batch_count = answer->n_batches;
     for (size_t i = 0; i < answer->n_batches; i++)
         asked->batches[i] = answer->batches[i];
@@ -151,6 +159,10 @@ static corf_status take_message(session *talk, arena *memory, const packet *rece
     const Wire__Envelope *envelope;
     TRY(wire_open(memory, received, &envelope));
     talk->heard_at = now;
+    if (envelope->body_case == WIRE__ENVELOPE__BODY_VIEW && received->frame_count > 0) {
+        slice_drop(&talk->map);
+        talk->map = slice_hold(received->frames[0]);
+    }
     if (envelope->body_case == WIRE__ENVELOPE__BODY_VIEW)
         take_view(talk, envelope->view, now);
     else if (envelope->body_case == WIRE__ENVELOPE__BODY_ANSWER)
@@ -217,7 +229,8 @@ corf_status session_silence(const session *talk, corf_status status, nanoseconds
 static nanoseconds beat_interval(const session *talk)
 {
     bool leaving = talk->farewell != WIRE__HEARTBEAT__FAREWELL__STAYING;
-    bool news = talk->beat_at < talk->explain_until ||
+    bool lacks_map = talk->routes != 0 && talk->routes < talk->view.routes;
+ bool news = talk->beat_at < talk->explain_until || lacks_map ||
                 (talk->steps != talk->steps_told && !talk->view.sync);
     if ((leaving || news) && session_is_connected(talk))
         return eager_beat;

@@ -9,6 +9,7 @@
 
 typedef struct call {
     uint64_t number;
+    uint64_t rollbacks; /* when it was asked */
     bool pending; /* asked and not yet answered */
     packet request;
     nanoseconds resend_at, patience;
@@ -16,7 +17,7 @@ typedef struct call {
     failure outcome; /* of the answer, as the rest is */
     Wire__Answer__Verdict verdict;
     uint32_t table;
-    uint64_t incarnation;
+    uint64_t incarnation, value;
     nanoseconds since;
     uint64_t batches[MAX_LEASE];
     size_t batch_count;
@@ -32,10 +33,13 @@ typedef struct session {
     uint64_t steps;
     nanoseconds step_time;
     timings longest;
+ uint64_t routes, scans_closed, unreachable;
+ bool draining;
     nanoseconds explain_until; /* they ask for `waiting_for` until then */
 
     Wire__View view; /* the latest, without its strings and submessages */
     nanoseconds viewed_at;
+ slice map; /* the last that has come with one, for the owner to take */
     timings timeouts;
     char waiting_for[SENTENCE_SIZE];
     uint64_t beats, echo; /* serials of the last heartbeat sent, and of the last answered */

@@ -11,6 +11,15 @@ struct arena_block {
     _Alignas(16) uint8_t data[];
 };
 
+uint32_t wire_write_width(Wire__Write__Kind kind, const table_spec *spec)
+{
+    if (kind == WIRE__WRITE__KIND__REMOVE || kind == WIRE__WRITE__KIND__SHRINK)
+        return 0;
+    if (wire_writes_images(kind))
+        return (uint32_t)(table_spec_row_bytes(spec) / sizeof(float));
+    return kind == WIRE__WRITE__KIND__CLICKS ? 2 : spec->options.dim;
+}
+
 packet packet_hold(const packet *held)
 {
     buffer_hold(held->header.owner);
@@ -39,6 +48,7 @@ slice outbox_pack(outbox *out, Wire__Envelope *envelope)
 {
     envelope->version = WIRE_VERSION;
     envelope->from = out->incarnation;
+ envelope->rollbacks = out->rollbacks;
     return wire_pack(out->pool, &envelope->base);
 }
 
@@ -53,6 +63,11 @@ void outbox_send(outbox *out, Wire__Envelope *envelope, packet rest)
     rest.header = outbox_pack(out, envelope);
     outbox_post(out, &rest);
     slice_drop(&rest.header);
+}
+
+void outbox_hang_up(outbox *out, peer_id peer)
+{
+    (void)list_push(&out->packets, ((packet){.event = PACKET_CLOSED, .peer = peer}));
 }
 
 void outbox_refuse(outbox *out, peer_id peer, corf_status status)
@@ -151,6 +166,18 @@ corf_status wire_open(arena *memory, const packet *received, const Wire__Envelop
                     opened->version, WIRE_VERSION);
     *envelope = opened;
     return CORF_OK;
+}
+
+corf_status wire_check_map(const Wire__Map *map)
+{
+    bool sound = map != NULL && map->n_chains > 0 && map->n_chains <= CORF_MAX_PARTITIONS;
+    for (size_t i = 0; sound && i < map->n_chains; i++) {
+        const Wire__Chain *chain = map->chains[i];
+        sound = chain->n_shards > (chain->learning != 0) && chain->n_shards <= MAX_REPLICAS + 1;
+        for (size_t place = 0; sound && place < chain->n_shards; place++)
+            sound = chain->shards[place] < map->n_shards;
+    }
+    return sound ? CORF_OK : fail(CORF_CORRUPT, "the partition map is malformed");
 }
 
 Wire__Refusal wire_refusal(corf_status status)

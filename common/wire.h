@@ -7,6 +7,7 @@
 #include "common/buffer.h"
 #include "common/error.h"
 #include "common/list.h"
+#include "common/table_spec.h"
 #include "common/wire.pb-c.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "frames are raw little-endian");
@@ -20,6 +21,7 @@ enum {
     MAX_LEASE = 256,            /* batches in one answer */
     MAX_BATCHES_PER_STEP = 65536,
     MAX_WORKERS = 256, /* of one server */
+ MAX_REPLICAS = 5,
 };
 
 /* A member may have one request outstanding in each. Only those in LANE_STEP wait for others. */
@@ -38,12 +40,13 @@ typedef struct run {
     uint64_t number;
 } run;
 
-/* The floats that go with each key of a write to a table of width `dim`. */
-static inline uint32_t wire_write_width(Wire__Write__Kind kind, uint32_t dim)
+/* The floats that go with each key of a write to a table. */
+uint32_t wire_write_width(Wire__Write__Kind kind, const table_spec *spec);
+
+/* Whether they are whole rows, which may hold anything that a table can, or have to be finite. */
+static inline bool wire_writes_images(Wire__Write__Kind kind)
 {
-    if (kind == WIRE__WRITE__KIND__REMOVE || kind == WIRE__WRITE__KIND__SHRINK)
-        return 0;
-    return kind == WIRE__WRITE__KIND__CLICKS ? 2 : dim;
+    return kind == WIRE__WRITE__KIND__ROWS || kind == WIRE__WRITE__KIND__ROWS_IF_ABSENT;
 }
 
 typedef enum packet_event {
@@ -51,7 +54,7 @@ typedef enum packet_event {
     PACKET_UNRESOLVED, /* a dialled name has no address */
     PACKET_ACCEPTED,   /* something took a dialled connection */
     PACKET_CONNECTED,  /* and it speaks the transport's protocol */
-    PACKET_CLOSED,
+    PACKET_CLOSED, /* outgoing: hang up, so that the peer's number can be given to another */
 } packet_event;
 
 /* Owns its slices. Frames are aligned to 8 bytes. */
@@ -69,7 +72,7 @@ void packet_drop(packet *dropped);
 
 typedef struct outbox {
     buffer_pool *pool;
-    uint64_t incarnation;
+    uint64_t incarnation, rollbacks; /* stamped on every envelope */
     LIST(packet) packets;
 } outbox;
 
@@ -81,6 +84,8 @@ void outbox_post(outbox *out, const packet *posted);
 
 /* Packs and posts. `rest` gives the peer, and any address and frames. */
 void outbox_send(outbox *out, Wire__Envelope *envelope, packet rest);
+
+void outbox_hang_up(outbox *out, peer_id peer);
 
 /* Tells the sender of something unintelligible this thread's failure. */
 void outbox_refuse(outbox *out, peer_id peer, corf_status status);
@@ -116,6 +121,9 @@ slice wire_pack(buffer_pool *pool, const ProtobufCMessage *message);
 
 /* Decodes a packet's header and checks its version. */
 corf_status wire_open(arena *memory, const packet *received, const Wire__Envelope **envelope);
+
+/* CORF_CORRUPT unless every chain has from one to MAX_REPLICAS + 1 of the map's shards. Takes NULL. */
+corf_status wire_check_map(const Wire__Map *map);
 
 /* Points `refusal` at this thread's sentence. */
 Wire__Refusal wire_refusal(corf_status status);

@@ -3,9 +3,10 @@
 #include "common/rows.h"
 #include "server/state.h"
 
+/* Staged rows that lie together. */
 typedef struct part {
-    const staged *staged;
-    size_t slot, order;
+    const staged *staged; /* the first of them */
+    size_t count, slot, order;
 } part;
 
 typedef LIST(part) parts;
@@ -22,15 +23,28 @@ static int by_table_and_kind(const void *first, const void *second)
     return a->order < b->order ? -1 : 1;
 }
 
-static corf_status gather(shard *self, const Wire__Commit *commit, parts *named)
+static bool continues(const part *last, const staged *next, size_t slot)
+{
+    const staged *first = last->staged;
+    return last->slot == slot && first->serial == next->serial &&
+           first->keys.owner == next->keys.owner &&
+           (const uint64_t *)first->keys.data + last->count == next->keys.data;
+}
+
+static corf_status gather(shard *self, const Wire__Commit *commit, const bool *mask, parts *named)
 {
     for (size_t slot = 0; slot < commit->n_slots; slot++) {
         writer *by = writers_find(self, commit->slots[slot]->writer);
         if (by == NULL)
             return fail(CORF_INVALID, "a commit names a trainer that this server does not know");
         EACH (one, &by->staged) {
-            part next = {one, slot, named->count};
-            if (one->contribution == commit->slots[slot]->serial && !list_push(named, next))
+            part next = {one, one->keys.size / sizeof(uint64_t), slot, named->count};
+            if (one->contribution != commit->slots[slot]->serial || !mask[one->partition] ||
+                next.count == 0)
+                continue;
+            if (named->count > 0 && continues(&named->items[named->count - 1], one, slot))
+                named->items[named->count - 1].count += next.count;
+            else if (!list_push(named, next))
                 return fail_no_memory();
         }
     }
@@ -39,17 +53,12 @@ static corf_status gather(shard *self, const Wire__Commit *commit, parts *named)
     return CORF_OK;
 }
 
-static size_t keys_in(const part *one)
-{
-    return one->staged->keys.size / sizeof(uint64_t);
-}
-
 static corf_status apply_each(shard_table *table, const part *group, size_t count,
                               store_write change)
 {
     for (size_t i = 0; i < count; i++) {
         change.keys = group[i].staged->keys.data;
-        change.count = keys_in(&group[i]);
+        change.count = group[i].count;
         change.values = group[i].staged->values.data;
         TRY(store_apply(table->rows, &change));
     }
@@ -58,8 +67,8 @@ static corf_status apply_each(shard_table *table, const part *group, size_t coun
 
 static corf_status place_keys(key_set *distinct, const part *group, size_t count, uint32_t *places)
 {
-    for (size_t i = 0; i < count; places += keys_in(&group[i++]))
-        TRY(key_set_add(distinct, group[i].staged->keys.data, keys_in(&group[i]), places));
+    for (size_t i = 0; i < count; places += group[i++].count)
+        TRY(key_set_add(distinct, group[i].staged->keys.data, group[i].count, places));
     return CORF_OK;
 }
 
@@ -70,9 +79,9 @@ static buffer *sum(buffer_pool *pool, const part *group, size_t count, const uin
     if (sums == NULL)
         return NULL;
     memset(sums->data, 0, rows * width * sizeof(float));
-    for (size_t i = 0; i < count; places += keys_in(&group[i++]))
+    for (size_t i = 0; i < count; places += group[i++].count)
         rows_accumulate((float *)sums->data, group[i].staged->values.data, places,
-                        keys_in(&group[i]), width);
+                        group[i].count, width);
     return sums;
 }
 
@@ -81,14 +90,14 @@ static corf_status apply_summed(shard *self, shard_table *table, const part *gro
 {
     size_t keys = 0;
     for (size_t i = 0; i < count; i++)
-        keys += keys_in(&group[i]);
+        keys += group[i].count;
     buffer *places = buffer_take(self->out->pool, keys * sizeof(uint32_t));
     if (places == NULL)
         return fail_no_memory();
 
     key_set distinct = {.pool = self->out->pool};
     buffer *sums = NULL;
-    uint32_t width = wire_write_width((Wire__Write__Kind)change.kind, table->spec.options.dim);
+    uint32_t width = wire_write_width(group->staged->kind, &table->spec);
     corf_status status = place_keys(&distinct, group, count, (uint32_t *)places->data);
     if (status == CORF_OK) {
         sums = sum(self->out->pool, group, count, (uint32_t *)places->data, distinct.count, width);
@@ -113,7 +122,7 @@ static corf_status apply_group(shard *self, const Wire__Commit *commit, const pa
     shard_table *table = self->tables.items[first->table];
     bool mean = table->spec.options.reduce == CORF_REDUCE_MEAN;
     store_write change = {
-        .kind = first->kind, .divisor = mean ? (float)commit->n_slots : 1, .step = commit->step};
+        .kind = (write_kind)first->kind, .divisor = mean ? (float)commit->n_slots : 1, .step = commit->step, .reserved = true};
     for (size_t i = 0; i < commit->n_rates; i++)
         if (commit->rates[i]->table == first->table)
             change.lr = commit->rates[i]->lr;
@@ -127,7 +136,7 @@ static corf_status apply_group(shard *self, const Wire__Commit *commit, const pa
     return apply_summed(self, table, group, count, change);
 }
 
-static corf_status apply_all(shard *self, const Wire__Commit *commit, const parts *named)
+static corf_status apply_all(shard *self, const Wire__Commit *commit, const bool *mask, const parts *named)
 {
     size_t first = 0;
     for (size_t end = 1; end <= named->count; end++) {
@@ -138,25 +147,96 @@ static corf_status apply_all(shard *self, const Wire__Commit *commit, const part
         TRY(apply_group(self, commit, &named->items[first], end - first));
         first = end;
     }
-    self->step = commit->step + 1;
     EACH (table, &self->tables)
-        TRY(shard_advance(*table, self->step));
-    return CORF_OK;
-}
-
-corf_status shard_commit(shard *self, const Wire__Commit *commit)
-{
-    parts named = {0};
-    corf_status status = gather(self, commit, &named);
-    if (status == CORF_OK)
-        status = apply_all(self, commit, &named);
-    free(named.items);
-    if (status != CORF_OK)
-        return fail_within(status, "cannot commit a step");
+        if ((*table)->spec.options.evict_after != 0 && (*table)->number < commit->tables)
+            TRY(store_advance((*table)->rows, mask, commit->step + 1));
 
     /* Earlier contributions that the record does not name were given up. Later ones stay. */
     for (size_t slot = 0; slot < commit->n_slots; slot++)
-        writer_unstage(writers_find(self, commit->slots[slot]->writer),
-                       commit->slots[slot]->serial);
+        writer_unstage(self, writers_find(self, commit->slots[slot]->writer),
+                       commit->slots[slot]->serial, mask);
+    return CORF_OK;
+}
+
+static void forget_applied(shard *self)
+{
+    uint64_t applied = UINT64_MAX;
+    for (const holding *held = self->holdings; held < self->holdings + self->partitions; held++)
+        if (held->tenure != ABSENT)
+            applied = MIN(applied, held->committed);
+    size_t done = 0;
+    while (done < self->commits.count && self->commits.items[done].position <= applied)
+        slice_drop(&self->commits.items[done++].packed);
+    list_remove(&self->commits, 0, done);
+    writers_purge(self);
+}
+
+static corf_status apply_kept(shard *self, uint64_t position, const bool *mask, arena *memory,
+                              parts *named)
+{
+    const Wire__Commit *commit = NULL;
+    EACH (kept, &self->commits)
+        if (kept->position == position)
+            commit =
+                wire_unpack(memory, &wire__commit__descriptor, kept->packed.data, kept->packed.size);
+    if (commit == NULL)
+        return fail(CORF_CORRUPT, "this server does not have its record");
+    TRY(gather(self, commit, mask, named));
+    return apply_all(self, commit, mask, named);
+}
+
+corf_status commit_apply(shard *self, uint64_t position, const parcel *where)
+{
+    arena memory;
+    arena_init(&memory);
+    parts named = {0};
+    corf_status status = apply_kept(self, position, parcel_mask(self, where), &memory, &named);
+    free(named.items);
+    arena_free(&memory);
+    if (status != CORF_OK)
+        return fail_within(status, "cannot commit a step");
+    for (size_t i = 0; i < where->run_count; i++)
+        self->holdings[parcel_runs(where)[i].partition].committed = position;
+    self->changed = true;
+    forget_applied(self);
+    return CORF_OK;
+}
+
+/* A copy that is no head waits to be told where among its other changes the commit comes. */
+corf_status commits_keep(shard *self, const Wire__Commit *commit)
+{
+    kept_commit kept = {self->position, wire_pack(self->out->pool, &commit->base)};
+    if (kept.packed.owner == NULL || !list_push(&self->commits, kept)) {
+        slice_drop(&kept.packed);
+        return fail_no_memory();
+    }
+    self->step = commit->step + 1;
+    return CORF_OK;
+}
+
+/* The oldest kept commit that some head lacks, or 0. */
+static uint64_t oldest_lacking(const shard *self)
+{
+    uint64_t applied = UINT64_MAX;
+    for (uint32_t partition = 0; partition < self->partitions; partition++)
+        if (self->heads[partition])
+            applied = MIN(applied, self->holdings[partition].committed);
+    uint64_t oldest = 0;
+    for (size_t i = self->commits.count; i-- > 0 && self->commits.items[i].position > applied;)
+        oldest = self->commits.items[i].position;
+    return oldest;
+}
+
+corf_status commits_catch_up(shard *self)
+{
+    Wire__Change change = WIRE__CHANGE__INIT;
+    change.kind = WIRE__CHANGE__KIND__COMMIT;
+    while ((change.number = oldest_lacking(self)) != 0) {
+        for (uint32_t partition = 0; partition < self->partitions; partition++)
+            self->chosen[partition] =
+                self->heads[partition] && self->holdings[partition].committed < change.number;
+        TRY(change_make(self, &change, self->chosen));
+    }
+    forget_applied(self);
     return CORF_OK;
 }

@@ -1,86 +1,88 @@
-/* Applying the coordinator's journal, and telling it how far that has got. */
+/* Applying the coordinator's journal. */
+#include <inttypes.h>
+
 #include "server/state.h"
 
-/* Nothing waits for a report but the trimming of the journal, so reports are sent lazily. */
+/* Nothing waits for most reports but the trimming of the journal, so they are sent lazily. */
 static const nanoseconds report_soon = 50 * MILLISECOND;
-static const nanoseconds report_anyway = SECOND;
 enum { MOST_UNREPORTED = 128 };
 
-static void send_report(shard *self, Wire__Report *report, nanoseconds now)
+static bool begins_here(const shard *self, const Wire__Record *record)
 {
-    Wire__Refusal failure = wire_refusal(failure_raise(&self->broken));
-    report->worker = self->worker;
-    report->position = self->position;
-    report->failure = self->broken.status != CORF_OK ? &failure : NULL;
-    outbox_send(self->out, &ENVELOPE(REPORT, report, report),
-                (packet){.peer = PEER_COORDINATOR, .address = self->coordinator});
-    self->reported_position = self->position;
-    self->report_at = now + report_anyway;
+    if (self->position != 0 || record->what_case != WIRE__RECORD__WHAT_BEGIN)
+        return false;
+    for (size_t i = 0; i < record->begin->n_servers; i++)
+        if (record->begin->servers[i] == self->out->incarnation)
+            return true;
+    return false;
 }
 
-void shard_report(shard *self, bool resend, nanoseconds now)
+static corf_status begin(shard *self, const Wire__Begin *first)
 {
-    Wire__Report report = WIRE__REPORT__INIT;
-    report.resend = resend;
-    send_report(self, &report, now);
-}
-
-static void report_census(shard *self, nanoseconds now)
-{
-    size_t count = self->tables.count;
-    uint64_t *usage = calloc(2 * count + 1, sizeof *usage);
-    if (usage == NULL)
-        return;
-    Wire__Report report = WIRE__REPORT__INIT;
-    report.n_rows = report.n_bytes = count;
-    report.rows = usage;
-    report.bytes = usage + count;
-    for (size_t i = 0; i < count; i++) {
-        report.rows[i] = store_rows(self->tables.items[i]->rows);
-        report.bytes[i] = store_bytes(self->tables.items[i]->rows);
-    }
-    send_report(self, &report, now);
-    free(usage);
-}
-
-static corf_status take_map(shard *self, const Wire__Map *map)
-{
-    if (self->store != NULL || map->n_owners == 0 || map->n_owners > CORF_MAX_PARTITIONS)
-        return fail(CORF_INVALID, "the partition map is malformed");
-    self->partitions = (uint32_t)map->n_owners;
-    self->owned = calloc(self->partitions, sizeof *self->owned);
-    if (self->owned == NULL)
+    if (self->store != NULL)
+        return CORF_OK;
+    if (first->partitions == 0 || first->partitions > CORF_MAX_PARTITIONS)
+        return fail(CORF_CORRUPT, "a job cannot have %u partitions", first->partitions);
+    self->holdings = calloc(first->partitions, sizeof *self->holdings);
+    self->heads = calloc(first->partitions, sizeof *self->heads);
+    self->chosen = calloc(first->partitions, sizeof *self->chosen);
+    if (self->holdings == NULL || self->heads == NULL || self->chosen == NULL)
         return fail_no_memory();
-    for (uint32_t partition = 0; partition < self->partitions; partition++) {
-        if (map->owners[partition] >= map->n_shards)
-            return fail(CORF_INVALID, "the partition map is malformed");
-        const Wire__Shard *owner = map->shards[map->owners[partition]];
-        self->owned[partition] =
-            owner->server == self->out->incarnation && owner->worker == self->worker;
-    }
-    return store_new(&(store_config){.partitions = self->partitions}, &self->store);
+    self->partitions = first->partitions;
+    self->step = first->step;
+    return shard_renew(self);
+}
+
+static corf_status reset(shard *self, const Wire__Reset *order)
+{
+    EACH (one, &self->parked)
+        one->fetch = 0;
+    self->step = order->step;
+    self->report_at = self->now;
+    TRY(shard_renew(self));
+    TRY(chains_take_map(self, order->map, true));
+    corf_status status = order->checkpoint != 0 ? checkpoint_load(self, order->checkpoint) : CORF_OK;
+    if (status != CORF_OK)
+        return fail_within(status, "cannot load checkpoint %" PRIu64, order->checkpoint);
+    return CORF_OK;
 }
 
 static corf_status take_table(shard *self, const Wire__NewTable *made)
 {
-    if (made->table != self->tables.count)
+    if (made->table < self->tables.count)
+        return CORF_OK; /* this is for a server that has just begun */
+    if (made->table > self->tables.count)
         return fail(CORF_INVALID, "table %u is out of order", made->table);
     shard_table *table = calloc(1, sizeof *table);
     if (table == NULL || !list_push(&self->tables, table)) {
         free(table);
         return fail_no_memory();
     }
+    table->number = made->table;
     TRY(table_spec_decode(&table->spec, made->definition.data, made->definition.len));
     return store_add_table(self->store, &table->spec, &table->rows);
 }
 
+static corf_status take_audit(shard *self, bool begins)
+{
+    audit_clear(self);
+    if (!begins)
+        return CORF_OK;
+    Wire__Change change = WIRE__CHANGE__INIT;
+    change.kind = WIRE__CHANGE__KIND__AUDIT;
+    change.number = self->audit.position = self->position;
+    return change_make(self, &change, self->heads);
+}
+
 static corf_status apply(shard *self, const Wire__Record *record)
 {
-    if (self->store == NULL && record->what_case != WIRE__RECORD__WHAT_MAP)
-        return fail(CORF_INVALID, "the journal does not begin with a partition map");
     switch (record->what_case) {
+    case WIRE__RECORD__WHAT_BEGIN:
+        return begin(self, record->begin);
+    case WIRE__RECORD__WHAT_RESET:
+        return reset(self, record->reset);
     case WIRE__RECORD__WHAT_MAP:
-        return take_map(self, record->map);
+        return chains_take_map(self, record->map, false);
     case WIRE__RECORD__WHAT_TABLE:
         return take_table(self, record->table);
     case WIRE__RECORD__WHAT_ADMIT:
@@ -89,7 +91,15 @@ static corf_status apply(shard *self, const Wire__Record *record)
         writers_retire(self, record->retire);
         return CORF_OK;
     case WIRE__RECORD__WHAT_COMMIT:
-        return shard_commit(self, record->commit);
+        TRY(commits_keep(self, record->commit));
+        return commits_catch_up(self);
+    case WIRE__RECORD__WHAT_SAVE:
+        saving_begin(self, record->save);
+        return CORF_OK;
+    case WIRE__RECORD__WHAT_SCAN:
+        return scans_follow(self, record->scan);
+    case WIRE__RECORD__WHAT_AUDIT:
+        return take_audit(self, record->audit);
     case WIRE__RECORD__WHAT_CENSUS:
         return CORF_OK;
     default:
@@ -97,20 +107,24 @@ static corf_status apply(shard *self, const Wire__Record *record)
     }
 }
 
-void shard_follow(shard *self, const Wire__Record *record, nanoseconds now)
+void shard_follow(shard *self, const Wire__Envelope *envelope)
 {
-    self->report_at = MIN(self->report_at, now + report_soon);
-    if (record->position != self->position + 1 || self->broken.status != CORF_OK)
+    const Wire__Record *record = envelope->record;
+    self->report_at = MIN(self->report_at, self->now + report_soon);
+    bool next = self->position != 0 && record->position == self->position + 1;
+    if (self->broken.status != CORF_OK || !(next || begins_here(self, record)))
         return;
+    /* What the record makes this shard relay must say that it has been seen. */
+    uint64_t before = self->position;
+    self->position = record->position;
+    self->out->rollbacks = envelope->rollbacks;
     corf_status status = apply(self, record);
     if (status != CORF_OK) {
-        failure_keep(&self->broken, status);
-        shard_report(self, false, now);
-        return;
+        self->position = before;
+        shard_break(self, status);
+    } else if (record->what_case == WIRE__RECORD__WHAT_CENSUS) {
+        shard_report(self, true);
+    } else if (self->position - self->reported_position >= MOST_UNREPORTED) {
+        self->report_at = self->now;
     }
-    self->position++;
-    if (record->what_case == WIRE__RECORD__WHAT_CENSUS)
-        report_census(self, now);
-    else if (self->position - self->reported_position >= MOST_UNREPORTED)
-        shard_report(self, false, now);
 }

@@ -2,10 +2,21 @@
 noinst_LTLIBRARIES += libshard.la
 libshard_la_SOURCES = \
 	server/archive.h \
+	server/arriving.c \
+	server/audit.c \
+	server/chains.c \
+	server/changes.c \
+	server/checkpoints.c \
 	server/commit.c \
+	server/confirming.c \
+	server/copying.c \
 	server/follow.c \
 	server/parcel.c \
 	server/reading.c \
+	server/relay.c \
+	server/report.c \
+	server/requests.c \
+	server/scans.c \
 	server/shard.c server/shard.h \
 	server/state.h \
 	server/writers.c \

@@ -1,22 +1,33 @@
-/* One worker's share of a job: its partitions, and the order of what happens to them.
+/* One worker's share of a job: its copies of partitions, and the order of what happens to them.
  *
- * A shard follows the coordinator's journal, and serves the reads and numbered writes of
- * communicators. It does no I/O: it takes packets and the time, and fills an outbox. */
+ * A shard follows the coordinator's journal. For the partitions that it heads, it serves the reads
+ * and numbered writes of communicators; of the others it takes what the copy before it relays. It
+ * does no I/O: it takes packets and the time, and fills an outbox. */
 #ifndef CORF_SERVER_SHARD_H
 #define CORF_SERVER_SHARD_H
 
 #include "common/clock.h"
 #include "common/wire.h"
+#include "kvstore/store.h"
+#include "server/archive.h"
 
 typedef struct shard shard;
 
-/* The outbox carries the server's incarnation. It and `coordinator` must outlast the shard. */
-corf_status shard_new(outbox *out, uint32_t worker, const char *coordinator, shard **made);
+/* What it points at must outlast the shard. */
+typedef struct shard_config {
+    uint32_t worker;
+    const char *coordinator;
+    store_config store; /* but for its partitions; after its wake(), tick the shard */
+    archive *archive;   /* NULL without a checkpoint folder */
+} shard_config;
+
+/* The outbox carries the server's incarnation, and must outlast the shard. */
+corf_status shard_new(const shard_config *config, outbox *out, shard **made);
 void shard_free(shard *self);
 
 void shard_receive(shard *self, const packet *received, nanoseconds now);
 
-/* Does what is due, and returns when to call again. */
+/* Does what is due, a millisecond or so of any long task, and returns when to call again. */
 nanoseconds shard_tick(shard *self, nanoseconds now);
 
 #endif

@@ -2,87 +2,273 @@
 #ifndef CORF_SERVER_STATE_H
 #define CORF_SERVER_STATE_H
 
+#include "common/address.h"
 #include "common/text.h"
-#include "kvstore/store.h"
+#include "kvstore/snapshot.h"
 #include "server/shard.h"
 
 typedef struct shard_table {
+    uint32_t number;
     table_spec spec;
     store_table *rows;
     uint64_t clock; /* pushes applied, by which staleness is measured */
-    uint64_t step;  /* the latest that the store has been told of */
+    uint64_t step;  /* the latest that a write has brought */
 } shard_table;
 
-/* Part of a SYNC push, which waits for a commit to name its contribution. */
+/* One partition's part of a SYNC push, which waits for a commit to name its contribution. */
 typedef struct staged {
     uint64_t contribution, serial;
-    uint32_t table;
-    write_kind kind;
+    uint32_t table, partition;
+    Wire__Write__Kind kind;
     slice keys, values;
+    uint64_t room; /* reserved in the store */
 } staged;
+
+/* A write that has used up its numbers without effect. Its repeats are told so too. */
+typedef struct spent {
+    uint64_t serial;
+    corf_status status;
+    char *text;
+} spent;
 
 typedef struct writer {
     uint64_t incarnation;
+    uint64_t retired;  /* the journal's position then, or 0 */
     uint64_t *numbers; /* by partition: the last write taken */
     uint64_t serial;   /* of the last push applied */
     LIST(staged) staged;
-
-    /* Every acknowledgement tells of the last refusal, since the first to do so may be lost. */
-    uint64_t refused;
-    corf_status refusal;
-    char *refusal_text;
+    LIST(spent) spent;
 } writer;
 
-/* A request that has come before the journal record that it depends on. */
+/* The frames of a read, a write or a relay, once checked; or some consecutive runs of them. */
+typedef struct parcel {
+    slice runs, keys, values;
+    size_t run_count, key_count;
+} parcel;
+
+typedef struct shard_id {
+    uint64_t server; /* 0: none */
+    uint32_t worker;
+} shard_id;
+
+typedef enum tenure { ABSENT, ARRIVING, HELD } tenure;
+
+/* What the next copy in a chain is given. */
+typedef enum feed {
+    FEED_NOTHING,
+    FEED_LATER,   /* it is a learner, and its turn has not come */
+    FEED_FAILED, /* it is a learner that could not be filled */
+    FEED_COPY,    /* a snapshot; changes are held back */
+    FEED_CHANGES, /* and no write is acknowledged before it has them */
+} feed;
+
+/* This shard's place in one partition's chain. */
+typedef struct holding {
+    tenure tenure;
+    bool frozen;
+    bool littered;      /* the store has rows from an earlier tenure */
+    uint64_t sequence;  /* changes applied */
+    uint64_t committed; /* the journal's commits are applied up to this position */
+
+    shard_id previous;
+    uint64_t previous_since; /* a journal position */
+    uint64_t portions;       /* while arriving: those taken */
+
+    feed feed;
+    uint32_t next; /* a successor */
+    uint64_t next_since;
+    uint64_t confirmed; /* changes that the rest of the chain has */
+    bool next_learns, copy_confirmed;
+    uint64_t caught_up_at; /* the learner must confirm this change to count as a copy */
+} holding;
+
+/* A change that the rest of the chain has yet to confirm. It holds its slices. */
+typedef struct relayed {
+    uint64_t id;
+    Wire__Change__Kind kind;
+    slice change;
+    parcel load;
+} relayed;
+
+typedef LIST(relayed) relay_list;
+
+/* The way to a shard that comes next in some chain. */
+typedef struct successor {
+    shard_id id;
+    char address[ADDRESS_SIZE];
+    relay_list queue;
+    size_t sent, copy_bytes;
+    uint32_t round, unanswered_rounds;
+    nanoseconds resend_at;
+} successor;
+
+/* A reply that waits for the other copies. */
+typedef struct owed {
+    packet reply;
+    uint64_t id;
+    slice needs; /* runs, numbered with the change that each partition must have confirmed */
+} owed;
+
+/* A request that waits for a journal record or for the disk. */
 typedef struct parked {
     packet request;
-    uint64_t position;
+    uint64_t position, fetch;
+    bool ordered; /* later requests on its connection wait behind it */
     nanoseconds since;
 } parked;
 
-struct shard {
-    outbox *out;
-    uint32_t worker;
-    const char *coordinator;
+typedef struct kept_commit {
+    uint64_t position;
+    slice packed;
+} kept_commit;
 
-    uint64_t position; /* of the last record applied */
-    uint64_t step;     /* after the last commit */
-    failure broken;    /* a record could not be applied */
+/* The one partition that is being copied to its learner. */
+typedef struct copying {
+    snapshot *snapshot; /* NULL: none is */
+    uint32_t partition;
+    uint64_t portions;
+    relay_list held; /* to follow the snapshot */
+    size_t held_bytes;
+    nanoseconds sent_at, resume_at;
+    bool wanted; /* some learner may be waiting */
+} copying;
+
+typedef enum saving_phase { SAVE_NONE, SAVE_READING, SAVE_WRITING, SAVE_OVER } saving_phase;
+
+typedef struct saving {
+    saving_phase phase;
+    uint64_t checkpoint, base_checkpoint;
+    snapshot *snapshot, *base;
+    Checkpoint__Part part;
+    failure failed;
+} saving;
+
+typedef struct scan {
+    uint64_t writer, serial, portion;
+    shard_table *table;
+    snapshot *snapshot; /* NULL at its end */
+    slice keys, rows;   /* of the last portion */
+    failure failed;
+} scan;
+
+typedef struct audit {
+    uint64_t position;
+    LIST(snapshot *) unread;
+    LIST(uint32_t) partitions;
+    uint64_t *sums; /* by partition */
+} audit;
+
+struct shard {
+    shard_config config;
+    outbox *out;
+    nanoseconds now; /* of the call in progress */
+
+    uint64_t position;   /* of the last record applied */
+    uint64_t step;       /* after the last commit */
+    uint64_t least_step; /* that a write may count as */
+    bool changed;        /* since the last checkpoint */
+    failure broken;
     uint64_t reported_position;
     nanoseconds report_at;
+    bool missed_records;
 
-    uint32_t partitions;
-    bool *owned; /* by partition */
+    uint32_t partitions, number; /* this shard's, in the map */
+    holding *holdings;
+    bool *heads, *chosen; /* by partition; `chosen` is scratch */
+    bool littered;
     store *store;
-    LIST(shard_table *) tables; /* by id */
-    LIST(writer) writers;       /* by incarnation, ascending */
+    LIST(shard_table *) tables;
+    LIST(writer) writers; /* by incarnation, ascending */
+    size_t retiring;
+    LIST(kept_commit) commits; /* that some partition has yet to apply */
+
     LIST(parked) parked;
-    size_t parked_bytes;
+    size_t parked_bytes, ordered;
+    nanoseconds served_at; /* when a communicator last was */
+
+    LIST(successor) successors;
+    uint64_t relays;
+    LIST(owed) owed;
+
+    copying copying;
+    failure copy_failure; /* the last */
+    saving saving;
+    LIST(scan) scans;
+    audit audit;
 };
 
-/* ---- parcel.c: the frames of a read or a write, once checked ---- */
+#define malformed(...) fail(CORF_INVALID, "malformed message: " __VA_ARGS__)
 
-typedef struct parcel {
+/* ---- shard.c ---- */
+
+/* The shard can no longer be trusted to equal the other copies. Takes CORF_OK. */
+void shard_break(shard *self, corf_status status);
+
+/* Drops every row, and all that is under way. The tables and the writers stay, as new. */
+corf_status shard_renew(shard *self);
+
+corf_status shard_find_table(const shard *self, uint32_t number, shard_table **found);
+uint32_t shard_table_number(const shard *self, const store_table *rows);
+
+/* ---- parcel.c ---- */
+
+static inline const run *parcel_runs(const parcel *of)
+{
+    return of->runs.data;
+}
+
+corf_status parcel_open(const shard *self, const packet *received, parcel *opened);
+corf_status parcel_check_blocks(const parcel *opened, const table_spec *spec);
+
+/* Cuts the first `runs` off `rest`. */
+parcel parcel_take(parcel *rest, size_t runs);
+
+/* A run without keys for each partition of a mask. Drop it afterwards. */
+corf_status parcel_of_mask(shard *self, const bool *mask, parcel *made);
+
+/* The parcel's partitions, in `self->chosen`. */
+const bool *parcel_mask(shard *self, const parcel *of);
+
+parcel parcel_hold(const parcel *held);
+void parcel_drop(parcel *dropped);
+
+/* ---- requests.c: reads, writes and relays, from their arrival to their reply ---- */
+
+typedef struct request {
+    const packet *packet;
+    parcel load;
+    writer *writer; /* of a read or a write */
     shard_table *table;
-    writer *writer;
-    const run *runs;
-    size_t run_count;
-    slice keys, values;
-    size_t key_count;
-} parcel;
+    Wire__Reply reply;
+    Wire__Refusal spent; /* for the reply to point at */
+    packet answer; /* the reply's peer and frames */
+    bool confirms; /* the reply says that the chain has all that this copy has */
+} request;
 
-corf_status parcel_open(shard *self, const Wire__Envelope *envelope, const Wire__Ticket *ticket,
-                        const packet *received, parcel *opened);
+void requests_receive(shard *self, const packet *received);
 
-/* ---- reading.c, writing.c: each fills in `reply`, whose frames go in `answer` ---- */
+/* Takes up the parked requests that can go on. */
+void requests_resume(shard *self);
 
-corf_status shard_read(shard *self, const Wire__Read *read, const parcel *asked, Wire__Reply *reply,
-                       packet *answer);
-corf_status shard_write(shard *self, const Wire__Write *write, const parcel *written,
-                        Wire__Reply *reply);
+/* ---- reading.c, writing.c ---- */
 
-/* Tells the store how far the job has got, so that rows expire. */
-corf_status shard_advance(shard_table *table, uint64_t step);
+corf_status shard_read(shard *self, const Wire__Read *read, request *asked);
+corf_status shard_write(shard *self, const Wire__Write *write, request *asked);
+
+corf_status write_check(const Wire__Write *write, const shard_table *table, const parcel *load);
+
+/* Does what the head has done with a write. */
+corf_status write_obey(shard *self, const Wire__Change *change, const parcel *part);
+
+/* ---- changes.c: what every copy of a partition goes through, in one order ---- */
+
+/* Counts a change that has been applied, and passes it down the chains. */
+void change_pass_on(shard *self, const Wire__Change *change, const parcel *part);
+
+/* As the head: applies a change that has no keys to the partitions of a mask, and passes it on. */
+corf_status change_make(shard *self, const Wire__Change *change, const bool *mask);
+
+corf_status changes_receive(shard *self, const Wire__Change *change, request *asked);
 
 /* ---- writers.c ---- */
 
@@ -90,16 +276,107 @@ writer *writers_find(shard *self, uint64_t incarnation);
 corf_status writers_admit(shard *self, uint64_t incarnation);
 void writers_retire(shard *self, uint64_t incarnation);
 
-/* Drops what is staged for this contribution and earlier ones. */
-void writer_unstage(writer *from, uint64_t contribution);
+/* Forgets the retired writers that no commit can still name. */
+void writers_purge(shard *self);
+
+/* Forgets what writers have done to the partitions of a mask; with NULL, to any. */
+void writers_forget(shard *self, const bool *mask);
+void writers_free(shard *self);
+
+corf_status writer_stage(writer *by, const Wire__Write *write, uint32_t table, parcel part,
+                         uint64_t room);
+
+/* Drops what is staged in those partitions for this contribution and earlier ones. */
+void writer_unstage(shard *self, writer *from, uint64_t contribution, const bool *mask);
+
+corf_status writer_spend(writer *by, uint64_t serial, const Wire__Refusal *refusal);
+const spent *writer_find_spent(const writer *by, uint64_t serial);
+void writer_forget_spent(writer *by, uint64_t before_serial);
 
 /* ---- commit.c ---- */
 
-corf_status shard_commit(shard *self, const Wire__Commit *commit);
+corf_status commits_keep(shard *self, const Wire__Commit *commit);
 
-/* ---- follow.c: the conversation with the coordinator ---- */
+/* Applies the kept commits that the partitions which this shard heads have not had. */
+corf_status commits_catch_up(shard *self);
 
-void shard_follow(shard *self, const Wire__Record *record, nanoseconds now);
-void shard_report(shard *self, bool resend, nanoseconds now);
+corf_status commit_apply(shard *self, uint64_t position, const parcel *where);
+
+/* ---- chains.c ---- */
+
+/* With `afresh`, the copies are all alike already. */
+corf_status chains_take_map(shard *self, const Wire__Map *map, bool afresh);
+
+/* Clears a little of what has moved away. Returns whether there is more. */
+bool chains_sweep(shard *self);
+corf_status chains_clear_litter(shard *self, uint32_t partition);
+
+/* ---- relay.c: getting changes to successors ---- */
+
+/* Sends numbered runs wherever their partitions' changes go now. */
+void relay_route(shard *self, const relayed *whole);
+
+/* Takes references of its own. */
+void relay_send(shard *self, uint32_t to, const relayed *entry);
+
+corf_status relay_find_successor(shard *self, const Wire__Shard *wanted, uint32_t *found);
+
+/* After a new map: sends again all that is unconfirmed, and hangs up on those no longer next. */
+void relay_reroute(shard *self);
+
+void relay_receive(shard *self, const packet *received);
+nanoseconds relay_tick(shard *self);
+uint64_t relay_unreachable(const shard *self);
+void relay_list_clear(relay_list *list);
+
+/* ---- confirming.c: no write is acknowledged before every copy has it ---- */
+
+void confirming_reply(shard *self, request *asked);
+void confirming_release(shard *self);
+void confirming_clear(shard *self);
+
+/* ---- copying.c and arriving.c: the two ends of making a new copy ---- */
+
+nanoseconds copying_tick(shard *self);
+void copying_hold_back(shard *self, const relayed *entry);
+void copying_confirmed(shard *self, const relayed *entry);
+void copying_cancel(shard *self);
+
+/* Whether so much is held back that writers should wait. */
+bool copying_is_full(const shard *self);
+
+corf_status arriving_take(shard *self, const Wire__Change *change, const parcel *load);
+
+/* ---- checkpoints.c ---- */
+
+void saving_begin(shard *self, const Wire__Save *save);
+
+/* Returns whether there is more to do at once. */
+bool saving_go_on(shard *self);
+
+void saving_forget(shard *self);
+corf_status checkpoint_load(shard *self, uint64_t checkpoint);
+
+/* ---- scans.c ---- */
+
+corf_status scans_follow(shard *self, const Wire__Scan *record);
+corf_status scans_read(shard *self, const Wire__Read *read, request *asked);
+
+/* With 0, every writer's. */
+void scans_close(shard *self, uint64_t of_writer, uint64_t up_to_serial);
+
+/* ---- audit.c ---- */
+
+corf_status audit_add(shard *self, uint64_t position, const parcel *part);
+
+/* Returns whether there is more to do at once. */
+bool audit_go_on(shard *self);
+
+void audit_clear(shard *self);
+
+/* ---- follow.c, report.c: the conversation with the coordinator ---- */
+
+void shard_follow(shard *self, const Wire__Envelope *envelope);
+void shard_report(shard *self, bool with_census);
 
 #endif

@@ -1,4 +1,5 @@
-/* A partition takes only a writer's next number, which is what makes a retry harmless. */
+/* A partition takes only a writer's next number, which is what makes a retry harmless. Its head
+ * decides what becomes of the write, and the other copies do the same. */
 #include <math.h>
 
 #include "common/rows.h"
@@ -9,155 +10,189 @@ _Static_assert((int)WIRE__WRITE__KIND__PUSH == WRITE_PUSH &&
                    (int)WIRE__WRITE__KIND__ASSIGN == WRITE_ASSIGN &&
                    (int)WIRE__WRITE__KIND__ASSIGN_IF_ABSENT == WRITE_ASSIGN_IF_ABSENT &&
                    (int)WIRE__WRITE__KIND__REMOVE == WRITE_REMOVE &&
-                   (int)WIRE__WRITE__KIND__CLICKS == WRITE_CLICKS,
+                   (int)WIRE__WRITE__KIND__CLICKS == WRITE_CLICKS &&
+                   (int)WIRE__WRITE__KIND__ROWS == WRITE_ROWS &&
+                   (int)WIRE__WRITE__KIND__ROWS_IF_ABSENT == WRITE_ROWS_IF_ABSENT,
                "the store's kinds of write have the wire's numbers");
 
-/* Consecutive runs of a parcel, with their keys. */
-typedef struct span {
-    size_t first_run, runs, first_key, keys;
-} span;
-
-static corf_status check_shape(const Wire__Write *write, const parcel *written)
+corf_status write_check(const Wire__Write *write, const shard_table *table, const parcel *load)
 {
-    const table_spec *spec = &written->table->spec;
+    const table_spec *spec = &table->spec;
+    if (write == NULL)
+        return malformed("a change has no write");
     bool counts =
         write->kind == WIRE__WRITE__KIND__CLICKS || write->kind == WIRE__WRITE__KIND__SHRINK;
     bool stageable =
         write->kind == WIRE__WRITE__KIND__PUSH || write->kind == WIRE__WRITE__KIND__CLICKS;
     if ((unsigned)write->kind > WIRE__WRITE__KIND__SHRINK || (counts && !spec->options.clicks) ||
         (write->contribution != 0 && !stageable))
-        return fail(CORF_INVALID, "malformed message: table '%s' takes no such write of kind %d",
-                    spec->name, write->kind);
+        return malformed("table '%s' takes no such write of kind %d", spec->name, write->kind);
     if (!(write->lr >= 0) || !isfinite(write->lr) || !isfinite(write->decay) ||
         !isfinite(write->min_score))
-        return fail(CORF_INVALID, "malformed message: a rate is negative or not finite");
-    size_t width = wire_write_width(write->kind, spec->options.dim);
-    if (written->values.size != written->key_count * width * sizeof(float))
-        return fail(CORF_INVALID,
-                    "malformed message: %zu bytes of values for %zu keys of width %zu",
-                    written->values.size, written->key_count, width);
+        return malformed("a rate is negative or not finite");
+    size_t width = wire_write_width(write->kind, spec);
+    if (load->values.size != load->key_count * width * sizeof(float))
+        return malformed("%zu bytes of values for %zu keys of width %zu", load->values.size,
+                         load->key_count, width);
     return CORF_OK;
 }
 
-corf_status shard_advance(shard_table *table, uint64_t step)
+static corf_status stage(shard *self, writer *by, const Wire__Change *change, const parcel *part,
+                         bool decided)
 {
-    if (step <= table->step)
+    uint64_t room = 0;
+    if (!decided && self->config.store.budget != 0)
+        TRY(store_reserve(self->tables.items[change->table]->rows, part->keys.data, part->key_count,
+                          part->keys.size + part->values.size, &room));
+    corf_status status = writer_stage(by, change->write, change->table, *part, room);
+    if (status != CORF_OK && room != 0)
+        store_release(self->store, room);
+    return status;
+}
+
+/* Once the head has `decided` for a write, no budget may refuse it. */
+static corf_status apply(shard *self, writer *by, const Wire__Change *change, const parcel *part,
+                         bool decided)
+{
+    const Wire__Write *write = change->write;
+    store_table *rows = self->tables.items[change->table]->rows;
+    if (write->contribution != 0)
+        return by != NULL ? stage(self, by, change, part, decided) : CORF_OK;
+    self->changed = true;
+    if (write->kind == WIRE__WRITE__KIND__SHRINK) {
+        /* Half of a shrink could be neither undone nor passed on. */
+        for (size_t i = 0; i < part->run_count; i++)
+            shard_break(self, store_shrink(rows, parcel_runs(part)[i].partition, write->decay,
+                                           write->min_score));
         return CORF_OK;
-    table->step = step;
-    return store_advance(table->rows, NULL, step);
+    }
+    store_write taken = {.kind = (write_kind)write->kind,
+                         .keys = part->keys.data,
+                         .count = part->key_count,
+                         .values = part->values.data,
+                         .lr = write->lr,
+                         .divisor = change->divisor,
+                         .step = write->step,
+                         .reserved = decided};
+    return taken.count > 0 ? store_apply(rows, &taken) : CORF_OK;
 }
 
-static corf_status shrink(const Wire__Write *write, const parcel *written, span part)
+/* A write that is refused uses up its numbers too, or the gap would block all after it. */
+static corf_status use_numbers(writer *by, const Wire__Change *change, const parcel *part)
 {
-    for (size_t i = part.first_run; i < part.first_run + part.runs; i++)
-        TRY(store_shrink(written->table->rows, written->runs[i].partition, write->decay,
-                         write->min_score));
-    return CORF_OK;
+    for (size_t i = 0; i < part->run_count; i++)
+        by->numbers[parcel_runs(part)[i].partition]++;
+    writer_forget_spent(by, change->write->oldest);
+    return writer_spend(by, change->write->serial, change->refusal);
 }
 
-static corf_status stage(const Wire__Write *write, writer *by, slice keys, slice values)
+/* The writer may have been retired here since the head took its write. */
+corf_status write_obey(shard *self, const Wire__Change *change, const parcel *part)
 {
-    if (!list_room(&by->staged, 1))
-        return fail_no_memory();
-    by->staged.items[by->staged.count++] =
-        (staged){write->contribution,     write->serial,    write->ticket->table,
-                 (write_kind)write->kind, slice_hold(keys), slice_hold(values)};
-    return CORF_OK;
+    writer *by = writers_find(self, change->writer);
+    if (by != NULL)
+        TRY(use_numbers(by, change, part));
+    return change->refusal == NULL ? apply(self, by, change, part, true) : CORF_OK;
 }
 
 /* A gradient's staleness is one, plus the pushes that came between its pull and it. */
-static float count_push(const Wire__Write *write, const parcel *written)
+static float count_push(const Wire__Write *write, request *asked)
 {
-    shard_table *table = written->table;
-    if (written->writer->serial != write->serial)
+    shard_table *table = asked->table;
+    if (write->kind != WIRE__WRITE__KIND__PUSH || write->contribution != 0)
+        return 1;
+    if (asked->writer->serial != write->serial)
         table->clock++;
-    written->writer->serial = write->serial;
+    asked->writer->serial = write->serial;
     bool scaled = table->spec.options.optimizer.scale_stale && table->clock > write->seen;
     return scaled ? (float)(table->clock - write->seen) : 1;
 }
 
-static slice part_of(slice whole, span part, size_t bytes_per_key)
+static corf_status check_finite(const Wire__Write *write, const parcel *part)
 {
-    if (bytes_per_key == 0)
-        return (slice){0};
-    return (slice){whole.owner, (const uint8_t *)whole.data + part.first_key * bytes_per_key,
-                   part.keys * bytes_per_key};
-}
-
-static corf_status apply(const Wire__Write *write, const parcel *written, span part)
-{
-    if (write->kind == WIRE__WRITE__KIND__SHRINK)
-        return shrink(write, written, part);
-    if (part.keys == 0)
+    size_t count = part->values.size / sizeof(float);
+    if (wire_writes_images(write->kind) || floats_find_nonfinite(part->values.data, count) == count)
         return CORF_OK;
-    size_t width = wire_write_width(write->kind, written->table->spec.options.dim);
-    slice keys = part_of(written->keys, part, sizeof(uint64_t));
-    slice values = part_of(written->values, part, width * sizeof(float));
-    if (floats_find_nonfinite(values.data, part.keys * width) < part.keys * width)
-        return fail(CORF_INVALID, "it holds a NaN or an infinity");
-    if (write->contribution != 0)
-        return stage(write, written->writer, keys, values);
-
-    store_write change = {.kind = (write_kind)write->kind,
-                          .keys = keys.data,
-                          .count = part.keys,
-                          .values = values.data,
-                          .lr = write->lr,
-                          .divisor = 1,
-                          .step = write->step};
-    if (change.kind == WRITE_PUSH)
-        change.divisor = count_push(write, written);
-    TRY(store_apply(written->table->rows, &change));
-    return shard_advance(written->table, write->step);
+    return fail(CORF_INVALID, "it holds a NaN or an infinity");
 }
 
-/* A write that cannot be applied uses up its numbers too, or the gap would block all after it. */
-static void take(const Wire__Write *write, const parcel *written, span part)
+static corf_status take(shard *self, Wire__Write *write, request *asked, const parcel *part)
 {
-    writer *by = written->writer;
-    for (size_t i = part.first_run; i < part.first_run + part.runs; i++)
-        by->numbers[written->runs[i].partition]++;
-    corf_status status = apply(write, written, part);
+    Wire__Change change = WIRE__CHANGE__INIT;
+    change.table = asked->table->number;
+    change.writer = asked->writer->incarnation;
+    change.write = write;
+    change.divisor = count_push(write, asked);
+    corf_status status = check_finite(write, part);
     if (status == CORF_OK)
-        return;
-    error_prefix("a write to table '%s' was refused", written->table->spec.name);
-    by->refused++;
-    by->refusal = status;
-    free(by->refusal_text);
-    by->refusal_text = strdup(error_text());
-}
-
-static void take_new_runs(const Wire__Write *write, const parcel *written)
-{
-    span part = {0};
-    for (size_t i = 0; i < written->run_count; i++) {
-        run one = written->runs[i];
-        if (one.number > written->writer->numbers[one.partition]) {
-            part.runs++;
-            part.keys += one.count;
-            continue;
-        }
-        take(write, written, part);
-        part = (span){.first_run = i + 1, .first_key = part.first_key + part.keys + one.count};
+        status = apply(self, asked->writer, &change, part, false);
+    Wire__Refusal refusal;
+    if (status != CORF_OK) {
+        refusal = wire_refusal(
+            fail_within(status, "a write to table '%s' was refused", asked->table->spec.name));
+        change.refusal = &refusal;
     }
-    take(write, written, part);
+    TRY(use_numbers(asked->writer, &change, part));
+    change_pass_on(self, &change, part);
+    return CORF_OK;
 }
 
-corf_status shard_write(shard *self, const Wire__Write *write, const parcel *written,
-                        Wire__Reply *reply)
+/* Rows expire also in the partitions that the write does not touch. */
+static corf_status advance(shard *self, shard_table *table, uint64_t step)
 {
-    TRY(check_shape(write, written));
-    writer *by = written->writer;
-    for (size_t i = 0; i < written->run_count; i++)
-        reply->again |= written->runs[i].number > by->numbers[written->runs[i].partition] + 1;
-    if (reply->again)
+    if (table->spec.options.evict_after == 0 || step <= table->step)
+        return CORF_OK;
+    table->step = step;
+    Wire__Change change = WIRE__CHANGE__INIT;
+    change.kind = WIRE__CHANGE__KIND__ADVANCE;
+    change.table = table->number;
+    change.number = step;
+    for (uint32_t partition = 0; partition < self->partitions; partition++)
+        self->chosen[partition] = self->heads[partition] && !self->holdings[partition].frozen;
+    return change_make(self, &change, self->chosen);
+}
+
+static bool is_new(const writer *by, const run *one)
+{
+    return one->number > by->numbers[one->partition];
+}
+
+static corf_status take_new_runs(shard *self, const Wire__Write *given, request *asked)
+{
+    Wire__Write write = *given;
+    write.ticket = NULL;
+    write.step = MAX(write.step, self->least_step);
+    for (parcel rest = asked->load; rest.run_count > 0;) {
+        const run *runs = parcel_runs(&rest);
+        bool fresh = is_new(asked->writer, runs);
+        size_t alike = 1;
+        while (alike < rest.run_count && is_new(asked->writer, &runs[alike]) == fresh)
+            alike++;
+        parcel part = parcel_take(&rest, alike);
+        if (fresh)
+            TRY(take(self, &write, asked, &part));
+    }
+    return write.contribution == 0 ? advance(self, asked->table, write.step) : CORF_OK;
+}
+
+corf_status shard_write(shard *self, const Wire__Write *write, request *asked)
+{
+    TRY(write_check(write, asked->table, &asked->load));
+    const run *runs = parcel_runs(&asked->load);
+    for (size_t i = 0; i < asked->load.run_count; i++)
+        asked->reply.again |= runs[i].number > asked->writer->numbers[runs[i].partition] + 1;
+    if (asked->reply.again)
         return CORF_OK;
 
-    take_new_runs(write, written);
-    reply->step = self->step;
-    reply->refused = by->refused;
-    reply->last_status = by->refusal;
-    if (by->refusal_text != NULL)
-        reply->last_text = by->refusal_text;
+    shard_break(self, take_new_runs(self, write, asked));
+    const spent *refused = writer_find_spent(asked->writer, write->serial);
+    if (refused != NULL) {
+        asked->spent = (Wire__Refusal)WIRE__REFUSAL__INIT;
+        asked->spent.status = refused->status;
+        asked->spent.text = refused->text;
+        asked->reply.spent = &asked->spent;
+    }
+    asked->reply.step = self->step;
+    asked->confirms = true;
     return CORF_OK;
 }
