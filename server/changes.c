@@ -94,26 +94,26 @@ static corf_status take_new_runs(shard *self, const Wire__Change *change, parcel
     return CORF_OK;
 }
 
-static void receive_portion(shard *self, const Wire__Change *change, request *asked)
+/* A learner that has no room refuses. The copies that it has already are none the worse. */
+static corf_status receive_portion(shard *self, const Wire__Change *change, request *asked)
 {
     const run *only = parcel_runs(&asked->load);
     holding *held = &self->holdings[only->partition];
     if (held->tenure != ARRIVING || only->number <= held->portions)
-        return;
+        return CORF_OK;
     asked->reply.again = only->number > held->portions + 1;
     if (asked->reply.again)
-        return;
+        return CORF_OK;
+    TRY(arriving_take(self, change, &asked->load));
     held->portions++;
-    shard_break(self, arriving_take(self, change, &asked->load));
+    return CORF_OK;
 }
 
 corf_status changes_receive(shard *self, const Wire__Change *change, request *asked)
 {
     TRY(check(self, change, &asked->load));
-    if (change->kind >= WIRE__CHANGE__KIND__PIECE) {
-        receive_portion(self, change, asked);
-        return failure_raise(&self->broken);
-    }
+    if (change->kind >= WIRE__CHANGE__KIND__PIECE)
+        return receive_portion(self, change, asked);
     for (size_t i = 0; i < asked->load.run_count; i++) {
         run one = parcel_runs(&asked->load)[i];
         const holding *held = &self->holdings[one.partition];

@@ -42,10 +42,10 @@ static corf_status take_snapshot(shard *self, const Wire__Save *save)
     saving *task = &self->saving;
     if (self->config.archive == NULL)
         return fail(CORF_INVALID, "it has no --checkpoint-dir");
-    if (save->base != 0 && save->base != task->base_checkpoint)
+    if (save->parent != 0 && save->parent != task->base_checkpoint)
         return fail(CORF_CONFLICT, "it cannot tell what has changed since the last checkpoint");
     snapshot_request wanted = {
-        .partitions = self->heads, .base = save->base != 0 ? task->base : NULL, .as_base = true};
+        .partitions = self->heads, .base = save->parent != 0 ? task->base : NULL, .as_base = true};
     return snapshot_take(self->store, &wanted, &task->snapshot);
 }
 

@@ -200,14 +200,15 @@ static corf_status send_piece(shard *self, const snapshot_piece *piece)
 }
 
 /* This copy is sound, and may be the only one. The coordinator takes the learner out of the chain. */
-static void give_up(shard *self, corf_status status)
+void copying_give_up(shard *self, uint32_t partition, corf_status status)
 {
-    uint32_t partition = self->copying.partition;
     self->holdings[partition].feed = FEED_FAILED;
     self->copy_failure.status = CORF_OK;
     failure_keep(&self->copy_failure, status);
     self->report_at = self->now;
-    copying_cancel(self);
+    if (self->copying.partition == partition)
+        copying_cancel(self);
+    relay_reroute(self);
     confirming_release(self);
 }
 
@@ -234,7 +235,7 @@ nanoseconds copying_tick(shard *self)
     copying *copy = &self->copying;
     corf_status status = copy->snapshot == NULL && copy->wanted ? begin_next(self) : CORF_OK;
     if (status != CORF_OK)
-        give_up(self, status);
+        copying_give_up(self, copy->partition, status);
     if (copy->snapshot == NULL || self->broken.status != CORF_OK)
         return NEVER;
     const successor *learner = &self->successors.items[self->holdings[copy->partition].next];
@@ -250,6 +251,6 @@ nanoseconds copying_tick(shard *self)
     if (status == CORF_DONE)
         finish(self);
     else if (status != CORF_OK)
-        give_up(self, status);
+        copying_give_up(self, copy->partition, status);
     return self->now;
 }

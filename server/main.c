@@ -1,8 +1,8 @@
 /* corf-server. This thread keeps the membership alive, however busy the workers are. */
-#include <malloc.h>
 #include <sched.h>
 #include <unistd.h>
 
+#include "common/checkpoint_folder.h"
 #include "common/daemon.h"
 #include "common/log.h"
 #include "common/options.h"
@@ -10,7 +10,8 @@
 #include "server/worker.h"
 
 typedef struct settings {
-    const char *coordinator, *listen, *advertise, *name, *log_level;
+    const char *coordinator, *listen, *advertise, *name, *data_dir, *checkpoint_dir, *log_level;
+    uint64_t memory;
     uint32_t threads;
     double timeout;
     bool insecure;
@@ -27,6 +28,14 @@ static const option options[] = {
      .help = "this server's name in status and errors (default: server-0, server-1 and so on)"},
     {"threads", OPTION_COUNT, offsetof(settings, threads), "N", .least = 1, .most = MAX_WORKERS,
      .help = "worker threads (default: one for every four cores, up to 16)"},
+    {"memory", OPTION_SIZE, offsetof(settings, memory), "SIZE",
+     .help = "the most memory to take, such as 64G; without --data-dir, new rows beyond it are "
+             "refused (default: no limit)"},
+    {"data-dir", OPTION_TEXT, offsetof(settings, data_dir), "DIR",
+     .help = "a local folder for the rows that do not fit --memory"},
+    {"checkpoint-dir", OPTION_TEXT, offsetof(settings, checkpoint_dir), "DIR",
+     .variable = "CORF_CHECKPOINT_DIR",
+     .help = "the folder of the job's checkpoints, shared with the coordinator"},
     {"timeout", OPTION_SECONDS, offsetof(settings, timeout), "SECONDS", "60", .least = 0.001,
      .help = "how long to look for the coordinator at the start"},
     {"insecure", OPTION_FLAG, offsetof(settings, insecure), .variable = "CORF_INSECURE",
@@ -51,6 +60,8 @@ typedef struct server {
     outbox out;
     network *net;
     session talk;
+    memory_plan memory;
+    uint64_t folder;
     worker *workers[MAX_WORKERS];
     char addresses[MAX_WORKERS][ADDRESS_SIZE];
     char host[HOST_SIZE];
@@ -104,10 +115,15 @@ static corf_status make_workers(server *self)
     if (port + self->settings.threads > UINT16_MAX + 1)
         return fail(CORF_INVALID, "--listen: %u threads need ports beyond 65535",
                     self->settings.threads);
+    worker_config config = {.incarnation = self->out.incarnation,
+                            .coordinator = self->talk.address,
+                            .checkpoint_dir = self->settings.checkpoint_dir,
+                            .memory = &self->memory};
     for (uint32_t i = 0; i < self->settings.threads; i++) {
+        config.index = i;
         endpoint at = first;
         endpoint_set_port(&at, port == 0 ? 0 : (uint16_t)(port + i));
-        TRY(worker_new(self->out.incarnation, i, self->talk.address, &at, &self->workers[i]));
+        TRY(worker_new(&config, &at, &self->workers[i]));
         TRY(advertise(self, &at, self->addresses[i]));
     }
     return CORF_OK;
@@ -124,6 +140,7 @@ static corf_status ask_to_join(server *self)
     join.host = self->host;
     join.pid = (uint32_t)getpid();
     join.launcher_rank = -1;
+    join.folder = self->folder;
     join.shards = shards;
     join.n_shards = self->settings.threads;
     return session_ask(&self->talk, LANE_GENERAL, &REQUEST(JOIN, join, &join), (slice){0},
@@ -161,12 +178,18 @@ static corf_status join(server *self)
     return failure_raise(&asked->outcome);
 }
 
-/* The coordinator dismisses a server with CORF_DONE when all is as it should be. */
+/* The first signal asks for the partitions to be handed over, and a second leaves without. The
+ * coordinator dismisses a server with CORF_DONE when all is as it should be. */
 static corf_status stay(server *self)
 {
     nanoseconds deadline = NEVER;
     while (self->talk.ended.status == CORF_OK && clock_now() < deadline) {
-        if (daemon_take_signal() && deadline == NEVER) {
+        bool signalled = daemon_take_signal();
+        if (signalled && !self->talk.draining) {
+            log_line(LOG_INFO, "handing its partitions over; signal again to leave at once");
+            self->talk.draining = true;
+            session_beat(&self->talk, clock_now());
+        } else if (signalled && deadline == NEVER) {
             deadline = clock_now() + farewell_time;
             session_leave(&self->talk, WIRE__HEARTBEAT__FAREWELL__LEAVING,
                           "it was told to terminate", clock_now());
@@ -176,9 +199,19 @@ static corf_status stay(server *self)
     return deadline != NEVER ? CORF_DONE : failure_raise(&self->talk.ended);
 }
 
+static corf_status prepare_storage(server *self)
+{
+    const settings *given = &self->settings;
+    TRY(memory_plan_make(given->memory, given->data_dir, given->threads, &self->memory));
+    if (given->checkpoint_dir == NULL)
+        return CORF_OK;
+    return checkpoint_folder_identity(given->checkpoint_dir, &self->folder);
+}
+
 static corf_status serve(server *self)
 {
     TRY(check_settings(&self->settings));
+    TRY(prepare_storage(self));
     TRY(wire_new_incarnation(&self->out.incarnation));
     must((self->out.pool = buffer_pool_new(MIB)) != NULL);
     gethostname(self->host, sizeof self->host - 1);
@@ -202,15 +235,12 @@ int main(int argc, char **argv)
         return exit_status;
     log_setup(this_program.name, "error");
 
-    /* ZeroMQ allocates each frame that it receives. Keep that memory, not to fault it in anew. */
-    mallopt(M_MMAP_THRESHOLD, 2 * MAX_PARCEL_BYTES);
-    mallopt(M_TRIM_THRESHOLD, 4 * MAX_PARCEL_BYTES);
-
     corf_status status = serve(&self);
     exit_status = status == CORF_DONE ? EXIT_SUCCESS : daemon_fail(status);
     daemon_end();
     for (uint32_t i = 0; i < MAX_WORKERS; i++)
         worker_free(self.workers[i]);
+    memory_plan_free(&self.memory);
     session_free(&self.talk);
     outbox_free(&self.out);
     network_free(self.net, 0);

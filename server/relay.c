@@ -172,7 +172,14 @@ static void take_reply(shard *self, successor *next, const Wire__Reply *reply)
     size_t place = 0;
     while (place < next->queue.count && next->queue.items[place].id != reply->id)
         place++;
-    if (place == next->queue.count || reply->refusal != NULL || reply->moved)
+    if (place == next->queue.count)
+        return;
+    const relayed *entry = &next->queue.items[place];
+    const Wire__Refusal *refusal = reply->refusal;
+    if (refusal != NULL && refusal->status != CORF_RESTARTED && is_portion(entry))
+        copying_give_up(self, parcel_runs(&entry->load)->partition,
+                        fail((corf_status)refusal->status, "%s", refusal->text));
+    if (refusal != NULL || reply->moved)
         return; /* the coordinator has news for this shard, or will hear its complaint */
     next->unanswered_rounds = 0;
     if (reply->again && reply->round == next->round)

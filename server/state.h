@@ -341,6 +341,7 @@ nanoseconds copying_tick(shard *self);
 void copying_hold_back(shard *self, const relayed *entry);
 void copying_confirmed(shard *self, const relayed *entry);
 void copying_cancel(shard *self);
+void copying_give_up(shard *self, uint32_t partition, corf_status status);
 
 /* Whether so much is held back that writers should wait. */
 bool copying_is_full(const shard *self);

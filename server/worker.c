@@ -3,38 +3,52 @@
 #include <pthread.h>
 
 #include "common/daemon.h"
+#include "server/archivist.h"
 #include "server/shard.h"
 
-enum { IDLE_BUFFER_BYTES = 32 << 20 };
 static const nanoseconds trim_every = 2 * SECOND;
 
 struct worker {
     outbox out;
     network *net;
+    archive *archive;
     shard *shard;
     pthread_t thread;
     bool started;
     atomic_bool stopping;
 };
 
-static corf_status set_up(worker *self, uint32_t index, const char *coordinator, endpoint *at)
+static void wake(void *context)
 {
-    self->out.pool = buffer_pool_new(IDLE_BUFFER_BYTES);
+    network_wake(context);
+}
+
+static corf_status set_up(worker *self, const worker_config *config, endpoint *at)
+{
+    self->out.incarnation = config->incarnation;
+    self->out.pool = buffer_pool_new(config->memory->idle_buffer_bytes);
     if (self->out.pool == NULL)
         return fail_no_memory();
     TRY(network_new(self->out.pool, &self->net));
     TRY(daemon_listen(self->net, at, false));
-    return shard_new(&self->out, index, coordinator, &self->shard);
+    if (config->checkpoint_dir != NULL)
+        TRY(archivist_new(config->checkpoint_dir, wake, self->net, &self->archive));
+    shard_config share = {.worker = config->index,
+                          .coordinator = config->coordinator,
+                          .store = {.budget = config->memory->store_budget,
+                                    .tier = config->memory->tier,
+                                    .wake = wake,
+                                    .context = self->net},
+                          .archive = self->archive};
+    return shard_new(&share, &self->out, &self->shard);
 }
 
-corf_status worker_new(uint64_t incarnation, uint32_t index, const char *coordinator, endpoint *at,
-                       worker **made)
+corf_status worker_new(const worker_config *config, endpoint *at, worker **made)
 {
     worker *self = calloc(1, sizeof *self);
     if (self == NULL)
         return fail_no_memory();
-    self->out.incarnation = incarnation;
-    corf_status status = set_up(self, index, coordinator, at);
+    corf_status status = set_up(self, config, at);
     if (status == CORF_OK)
         *made = self;
     else
@@ -82,10 +96,13 @@ void worker_free(worker *self)
         return;
     if (self->started) {
         self->stopping = true;
+        if (self->archive != NULL)
+            archivist_interrupt(self->archive);
         network_wake(self->net);
         pthread_join(self->thread, NULL);
     }
     shard_free(self->shard);
+    archivist_free(self->archive);
     outbox_free(&self->out);
     network_free(self->net, 0);
     buffer_pool_free(self->out.pool);

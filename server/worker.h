@@ -3,12 +3,21 @@
 #define CORF_SERVER_WORKER_H
 
 #include "common/address.h"
+#include "server/memory.h"
 
 typedef struct worker worker;
 
-/* Listens on `at`, whose port is filled in if it was 0. `coordinator` must outlast the worker. */
-corf_status worker_new(uint64_t incarnation, uint32_t index, const char *coordinator, endpoint *at,
-                       worker **made);
+/* What it points at must outlast the worker. */
+typedef struct worker_config {
+    uint64_t incarnation;
+    uint32_t index;
+    const char *coordinator;
+    const char *checkpoint_dir; /* or NULL */
+    const memory_plan *memory;
+} worker_config;
+
+/* Listens on `at`, whose port is filled in if it was 0. */
+corf_status worker_new(const worker_config *config, endpoint *at, worker **made);
 
 corf_status worker_start(worker *self);
 
