@@ -57,7 +57,7 @@ corf_status session_ask(session *talk, lane in, Wire__Request *request, slice pa
                               .frames = {slice_hold(payload)},
                               .frame_count = payload.owner != NULL};
     asked->number++;
- asked->rollbacks = talk->view.rollbacks;
+    asked->rollbacks = talk->view.rollbacks;
     asked->pending = true;
     asked->patience = first_patience;
     talk->joining |= request->what_case == WIRE__REQUEST__WHAT_JOIN;
@@ -126,7 +126,7 @@ static void take_view(session *talk, const Wire__View *view, nanoseconds now)
     talk->view.waiting_for = NULL;
     talk->view.timeouts = NULL;
     talk->viewed_at = now;
- talk->out->rollbacks = view->rollbacks;
+    talk->out->rollbacks = view->rollbacks;
 }
 
 static void take_answer(session *talk, const Wire__Answer *answer, slice payload, nanoseconds now)
@@ -146,7 +146,7 @@ static void take_answer(session *talk, const Wire__Answer *answer, slice payload
     asked->table = answer->table;
     asked->incarnation = answer->incarnation;
     asked->since = answer->since;
- asked->value = answer->value;
+    asked->value = answer->value;
     asked->batch_count = answer->n_batches;
     for (size_t i = 0; i < answer->n_batches; i++)
         asked->batches[i] = answer->batches[i];
@@ -230,7 +230,7 @@ static nanoseconds beat_interval(const session *talk)
 {
     bool leaving = talk->farewell != WIRE__HEARTBEAT__FAREWELL__STAYING;
     bool lacks_map = talk->routes != 0 && talk->routes < talk->view.routes;
- bool news = talk->beat_at < talk->explain_until || lacks_map ||
+    bool news = talk->beat_at < talk->explain_until || lacks_map ||
                 (talk->steps != talk->steps_told && !talk->view.sync);
     if ((leaving || news) && session_is_connected(talk))
         return eager_beat;

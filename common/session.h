@@ -10,7 +10,7 @@
 typedef struct call {
     uint64_t number;
     uint64_t rollbacks; /* when it was asked */
-    bool pending; /* asked and not yet answered */
+    bool pending;       /* asked and not yet answered */
     packet request;
     nanoseconds resend_at, patience;
 
@@ -33,13 +33,13 @@ typedef struct session {
     uint64_t steps;
     nanoseconds step_time;
     timings longest;
- uint64_t routes, scans_closed, unreachable;
- bool draining;
+    uint64_t routes, scans_closed, unreachable;
+    bool draining;
     nanoseconds explain_until; /* they ask for `waiting_for` until then */
 
     Wire__View view; /* the latest, without its strings and submessages */
     nanoseconds viewed_at;
- slice map; /* the last that has come with one, for the owner to take */
+    slice map; /* the last that has come with one, for the owner to take */
     timings timeouts;
     char waiting_for[SENTENCE_SIZE];
     uint64_t beats, echo; /* serials of the last heartbeat sent, and of the last answered */

@@ -48,7 +48,7 @@ slice outbox_pack(outbox *out, Wire__Envelope *envelope)
 {
     envelope->version = WIRE_VERSION;
     envelope->from = out->incarnation;
- envelope->rollbacks = out->rollbacks;
+    envelope->rollbacks = out->rollbacks;
     return wire_pack(out->pool, &envelope->base);
 }
 

@@ -21,7 +21,7 @@ enum {
     MAX_LEASE = 256,            /* batches in one answer */
     MAX_BATCHES_PER_STEP = 65536,
     MAX_WORKERS = 256, /* of one server */
- MAX_REPLICAS = 5,
+    MAX_REPLICAS = 5,
 };
 
 /* A member may have one request outstanding in each. Only those in LANE_STEP wait for others. */
@@ -54,7 +54,7 @@ typedef enum packet_event {
     PACKET_UNRESOLVED, /* a dialled name has no address */
     PACKET_ACCEPTED,   /* something took a dialled connection */
     PACKET_CONNECTED,  /* and it speaks the transport's protocol */
-    PACKET_CLOSED, /* outgoing: hang up, so that the peer's number can be given to another */
+    PACKET_CLOSED,     /* outgoing: hang up, so that the peer's number can be given to another */
 } packet_event;
 
 /* Owns its slices. Frames are aligned to 8 bytes. */
@@ -122,7 +122,8 @@ slice wire_pack(buffer_pool *pool, const ProtobufCMessage *message);
 /* Decodes a packet's header and checks its version. */
 corf_status wire_open(arena *memory, const packet *received, const Wire__Envelope **envelope);
 
-/* CORF_CORRUPT unless every chain has from one to MAX_REPLICAS + 1 of the map's shards. Takes NULL. */
+/* CORF_CORRUPT unless every chain has from one to MAX_REPLICAS + 1 of the map's shards. Takes NULL.
+ */
 corf_status wire_check_map(const Wire__Map *map);
 
 /* Points `refusal` at this thread's sentence. */

@@ -9,6 +9,11 @@ Wire__View view_for(job *self, const member *to)
     view.global_step = self->global_step;
     view.steps = to->steps;
     view.generation = self->generation;
+    view.rollbacks = self->rollbacks;
+    view.batches_lost = self->batches_lost;
+    view.routes = self->placement.epoch;
+    view.checkpoints = job_has_folder(self);
+    view.values_unsaved = view.checkpoints && catalog_has_unsaved_values(self);
     view.rank = to->rank;
     view.world_size = (uint32_t)self->trainers.count;
     view.sync = job_is_sync(self);
@@ -21,14 +26,19 @@ Wire__View view_for(job *self, const member *to)
 
 void view_send(job *self, const member *to, Wire__View *view)
 {
-    if (self->stopping) {
+    if (self->releasing) {
         view_send_dismissal(self, to->peer, CORF_DONE, "the job was stopped");
         return;
     }
     timings_message timeouts;
     view->timeouts = timings_to_wire(&self->timeouts, &timeouts);
+    bool reroutes =
+        to->admitted && to->role != WIRE__JOIN__ROLE__SERVER && to->routes < self->placement.epoch;
     if (to->peer != 0)
-        outbox_send(self->out, &ENVELOPE(VIEW, view, view), (packet){.peer = to->peer});
+        outbox_send(self->out, &ENVELOPE(VIEW, view, view),
+                    (packet){.peer = to->peer,
+                             .frames = {reroutes ? self->map : (slice){0}},
+                             .frame_count = reroutes});
     view->timeouts = NULL;
 }
 

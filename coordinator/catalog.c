@@ -9,17 +9,33 @@ table_entry *catalog_add(job *self, const table_spec *spec)
     return added;
 }
 
-static corf_status create(job *self, const table_spec *spec, ProtobufCBinaryData definition)
+void catalog_announce(job *self, size_t table)
+{
+    uint8_t bytes[TABLE_SPEC_MAX_ENCODED];
+    Wire__NewTable made = WIRE__NEW_TABLE__INIT;
+    made.table = (uint32_t)table;
+    made.definition =
+        (ProtobufCBinaryData){table_spec_encode(&self->tables.items[table]->spec, bytes), bytes};
+    journal_append(self, &RECORD(TABLE, table, &made));
+}
+
+bool catalog_has_unsaved_values(const job *self)
+{
+    for (size_t i = 0; i < self->tables.count; i++)
+        if (!self->checkpoints.has_values[i] &&
+            self->tables.items[i]->spec.options.init.kind == CORF_VALUES)
+            return true;
+    return false;
+}
+
+static corf_status create(job *self, const table_spec *spec)
 {
     if (self->tables.count == CORF_MAX_TABLES)
         return fail(CORF_LIMIT, "the job has its maximum of %d tables", CORF_MAX_TABLES);
     TRY(table_spec_check_partitions(spec, self->config.partitions));
-    Wire__NewTable made = WIRE__NEW_TABLE__INIT;
-    made.table = (uint32_t)self->tables.count;
-    made.definition = definition;
     catalog_add(self, spec)->awaits_values = spec->options.init.kind == CORF_VALUES;
-    save_table(self, made.table);
-    journal_append(self, &RECORD(TABLE, table, &made));
+    save_table(self, self->tables.count - 1);
+    catalog_announce(self, self->tables.count - 1);
     return CORF_OK;
 }
 
@@ -61,7 +77,7 @@ static corf_status find_or_create(job *self, const Wire__Open *open, uint32_t *t
         return fail(CORF_INVALID, "malformed message: a table has two names");
     if (exists)
         return check_same(&self->tables.items[*table]->spec, &asked);
-    return create(self, &asked, open->definition);
+    return create(self, &asked);
 }
 
 static bool has_none(const table_entry *table, const member *trainer)
@@ -91,7 +107,7 @@ static void arrange_values(job *self, const request *asked, Wire__Answer *answer
 {
     const Wire__Open *open = asked->message->open;
     table_entry *table = self->tables.items[answer->table];
-    if (open->uploaded) {
+    if (open->uploaded && !asked->from->stale) {
         table->awaits_values = false;
         save_table(self, answer->table);
         return;

@@ -25,6 +25,8 @@ corf_status commits_hold(job *self, const request *asked)
 
 bool commits_are_held(job *self)
 {
+    if (self->placement.frozen || self->placement.edited || !job_has_data(self))
+        return true;
     if (!self->held)
         return false;
     EACH (one, &self->members)
@@ -41,6 +43,7 @@ void commit_step(job *self, const slot *slots, size_t count)
     Wire__Rate *rates = calloc(tables + 1, sizeof *rates);
     Wire__Commit commit = WIRE__COMMIT__INIT;
     commit.step = self->global_step++;
+    commit.tables = (uint32_t)tables;
     commit.slots = calloc(count, sizeof(Wire__Slot *));
     commit.rates = calloc(tables + 1, sizeof(Wire__Rate *));
     must(named != NULL && rates != NULL && commit.slots != NULL && commit.rates != NULL);

@@ -3,14 +3,16 @@
 
 #include "coordinator/job.h"
 
-static const nanoseconds stop_time = 10 * SECOND;
-
 job *coordinator_new(const job_config *config, outbox *out, nanoseconds now)
 {
     job *self = calloc(1, sizeof *self);
     must(self != NULL);
     self->config = *config;
+    self->partitions_open = config->partitions == 0;
+    if (self->partitions_open)
+        self->config.partitions = DEFAULT_PARTITIONS;
     self->out = out;
+    out->rollbacks = 0;
     self->now = self->swept_at = now;
     self->empty_since = self->restored_at = NEVER;
     wire__settings__init(&self->settings);
@@ -33,10 +35,11 @@ void coordinator_free(job *self)
         slice_drop(&pending->value);
     queue_clear(&self->queue);
     slice_drop(&self->map);
-    void *arrays[] = {self->members.items,  self->servers.items,  self->trainers.items,
-                      self->departed.items, self->journal.items,  self->tables.items,
-                      self->state.items,    self->visitors.items, self->events.items,
-                      self->changes.items};
+    checkpoints_free(&self->checkpoints);
+    void *arrays[] = {self->members.items,  self->servers.items,    self->trainers.items,
+                      self->departed.items, self->journal.items,    self->tables.items,
+                      self->state.items,    self->visitors.items,   self->events.items,
+                      self->changes.items,  self->placement.chains, self->audit.unequal.items};
     for (size_t i = 0; i < COUNT_OF(arrays); i++)
         free(arrays[i]);
     free(self);
@@ -70,25 +73,11 @@ void job_fail(job *self, corf_status status, bool data_lost)
     self->failed.status = CORF_OK;
     failure_keep(&self->failed, fail_within(status, "the job has failed"));
     self->data_lost = data_lost;
-    self->dirty = true;
+    self->dirty = self->unsettled = true;
     job_event(self, LOG_ERROR, "%s", self->failed.text);
     members_dismiss_all(self, WIRE__JOIN__ROLE__TRAINER, CAUSE_REGROUPED, status);
     if (data_lost)
         members_dismiss_all(self, WIRE__JOIN__ROLE__CLIENT, CAUSE_REGROUPED, status);
-}
-
-void coordinator_stop(job *self, const char *why, nanoseconds now)
-{
-    self->now = now;
-    if (self->stopping)
-        return;
-    self->stopping = true;
-    self->stop_by = now + stop_time;
-    self->dirty = self->announce = true;
-    job_event(self, LOG_INFO, "stopping: %s", why);
-    error_set("the job was stopped: %s", why);
-    members_dismiss_all(self, WIRE__JOIN__ROLE__TRAINER, CAUSE_REGROUPED, CORF_UNAVAILABLE);
-    members_dismiss_all(self, WIRE__JOIN__ROLE__CLIENT, CAUSE_REGROUPED, CORF_UNAVAILABLE);
 }
 
 job_outcome coordinator_outcome(const job *self)
@@ -109,7 +98,27 @@ static const struct handler {
     [WIRE__REQUEST__WHAT_HOLD] = {commits_hold, LANE_GENERAL, false},
     [WIRE__REQUEST__WHAT_PROBE] = {health_probe, LANE_GENERAL, false},
     [WIRE__REQUEST__WHAT_CALIBRATE] = {health_calibrate, LANE_GENERAL, true},
+    [WIRE__REQUEST__WHAT_SCAN] = {scans_open, LANE_GENERAL, false},
+    [WIRE__REQUEST__WHAT_CHECKPOINT] = {checkpoints_serve, LANE_GENERAL, false},
 };
+
+/* Whether the request builds on what a rollback may have undone. */
+static bool builds_on_the_past(const Wire__Request *message)
+{
+    switch (message->what_case) {
+    case WIRE__REQUEST__WHAT_STEP:
+    case WIRE__REQUEST__WHAT_SCAN:
+    case WIRE__REQUEST__WHAT_CHECKPOINT:
+        return true;
+    case WIRE__REQUEST__WHAT_BATCHES:
+        return message->batches->action != WIRE__BATCHES__ACTION__CLOSE;
+    case WIRE__REQUEST__WHAT_STATE:
+        return message->state->action == WIRE__STATE__ACTION__SET ||
+               message->state->action == WIRE__STATE__ACTION__REMOVE;
+    default:
+        return false;
+    }
+}
 
 static corf_status serve(job *self, const request *asked)
 {
@@ -122,6 +131,8 @@ static corf_status serve(job *self, const request *asked)
     if (role == WIRE__JOIN__ROLE__SERVER ||
         (handler->trainers_only && role != WIRE__JOIN__ROLE__TRAINER))
         return fail(CORF_INVALID, "a %s cannot ask that", member_role_name(role));
+    if (asked->from->stale && builds_on_the_past(asked->message))
+        return recovery_refuse(self);
     return handler->serve(self, asked);
 }
 
@@ -179,8 +190,11 @@ static corf_status take_message(job *self, const Wire__Envelope *envelope, const
     member *from = member_find(self, envelope->from);
     if (from != NULL && body != WIRE__ENVELOPE__BODY_REPORT)
         health_hear(self, from, received->peer);
+    if (from != NULL)
+        from->stale = envelope->rollbacks != self->rollbacks;
 
-    if (what == WIRE__REQUEST__WHAT_STATUS || what == WIRE__REQUEST__WHAT_STOP)
+    if (what == WIRE__REQUEST__WHAT_STATUS || what == WIRE__REQUEST__WHAT_STOP ||
+        what == WIRE__REQUEST__WHAT_DRAIN)
         visitors_receive(self, received->peer, message);
     else if (what == WIRE__REQUEST__WHAT_JOIN && departure_find(self, envelope->from) == NULL)
         joining_receive(self, received->peer, envelope->from, message);
@@ -198,8 +212,10 @@ static corf_status take_message(job *self, const Wire__Envelope *envelope, const
 void coordinator_receive(job *self, const packet *received, nanoseconds now)
 {
     self->now = now;
-    if (received->event == PACKET_CLOSED)
+    if (received->event == PACKET_CLOSED) {
         health_closed(self, received->peer);
+        visitors_closed(self, received->peer);
+    }
     if (received->event != PACKET_MESSAGE)
         return;
     arena memory;
@@ -215,16 +231,21 @@ void coordinator_receive(job *self, const packet *received, nanoseconds now)
     arena_free(&memory);
 }
 
-/* After a clean leave the job is done. After a death, a replacement is waited for. */
-static void exit_when_done(job *self)
+/* Each of these may give the others something to do. */
+static void settle(job *self)
 {
-    if (!self->config.exit_when_done || self->stopping)
-        return;
-    if (self->failed.status == CORF_OK &&
-        self->now > self->empty_since + self->config.orphan_timeout)
-        job_fail(self, fail(CORF_UNAVAILABLE, "its last trainer died, and no other came"), false);
-    if (self->failed.status != CORF_OK)
-        coordinator_stop(self, "it has failed", self->now);
+    while (self->unsettled) {
+        self->unsettled = false;
+        recovery_settle(self);
+        placement_settle(self);
+        draining_settle(self);
+        joining_settle(self);
+        queue_settle(self);
+        steps_settle(self);
+        audit_settle(self);
+        checkpoints_settle(self);
+        stopping_settle(self);
+    }
 }
 
 nanoseconds coordinator_tick(job *self, nanoseconds now)
@@ -232,18 +253,12 @@ nanoseconds coordinator_tick(job *self, nanoseconds now)
     self->now = now;
     if (now >= self->sweep_at) {
         health_sweep(self);
+        accusations_judge(self);
         journal_resend(self);
-        self->unsettled |= self->held;
+        self->placement.restless |= self->placement.moving;
+        self->unsettled = true;
     }
-    while (self->unsettled) {
-        self->unsettled = false;
-        joining_settle(self);
-        queue_settle(self);
-        steps_settle(self);
-    }
-    exit_when_done(self);
-    if (self->stopping && (self->servers.count == 0 || now >= self->stop_by))
-        self->outcome = self->failed.status == CORF_OK ? JOB_DONE : JOB_FAILED;
+    settle(self);
     visitors_settle(self);
     if (self->announce) {
         EACH (one, &self->members) {

@@ -11,9 +11,14 @@
 
 typedef struct job job;
 
+enum { DEFAULT_PARTITIONS = 256 };
+
 typedef struct job_config {
-    uint32_t servers, least_trainers, most_trainers, partitions;
+    uint32_t servers, replicas, least_trainers, most_trainers;
+    uint32_t partitions; /* 0: as many as its checkpoint has, or DEFAULT_PARTITIONS */
     nanoseconds heartbeat_timeout, orphan_timeout;
+    uint64_t folder;              /* the identity of --checkpoint-dir, or 0 */
+    nanoseconds checkpoint_every; /* 0: only on request */
     bool exit_when_done;
     bool durable; /* the shell stores changes */
 } job_config;
@@ -25,13 +30,32 @@ void coordinator_free(job *self);
 /* Takes a stored entry. Give all of them, in the order of their keys, before anything else. */
 corf_status coordinator_restore(job *self, const char *key, slice value, nanoseconds now);
 
+/* Takes the packed manifest of the folder's last checkpoint, after any stored entries. A new job
+ * resumes from it, and any job is rolled back to it. */
+corf_status coordinator_take_checkpoint(job *self, slice manifest);
+
 void coordinator_receive(job *self, const packet *received, nanoseconds now);
 
 /* Acts on what has been received and on what is due. Returns when to call again. */
 nanoseconds coordinator_tick(job *self, nanoseconds now);
 
-/* Begins to end the job, as `corf stop` does. */
+/* Begins to end the job, with a last checkpoint if it has a folder for them. */
 void coordinator_stop(job *self, const char *why, nanoseconds now);
+
+/* Ends it without waiting for that. */
+void coordinator_give_up(job *self, nanoseconds now);
+
+/* Something to do in the checkpoint folder: one of the two. */
+typedef struct chore {
+    uint64_t discard; /* the number of a partial checkpoint */
+    slice publish;    /* a packed manifest, valid until coordinator_published() */
+} chore;
+
+/* Gives each chore once. */
+bool coordinator_chore(job *self, chore *next);
+
+/* A failure's sentence is this thread's. */
+void coordinator_published(job *self, corf_status status, nanoseconds now);
 
 typedef struct change {
     char key[NAME_SIZE + 16];

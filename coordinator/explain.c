@@ -20,14 +20,54 @@ static bool listing_next(listing *list, const char *heading)
     return list->count++ < MOST_LISTED;
 }
 
+/* Those that have yet to reach a position in the journal. */
+static void list_servers(const job *self, char *text, const char *heading, uint64_t position)
+{
+    listing named = {text, 0};
+    EACH (server, &self->servers) {
+        bool behind = false;
+        EACH (shard, &(*server)->shards)
+            behind |= shard->applied < position;
+        if (behind && listing_next(&named, heading))
+            text_append(text, SENTENCE_SIZE, "%s", (*server)->name);
+    }
+}
+
 static void explain_servers(const job *self, char *text)
 {
     text_append(text, SENTENCE_SIZE, "servers: %zu of %u have joined", self->servers.count,
                 self->config.servers);
-    listing joined = {text, 0};
-    EACH (server, &self->servers)
-        if (listing_next(&joined, ", namely "))
-            text_append(text, SENTENCE_SIZE, "%s", (*server)->name);
+    list_servers(self, text, ", namely ", UINT64_MAX);
+}
+
+void explain_server_names(const job *self, char text[SENTENCE_SIZE])
+{
+    list_servers(self, text, "; it has ", UINT64_MAX);
+}
+
+static void explain_checkpoint(job *self, char *text)
+{
+    const checkpoints *all = &self->checkpoints;
+    text_append(text, SENTENCE_SIZE, "a checkpoint");
+    if (all->phase == CHECKPOINT_SURVEYING)
+        list_servers(self, text, ", and for an answer from ", all->attempt.survey);
+    listing writing = {text, 0};
+    EACH (one, &all->attempt.parts) {
+        const member *server = member_find(self, one->server);
+        if (server != NULL && one->written.owner == NULL &&
+            listing_next(&writing, ", being written by "))
+            text_append(text, SENTENCE_SIZE, "%s", server->name);
+    }
+}
+
+static bool awaits_checkpoint(const job *self, const member *waiting)
+{
+    if (self->checkpoints.phase == CHECKPOINT_IDLE)
+        return false;
+    if (waiting == NULL)
+        return self->stopping;
+    bool gated = self->queue.opening != 0 || (self->queue.closing != 0 && !self->queue.ended);
+    return waiting->activity == WANTS_BATCH ? gated : waiting->activity == WORKING;
 }
 
 static void explain_ranks(const job *self, const bool *present, char *text)
@@ -80,8 +120,15 @@ void explain_wait(job *self, const member *waiting, char text[SENTENCE_SIZE])
 {
     text[0] = '\0';
     listing list = {text, 0};
-    if (self->map.owner == NULL) {
+    if (!job_is_placed(self)) {
         explain_servers(self, text);
+    } else if (self->lost.status != CORF_OK && !self->data_lost) {
+        text_append(text, SENTENCE_SIZE, "a server to roll back on: %s", self->lost.text);
+    } else if (self->placement.loading != 0) {
+        text_append(text, SENTENCE_SIZE, "checkpoint %" PRIu64, self->checkpoints.number);
+        list_servers(self, text, ", being loaded by ", self->placement.loading);
+    } else if (awaits_checkpoint(self, waiting)) {
+        explain_checkpoint(self, text);
     } else if (!self->started && (waiting == NULL || !waiting->admitted)) {
         explain_trainers(self, text);
     } else if (waiting != NULL) {

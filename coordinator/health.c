@@ -10,7 +10,7 @@ static const nanoseconds longest_sweep = 250 * MILLISECOND;
 static const nanoseconds grace_sweep = 25 * MILLISECOND;
 
 enum {
-    SERVER_PATIENCE = 3, /* losing a server loses data, so its silence must last longer */
+    SOLE_COPY_PATIENCE = 3, /* evicting such a server loses data, so its silence must last longer */
     TIMEOUT_MARGIN = 5,
 };
 
@@ -21,8 +21,7 @@ void health_hear(job *self, member *from, peer_id peer)
         from->closed_at = NEVER;
     from->peer = peer;
     from->heard_at = from->spoke_at = self->now;
-    if (from->role == WIRE__JOIN__ROLE__SERVER)
-        self->restored_at = NEVER;
+    self->restored_at = NEVER;
 }
 
 void health_closed(job *self, peer_id peer)
@@ -30,7 +29,7 @@ void health_closed(job *self, peer_id peer)
     EACH (one, &self->members) {
         if ((*one)->peer == peer && (*one)->closed_at == NEVER) {
             (*one)->closed_at = self->now;
-            self->sweep_at = MIN(self->sweep_at, self->now + (self->stopping ? 0 : grace_sweep));
+            self->sweep_at = MIN(self->sweep_at, self->now + (self->releasing ? 0 : grace_sweep));
         }
     }
 }
@@ -80,6 +79,11 @@ void health_beat(job *self, member *from, const Wire__Heartbeat *beat)
         take_farewell(self, from, beat);
         return;
     }
+    from->routes = beat->routes;
+    accusation_note(self, &from->accusation, beat->unreachable);
+    scans_close(self, from, beat->scans_closed);
+    if (beat->draining)
+        draining_begin(self, from);
     char waiting_for[SENTENCE_SIZE] = "";
     if (beat->explain)
         explain_wait(self, from, waiting_for);
@@ -91,9 +95,10 @@ void health_beat(job *self, member *from, const Wire__Heartbeat *beat)
 
 static nanoseconds deadline_of(const job *self, const member *one)
 {
-    int patience = one->role == WIRE__JOIN__ROLE__SERVER ? SERVER_PATIENCE : 1;
-    return MIN(one->heard_at + patience * self->config.heartbeat_timeout,
-               one->closed_at + (self->stopping ? 0 : reconnect_grace));
+    nanoseconds patience = self->config.heartbeat_timeout;
+    if (self->now - one->heard_at >= patience && placement_share(self, one).sole > 0)
+        patience *= SOLE_COPY_PATIENCE;
+    return MIN(one->heard_at + patience, one->closed_at + (self->releasing ? 0 : reconnect_grace));
 }
 
 static void evict(job *self, member *gone)

@@ -6,11 +6,12 @@
 #include "common/log.h"
 #include "common/table_spec.h"
 #include "common/timings.h"
+#include "coordinator/checkpoints.h"
 #include "coordinator/coordinator.h"
+#include "coordinator/messages.h"
+#include "coordinator/placement.h"
 
 enum { MOST_DEPARTED = 1024, MOST_EVENTS = 64, MOST_CLIENTS = 8192 };
-
-typedef LIST(uint64_t) numbers;
 
 typedef struct rate {
     uint32_t table;
@@ -31,13 +32,21 @@ typedef struct exchange {
     numbers batches;
 } exchange;
 
+/* A member's word that a server does not answer it. */
+typedef struct accusation {
+    uint64_t against; /* 0: none */
+    nanoseconds since;
+} accusation;
+
 /* One worker of a server, and how far it has followed the journal. */
 typedef struct follower {
     char address[ADDRESS_SIZE];
     peer_id peer;
     uint64_t applied, sent;
-    nanoseconds resend_at;
+    nanoseconds resend_at, reported_at;
     numbers rows, bytes; /* by table, at the last census */
+    accusation accusation;
+    uint32_t number, learners; /* scratch, for map.c and placement.c */
 } follower;
 
 /* What a trainer's request in LANE_STEP waits for. These numbers are stored. */
@@ -56,6 +65,10 @@ typedef struct member {
     peer_id peer;
     nanoseconds spoke_at, closed_at;
     nanoseconds heard_at; /* as spoke_at, but moved on by the coordinator's own stalls */
+    bool stale;           /* the message in hand was sent before the last rollback */
+    uint64_t routes;      /* the epoch of its map */
+    accusation accusation;
+    uint64_t scans_opened, scans_closed, scan_step;
 
     activity activity;
     uint64_t steps, clock; /* finished; and where it stands, for staleness */
@@ -67,8 +80,10 @@ typedef struct member {
     uint32_t want;
     nanoseconds holds_until; /* commits wait for its reading */
 
-    uint32_t partitions; /* of a server */
-    LIST(follower) shards;
+    LIST(follower) shards; /* of a server */
+    uint64_t begins;       /* the first record that they follow, or 0 */
+    bool draining;
+    nanoseconds unfit_until; /* it is given no new copies */
 } member;
 
 typedef LIST(member *) members;
@@ -82,6 +97,9 @@ typedef enum cause {
     CAUSE_ABORTED,
     CAUSE_REPLACED,
     CAUSE_REGROUPED, /* for the sake of another member, or of the job */
+    CAUSE_CUT_OFF,
+    CAUSE_BROKEN,
+    CAUSE_DRAINED,
     CAUSES
 } cause;
 
@@ -123,17 +141,20 @@ typedef struct ticket {
 typedef struct queue {
     bool begun, stopped, ended;
     uint64_t epoch, count, cursor, finished;
-    LIST(ticket) tickets; /* by batch, ascending */
+    LIST(ticket) tickets;      /* by batch, ascending */
+    uint64_t closing, opening; /* the checkpoints that its end, and the next epoch, wait for */
 } queue;
 
-/* Someone who has asked for the status or a stop, and is no member. */
+/* Someone who has a request, and is no member. */
 typedef struct visitor {
     peer_id peer;
     uint32_t lane;
     uint64_t number;
-    bool stopping;
+    Wire__Request__WhatCase errand;
     uint64_t census; /* the journal position to wait for */
     nanoseconds deadline;
+    bool verifies;
+    uint64_t server; /* to be drained */
 } visitor;
 
 typedef struct event {
@@ -155,7 +176,16 @@ struct job {
     members trainers; /* the admitted ones, by rank */
     LIST(departure) departed;
 
-    slice map;               /* packed; empty until the servers are there */
+    bool partitions_open; /* their number may yet be taken from a checkpoint */
+    placement placement;
+    slice map;    /* packed; empty until the servers are there */
+    failure lost; /* some partition has no copy, and the job is to be rolled back */
+    nanoseconds lost_at;
+    uint64_t rollbacks;
+    bool batches_lost; /* by the last of them */
+    checkpoints checkpoints;
+    audit audit;
+
     Wire__Settings settings; /* valid once `has_settings` */
     bool has_settings;
     bool started;                 /* the first trainers have been admitted */
@@ -171,9 +201,10 @@ struct job {
     queue queue;
     timings longest, timeouts;
 
-    failure failed; /* no trainer can go on */
-    bool data_lost; /* nor can a client */
-    bool stopping;
+    failure failed;                      /* no trainer can go on */
+    bool data_lost;                      /* nor can a client */
+    bool stopping, must_stop, releasing; /* see stopping.c */
+    uint64_t last_checkpoint;
     job_outcome outcome;
     nanoseconds stop_by, empty_since, restored_at;
 
@@ -193,6 +224,29 @@ static inline bool job_is_sync(const job *self)
     return self->has_settings && self->settings.mode == CORF_SYNC;
 }
 
+static inline bool job_has_folder(const job *self)
+{
+    return self->config.folder != 0;
+}
+
+static inline bool job_is_placed(const job *self)
+{
+    return self->map.owner != NULL;
+}
+
+/* Whether every partition has a copy. */
+static inline bool job_has_data(const job *self)
+{
+    return job_is_placed(self) && self->lost.status == CORF_OK && !self->data_lost;
+}
+
+static inline slice pack_message(job *self, const ProtobufCMessage *message)
+{
+    slice packed = wire_pack(self->out->pool, message);
+    must(packed.owner != NULL);
+    return packed;
+}
+
 /* ---- coordinator.c ---- */
 
 void job_event(job *self, log_level level, const char *format, ...)
@@ -202,6 +256,12 @@ void job_take_settings(job *self, const Wire__Settings *settings);
 
 /* Fails the job with this thread's sentence. */
 void job_fail(job *self, corf_status status, bool data_lost);
+
+/* ---- stopping.c ---- */
+
+/* Unlike coordinator_stop(), this is called off if the last checkpoint fails. */
+void stopping_begin(job *self, const char *why);
+void stopping_settle(job *self);
 
 /* ---- members.c ---- */
 
@@ -259,12 +319,52 @@ void health_sweep(job *self);
 corf_status health_probe(job *self, const request *asked);
 corf_status health_calibrate(job *self, const request *asked);
 
+/* ---- accusations.c ---- */
+
+void accusation_note(const job *self, accusation *kept, uint64_t against);
+void accusations_judge(job *self);
+
+/* ---- recovery.c ---- */
+
+void recovery_settle(job *self);
+
+/* Tells the servers that are new what the journal's earlier records did. */
+void recovery_brief(job *self);
+
+/* `how` says what became of a server that held a last copy. */
+void recovery_note_loss(job *self, const char *how);
+
+/* What a request from before the last rollback is told. */
+corf_status recovery_refuse(const job *self);
+
+/* ---- draining.c ---- */
+
+void draining_begin(job *self, member *server);
+corf_status draining_order(job *self, const char *name, uint64_t *incarnation);
+void draining_settle(job *self);
+size_t draining_count_staying(const job *self);
+
+/* ---- scans.c ---- */
+
+corf_status scans_open(job *self, const request *asked);
+void scans_close(job *self, member *reader, uint64_t up_to);
+bool scans_are_open(const job *self);
+
 /* ---- catalog.c, state.c ---- */
 
 corf_status catalog_open(job *self, const request *asked);
 table_entry *catalog_add(job *self, const table_spec *spec);
+void catalog_announce(job *self, size_t table);
+
+/* Whether a rollback would ask for the first values of some dense table again. */
+bool catalog_has_unsaved_values(const job *self);
+
 corf_status state_serve(job *self, const request *asked);
 void state_put(job *self, const char *name, slice value);
+
+/* These two also change what is on the disk. */
+void state_store(job *self, const char *name, slice value);
+void state_clear(job *self);
 
 /* ---- steps.c ---- */
 
@@ -305,6 +405,9 @@ void queue_settle(job *self);
 void queue_release(job *self, member *trainer, bool blamed);
 void queue_clear(queue *batches);
 
+/* Whether the epoch has nothing left to hand out or to wait for. */
+bool queue_is_through(const queue *batches);
+
 ticket *tickets_find(queue *batches, uint64_t batch);
 void tickets_remove(queue *batches, size_t at, size_t count);
 void tickets_lease(job *self, member *to, bool holds_none, numbers *granted);
@@ -320,6 +423,10 @@ bool ticket_is_suspect(const job *self, const ticket *one);
 void journal_append(job *self, Wire__Record *record);
 void journal_report(job *self, member *server, peer_id peer, const Wire__Report *report);
 void journal_resend(job *self);
+void journal_enlist(member *server, uint64_t begins);
+
+/* Asks every shard for a report, and gives the position that it will have reached. */
+uint64_t journal_census(job *self);
 
 /* The last position that every shard has applied. */
 uint64_t journal_applied(const job *self);
@@ -333,7 +440,13 @@ uint64_t journal_applied(const job *self);
 
 void visitors_receive(job *self, peer_id peer, const Wire__Request *message);
 void visitors_settle(job *self);
-slice status_json(job *self);
+void visitors_closed(job *self, peer_id peer);
+void visitors_refuse_stop(job *self, corf_status status);
+bool visitors_want_audit(const job *self);
+slice status_json(job *self, bool with_audit);
+
+/* Appends them, if there are any. */
+void explain_server_names(const job *self, char text[SENTENCE_SIZE]);
 
 /* Whom or what the member waits for; with NULL, what the job's start does. May be empty. */
 void explain_wait(job *self, const member *waiting, char text[SENTENCE_SIZE]);

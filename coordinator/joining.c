@@ -77,10 +77,16 @@ static corf_status check_server(const job *self, const Wire__Join *join)
         return fail(CORF_INVALID, "malformed message: a server has %zu workers", join->n_shards);
     for (size_t i = 0; i < join->n_shards; i++)
         TRY(address_check_remote(join->shards[i]));
-    if (self->map.owner != NULL || self->servers.count == self->config.servers)
-        return fail(CORF_LIMIT, "the job already has the %u server%s that --servers asks for",
-                    self->config.servers, self->config.servers == 1 ? "" : "s");
-    return CORF_OK;
+    if (self->servers.count >= CORF_MAX_PARTITIONS)
+        return fail(CORF_LIMIT, "the job has its maximum of %d servers", CORF_MAX_PARTITIONS);
+    if (join->folder == self->config.folder)
+        return CORF_OK;
+    if (join->folder == 0 || !job_has_folder(self))
+        return fail(CORF_CONFLICT, "the %s has a --checkpoint-dir, and the %s has none",
+                    join->folder == 0 ? "coordinator" : "server",
+                    join->folder == 0 ? "server" : "coordinator");
+    return fail(CORF_CONFLICT, "the server's --checkpoint-dir is not the coordinator's folder; on "
+                               "several machines it must be on a shared file system");
 }
 
 static corf_status check(job *self, const Wire__Join *join)
@@ -115,7 +121,9 @@ static member *find_replaced(job *self, const Wire__Join *join)
                 (!self->settings.elastic || self->trainers.count >= self->config.most_trainers);
     EACH (one, &self->members) {
         bool same = strcmp((*one)->name, join->name) == 0 ||
-                    (join->launcher_rank >= 0 && (*one)->launcher_rank == join->launcher_rank);
+                    (join->launcher_rank >= 0 && (*one)->launcher_rank == join->launcher_rank) ||
+                    (join->n_shards > 0 && (*one)->shards.count > 0 &&
+                     strcmp((*one)->shards.items[0].address, join->shards[0]) == 0);
         if ((*one)->closed_at != NEVER && (*one)->role == join->role && (same || full))
             return *one;
     }
@@ -170,7 +178,7 @@ static void welcome(job *self, const member *admitted)
     answer_now(self, admitted, admitted->peer, &answer, CORF_OK, self->map);
 }
 
-/* While no server of a restored job has shown itself, newcomers are left to ask again. */
+/* While no member of a restored job has shown itself, newcomers are left to ask again. */
 static bool may_be_stale(job *self, const Wire__Join *join)
 {
     if (self->restored_at == NEVER)
@@ -189,6 +197,9 @@ void joining_receive(job *self, peer_id peer, uint64_t incarnation, const Wire__
         welcome(self, known);
     if (known != NULL || may_be_stale(self, join))
         return;
+    const member *namesake = member_named(self, join->name);
+    if (namesake != NULL && namesake->peer == 0)
+        return; /* it may have died while the coordinator was away */
 
     for (member *old; (old = find_replaced(self, join)) != NULL;)
         member_dismiss(self, old, CAUSE_REPLACED,
@@ -208,45 +219,6 @@ void joining_receive(job *self, peer_id peer, uint64_t incarnation, const Wire__
     added->lanes[LANE_GENERAL].number = message->number;
     Wire__View view = view_for(self, added);
     view_send(self, added, &view);
-}
-
-/* Each shard gets a range of consecutive partitions, so that keys sorted by partition are sorted
- * by shard too. */
-static void deal_partitions(job *self)
-{
-    uint32_t partitions = self->config.partitions;
-    Wire__Shard *shards = calloc(partitions, sizeof *shards);
-    Wire__Shard **pointers = calloc(partitions, sizeof(Wire__Shard *));
-    Wire__Map map = WIRE__MAP__INIT;
-    map.epoch = 1;
-    map.shards = pointers;
-    map.owners = calloc(partitions, sizeof *map.owners);
-    must(shards != NULL && pointers != NULL && map.owners != NULL);
-
-    for (size_t s = 0; s < self->servers.count; s++) {
-        member *server = self->servers.items[s];
-        size_t first = map.n_owners;
-        size_t share = (s + 1) * partitions / self->servers.count - first;
-        size_t workers = MIN(server->shards.count, share);
-        for (size_t w = 0; w < workers; w++, map.n_shards++) {
-            Wire__Shard *shard = pointers[map.n_shards] = &shards[map.n_shards];
-            wire__shard__init(shard);
-            shard->server = server->incarnation;
-            shard->worker = (uint32_t)w;
-            shard->name = server->name;
-            shard->address = server->shards.items[w].address;
-            while (map.n_owners < first + (w + 1) * share / workers)
-                map.owners[map.n_owners++] = (uint32_t)map.n_shards;
-        }
-        server->partitions = (uint32_t)share;
-    }
-    self->map = wire_pack(self->out->pool, &map.base);
-    must(self->map.owner != NULL);
-    save_entry(self, self->map, "map");
-    journal_append(self, &RECORD(MAP, map, &map));
-    free(map.owners);
-    free(pointers);
-    free(shards);
 }
 
 uint32_t joining_trainers_needed(const job *self)
@@ -285,15 +257,13 @@ static void rank_trainer(job *self, member *trainer)
 
 void joining_settle(job *self)
 {
-    if (self->map.owner == NULL && self->servers.count == self->config.servers)
-        deal_partitions(self);
     members entering = {0};
     size_t waiting = 0;
     EACH (one, &self->members)
         waiting += !(*one)->admitted && (*one)->role == WIRE__JOIN__ROLE__TRAINER;
     if (waiting > 0 && !self->settings.elastic && self->trainers.count == 0)
         self->started = false;
-    bool ready = self->map.owner != NULL;
+    bool ready = job_has_data(self) && self->placement.loading == 0;
     bool trainers_too = waiting > 0 && ready && trainers_may_enter(self, waiting);
     EACH (one, &self->members) {
         Wire__Join__Role role = (*one)->role;

@@ -7,8 +7,10 @@
 enum { WINDOW = 1024 };
 static const nanoseconds patience = 400 * MILLISECOND;
 
-static void feed(job *self, follower *shard)
+static void feed(job *self, const member *server, follower *shard)
 {
+    if (server->begins == 0)
+        return;
     uint64_t before_first = self->position - self->journal.count;
     uint64_t end = MIN(self->position, shard->applied + WINDOW);
     if (shard->sent <= shard->applied)
@@ -29,7 +31,21 @@ void journal_append(job *self, Wire__Record *record)
     self->dirty = true;
     EACH (server, &self->servers)
         EACH (shard, &(*server)->shards)
-            feed(self, shard);
+            feed(self, *server, shard);
+}
+
+void journal_enlist(member *server, uint64_t begins)
+{
+    server->begins = begins;
+    EACH (shard, &server->shards)
+        shard->applied = shard->sent = begins > 0 ? begins - 1 : 0;
+}
+
+uint64_t journal_census(job *self)
+{
+    Wire__Nothing nothing = WIRE__NOTHING__INIT;
+    journal_append(self, &RECORD(CENSUS, census, &nothing));
+    return self->position;
 }
 
 uint64_t journal_applied(const job *self)
@@ -37,7 +53,7 @@ uint64_t journal_applied(const job *self)
     uint64_t applied = self->position;
     EACH (server, &self->servers)
         EACH (shard, &(*server)->shards)
-            applied = MIN(applied, shard->applied);
+            applied = (*server)->begins != 0 ? MIN(applied, shard->applied) : applied;
     return applied;
 }
 
@@ -60,13 +76,23 @@ static void keep_numbers(numbers *kept, const uint64_t *given, size_t count)
         must(list_push(kept, given[i]));
 }
 
+/* What one server cannot load, no other can either. */
+static void take_failure(job *self, member *server, const Wire__Report *report)
+{
+    corf_status status = fail_within(wire_raise(report->failure), "%s", server->name);
+    if (server->begins < self->placement.loading && report->position + 1 == self->placement.loading)
+        job_fail(self, status, true);
+    else if (!self->data_lost)
+        member_dismiss(self, server, CAUSE_BROKEN, CORF_EVICTED);
+}
+
 void journal_report(job *self, member *server, peer_id peer, const Wire__Report *report)
 {
     if (report->worker >= server->shards.count || report->position > self->position)
         return;
     if (report->failure != NULL) {
-        corf_status status = wire_raise(report->failure);
-        job_fail(self, fail_within(status, "%s", server->name), true);
+        take_failure(self, server, report);
+        return;
     }
 
     follower *shard = &server->shards.items[report->worker];
@@ -81,7 +107,14 @@ void journal_report(job *self, member *server, peer_id peer, const Wire__Report 
         keep_numbers(&shard->rows, report->rows, report->n_rows);
         keep_numbers(&shard->bytes, report->bytes, report->n_bytes);
     }
-    feed(self, shard);
+    feed(self, server, shard);
+
+    shard->reported_at = self->now;
+    accusation_note(self, &shard->accusation, report->unreachable);
+    placement_report(self, server, report);
+    checkpoints_report(self, server, report);
+    audit_report(self, server, report);
+    self->unsettled |= self->placement.loading != 0;
 }
 
 void journal_resend(job *self)
@@ -91,7 +124,7 @@ void journal_resend(job *self)
         EACH (shard, &(*server)->shards) {
             if (self->now >= shard->resend_at && !self->data_lost) {
                 shard->sent = shard->applied;
-                feed(self, shard);
+                feed(self, *server, shard);
             }
         }
     }

@@ -1,23 +1,35 @@
 # The protocol logic, which the simulator runs too.
 noinst_LTLIBRARIES += libjob.la
 libjob_la_SOURCES = \
+	coordinator/accusations.c \
 	coordinator/answers.c \
+	coordinator/audit.c \
 	coordinator/catalog.c \
+	coordinator/checkpoints.c coordinator/checkpoints.h \
 	coordinator/commits.c \
 	coordinator/coordinator.c coordinator/coordinator.h \
+	coordinator/draining.c \
 	coordinator/explain.c \
 	coordinator/health.c \
 	coordinator/job.h \
 	coordinator/joining.c \
 	coordinator/journal.c \
+	coordinator/manifest.c \
+	coordinator/map.c \
 	coordinator/members.c \
+	coordinator/messages.h \
+	coordinator/placement.c coordinator/placement.h \
+	coordinator/planner.c \
 	coordinator/queue.c \
+	coordinator/recovery.c \
 	coordinator/restoring.c \
 	coordinator/saved_fields.h \
 	coordinator/saving.c \
+	coordinator/scans.c \
 	coordinator/state.c \
 	coordinator/status.c \
 	coordinator/steps.c \
+	coordinator/stopping.c \
 	coordinator/tickets.c \
 	coordinator/visitors.c
 nodist_libjob_la_SOURCES = coordinator/saved.pb-c.c coordinator/saved.pb-c.h

@@ -1,16 +1,18 @@
 /* corf-coordinator: the shell that owns the socket, the clock and the disk. */
 #include <stdio.h>
 
+#include "common/checkpoint_folder.h"
 #include "common/daemon.h"
 #include "common/log.h"
 #include "common/options.h"
 #include "coordinator/disk.h"
+#include "coordinator/publisher.h"
 
 typedef struct settings {
-    const char *listen, *data_dir, *log_level;
-    uint32_t servers, partitions;
+    const char *listen, *data_dir, *checkpoint_dir, *log_level;
+    uint32_t servers, replicas, partitions, checkpoint_keep;
     option_range trainers;
-    double heartbeat_timeout, orphan_timeout;
+    double checkpoint_every, heartbeat_timeout, orphan_timeout;
     bool exit_when_done, insecure;
 } settings;
 
@@ -18,15 +20,24 @@ static const option options[] = {
     {"listen", OPTION_TEXT, offsetof(settings, listen), "HOST:PORT", "127.0.0.1:7400",
      .help = "where to listen; port 0 picks a free one"},
     {"servers", OPTION_COUNT, offsetof(settings, servers), "N", "1", 1, CORF_MAX_PARTITIONS,
-     .help = "how many servers share the tables"},
+     .help = "how many servers to wait for at the start; more may join at any time"},
+    {"replicas", OPTION_COUNT, offsetof(settings, replicas), "N", "1", 1, MAX_REPLICAS,
+     .help = "how many servers hold each row"},
     {"trainers", OPTION_RANGE, offsetof(settings, trainers), "MIN[:MAX]", "1", 1, CORF_MAX_TRAINERS,
      .help = "how many trainers to wait for at the start, and how many to allow"},
-    {"partitions", OPTION_COUNT, offsetof(settings, partitions), "N", "256", 1, CORF_MAX_PARTITIONS,
-     .help = "how many pieces the tables are cut into"},
+    {"partitions", OPTION_COUNT, offsetof(settings, partitions), "N", NULL, 1, CORF_MAX_PARTITIONS,
+     .help = "how many pieces the tables are cut into (default: 256, or as in the checkpoint)"},
+    {"checkpoint-dir", OPTION_TEXT, offsetof(settings, checkpoint_dir), "DIR",
+     .help = "keep checkpoints here, and resume from the last; every server must see this folder"},
+    {"checkpoint-every", OPTION_SECONDS, offsetof(settings, checkpoint_every), "SECONDS",
+     .least = 0.01, .help = "also take a checkpoint this long after each one, such as 10m"},
+    {"checkpoint-keep", OPTION_COUNT, offsetof(settings, checkpoint_keep), "N", "3",
+     .help = "how many checkpoints to keep, with those that they build on; 0 keeps all"},
     {"data-dir", OPTION_TEXT, offsetof(settings, data_dir), "DIR",
      .help = "keep the job's state here, so that a restarted coordinator goes on with it"},
     {"heartbeat-timeout", OPTION_SECONDS, offsetof(settings, heartbeat_timeout), "SECONDS", "15",
-     .least = 0.1, .help = "evict a trainer after this much silence; a server gets three times it"},
+     .least = 0.1,
+     .help = "evict a member after this much silence; a partition's last copy gets three times it"},
     {"orphan-timeout", OPTION_SECONDS, offsetof(settings, orphan_timeout), "SECONDS", "120",
      .least = 0.1, .help = "members give up when the coordinator has been away this long"},
     {"exit-when-done", OPTION_FLAG, offsetof(settings, exit_when_done),
@@ -56,30 +67,74 @@ typedef struct shell {
     outbox out;
     network *net;
     disk *disk;
+    publisher *publisher;
+    uint64_t folder;
     job *job;
+    bool signalled;
 } shell;
 
 static void begin_job(shell *self)
 {
     const settings *given = &self->settings;
     job_config config = {.servers = given->servers,
+                         .replicas = given->replicas,
                          .least_trainers = given->trainers.low,
                          .most_trainers = given->trainers.high,
                          .partitions = given->partitions,
                          .heartbeat_timeout = from_seconds(given->heartbeat_timeout),
                          .orphan_timeout = from_seconds(given->orphan_timeout),
+                         .folder = self->folder,
+                         .checkpoint_every = from_seconds(given->checkpoint_every),
                          .exit_when_done = given->exit_when_done,
                          .durable = given->data_dir != NULL};
     self->job = coordinator_new(&config, &self->out, clock_now());
 }
 
+static corf_status give_checkpoint(shell *self)
+{
+    slice manifest = {0};
+    if (self->publisher != NULL)
+        TRY(publisher_latest(self->publisher, self->out.pool, &manifest));
+    corf_status status =
+        manifest.owner != NULL ? coordinator_take_checkpoint(self->job, manifest) : CORF_OK;
+    slice_drop(&manifest);
+    return status;
+}
+
+static void wake(void *context)
+{
+    network_wake(context);
+}
+
+static corf_status open_folder(shell *self)
+{
+    const settings *given = &self->settings;
+    if (given->checkpoint_dir == NULL)
+        return CORF_OK;
+    TRY(publisher_open(given->checkpoint_dir, given->checkpoint_keep, wake, self->net,
+                       &self->publisher));
+    return checkpoint_folder_identity(given->checkpoint_dir, &self->folder);
+}
+
+static corf_status check_settings(const settings *given)
+{
+    TRY(log_setup(this_program.name, given->log_level));
+    uint32_t partitions = given->partitions != 0 ? given->partitions : DEFAULT_PARTITIONS;
+    if (given->servers > partitions)
+        return fail(CORF_INVALID, "--servers %u needs at least as many --partitions, not %u",
+                    given->servers, partitions);
+    if (given->replicas > given->servers)
+        return fail(CORF_INVALID, "--replicas %u needs at least as many --servers, not %u",
+                    given->replicas, given->servers);
+    if (given->checkpoint_every > 0 && given->checkpoint_dir == NULL)
+        return fail(CORF_INVALID, "--checkpoint-every needs --checkpoint-dir");
+    return CORF_OK;
+}
+
 static corf_status set_up(shell *self)
 {
     const settings *given = &self->settings;
-    TRY(log_setup(this_program.name, given->log_level));
-    if (given->servers > given->partitions)
-        return fail(CORF_INVALID, "--servers %u needs at least as many --partitions, not %u",
-                    given->servers, given->partitions);
+    TRY(check_settings(given));
     endpoint at;
     TRY(daemon_resolve(given->listen, given->insecure, &at));
     TRY(wire_new_incarnation(&self->out.incarnation));
@@ -87,11 +142,13 @@ static corf_status set_up(shell *self)
     TRY(network_new(self->out.pool, &self->net));
     daemon_begin(self->net);
     TRY(daemon_listen(self->net, &at, true));
+    TRY(open_folder(self));
     begin_job(self);
     if (given->data_dir != NULL) {
         TRY(disk_open(given->data_dir, &self->disk));
         TRY(disk_restore(self->disk, self->job, clock_now()));
     }
+    TRY(give_checkpoint(self));
 
     char text[ADDRESS_SIZE];
     address bound = endpoint_address(&at);
@@ -111,16 +168,40 @@ static size_t receive_waiting(shell *self)
     return count;
 }
 
+/* A second signal does not wait for the last checkpoint. */
+static void take_signal(shell *self)
+{
+    if (self->signalled)
+        coordinator_give_up(self->job, clock_now());
+    else
+        coordinator_stop(self->job, "the coordinator was told to terminate", clock_now());
+    self->signalled = true;
+}
+
+static void do_chores(shell *self)
+{
+    for (chore next; coordinator_chore(self->job, &next);) {
+        if (next.discard != 0)
+            publisher_discard(self->publisher, next.discard);
+        else
+            publisher_publish(self->publisher, next.publish);
+    }
+}
+
 static corf_status take_turn(shell *self)
 {
     size_t received = receive_waiting(self);
     if (daemon_take_signal())
-        coordinator_stop(self->job, "the coordinator was told to terminate", clock_now());
+        take_signal(self);
+    corf_status published;
+    if (self->publisher != NULL && publisher_outcome(self->publisher, &published))
+        coordinator_published(self->job, published, clock_now());
     nanoseconds next = coordinator_tick(self->job, clock_now());
     size_t count;
     const change *changes = coordinator_changes(self->job, &count);
     if (count > 0)
         TRY(disk_write(self->disk, changes, count));
+    do_chores(self);
     bool sending = self->out.packets.count > 0;
     network_send(self->net, &self->out);
     if (coordinator_outcome(self->job) == JOB_GOES_ON)
@@ -142,6 +223,7 @@ static corf_status coordinate(shell *self)
                  self->settings.data_dir);
         coordinator_free(self->job);
         begin_job(self);
+        TRY(give_checkpoint(self));
     }
 }
 
@@ -160,6 +242,7 @@ int main(int argc, char **argv)
     daemon_end();
     if (self.job != NULL)
         coordinator_free(self.job);
+    publisher_close(self.publisher);
     disk_close(self.disk);
     outbox_free(&self.out);
     network_free(self.net, last_words_time);

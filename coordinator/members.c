@@ -126,6 +126,8 @@ static departure remove_member(job *self, member *gone, cause why, corf_status s
         close_ranks(self, gone);
     if (gone->role != WIRE__JOIN__ROLE__SERVER && gone->admitted)
         journal_append(self, &RECORD(RETIRE, retire, gone->incarnation));
+    if (gone->role == WIRE__JOIN__ROLE__SERVER && placement_lose(self, gone) && !self->releasing)
+        recovery_note_loss(self, record.text);
     unlist(&self->servers, gone);
     list_remove(&self->members, place_of(self, gone->incarnation), 1);
     member_free(gone);
@@ -162,9 +164,10 @@ void member_dismiss(job *self, member *gone, cause why, corf_status status)
     bool blamed =
         why == CAUSE_CLOSED || why == CAUSE_SILENT || why == CAUSE_HUNG || why == CAUSE_REPLACED;
     bool ranked = gone->role == WIRE__JOIN__ROLE__TRAINER && gone->admitted;
-    bool held_data = gone->role == WIRE__JOIN__ROLE__SERVER && self->map.owner != NULL;
-    if (!self->stopping)
-        job_event(self, blamed && !held_data ? LOG_WARNING : LOG_INFO, "%s", error_text());
+    if (!self->releasing)
+        job_event(self,
+                  blamed || why == CAUSE_BROKEN || why == CAUSE_CUT_OFF ? LOG_WARNING : LOG_INFO,
+                  "%s", error_text());
 
     /* Giving batches back can fail the job, which dismisses every trainer. */
     uint64_t incarnation = gone->incarnation;
@@ -178,9 +181,4 @@ void member_dismiss(job *self, member *gone, cause why, corf_status status)
     departure record = remove_member(self, gone, why, failure_raise(&told));
     if (ranked)
         after_trainer(self, &record);
-    if (held_data && !self->stopping)
-        job_fail(
-            self,
-            fail(CORF_UNAVAILABLE, "%s, and it held the only copy of its partitions", record.text),
-            true);
 }

@@ -10,6 +10,11 @@ void queue_clear(queue *batches)
     *batches = (queue){0};
 }
 
+bool queue_is_through(const queue *batches)
+{
+    return batches->tickets.count == 0 && (batches->stopped || batches->cursor == batches->count);
+}
+
 static bool is_in_open_epoch(const job *self, const member *trainer)
 {
     const queue *batches = &self->queue;
@@ -40,7 +45,11 @@ static void open_next_epoch(job *self)
         if ((*one)->in_loop && (!batches->begun || (*one)->epoch > batches->epoch) &&
             (first == NULL || (*one)->epoch < first->epoch))
             first = *one;
-    if (first == NULL || epoch_is_wanted(self))
+    if (first == NULL || epoch_is_wanted(self)) {
+        batches->opening = 0;
+        return;
+    }
+    if (!checkpoints_gate(self, &batches->opening))
         return;
     if (batches->begun && !batches->ended)
         job_event(self, LOG_WARNING,
@@ -104,7 +113,8 @@ static void take_finished(job *self, member *from, const Wire__Batches *message)
 static bool close_loop(job *self, member *from, const Wire__Batches *message)
 {
     const ticket *poison = NULL;
-    for (size_t i = 0; i < message->n_dropped && is_in_open_epoch(self, from); i++) {
+    for (size_t i = 0; i < message->n_dropped && is_in_open_epoch(self, from) && !from->stale;
+         i++) {
         ticket *one = tickets_find(&self->queue, message->dropped[i]);
         if (one == NULL || one->holder != from)
             continue;
@@ -160,7 +170,7 @@ corf_status queue_serve(job *self, const request *asked)
     from->want = MIN(message->want, MAX_LEASE);
     bool current = message->loop == from->loop;
     bool inside = current && is_in_open_epoch(self, from);
-    if (inside)
+    if (inside && !from->stale)
         take_finished(self, from, message);
 
     if (message->action == WIRE__BATCHES__ACTION__TAKE && message->wait) {
@@ -204,7 +214,7 @@ static void notice_end(job *self)
     for (size_t i = batches->tickets.count; i-- > 0 && batches->stopped && !job_is_sync(self);)
         if (batches->tickets.items[i].state == FREE)
             tickets_remove(batches, i, 1);
-    if (batches->tickets.count == 0 && (batches->stopped || batches->cursor == batches->count)) {
+    if (queue_is_through(batches) && checkpoints_gate(self, &batches->closing)) {
         batches->ended = true;
         self->dirty = true;
     }

@@ -42,6 +42,7 @@ static corf_status restore_member(job *self, const Saved__Member *saved)
         must(list_push(&to->shards, (follower){0}));
         TEXT_COPY(to->shards.items[i].address, saved->shards[i]);
     }
+    journal_enlist(to, to->begins);
     if (server)
         must(list_push(&self->servers, to));
     else if (to->rank >= 0)
@@ -73,7 +74,19 @@ static corf_status restore_job(job *self, const Saved__Job *saved)
                     saved->version, SAVED_VERSION);
     if (saved->partitions == 0 || saved->partitions > CORF_MAX_PARTITIONS)
         return damaged();
+    if (saved->folder != self->config.folder && !saved->over)
+        return fail(CORF_CONFLICT, "the job was started with %s --checkpoint-dir",
+                    saved->folder == 0 ? "no" : "another");
     COPY_JOB(self, saved);
+    self->out->rollbacks = self->rollbacks;
+    self->partitions_open = false;
+    self->lost.status = saved->lost[0] != '\0' ? CORF_UNAVAILABLE : CORF_OK;
+    self->lost_at = self->now;
+    TEXT_COPY(self->lost.text, saved->lost);
+    self->placement.loading = saved->loading;
+    self->checkpoints.attempted = saved->attempted;
+    self->checkpoints.batches_unsaved = saved->batches_unsaved;
+    self->checkpoints.due_at = self->now + self->config.checkpoint_every;
     self->term++;
     self->config.partitions = saved->partitions;
     self->failed.status = status_from_wire(saved->failure_status);
@@ -144,12 +157,15 @@ static corf_status restore_entry(job *self, arena *memory, const char *key, slic
     if (begins(key, "departed/"))
         return restore_departure(self, UNPACK(departure));
 #undef UNPACK
+    if (strcmp(key, "map") == 0) {
+        self->map = keep(self, value);
+        return map_restore(self,
+                           wire_unpack(memory, &wire__map__descriptor, value.data, value.size));
+    }
     if (begins(key, "state/"))
         state_put(self, key + strlen("state/"), value);
     else if (begins(key, "journal/") && self->journal.count < self->position)
         must(list_push(&self->journal, keep(self, value)));
-    else if (strcmp(key, "map") == 0)
-        self->map = keep(self, value);
     else
         return fail(CORF_CORRUPT, "it is not one of the coordinator's");
     return CORF_OK;
@@ -159,8 +175,7 @@ corf_status coordinator_restore(job *self, const char *key, slice value, nanosec
 {
     self->now = self->swept_at = now;
     arena memory;
-    arena_init(&memory);
-    memory.cap = SIZE_MAX / 2;
+    arena_init_unbounded(&memory);
     corf_status status = restore_entry(self, &memory, key, value);
     arena_free(&memory);
     return status == CORF_OK ? CORF_OK : fail_within(status, "entry '%s'", key);

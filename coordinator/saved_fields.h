@@ -16,7 +16,9 @@ enum { SAVED_VERSION = 1 };
      COPY_FIELD(to, from, rank), COPY_FIELD(to, from, arrival), COPY_FIELD(to, from, admitted),    \
      COPY_FIELD(to, from, activity), COPY_FIELD(to, from, steps), COPY_FIELD(to, from, clock),     \
      COPY_FIELD(to, from, loop), COPY_FIELD(to, from, epoch), COPY_FIELD(to, from, batch_count),   \
-     COPY_FIELD(to, from, in_loop), COPY_FIELD(to, from, want), COPY_FIELD(to, from, partitions))
+     COPY_FIELD(to, from, in_loop), COPY_FIELD(to, from, want), COPY_FIELD(to, from, begins),      \
+     COPY_FIELD(to, from, draining), COPY_FIELD(to, from, scans_opened),                           \
+     COPY_FIELD(to, from, scans_closed), COPY_FIELD(to, from, scan_step))
 
 #define COPY_EXCHANGE(to, from)                                                                    \
     (COPY_FIELD(to, from, number), COPY_FIELD(to, from, answered), COPY_FIELD(to, from, status))
@@ -31,7 +33,9 @@ enum { SAVED_VERSION = 1 };
 #define COPY_JOB(to, from)                                                                         \
     (COPY_FIELD(to, from, term), COPY_FIELD(to, from, ticks), COPY_FIELD(to, from, generation),    \
      COPY_FIELD(to, from, global_step), COPY_FIELD(to, from, position),                            \
-     COPY_FIELD(to, from, started))
+     COPY_FIELD(to, from, started), COPY_FIELD(to, from, rollbacks),                               \
+     COPY_FIELD(to, from, batches_lost), COPY_FIELD(to, from, stopping),                           \
+     COPY_FIELD(to, from, must_stop))
 
 #define COPY_DEPARTURE(to, from)                                                                   \
     (COPY_FIELD(to, from, incarnation), COPY_FIELD(to, from, at), COPY_FIELD(to, from, role),      \

@@ -27,8 +27,7 @@ void save_entry(job *self, slice value, const char *format, ...)
 
 static void save_message(job *self, const ProtobufCMessage *message, const char *key)
 {
-    slice packed = wire_pack(self->out->pool, message);
-    must(packed.owner != NULL);
+    slice packed = pack_message(self, message);
     save_entry(self, packed, "%s", key);
     slice_drop(&packed);
 }
@@ -57,20 +56,6 @@ void save_departure(job *self, const departure *gone)
     char key[32];
     snprintf(key, sizeof key, "departed/%020" PRIu64, gone->at);
     save_message(self, &saved.base, key);
-}
-
-static void *array_of(arena *memory, size_t count, size_t size)
-{
-    void *array = arena_allocate(memory, count * size);
-    must(array != NULL);
-    return array;
-}
-
-static void *message_of(arena *memory, const ProtobufCMessageDescriptor *type)
-{
-    void *message = array_of(memory, 1, type->sizeof_message);
-    protobuf_c_message_init(type, message);
-    return message;
 }
 
 static Saved__Contribution *describe_contribution(arena *memory, const contribution *from)
@@ -128,14 +113,18 @@ static Saved__Queue *describe_queue(arena *memory, const queue *from)
 static void save_job(job *self)
 {
     arena memory;
-    arena_init(&memory);
-    memory.cap = SIZE_MAX / 2;
+    arena_init_unbounded(&memory);
     timings_message timeouts;
     Saved__Job saved = SAVED__JOB__INIT;
     COPY_JOB(&saved, self);
     saved.version = SAVED_VERSION;
     saved.partitions = self->config.partitions;
-    saved.over = self->stopping || self->data_lost;
+    saved.folder = self->config.folder;
+    saved.over = self->releasing || self->data_lost;
+    saved.lost = self->lost.status != CORF_OK ? self->lost.text : "";
+    saved.loading = self->placement.loading;
+    saved.attempted = self->checkpoints.attempted;
+    saved.batches_unsaved = self->checkpoints.batches_unsaved;
     saved.failure = self->failed.text;
     saved.failure_status = self->failed.status;
     saved.shrunk_by = self->shrunk_by;

@@ -43,6 +43,21 @@ void state_put(job *self, const char *name, slice value)
     self->state_bytes += cost_of(name, value);
 }
 
+void state_store(job *self, const char *name, slice value)
+{
+    state_put(self, name, value);
+    bool found;
+    save_entry(self, self->state.items[place_of(self, name, &found)].value, "state/%s", name);
+}
+
+void state_clear(job *self)
+{
+    while (self->state.count > 0) {
+        save_entry(self, (slice){0}, "state/%s", self->state.items[self->state.count - 1].name);
+        erase(self, self->state.count - 1);
+    }
+}
+
 static void send_value(job *self, const request *asked, slice value)
 {
     Wire__Answer answer = answer_to(asked->lane, asked->message->number);
@@ -70,8 +85,7 @@ static corf_status set(job *self, const char *name, slice value)
                     "the job's state is limited to 16 MiB, names included, and holds "
                     "%zu bytes already",
                     self->state_bytes);
-    state_put(self, name, value);
-    save_entry(self, self->state.items[place].value, "state/%s", name);
+    state_store(self, name, value);
     return CORF_OK;
 }
 

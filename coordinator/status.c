@@ -60,11 +60,13 @@ static json_t *describe_servers(const job *self)
         usage used = {0};
         add_usage(self, *server, 0, self->tables.count, &used);
         json_t *entry = describe_member(self, *server);
-        merge(entry,
-              json_pack("{so sI sI sI sI}", "address", text_of((*server)->shards.items[0].address),
-                        "threads", whole((*server)->shards.count), "partitions",
-                        whole((*server)->partitions), "rows", whole(used.rows), "memory_bytes",
-                        whole(used.bytes)));
+        share held = placement_share(self, *server);
+        merge(entry, json_pack("{so sI sI sI sI sb sI sI}", "address",
+                               text_of((*server)->shards.items[0].address), "threads",
+                               whole((*server)->shards.count), "partitions", whole(held.heads),
+                               "copies", whole(held.copies), "arriving", whole(held.arriving),
+                               "draining", (*server)->draining, "rows", whole(used.rows),
+                               "memory_bytes", whole(used.bytes)));
         json_array_append_new(list, entry);
     }
     return list;
@@ -151,8 +153,9 @@ static json_t *describe_queue(const queue *batches)
 
 static json_t *describe_departed(const job *self)
 {
-    static const char *const causes[CAUSES] = {"left",    "closed",   "silent",   "hung",
-                                               "aborted", "replaced", "regrouped"};
+    static const char *const causes[CAUSES] = {"left",    "closed",   "silent",    "hung",
+                                               "aborted", "replaced", "regrouped", "cut off",
+                                               "broken",  "drained"};
     json_t *list = json_array();
     EACH (gone, &self->departed)
         json_array_append_new(list, json_pack("{so ss so sI si ss so}", "name", text_of(gone->name),
@@ -186,6 +189,41 @@ static json_t *describe_timeouts(const timings *timeouts)
                      to_seconds(timeouts->between), "sections", sections);
 }
 
+static json_t *describe_placement(const job *self)
+{
+    json_t *lacking = json_array();
+    uint64_t moving = 0;
+    EACH_CHAIN(one, self)
+    {
+        moving += job_has_data(self) && chain_is_moving(self, one);
+        if (chain_copies(one) < self->config.replicas)
+            json_array_append_new(lacking, json_integer(one - self->placement.chains));
+    }
+    return json_pack("{sI so sI}", "replicas", whole(self->config.replicas), "short_partitions",
+                     lacking, "moving_partitions", whole(moving));
+}
+
+static json_t *describe_checkpoints(const job *self)
+{
+    const checkpoints *all = &self->checkpoints;
+    if (!job_has_folder(self))
+        return json_null();
+    bool any = all->number != 0;
+    bool failed = all->failed.status != CORF_OK && all->failed.status != CORF_ROLLED_BACK;
+    return json_pack("{so so sb so}", "last", any ? json_integer(whole(all->number)) : json_null(),
+                     "step", any ? json_integer(whole(all->step)) : json_null(), "in_progress",
+                     all->phase != CHECKPOINT_IDLE, "failure",
+                     text_or_null(failed ? all->failed.text : ""));
+}
+
+static json_t *describe_audit(const audit *result)
+{
+    json_t *unequal = json_array();
+    EACH (partition, &result->unequal)
+        json_array_append_new(unequal, json_integer(whole(*partition)));
+    return json_pack("{sI so}", "copies", whole(result->copies), "unequal_partitions", unequal);
+}
+
 static const char *state_of(const job *self)
 {
     if (self->failed.status != CORF_OK)
@@ -195,17 +233,20 @@ static const char *state_of(const job *self)
     return self->started ? "running" : "starting";
 }
 
-slice status_json(job *self)
+slice status_json(job *self, bool with_audit)
 {
     char waiting_for[SENTENCE_SIZE];
     explain_wait(self, NULL, waiting_for);
     const char *mode = self->has_settings ? corf_mode_name((corf_mode)self->settings.mode) : "";
-    json_t *root =
-        json_pack("{ss so so so sb sI sI si sI}", "state", state_of(self), "waiting_for",
-                  text_or_null(waiting_for), "failure", text_or_null(self->failed.text), "mode",
-                  text_or_null(mode), "elastic", !self->has_settings || self->settings.elastic,
-                  "global_step", whole(self->global_step), "generation", whole(self->generation),
-                  "rollbacks", 0, "partitions", whole(self->config.partitions));
+    json_t *root = json_pack(
+        "{ss so so so sb sI sI sI sI}", "state", state_of(self), "waiting_for",
+        text_or_null(waiting_for), "failure", text_or_null(self->failed.text), "mode",
+        text_or_null(mode), "elastic", !self->has_settings || self->settings.elastic, "global_step",
+        whole(self->global_step), "generation", whole(self->generation), "rollbacks",
+        whole(self->rollbacks), "partitions", whole(self->config.partitions));
+    merge(root, describe_placement(self));
+    json_object_set_new(root, "checkpoints", describe_checkpoints(self));
+    json_object_set_new(root, "verified", with_audit ? describe_audit(&self->audit) : json_null());
     json_object_set_new(root, "servers", describe_servers(self));
     json_object_set_new(root, "trainers", describe_trainers(self));
     json_object_set_new(root, "clients", describe_clients(self));

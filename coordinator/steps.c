@@ -11,7 +11,7 @@ void steps_count(job *self, member *by, uint64_t steps)
     if (steps <= by->steps)
         return;
     by->clock += steps - by->steps;
-    if (!job_is_sync(self))
+    if (!job_is_sync(self) && !by->stale)
         self->global_step += steps - by->steps;
     by->steps = steps;
     self->unsettled |= bounds_staleness(self);

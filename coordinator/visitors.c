@@ -1,10 +1,28 @@
-/* The two requests that need no membership: the status, and stopping the job. */
+/* The requests that need no membership: the status, draining a server, and stopping the job. */
 #include "coordinator/job.h"
 
 enum { MOST_VISITORS = 256 };
 
 /* A status waits this long for the servers' present figures, then makes do with older ones. */
 static const nanoseconds census_time = 500 * MILLISECOND;
+
+static void see_off(job *self, const visitor *gone, corf_status status, slice payload)
+{
+    Wire__Answer answer = answer_to(gone->lane, gone->number);
+    answer_now(self, NULL, gone->peer, &answer, status, payload);
+}
+
+static corf_status attend(job *self, visitor *come, const Wire__Request *message)
+{
+    if (come->errand == WIRE__REQUEST__WHAT_DRAIN)
+        return draining_order(self, message->drain, &come->server);
+    if (come->errand == WIRE__REQUEST__WHAT_STOP)
+        stopping_begin(self, "someone asked for that");
+    else if (job_has_data(self) && !self->releasing)
+        come->census = journal_census(self);
+    come->verifies = come->census != 0 && message->status;
+    return CORF_OK;
+}
 
 void visitors_receive(job *self, peer_id peer, const Wire__Request *message)
 {
@@ -16,24 +34,67 @@ void visitors_receive(job *self, peer_id peer, const Wire__Request *message)
     visitor come = {.peer = peer,
                     .lane = message->lane,
                     .number = message->number,
-                    .stopping = message->what_case == WIRE__REQUEST__WHAT_STOP,
+                    .errand = message->what_case,
                     .deadline = self->now + census_time};
-    if (come.stopping) {
-        coordinator_stop(self, "someone asked for that", self->now);
-    } else if (self->map.owner != NULL && !self->data_lost && !self->stopping) {
-        Wire__Nothing nothing = WIRE__NOTHING__INIT;
-        journal_append(self, &RECORD(CENSUS, census, &nothing));
-        come.census = self->position;
-    }
-    must(list_push(&self->visitors, come));
+    corf_status status = attend(self, &come, message);
+    if (status == CORF_OK)
+        must(list_push(&self->visitors, come));
+    else
+        see_off(self, &come, status, (slice){0});
+    self->unsettled = true;
 }
 
-static bool is_due(const job *self, const visitor *waiting)
+void visitors_closed(job *self, peer_id peer)
+{
+    for (size_t i = self->visitors.count; i-- > 0;)
+        if (self->visitors.items[i].peer == peer)
+            list_remove(&self->visitors, i, 1);
+}
+
+void visitors_refuse_stop(job *self, corf_status status)
+{
+    for (size_t i = self->visitors.count; i-- > 0;) {
+        if (self->visitors.items[i].errand != WIRE__REQUEST__WHAT_STOP)
+            continue;
+        see_off(self, &self->visitors.items[i], status, (slice){0});
+        list_remove(&self->visitors, i, 1);
+    }
+}
+
+static bool is_verified(const job *self, const visitor *waiting)
+{
+    return waiting->verifies && self->audit.concluded > waiting->census;
+}
+
+bool visitors_want_audit(const job *self)
+{
+    EACH (waiting, &self->visitors)
+        if (waiting->verifies && !is_verified(self, waiting))
+            return true;
+    return false;
+}
+
+static bool is_due(job *self, const visitor *waiting)
 {
     if (self->outcome != JOB_GOES_ON)
         return true;
-    return !waiting->stopping &&
+    if (waiting->errand == WIRE__REQUEST__WHAT_DRAIN)
+        return member_find(self, waiting->server) == NULL;
+    if (waiting->verifies)
+        return is_verified(self, waiting) || self->data_lost;
+    return waiting->errand == WIRE__REQUEST__WHAT_STATUS &&
            (self->now >= waiting->deadline || journal_applied(self) >= waiting->census);
+}
+
+static corf_status outcome_of(const job *self, const visitor *waiting)
+{
+    if (waiting->errand != WIRE__REQUEST__WHAT_DRAIN)
+        return CORF_OK;
+    const departure *gone = departure_find(self, waiting->server);
+    if (gone != NULL && gone->cause == CAUSE_DRAINED)
+        return CORF_OK;
+    return fail(CORF_ABORTED, "the handover was not finished: %s",
+                gone != NULL ? gone->text : "the job has ended");
 }
 
 void visitors_settle(job *self)
@@ -42,9 +103,10 @@ void visitors_settle(job *self)
         visitor waiting = self->visitors.items[i];
         if (!is_due(self, &waiting))
             continue;
-        slice json = waiting.stopping ? (slice){0} : status_json(self);
-        Wire__Answer answer = answer_to(waiting.lane, waiting.number);
-        answer_now(self, NULL, waiting.peer, &answer, CORF_OK, json);
+        slice json = {0};
+        if (waiting.errand == WIRE__REQUEST__WHAT_STATUS)
+            json = status_json(self, is_verified(self, &waiting));
+        see_off(self, &waiting, outcome_of(self, &waiting), json);
         slice_drop(&json);
         list_remove(&self->visitors, i, 1);
     }

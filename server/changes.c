@@ -19,9 +19,8 @@ static corf_status apply(shard *self, const Wire__Change *change, const parcel *
 
 static corf_status relay(shard *self, const Wire__Change *change, const parcel *part)
 {
-    relayed entry = {.kind = change->kind,
-                     .change = wire_pack(self->out->pool, &change->base),
-                     .load = *part};
+    relayed entry = {
+        .kind = change->kind, .change = wire_pack(self->out->pool, &change->base), .load = *part};
     entry.load.runs = slice_copy(self->out->pool, part->runs.data, part->runs.size);
     bool packed = entry.change.owner != NULL && entry.load.runs.owner != NULL;
     run *runs = (run *)entry.load.runs.data;

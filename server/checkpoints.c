@@ -1,4 +1,5 @@
-/* Saving the partitions that a shard heads as a part of a checkpoint, and loading those it holds. */
+/* Saving the partitions that a shard heads as a part of a checkpoint, and loading those it holds.
+ */
 #include "server/state.h"
 
 static void abandon(shard *self)

@@ -80,8 +80,8 @@ static buffer *sum(buffer_pool *pool, const part *group, size_t count, const uin
         return NULL;
     memset(sums->data, 0, rows * width * sizeof(float));
     for (size_t i = 0; i < count; places += group[i++].count)
-        rows_accumulate((float *)sums->data, group[i].staged->values.data, places,
-                        group[i].count, width);
+        rows_accumulate((float *)sums->data, group[i].staged->values.data, places, group[i].count,
+                        width);
     return sums;
 }
 
@@ -121,8 +121,10 @@ static corf_status apply_group(shard *self, const Wire__Commit *commit, const pa
     const staged *first = group[0].staged;
     shard_table *table = self->tables.items[first->table];
     bool mean = table->spec.options.reduce == CORF_REDUCE_MEAN;
-    store_write change = {
-        .kind = (write_kind)first->kind, .divisor = mean ? (float)commit->n_slots : 1, .step = commit->step, .reserved = true};
+    store_write change = {.kind = (write_kind)first->kind,
+                          .divisor = mean ? (float)commit->n_slots : 1,
+                          .step = commit->step,
+                          .reserved = true};
     for (size_t i = 0; i < commit->n_rates; i++)
         if (commit->rates[i]->table == first->table)
             change.lr = commit->rates[i]->lr;
@@ -136,7 +138,8 @@ static corf_status apply_group(shard *self, const Wire__Commit *commit, const pa
     return apply_summed(self, table, group, count, change);
 }
 
-static corf_status apply_all(shard *self, const Wire__Commit *commit, const bool *mask, const parts *named)
+static corf_status apply_all(shard *self, const Wire__Commit *commit, const bool *mask,
+                             const parts *named)
 {
     size_t first = 0;
     for (size_t end = 1; end <= named->count; end++) {
@@ -177,8 +180,8 @@ static corf_status apply_kept(shard *self, uint64_t position, const bool *mask, 
     const Wire__Commit *commit = NULL;
     EACH (kept, &self->commits)
         if (kept->position == position)
-            commit =
-                wire_unpack(memory, &wire__commit__descriptor, kept->packed.data, kept->packed.size);
+            commit = wire_unpack(memory, &wire__commit__descriptor, kept->packed.data,
+                                 kept->packed.size);
     if (commit == NULL)
         return fail(CORF_CORRUPT, "this server does not have its record");
     TRY(gather(self, commit, mask, named));

@@ -36,10 +36,11 @@ static void forget(owed *one)
 static void owe(shard *self, request *asked)
 {
     slice runs = asked->load.runs;
-    owed debt = {.reply = {.peer = asked->answer.peer,
-                           .header = outbox_pack(self->out, &ENVELOPE(REPLY, reply, &asked->reply))},
-                 .id = asked->reply.id,
-                 .needs = slice_copy(self->out->pool, runs.data, runs.size)};
+    owed debt = {
+        .reply = {.peer = asked->answer.peer,
+                  .header = outbox_pack(self->out, &ENVELOPE(REPLY, reply, &asked->reply))},
+        .id = asked->reply.id,
+        .needs = slice_copy(self->out->pool, runs.data, runs.size)};
     if (debt.needs.owner == NULL || !list_push(&self->owed, debt)) {
         forget(&debt);
         return;

@@ -199,7 +199,8 @@ static corf_status send_piece(shard *self, const snapshot_piece *piece)
     return whole ? CORF_OK : fail_no_memory();
 }
 
-/* This copy is sound, and may be the only one. The coordinator takes the learner out of the chain. */
+/* This copy is sound, and may be the only one. The coordinator takes the learner out of the chain.
+ */
 void copying_give_up(shard *self, uint32_t partition, corf_status status)
 {
     self->holdings[partition].feed = FEED_FAILED;

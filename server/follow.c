@@ -41,7 +41,8 @@ static corf_status reset(shard *self, const Wire__Reset *order)
     self->report_at = self->now;
     TRY(shard_renew(self));
     TRY(chains_take_map(self, order->map, true));
-    corf_status status = order->checkpoint != 0 ? checkpoint_load(self, order->checkpoint) : CORF_OK;
+    corf_status status =
+        order->checkpoint != 0 ? checkpoint_load(self, order->checkpoint) : CORF_OK;
     if (status != CORF_OK)
         return fail_within(status, "cannot load checkpoint %" PRIu64, order->checkpoint);
     return CORF_OK;

@@ -34,7 +34,6 @@ static const option options[] = {
     {"data-dir", OPTION_TEXT, offsetof(settings, data_dir), "DIR",
      .help = "a local folder for the rows that do not fit --memory"},
     {"checkpoint-dir", OPTION_TEXT, offsetof(settings, checkpoint_dir), "DIR",
-     .variable = "CORF_CHECKPOINT_DIR",
      .help = "the folder of the job's checkpoints, shared with the coordinator"},
     {"timeout", OPTION_SECONDS, offsetof(settings, timeout), "SECONDS", "60", .least = 0.001,
      .help = "how long to look for the coordinator at the start"},

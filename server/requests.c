@@ -68,10 +68,9 @@ static corf_status check_relay(shard *self, arrival *come)
         return malformed("a relay has no change");
     for (size_t i = 0; i < asked->load.run_count; i++) {
         const holding *held = &self->holdings[parcel_runs(&asked->load)[i].partition];
-        asked->reply.moved |= held->previous.server == 0 ||
-                              held->previous.server != come->envelope->from ||
-                              held->previous.worker != relay->worker ||
-                              held->previous_since > come->ticket->position;
+        asked->reply.moved |=
+            held->previous.server == 0 || held->previous.server != come->envelope->from ||
+            held->previous.worker != relay->worker || held->previous_since > come->ticket->position;
     }
     bool has_keys = asked->load.key_count > 0;
     return has_keys ? shard_find_table(self, come->change->table, &asked->table) : CORF_OK;

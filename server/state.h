@@ -57,7 +57,7 @@ typedef enum tenure { ABSENT, ARRIVING, HELD } tenure;
 typedef enum feed {
     FEED_NOTHING,
     FEED_LATER,   /* it is a learner, and its turn has not come */
-    FEED_FAILED, /* it is a learner that could not be filled */
+    FEED_FAILED,  /* it is a learner that could not be filled */
     FEED_COPY,    /* a snapshot; changes are held back */
     FEED_CHANGES, /* and no write is acknowledged before it has them */
 } feed;
@@ -241,8 +241,8 @@ typedef struct request {
     shard_table *table;
     Wire__Reply reply;
     Wire__Refusal spent; /* for the reply to point at */
-    packet answer; /* the reply's peer and frames */
-    bool confirms; /* the reply says that the chain has all that this copy has */
+    packet answer;       /* the reply's peer and frames */
+    bool confirms;       /* the reply says that the chain has all that this copy has */
 } request;
 
 void requests_receive(shard *self, const packet *received);

@@ -1,0 +1,269 @@
+/* Taking a checkpoint: ask whether anything has changed, have each head write its part, and have
+ * the shell publish the manifest. Whoever wants one gets a number, and an attempt serves all the
+ * numbers that were given out before it began. */
+#include <inttypes.h>
+
+#include "coordinator/job.h"
+
+enum { MOST_DELTAS = 8 };
+
+uint64_t checkpoints_request(job *self)
+{
+    self->unsettled = true;
+    return ++self->checkpoints.requested;
+}
+
+corf_status checkpoints_outcome(const job *self, uint64_t request)
+{
+    const checkpoints *all = &self->checkpoints;
+    if (request <= all->succeeded)
+        return CORF_DONE;
+    return request <= all->resolved ? failure_raise(&all->failed) : CORF_OK;
+}
+
+bool checkpoints_gate(job *self, uint64_t *request)
+{
+    if (!job_has_folder(self))
+        return true;
+    if (*request == 0)
+        *request = checkpoints_request(self);
+    corf_status status = checkpoints_outcome(self, *request);
+    self->checkpoints.batches_unsaved |= status != CORF_OK && status != CORF_DONE;
+    return status != CORF_OK;
+}
+
+/* The asker polls. Requests are not stored, so a ticket from before a restart counts as none. */
+corf_status checkpoints_serve(job *self, const request *asked)
+{
+    if (!job_has_folder(self))
+        return fail(CORF_INVALID, "the job has no folder for checkpoints: give --checkpoint-dir "
+                                  "to the coordinator and to every server");
+    uint64_t term = (self->term + 1) << 40;
+    uint64_t request = asked->message->checkpoint - term;
+    if (request == 0 || request > self->checkpoints.requested)
+        request = checkpoints_request(self);
+    corf_status status = checkpoints_outcome(self, request);
+    if (status != CORF_OK && status != CORF_DONE)
+        return status;
+    Wire__Answer answer = answer_to(asked->lane, asked->message->number);
+    answer.verdict = status == CORF_OK ? WIRE__ANSWER__VERDICT__WAIT : WIRE__ANSWER__VERDICT__READY;
+    answer.value = status == CORF_OK ? term + request : self->checkpoints.number;
+    answer_now(self, asked->from, asked->from->peer, &answer, CORF_OK, (slice){0});
+    return CORF_OK;
+}
+
+static void clear_attempt(attempt *ended)
+{
+    EACH (one, &ended->parts) {
+        free(one->partitions.items);
+        slice_drop(&one->written);
+    }
+    free(ended->parts.items);
+    slice_drop(&ended->job);
+    slice_drop(&ended->manifest);
+    *ended = (attempt){0};
+}
+
+void checkpoints_free(checkpoints *all)
+{
+    clear_attempt(&all->attempt);
+    slice_drop(&all->job);
+    free(all->discarded.items);
+}
+
+static void go_idle(job *self)
+{
+    clear_attempt(&self->checkpoints.attempt);
+    self->checkpoints.phase = CHECKPOINT_IDLE;
+    self->placement.restless = self->unsettled = true;
+}
+
+/* Those who wait go on waiting, for the next attempt. */
+static void abandon(job *self)
+{
+    checkpoints *all = &self->checkpoints;
+    if (all->phase == CHECKPOINT_WRITING) {
+        Wire__Save nothing = WIRE__SAVE__INIT;
+        journal_append(self, &RECORD(SAVE, save, &nothing));
+        must(list_push(&all->discarded, all->attempted));
+    }
+    go_idle(self);
+}
+
+static void conclude(job *self, corf_status status)
+{
+    checkpoints *all = &self->checkpoints;
+    all->resolved = all->attempt.serves;
+    all->failed.status = CORF_OK;
+    all->due_at = self->now + self->config.checkpoint_every;
+    if (status == CORF_OK) {
+        all->succeeded = all->resolved;
+        self->dirty |= all->batches_unsaved;
+        all->batches_unsaved = false;
+        go_idle(self);
+        return;
+    }
+    /* These two would be taken for trouble with the coordinator. */
+    bool misleading = status == CORF_UNAVAILABLE || status == CORF_TIMEOUT;
+    failure_keep(&all->failed, fail_within(misleading ? CORF_IO : status,
+                                           "checkpoint %" PRIu64 " has failed", all->attempted));
+    job_event(self, LOG_ERROR, "%s", all->failed.text);
+    abandon(self);
+}
+
+void checkpoints_cancel(job *self, corf_status status)
+{
+    checkpoints *all = &self->checkpoints;
+    all->failed.status = CORF_OK;
+    failure_keep(&all->failed, status);
+    all->resolved = all->requested;
+    if (all->phase != CHECKPOINT_PUBLISHING)
+        abandon(self);
+}
+
+void checkpoints_note_reset(job *self)
+{
+    checkpoints *all = &self->checkpoints;
+    all->tracked_epoch = self->placement.epoch;
+    all->has_base = all->batches_unsaved = false;
+    all->due_at = self->now + self->config.checkpoint_every;
+}
+
+static part *find_part(attempt *in, uint64_t server, uint32_t worker)
+{
+    EACH (one, &in->parts)
+        if (one->server == server && one->worker == worker)
+            return one;
+    return NULL;
+}
+
+static void assign_parts(job *self, attempt *next)
+{
+    EACH_CHAIN(one, self)
+    {
+        copy head = one->copies[0];
+        if (find_part(next, head.server->incarnation, head.worker) == NULL)
+            must(list_push(&next->parts,
+                           ((part){.server = head.server->incarnation, .worker = head.worker})));
+        part *of_head = find_part(next, head.server->incarnation, head.worker);
+        must(list_push(&of_head->partitions, (uint32_t)(one - self->placement.chains)));
+    }
+}
+
+/* The job is captured at the record's place in the journal. So in SYNC it is at the step of the
+ * rows, and otherwise no batch counts as finished whose pushes they lack. */
+static void begin_writing(job *self)
+{
+    checkpoints *all = &self->checkpoints;
+    attempt *next = &all->attempt;
+    bool tracked = all->tracked_epoch == self->placement.epoch;
+    next->job = manifest_capture(self);
+    if (all->number != 0 && tracked && !next->changed && next->job.size == all->job.size &&
+        memcmp(next->job.data, all->job.data, all->job.size) == 0) {
+        conclude(self, CORF_OK);
+        return;
+    }
+    bool delta =
+        tracked && all->has_base && all->deltas < MOST_DELTAS && all->delta_bytes < all->full_bytes;
+    assign_parts(self, next);
+    next->epoch = self->placement.epoch;
+    next->began_at = self->now;
+    all->tracked_epoch = 0;
+    all->phase = CHECKPOINT_WRITING;
+    Wire__Save save = WIRE__SAVE__INIT;
+    save.checkpoint = all->attempted = MAX(all->attempted, all->number) + 1;
+    save.parent = next->parent = delta ? all->number : 0;
+    journal_append(self, &RECORD(SAVE, save, &save));
+}
+
+void checkpoints_report(job *self, const member *server, const Wire__Report *report)
+{
+    checkpoints *all = &self->checkpoints;
+    if (all->phase == CHECKPOINT_SURVEYING && report->position >= all->attempt.survey) {
+        all->attempt.changed |= report->changed;
+        self->unsettled = true;
+    }
+    const Wire__Saved *saved = report->saved;
+    if (all->phase != CHECKPOINT_WRITING || saved == NULL || saved->checkpoint != all->attempted)
+        return;
+    part *due = find_part(&all->attempt, server->incarnation, report->worker);
+    if (due == NULL || due->written.owner != NULL)
+        return;
+    if (saved->failure != NULL)
+        conclude(self, fail_within(wire_raise(saved->failure), "%s", server->name));
+    else if (saved->part != NULL)
+        due->written = pack_message(self, &saved->part->base);
+    self->unsettled = true;
+}
+
+static void await_parts(job *self)
+{
+    attempt *current = &self->checkpoints.attempt;
+    bool whole = true;
+    EACH (one, &current->parts) {
+        whole &= one->written.owner != NULL;
+        if (one->written.owner == NULL && member_find(self, one->server) == NULL) {
+            abandon(self);
+            return;
+        }
+    }
+    if (!whole)
+        return;
+    current->manifest = manifest_make(self);
+    self->checkpoints.phase = CHECKPOINT_PUBLISHING;
+    self->placement.restless = true;
+}
+
+void checkpoints_settle(job *self)
+{
+    checkpoints *all = &self->checkpoints;
+    if (all->phase == CHECKPOINT_WRITING)
+        await_parts(self);
+    if (!job_has_folder(self) || !job_has_data(self) || self->placement.edited || self->releasing)
+        return;
+    bool due = self->config.checkpoint_every > 0 && self->now >= all->due_at;
+    if (all->phase == CHECKPOINT_IDLE && (due || all->requested > all->resolved)) {
+        all->attempt.serves = all->requested;
+        all->attempt.survey = journal_census(self);
+        all->phase = CHECKPOINT_SURVEYING;
+    }
+    if (all->phase == CHECKPOINT_SURVEYING && journal_applied(self) >= all->attempt.survey)
+        begin_writing(self);
+}
+
+corf_status coordinator_take_checkpoint(job *self, slice manifest)
+{
+    TRY(manifest_remember(self, manifest));
+    if (self->partitions_open)
+        self->config.partitions = self->checkpoints.partitions;
+    return CORF_OK;
+}
+
+bool coordinator_chore(job *self, chore *next)
+{
+    checkpoints *all = &self->checkpoints;
+    *next = (chore){0};
+    if (all->discarded.count > 0) {
+        next->discard = all->discarded.items[--all->discarded.count];
+    } else if (all->phase == CHECKPOINT_PUBLISHING && !all->attempt.handed_over) {
+        next->publish = all->attempt.manifest;
+        all->attempt.handed_over = true;
+    }
+    return next->discard != 0 || next->publish.owner != NULL;
+}
+
+void coordinator_published(job *self, corf_status status, nanoseconds now)
+{
+    self->now = now;
+    checkpoints *all = &self->checkpoints;
+    if (status == CORF_OK) {
+        must(manifest_remember(self, all->attempt.manifest) == CORF_OK);
+        all->tracked_epoch = all->attempt.epoch;
+        all->has_base = true;
+        job_event(self, LOG_INFO,
+                  "checkpoint %" PRIu64 " is complete: %s, at step %" PRIu64 ", in %.2f s",
+                  all->number, all->deltas > 0 ? "a delta" : "full", all->step,
+                  to_seconds(now - all->attempt.began_at));
+    }
+    conclude(self, status);
+}

@@ -1,0 +1,145 @@
+/* Giving the servers their data: at the start, and again when a partition's last copy is lost. Both
+ * times the job takes up its last checkpoint. */
+#include <inttypes.h>
+
+#include "coordinator/job.h"
+
+/* A server that a launcher restarts is back well within this, and saves the others its share. */
+static const nanoseconds return_time = 5 * SECOND;
+
+void recovery_brief(job *self)
+{
+    numbers fresh = {0};
+    EACH (server, &self->servers) {
+        if ((*server)->begins != 0)
+            continue;
+        journal_enlist(*server, self->position + 1);
+        must(list_push(&fresh, (*server)->incarnation));
+    }
+    if (fresh.count == 0)
+        return;
+    Wire__Begin begin = WIRE__BEGIN__INIT;
+    begin.servers = fresh.items;
+    begin.n_servers = fresh.count;
+    begin.partitions = self->config.partitions;
+    begin.step = self->global_step;
+    journal_append(self, &RECORD(BEGIN, begin, &begin));
+    free(fresh.items);
+
+    for (size_t table = 0; table < self->tables.count; table++)
+        catalog_announce(self, table);
+    EACH (one, &self->members)
+        if ((*one)->admitted && (*one)->role != WIRE__JOIN__ROLE__SERVER)
+            journal_append(self, &RECORD(ADMIT, admit, (*one)->incarnation));
+    placement_replan(self);
+}
+
+static void load_checkpoint(job *self)
+{
+    corf_status status = manifest_adopt(self);
+    if (status != CORF_OK) {
+        job_fail(
+            self,
+            fail_within(status, "cannot take up checkpoint %" PRIu64, self->checkpoints.number),
+            true);
+        return;
+    }
+    recovery_brief(self);
+    map_reset(self, self->checkpoints.number);
+    self->placement.loading = self->checkpoints.number != 0 ? self->position : 0;
+    checkpoints_note_reset(self);
+}
+
+void recovery_note_loss(job *self, const char *how)
+{
+    if (self->lost.status != CORF_OK || self->data_lost)
+        return;
+    failure_keep(&self->lost,
+                 fail(CORF_UNAVAILABLE, "%s, and it held the only copy of its partitions", how));
+    self->lost_at = self->now;
+    self->dirty = self->unsettled = true;
+}
+
+static void release_trainers(job *self)
+{
+    EACH (one, &self->members) {
+        (*one)->scans_closed = MAX((*one)->scans_closed, (*one)->scans_opened);
+        (*one)->contribution.serial = 0;
+        if ((*one)->activity == IN_STEP || (*one)->activity == WANTS_BATCH)
+            answer_once(self, *one, LANE_STEP, recovery_refuse(self));
+    }
+    steps_level(self);
+}
+
+corf_status recovery_refuse(const job *self)
+{
+    return fail(CORF_ROLLED_BACK, "the job was rolled back to checkpoint %" PRIu64,
+                self->checkpoints.number);
+}
+
+static void roll_back(job *self)
+{
+    uint64_t reached = self->global_step;
+    failure why = self->lost;
+    self->lost.status = CORF_OK;
+    self->out->rollbacks = ++self->rollbacks;
+    self->batches_lost = self->checkpoints.batches_unsaved;
+    checkpoints_cancel(self, recovery_refuse(self));
+    audit_cancel(self);
+    load_checkpoint(self);
+    if (self->data_lost)
+        return;
+    job_event(self, LOG_WARNING,
+              "rolled back from step %" PRIu64 " to step %" PRIu64 ", of checkpoint %" PRIu64
+              ": %s",
+              reached, self->global_step, self->checkpoints.number, why.text);
+    release_trainers(self);
+}
+
+static void recover(job *self)
+{
+    size_t servers = draining_count_staying(self);
+    nanoseconds waited = self->now - self->lost_at;
+    const char *text = self->lost.text;
+    if (self->checkpoints.phase == CHECKPOINT_PUBLISHING)
+        return;
+    if (self->checkpoints.number == 0)
+        job_fail(self,
+                 fail(CORF_UNAVAILABLE, "%s%s", text,
+                      job_has_folder(self) ? "; there is no checkpoint yet" : ""),
+                 true);
+    else if (self->stopping || (servers == 0 && waited >= self->config.orphan_timeout))
+        job_fail(self,
+                 fail(CORF_UNAVAILABLE, "%s; a new job can resume from checkpoint %" PRIu64, text,
+                      self->checkpoints.number),
+                 true);
+    else if (servers >= self->config.servers ||
+             (servers > 0 && waited >= MIN(return_time, self->config.heartbeat_timeout)))
+        roll_back(self);
+}
+
+static void start(job *self)
+{
+    load_checkpoint(self);
+    if (self->checkpoints.number != 0 && !self->data_lost)
+        job_event(self, LOG_INFO, "resuming at step %" PRIu64 ", from checkpoint %" PRIu64,
+                  self->global_step, self->checkpoints.number);
+}
+
+void recovery_settle(job *self)
+{
+    if (self->data_lost || self->releasing)
+        return;
+    if (self->lost.status != CORF_OK)
+        recover(self);
+    else if (job_is_placed(self))
+        recovery_brief(self);
+    else if (draining_count_staying(self) >= self->config.servers && !self->stopping)
+        start(self);
+
+    placement *all = &self->placement;
+    if (all->loading != 0 && job_has_data(self) && journal_applied(self) >= all->loading) {
+        all->loading = 0;
+        all->restless = self->dirty = self->unsettled = true;
+    }
+}
