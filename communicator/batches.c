@@ -9,6 +9,13 @@ void loop_free(corf_batches *loop)
     free(loop);
 }
 
+void loop_start_over(corf_batches *loop)
+{
+    loop->leased.count = loop->trained.count = loop->finished.count = 0;
+    loop->announced = loop->told = 0;
+    loop->in_hand = loop->leasing = false;
+}
+
 Wire__Batches loop_message(corf_batches *loop, Wire__Batches__Action action)
 {
     Wire__Batches message = WIRE__BATCHES__INIT;
@@ -30,7 +37,9 @@ corf_status loop_park(waiter *waiting, corf_batches *loop, Wire__Batches *messag
     loop->parked = true;
     TRY(lane_await(waiting, LANE_STEP));
     loop->parked = false;
-    return failure_raise(&loop->comm->talk.calls[LANE_STEP].outcome);
+    const call *answer = &loop->comm->talk.calls[LANE_STEP];
+    return call_is_current(loop->comm, answer) ? failure_raise(&answer->outcome)
+                                               : rollback_announce(loop->comm);
 }
 
 static corf_status open_loop(corf_comm *comm, uint64_t count, int64_t epoch, corf_batches **made)
@@ -94,6 +103,34 @@ static corf_status next_slot(waiter *waiting, corf_batches *loop)
     return CORF_OK;
 }
 
+/* A rollback is not to leave the loop, so it needs a checkpoint of what came before. If that fails,
+ * the coordinator says so, and a rollback will. */
+static corf_status prepare(waiter *waiting, corf_batches *loop)
+{
+    corf_comm *comm = loop->comm;
+    if (!loop->prepared && comm->talk.view.checkpoints && comm->plain_changes > comm->plain_saved) {
+        TRY(comm_flush(waiting));
+        corf_status status = checkpoint_await(waiting, &(uint64_t){0});
+        if (status == CORF_TIMEOUT || status == CORF_INTERRUPTED)
+            return status;
+    }
+    loop->prepared = true;
+    return comm_check_running(comm);
+}
+
+static corf_status take_batch(waiter *waiting, corf_batches *loop)
+{
+    corf_comm *comm = loop->comm;
+    corf_status status = CORF_ROLLED_BACK;
+    while (status == CORF_ROLLED_BACK) {
+        (void)rollback_drop_step(comm);
+        TRY(rollback_take_losses(comm));
+        status = comm->mode->commits ? next_slot(waiting, loop) : leases_next(waiting, loop);
+    }
+    (void)rollback_drop_step(comm); /* the new batch is from after any rollback so far */
+    return status;
+}
+
 static corf_status advance(waiter *waiting, corf_batches *loop)
 {
     corf_comm *comm = loop->comm;
@@ -101,8 +138,8 @@ static corf_status advance(waiter *waiting, corf_batches *loop)
         corf_status status = failure_raise(&comm->refusal);
         return fail_within(status, "the loop cannot go on, and its batches must be given back");
     }
-    corf_status status =
-        comm->mode->commits ? next_slot(waiting, loop) : leases_next(waiting, loop);
+    TRY(prepare(waiting, loop));
+    corf_status status = take_batch(waiting, loop);
     loop->in_hand |= status == CORF_OK;
     if (status != CORF_DONE)
         return status;
@@ -151,8 +188,10 @@ static corf_status reserve(waiter *waiting, corf_batches *loop, uint64_t *batch)
     TRY(lane_ask(loop->comm, LANE_LEASE, &REQUEST(BATCHES, batches, &message)));
     TRY(lane_await(waiting, LANE_LEASE));
     const call *answer = &loop->comm->talk.calls[LANE_LEASE];
-    TRY(failure_raise(&answer->outcome));
-    if (answer->batch_count == 0)
+    bool current = call_is_current(loop->comm, answer);
+    if (current)
+        TRY(failure_raise(&answer->outcome));
+    if (!current || answer->batch_count == 0)
         return fail(CORF_DONE, "there is no batch to reserve now");
     *batch = answer->batches[0];
     return CORF_OK;
@@ -170,13 +209,15 @@ corf_status corf_batches_stop(corf_batches *loop)
     REQUIRE(loop);
     corf_comm *comm = loop->comm;
     TRY(comm_enter(comm));
-    if (loop->done)
+    /* The reason to stop lay in work that has been undone, and will arise again. */
+    if (loop->done || (comm->undone && loop->prepared))
         return comm_leave(comm, CORF_OK);
     waiter waiting = wait_for(comm, "the loop to stop");
     Wire__Batches message = loop_message(loop, WIRE__BATCHES__ACTION__STOP);
     const call *answer;
-    return comm_leave(
-        comm, comm_call(&waiting, &REQUEST(BATCHES, batches, &message), (slice){0}, &answer));
+    corf_status status =
+        comm_call(&waiting, &REQUEST(BATCHES, batches, &message), (slice){0}, &answer);
+    return comm_leave(comm, status == CORF_ROLLED_BACK ? CORF_OK : status);
 }
 
 uint64_t corf_batches_epoch(const corf_batches *loop)
@@ -189,6 +230,8 @@ static corf_status give_back(waiter *waiting, corf_batches *loop)
     corf_comm *comm = loop->comm;
     failure unsettled = {0};
     failure_keep(&unsettled, leases_settle(waiting, loop));
+    if (wait_was_rolled_back(waiting))
+        loop_start_over(loop);
     Wire__Batches message = loop_message(loop, WIRE__BATCHES__ACTION__CLOSE);
     message.finished = loop->finished.items;
     message.n_finished = loop->finished.count;
@@ -207,10 +250,11 @@ corf_status loop_leave(waiter *waiting)
         return CORF_OK;
     comm->loop = NULL;
     loop->done = true;
-    if (loop->in_hand)
+    if (loop->in_hand || comm->undone)
         step_drop(comm);
     if (!loop->entered)
         return CORF_OK;
+    comm->plain_changes++; /* it will not be there to redo its batches */
     comm->phase = STEP_NONE;
     return give_back(waiting, loop);
 }

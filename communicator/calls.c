@@ -83,22 +83,10 @@ waiter wait_for(corf_comm *comm, const char *what)
     nanoseconds now = comm_now(comm);
     return (waiter){.comm = comm,
                     .what = what,
-                    .began = now,
+                    .rollbacks = comm->rollbacks,
+ .began = now,
                     .deadline = now + from_seconds(comm->options.timeout),
                     .poll_at = now + poll_every};
-}
-
-static corf_status silent_servers(const waiter *waiting, double waited)
-{
-    const shard_link *silent = NULL;
-    EACH (link, &waiting->comm->links)
-        if (link->first != NULL && (silent == NULL || link->first->id < silent->first->id))
-            silent = link;
-    if (silent == NULL)
-        return fail(CORF_TIMEOUT, "timed out after %.3g s waiting for %s", waited, waiting->what);
-    return fail(CORF_TIMEOUT, "timed out after %.3g s waiting for %s: no answer from %s at %s%s%s",
-                waited, waiting->what, silent->name, silent->address,
-                silent->complaint[0] != '\0' ? "; last heard: " : "", silent->complaint);
 }
 
 static corf_status timed_out(const waiter *waiting, awaited whom, nanoseconds now)
@@ -106,7 +94,8 @@ static corf_status timed_out(const waiter *waiting, awaited whom, nanoseconds no
     const session *talk = &waiting->comm->talk;
     double waited = to_seconds(waiting->deadline - waiting->began);
     if (whom == AWAIT_SERVERS)
-        return silent_servers(waiting, waited);
+        return links_blame_silence(
+            waiting->comm, fail(CORF_TIMEOUT, "timed out after %.3g s waiting for %s", waited, waiting->what));
     if (whom == AWAIT_THREADS)
         return fail(CORF_TIMEOUT,
                     "timed out after %.3g s waiting for %s: another thread of this "

@@ -78,7 +78,8 @@ static corf_status join(corf_comm *comm, const char *host, uint32_t pid)
     waiter waiting = wait_for(comm, "the job to start");
     const call *answer;
     TRY(comm_call(&waiting, &REQUEST(JOIN, join, &message), (slice){0}, &answer));
-    TRY(links_take_map(comm, answer->payload));
+    TRY(routes_take_map(comm, answer->payload));
+    comm->rollbacks = comm->talk.view.rollbacks;
     comm->joined = true;
     progress_begin(comm);
     return CORF_OK;
@@ -97,12 +98,27 @@ uint64_t comm_global_step(const corf_comm *comm)
     return talk->view.global_step + untold;
 }
 
+/* This comes before anything more is sent, since that will carry the view's count of rollbacks. */
+static void follow_view(corf_comm *comm)
+{
+    session *talk = &comm->talk;
+    if (talk->view.rollbacks != comm->rollbacks)
+        rollback_follow(comm);
+    corf_status status = talk->map.owner != NULL ? routes_take_map(comm, talk->map) : CORF_OK;
+    slice_drop(&talk->map);
+    if (status != CORF_OK)
+        comm_end(comm, status);
+}
+
 void comm_receive(corf_comm *comm, const packet *received, nanoseconds now)
 {
-    if (received->peer == PEER_COORDINATOR)
-        session_receive(&comm->talk, received, now);
-    else
+    if (received->peer != PEER_COORDINATOR) {
         links_receive(comm, received, now);
+        return;
+    }
+    session_receive(&comm->talk, received, now);
+    if (comm->joined)
+        follow_view(comm);
 }
 
 nanoseconds comm_tick(corf_comm *comm, nanoseconds now)
@@ -190,14 +206,17 @@ static void free_parts(corf_comm *comm)
         loop_free(*loop);
     EACH (handle, &comm->handles)
         free(*handle);
+    while (comm->scans.count > 0)
+        scan_free(comm->scans.items[0]);
+    (void)links_recall(comm);
+    writes_drop_all(comm);
     EACH (of, &comm->tables)
         table_close(comm, *of);
-    writes_free_all(comm);
     plan_drop(comm->last_plan);
     session_free(&comm->talk);
     outbox_free(&comm->out);
     buffer_pool_free(comm->out.pool);
-    void *arrays[] = {comm->loops.items,
+    void *arrays[] = {comm->loops.items, comm->scans.items,
                       comm->handles.items,
                       comm->tables.items,
                       comm->links.items,

@@ -21,7 +21,7 @@ typedef struct shipment {
     struct shipment *next; /* on its link */
     operation *of;
     uint64_t id;
-    uint32_t shard;
+    uint32_t link;
     size_t first_key, key_count;
     run *runs;
     size_t run_count;
@@ -36,36 +36,45 @@ struct operation {
     plan *plan;     /* NULL: no keys, but every partition */
     uint32_t width; /* floats a key */
     slice values;   /* to write, or as read; in the plan's order */
-    shipment *shipments;
-    size_t shipment_count, unanswered;
+    run *runs;
+    shipment *shipments; /* each in the place of its first run, so that it can be split */
+    size_t run_count, unanswered;
     bool writes, dispatched;
     uint64_t order; /* of a write among dispatched writes; of a read, that of the write before */
 
     Wire__Write write;        /* but for its ticket */
+    bool refused;
     double rate;              /* the handle's, before the schedule */
     operation *older, *newer; /* among the writes that are not acknowledged */
     operation *next_queued;   /* in its table's queue */
 
     Wire__Read__Kind read;
     bool wants_found;
-    slice found;
+    slice found; /* a byte for each key; of a scan, the keys */
+    uint64_t scan, portion;
+    bool last;
     float *dense_out; /* if set, blocks go straight to the caller's array */
     uint64_t rows, least_step, most_step;
     uint64_t flushes; /* the communicator's, when it was dispatched */
     nanoseconds dispatched_at;
-    corf_status status; /* of a read, with `complaint` on the link of `failed_shard` */
-    uint32_t failed_shard;
+    corf_status status; /* of a read */
+    slice complaint;    /* its sentence */
 };
+
+#define EACH_SHIPMENT(one, of)                                                                     \
+    for (shipment *one = (of)->shipments; (one) < (of)->shipments + (of)->run_count;               \
+         (one) += (one)->run_count)
 
 /* The way to one shard. What is unanswered is sent again, from the oldest on. */
 typedef struct shard_link {
-    uint64_t server;
+    uint64_t server; /* 0: the link is not in use */
+    uint32_t worker;
     char name[NAME_SIZE], address[ADDRESS_SIZE];
     shipment *first, *last, *unsent;
     size_t bytes_in_flight, in_flight;
-    uint32_t round;
-    nanoseconds resend_at, patience;
-    uint64_t refused;
+    uint32_t round, unanswered_rounds;
+    uint32_t backoff; /* how often the wait before a repeat has been doubled */
+    nanoseconds resend_at;
     char complaint[SENTENCE_SIZE]; /* the last refusal that came over it */
 } shard_link;
 
@@ -74,14 +83,15 @@ struct table {
     uint32_t id;
     table_spec spec;
     bool awaits_values, uploading;
-    float *first_values; /* to upload if it comes to this trainer */
+    float *first_values; /* to upload if it comes to this trainer, until a checkpoint has them */
+    uint64_t blocks_set; /* in their place */
     plan *blocks;        /* dense */
     plan *recent[RECENT_PLANS];
     operation *ahead[PREFETCHES];
     operation *first_queued, *last_queued;
     size_t in_flight;      /* writes */
     uint64_t acknowledged; /* the highest `order` of one */
-    uint64_t *seen;        /* by shard: its clock at the last pull */
+    uint64_t *seen;        /* by link: its clock at the last pull; NULL unless that matters */
     struct geo_copy *copy;
 };
 
@@ -168,6 +178,11 @@ struct corf_comm {
     uint64_t refusals;
     uint64_t spoiled; /* contributions up to this one lack a write */
 
+    uint64_t rollbacks; /* that it has followed */
+    bool undone;        /* the step in progress began before the last of them */
+    failure lost;       /* work that one has undone, and no loop will redo */
+    uint64_t plain_changes, plain_saved; /* outside batch loops; those known to be in a checkpoint */
+
     uint32_t partitions;
     uint32_t *owners;  /* by partition: a link */
     uint64_t *numbers; /* by partition: of the last write */
@@ -192,6 +207,9 @@ struct corf_comm {
     LIST(corf_batches *) loops;
     corf_batches *loop; /* the one that is running */
     uint64_t loop_count, next_epoch;
+
+    LIST(corf_scan *) scans;
+    uint64_t scan_count;
 
     progress progress;
     LIST(acquaintance) acquaintances;
@@ -242,6 +260,7 @@ typedef struct waiter {
     corf_comm *comm;
     const char *what; /* "the step's commit" */
     nanoseconds began, deadline, poll_at;
+    uint64_t rollbacks; /* when it began */
     bool explaining;
     bool for_own_threads; /* so the time counts towards a hang */
 } waiter;
@@ -250,6 +269,11 @@ typedef enum awaited { AWAIT_SERVERS, AWAIT_COORDINATOR, AWAIT_THREADS } awaited
 
 waiter wait_for(corf_comm *comm, const char *what);
 corf_status wait_more(waiter *waiting, awaited whom);
+
+static inline bool wait_was_rolled_back(const waiter *waiting)
+{
+    return waiting->rollbacks != waiting->comm->rollbacks;
+}
 
 /* For polling: sleeps a moment. CORF_TIMEOUT has no sentence of its own to speak of. */
 corf_status wait_a_moment(waiter *waiting);
@@ -260,6 +284,12 @@ void comm_sleep(corf_comm *comm, nanoseconds deadline);
 /* One thread at a time may use a lane. */
 corf_status lane_take(waiter *waiting, lane in);
 void lane_give_back(corf_comm *comm, lane in);
+
+/* Whether an answer still holds: there has been no rollback since it was asked for. */
+static inline bool call_is_current(const corf_comm *comm, const call *answer)
+{
+    return answer->rollbacks == comm->rollbacks;
+}
 
 corf_status lane_ask(corf_comm *comm, lane in, Wire__Request *request);
 corf_status lane_await(waiter *waiting, lane in);
@@ -278,13 +308,20 @@ corf_status payload_copy(const call *answer, void **copy, size_t *size);
 /* Checks the options, and fills in what the environment has to say. */
 corf_status options_complete(const corf_options *given, corf_options *options);
 
-/* ---- operation.c, links.c ---- */
+/* ---- operation.c, links.c, routes.c ---- */
 
 /* Without the lock. They hold the plan. */
 corf_status operation_new_read(corf_comm *comm, table *of, plan *keys, Wire__Read__Kind kind,
                                operation **made);
 corf_status operation_new_write(corf_comm *comm, table *of, plan *keys, Wire__Write__Kind kind,
                                 operation **made);
+
+corf_status operation_new_scan(corf_comm *comm, table *of, uint32_t partition, operation **made);
+
+/* Makes the shipment that begins with that run and that key, and takes what goes to one shard of
+ * the runs up to `end`. */
+shipment *operation_cut(const corf_comm *comm, operation *of, size_t first_run, size_t first_key,
+                        size_t end);
 
 static inline float *operation_values(const operation *of)
 {
@@ -308,7 +345,22 @@ void links_dispatch(corf_comm *comm, operation *sent);
 /* Takes a read off its links, if it is still there, and frees it. Takes NULL. */
 void links_cancel(corf_comm *comm, operation *read);
 
-corf_status links_take_map(corf_comm *comm, slice packed);
+/* Takes every shipment off its link, and lists them as they were dispatched. */
+shipment *links_recall(corf_comm *comm);
+void links_reship(corf_comm *comm, shipment *recalled);
+
+/* Forgets the writes, and begins every read again. */
+void links_start_over(corf_comm *comm);
+
+static inline peer_id link_peer(const corf_comm *comm, const shard_link *link)
+{
+    return PEER_COORDINATOR + 1 + (peer_id)(link - comm->links.items);
+}
+
+/* Adds to this thread's sentence which server has owed an answer longest. */
+corf_status links_blame_silence(const corf_comm *comm, corf_status status);
+
+corf_status routes_take_map(corf_comm *comm, slice packed);
 void links_receive(corf_comm *comm, const packet *received, nanoseconds now);
 nanoseconds links_tick(corf_comm *comm, nanoseconds now);
 
@@ -328,11 +380,13 @@ void writes_release(corf_comm *comm, table *of, size_t most, size_t in_flight);
 corf_status writes_perform(waiter *waiting, operation *write);
 
 void writes_drop_queued(corf_comm *comm);
-void writes_free_all(corf_comm *comm);
+
+/* None may be on a link that is still to be used. */
+void writes_drop_all(corf_comm *comm);
 void writes_acknowledged(corf_comm *comm, operation *write);
 
 /* A shard has refused one, for this thread's sentence. */
-void writes_refused(corf_comm *comm, corf_status status);
+void writes_refused(corf_comm *comm, operation *write, corf_status status);
 
 bool writes_done(const corf_comm *comm, uint64_t serial);
 corf_status writes_await(waiter *waiting, uint64_t serial);
@@ -353,6 +407,9 @@ operation *read_take_ahead(corf_comm *comm, table *of, const plan *keys);
 /* As comm_enter(), and waits until a dense table has its first values. */
 corf_status table_enter(corf_table *handle, bool dense, const char *function);
 corf_status table_await_values(waiter *waiting, table *of);
+
+/* Tells the coordinator that the first values are in, unless a rollback has undone them. */
+corf_status table_declare_values(waiter *waiting, table *of);
 corf_status table_check_clicks(const table *of);
 
 /* The plan for a call's keys, held. Works without the lock, and takes it again. */
@@ -394,6 +451,28 @@ corf_status comm_flush(waiter *waiting);
 /* Gives the running loop's batches back, if there is one. */
 corf_status loop_leave(waiter *waiting);
 void loop_free(corf_batches *loop);
+
+/* ---- rollback.c ---- */
+
+/* The view has just told of one. */
+void rollback_follow(corf_comm *comm);
+
+/* Drops the step in progress if it began before the last rollback, and says whether it did. */
+bool rollback_drop_step(corf_comm *comm);
+
+/* CORF_ROLLED_BACK, with its sentence. */
+corf_status rollback_announce(const corf_comm *comm);
+
+/* Fails once after a rollback that has undone work outside batch loops. */
+corf_status rollback_take_losses(corf_comm *comm);
+
+/* Takes the result of a call that changes the job. In a loop, what was undone is done again. */
+corf_status rollback_end_change(corf_comm *comm, corf_status status);
+
+/* ---- checkpoints.c, scans.c ---- */
+
+corf_status checkpoint_await(waiter *waiting, uint64_t *number);
+void scan_free(corf_scan *scan);
 
 /* ---- progress.c ---- */
 

@@ -151,7 +151,10 @@ uint64_t corf_generation(corf_comm *comm);
  * coordinator answers. */
 uint64_t corf_global_step(corf_comm *comm);
 
-/* How often the job has gone back to a checkpoint. */
+/* How often the job has gone back to a checkpoint, having lost the last copy of some rows. A batch
+ * loop then redoes its work. Outside one, the next corf_step() gives CORF_ROLLED_BACK, and in SYNC
+ * and HALF_ASYNC drops its step. If this process may have lost other writes, the next flush,
+ * barrier, checkpoint, batch or stop says so. */
 uint64_t corf_rollbacks(corf_comm *comm);
 
 /* The address of the job's coordinator, also of a "local" one. Owned by `comm`. */
@@ -477,6 +480,13 @@ corf_status corf_abort(corf_comm *comm, const char *message, bool job);
 
 /* Members, health, tables and recent events as JSON, for corf_release(). */
 corf_status corf_job_status(const corf_options *options, char **json);
+
+/* The same, after comparing all copies of every row by checksum. Its "verified" has the result. */
+corf_status corf_job_verify(const corf_options *options, char **json);
+
+/* Returns when a server has handed its partitions to the others and has gone. Training goes on. So
+ * does the handover, if this times out. */
+corf_status corf_job_drain(const corf_options *options, const char *server);
 
 /* Ends the job, after a checkpoint if it has a folder for them, and returns when its servers have
  * gone. If that checkpoint fails, they stay, with the tables. */

@@ -111,6 +111,15 @@ void geo_copy_forget(geo_copy *copy)
             *flags &= (uint8_t)~ROW_KNOWN;
 }
 
+void geo_copy_reset(geo_copy *copy)
+{
+    for (uint32_t place = 0; place < copy->flags.count; place++) {
+        copy->flags.items[place] = 0;
+        rule_reset_state(copy->rule, geo_row(copy, place));
+    }
+    copy->used.count = 0;
+}
+
 static void move_row(geo_copy *copy, uint32_t to, uint32_t from)
 {
     memmove(geo_row(copy, to), geo_row(copy, from), copy->row_floats * sizeof(float));

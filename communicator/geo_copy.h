@@ -59,6 +59,9 @@ void geo_copy_rebase(geo_copy *copy, uint32_t place, const float *values, bool s
 /* Forgets the values of all rows that have no unsent change. */
 void geo_copy_forget(geo_copy *copy);
 
+/* Forgets all that it knows of its rows, unsent changes too. */
+void geo_copy_reset(geo_copy *copy);
+
 /* Drops at least half of the rows, those least used first, but none with an unsent change. */
 corf_status geo_copy_shrink(geo_copy *copy);
 

@@ -2,43 +2,9 @@
  * one when a reply is overdue. Write numbers make the repeats harmless. */
 #include "communicator/comm.h"
 
-enum { WINDOW_BYTES = 8 << 20, WINDOW_SHIPMENTS = 256 };
-static const nanoseconds first_patience = SECOND;
-static const nanoseconds most_patience = 8 * SECOND;
-
-static corf_status take_map(corf_comm *comm, const Wire__Map *map)
-{
-    if (map == NULL || map->n_owners == 0 || map->n_owners > CORF_MAX_PARTITIONS ||
-        map->n_shards > map->n_owners)
-        return fail(CORF_CORRUPT, "the coordinator's partition map is malformed");
-    comm->owners = calloc(map->n_owners, sizeof *comm->owners);
-    comm->numbers = calloc(map->n_owners, sizeof *comm->numbers);
-    if (comm->owners == NULL || comm->numbers == NULL || !list_room(&comm->links, map->n_shards))
-        return fail_no_memory();
-    for (size_t i = 0; i < map->n_owners; i++) {
-        if (map->owners[i] >= map->n_shards || (i > 0 && map->owners[i] < map->owners[i - 1]))
-            return fail(CORF_CORRUPT, "the coordinator's partition map is malformed");
-        comm->owners[i] = map->owners[i];
-    }
-    comm->partitions = (uint32_t)map->n_owners;
-    for (size_t i = 0; i < map->n_shards; i++) {
-        shard_link *link = &comm->links.items[comm->links.count++];
-        *link = (shard_link){.server = map->shards[i]->server, .patience = first_patience};
-        TEXT_COPY(link->name, map->shards[i]->name);
-        TEXT_COPY(link->address, map->shards[i]->address);
-    }
-    return CORF_OK;
-}
-
-corf_status links_take_map(corf_comm *comm, slice packed)
-{
-    arena memory;
-    arena_init(&memory);
-    corf_status status =
-        take_map(comm, wire_unpack(&memory, &wire__map__descriptor, packed.data, packed.size));
-    arena_free(&memory);
-    return status;
-}
+enum { WINDOW_BYTES = 8 << 20, WINDOW_SHIPMENTS = 256, ROUNDS_BEFORE_COMPLAINT = 2 };
+static const nanoseconds patience = SECOND;
+enum { MOST_BACKOFF = 3 };
 
 static size_t bytes_of(const shipment *one)
 {
@@ -54,7 +20,7 @@ static void send_shipment(corf_comm *comm, shard_link *link, const shipment *one
     ticket.position = comm->talk.view.position;
     ticket.table = of->table->id;
 
-    packet sent = {.peer = PEER_COORDINATOR + 1 + one->shard,
+    packet sent = {.peer = link_peer(comm, link),
                    .address = link->address,
                    .frames = {{of->owner, one->runs, one->run_count * sizeof(run)}},
                    .frame_count = of->writes ? 3 : 2};
@@ -70,11 +36,14 @@ static void send_shipment(corf_comm *comm, shard_link *link, const shipment *one
                     one->key_count * of->width * sizeof(float)};
         write.ticket = &ticket;
         write.seen = one->clock;
+        write.oldest = comm->oldest->write.serial;
         envelope = ENVELOPE(WRITE, write, &write);
     } else {
         read.ticket = &ticket;
         read.kind = of->read;
         read.found = of->wants_found;
+        read.scan = of->scan;
+        read.portion = of->portion;
     }
     envelope.to = link->server;
     outbox_send(&comm->out, &envelope, sent);
@@ -87,7 +56,7 @@ static void fill_window(corf_comm *comm, shard_link *link, nanoseconds now)
         shipment *one = link->unsent;
         link->unsent = one->next;
         if (link->in_flight++ == 0)
-            link->resend_at = now + link->patience;
+            link->resend_at = now + (patience << link->backoff);
         link->bytes_in_flight += bytes_of(one);
         one->in_flight = true;
         send_shipment(comm, link, one);
@@ -104,26 +73,37 @@ static void go_back(corf_comm *comm, shard_link *link, nanoseconds now)
     fill_window(comm, link, now);
 }
 
-void links_dispatch(corf_comm *comm, operation *sent)
+/* Puts an operation's runs from `first` up to `end` on their links. */
+static void ship(corf_comm *comm, operation *sent, size_t first, size_t end, size_t first_key)
 {
     nanoseconds now = comm_now(comm);
-    sent->dispatched = true;
-    sent->dispatched_at = now;
-    sent->flushes = comm->flushes;
-    sent->order = comm->orders += sent->writes;
-    sent->unanswered = sent->shipment_count;
-    for (shipment *one = sent->shipments; one < sent->shipments + sent->shipment_count; one++) {
-        for (run *part = one->runs; part < one->runs + one->run_count; part++)
-            part->number = comm->numbers[part->partition] += sent->writes;
+    while (first < end) {
+        shipment *one = operation_cut(comm, sent, first, first_key, end);
+        first += one->run_count;
+        first_key += one->key_count;
+        sent->unanswered++;
         one->id = ++comm->shipments;
-        one->clock = sent->table->seen[one->shard];
-        shard_link *link = &comm->links.items[one->shard];
+        one->clock = sent->table->seen != NULL ? sent->table->seen[one->link] : 0;
+        shard_link *link = &comm->links.items[one->link];
         *(link->first != NULL ? &link->last->next : &link->first) = one;
         link->last = one;
         if (link->unsent == NULL)
             link->unsent = one;
         fill_window(comm, link, now);
     }
+}
+
+void links_dispatch(corf_comm *comm, operation *sent)
+{
+    sent->dispatched = true;
+    sent->dispatched_at = comm_now(comm);
+    sent->flushes = comm->flushes;
+    sent->order = comm->orders += sent->writes;
+    sent->rows = sent->most_step = 0;
+    sent->least_step = UINT64_MAX;
+    for (run *part = sent->runs; part < sent->runs + sent->run_count; part++)
+        part->number = comm->numbers[part->partition] += sent->writes;
+    ship(comm, sent, 0, sent->run_count, 0);
 }
 
 static shipment *find(const shard_link *link, uint64_t id, shipment **before)
@@ -151,13 +131,74 @@ static void take_off(shard_link *link, shipment *one, shipment *before)
 
 void links_cancel(corf_comm *comm, operation *read)
 {
-    for (size_t i = 0; read != NULL && read->unanswered > 0; i++) {
-        shard_link *link = &comm->links.items[read->shipments[i].shard];
-        shipment *before;
-        if (find(link, read->shipments[i].id, &before) != NULL)
-            take_off(link, &read->shipments[i], before);
+    if (read != NULL && read->unanswered > 0) {
+        EACH_SHIPMENT (one, read) {
+            shard_link *link = &comm->links.items[one->link];
+            shipment *before;
+            if (find(link, one->id, &before) != NULL)
+                take_off(link, one, before);
+        }
     }
     operation_free(read);
+}
+
+static shard_link *link_of_oldest(const corf_comm *comm)
+{
+    shard_link *oldest = NULL;
+    EACH (link, &comm->links)
+        if (link->first != NULL && (oldest == NULL || link->first->id < oldest->first->id))
+            oldest = link;
+    return oldest;
+}
+
+shipment *links_recall(corf_comm *comm)
+{
+    shipment *first = NULL;
+    shipment **end = &first;
+    for (shard_link *link; (link = link_of_oldest(comm)) != NULL; end = &(*end)->next) {
+        *end = link->first;
+        take_off(link, link->first, NULL);
+    }
+    *end = NULL;
+    EACH (link, &comm->links)
+        link->backoff = 0;
+    return first;
+}
+
+/* The runs keep their numbers, so a new head can tell which it has had from the old one. */
+void links_reship(corf_comm *comm, shipment *recalled)
+{
+    while (recalled != NULL) {
+        shipment was = *recalled;
+        size_t first = (size_t)(recalled - was.of->shipments);
+        ship(comm, was.of, first, first + was.run_count, was.first_key);
+        recalled = was.next;
+    }
+}
+
+void links_start_over(corf_comm *comm)
+{
+    operation *reads = NULL;
+    for (shipment *one = links_recall(comm); one != NULL; one = one->next) {
+        if (one->of->writes || !one->of->dispatched)
+            continue;
+        one->of->dispatched = false;
+        one->of->next_queued = reads;
+        reads = one->of;
+    }
+    for (; reads != NULL; reads = reads->next_queued)
+        links_dispatch(comm, reads);
+}
+
+corf_status links_blame_silence(const corf_comm *comm, corf_status status)
+{
+    const shard_link *silent = link_of_oldest(comm);
+    if (silent == NULL)
+        return status;
+    char before[SENTENCE_SIZE];
+    TEXT_COPY(before, error_text());
+    return fail(status, "%s: no answer from %s at %s%s%s", before, silent->name, silent->address,
+                silent->complaint[0] != '\0' ? "; last heard: " : "", silent->complaint);
 }
 
 static corf_status blame(const shard_link *link, corf_status status)
@@ -165,21 +206,13 @@ static corf_status blame(const shard_link *link, corf_status status)
     return fail_within(status, "%s at %s", link->name, link->address);
 }
 
-static void note_refusals(corf_comm *comm, shard_link *link, const Wire__Reply *reply)
-{
-    if (reply->refused <= link->refused)
-        return;
-    link->refused = reply->refused;
-    Wire__Refusal last = {.status = reply->last_status, .text = reply->last_text};
-    writes_refused(comm, blame(link, wire_raise(&last)));
-}
-
 static void take_answer(corf_comm *comm, shard_link *link, shipment *one, const Wire__Reply *reply,
                         const packet *received)
 {
     operation *of = one->of;
     if (of->writes) {
-        note_refusals(comm, link, reply);
+        if (reply->spent != NULL)
+            writes_refused(comm, of, blame(link, wire_raise(reply->spent)));
         if (of->unanswered == 0)
             writes_acknowledged(comm, of);
         return;
@@ -187,10 +220,9 @@ static void take_answer(corf_comm *comm, shard_link *link, shipment *one, const 
     corf_status status = reply->refusal != NULL
                              ? wire_raise(reply->refusal)
                              : operation_take_reply(one, reply, received, comm->out.pool);
-    if (status != CORF_OK) {
+    if (status != CORF_OK && of->status == CORF_OK) {
         of->status = blame(link, status);
-        of->failed_shard = one->shard;
-        TEXT_COPY(link->complaint, error_text());
+        of->complaint = slice_copy(comm->out.pool, error_text(), strlen(error_text()) + 1);
     }
 }
 
@@ -201,23 +233,27 @@ static void take_reply(corf_comm *comm, shard_link *link, const Wire__Reply *rep
     shipment *one = find(link, reply->id, &before);
     if (one == NULL)
         return;
-    if (reply->again) {
+    corf_status refused = reply->refusal != NULL ? wire_raise(reply->refusal) : CORF_OK;
+    if (refused != CORF_RESTARTED)
+        link->unanswered_rounds = 0;
+    if (reply->moved || refused == CORF_EVICTED || refused == CORF_RESTARTED) {
+        /* The coordinator knows why, and will say. */
+        TEXT_COPY(link->complaint, reply->moved ? "the partitions have moved" : error_text());
+        if (before == NULL)
+            session_beat(&comm->talk, now);
+    } else if (reply->busy) {
+        TEXT_COPY(link->complaint, "it is waiting for the other copies");
+    } else if (reply->again) {
         if (reply->round == link->round)
             go_back(comm, link, now);
-        return;
-    }
-    corf_status refused = reply->refusal != NULL ? wire_raise(reply->refusal) : CORF_OK;
-    if (refused == CORF_EVICTED || refused == CORF_RESTARTED) {
-        /* The coordinator knows why, and will say. */
-        TEXT_COPY(link->complaint, error_text());
-        session_beat(&comm->talk, now);
     } else if (refused != CORF_OK && one->of->writes) {
         comm_end(comm, blame(link, refused));
     } else {
         take_off(link, one, before);
         if (before == NULL) { /* answers to later ones must not put off the oldest's repeat */
-            link->patience = first_patience;
-            link->resend_at = now + link->patience;
+            link->backoff = 0;
+            link->complaint[0] = '\0';
+            link->resend_at = now + patience;
         }
         take_answer(comm, link, one, reply, received);
         fill_window(comm, link, now);
@@ -231,7 +267,7 @@ void links_receive(corf_comm *comm, const packet *received, nanoseconds now)
     shard_link *link = &comm->links.items[received->peer - 1];
     if (received->event == PACKET_UNRESOLVED)
         TEXT_COPY(link->complaint, "its name does not resolve here; see its --advertise");
-    if (received->event != PACKET_MESSAGE)
+    if (received->event != PACKET_MESSAGE || link->server == 0)
         return;
     arena memory;
     arena_init(&memory);
@@ -249,11 +285,15 @@ void links_receive(corf_comm *comm, const packet *received, nanoseconds now)
 nanoseconds links_tick(corf_comm *comm, nanoseconds now)
 {
     nanoseconds next = NEVER;
+    comm->talk.unreachable = 0;
     EACH (link, &comm->links) {
         if (link->in_flight > 0 && now >= link->resend_at) {
-            link->patience = MIN(2 * link->patience, most_patience);
+            link->backoff = MIN(link->backoff + 1, MOST_BACKOFF);
+            link->unanswered_rounds++;
             go_back(comm, link, now);
         }
+        if (link->in_flight > 0 && link->unanswered_rounds >= ROUNDS_BEFORE_COMPLAINT)
+            comm->talk.unreachable = link->server;
         fill_window(comm, link, now);
         if (link->in_flight > 0)
             next = MIN(next, link->resend_at);

@@ -3,6 +3,7 @@ noinst_LTLIBRARIES += libcommunicator.la
 libcommunicator_la_SOURCES = \
 	communicator/batches.c \
 	communicator/calls.c \
+	communicator/checkpoints.c \
 	communicator/comm.c communicator/comm.h \
 	communicator/driver.h \
 	communicator/geo_copy.c communicator/geo_copy.h \
@@ -25,6 +26,9 @@ libcommunicator_la_SOURCES = \
 	communicator/pulls.c \
 	communicator/pushes.c \
 	communicator/reads.c \
+	communicator/rollback.c \
+	communicator/routes.c \
+	communicator/scans.c \
 	communicator/start.c \
 	communicator/state.c \
 	communicator/steps.c \

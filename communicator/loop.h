@@ -15,6 +15,7 @@ struct corf_batches {
     corf_comm *comm;
     uint64_t serial, epoch, count;
     uint64_t refusals; /* the communicator's at the start; one more, and no batch is sure */
+    bool prepared;     /* what was written before it is in a checkpoint, if that can be */
     bool entered;      /* the coordinator has heard of it */
     bool in_hand, done;
     uint64_t batch;
@@ -30,6 +31,9 @@ struct corf_batches {
     size_t last_grant;
     nanoseconds handed_at, pace;
 };
+
+/* Forgets the batches that it holds, after a rollback. */
+void loop_start_over(corf_batches *loop);
 
 Wire__Batches loop_message(corf_batches *loop, Wire__Batches__Action action);
 

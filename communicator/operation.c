@@ -9,36 +9,43 @@ static size_t keys_per_shipment(uint32_t width)
     return MAX(SHIPMENT_BYTES / (sizeof(uint64_t) + width * sizeof(float)), 1);
 }
 
-static void cut(const corf_comm *comm, operation *whole, run *runs)
+static void cut_runs(const corf_comm *comm, operation *whole)
 {
     size_t most = keys_per_shipment(whole->width);
     const uint32_t *starts = whole->plan != NULL ? whole->plan->starts : NULL;
-    shipment *open = NULL;
     for (uint32_t partition = 0; partition < comm->partitions; partition++) {
-        size_t next = starts != NULL ? starts[partition] : 0;
-        size_t end = starts != NULL ? starts[partition + 1] : 0;
-        for (bool more = starts == NULL || next < end; more; more = next < end) {
-            if (open == NULL || open->shard != comm->owners[partition] || open->key_count == most) {
-                open = &whole->shipments[whole->shipment_count++];
-                *open = (shipment){
-                    .of = whole, .shard = comm->owners[partition], .first_key = next, .runs = runs};
-            }
-            size_t count = MIN(end - next, most - open->key_count);
-            *runs++ = (run){.partition = partition, .count = (uint32_t)count};
-            open->run_count++;
-            open->key_count += count;
-            next += count;
+        size_t left = starts != NULL ? starts[partition + 1] - starts[partition] : 0;
+        for (bool more = starts == NULL || left > 0; more; more = left > 0) {
+            size_t count = MIN(left, most);
+            whole->runs[whole->run_count++] = (run){.partition = partition, .count = (uint32_t)count};
+            left -= count;
         }
     }
+}
+
+shipment *operation_cut(const corf_comm *comm, operation *of, size_t first_run, size_t first_key,
+                        size_t end)
+{
+    size_t most = keys_per_shipment(of->width);
+    run *next = &of->runs[first_run];
+    shipment *made = &of->shipments[first_run];
+    *made = (shipment){
+        .of = of, .link = comm->owners[next->partition], .first_key = first_key, .runs = next};
+    for (; next < of->runs + end && comm->owners[next->partition] == made->link &&
+           made->key_count + next->count <= most;
+         next++) {
+        made->run_count++;
+        made->key_count += next->count;
+    }
+    return made;
 }
 
 static operation *allocate(corf_comm *comm, table *of, plan *keys, uint32_t width)
 {
     size_t spread = keys != NULL ? MIN(keys->distinct, comm->partitions) : comm->partitions;
-    size_t splits = keys != NULL ? keys->distinct / keys_per_shipment(width) : 0;
-    size_t shipments = MIN(spread, comm->links.count) + splits;
-    buffer *memory = buffer_take(comm->out.pool, sizeof(operation) + shipments * sizeof(shipment) +
-                                                     (spread + splits) * sizeof(run));
+    size_t runs = spread + (keys != NULL ? keys->distinct / keys_per_shipment(width) : 0);
+    buffer *memory =
+        buffer_take(comm->out.pool, sizeof(operation) + runs * (sizeof(shipment) + sizeof(run)));
     if (memory == NULL)
         return NULL;
     operation *made = (operation *)memory->data;
@@ -46,9 +53,9 @@ static operation *allocate(corf_comm *comm, table *of, plan *keys, uint32_t widt
                         .table = of,
                         .plan = plan_hold(keys),
                         .width = width,
-                        .shipments = (shipment *)(made + 1),
-                        .least_step = UINT64_MAX};
-    cut(comm, made, (run *)(made->shipments + shipments));
+                        .runs = (run *)(made + 1)};
+    made->shipments = (shipment *)(made->runs + runs);
+    cut_runs(comm, made);
     return made;
 }
 
@@ -82,10 +89,18 @@ corf_status operation_new_read(corf_comm *comm, table *of, plan *keys, Wire__Rea
     return CORF_OK;
 }
 
+corf_status operation_new_scan(corf_comm *comm, table *of, uint32_t partition, operation **made)
+{
+    TRY(operation_new_read(comm, of, NULL, WIRE__READ__KIND__SCAN, made));
+    (*made)->runs[0].partition = partition;
+    (*made)->run_count = 1;
+    return CORF_OK;
+}
+
 corf_status operation_new_write(corf_comm *comm, table *of, plan *keys, Wire__Write__Kind kind,
                                 operation **made)
 {
-    operation *write = allocate(comm, of, keys, wire_write_width(kind, of->spec.options.dim));
+    operation *write = allocate(comm, of, keys, wire_write_width(kind, &of->spec));
     if (write == NULL || operation_make_room(write, comm->out.pool) != CORF_OK) {
         operation_free(write);
         return fail_no_memory();
@@ -104,6 +119,7 @@ void operation_free(operation *freed)
     plan_drop(freed->plan);
     slice_drop(&freed->values);
     slice_drop(&freed->found);
+    slice_drop(&freed->complaint);
     buffer_drop(freed->owner);
 }
 
@@ -122,6 +138,19 @@ void operation_put_rows(operation *read, size_t first, const float *rows, size_t
     }
 }
 
+static corf_status take_portion(operation *read, const Wire__Reply *reply, const packet *received)
+{
+    slice keys = received->frames[0];
+    slice rows = received->frames[1];
+    if (keys.size % sizeof(uint64_t) != 0 ||
+        rows.size != keys.size / sizeof(uint64_t) * table_spec_row_bytes(&read->table->spec))
+        return fail(CORF_CORRUPT, "its reply has not one row for each key");
+    read->found = slice_hold(keys);
+    read->values = slice_hold(rows);
+    read->last = reply->last;
+    return CORF_OK;
+}
+
 corf_status operation_take_reply(shipment *answered, const Wire__Reply *reply,
                                  const packet *received, buffer_pool *pool)
 {
@@ -130,6 +159,8 @@ corf_status operation_take_reply(shipment *answered, const Wire__Reply *reply,
     read->rows += reply->rows;
     read->least_step = MIN(read->least_step, reply->step);
     read->most_step = MAX(read->most_step, reply->step);
+    if (read->read == WIRE__READ__KIND__SCAN)
+        return take_portion(read, reply, received);
     if (read->width == 0)
         return CORF_OK;
 
@@ -138,7 +169,7 @@ corf_status operation_take_reply(shipment *answered, const Wire__Reply *reply,
     if (values.size != answered->key_count * read->width * sizeof(float) ||
         found.size != (read->wants_found ? answered->key_count : 0))
         return fail(CORF_CORRUPT, "its reply is not of the size asked for");
-    if (read->shipment_count == 1 && read->dense_out == NULL) {
+    if (answered->run_count == read->run_count && read->dense_out == NULL && read->values.owner == NULL) {
         read->values = slice_hold(values);
         read->found = slice_hold(found);
         return CORF_OK;

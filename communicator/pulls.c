@@ -25,7 +25,6 @@ static corf_status plan_part(pull *whole, part *one)
     if (request->table == NULL || request->table->comm != comm)
         return fail(CORF_INVALID, "a table to pull is NULL, or another communicator's");
     table *of = request->table->table;
-    TRY(table_await_values(&whole->waiting, of));
     if (whole->kind == WIRE__READ__KIND__SIZE)
         return CORF_OK;
     if (request->values == NULL && request->count > 0)
@@ -126,16 +125,28 @@ static void deliver(const part *one)
         request->found[i] = ((const uint8_t *)read->found.data)[one->plan->places[i]] != 0;
 }
 
+static void note_clocks(operation *read)
+{
+    if (read->table->seen == NULL || !read->dispatched || read->read != WIRE__READ__KIND__VALUES)
+        return;
+    EACH_SHIPMENT (one, read)
+        read->table->seen[one->link] = one->clock;
+}
+
+/* After a rollback some of the values may be from before it, and some tables may be empty. */
 static corf_status read_all(pull *whole)
 {
-    for (part *one = whole->parts; one < whole->parts + whole->count; one++)
+    part *end = whole->parts + whole->count;
+    for (part *one = whole->parts; one < end; one++)
         TRY(plan_part(whole, one));
-    TRY(read_one_step(whole));
-    for (part *one = whole->parts; one < whole->parts + whole->count; one++) {
-        const operation *read = one->read;
-        for (size_t i = 0; i < read->shipment_count && read->read == WIRE__READ__KIND__VALUES; i++)
-            read->table->seen[read->shipments[i].shard] = read->shipments[i].clock;
-    }
+    do {
+        whole->waiting.rollbacks = whole->waiting.comm->rollbacks;
+        for (part *one = whole->parts; one < end; one++)
+            TRY(table_await_values(&whole->waiting, one->request->table->table));
+        TRY(read_one_step(whole));
+    } while (wait_was_rolled_back(&whole->waiting));
+    for (part *one = whole->parts; one < end; one++)
+        note_clocks(one->read);
     return CORF_OK;
 }
 

@@ -12,7 +12,7 @@ typedef struct input {
     size_t count;
     const float *values;
     Wire__Write__Kind kind;
-} input;
+} input; /* with `keys`, a dense table is given as rows too */
 
 static bool is_summed(Wire__Write__Kind kind)
 {
@@ -22,7 +22,7 @@ static bool is_summed(Wire__Write__Kind kind)
 static corf_status not_finite(const operation *write, input given)
 {
     const table_spec *spec = &write->table->spec;
-    size_t total = spec->dense ? given.count : given.count * write->width;
+    size_t total = given.keys == NULL ? given.count : given.count * write->width;
     size_t at = floats_find_nonfinite(given.values, total);
     if (at == total)
         return fail(CORF_INVALID,
@@ -30,7 +30,7 @@ static corf_status not_finite(const operation *write, input given)
                     "so nothing was written",
                     spec->name);
     const char *what = isnan(given.values[at]) ? "NaN" : "infinite";
-    if (spec->dense)
+    if (given.keys == NULL)
         return fail(CORF_INVALID, "table '%s': value %zu is %s, so nothing was written", spec->name,
                     at, what);
     return fail(CORF_INVALID,
@@ -65,7 +65,8 @@ static corf_status fill_rows(operation *write, input given)
         rows_accumulate(rows, given.values, write->plan->places, given.count, write->width);
         return floats_find_nonfinite(rows, total) < total ? not_finite(write, given) : CORF_OK;
     }
-    if (floats_find_nonfinite(given.values, given.count * width) < given.count * width)
+    if (!wire_writes_images(given.kind) &&
+ floats_find_nonfinite(given.values, given.count * width) < given.count * width)
         return not_finite(write, given);
     for (size_t i = 0; i < given.count; i++)
         memcpy(rows + write->plan->places[i] * width, given.values + i * width,
@@ -79,13 +80,31 @@ static corf_status fill(operation *write, input given)
         return CORF_OK;
     if (given.values == NULL)
         return fail(CORF_INVALID, "table '%s': the values are NULL", write->table->spec.name);
-    return write->table->spec.dense ? fill_blocks(write, given) : fill_rows(write, given);
+    return given.keys == NULL ? fill_blocks(write, given) : fill_rows(write, given);
+}
+
+static corf_status plan_some_blocks(corf_comm *comm, const table_spec *spec, input given,
+                                    plan **made)
+{
+    uint64_t *keys = calloc(given.count + 1, sizeof *keys);
+    corf_status status = keys != NULL ? CORF_OK : fail_no_memory();
+    for (size_t i = 0; status == CORF_OK && i < given.count; i++) {
+        keys[i] = spec->first_key + given.keys[i];
+        if (given.keys[i] >= spec->blocks)
+            status = fail(CORF_INVALID, "table '%s' has %" PRIu64 " blocks, and no block %" PRIu64,
+                          spec->name, spec->blocks, given.keys[i]);
+    }
+    if (status == CORF_OK)
+        status = plan_new(comm->out.pool, comm->partitions, keys, given.count, made);
+    free(keys);
+    return status;
 }
 
 static corf_status prepare(corf_comm *comm, table *of, input given, operation **made)
 {
     plan *keys;
-    TRY(table_plan(comm, of, given.keys, given.count, &keys));
+    TRY(of->spec.dense && given.keys != NULL ? plan_some_blocks(comm, &of->spec, given, &keys)
+                                             : table_plan(comm, of, given.keys, given.count, &keys));
     pthread_mutex_unlock(&comm->lock);
     operation *write = NULL;
     corf_status status = operation_new_write(comm, of, keys, given.kind, &write);
@@ -123,7 +142,7 @@ static corf_status push(corf_table *handle, input given)
     }
     comm->step.pushed = true;
     comm->pushes++;
-    return CORF_OK;
+    return rollback_end_change(comm, CORF_OK);
 }
 
 /* Takes the write. */
@@ -138,7 +157,8 @@ static corf_status perform(waiter *waiting, operation *write)
         return status;
     }
     plan *keys = plan_hold(write->plan);
-    bool resets = keys != NULL && write->write.kind != WIRE__WRITE__KIND__ASSIGN_IF_ABSENT;
+    bool resets = keys != NULL && write->write.kind != WIRE__WRITE__KIND__ASSIGN_IF_ABSENT &&
+ write->write.kind != WIRE__WRITE__KIND__ROWS_IF_ABSENT;
     status = writes_perform(waiting, write);
     comm->flushes++;
     if (rules->after_assign != NULL)
@@ -149,9 +169,9 @@ static corf_status perform(waiter *waiting, operation *write)
 
 static corf_status assign(corf_comm *comm, table *of, input given)
 {
+    waiter waiting = wait_for(comm, "a write");
     operation *write;
     TRY(prepare(comm, of, given, &write));
-    waiter waiting = wait_for(comm, "a write");
     return perform(&waiting, write);
 }
 
@@ -167,7 +187,7 @@ static corf_status write_call(corf_table *handle, bool dense, const char *functi
     if (given.kind == WIRE__WRITE__KIND__CLICKS && table_check_clicks(handle->table) != CORF_OK)
         return comm_leave(comm, CORF_INVALID);
     return comm_leave(comm, is_summed(given.kind) ? push(handle, given)
-                                                  : assign(comm, handle->table, given));
+                                                  : rollback_end_change(comm, assign(comm, handle->table, given)));
 }
 
 corf_status corf_push_sparse(corf_table *table, const uint64_t *keys, size_t count,
@@ -210,6 +230,37 @@ corf_status corf_remove(corf_table *table, const uint64_t *keys, size_t count)
                       (input){keys, count, NULL, WIRE__WRITE__KIND__REMOVE});
 }
 
+static corf_status set_rows(corf_comm *comm, table *of, input given)
+{
+    waiter waiting = wait_for(comm, "a write");
+    TRY(assign(comm, of, given));
+    of->blocks_set += given.count;
+    if (!of->awaits_values || of->blocks_set < of->spec.blocks)
+        return CORF_OK;
+    return table_declare_values(&waiting, of);
+}
+
+corf_status corf_set_rows(corf_table *table, const uint64_t *keys, size_t count, const void *rows,
+                          corf_row_form form, bool if_absent)
+{
+    static const Wire__Write__Kind kinds[][2] = {
+        [CORF_WHOLE_ROWS] = {WIRE__WRITE__KIND__ROWS, WIRE__WRITE__KIND__ROWS_IF_ABSENT},
+        [CORF_VALUES_ONLY] = {WIRE__WRITE__KIND__ASSIGN, WIRE__WRITE__KIND__ASSIGN_IF_ABSENT},
+    };
+    REQUIRE(table);
+    if ((size_t)form >= COUNT_OF(kinds))
+        return fail(CORF_INVALID, "%s: there is no form of rows %d", __func__, (int)form);
+    if (count == 0)
+        return CORF_OK;
+    REQUIRE(keys);
+    if (count > CORF_MAX_KEYS)
+        return fail(CORF_LIMIT, "%s: %zu keys are over the limit of 2^28", __func__, count);
+    corf_comm *comm = table->comm;
+    TRY(comm_enter(comm));
+    input given = {keys, count, rows, kinds[form][if_absent]};
+    return comm_leave(comm, rollback_end_change(comm, set_rows(comm, table->table, given)));
+}
+
 static corf_status shrink(corf_comm *comm, table *of, double decay, double min_score)
 {
     TRY(table_check_clicks(of));
@@ -223,7 +274,7 @@ static corf_status shrink(corf_comm *comm, table *of, double decay, double min_s
     write->write.decay = (float)decay;
     write->write.min_score = (float)min_score;
     waiter waiting = wait_for(comm, "a shrink");
-    return perform(&waiting, write);
+    return rollback_end_change(comm, perform(&waiting, write));
 }
 
 corf_status corf_shrink(corf_table *table, double decay, double min_score)

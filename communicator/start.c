@@ -73,8 +73,22 @@ corf_status corf_job_status(const corf_options *options, char **json)
     REQUIRE(options);
     REQUIRE(json);
     *json = NULL;
-    Wire__Nothing nothing = WIRE__NOTHING__INIT;
-    return visit_once(options, &REQUEST(STATUS, status, &nothing), json);
+    return visit_once(options, &REQUEST(STATUS, status, false), json);
+}
+
+corf_status corf_job_verify(const corf_options *options, char **json)
+{
+    REQUIRE(options);
+    REQUIRE(json);
+    *json = NULL;
+    return visit_once(options, &REQUEST(STATUS, status, true), json);
+}
+
+corf_status corf_job_drain(const corf_options *options, const char *server)
+{
+    REQUIRE(options);
+    TRY(text_check_name("the server's name", server, CORF_MAX_NAME));
+    return visit_once(options, &REQUEST(DRAIN, drain, (char *)server), NULL);
 }
 
 corf_status corf_job_stop(const corf_options *options)

@@ -30,6 +30,10 @@ static corf_status ask(corf_comm *comm, Wire__State__Action action, const char *
     corf_status status = comm_call(&waiting, &REQUEST(STATE, state, &message), value, &answer);
     if (status == CORF_OK && result != NULL)
         status = payload_copy(answer, result, size);
+    if (result == NULL && status != CORF_NOT_FOUND)
+        status = rollback_end_change(comm, status == CORF_OK && !call_is_current(comm, answer)
+                                               ? rollback_announce(comm)
+                                               : status);
     return comm_leave(comm, status);
 }
 

@@ -31,10 +31,12 @@ static corf_status seal(waiter *waiting)
 corf_status step_finish(waiter *waiting)
 {
     corf_comm *comm = waiting->comm;
-    if (comm->phase != STEP_SEALED)
+    if (comm->phase != STEP_SEALED && !comm->undone)
         TRY(seal(waiting));
-    if (comm->mode->step_is_whole)
+    if (comm->mode->step_is_whole && !comm->undone)
         TRY(writes_await(waiting, comm->ending.last_write));
+    if (rollback_drop_step(comm))
+        return rollback_announce(comm);
     comm->phase = STEP_NONE;
     if (comm->mode->commits && comm->ending.contribution <= comm->spoiled) {
         comm->background.status = CORF_OK;
@@ -121,12 +123,22 @@ static corf_status end_step(waiter *waiting)
     return comm_take_background(comm);
 }
 
+/* Once, and that says all there is to say of it. */
+static corf_status tell_of_rollback(corf_comm *comm, corf_status status)
+{
+    if (status != CORF_ROLLED_BACK && !(status == CORF_OK && comm->undone))
+        return status;
+    (void)rollback_drop_step(comm);
+    comm->lost.status = CORF_OK;
+    return rollback_announce(comm);
+}
+
 static corf_status lead(waiter *waiting, meeting *threads)
 {
     threads->leading = true;
     corf_status status = lane_take(waiting, LANE_STEP);
     if (status == CORF_OK) {
-        status = end_step(waiting);
+        status = tell_of_rollback(waiting->comm, end_step(waiting));
         lane_give_back(waiting->comm, LANE_STEP);
     }
     threads->outcome.status = CORF_OK;
@@ -235,6 +247,7 @@ corf_status comm_flush(waiter *waiting)
     TRY(writes_await(waiting, comm->writes));
     comm->flushes++;
     comm->pushes_flushed = pushes;
+    TRY(rollback_take_losses(comm));
     return comm_take_background(comm);
 }
 

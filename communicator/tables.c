@@ -35,13 +35,20 @@ static corf_status plan_blocks(corf_comm *comm, table *of)
     return status;
 }
 
+static Wire__Answer__Verdict verdict_of(const corf_comm *comm, const call *answer)
+{
+    return call_is_current(comm, answer) ? answer->verdict : WIRE__ANSWER__VERDICT__WAIT;
+}
+
 static corf_status set_up(corf_comm *comm, table *of, const call *answer)
 {
     of->id = answer->table;
-    of->awaits_values = answer->verdict != WIRE__ANSWER__VERDICT__READY;
     TRY(table_spec_decode(&of->spec, answer->payload.data, answer->payload.size));
-    of->seen = calloc(comm->links.count, sizeof *of->seen);
-    if (of->seen == NULL || !list_room(&comm->tables, 1))
+    of->awaits_values = of->spec.options.init.kind == CORF_VALUES &&
+                        verdict_of(comm, answer) != WIRE__ANSWER__VERDICT__READY;
+    bool scales = of->spec.options.optimizer.scale_stale;
+    if ((scales && (of->seen = calloc(comm->partitions, sizeof *of->seen)) == NULL) ||
+        !list_room(&comm->tables, 1))
         return fail_no_memory();
     return of->spec.dense ? plan_blocks(comm, of) : CORF_OK;
 }
@@ -65,19 +72,33 @@ static corf_status find_or_add(corf_comm *comm, const call *answer, table **foun
     return CORF_OK;
 }
 
-static corf_status upload(waiter *waiting, table *of, const float *values)
+corf_status table_declare_values(waiter *waiting, table *of)
 {
-    of->uploading = true;
-    corf_status status = assign_blocks(waiting->comm, of, values);
+    corf_comm *comm = waiting->comm;
+    TRY(lane_take(waiting, LANE_GENERAL));
+    lane_give_back(comm, LANE_GENERAL); /* so the request goes with no wait after the check */
+    if (wait_was_rolled_back(waiting))
+        return rollback_announce(comm);
     Wire__Open done = WIRE__OPEN__INIT;
     done.name = of->spec.name;
     done.uploaded = true;
     const call *answer;
+    TRY(comm_call(waiting, &REQUEST(OPEN, open, &done), (slice){0}, &answer));
+    of->awaits_values = wait_was_rolled_back(waiting);
+    return of->awaits_values ? rollback_announce(comm) : CORF_OK;
+}
+
+/* After a rollback the table simply awaits its values again. */
+static corf_status upload(const waiter *waiting, table *of, const float *values)
+{
+    waiter from_now = *waiting;
+    from_now.rollbacks = waiting->comm->rollbacks;
+    of->uploading = true;
+    corf_status status = assign_blocks(waiting->comm, of, values);
     if (status == CORF_OK)
-        status = comm_call(waiting, &REQUEST(OPEN, open, &done), (slice){0}, &answer);
+        status = table_declare_values(&from_now, of);
     of->uploading = false;
-    of->awaits_values = status != CORF_OK;
-    return status;
+    return status == CORF_ROLLED_BACK ? CORF_OK : status;
 }
 
 corf_status table_await_values(waiter *waiting, table *of)
@@ -90,9 +111,10 @@ corf_status table_await_values(waiter *waiting, table *of)
         open.needs_values = true;
         const call *answer;
         TRY(comm_call(waiting, &REQUEST(OPEN, open, &open), (slice){0}, &answer));
-        if (answer->verdict == WIRE__ANSWER__VERDICT__READY) {
+        Wire__Answer__Verdict verdict = verdict_of(waiting->comm, answer);
+        if (verdict == WIRE__ANSWER__VERDICT__READY) {
             of->awaits_values = false;
-        } else if (answer->verdict == WIRE__ANSWER__VERDICT__UPLOAD && !of->uploading &&
+        } else if (verdict == WIRE__ANSWER__VERDICT__UPLOAD && !of->uploading &&
                    of->first_values != NULL) {
             TRY(upload(waiting, of, of->first_values));
         } else {
@@ -105,28 +127,29 @@ corf_status table_await_values(waiter *waiting, table *of)
             TRY(status);
         }
     }
-    if (!of->uploading) {
+    if (!of->uploading && !waiting->comm->talk.view.values_unsaved) {
         free(of->first_values);
         of->first_values = NULL;
     }
     return CORF_OK;
 }
 
-/* Until it is known whose values count, a trainer that may be the one keeps a copy. */
+/* A trainer keeps a copy until it is known whose values count, and while a rollback could ask for
+ * them again. */
 static corf_status offer_values(waiter *waiting, table *of, const float *values,
                                 Wire__Answer__Verdict verdict)
 {
-    if (values == NULL || of->uploading || verdict == WIRE__ANSWER__VERDICT__READY)
+    if (values == NULL || of->uploading)
         return CORF_OK;
-    if (verdict == WIRE__ANSWER__VERDICT__UPLOAD)
-        return upload(waiting, of, values);
-    if (of->first_values != NULL)
-        return CORF_OK;
-    of->first_values = malloc(of->spec.values * sizeof(float));
-    if (of->first_values == NULL)
-        return fail_no_memory();
-    memcpy(of->first_values, values, of->spec.values * sizeof(float));
-    return CORF_OK;
+    bool keeps =
+        verdict == WIRE__ANSWER__VERDICT__WAIT || waiting->comm->talk.view.values_unsaved;
+    if (keeps && of->first_values == NULL) {
+        of->first_values = malloc(of->spec.values * sizeof(float));
+        if (of->first_values == NULL)
+            return fail_no_memory();
+        memcpy(of->first_values, values, of->spec.values * sizeof(float));
+    }
+    return verdict == WIRE__ANSWER__VERDICT__UPLOAD ? upload(waiting, of, values) : CORF_OK;
 }
 
 static corf_status new_handle(corf_comm *comm, table *of, const table_spec *asked,
@@ -157,7 +180,7 @@ static corf_status open_table(corf_comm *comm, const char *name, const table_spe
     TRY(comm_call(&waiting, &REQUEST(OPEN, open, &open), (slice){0}, &answer));
     table *opened;
     TRY(find_or_add(comm, answer, &opened));
-    TRY(offer_values(&waiting, opened, values, answer->verdict));
+    TRY(offer_values(&waiting, opened, values, verdict_of(comm, answer)));
     return new_handle(comm, opened, spec != NULL ? spec : &opened->spec, handle);
 }
 

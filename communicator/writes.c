@@ -35,7 +35,7 @@ static void accept_write(corf_comm *comm, operation *write)
 
 static void dispatch(corf_comm *comm, operation *write)
 {
-    if (write->shipment_count == 0) {
+    if (write->run_count == 0) {
         discard(comm, write);
         return;
     }
@@ -164,10 +164,15 @@ void writes_drop_queued(corf_comm *comm)
     }
 }
 
-void writes_free_all(corf_comm *comm)
+void writes_drop_all(corf_comm *comm)
 {
     while (comm->oldest != NULL)
         discard(comm, comm->oldest);
+    comm->writes_in_flight = 0;
+    EACH (of, &comm->tables) {
+        (*of)->first_queued = NULL;
+        (*of)->in_flight = 0;
+    }
 }
 
 corf_status writes_make_room(waiter *waiting, const operation *next)
@@ -199,16 +204,16 @@ void writes_acknowledged(corf_comm *comm, operation *write)
         comm->mode->acknowledged(comm, of);
 }
 
-void writes_refused(corf_comm *comm, corf_status status)
+void writes_refused(corf_comm *comm, operation *write, corf_status status)
 {
+    if (write->refused)
+        return;
+    write->refused = true;
     failure_keep(&comm->background, status);
     comm->refusal.status = CORF_OK;
     failure_keep(&comm->refusal, status);
     comm->refusals++;
-
-    /* The refusal may have come with the acknowledgement of another write than its own. */
-    for (const operation *write = comm->oldest; write != NULL; write = write->newer)
-        comm->spoiled = MAX(comm->spoiled, write->write.contribution);
+    comm->spoiled = MAX(comm->spoiled, write->write.contribution);
 }
 
 bool writes_done(const corf_comm *comm, uint64_t serial)
@@ -234,9 +239,13 @@ static bool is_unacknowledged(const corf_comm *comm, uint64_t serial)
 corf_status writes_perform(waiter *waiting, operation *write)
 {
     corf_comm *comm = waiting->comm;
+    if (wait_was_rolled_back(waiting)) {
+        operation_free(write);
+        return rollback_announce(comm);
+    }
     writes_send(comm, write);
     uint64_t serial = comm->writes;
     while (is_unacknowledged(comm, serial))
         TRY(wait_more(waiting, AWAIT_SERVERS));
-    return comm_take_background(comm);
+    return wait_was_rolled_back(waiting) ? rollback_announce(comm) : comm_take_background(comm);
 }

@@ -182,7 +182,7 @@ struct job {
     failure lost; /* some partition has no copy, and the job is to be rolled back */
     nanoseconds lost_at;
     uint64_t rollbacks;
-    bool batches_lost; /* by the last of them */
+    uint64_t batches_lost; /* the last of them that undid a loop which had ended */
     checkpoints checkpoints;
     audit audit;
 

@@ -83,7 +83,8 @@ static void roll_back(job *self)
     failure why = self->lost;
     self->lost.status = CORF_OK;
     self->out->rollbacks = ++self->rollbacks;
-    self->batches_lost = self->checkpoints.batches_unsaved;
+    if (self->checkpoints.batches_unsaved)
+        self->batches_lost = self->rollbacks;
     checkpoints_cancel(self, recovery_refuse(self));
     audit_cancel(self);
     load_checkpoint(self);

@@ -25,7 +25,7 @@ corf_status scans_open(job *self, const request *asked)
     }
     Wire__Answer answer = answer_to(asked->lane, asked->message->number);
     answer.value = reader->scan_step;
-    if (wanted->serial > reader->scans_opened)
+    if (wanted->serial != reader->scans_opened)
         answer.verdict = WIRE__ANSWER__VERDICT__WAIT;
     answer_now(self, reader, reader->peer, &answer, CORF_OK, (slice){0});
     return CORF_OK;

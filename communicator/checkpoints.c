@@ -1,0 +1,40 @@
+/* Asking for a checkpoint, and polling until it is there. */
+#include "communicator/comm.h"
+
+static corf_status explain_timeout(const waiter *waiting)
+{
+    const session *talk = &waiting->comm->talk;
+    return fail(CORF_TIMEOUT, "timed out after %.3g s waiting for %s; it goes on being taken",
+                to_seconds(waiting->deadline - waiting->began),
+                talk->waiting_for[0] != '\0' ? talk->waiting_for : "a checkpoint");
+}
+
+corf_status checkpoint_await(waiter *waiting, uint64_t *number)
+{
+    corf_comm *comm = waiting->comm;
+    uint64_t changes = comm->plain_changes;
+    TRY(comm_flush(waiting));
+    comm->talk.waiting_for[0] = '\0';
+    for (uint64_t ticket = 0;;) {
+        const call *answer;
+        TRY(comm_call(waiting, &REQUEST(CHECKPOINT, checkpoint, ticket), (slice){0}, &answer));
+        if (wait_was_rolled_back(waiting))
+            return rollback_announce(comm);
+        if (answer->verdict == WIRE__ANSWER__VERDICT__READY) {
+            comm->plain_saved = MAX(comm->plain_saved, changes);
+            *number = answer->value;
+            return CORF_OK;
+        }
+        ticket = answer->value;
+        corf_status status = wait_a_moment(waiting);
+        TRY(status == CORF_TIMEOUT ? explain_timeout(waiting) : status);
+    }
+}
+
+corf_status corf_checkpoint(corf_comm *comm, uint64_t *number)
+{
+    REQUIRE(comm);
+    TRY(comm_enter(comm));
+    waiter waiting = wait_for(comm, "a checkpoint");
+    return comm_leave(comm, checkpoint_await(&waiting, number != NULL ? number : &(uint64_t){0}));
+}
