@@ -84,7 +84,7 @@ waiter wait_for(corf_comm *comm, const char *what)
     return (waiter){.comm = comm,
                     .what = what,
                     .rollbacks = comm->rollbacks,
- .began = now,
+                    .began = now,
                     .deadline = now + from_seconds(comm->options.timeout),
                     .poll_at = now + poll_every};
 }
@@ -95,7 +95,8 @@ static corf_status timed_out(const waiter *waiting, awaited whom, nanoseconds no
     double waited = to_seconds(waiting->deadline - waiting->began);
     if (whom == AWAIT_SERVERS)
         return links_blame_silence(
-            waiting->comm, fail(CORF_TIMEOUT, "timed out after %.3g s waiting for %s", waited, waiting->what));
+            waiting->comm,
+            fail(CORF_TIMEOUT, "timed out after %.3g s waiting for %s", waited, waiting->what));
     if (whom == AWAIT_THREADS)
         return fail(CORF_TIMEOUT,
                     "timed out after %.3g s waiting for %s: another thread of this "

@@ -216,7 +216,8 @@ static void free_parts(corf_comm *comm)
     session_free(&comm->talk);
     outbox_free(&comm->out);
     buffer_pool_free(comm->out.pool);
-    void *arrays[] = {comm->loops.items, comm->scans.items,
+    void *arrays[] = {comm->loops.items,
+                      comm->scans.items,
                       comm->handles.items,
                       comm->tables.items,
                       comm->links.items,

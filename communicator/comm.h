@@ -42,7 +42,7 @@ struct operation {
     bool writes, dispatched;
     uint64_t order; /* of a write among dispatched writes; of a read, that of the write before */
 
-    Wire__Write write;        /* but for its ticket */
+    Wire__Write write; /* but for its ticket */
     bool refused;
     double rate;              /* the handle's, before the schedule */
     operation *older, *newer; /* among the writes that are not acknowledged */
@@ -181,7 +181,8 @@ struct corf_comm {
     uint64_t rollbacks; /* that it has followed */
     bool undone;        /* the step in progress began before the last of them */
     failure lost;       /* work that one has undone, and no loop will redo */
-    uint64_t plain_changes, plain_saved; /* outside batch loops; those known to be in a checkpoint */
+    uint64_t plain_changes,
+        plain_saved; /* outside batch loops; those known to be in a checkpoint */
 
     uint32_t partitions;
     uint32_t *owners;  /* by partition: a link */

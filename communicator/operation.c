@@ -17,7 +17,8 @@ static void cut_runs(const corf_comm *comm, operation *whole)
         size_t left = starts != NULL ? starts[partition + 1] - starts[partition] : 0;
         for (bool more = starts == NULL || left > 0; more; more = left > 0) {
             size_t count = MIN(left, most);
-            whole->runs[whole->run_count++] = (run){.partition = partition, .count = (uint32_t)count};
+            whole->runs[whole->run_count++] =
+                (run){.partition = partition, .count = (uint32_t)count};
             left -= count;
         }
     }
@@ -169,7 +170,8 @@ corf_status operation_take_reply(shipment *answered, const Wire__Reply *reply,
     if (values.size != answered->key_count * read->width * sizeof(float) ||
         found.size != (read->wants_found ? answered->key_count : 0))
         return fail(CORF_CORRUPT, "its reply is not of the size asked for");
-    if (answered->run_count == read->run_count && read->dense_out == NULL && read->values.owner == NULL) {
+    if (answered->run_count == read->run_count && read->dense_out == NULL &&
+        read->values.owner == NULL) {
         read->values = slice_hold(values);
         read->found = slice_hold(found);
         return CORF_OK;

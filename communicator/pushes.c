@@ -66,7 +66,7 @@ static corf_status fill_rows(operation *write, input given)
         return floats_find_nonfinite(rows, total) < total ? not_finite(write, given) : CORF_OK;
     }
     if (!wire_writes_images(given.kind) &&
- floats_find_nonfinite(given.values, given.count * width) < given.count * width)
+        floats_find_nonfinite(given.values, given.count * width) < given.count * width)
         return not_finite(write, given);
     for (size_t i = 0; i < given.count; i++)
         memcpy(rows + write->plan->places[i] * width, given.values + i * width,
@@ -103,8 +103,9 @@ static corf_status plan_some_blocks(corf_comm *comm, const table_spec *spec, inp
 static corf_status prepare(corf_comm *comm, table *of, input given, operation **made)
 {
     plan *keys;
-    TRY(of->spec.dense && given.keys != NULL ? plan_some_blocks(comm, &of->spec, given, &keys)
-                                             : table_plan(comm, of, given.keys, given.count, &keys));
+    TRY(of->spec.dense && given.keys != NULL
+            ? plan_some_blocks(comm, &of->spec, given, &keys)
+            : table_plan(comm, of, given.keys, given.count, &keys));
     pthread_mutex_unlock(&comm->lock);
     operation *write = NULL;
     corf_status status = operation_new_write(comm, of, keys, given.kind, &write);
@@ -158,7 +159,7 @@ static corf_status perform(waiter *waiting, operation *write)
     }
     plan *keys = plan_hold(write->plan);
     bool resets = keys != NULL && write->write.kind != WIRE__WRITE__KIND__ASSIGN_IF_ABSENT &&
- write->write.kind != WIRE__WRITE__KIND__ROWS_IF_ABSENT;
+                  write->write.kind != WIRE__WRITE__KIND__ROWS_IF_ABSENT;
     status = writes_perform(waiting, write);
     comm->flushes++;
     if (rules->after_assign != NULL)
@@ -186,8 +187,9 @@ static corf_status write_call(corf_table *handle, bool dense, const char *functi
     corf_comm *comm = handle->comm;
     if (given.kind == WIRE__WRITE__KIND__CLICKS && table_check_clicks(handle->table) != CORF_OK)
         return comm_leave(comm, CORF_INVALID);
-    return comm_leave(comm, is_summed(given.kind) ? push(handle, given)
-                                                  : rollback_end_change(comm, assign(comm, handle->table, given)));
+    return comm_leave(comm, is_summed(given.kind)
+                                ? push(handle, given)
+                                : rollback_end_change(comm, assign(comm, handle->table, given)));
 }
 
 corf_status corf_push_sparse(corf_table *table, const uint64_t *keys, size_t count,

@@ -9,7 +9,8 @@ corf_status read_await(waiter *waiting, const operation *read)
     while (read->unanswered > 0)
         TRY(wait_more(waiting, AWAIT_SERVERS));
     if (read->status != CORF_OK)
-        error_set("%s", read->complaint.owner != NULL ? (const char *)read->complaint.data : "out of memory");
+        error_set("%s", read->complaint.owner != NULL ? (const char *)read->complaint.data
+                                                      : "out of memory");
     return read->status;
 }
 

@@ -7,7 +7,8 @@ struct corf_scan {
     corf_comm *comm;
     table *table;
     uint64_t serial, step, routes, rollbacks;
-    LIST(uint32_t) partitions; /* one of each shard that is still to be read, the present one last */
+    LIST(uint32_t)
+    partitions; /* one of each shard that is still to be read, the present one last */
     uint64_t portion;
     operation *given, *coming;
 
@@ -37,7 +38,8 @@ void scan_free(corf_scan *scan)
         if (comm->scans.items[i] == scan)
             list_remove(&comm->scans, i, 1);
         else
-            comm->talk.scans_closed = MIN(comm->talk.scans_closed, comm->scans.items[i]->serial - 1);
+            comm->talk.scans_closed =
+                MIN(comm->talk.scans_closed, comm->scans.items[i]->serial - 1);
     }
     links_cancel(comm, scan->coming);
     operation_free(scan->given);
@@ -162,8 +164,10 @@ static corf_status check_intact(const corf_scan *scan)
     if (scan->rollbacks != scan->comm->rollbacks)
         return rollback_announce(scan->comm);
     if (!is_intact(scan))
-        return fail(CORF_UNAVAILABLE, "table '%s': a server was lost while it was being read; "
-                    "begin again", scan->table->spec.name);
+        return fail(CORF_UNAVAILABLE,
+                    "table '%s': a server was lost while it was being read; "
+                    "begin again",
+                    scan->table->spec.name);
     return CORF_OK;
 }
 

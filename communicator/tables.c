@@ -141,8 +141,7 @@ static corf_status offer_values(waiter *waiting, table *of, const float *values,
 {
     if (values == NULL || of->uploading)
         return CORF_OK;
-    bool keeps =
-        verdict == WIRE__ANSWER__VERDICT__WAIT || waiting->comm->talk.view.values_unsaved;
+    bool keeps = verdict == WIRE__ANSWER__VERDICT__WAIT || waiting->comm->talk.view.values_unsaved;
     if (keeps && of->first_values == NULL) {
         of->first_values = malloc(of->spec.values * sizeof(float));
         if (of->first_values == NULL)

@@ -31,8 +31,8 @@ void audit_report(job *self, const member *server, const Wire__Report *report)
 
 static void begin(job *self)
 {
-    EACH_CHAIN(one, self)
-    one->summed = 0;
+    EACH_CHAIN (one, self)
+        one->summed = 0;
     journal_append(self, &RECORD(AUDIT, audit, true));
     self->audit.position = self->position;
 }
@@ -42,8 +42,7 @@ static void conclude(job *self)
     audit *result = &self->audit;
     result->concluded = result->position;
     result->copies = result->unequal.count = 0;
-    EACH_CHAIN(one, self)
-    {
+    EACH_CHAIN (one, self) {
         result->copies += chain_copies(one);
         bool equal = true;
         for (uint32_t place = 1; place < chain_copies(one); place++)
@@ -65,8 +64,7 @@ void audit_settle(job *self)
         return;
     }
     bool whole = true;
-    EACH_CHAIN(one, self)
-    {
+    EACH_CHAIN (one, self) {
         wanted &= one->changed_at < self->audit.position;
         whole &= one->summed + 1 == 1U << chain_copies(one);
     }

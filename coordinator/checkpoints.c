@@ -139,8 +139,7 @@ static part *find_part(attempt *in, uint64_t server, uint32_t worker)
 
 static void assign_parts(job *self, attempt *next)
 {
-    EACH_CHAIN(one, self)
-    {
+    EACH_CHAIN (one, self) {
         copy head = one->copies[0];
         if (find_part(next, head.server->incarnation, head.worker) == NULL)
             must(list_push(&next->parts,

@@ -28,8 +28,7 @@ static Wire__Map *describe(job *self, arena *memory)
     map->epoch = self->placement.epoch;
     map->shards = array_of(memory, workers, sizeof(Wire__Shard *));
     map->chains = array_of(memory, self->config.partitions, sizeof(Wire__Chain *));
-    EACH_CHAIN(one, self)
-    {
+    EACH_CHAIN (one, self) {
         Wire__Chain *told = map->chains[map->n_chains++] =
             message_of(memory, &wire__chain__descriptor);
         told->learning = one->learning;
@@ -49,8 +48,7 @@ static Wire__Map *issue(job *self, arena *memory)
         all->epoch = self->position + 1;
     self->announce |= all->heads_moved;
     all->edited = all->heads_moved = all->frozen = false;
-    EACH_CHAIN(one, self)
-    {
+    EACH_CHAIN (one, self) {
         one->changed_at = MIN(one->changed_at, self->position + 1);
         all->frozen |= one->frozen;
     }
@@ -80,8 +78,7 @@ void map_reset(job *self, uint64_t checkpoint)
 {
     make_chains(self);
     planner_aim(self);
-    EACH_CHAIN(one, self)
-    {
+    EACH_CHAIN (one, self) {
         one->length = self->placement.width;
         one->changed_at = UNPUBLISHED;
         memcpy(one->copies, one->target, sizeof one->target);
@@ -107,8 +104,7 @@ corf_status map_restore(job *self, const Wire__Map *map)
         return fail(CORF_CORRUPT, "it has the wrong number of partitions");
     make_chains(self);
     self->placement.epoch = map->epoch;
-    EACH_CHAIN(one, self)
-    {
+    EACH_CHAIN (one, self) {
         const Wire__Chain *stored = map->chains[one - self->placement.chains];
         *one = (chain){
             .learning = stored->learning, .frozen = stored->frozen, .changed_at = self->position};

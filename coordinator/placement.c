@@ -48,8 +48,7 @@ void placement_replan(job *self)
 bool placement_lose(job *self, const member *server)
 {
     bool last = false;
-    EACH_CHAIN(one, self)
-    {
+    EACH_CHAIN (one, self) {
         uint32_t place = chain_place_of(one, server);
         if (place == one->length)
             continue;
@@ -63,8 +62,7 @@ bool placement_lose(job *self, const member *server)
 void placement_cut(job *self, const member *before, member *server)
 {
     server->unfit_until = self->now + unfit_for;
-    EACH_CHAIN(one, self)
-    {
+    EACH_CHAIN (one, self) {
         uint32_t place = chain_place_of(one, server);
         if (place > 0 && place < one->length && one->copies[place - 1].server == before)
             chain_remove(self, one, place);
@@ -74,8 +72,7 @@ void placement_cut(job *self, const member *before, member *server)
 share placement_share(const job *self, const member *server)
 {
     share counted = {0};
-    EACH_CHAIN(one, self)
-    {
+    EACH_CHAIN (one, self) {
         uint32_t place = chain_place_of(one, server);
         counted.heads += place == 0 && one->length > 0;
         counted.copies += place < chain_copies(one);
@@ -217,9 +214,9 @@ static void count_learners(job *self)
     EACH (server, &self->servers)
         EACH (shard, &(*server)->shards)
             shard->learners = 0;
-    EACH_CHAIN(one, self)
-    if (one->learning)
-        shard_of(one->copies[one->length - 2])->learners++;
+    EACH_CHAIN (one, self)
+        if (one->learning)
+            shard_of(one->copies[one->length - 2])->learners++;
 }
 
 static void take_steps(job *self)
@@ -231,8 +228,7 @@ static void take_steps(job *self)
     bool was_moving = all->moving;
     all->moving = false;
     count_learners(self);
-    EACH_CHAIN(one, self)
-    {
+    EACH_CHAIN (one, self) {
         if (one->frozen && one->ready)
             thaw(self, one);
         else if (may_move && chain_is_moving(self, one))

@@ -193,8 +193,7 @@ static json_t *describe_placement(const job *self)
 {
     json_t *lacking = json_array();
     uint64_t moving = 0;
-    EACH_CHAIN(one, self)
-    {
+    EACH_CHAIN (one, self) {
         moving += job_has_data(self) && chain_is_moving(self, one);
         if (chain_copies(one) < self->config.replicas)
             json_array_append_new(lacking, json_integer(one - self->placement.chains));
