@@ -55,6 +55,7 @@ static void draw(uint64_t seed)
     scenario.latecomers = (uint32_t)PICK(0, 0, 1);
     scenario.clients = (uint32_t)PICK(0, 1, 2);
     scenario.job.servers = (uint32_t)random_between(1, MOST_SERVERS);
+    scenario.job.replicas = 1;
     scenario.job.partitions = (uint32_t)PICK(3, 7, 16);
     scenario.job.heartbeat_timeout = PICK(2, 4) * SECOND;
     scenario.job.orphan_timeout = from_seconds(patience_seconds);

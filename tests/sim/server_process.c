@@ -47,7 +47,8 @@ static void start_workers(server *self)
         worker *one = &self->workers[i];
         one->out = (outbox){.pool = self->out.pool, .incarnation = self->out.incarnation};
         one->tick = (timer){.owner = &self->process, .ring = worker_tick, .subject = one};
-        must(shard_new(&one->out, i, COORDINATOR_ADDRESS, &one->shard) == CORF_OK);
+        shard_config config = {.worker = i, .coordinator = COORDINATOR_ADDRESS};
+        must(shard_new(&config, &one->out, &one->shard) == CORF_OK);
         node_open(&one->node);
         worker_tick(one);
     }
