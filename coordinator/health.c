@@ -81,7 +81,7 @@ void health_beat(job *self, member *from, const Wire__Heartbeat *beat)
     }
     from->routes = beat->routes;
     accusation_note(self, &from->accusation, beat->unreachable);
-    scans_close(self, from, beat->scans_closed);
+    scans_end(self, from, beat->scans_closed);
     if (beat->draining)
         draining_begin(self, from);
     char waiting_for[SENTENCE_SIZE] = "";

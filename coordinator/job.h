@@ -347,7 +347,7 @@ size_t draining_count_staying(const job *self);
 /* ---- scans.c ---- */
 
 corf_status scans_open(job *self, const request *asked);
-void scans_close(job *self, member *reader, uint64_t up_to);
+void scans_end(job *self, member *reader, uint64_t up_to);
 bool scans_are_open(const job *self);
 
 /* ---- catalog.c, state.c ---- */

@@ -31,7 +31,7 @@ corf_status scans_open(job *self, const request *asked)
     return CORF_OK;
 }
 
-void scans_close(job *self, member *reader, uint64_t up_to)
+void scans_end(job *self, member *reader, uint64_t up_to)
 {
     if (up_to <= reader->scans_closed || !reader->admitted)
         return;
