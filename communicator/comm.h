@@ -72,9 +72,10 @@ typedef struct shard_link {
     char name[NAME_SIZE], address[ADDRESS_SIZE];
     shipment *first, *last, *unsent;
     size_t bytes_in_flight, in_flight;
-    uint32_t round, unanswered_rounds;
+    uint32_t round;
+    uint32_t probes;  /* since it was last heard */
     uint32_t backoff; /* how often the wait before a repeat has been doubled */
-    nanoseconds resend_at;
+    nanoseconds resend_at, probe_at;
     char complaint[SENTENCE_SIZE]; /* the last refusal that came over it */
 } shard_link;
 

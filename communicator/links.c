@@ -2,7 +2,7 @@
  * one when a reply is overdue. Write numbers make the repeats harmless. */
 #include "communicator/comm.h"
 
-enum { WINDOW_BYTES = 8 << 20, WINDOW_SHIPMENTS = 256, ROUNDS_BEFORE_COMPLAINT = 2 };
+enum { WINDOW_BYTES = 8 << 20, WINDOW_SHIPMENTS = 256, PROBES_BEFORE_COMPLAINT = 3 };
 static const nanoseconds patience = SECOND;
 enum { MOST_BACKOFF = 3 };
 
@@ -85,6 +85,8 @@ static void ship(corf_comm *comm, operation *sent, size_t first, size_t end, siz
         one->id = ++comm->shipments;
         one->clock = sent->table->seen != NULL ? sent->table->seen[one->link] : 0;
         shard_link *link = &comm->links.items[one->link];
+        if (link->first == NULL && link->probes == 0)
+            link->probe_at = now + patience;
         *(link->first != NULL ? &link->last->next : &link->first) = one;
         link->last = one;
         if (link->unsent == NULL)
@@ -229,13 +231,15 @@ static void take_answer(corf_comm *comm, shard_link *link, shipment *one, const 
 static void take_reply(corf_comm *comm, shard_link *link, const Wire__Reply *reply,
                        const packet *received, nanoseconds now)
 {
+    corf_status refused = reply->refusal != NULL ? wire_raise(reply->refusal) : CORF_OK;
+    if (refused != CORF_RESTARTED) {
+        link->probes = 0;
+        link->probe_at = now + patience;
+    }
     shipment *before;
     shipment *one = find(link, reply->id, &before);
     if (one == NULL)
         return;
-    corf_status refused = reply->refusal != NULL ? wire_raise(reply->refusal) : CORF_OK;
-    if (refused != CORF_RESTARTED)
-        link->unanswered_rounds = 0;
     if (reply->moved || refused == CORF_EVICTED || refused == CORF_RESTARTED) {
         /* The coordinator knows why, and will say. */
         TEXT_COPY(link->complaint, reply->moved ? "the partitions have moved" : error_text());
@@ -282,6 +286,21 @@ void links_receive(corf_comm *comm, const packet *received, nanoseconds now)
     arena_free(&memory);
 }
 
+/* An empty read. Repeats become rare, and this tells meanwhile whether the shard can be reached. */
+static void probe(corf_comm *comm, shard_link *link, nanoseconds now)
+{
+    Wire__Ticket ticket = WIRE__TICKET__INIT;
+    Wire__Read read = WIRE__READ__INIT;
+    read.ticket = &ticket;
+    read.kind = WIRE__READ__KIND__PROBE;
+    Wire__Envelope envelope = ENVELOPE(READ, read, &read);
+    envelope.to = link->server;
+    outbox_send(&comm->out, &envelope,
+                (packet){.peer = link_peer(comm, link), .address = link->address});
+    link->probes++;
+    link->probe_at = now + patience;
+}
+
 nanoseconds links_tick(corf_comm *comm, nanoseconds now)
 {
     nanoseconds next = NEVER;
@@ -289,14 +308,16 @@ nanoseconds links_tick(corf_comm *comm, nanoseconds now)
     EACH (link, &comm->links) {
         if (link->in_flight > 0 && now >= link->resend_at) {
             link->backoff = MIN(link->backoff + 1, MOST_BACKOFF);
-            link->unanswered_rounds++;
             go_back(comm, link, now);
         }
-        if (link->in_flight > 0 && link->unanswered_rounds >= ROUNDS_BEFORE_COMPLAINT)
-            comm->talk.unreachable = link->server;
         fill_window(comm, link, now);
-        if (link->in_flight > 0)
-            next = MIN(next, link->resend_at);
+        if (link->in_flight == 0)
+            continue;
+        if (now >= link->probe_at)
+            probe(comm, link, now);
+        if (link->probes >= PROBES_BEFORE_COMPLAINT)
+            comm->talk.unreachable = link->server;
+        next = MIN(next, MIN(link->resend_at, link->probe_at));
     }
     return next;
 }

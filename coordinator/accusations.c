@@ -26,14 +26,14 @@ static size_t count_accusers(const members *among, const member *server)
 
 /* The accused, once the time is up. One that the coordinator does not hear either is left to the
  * deadlines of silence. */
-static member *ripe(job *self, const accusation *made)
+static member *ripe(job *self, accusation *made)
 {
     nanoseconds timeout = self->config.heartbeat_timeout;
-    if (made->against == 0 || self->now - made->since < timeout)
-        return NULL;
     member *accused = member_find(self, made->against);
-    bool heard = accused != NULL && self->now - accused->spoke_at < timeout / 2;
-    return heard && accused->role == WIRE__JOIN__ROLE__SERVER ? accused : NULL;
+    if (accused == NULL || accused->role != WIRE__JOIN__ROLE__SERVER ||
+        self->now - accused->spoke_at >= timeout / 2)
+        made->since = self->now;
+    return self->now - made->since >= timeout ? accused : NULL;
 }
 
 static void evict(job *self, member *gone, const member *accuser, const member *accused)

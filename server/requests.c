@@ -119,6 +119,9 @@ static corf_status perform(shard *self, arrival *come)
         return fail(CORF_RESTARTED, "another server has taken its address");
     if (self->broken.status != CORF_OK)
         return fail(CORF_RESTARTED, "%s", self->broken.text);
+    if (envelope->body_case == WIRE__ENVELOPE__BODY_READ &&
+        envelope->read->kind == WIRE__READ__KIND__PROBE)
+        return CORF_OK;
     come->wait.position = MAX(come->ticket->position, 1);
     come->must_wait = come->wait.position > self->position;
     asked->reply.moved = envelope->rollbacks != self->out->rollbacks;
