@@ -63,5 +63,5 @@ AS_CASE([$with_sanitizer],
     [AC_MSG_ERROR([--with-sanitizer takes address or thread, not "$with_sanitizer"])])
 AS_IF([test -n "$corf_sanitizer"], [CFLAGS="$CFLAGS $corf_sanitizer -fno-omit-frame-pointer"])
 
-AC_CONFIG_FILES([Makefile corf.pc])
+AC_CONFIG_FILES([Makefile corf.pc corf-io.pc:tools/io/corf-io.pc.in])
 AC_OUTPUT

@@ -133,6 +133,37 @@ corf_status checkpoint_folder_list(const char *dir, checkpoint_stage stage, chec
     return status;
 }
 
+corf_status checkpoint_folder_latest(const char *dir, uint64_t *number)
+{
+    checkpoint_list all;
+    TRY(checkpoint_folder_list(dir, CHECKPOINT_COMPLETE, &all));
+    *number = all.count > 0 ? all.numbers[all.count - 1] : 0;
+    free(all.numbers);
+    return CORF_OK;
+}
+
+corf_status checkpoint_locate(const char *path, file_path *dir, uint64_t *number)
+{
+    if (realpath(path, dir->text) == NULL)
+        return files_fail("open", path);
+    char *slash = strrchr(dir->text, '/');
+    if (checkpoint_number_of(slash + 1, CHECKPOINT_PARTIAL) != 0)
+        return fail(CORF_INVALID, "%s is a checkpoint that was not finished", path);
+    *number = checkpoint_number_of(slash + 1, CHECKPOINT_COMPLETE);
+    if (*number != 0) {
+        slash[slash == dir->text] = '\0';
+        return CORF_OK;
+    }
+    file_path manifest;
+    TRY(files_path(&manifest, "%s/MANIFEST", path));
+    if (access(manifest.text, F_OK) == 0)
+        return fail(CORF_INVALID,
+                    "%s seems to be a checkpoint under another name: put it in a folder under "
+                    "its own, checkpoint-NNNNNN, beside any that it builds on",
+                    path);
+    return files_path(dir, "%s", path);
+}
+
 static bool is_sound_part(const Checkpoint__Part *part, uint32_t partitions)
 {
     for (size_t i = 0; i < part->n_partitions; i++)

@@ -36,6 +36,13 @@ typedef struct checkpoint_list {
 
 corf_status checkpoint_folder_list(const char *dir, checkpoint_stage stage, checkpoint_list *list);
 
+/* The highest number of a complete checkpoint, or 0. */
+corf_status checkpoint_folder_latest(const char *dir, uint64_t *number);
+
+/* For a path that a user gave: either a folder of checkpoints, and then `number` is 0, or one of
+ * those, and then `dir` is the folder that it is in. */
+corf_status checkpoint_locate(const char *path, file_path *dir, uint64_t *number);
+
 /* Refuses a manifest that contradicts itself. Free it with checkpoint_manifest_free(). */
 corf_status checkpoint_manifest_unpack(const void *packed, size_t size,
                                        Checkpoint__Manifest **made);

@@ -247,11 +247,9 @@ static corf_status pack(const Checkpoint__Manifest *manifest, buffer_pool *pool,
 corf_status publisher_latest(publisher *self, buffer_pool *pool, slice *manifest)
 {
     const char *dir = self->dir.text;
-    checkpoint_list all;
+    uint64_t latest;
     *manifest = (slice){0};
-    TRY(checkpoint_folder_list(dir, CHECKPOINT_COMPLETE, &all));
-    uint64_t latest = all.count > 0 ? all.numbers[all.count - 1] : 0;
-    free(all.numbers);
+    TRY(checkpoint_folder_latest(dir, &latest));
     if (latest == 0)
         return CORF_OK;
 

@@ -1,16 +1,6 @@
 #include "kvstore/checkpoint_load.h"
 
-#include "kvstore/checkpoint_part.h"
 #include "kvstore/table.h"
-
-typedef struct reading {
-    const checkpoint_load *load;
-    checkpoint_visitor *visit;
-    void *context;
-} reading;
-
-typedef corf_status part_action(const reading *self, const char *folder,
-                                const Checkpoint__Part *part);
 
 static bool is_needed(const checkpoint_load *load, const Checkpoint__Part *part,
                       uint32_t partitions_then)
@@ -28,62 +18,54 @@ static bool is_needed(const checkpoint_load *load, const Checkpoint__Part *part,
     return false;
 }
 
-static corf_status each_needed_part(const reading *self, part_action *act)
+/* Moves on to a part that is needed, or gives CORF_DONE. */
+static corf_status next_part(checkpoint_cursor *self, const Checkpoint__Part **part)
 {
     const checkpoint_load *load = self->load;
-    for (size_t link = 0; link < load->chain->count; link++) {
-        const Checkpoint__Manifest *manifest = load->chain->links[link];
-        for (size_t i = 0; i < manifest->n_parts; i++) {
-            const Checkpoint__Part *part = manifest->parts[i];
-            file_path folder;
-            TRY(checkpoint_part_path(&folder, load->dir, manifest->number, CHECKPOINT_COMPLETE,
-                                     part->number));
-            if (is_needed(load, part, manifest->partitions))
-                TRY(act(self, folder.text, part));
+    for (; self->link < load->chain->count; self->link++, self->next_part = 0) {
+        const Checkpoint__Manifest *manifest = load->chain->links[self->link];
+        while (self->next_part < manifest->n_parts) {
+            *part = manifest->parts[self->next_part++];
+            if (is_needed(load, *part, manifest->partitions))
+                return checkpoint_part_path(&self->folder, load->dir, manifest->number,
+                                            CHECKPOINT_COMPLETE, (*part)->number);
         }
     }
-    return CORF_OK;
-}
-
-static corf_status check_part(const reading *self, const char *folder, const Checkpoint__Part *part)
-{
-    return checkpoint_check_contents(folder, part, self->load->interrupted);
+    return CORF_DONE;
 }
 
 corf_status checkpoint_load_check(const checkpoint_load *load)
 {
-    return each_needed_part(&(reading){.load = load}, check_part);
+    checkpoint_cursor cursor = {.load = load};
+    const Checkpoint__Part *part;
+    corf_status status;
+    while ((status = next_part(&cursor, &part)) == CORF_OK)
+        TRY(checkpoint_check_contents(cursor.folder.text, part, load->interrupted));
+    return status == CORF_DONE ? CORF_OK : status;
 }
 
-static corf_status give_pieces(const reading *self, const char *folder, part_reader *reader)
+corf_status checkpoint_cursor_next(checkpoint_cursor *self, part_piece *piece)
 {
     const checkpoint_load *load = self->load;
     while (load->interrupted == NULL || !atomic_load(load->interrupted)) {
-        part_piece piece;
-        corf_status status = part_reader_next(reader, &piece);
-        if (status != CORF_OK)
-            return status == CORF_DONE ? CORF_OK : status;
-        if (load->table != NULL && piece.table != *load->table)
+        if (self->reader == NULL) {
+            const Checkpoint__Part *part;
+            TRY(next_part(self, &part));
+            TRY(part_reader_open(self->folder.text, part, load->table != NULL ? *load->table : 0,
+                                 &self->reader));
+        }
+        corf_status status = part_reader_next(self->reader, piece);
+        if (status == CORF_OK && (load->table == NULL || piece->table == *load->table))
             return CORF_OK;
-        status = self->visit(self->context, piece.table, piece.bytes, piece.size);
-        if (status != CORF_OK)
-            return status == CORF_CORRUPT ? fail_within(status, "%s", folder) : status;
+        if (status != CORF_OK && status != CORF_DONE)
+            return status;
+        checkpoint_cursor_close(self);
     }
-    return fail(CORF_INTERRUPTED, "interrupted while reading %s", folder);
+    return fail(CORF_INTERRUPTED, "interrupted while reading a checkpoint in %s", load->dir);
 }
 
-static corf_status read_part(const reading *self, const char *folder, const Checkpoint__Part *part)
+void checkpoint_cursor_close(checkpoint_cursor *self)
 {
-    part_reader *reader = NULL;
-    TRY(part_reader_open(folder, part, self->load->table != NULL ? *self->load->table : 0,
-                         &reader));
-    corf_status status = give_pieces(self, folder, reader);
-    part_reader_free(reader);
-    return status;
-}
-
-corf_status checkpoint_load_pieces(const checkpoint_load *load, checkpoint_visitor *visit,
-                                   void *context)
-{
-    return each_needed_part(&(reading){load, visit, context}, read_part);
+    part_reader_free(self->reader);
+    self->reader = NULL;
 }

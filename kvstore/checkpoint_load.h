@@ -2,7 +2,7 @@
 #ifndef CORF_KVSTORE_CHECKPOINT_LOAD_H
 #define CORF_KVSTORE_CHECKPOINT_LOAD_H
 
-#include "common/checkpoint_folder.h"
+#include "kvstore/checkpoint_part.h"
 
 typedef struct checkpoint_load {
     const char *dir;
@@ -16,11 +16,18 @@ typedef struct checkpoint_load {
 /* Reads every file that the load needs, and names the first that is missing or changed. */
 corf_status checkpoint_load_check(const checkpoint_load *load);
 
-/* After that check. Gives the full checkpoint's pieces, then each delta's, until `visit` fails.
- * Pieces of partitions that are not wanted may be among them. */
-typedef corf_status checkpoint_visitor(void *context, uint32_t table, const void *piece,
-                                       size_t size);
-corf_status checkpoint_load_pieces(const checkpoint_load *load, checkpoint_visitor *visit,
-                                   void *context);
+/* After that check, a cursor gives the full checkpoint's pieces and then each delta's. Pieces of
+ * partitions that are not wanted may be among them. Begin with {.load = ...}. */
+typedef struct checkpoint_cursor {
+    const checkpoint_load *load;
+    size_t link;      /* of the chain, that the last piece came from */
+    file_path folder; /* and its part */
+    size_t next_part;
+    part_reader *reader;
+} checkpoint_cursor;
+
+/* CORF_DONE after the last. */
+corf_status checkpoint_cursor_next(checkpoint_cursor *self, part_piece *piece);
+void checkpoint_cursor_close(checkpoint_cursor *self);
 
 #endif

@@ -6,8 +6,10 @@ libcheckpoint_folder_la_SOURCES = \
 	common/checkpoint_folder.c common/checkpoint_folder.h \
 	common/checkpoint_thread.h
 libcheckpoint_part_la_SOURCES = \
+	kvstore/checkpoint_changes.c kvstore/checkpoint_changes.h \
 	kvstore/checkpoint_load.c kvstore/checkpoint_load.h \
-	kvstore/checkpoint_part.c kvstore/checkpoint_part.h
+	kvstore/checkpoint_part.c kvstore/checkpoint_part.h \
+	kvstore/checkpoint_rows.c kvstore/checkpoint_rows.h
 libcheckpoint_part_la_LIBADD = $(ROCKSDB_LIBS)
 
 noinst_LTLIBRARIES += libarchivist.la libpublisher.la

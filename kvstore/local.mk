@@ -40,6 +40,8 @@ tests_unit_libstores_la_SOURCES = tests/unit/fake_tier.c tests/unit/stores.c tes
 STORE_TEST_LIBS = tests/unit/libstores.la libkvstore.la libcommon.la $(CMOCKA_LIBS)
 
 STORE_TESTS = \
+	tests/unit/test_memory_plan \
+	tests/unit/test_partitions \
 	tests/unit/test_rule \
 	tests/unit/test_snapshot \
 	tests/unit/test_store \
@@ -52,6 +54,9 @@ TESTS += $(STORE_TESTS)
 THREADED_TESTS += tests/unit/test_tier
 
 tests_unit_bench_store_LDADD = libtier.la $(STORE_TEST_LIBS)
+tests_unit_test_memory_plan_SOURCES = server/memory.c tests/unit/test_memory_plan.c
+tests_unit_test_memory_plan_LDADD = libtier.la $(STORE_TEST_LIBS)
+tests_unit_test_partitions_LDADD = $(STORE_TEST_LIBS)
 tests_unit_test_rule_LDADD = $(STORE_TEST_LIBS)
 tests_unit_test_snapshot_LDADD = $(STORE_TEST_LIBS)
 tests_unit_test_store_LDADD = $(STORE_TEST_LIBS)

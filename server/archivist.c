@@ -134,6 +134,22 @@ static corf_status outcome(archive *base, Checkpoint__Part *written)
     return status;
 }
 
+static corf_status give_pieces(const checkpoint_load *request, archive_visitor *visit,
+                               void *context)
+{
+    checkpoint_cursor cursor = {.load = request};
+    part_piece piece;
+    corf_status status;
+    do {
+        status = checkpoint_cursor_next(&cursor, &piece);
+        if (status == CORF_OK &&
+            (status = visit(context, piece.table, piece.bytes, piece.size)) == CORF_CORRUPT)
+            error_prefix("%s", cursor.folder.text);
+    } while (status == CORF_OK);
+    checkpoint_cursor_close(&cursor);
+    return status == CORF_DONE ? CORF_OK : status;
+}
+
 static corf_status load(archive *base, uint64_t checkpoint, uint32_t partitions, const bool *wanted,
                         archive_visitor *visit, void *context)
 {
@@ -149,7 +165,7 @@ static corf_status load(archive *base, uint64_t checkpoint, uint32_t partitions,
                                .interrupted = &self->interrupted};
     corf_status status = checkpoint_load_check(&request);
     if (status == CORF_OK)
-        status = checkpoint_load_pieces(&request, visit, context);
+        status = give_pieces(&request, visit, context);
     checkpoint_chain_free(&chain);
     return status;
 }

@@ -9,6 +9,9 @@ int run_command(int argc, char **argv);
 int local_command(int argc, char **argv);
 int status_command(int argc, char **argv);
 int stop_command(int argc, char **argv);
+int checkpoint_command(int argc, char **argv);
+int dump_command(int argc, char **argv);
+int restore_command(int argc, char **argv);
 int bench_command(int argc, char **argv);
 
 /* The rows for a command that talks to a running job. `field` is a corf_options in `type`. */

@@ -31,4 +31,5 @@ corf_SOURCES = \
 	tools/run/trainers.c tools/run/trainers.h \
 	tools/status.c \
 	tools/stop.c
-corf_LDADD = libbench.la libfamily.la libreport.la libprograms.la libcommon.la libcorf.la
+corf_LDADD = $(STORAGE_COMMAND_LIBS) \
+	libbench.la libfamily.la libreport.la libprograms.la libcommon.la libcorf.la

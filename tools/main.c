@@ -16,6 +16,9 @@ static const struct command {
     {"run", run_command, "Run a training program on a private cluster"},
     {"status", status_command, "Show a job's members, tables and recent events"},
     {"stop", stop_command, "End a job"},
+    {"checkpoint", checkpoint_command, "Save a job now, or list and verify its checkpoints"},
+    {"dump", dump_command, "Write a table to a file"},
+    {"restore", restore_command, "Set a table's rows from a file"},
     {"bench", bench_command, "Measure speed and memory on this machine"},
     {"local", local_command, NULL},
 };
@@ -44,7 +47,7 @@ static int print_help(void)
          "Commands:");
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         if (commands[i].summary)
-            printf("  %-9s %s\n", commands[i].name, commands[i].summary);
+            printf("  %-11s %s\n", commands[i].name, commands[i].summary);
     puts("\n'corf COMMAND --help' describes one. 'corf --version' prints the version.");
     return EXIT_SUCCESS;
 }

@@ -130,3 +130,18 @@ void saved_free(saved *saved)
     free(saved->pieces);
     *saved = (struct saved){0};
 }
+
+uint64_t partition_digest(store *store, uint32_t partition)
+{
+    bool only[CORF_MAX_PARTITIONS] = {false};
+    only[partition] = true;
+    saved all = save_all(store, (snapshot_request){.partitions = only});
+    uint64_t digest = 0;
+    for (size_t i = 0; i < all.count; i++) {
+        uint32_t found;
+        digest += snapshot_piece_digest(&all.pieces[i], &found);
+        assert_int_equal(found, partition);
+    }
+    saved_free(&all);
+    return digest;
+}

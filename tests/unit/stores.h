@@ -54,6 +54,9 @@ saved save_all(store *store, snapshot_request request);
 void saved_load(const saved *saved, store_table *table, const bool *owned);
 void saved_free(saved *saved);
 
+/* Over all tables. */
+uint64_t partition_digest(store *store, uint32_t partition);
+
 /* A tier in memory that counts, and fails when told to. */
 typedef struct fake_tier {
     tier tier;

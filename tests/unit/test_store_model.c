@@ -1,16 +1,33 @@
 /* Random tables and random writes, cut into random chunks over one to three stores, with and
- * without a tier, saved and resumed along the way: always the bits of the model.
+ * without a tier, saved and resumed along the way, while partitions are copied, handed over and
+ * forgotten: always the bits of the model, and the same digest on every copy.
  * CORF_SEED=N replays one seed, and CORF_SEEDS=N runs more. */
 #include "tests/unit/model.h"
 
-enum { MAX_STORES = 3, MAX_WRITE = 1500, ROUNDS = 120, MAX_CHAIN = 4 };
+enum { MAX_STORES = 3, MAX_WRITE = 1500, ROUNDS = 120, MAX_CHAIN = 4, MAX_MISSED = 256 };
 
 typedef struct shard {
     store *store;
     store_table *table;
-    bool owned[MODEL_PARTITIONS];
+    bool owned[MODEL_PARTITIONS]; /* as the primary */
+    bool held[MODEL_PARTITIONS];  /* as that or as a replica */
     snapshot *base, *checkpoint, *dump;
 } shard;
+
+/* A write, or without keys an advance to its step. */
+typedef struct missed {
+    store_write write;
+    bool shrinks; /* instead */
+} missed;
+
+/* One partition at a time comes to a shard or leaves it. */
+typedef struct move {
+    shard *shard; /* NULL: none is under way */
+    uint32_t partition;
+    snapshot *source; /* NULL while it leaves */
+    missed missed[MAX_MISSED];
+    size_t missed_count;
+} move;
 
 typedef struct world {
     uint64_t random, step;
@@ -21,12 +38,13 @@ typedef struct world {
     saved chain[MAX_CHAIN], dumped;
     size_t chain_length;
     uint64_t dump_since;
-    bool saving, dumping;
+    bool saving, dumping, owners_changed;
+    move move;
 } world;
 
 /* So that the test notices if it stops reaching something. */
 static struct {
-    size_t resumes, deltas, dumps, tier_reads;
+    size_t resumes, deltas, dumps, tier_reads, copies, forgotten, abandoned, compared;
 } reached;
 
 static uint64_t pick(world *world, uint64_t bound)
@@ -55,6 +73,16 @@ static void open_shards(world *world)
         shard->table = open_table(config, world->now.spec.options, &shard->store);
         for (uint32_t partition = 0; partition < config.partitions; partition++)
             shard->owned[partition] = partition % world->shard_count == i;
+        memcpy(shard->held, shard->owned, sizeof shard->held);
+    }
+}
+
+static void drop_missed(move *move)
+{
+    while (move->missed_count > 0) {
+        const store_write *write = &move->missed[--move->missed_count].write;
+        free((void *)write->keys);
+        free((void *)write->values);
     }
 }
 
@@ -63,10 +91,13 @@ static void close_shards(world *world)
     for (size_t i = 0; i < world->shard_count; i++)
         store_free(world->shards[i].store);
     if (world->tier) {
+        assert_int_equal(world->tier->entries, 0);
         reached.tier_reads += world->tier->reads;
         world->tier->tier.close(&world->tier->tier);
     }
     saved_free(&world->dumped);
+    drop_missed(&world->move);
+    world->move.shard = NULL;
     world->saving = false;
     world->dumping = false;
 }
@@ -77,9 +108,13 @@ static void forget_chain(world *world)
         saved_free(&world->chain[--world->chain_length]);
 }
 
-static shard *owner_of(world *world, uint64_t key)
+static shard *holder_of(world *world, uint32_t partition)
 {
-    return &world->shards[world->now.rows[key].partition % world->shard_count];
+    for (;;) {
+        shard *some = &world->shards[pick(world, world->shard_count)];
+        if (some->held[partition])
+            return some;
+    }
 }
 
 static size_t pick_keys(world *world, uint64_t *keys)
@@ -91,13 +126,14 @@ static size_t pick_keys(world *world, uint64_t *keys)
     return count;
 }
 
-static void apply_to_shard(world *world, shard *shard, store_write write, size_t width)
+static void apply_to(world *world, store_table *table, const bool *partitions, store_write write)
 {
+    size_t width = store_write_floats(table, write.kind);
     static uint64_t keys[MAX_WRITE];
     static float values[MAX_WRITE * MODEL_FLOATS];
     size_t count = 0;
     for (size_t i = 0; i < write.count; i++)
-        if (owner_of(world, write.keys[i]) == shard) {
+        if (partitions[world->now.rows[write.keys[i]].partition]) {
             memcpy(values + count * width, write.values + i * width, width * sizeof *values);
             keys[count++] = write.keys[i];
         }
@@ -105,8 +141,29 @@ static void apply_to_shard(world *world, shard *shard, store_write write, size_t
         write.count = pick(world, 2) ? count - done : 1 + pick(world, count - done);
         write.keys = keys + done;
         write.values = values + done * width;
-        MUST(store_apply(shard->table, &write));
+        MUST(store_apply(table, &write));
     }
+}
+
+static void *copy_of(const void *bytes, size_t size)
+{
+    return memcpy(malloc(size + 1), bytes, size);
+}
+
+/* Keeps a change for the partition that is being copied, which must catch up afterwards. */
+static void note_missed(world *world, missed change)
+{
+    move *move = &world->move;
+    store_write *write = &change.write;
+    if (!move->shard || !move->source)
+        return;
+    if (write->keys) {
+        size_t floats = write->count * store_write_floats(move->shard->table, write->kind);
+        write->keys = copy_of(write->keys, write->count * sizeof *write->keys);
+        write->values = copy_of(write->values, floats * sizeof(float));
+    }
+    assert_true(move->missed_count < MAX_MISSED);
+    move->missed[move->missed_count++] = change;
 }
 
 static void random_write(world *world)
@@ -125,7 +182,8 @@ static void random_write(world *world)
     write.values = values;
     model_apply(&world->now, &write, width);
     for (size_t i = 0; i < world->shard_count; i++)
-        apply_to_shard(world, &world->shards[i], write, width);
+        apply_to(world, world->shards[i].table, world->shards[i].held, write);
+    note_missed(world, (missed){write, false});
     free(values);
 }
 
@@ -142,19 +200,128 @@ static void check_pulls(world *world)
         }
         float values[MODEL_FLOATS];
         uint8_t found;
-        MUST(store_pull(owner_of(world, key)->table, &key, 1, values, &found));
+        store_table *table = holder_of(world, expected.partition)->table;
+        MUST(store_pull(table, &key, 1, values, &found));
         assert_int_equal(found, expected.stored);
         assert_memory_equal(values, expected.image, dim * sizeof(float));
         if (model->spec.options.clicks) {
-            MUST(store_pull_clicks(owner_of(world, key)->table, &key, 1, values));
+            MUST(store_pull_clicks(table, &key, 1, values));
             assert_memory_equal(values, expected.image + rule_row_floats(model->rule),
                                 2 * sizeof(float));
         }
     }
-    uint64_t rows = 0;
-    for (size_t i = 0; i < world->shard_count; i++)
-        rows += store_rows(world->shards[i].table);
-    assert_int_equal(rows, model->stored);
+}
+
+static void check_counts(world *world)
+{
+    for (shard *shard = world->shards; shard < world->shards + world->shard_count; shard++) {
+        uint64_t all = 0;
+        for (uint32_t i = 0; i < world->now.partitions; i++) {
+            uint64_t rows = store_partition_rows(shard->table, i);
+            if (shard != world->move.shard || i != world->move.partition)
+                assert_int_equal(rows, shard->held[i] ? world->now.parts[i].stored : 0);
+            all += rows;
+        }
+        assert_int_equal(store_rows(shard->table), all);
+    }
+}
+
+static void compare_copies(world *world, uint32_t partition)
+{
+    const shard *one = holder_of(world, partition);
+    uint64_t digest = partition_digest(one->store, partition);
+    for (shard *shard = world->shards; shard < world->shards + world->shard_count; shard++)
+        if (shard != one && shard->held[partition]) {
+            assert_int_equal(partition_digest(shard->store, partition), digest);
+            reached.compared++;
+        }
+}
+
+static void begin_move(world *world)
+{
+    move *move = &world->move;
+    shard *shard = &world->shards[pick(world, world->shard_count)];
+    uint32_t partition = (uint32_t)pick(world, world->now.partitions);
+    struct shard *other = holder_of(world, partition);
+    if (other == shard)
+        return;
+    move->shard = shard;
+    move->partition = partition;
+    move->source = NULL;
+    if (!shard->held[partition]) {
+        bool only[MODEL_PARTITIONS] = {false};
+        only[partition] = true;
+        MUST(snapshot_take(other->store, &(snapshot_request){.partitions = only}, &move->source));
+        return;
+    }
+    world->owners_changed |= shard->owned[partition];
+    other->owned[partition] |= shard->owned[partition];
+    shard->owned[partition] = false;
+    shard->held[partition] = false;
+}
+
+static void catch_up(world *world)
+{
+    move *move = &world->move;
+    store_table *table = move->shard->table;
+    bool only[MODEL_PARTITIONS] = {false};
+    only[move->partition] = true;
+    MUST(snapshot_load_end(move->shard->store, only));
+    for (const missed *at = move->missed; at < move->missed + move->missed_count; at++) {
+        if (at->shrinks)
+            MUST(store_shrink(table, move->partition, 0.9F, 0.05F));
+        else if (at->write.keys)
+            apply_to(world, table, only, at->write);
+        else
+            MUST(store_advance(table, only, at->write.step));
+    }
+    move->shard->held[move->partition] = true;
+    move->shard = NULL;
+    compare_copies(world, move->partition);
+    reached.copies++;
+}
+
+static void continue_copy(world *world)
+{
+    move *move = &world->move;
+    saved next = {0};
+    bool more = save_some(move->source, &next);
+    saved_load(&next, move->shard->table, NULL);
+    saved_free(&next);
+    if (more && pick(world, 20) != 0)
+        return;
+    if (more)
+        reached.abandoned++;
+    else
+        catch_up(world);
+    snapshot_free(move->source);
+    move->source = NULL;
+    drop_missed(move);
+}
+
+static void continue_forgetting(move *move)
+{
+    corf_status status = store_forget(move->shard->store, move->partition);
+    if (status == CORF_OK)
+        return;
+    assert_int_equal(status, CORF_DONE);
+    assert_int_equal(partition_digest(move->shard->store, move->partition), 0);
+    move->shard = NULL;
+    reached.forgotten++;
+}
+
+static void move_partitions(world *world)
+{
+    if (!world->move.shard)
+        begin_move(world);
+    for (uint64_t calls = pick(world, 4); calls > 0 && world->move.shard; calls--) {
+        if (world->move.source)
+            continue_copy(world);
+        else
+            continue_forgetting(&world->move);
+    }
+    if (pick(world, 4) == 0)
+        compare_copies(world, (uint32_t)pick(world, world->now.partitions));
 }
 
 static void assert_dump_is(const saved *dumped, const model *model, uint64_t since)
@@ -179,7 +346,7 @@ static void begin_dump(world *world)
     world->dump_since = pick(world, 2) ? 0 : pick(world, world->step + 1);
     for (shard *shard = world->shards; shard < world->shards + world->shard_count; shard++) {
         snapshot_request request = {shard->table, .rows_only = true,
-                                    .since_step = world->dump_since};
+                                    .since_step = world->dump_since, .partitions = shard->owned};
         MUST(snapshot_take(shard->store, &request, &shard->dump));
     }
     world->at_dump = world->now;
@@ -203,11 +370,14 @@ static void continue_dump(world *world)
 
 static void begin_checkpoint(world *world)
 {
-    bool delta = world->shards[0].base && world->chain_length < MAX_CHAIN;
+    bool delta = world->shards[0].base && world->chain_length < MAX_CHAIN && !world->owners_changed;
+    world->owners_changed = false;
     if (!delta)
         forget_chain(world);
     for (shard *shard = world->shards; shard < world->shards + world->shard_count; shard++) {
-        snapshot_request request = {.base = delta ? shard->base : NULL, .as_base = true};
+        snapshot_request request = {.base = delta ? shard->base : NULL,
+                                    .as_base = true,
+                                    .partitions = delta ? NULL : shard->owned};
         MUST(snapshot_take(shard->store, &request, &shard->checkpoint));
         snapshot_free(shard->base);
         shard->base = shard->checkpoint;
@@ -242,22 +412,34 @@ static void resume(world *world)
     forget_chain(world);
 }
 
+static void advance(world *world)
+{
+    model_advance(&world->now, world->step);
+    for (size_t i = 0; i < world->shard_count; i++)
+        MUST(store_advance(world->shards[i].table, world->shards[i].held, world->step));
+    note_missed(world, (missed){.write.step = world->step});
+}
+
+static void shrink(world *world, uint32_t partition)
+{
+    model_shrink(&world->now, partition, 0.9F, 0.05F);
+    for (size_t i = 0; i < world->shard_count; i++)
+        if (world->shards[i].held[partition])
+            MUST(store_shrink(world->shards[i].table, partition, 0.9F, 0.05F));
+    if (partition == world->move.partition)
+        note_missed(world, (missed){.shrinks = true});
+}
+
 static void disturb(world *world)
 {
     uint64_t keys[MAX_WRITE];
     shard *some = &world->shards[pick(world, world->shard_count)];
     store_fetch(some->table, keys, pick_keys(world, keys));
-    if (pick(world, 4) == 0) {
-        model_advance(&world->now, world->step);
-        for (size_t i = 0; i < world->shard_count; i++)
-            MUST(store_advance(world->shards[i].table, NULL, world->step));
-    }
-    if (world->now.spec.options.clicks && pick(world, 8) == 0) {
-        uint32_t partition = (uint32_t)pick(world, world->now.partitions);
-        model_shrink(&world->now, partition, 0.9F, 0.05F);
-        MUST(store_shrink(world->shards[partition % world->shard_count].table, partition, 0.9F,
-                          0.05F));
-    }
+    if (pick(world, 4) == 0)
+        advance(world);
+    if (world->now.spec.options.clicks && pick(world, 8) == 0)
+        shrink(world, (uint32_t)pick(world, world->now.partitions));
+    move_partitions(world);
     if (!world->dumping && pick(world, 8) == 0)
         begin_dump(world);
     if (!world->saving && pick(world, 4) == 0)
@@ -302,6 +484,7 @@ static void run_seed(uint64_t seed)
         random_write(world);
         disturb(world);
         check_pulls(world);
+        check_counts(world);
     }
     while (world->dumping)
         continue_dump(world);
@@ -327,6 +510,9 @@ static void stores_keep_the_bits_of_the_model(void **state)
         run_seed(seed_in_hand);
     print_message("%zu resumes with %zu deltas, %zu dumps, %zu reads of the tier\n",
                   reached.resumes, reached.deltas, reached.dumps, reached.tier_reads);
+    print_message("%zu partitions copied, %zu abandoned, %zu forgotten, %zu compared\n",
+                  reached.copies, reached.abandoned, reached.forgotten, reached.compared);
+    assert_true(one || (reached.copies && reached.abandoned && reached.forgotten));
     assert_true(one || (reached.resumes && reached.deltas && reached.dumps && reached.tier_reads));
 }
 

@@ -191,7 +191,13 @@ static void rocksdb_holds_ten_budgets_and_a_snapshot_of_them(void **state)
     saved_free(&before);
     saved_free(&after);
     store_free(stores[0]);
+    assert_range(tables[1], 0, ROWS, true, 1);
     store_free(stores[1]);
+    for (uint32_t space = tier->new_space(tier); space-- > 0;) {
+        size_t left = 1;
+        MUST(tier->scan(tier, &(tier_entry){.space = space}, UINT64_MAX, &left));
+        assert_int_equal(left, 0);
+    }
     tier->close(tier);
     assert_int_equal(access(path, F_OK), -1);
 }

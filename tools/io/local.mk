@@ -34,7 +34,26 @@ libformats_la_SOURCES = \
 	tools/io/word2vec.h
 libformats_la_LIBADD = $(JANSSON_LIBS) $(LIBZIP_LIBS) $(XXHASH_LIBS) $(ZLIB_LIBS) -lm
 
+noinst_LTLIBRARIES += libtables.la
+libtables_la_SOURCES = tools/io/table.c tools/io/table.h
+
 include_HEADERS += tools/io/corf_io.h
+pkgconfig_DATA += corf-io.pc
+lib_LTLIBRARIES += libcorf-io.la
+libcorf_io_la_SOURCES = tools/io/corf_io.c
+libcorf_io_la_LIBADD = libtables.la libformats.la libcommon.la libcorf.la
+libcorf_io_la_LDFLAGS = -version-info 0:0:0 -no-undefined
+
+# corf checkpoint, corf dump and corf restore
+corf_SOURCES += \
+	tools/checkpoint.c \
+	tools/dump.c \
+	tools/dump_checkpoint.c tools/dump_checkpoint.h \
+	tools/restore.c \
+	tools/table_flags.c tools/table_flags.h \
+	tools/transfer.c tools/transfer.h
+STORAGE_COMMAND_LIBS = libtables.la libformats.la libcheckpoint_part.la libcheckpoint_folder.la \
+	libkvstore.la
 
 io_tests = \
 	tests/io/test_bad_files \
@@ -53,4 +72,9 @@ tests_io_test_round_trip_LDADD = $(io_test_libs)
 tests_io_test_samples_LDADD = $(io_test_libs)
 tests_io_test_text_LDADD = $(io_test_libs)
 
-EXTRA_DIST += tests/samples/formats
+check_PROGRAMS += tests/io/test_commands
+TESTS += tests/io/test_commands
+SLOW_TESTS += tests/io/test_commands
+tests_io_test_commands_LDADD = libcorf-io.la $(HARNESS_LIBS)
+
+EXTRA_DIST += docs/dump.md docs/formats.md tests/samples/formats
