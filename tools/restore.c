@@ -113,6 +113,8 @@ static void report(const restored *table, const corf_io_report *done)
     if (done->skipped_lines > 0)
         transfer_say(stdout, "skipped %" PRIu64 " line%s of titles or comments",
                      done->skipped_lines, done->skipped_lines == 1 ? "" : "s");
+    if (done->checkpoint != 0)
+        transfer_say(stdout, "checkpoint %" PRIu64 " is complete", done->checkpoint);
 }
 
 int restore_command(int argc, char **argv)

@@ -74,7 +74,8 @@ typedef struct corf_io_report {
     uint64_t step;          /* saving: as `since_step`, gives every change that this file lacks */
     uint64_t unnamed_keys;  /* saving: keys written as numbers, since `vocab` lacks their words */
     uint64_t skipped_lines; /* loading: titles and comments in a text file */
-    uint64_t reserved[4];
+    uint64_t checkpoint;    /* corf_restore(): the one that has the rows, or 0 */
+    uint64_t reserved[3];
 } corf_io_report;
 
 /* In the calls below, `options` and `report` may be NULL, and a `path` of "-" is standard output
@@ -92,7 +93,8 @@ corf_status corf_load(corf_table *table, const char *path, const corf_io_options
 
 /* As corf_load(), into the table `name`, which is created if need be. The file gives its kind and
  * its dim or shape. `definition` gives the rest, and a table that exists must agree with it; with
- * NULL, a new table has the definition in a .corf file, or else the defaults. */
+ * NULL, a new table has the definition in a .corf file, or else the defaults. In a job with a
+ * --checkpoint-dir it ends with a checkpoint, so that no rollback undoes it. */
 corf_status corf_restore(corf_comm *comm, const char *name, const corf_table_options *definition,
                          const char *path, const corf_io_options *options, corf_io_report *report);
 

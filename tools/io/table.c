@@ -105,8 +105,8 @@ static corf_status create_from(task *job, source *rows, corf_comm *comm, const t
     return sink_fill(job, rows, &(table_sink){{spec, set_rows}, table}.sink);
 }
 
-corf_status table_restore(task *job, corf_comm *comm, const char *name, definition_editor *edit,
-                          const void *context, restored *result)
+static corf_status fill_table(task *job, corf_comm *comm, const char *name, definition_editor *edit,
+ const void *context, restored *result)
 {
     table_spec *spec = &result->spec;
     corf_table *table;
@@ -129,4 +129,14 @@ corf_status table_restore(task *job, corf_comm *comm, const char *name, definiti
         status = create_from(job, rows, comm, spec);
     source_free(rows);
     return status;
+}
+
+corf_status table_restore(task *job, corf_comm *comm, const char *name, definition_editor *edit,
+                          const void *context, restored *result)
+{
+    TRY(fill_table(job, comm, name, edit, context, result));
+    corf_status status = corf_checkpoint(comm, &job->report.checkpoint);
+    if (status == CORF_OK || status == CORF_INVALID) /* the job has no folder */
+        return CORF_OK;
+    return fail(status, "the rows are set, but no checkpoint has them yet: %s", corf_last_error());
 }
