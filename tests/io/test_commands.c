@@ -10,11 +10,6 @@ enum { DIM = 4, KEYS = 3000 };
 
 static uint64_t keys[KEYS];
 
-/* A line of shell in the test's folder, with its job. */
-#define shell(line, ...)                                                                           \
-    process_start("cd '%s' && export CORF_COORDINATOR=%s && " line, cluster.folder,                \
-                  cluster.address, ##__VA_ARGS__)
-
 static const char *in_folder(const char *name)
 {
     static char path[PATH_MAX];
