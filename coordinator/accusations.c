@@ -5,7 +5,8 @@
 void accusation_note(const job *self, accusation *kept, uint64_t against)
 {
     if (kept->against != against)
-        *kept = (accusation){against, self->now};
+        *kept = (accusation){.against = against, .since = self->now};
+    kept->repeated_at = self->now;
 }
 
 static bool accuses(const member *one, const member *server)
@@ -33,7 +34,7 @@ static member *ripe(job *self, accusation *made)
     if (accused == NULL || accused->role != WIRE__JOIN__ROLE__SERVER ||
         self->now - accused->spoke_at >= timeout / 2)
         made->since = self->now;
-    return self->now - made->since >= timeout ? accused : NULL;
+    return made->repeated_at - made->since >= timeout ? accused : NULL;
 }
 
 static void evict(job *self, member *gone, const member *accuser, const member *accused)

@@ -35,7 +35,7 @@ typedef struct exchange {
 /* A member's word that a server does not answer it. */
 typedef struct accusation {
     uint64_t against; /* 0: none */
-    nanoseconds since;
+    nanoseconds since, repeated_at;
 } accusation;
 
 /* One worker of a server, and how far it has followed the journal. */
@@ -207,6 +207,7 @@ struct job {
     uint64_t last_checkpoint;
     job_outcome outcome;
     nanoseconds stop_by, empty_since, restored_at;
+    numbers newcomers; /* servers that have asked to join since then */
 
     LIST(visitor) visitors;
     LIST(event) events;

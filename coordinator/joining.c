@@ -178,14 +178,28 @@ static void welcome(job *self, const member *admitted)
     answer_now(self, admitted, admitted->peer, &answer, CORF_OK, self->map);
 }
 
-/* While no member of a restored job has shown itself, newcomers are left to ask again. */
-static bool may_be_stale(job *self, const Wire__Join *join)
+static void note_newcomer(job *self, uint64_t incarnation)
+{
+    EACH (known, &self->newcomers)
+        if (*known == incarnation)
+            return;
+    if (self->newcomers.count < CORF_MAX_PARTITIONS)
+        must(list_push(&self->newcomers, incarnation));
+}
+
+/* While no member of a restored job has shown itself, newcomers are left to ask again. The job is
+ * taken to be gone once there is a whole new set of servers. */
+static bool may_be_stale(job *self, uint64_t incarnation, const Wire__Join *join)
 {
     if (self->restored_at == NEVER)
         return false;
+    if (join->role == WIRE__JOIN__ROLE__SERVER)
+        note_newcomer(self, incarnation);
     nanoseconds allowed = MIN(self->config.heartbeat_timeout, old_servers_time);
-    if (join->role == WIRE__JOIN__ROLE__SERVER && self->now - self->restored_at > allowed)
+    if (self->newcomers.count >= self->config.servers && self->now - self->restored_at > allowed)
         self->outcome = JOB_STALE;
+    else if (self->servers.count == 0 && !self->data_lost)
+        self->restored_at = NEVER;
     return true;
 }
 
@@ -195,7 +209,7 @@ void joining_receive(job *self, peer_id peer, uint64_t incarnation, const Wire__
     member *known = member_find(self, incarnation);
     if (known != NULL && known->admitted && known->lanes[LANE_GENERAL].number == message->number)
         welcome(self, known);
-    if (known != NULL || may_be_stale(self, join))
+    if (known != NULL || may_be_stale(self, incarnation, join))
         return;
     const member *namesake = member_named(self, join->name);
     if (namesake != NULL && namesake->peer == 0)

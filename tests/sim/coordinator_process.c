@@ -1,11 +1,13 @@
 /* What coordinator/main.c and coordinator/disk.c do, with a sorted list for a disk. */
 #include "tests/sim/daemons.h"
 #include "tests/sim/fabric.h"
+#include "tests/sim/folder.h"
 
 typedef struct instance {
     process process;
     node node;
-    timer turn;
+    timer turn, publishing;
+    slice manifest;
     outbox out;
     job *job;
     nanoseconds down_for; /* if set, it dies after its next write */
@@ -61,8 +63,19 @@ static void start(void *unused);
 static void die(instance *self, nanoseconds down_for)
 {
     trace(&self->process, "CRASHES");
+    if (self->manifest.owner != NULL && chance(50))
+        folder_publish(self->manifest);
     end_instance(self);
     world_after(down_for, NULL, start, NULL);
+}
+
+static void publish(void *subject)
+{
+    instance *self = subject;
+    folder_publish(self->manifest);
+    self->manifest = (slice){0};
+    coordinator_published(self->job, CORF_OK, world_now());
+    timer_set(&self->turn, world_now());
 }
 
 static void take_turn(void *subject)
@@ -76,6 +89,12 @@ static void take_turn(void *subject)
     if (self->down_for > 0 && count > 0 && !machine.stopping) {
         die(self, self->down_for);
         return;
+    }
+    for (chore next; coordinator_chore(self->job, &next);) {
+        if (next.publish.owner == NULL)
+            continue;
+        self->manifest = next.publish;
+        timer_set(&self->publishing, world_now() + PICK(0, 5, 400) * MILLISECOND);
     }
     node_send(&self->node, &self->out);
     if (coordinator_outcome(self->job) != JOB_GOES_ON)
@@ -97,6 +116,7 @@ static void start(void *unused)
     process_begin(&self->process, "coordinator.%u", machine.starts++);
     self->node = (node){&self->process, receive, self, COORDINATOR_ADDRESS, .watches = true};
     self->turn = (timer){.owner = &self->process, .ring = take_turn, .subject = self};
+    self->publishing = (timer){.owner = &self->process, .ring = publish, .subject = self};
     self->out = (outbox){.pool = buffer_pool_new(0), .incarnation = self->process.incarnation};
     must(self->out.pool != NULL);
     self->job = coordinator_new(&machine.config, &self->out, world_now());
@@ -104,6 +124,8 @@ static void start(void *unused)
         EXPECT(&self->process,
                coordinator_restore(self->job, entry->key, entry->value, world_now()) == CORF_OK,
                "it cannot restore what it has stored: %s", error_text());
+    if (folder_latest().owner != NULL)
+        must(coordinator_take_checkpoint(self->job, folder_latest()) == CORF_OK);
     node_open(&self->node);
     timer_set(&self->turn, world_now());
 }
@@ -117,6 +139,14 @@ void coordinator_process_begin(const job_config *config, nanoseconds delay)
 process *coordinator_process(void)
 {
     return machine.running != NULL ? &machine.running->process : NULL;
+}
+
+job *coordinator_process_job(void)
+{
+    const instance *self = machine.running;
+    return self != NULL && self->down_for == 0 && self->process.paused_until <= world_now()
+               ? self->job
+               : NULL;
 }
 
 void coordinator_process_crash(nanoseconds down_for)

@@ -17,6 +17,9 @@ void coordinator_process_begin(const job_config *config, nanoseconds delay);
 /* NULL while it is down. */
 process *coordinator_process(void);
 
+/* Also NULL while it is paused, or about to crash. */
+job *coordinator_process_job(void);
+
 /* Kills it, now or between a write to its disk and the sending that follows, and restarts it. */
 void coordinator_process_crash(nanoseconds down_for);
 
@@ -27,7 +30,16 @@ bool coordinator_process_has_exited(void);
 
 /* ---- server_process.c ---- */
 
-/* Starts a server after `delay`. It is dead once the job has been stopped. */
-process *server_process_begin(uint32_t number, uint32_t workers, nanoseconds delay);
+typedef struct server server;
+
+/* `exited` is told whether the coordinator has let it go. */
+server *server_begin(uint32_t number, uint32_t workers, bool has_folder,
+                     void (*exited)(void *subject, bool released), void *subject);
+
+process *server_process(server *self);
+bool server_is_member(const server *self);
+bool server_is_draining(const server *self);
+void server_drain(server *self);
+void server_crash(server *self);
 
 #endif

@@ -14,6 +14,7 @@ typedef struct link {
     char address[32];
     struct connection *connection; /* as the dialler sees it */
     LIST(packet) waiting;
+    bool hung_up;
 } link;
 
 /* One direction of a connection. */
@@ -37,12 +38,18 @@ typedef struct delivery {
     packet message;
 } delivery;
 
+typedef struct gap {
+    const process *ends[2];
+    nanoseconds until;
+} gap;
+
 static struct fabric {
     weather weather;
     buffer_pool *pool; /* keeps nothing, so that AddressSanitizer knows each frame's bounds */
     LIST(node *) nodes;
     LIST(link *) links;
     LIST(connection *) connections;
+    LIST(gap) gaps;
 } fabric;
 
 void fabric_begin(weather at_first)
@@ -61,12 +68,33 @@ void fabric_end(void)
     free(fabric.nodes.items);
     free(fabric.links.items);
     free(fabric.connections.items);
+    free(fabric.gaps.items);
     buffer_pool_free(fabric.pool);
 }
 
 void fabric_heal(void)
 {
     fabric.weather = (weather){.latency = fabric.weather.latency};
+}
+
+void fabric_sever(const process *one, const process *other, nanoseconds until)
+{
+    trace(one, "CANNOT REACH %s", other->name);
+    must(list_push(&fabric.gaps, ((gap){{one, other}, until})));
+}
+
+void fabric_mend(void)
+{
+    fabric.gaps.count = 0;
+}
+
+static bool is_cut(const process *from, const process *to)
+{
+    EACH (one, &fabric.gaps)
+        for (int end = 0; end < 2; end++)
+            if (one->ends[end] == from && one->ends[!end] == to && one->until > world_now())
+                return true;
+    return MAX(from->cut_until, to->cut_until) > world_now();
 }
 
 void node_open(node *self)
@@ -114,8 +142,7 @@ static void transmit(connection *through, pipe_end *end, const packet *message)
     const weather *sky = &fabric.weather;
     nanoseconds now = world_now();
     bool exposed = end->mishaps < MOST_MISHAPS_IN_A_ROW;
-    bool cut = MAX(end->from->owner->cut_until, end->to->owner->cut_until) > now;
-    if (cut || (exposed && chance(sky->drops))) {
+    if (is_cut(end->from->owner, end->to->owner) || (exposed && chance(sky->drops))) {
         end->mishaps++;
         if (world_traces)
             trace(end->from->owner, "-x %s: %s", end->to->owner->name, describe_packet(message));
@@ -145,7 +172,7 @@ static node *listener_at(const char *address)
 static void dial(void *subject)
 {
     link *self = subject;
-    if (self->dialler->closed)
+    if (self->dialler->closed || self->hung_up)
         return;
     node *listener = listener_at(self->address);
     /* The kernel accepts for a paused listener, and the handshake ends when that wakes. */
@@ -181,7 +208,7 @@ static void dial(void *subject)
 static link *link_for(node *dialler, const packet *sent)
 {
     EACH (one, &fabric.links)
-        if ((*one)->dialler == dialler && (*one)->number == sent->peer)
+        if ((*one)->dialler == dialler && (*one)->number == sent->peer && !(*one)->hung_up)
             return *one;
     link *made = world_allocate(sizeof *made);
     *made = (link){.dialler = dialler, .number = sent->peer};
@@ -213,14 +240,6 @@ static void send_packet(node *self, const packet *sent)
     packet_drop(&copy);
 }
 
-void node_send(node *self, outbox *out)
-{
-    EACH (sent, &out->packets)
-        if (!self->closed)
-            send_packet(self, sent);
-    outbox_clear(out);
-}
-
 /* The news of a close may overtake the last messages, as the real monitor's does. */
 static void close_connection(connection *self)
 {
@@ -234,6 +253,28 @@ static void close_connection(connection *self)
     if (self->link->number == PEER_COORDINATOR)
         deliver(self, &self->down, (packet){.event = PACKET_CLOSED}, latency);
     world_after(2 * latency + 20 * MILLISECOND, self->up.from->owner, dial, self->link);
+}
+
+static void hang_up(const node *self, peer_id number)
+{
+    EACH (one, &fabric.links) {
+        if ((*one)->dialler != self || (*one)->number != number)
+            continue;
+        (*one)->hung_up = true;
+        if ((*one)->connection != NULL)
+            close_connection((*one)->connection);
+    }
+}
+
+void node_send(node *self, outbox *out)
+{
+    EACH (sent, &out->packets) {
+        if (sent->event == PACKET_CLOSED)
+            hang_up(self, sent->peer);
+        else if (!self->closed)
+            send_packet(self, sent);
+    }
+    outbox_clear(out);
 }
 
 void fabric_unplug(const process *owner)

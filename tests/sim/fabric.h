@@ -28,6 +28,10 @@ void fabric_end(void);
 /* From now on, messages arrive once and in order. */
 void fabric_heal(void);
 
+/* What these two send each other is lost until then, or until fabric_mend(). */
+void fabric_sever(const process *one, const process *other, nanoseconds until);
+void fabric_mend(void);
+
 void node_open(node *self);
 void node_send(node *self, outbox *out);
 

@@ -3,7 +3,6 @@
 
 static struct faults {
     targets *cluster;
-    nanoseconds servers_spared_until;
     bool over;
 } faults;
 
@@ -32,8 +31,7 @@ static void reset_process(process *victim, nanoseconds length)
     fabric_reset(victim);
 }
 
-static void (*const upsets[])(process *, nanoseconds) = {pause_process, pause_process, cut_process,
-                                                         reset_process};
+static upset *const upsets[] = {pause_process, pause_process, cut_process, reset_process};
 
 static life *some_life(void)
 {
@@ -73,16 +71,22 @@ static void upset_member(void)
                                length > scenario.job.heartbeat_timeout / 8;
 }
 
-/* A server holds the only copy of its partitions, so it suffers no more than it must survive. */
 static void upset_server(void)
 {
-    nanoseconds timeout = scenario.job.heartbeat_timeout;
-    if (world_now() < faults.servers_spared_until || lives_count() == 0)
-        return;
-    faults.servers_spared_until = world_now() + 3 * timeout;
-    process *victim = faults.cluster->servers[random_below(scenario.job.servers)];
-    nanoseconds length = random_between(MILLISECOND, timeout);
-    upsets[random_below(COUNT_OF(upsets))](victim, length);
+    upset *strike = upsets[random_below(COUNT_OF(upsets))];
+    servers_upset(strike, some_time() * PICK(1, 2));
+}
+
+static void sever_link(void)
+{
+    life *trainer = chance(40) ? some_life() : NULL;
+    servers_sever(trainer != NULL ? &trainer->process : NULL, 2 * some_time());
+}
+
+static void fill_disk(void)
+{
+    if (scenario.disk_fills_up)
+        folder_fill_up();
 }
 
 static void crash_coordinator(void)
@@ -97,9 +101,11 @@ static void pause_coordinator(void)
         pause_process(coordinator_process(), some_time());
 }
 
-static void (*const kinds[])(void) = {crash_member,      crash_member,      upset_member,
-                                      upset_member,      upset_server,      crash_coordinator,
-                                      crash_coordinator, pause_coordinator, abort_member};
+static void (*const kinds[])(void) = {
+    crash_member,      crash_member,      upset_member,      upset_member,  abort_member,
+    crash_coordinator, crash_coordinator, pause_coordinator, servers_crash, servers_crash,
+    servers_crash,     servers_crash,     upset_server,      upset_server,  servers_add,
+    servers_add,       servers_drain,     sever_link,        fill_disk};
 
 static void heal(void *unused)
 {

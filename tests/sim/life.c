@@ -130,6 +130,7 @@ static void live(void *subject)
     bool aborted = status == CORF_ABORTED && (self->aborted || scenario.job_aborted) &&
                    strstr(error_text(), ABORT_MESSAGE) != NULL;
     bool excused = aborted || (status == CORF_EVICTED && self->process.excused);
+    excused |= status == CORF_ROLLED_BACK && self->left_a_loop && self->leaving;
     bool turned_away = !self->joined && (status == CORF_CONFLICT || status == CORF_LIMIT);
     EXPECT(&self->process, status == CORF_OK || self->process.dead || excused || turned_away,
            "a call has failed with %s: %s", status_name(status), error_text());

@@ -39,6 +39,7 @@ struct life {
     bool aborted, dismissed; /* by itself; by a confirmed abort of the job */
     bool leaving;            /* its routine is over, or it has crashed */
     bool quit;               /* set by a routine that returns with work left */
+    bool left_a_loop;        /* early, so that it may be told of a rollback */
     bool finished;           /* its routine and corf_stop() have succeeded */
 };
 

@@ -9,6 +9,7 @@ tests_sim_simulate_SOURCES = \
 	tests/sim/fabric.c tests/sim/fabric.h \
 	tests/sim/faults.c \
 	tests/sim/fiber.c tests/sim/fiber.h \
+	tests/sim/folder.c tests/sim/folder.h \
 	tests/sim/ledger.c tests/sim/ledger.h \
 	tests/sim/life.c tests/sim/life.h \
 	tests/sim/loops.c tests/sim/loops.h \
@@ -16,8 +17,11 @@ tests_sim_simulate_SOURCES = \
 	tests/sim/mishaps.c \
 	tests/sim/scenario.c tests/sim/scenario.h \
 	tests/sim/server_process.c \
+	tests/sim/servers.c \
+	tests/sim/verify.c \
 	tests/sim/workload_batches.c \
 	tests/sim/workload_exact.c \
+	tests/sim/workload_rollbacks.c \
 	tests/sim/workload_steps.c \
 	tests/sim/workload_threads.c \
 	tests/sim/world.c tests/sim/world.h

@@ -22,7 +22,11 @@ static corf_status go_through(life *self, course *plan, unsigned epoch, corf_bat
         for (int64_t ahead = style == 2 ? PICK(0, 1, 3) : 0; ahead > 0; ahead--)
             TRY(reserve(self));
         uint64_t batch;
-        CALL(self, corf_batches_next(loop, &batch));
+        corf_status status;
+        ATTEMPT(self, status, corf_batches_next(loop, &batch));
+        if (status == CORF_ROLLED_BACK && self->left_a_loop)
+            continue;
+        TRY(status);
         EXPECT(&self->process, batch < plan->batches, "it was given a batch beyond the last");
         trace(&self->process, "trains batch %u of epoch %u", (unsigned)batch, epoch);
         bool breaks = chance(3) && scenario_take_fault();
@@ -47,6 +51,7 @@ static corf_status run_epoch(life *self, course *plan, unsigned epoch, bool *com
     *completed = status == CORF_DONE;
     if (!*completed)
         TRY(status);
+    self->left_a_loop |= !*completed;
     self->quit = !*completed && chance(40);
     if (self->quit && chance(50))
         return CORF_OK; /* corf_stop() leaves the loop */

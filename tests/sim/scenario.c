@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 static const workload *const workloads[] = {&steps_workload, &batches_workload, &exact_workload,
-                                            &threads_workload};
+                                            &threads_workload, &rollbacks_workload};
 
 /* No fault lasts nearly as long as this, so a wait that does is a hang. */
 static const double patience_seconds = 150;
@@ -54,8 +54,12 @@ static void draw(uint64_t seed)
     scenario.founders = (uint32_t)random_between(1, 4);
     scenario.latecomers = (uint32_t)PICK(0, 0, 1);
     scenario.clients = (uint32_t)PICK(0, 1, 2);
-    scenario.job.servers = (uint32_t)random_between(1, MOST_SERVERS);
-    scenario.job.replicas = 1;
+    scenario.job.servers = (uint32_t)random_between(1, MOST_SERVERS - 1);
+    scenario.job.replicas = (uint32_t)PICK(1, 2, 2, 3);
+    scenario.job.replicas = MIN(scenario.job.replicas, scenario.job.servers);
+    scenario.job.folder = chance(60) ? FOLDER_IDENTITY : 0;
+    scenario.job.checkpoint_every = PICK(0, 100, 1000) * MILLISECOND;
+    scenario.disk_fills_up = chance(30);
     scenario.job.partitions = (uint32_t)PICK(3, 7, 16);
     scenario.job.heartbeat_timeout = PICK(2, 4) * SECOND;
     scenario.job.orphan_timeout = from_seconds(patience_seconds);
@@ -66,15 +70,16 @@ static void draw(uint64_t seed)
     scenario.weather.latency = PICK(1, 10, 100) * MILLISECOND / 10;
     scenario.thinking = PICK(1, 10, 50) * MILLISECOND;
     scenario.interruptions = (unsigned)PICK(0, 0, 20);
-    scenario.faults = (unsigned)PICK(1, 4, 12);
-    scenario.fault_gap = PICK(100, 500, 2500) * MILLISECOND;
+    scenario.faults = (unsigned)PICK(2, 6, 16);
+    scenario.fault_gap = PICK(30, 100, 500, 2500) * MILLISECOND;
     scenario.may_abort_job = chance(10);
 }
 
 static void calm_down(void)
 {
     scenario.rehearsing = true;
-    scenario.founders = scenario.job.servers = 1;
+    scenario.founders = scenario.job.servers = scenario.job.replicas = 1;
+    scenario.job.folder = 0;
     scenario.latecomers = scenario.clients = scenario.faults = scenario.interruptions = 0;
     scenario.weather = (weather){.latency = MILLISECOND};
     scenario.thinking = 0;
@@ -92,6 +97,9 @@ static void describe(void)
           " geo_bytes=%" PRIu64 " heartbeat_timeout=%g",
           options->max_merge, options->staleness, options->geo_steps, options->batches_per_step,
           options->queue_bytes, options->geo_bytes, to_seconds(scenario.job.heartbeat_timeout));
+    trace(NULL, "%u replicas, %s checkpoints%s", scenario.job.replicas,
+          scenario.job.folder != 0 ? "with" : "without",
+          scenario.may_lose_data ? "; it may be rolled back" : "");
     trace(NULL, "%u faults; of messages, %u%% are dropped, %u%% repeated and %u%% delayed",
           scenario.faults, scenario.weather.drops, scenario.weather.repeats,
           scenario.weather.delays);
@@ -140,10 +148,7 @@ static void start_cluster(void)
     scenario.job.most_trainers = (uint32_t)PICK(trainers, CORF_MAX_TRAINERS);
     coordinator_process_begin(&scenario.job, random_between(0, spread));
     cluster = (targets){0};
-    for (uint32_t i = 0; i < scenario.job.servers; i++) {
-        uint32_t workers = (uint32_t)PICK(1, 1, MOST_SIMULATED_WORKERS);
-        cluster.servers[i] = server_process_begin(i, workers, random_between(0, spread));
-    }
+    servers_begin(spread);
     for (uint32_t i = 0; i < trainers; i++)
         add_seat(CORF_TRAINER, scenario.workload->train,
                  i < scenario.founders ? spread : 2 * SECOND);
@@ -169,6 +174,35 @@ static bool job_is_stopped(void)
     return coordinator_process_has_exited();
 }
 
+static corf_status audit(life *self)
+{
+    TRY(life_verify_copies(self));
+    return scenario.workload->audit(self);
+}
+
+static void audit_and_stop(void)
+{
+    run_until(servers_are_at_rest, "partitions move");
+    add_seat(CORF_CLIENT, audit, 0);
+    run_until(seats_are_empty, "reading the result");
+    run_until(job_is_stopped, "stopping the job");
+    servers_end();
+    while (world_step())
+        continue;
+}
+
+/* A new job, of another shape, must find all in the last checkpoint. */
+static void resume(void)
+{
+    scenario.job.servers = (uint32_t)random_between(1, MOST_SERVERS);
+    scenario.job.replicas = MIN(scenario.job.replicas, scenario.job.servers);
+    scenario.job.partitions = (uint32_t)PICK(0, 5, 12);
+    trace(NULL, "RESUMES on %u servers", scenario.job.servers);
+    coordinator_process_begin(&scenario.job, 0);
+    servers_begin(0);
+    audit_and_stop();
+}
+
 static uint64_t play(uint64_t seed, bool rehearsal)
 {
     world_begin(seed);
@@ -178,18 +212,20 @@ static uint64_t play(uint64_t seed, bool rehearsal)
     scenario.workload->begin();
     describe();
     fabric_begin(scenario.weather);
+    folder_begin();
     lives_begin();
     start_cluster();
     faults_begin(&cluster);
     run_until(seats_are_empty, "training");
     scenario.faults = 0;
     run_until(faults_are_over, "healing");
-    add_seat(CORF_CLIENT, scenario.workload->audit, 0);
-    run_until(seats_are_empty, "reading the result");
-    run_until(job_is_stopped, "stopping the job");
-    while (world_step())
-        continue;
+    fabric_mend();
+    folder_make_room();
+    audit_and_stop();
+    if (scenario.job.folder != 0)
+        resume();
     fabric_end();
+    folder_end();
     return world_end();
 }
 

@@ -3,9 +3,10 @@
 #define CORF_TESTS_SIM_SCENARIO_H
 
 #include "tests/sim/daemons.h"
+#include "tests/sim/folder.h"
 #include "tests/sim/life.h"
 
-enum { MOST_SERVERS = 3, MOST_SEATS = 8 };
+enum { MOST_SERVERS = 5, MOST_SEATS = 8 };
 
 /* A workload is a file, and a row of the table in scenario.c. It checks what it reads. */
 typedef struct workload {
@@ -17,7 +18,8 @@ typedef struct workload {
     bool rehearsed; /* first runs with one trainer, one server and no faults */
 } workload;
 
-extern const workload steps_workload, batches_workload, exact_workload, threads_workload;
+extern const workload steps_workload, batches_workload, exact_workload, threads_workload,
+    rollbacks_workload;
 
 extern struct scenario {
     const workload *workload;
@@ -31,6 +33,8 @@ extern struct scenario {
     unsigned faults;        /* still to come */
     nanoseconds fault_gap;
     bool may_abort_job, job_aborted;
+    bool may_lose_data; /* and be rolled back; a workload that can bear it says so */
+    bool disk_fills_up;
 } scenario;
 
 /* Runs a seed; a broken promise ends the program. Returns a hash of every message and its time. */
@@ -42,12 +46,35 @@ bool scenario_take_fault(void);
 /* ---- faults.c ---- */
 
 typedef struct targets {
-    process *servers[MOST_SERVERS];
     life *lives[MOST_SEATS]; /* NULL between two lives */
 } targets;
 
 /* Strikes until the scenario's faults are used up, then heals the network. */
 void faults_begin(targets *cluster);
 bool faults_are_over(void);
+
+typedef void upset(process *victim, nanoseconds length);
+
+/* ---- servers.c ---- */
+
+/* Starts the job's servers within `spread`, and restarts those that die. */
+void servers_begin(nanoseconds spread);
+void servers_end(void);
+
+/* Faults. Each may find that it is not the time for it. */
+void servers_crash(void);
+void servers_upset(upset *strike, nanoseconds length);
+void servers_add(void);
+void servers_drain(void);
+
+/* Cuts a server off from a trainer for a while; with NULL, from another server for good. */
+void servers_sever(process *trainer, nanoseconds length);
+
+/* Whether the partitions have stopped moving. They must then be spread evenly. */
+bool servers_are_at_rest(void);
+
+/* ---- verify.c ---- */
+
+corf_status life_verify_copies(life *self);
 
 #endif

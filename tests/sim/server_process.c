@@ -5,6 +5,7 @@
 #include "server/shard.h"
 #include "tests/sim/daemons.h"
 #include "tests/sim/fabric.h"
+#include "tests/sim/folder.h"
 
 typedef struct worker {
     node node;
@@ -13,16 +14,18 @@ typedef struct worker {
     shard *shard;
 } worker;
 
-typedef struct server {
+struct server {
     process process;
     node node;
     timer tick;
     outbox out;
     session talk;
-    bool serving;
+    bool serving, has_folder;
+    void (*exited)(void *subject, bool released);
+    void *subject;
     uint32_t worker_count;
     worker workers[MOST_SIMULATED_WORKERS];
-} server;
+};
 
 static void worker_tick(void *subject)
 {
@@ -40,25 +43,22 @@ static void worker_receive(void *subject, const packet *received)
 
 static void start_workers(server *self)
 {
-    EXPECT(&self->process, self->talk.calls[LANE_GENERAL].outcome.status == CORF_OK,
-           "it cannot join: %s", self->talk.calls[LANE_GENERAL].outcome.text);
     self->serving = true;
     for (uint32_t i = 0; i < self->worker_count; i++) {
         worker *one = &self->workers[i];
         one->out = (outbox){.pool = self->out.pool, .incarnation = self->out.incarnation};
         one->tick = (timer){.owner = &self->process, .ring = worker_tick, .subject = one};
-        shard_config config = {.worker = i, .coordinator = COORDINATOR_ADDRESS};
+        shard_config config = {.worker = i,
+                               .coordinator = COORDINATOR_ADDRESS,
+                               .archive = self->has_folder ? folder_archive(&one->tick) : NULL};
         must(shard_new(&config, &one->out, &one->shard) == CORF_OK);
         node_open(&one->node);
         worker_tick(one);
     }
 }
 
-static void exit_server(server *self)
+static void end(server *self, bool released)
 {
-    EXPECT(&self->process, self->talk.ended.status == CORF_DONE, "it has had to exit: %s",
-           self->talk.ended.text);
-    trace(&self->process, "exits");
     self->process.dead = true;
     fabric_unplug(&self->process);
     for (uint32_t i = 0; i < self->worker_count; i++) {
@@ -68,16 +68,39 @@ static void exit_server(server *self)
     session_free(&self->talk);
     outbox_free(&self->out);
     buffer_pool_free(self->out.pool);
+    self->exited(self->subject, released);
+}
+
+void server_crash(server *self)
+{
+    trace(&self->process, "CRASHES");
+    end(self, false);
+}
+
+/* Its predecessor may hold its name still, and the job may be over. */
+static void exit_server(server *self, const failure *why)
+{
+    bool unheard = strstr(why->text, "was evicted") || strstr(why->text, "connection closed");
+    bool excused = why->status == CORF_EVICTED && self->process.excused && unheard;
+    bool turned_away =
+        !self->serving && (why->status == CORF_CONFLICT || why->status == CORF_UNAVAILABLE);
+    EXPECT(&self->process, why->status == CORF_DONE || excused || turned_away,
+           "it has had to exit: %s", why->text);
+    trace(&self->process, "exits: %s", why->text);
+    end(self, why->status == CORF_DONE);
 }
 
 static void converse(void *subject)
 {
     server *self = subject;
+    const call *joining = &self->talk.calls[LANE_GENERAL];
     timer_set(&self->tick, session_tick(&self->talk, world_now()));
     node_send(&self->node, &self->out);
     if (self->talk.ended.status != CORF_OK)
-        exit_server(self);
-    else if (!self->serving && !self->talk.calls[LANE_GENERAL].pending)
+        exit_server(self, &self->talk.ended);
+    else if (!joining->pending && joining->outcome.status != CORF_OK)
+        exit_server(self, &joining->outcome);
+    else if (!joining->pending && !self->serving)
         start_workers(self);
 }
 
@@ -88,15 +111,15 @@ static void receive(void *subject, const packet *received)
     converse(self);
 }
 
-static void start(void *subject)
+static void start(server *self)
 {
-    server *self = subject;
     char *addresses[MOST_SIMULATED_WORKERS];
     for (uint32_t i = 0; i < self->worker_count; i++)
         addresses[i] = self->workers[i].node.address;
     Wire__Join join = WIRE__JOIN__INIT;
     join.role = WIRE__JOIN__ROLE__SERVER;
     join.name = join.host = self->process.name;
+    join.folder = self->has_folder ? FOLDER_IDENTITY : 0;
     join.launcher_rank = -1;
     join.shards = addresses;
     join.n_shards = self->worker_count;
@@ -107,7 +130,8 @@ static void start(void *subject)
     converse(self);
 }
 
-process *server_process_begin(uint32_t number, uint32_t workers, nanoseconds delay)
+server *server_begin(uint32_t number, uint32_t workers, bool has_folder,
+                     void (*exited)(void *subject, bool released), void *subject)
 {
     server *self = world_allocate(sizeof *self);
     process_begin(&self->process, "server-%u", number);
@@ -117,11 +141,36 @@ process *server_process_begin(uint32_t number, uint32_t workers, nanoseconds del
                          .incarnation = self->process.incarnation};
     must(self->out.pool != NULL);
     self->worker_count = workers;
+    self->has_folder = has_folder;
+    self->exited = exited;
+    self->subject = subject;
     for (uint32_t i = 0; i < workers; i++) {
         worker *one = &self->workers[i];
         one->node = (node){.owner = &self->process, .receive = worker_receive, .subject = one};
         snprintf(one->node.address, sizeof one->node.address, "server-%u:%u", number, 7500 + i);
     }
-    world_after(delay, NULL, start, self);
+    trace(&self->process, "starts");
+    start(self);
+    return self;
+}
+
+process *server_process(server *self)
+{
     return &self->process;
+}
+
+bool server_is_member(const server *self)
+{
+    return self->serving;
+}
+
+bool server_is_draining(const server *self)
+{
+    return self->talk.draining;
+}
+
+void server_drain(server *self)
+{
+    trace(&self->process, "IS TOLD TO TERMINATE");
+    self->talk.draining = true;
 }

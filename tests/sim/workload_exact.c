@@ -67,7 +67,10 @@ static corf_status pull(life *self, model *pulled, uint64_t *hash)
 static corf_status pull_step(life *self, unsigned step, model *pulled)
 {
     uint64_t hash;
+    uint64_t rollbacks = corf_rollbacks(self->comm);
     TRY(pull(self, pulled, &hash));
+    if (corf_rollbacks(self->comm) != rollbacks)
+        return CORF_OK; /* the batch will be dropped */
     if (scenario.rehearsing && rehearsed[step] == 0) {
         EXPECT(&self->process, step == 0 || hash != rehearsed[step - 1], "a step changed nothing");
         rehearsed[step] = hash;
@@ -112,6 +115,7 @@ static void begin(void)
     shared.course.epochs = (unsigned)random_between(1, 2);
     shared.course.batches = (unsigned)random_between(4, MOST_BATCHES);
     shared.weights = (size_t)PICK(40, 40, 40, MOST_WEIGHTS);
+    scenario.may_lose_data = !scenario.disk_fills_up && chance(70);
 }
 
 static corf_status train(life *self)

@@ -11,8 +11,8 @@ typedef struct member {
     account account;
     corf_table *sparse, *dense, *scratch;
     unsigned must_see[MOST_LIVES]; /* positions, as of its last flush or barrier */
-    bool prefetches;
-    bool waits_for_others; /* in a step or a barrier */
+    bool prefetches, audits;
+    bool waits_for_others;            /* in a step or a barrier */
     unsigned stored;                  /* in the job's state */
     unsigned step_began;              /* a position */
     unsigned steps_called;            /* since its last barrier */
@@ -116,8 +116,7 @@ static void note_what_must_be_seen(const life *self, unsigned positions[MOST_LIV
                    !(mode_of(self) == CORF_SYNC && me->waits_for_others);
     for (unsigned i = 0; i < lives_count(); i++) {
         if (mode_of(life_numbered(i)) == CORF_SYNC && mode_of(self) != CORF_SYNC)
-            positions[i] =
-                self->routine == scenario.workload->audit ? shared.members[i]->account.sure : 0;
+            positions[i] = me->audits ? shared.members[i]->account.sure : 0;
         else if (current || i == self->number)
             positions[i] = MAX(positions[i], shared.members[i]->account.sure);
     }
@@ -357,6 +356,7 @@ static corf_status watch(life *self)
 static corf_status audit(life *self)
 {
     TRY(open_tables(self));
+    shared.members[self->number]->audits = true;
     for (unsigned i = 0; i < lives_count(); i++)
         if (life_numbered(i)->finished)
             shared.members[i]->account.sure = shared.members[i]->account.pushed;

@@ -1,0 +1,227 @@
+/* The servers' launcher, and what goes wrong with servers. Unless the scenario may lose data, no
+ * more goes wrong than the replicas must survive. */
+#include "coordinator/job.h"
+#include "tests/sim/folder.h"
+#include "tests/sim/scenario.h"
+
+typedef struct place {
+    uint32_t number;
+    server *running;
+    bool wanted;
+    nanoseconds sick_until;
+} place;
+
+static struct servers {
+    place places[MOST_SERVERS];
+    process *severed[2];
+    nanoseconds spared_until;
+    bool over;
+} servers;
+
+static void start(void *subject);
+
+static void exited(void *subject, bool drained)
+{
+    place *own = subject;
+    own->running = NULL;
+    own->wanted &= !drained;
+    if (own->wanted)
+        world_after(PICK(1, 100, 400, 3000, 9000) * MILLISECOND, NULL, start, own);
+}
+
+static void start(void *subject)
+{
+    place *own = subject;
+    if (servers.over)
+        return;
+    own->sick_until = 0;
+    own->running = server_begin(own->number, (uint32_t)PICK(1, 1, MOST_SIMULATED_WORKERS),
+                                scenario.job.folder != 0, exited, own);
+}
+
+void servers_begin(nanoseconds spread)
+{
+    servers = (struct servers){0};
+    for (uint32_t i = 0; i < MOST_SERVERS; i++) {
+        servers.places[i] = (place){.number = i, .wanted = i < scenario.job.servers};
+        if (servers.places[i].wanted)
+            world_after(random_between(0, spread), NULL, start, &servers.places[i]);
+    }
+}
+
+void servers_end(void)
+{
+    servers.over = true;
+    for (place *one = servers.places; one < servers.places + MOST_SERVERS; one++)
+        if (one->running != NULL && !server_is_member(one->running))
+            server_crash(one->running);
+}
+
+static place *some_place(void)
+{
+    size_t first = random_below(MOST_SERVERS);
+    for (size_t i = 0; i < MOST_SERVERS; i++) {
+        place *one = &servers.places[(first + i) % MOST_SERVERS];
+        if (one->running != NULL && server_is_member(one->running))
+            return one;
+    }
+    return NULL;
+}
+
+static bool is_sound(const member *known, const place *victim)
+{
+    for (const place *one = servers.places; one < servers.places + MOST_SERVERS; one++)
+        if (one->running != NULL && server_process(one->running)->incarnation == known->incarnation)
+            return one != victim && one->sick_until <= world_now();
+    return false;
+}
+
+static bool is_severed(void)
+{
+    return servers.severed[0] != NULL && !servers.severed[0]->dead && !servers.severed[1]->dead;
+}
+
+/* How many more servers the job could do without, were `victim` to go. It may be NULL. */
+static int slack(const place *victim)
+{
+    job *state = coordinator_process_job();
+    if (state == NULL || !job_has_data(state) || is_severed())
+        return -1;
+    int least = (int)MIN(scenario.job.replicas, draining_count_staying(state));
+    EACH (one, &state->servers)
+        least -= !is_sound(*one, victim);
+    for (place *one = servers.places; one < servers.places + MOST_SERVERS; one++)
+        if (one->running != NULL && server_is_draining(one->running))
+            least = MIN(least, victim == NULL);
+    EACH_CHAIN (one, state) {
+        int sound = 0;
+        for (uint32_t i = 0; i < chain_copies(one); i++)
+            sound += is_sound(one->copies[i].server, victim);
+        least = MIN(least, sound);
+    }
+    return least - 1;
+}
+
+static bool may_lose_data(void)
+{
+    return scenario.may_lose_data && folder_latest().owner != NULL;
+}
+
+static place *choose_victim(void)
+{
+    place *victim = some_place();
+    return victim != NULL && (may_lose_data() || slack(victim) >= 0) ? victim : NULL;
+}
+
+static void make_sick(place *victim, nanoseconds length)
+{
+    server_process(victim->running)->excused = true;
+    victim->sick_until =
+        MAX(victim->sick_until, world_now() + length + 4 * scenario.job.heartbeat_timeout);
+}
+
+static bool all_are_sound(void)
+{
+    job *state = coordinator_process_job();
+    if (slack(NULL) < 0)
+        return false;
+    EACH (one, &state->servers)
+        if (!is_sound(*one, NULL) || (*one)->draining)
+            return false;
+    return true;
+}
+
+static size_t count_wanted(void)
+{
+    size_t count = 0;
+    for (place *one = servers.places; one < servers.places + MOST_SERVERS; one++)
+        count += one->wanted;
+    return count;
+}
+
+void servers_crash(void)
+{
+    for (int64_t count = PICK(1, 1, 2); count > 0; count--) {
+        place *victim = choose_victim();
+        if (victim == NULL)
+            return;
+        victim->wanted &= count_wanted() == 1 || chance(75);
+        server_crash(victim->running);
+    }
+}
+
+void servers_upset(upset *strike, nanoseconds length)
+{
+    place *victim = choose_victim();
+    if (victim != NULL) {
+        make_sick(victim, length);
+        strike(server_process(victim->running), length);
+        return;
+    }
+    /* A last copy must outlast a silence that any other member would be evicted for. */
+    nanoseconds timeout = scenario.job.heartbeat_timeout;
+    if ((victim = some_place()) == NULL || world_now() < servers.spared_until || !all_are_sound())
+        return;
+    servers.spared_until = world_now() + 4 * timeout;
+    length = MIN(length, 3 * timeout / 2);
+    make_sick(victim, length);
+    strike(server_process(victim->running), length);
+}
+
+void servers_sever(process *trainer, nanoseconds length)
+{
+    place *one = some_place();
+    place *other = some_place();
+    if (one == NULL || (trainer == NULL && one == other) || !all_are_sound())
+        return;
+    if (trainer != NULL) {
+        trainer->excused = true;
+        make_sick(one, length);
+        fabric_sever(server_process(one->running), trainer, world_now() + length);
+        return;
+    }
+    servers.severed[0] = server_process(one->running);
+    servers.severed[1] = server_process(other->running);
+    servers.severed[0]->excused = servers.severed[1]->excused = true;
+    fabric_sever(servers.severed[0], servers.severed[1], NEVER);
+}
+
+void servers_add(void)
+{
+    place *spare = &servers.places[random_below(MOST_SERVERS)];
+    job *state = coordinator_process_job();
+    if (spare->wanted || spare->running != NULL || state == NULL || !job_is_placed(state))
+        return;
+    spare->wanted = true;
+    start(spare);
+}
+
+void servers_drain(void)
+{
+    place *one = some_place();
+    if (one == NULL || !all_are_sound() || coordinator_process_job()->servers.count < 2)
+        return;
+    for (place *other = servers.places; other < servers.places + MOST_SERVERS; other++)
+        if (other->running != NULL && server_is_draining(other->running))
+            return;
+    server_drain(one->running);
+}
+
+bool servers_are_at_rest(void)
+{
+    job *state = coordinator_process_job();
+    if (state == NULL || !job_has_data(state) || state->servers.count != count_wanted() ||
+        state->placement.moving || state->placement.outdated || !all_are_sound())
+        return false;
+    uint32_t least = UINT32_MAX;
+    uint32_t most = 0;
+    EACH (one, &state->servers) {
+        least = MIN(least, placement_share(state, *one).copies);
+        most = MAX(most, placement_share(state, *one).copies);
+    }
+    EXPECT(NULL, most - least <= 1, "one server has %u copies, and another %u", most, least);
+    EACH_CHAIN (one, state)
+        EXPECT(NULL, one->length == MIN(scenario.job.replicas, state->servers.count),
+               "a partition has %u copies", one->length);
+    return true;
+}
