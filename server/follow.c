@@ -19,6 +19,7 @@ static bool begins_here(const shard *self, const Wire__Record *record)
 
 static corf_status begin(shard *self, const Wire__Begin *first)
 {
+    self->step = first->step; /* on old shards too, since readers compare them */
     if (self->store != NULL)
         return CORF_OK;
     if (first->partitions == 0 || first->partitions > CORF_MAX_PARTITIONS)
@@ -29,7 +30,6 @@ static corf_status begin(shard *self, const Wire__Begin *first)
     if (self->holdings == NULL || self->heads == NULL || self->chosen == NULL)
         return fail_no_memory();
     self->partitions = first->partitions;
-    self->step = first->step;
     return shard_renew(self);
 }
 

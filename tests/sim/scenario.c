@@ -8,7 +8,7 @@ static const workload *const workloads[] = {&steps_workload, &batches_workload, 
 
 /* No fault lasts nearly as long as this, so a wait that does is a hang. */
 static const double patience_seconds = 150;
-static const nanoseconds longest_run = 900 * SECOND;
+static const nanoseconds longest_run = 400 * SECOND;
 
 /* A launcher's place for a trainer or a client, which it restarts until the work is done. */
 typedef struct seat {
@@ -219,8 +219,7 @@ static uint64_t play(uint64_t seed, bool rehearsal)
     run_until(seats_are_empty, "training");
     scenario.faults = 0;
     run_until(faults_are_over, "healing");
-    fabric_mend();
-    folder_make_room();
+    servers_mend();
     audit_and_stop();
     if (scenario.job.folder != 0)
         resume();

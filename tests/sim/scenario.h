@@ -69,6 +69,7 @@ void servers_drain(void);
 
 /* Cuts a server off from a trainer for a while; with NULL, from another server for good. */
 void servers_sever(process *trainer, nanoseconds length);
+void servers_mend(void);
 
 /* Whether the partitions have stopped moving. They must then be spread evenly. */
 bool servers_are_at_rest(void);

@@ -149,7 +149,6 @@ server *server_begin(uint32_t number, uint32_t workers, bool has_folder,
         one->node = (node){.owner = &self->process, .receive = worker_receive, .subject = one};
         snprintf(one->node.address, sizeof one->node.address, "server-%u:%u", number, 7500 + i);
     }
-    trace(&self->process, "starts");
     start(self);
     return self;
 }

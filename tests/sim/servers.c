@@ -81,6 +81,14 @@ static bool is_severed(void)
     return servers.severed[0] != NULL && !servers.severed[0]->dead && !servers.severed[1]->dead;
 }
 
+static bool is_any_draining(void)
+{
+    for (place *one = servers.places; one < servers.places + MOST_SERVERS; one++)
+        if (one->running != NULL && server_is_draining(one->running))
+            return true;
+    return false;
+}
+
 /* How many more servers the job could do without, were `victim` to go. It may be NULL. */
 static int slack(const place *victim)
 {
@@ -90,9 +98,8 @@ static int slack(const place *victim)
     int least = (int)MIN(scenario.job.replicas, draining_count_staying(state));
     EACH (one, &state->servers)
         least -= !is_sound(*one, victim);
-    for (place *one = servers.places; one < servers.places + MOST_SERVERS; one++)
-        if (one->running != NULL && server_is_draining(one->running))
-            least = MIN(least, victim == NULL);
+    if (is_any_draining())
+        least = MIN(least, victim == NULL);
     EACH_CHAIN (one, state) {
         int sound = 0;
         for (uint32_t i = 0; i < chain_copies(one); i++)
@@ -102,15 +109,20 @@ static int slack(const place *victim)
     return least - 1;
 }
 
-static bool may_lose_data(void)
+/* A job whose servers are all draining stops. */
+static bool may_lose_data(const place *victim)
 {
-    return scenario.may_lose_data && folder_latest().owner != NULL;
+    bool one_stays = !is_any_draining();
+    for (place *one = servers.places; one < servers.places + MOST_SERVERS; one++)
+        one_stays |= one != victim && one->running != NULL && server_is_member(one->running) &&
+                     !server_is_draining(one->running) && !server_process(one->running)->excused;
+    return scenario.may_lose_data && folder_latest().owner != NULL && one_stays;
 }
 
 static place *choose_victim(void)
 {
     place *victim = some_place();
-    return victim != NULL && (may_lose_data() || slack(victim) >= 0) ? victim : NULL;
+    return victim != NULL && (may_lose_data(victim) || slack(victim) >= 0) ? victim : NULL;
 }
 
 static void make_sick(place *victim, nanoseconds length)
@@ -186,6 +198,13 @@ void servers_sever(process *trainer, nanoseconds length)
     fabric_sever(servers.severed[0], servers.severed[1], NEVER);
 }
 
+void servers_mend(void)
+{
+    servers.severed[0] = NULL;
+    fabric_mend();
+    folder_make_room();
+}
+
 void servers_add(void)
 {
     place *spare = &servers.places[random_below(MOST_SERVERS)];
@@ -199,19 +218,16 @@ void servers_add(void)
 void servers_drain(void)
 {
     place *one = some_place();
-    if (one == NULL || !all_are_sound() || coordinator_process_job()->servers.count < 2)
-        return;
-    for (place *other = servers.places; other < servers.places + MOST_SERVERS; other++)
-        if (other->running != NULL && server_is_draining(other->running))
-            return;
-    server_drain(one->running);
+    if (one != NULL && all_are_sound() && !is_any_draining() &&
+        coordinator_process_job()->servers.count > 1)
+        server_drain(one->running);
 }
 
 bool servers_are_at_rest(void)
 {
     job *state = coordinator_process_job();
     if (state == NULL || !job_has_data(state) || state->servers.count != count_wanted() ||
-        state->placement.moving || state->placement.outdated || !all_are_sound())
+        state->placement.moving || state->unsettled || !all_are_sound())
         return false;
     uint32_t least = UINT32_MAX;
     uint32_t most = 0;
