@@ -74,6 +74,7 @@ char **trainer_configure(struct trainer *trainer, int argc, char **argv, const c
 void trainer_join(struct trainer *trainer, double default_lr)
 {
     check(corf_start(&trainer->options, &trainer->comm));
+    trainer->rollbacks = corf_rollbacks(trainer->comm);
     if (!isnan(trainer->lr))
         return;
     trainer->lr = default_lr;
@@ -121,6 +122,18 @@ static void show_progress(const struct trainer *trainer, struct progress *progre
     *progress = (struct progress){.since = now()};
 }
 
+/* The loop redoes the lost batches by itself. All that is left to do is to say so. */
+static bool notice_rollback(struct trainer *trainer, struct progress *progress)
+{
+    uint64_t rollbacks = corf_rollbacks(trainer->comm);
+    if (rollbacks == trainer->rollbacks)
+        return false;
+    trainer->rollbacks = rollbacks;
+    trainer_say(trainer, "The job has lost a server and gone back to its last checkpoint.");
+    *progress = (struct progress){.since = now()};
+    return true;
+}
+
 static uint64_t count_batches(const struct trainer *trainer, const struct task *task)
 {
     return (task->samples + trainer->batch_size - 1) / trainer->batch_size;
@@ -156,6 +169,8 @@ static bool train_epoch(struct trainer *trainer, const struct task *task, uint32
     while ((status = corf_batches_next(loop, &batch)) == CORF_OK) {
         if (trainer->leave_after != UNSET && trainer->leave_after-- == 0)
             break;
+        if (notice_rollback(trainer, &progress))
+            to_reserve = trainer->prefetch; /* the reservations went with it */
         /* Later, one replaces the one just taken. Asking in vain would cost a round trip. */
         if (to_reserve > 0)
             to_reserve = read_ahead(trainer, task, loop, to_reserve) ? 1 : 0;
@@ -167,6 +182,7 @@ static bool train_epoch(struct trainer *trainer, const struct task *task, uint32
         if (now() - progress.since > 1 && batch + 1 < batches)
             show_progress(trainer, &progress, epoch, 100 * (batch + 1) / batches);
     }
+    notice_rollback(trainer, &progress);
     if (status == CORF_DONE)
         show_progress(trainer, &progress, epoch, 100);
     else
@@ -203,6 +219,15 @@ static bool is_reported(const struct trainer *trainer)
     return epochs >= trainer->epochs;
 }
 
+/* A rollback can undo this note, but not the training: each loop has ended on a checkpoint. */
+static void note_report(const struct trainer *trainer)
+{
+    corf_status status = CORF_ROLLED_BACK;
+    while (status == CORF_ROLLED_BACK)
+        status = corf_state_set(trainer->comm, REPORTED, &trainer->epochs, sizeof trainer->epochs);
+    check(status);
+}
+
 /* Rank 0 reports while the others wait for it to leave. If it has died instead, one of them is
  * rank 0 now and takes over. */
 static void report_once(const struct trainer *trainer, const struct task *task, double speed)
@@ -217,7 +242,7 @@ static void report_once(const struct trainer *trainer, const struct task *task, 
             printf("samples/s  %.0f\n", speed);
         if (fflush(stdout) != 0)
             die(EXIT_FAILURE, "cannot write the report");
-        check(corf_state_set(trainer->comm, REPORTED, &trainer->epochs, sizeof trainer->epochs));
+        note_report(trainer);
     }
 }
 

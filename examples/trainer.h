@@ -1,7 +1,8 @@
 /* A trainer's life in a job, whatever its model: join, train over the batch loop, report, leave.
  *
  * The same code serves every mode. A trainer may join late, die or be restarted at any point,
- * since the job, not the trainer, knows which batches are finished. */
+ * since the job, not the trainer, knows which batches are finished. For the same reason a job that
+ * goes back to a checkpoint, or resumes from one, needs nothing of the model. */
 #ifndef EXAMPLES_TRAINER_H
 #define EXAMPLES_TRAINER_H
 
@@ -18,6 +19,7 @@ struct trainer {
     uint32_t prefetch;    /* batches to ask for ahead of time */
     uint32_t leave_after; /* batches; UNSET: stay to the end */
     corf_comm *comm;      /* between trainer_join() and trainer_run() */
+    uint64_t rollbacks;   /* of the job, that this trainer has noticed */
 };
 
 /* What to train. The callbacks get `model` and the samples from `first` to `first + count - 1`. */

@@ -73,6 +73,7 @@ def main() -> None:
                 loss(model(keys), labels).backward()
         if comm.rank == 0:
             report(model, args.test)
+        comm.barrier()  # ranks close up when a trainer leaves
 
 
 if __name__ == "__main__":

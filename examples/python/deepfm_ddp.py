@@ -3,6 +3,8 @@
 corf run --trainers 2 --once -- torchrun --nproc-per-node 2 deepfm_ddp.py train.tsv.gz test.tsv.gz
 """
 
+import sys
+
 import criteo
 import torch
 from deepfm import DENSE_RATE, DeepFM, loss, report
@@ -18,6 +20,11 @@ def main() -> None:
 
     # DDP cannot go on without a rank, so Corf must not either. The ranks are torchrun's.
     with corf.Communicator(mode="sync", elastic=False) as comm:
+        # Corf's checkpoints lack DDP's layers. So a rollback, too, ends this program, at step().
+        if comm.global_step > 0:
+            sys.exit(
+                "this job's embeddings were trained with layers that are gone: start a new one"
+            )
         model = DeepFM(comm)
         parallel = torch.nn.parallel.DistributedDataParallel(model)
         optimizer = torch.optim.Adagrad(model.parameters(), lr=DENSE_RATE)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from . import _library
 from ._arrays import keys
 from ._batches import Batches
-from ._communicator import Communicator, job_status, job_stop
+from ._communicator import Communicator, job_drain, job_status, job_stop, job_verify
 from ._definitions import (
     FTRL,
     SGD,
@@ -106,8 +106,10 @@ __all__ = [
     "Uniform",
     "Warmup",
     "Zeros",
+    "job_drain",
     "job_status",
     "job_stop",
+    "job_verify",
     "keys",
 ]
 

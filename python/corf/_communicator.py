@@ -292,7 +292,10 @@ class Communicator:
     # Steps
 
     def step(self) -> None:
-        """Ends this trainer's step. After a time-out or Ctrl-C, a second call goes on waiting."""
+        """Ends this trainer's step. After a time-out or Ctrl-C, a second call goes on waiting.
+
+        Raises RolledBackError once when the job has gone back to a checkpoint.
+        """
         self._session.step()
 
     def withdraw(self) -> None:
@@ -384,18 +387,35 @@ def _as_shape(shape: Any, max_axes: int) -> Shape:
     return lengths
 
 
-def job_status(coordinator: str | None = None, *, timeout: float = 10) -> dict[str, Any]:
-    """A job's members, health, tables and recent events, as `corf status --json` gives them."""
-    options = _Options(coordinator=coordinator, timeout=timeout)
+def _ask_job(function: Any, options: _Options) -> dict[str, Any]:
     text = ffi.new("char **")
     try:
-        check(lib.corf_job_status(options.struct, text))
+        check(function(options.struct, text))
         return dict(json.loads(from_text(text[0])))
     finally:
         lib.corf_release(text[0])
 
 
+def job_status(coordinator: str | None = None, *, timeout: float = 10) -> dict[str, Any]:
+    """A job's members, health, tables and recent events, as `corf status --json` gives them."""
+    return _ask_job(lib.corf_job_status, _Options(coordinator=coordinator, timeout=timeout))
+
+
+def job_verify(coordinator: str | None = None, *, timeout: float = 300) -> dict[str, Any]:
+    """As job_status(), after comparing all copies of every row. Its "verified" has the result."""
+    return _ask_job(lib.corf_job_verify, _Options(coordinator=coordinator, timeout=timeout))
+
+
+def job_drain(coordinator: str | None = None, *, server: str, timeout: float = 300) -> None:
+    """Returns when a server has handed its partitions to the others and has gone.
+
+    Training goes on. So does the handover, if this times out.
+    """
+    options = _Options(coordinator=coordinator, timeout=timeout)
+    check(lib.corf_job_drain(options.struct, to_text(server, "a server's name")))
+
+
 def job_stop(coordinator: str | None = None, *, timeout: float = 300) -> None:
-    """Ends a job, as `corf stop` does."""
+    """Ends a job as `corf stop` does, after a checkpoint if it has a folder for them."""
     options = _Options(coordinator=coordinator, timeout=timeout)
     check(lib.corf_job_stop(options.struct))

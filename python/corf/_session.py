@@ -7,7 +7,7 @@ import time
 import warnings
 import weakref
 
-from ._errors import Error, InterruptedError
+from ._errors import Error, InterruptedError, RolledBackError
 from ._library import CData, check, ffi, giving_up, lib
 
 # Ctrl-C must not be followed by a long wait for servers that do not answer.
@@ -35,6 +35,7 @@ class Session:
         self.handle = handle
         self.followers: list[Follower] = []
         self._step_lacks_pull = False
+        self._untold_rollback: str | None = None
         self._pid = os.getpid()
         _sessions.add(self)
 
@@ -63,13 +64,17 @@ class Session:
         # When only the pull failed, a second call must not end a second step.
         if not self._step_lacks_pull:
             self.push()
-            check(lib.corf_step(self.handle))
-        try:
-            self.pull()
-        except BaseException:
+            try:
+                check(lib.corf_step(self.handle))
+            except RolledBackError as error:
+                # First the followers go back too, or the next step would start from undone values.
+                self._untold_rollback = str(error)
             self._step_lacks_pull = True
-            raise
+        self.pull()
         self._step_lacks_pull = False
+        message, self._untold_rollback = self._untold_rollback, None
+        if message is not None:
+            raise RolledBackError(message)
 
     def stop(self) -> None:
         try:

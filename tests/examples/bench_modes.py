@@ -18,7 +18,6 @@ DAEMONS = "127.0.0.1"
 RELAY = "127.0.0.2"
 SETTINGS = (
     "--mode sync",
-    "--mode sync --batches-per-step 16",
     "--mode half_async",
     "--mode async",
     "--mode async --prefetch 1",

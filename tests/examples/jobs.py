@@ -60,7 +60,8 @@ def only_report(*trainers: Process) -> Report:
 class Job:
     """A coordinator that waits for so many servers and trainers, and all that is started for it."""
 
-    def __init__(self, servers: int = 1, trainers: int = 1) -> None:
+    def __init__(self, servers: int = 1, trainers: int = 1, checkpoints: str = "") -> None:
+        self.shared = ("--checkpoint-dir", checkpoints) if checkpoints else ()
         self.servers = servers
         self.trainers = trainers
         self.processes: list[Process] = []
@@ -86,10 +87,16 @@ class Job:
         return self.processes[-1]
 
     def daemon(self, program: str, *arguments: object) -> Process:
-        return self.start(program, "--log-level", "error", *arguments)
+        return self.start(program, "--log-level", "error", *self.shared, *arguments)
 
     def start_server(self, *arguments: object) -> None:
         self.daemon("corf-server", "--coordinator", self.address, "--threads", 1, *arguments)
+
+    def replace_a_server(self) -> None:
+        """Kills a server and starts an empty one, and so sends the job back to a checkpoint."""
+        victim = self.status()["servers"][0]["pid"]
+        next(process for process in self.processes if process.pid == victim).kill()
+        self.start_server()
 
     def trainer(self, rank: int, example: str, *arguments: object, **options: Any) -> Process:
         variables = {"CORF_COORDINATOR": self.address}

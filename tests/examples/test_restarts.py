@@ -1,13 +1,14 @@
 #!/usr/bin/env -S python3 -B
-"""Under `corf run`, trainers that are killed and restarted end as if nothing had happened."""
+"""A job whose trainers or servers are killed, or that is resumed, ends as an unbroken one."""
 
 import contextlib
 import os
 import signal
 import subprocess
+import tempfile
 import unittest
 
-from jobs import DEADLINE, PROGRAMS, parse_report, train
+from jobs import DEADLINE, PROGRAMS, Job, parse_report, reports, train, wait_until
 
 DEEP = ("ctr", "--model", "wide_deep", "--samples", 3000, "--batch-size", 32, "--epochs", 4)
 RATINGS = ("mf", "--samples", 20000, "--batch-size", 128)
@@ -55,6 +56,42 @@ class Restarts(unittest.TestCase):
                 output = run_and_kill(*RATINGS, "--mode", mode, trainers=2, victims=2)
                 self.assertEqual(output.count("checksum"), 1)
                 self.assertLess(float(parse_report(output)["RMSE"]), 0.65)
+
+
+class Checkpoints(unittest.TestCase):
+    COMMAND = (*DEEP, "--mode", "sync")  # four epochs of 94 batches
+
+    @classmethod
+    def setUpClass(cls):
+        cls.checksum = train(*cls.COMMAND)["checksum"]
+
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.folder = folder.name
+
+    def test_a_lost_server_is_announced_and_changes_no_bit(self):
+        with Job(servers=2, checkpoints=self.folder) as job:
+            trainer = job.trainer(0, *self.COMMAND, "--prefetch", 2)
+            wait_until(lambda: trainer.stderr.readline().startswith("epoch"))
+            trainer.send_signal(signal.SIGSTOP)
+            job.replace_a_server()
+            wait_until(lambda: job.status()["rollbacks"] == 1)
+            trainer.send_signal(signal.SIGCONT)
+            output, errors = trainer.communicate(timeout=DEADLINE)
+        self.assertEqual(trainer.returncode, 0, errors)
+        self.assertEqual(errors.count("gone back to its last checkpoint"), 1, errors)
+        self.assertEqual(parse_report(output)["checksum"], self.checksum)
+
+    def test_a_job_stopped_in_an_epoch_resumes_on_another_cluster(self):
+        # Neither trainer stays long enough to finish alone.
+        command = (*self.COMMAND, "--leave-after", 230)
+        with Job(servers=2, checkpoints=self.folder) as job:
+            self.assertEqual(reports(job.trainer(0, *command)), [])
+            stop = job.start("corf", "stop", "--coordinator", job.address)
+            self.assertEqual(stop.wait(DEADLINE), 0)
+        with Job(servers=3, checkpoints=self.folder) as job:
+            self.assertEqual(job.train(*command)["checksum"], self.checksum)
 
 
 if __name__ == "__main__":

@@ -21,20 +21,33 @@ PATIENCE = 30
 class Cluster:
     """A coordinator and its servers, on free loopback ports."""
 
-    def __init__(self, servers=1, trainers=1, options=()):
+    def __init__(self, servers=1, trainers=1, options=(), checkpoints=None):
         self.processes = []
+        self._shared = ["--checkpoint-dir", checkpoints] if checkpoints else []
         counts = ["--servers", str(servers), "--trainers", str(trainers)]
         self.coordinator = self._start(
             "corf-coordinator", "--listen", "127.0.0.1:0", *counts, *options
         )
         self.address = self.coordinator.stdout.readline().split()[-1]
-        self.servers = [
-            self._start("corf-server", "--coordinator", self.address, "--name", f"server-{number}")
-            for number in range(servers)
-        ]
+        self.servers = [self._start_server(number) for number in range(servers)]
+
+    def _start_server(self, number):
+        name = f"server-{number}"
+        return self._start("corf-server", "--coordinator", self.address, "--name", name)
+
+    def kill_server(self, number):
+        self.servers[number].kill()
+        self.servers[number].wait()
+
+    def roll_back(self):
+        """Replaces the first server with an empty one, and waits until the job has gone back."""
+        before = corf.job_status(self.address)["rollbacks"]
+        self.kill_server(0)
+        self.servers[0] = self._start_server(0)
+        wait_until(lambda: corf.job_status(self.address)["rollbacks"] > before)
 
     def _start(self, program, *arguments):
-        command = [f"{NATIVE}/{program}", "--log-level", "warning", *arguments]
+        command = [f"{NATIVE}/{program}", "--log-level", "warning", *self._shared, *arguments]
         self.processes.append(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
         return self.processes[-1]
 
@@ -54,7 +67,8 @@ class Cluster:
     def close(self):
         for process in self.processes:
             process.kill()
-            process.communicate()
+        while self.processes:
+            self.processes.pop().communicate()
 
 
 def in_processes(count, function, *arguments):

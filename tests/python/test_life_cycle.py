@@ -242,6 +242,19 @@ def test_a_section_has_its_own_timeout(cluster):
         wait_until(lambda: not comm.is_running())
 
 
+def test_heartbeats_end_the_first_timeout_and_begin_the_later_one(cluster):
+    silent = cluster.communicator(first_progress_timeout=0.2, progress_timeout=100)
+    beating = cluster.communicator(first_progress_timeout=100, progress_timeout=0.2)
+    beating.start()
+    silent.start()
+    wait_until(lambda: not silent.is_running())
+    beating.heartbeat()
+    wait_until(lambda: not beating.is_running())
+    for comm in (silent, beating):
+        with pytest.raises(corf.EvictedError):
+            comm.heartbeat()
+
+
 def test_calibrated_timeouts_catch_a_hang(cluster):
     comm = cluster.communicator()
     comm.start()

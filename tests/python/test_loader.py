@@ -133,12 +133,14 @@ class WideAndDeep(torch.nn.Module):
         return (self.wide(keys) + self.layers(deep)).squeeze(1)
 
 
-def train_wide_and_deep(rank, address, workers, leaver):
+def train_wide_and_deep(rank, address, workers, turnover):
     torch.manual_seed(0)
     keys = torch.randint(100, (1500, 6))
     labels = (keys[:, 0] % 2).float()
     data = torch.utils.data.TensorDataset(keys, labels)
     options = {"num_workers": workers, "multiprocessing_context": "fork"} if workers else {}
+    if turnover and rank == 2:
+        wait_until(lambda: corf.job_status(address)["departed"])
     with corf.Communicator(
         address, "sync", rank=rank, batches_per_step=5, timeout=PATIENCE
     ) as comm:
@@ -151,8 +153,10 @@ def train_wide_and_deep(rank, address, workers, leaver):
             for x, y in loader:
                 torch.manual_seed(loader.batch_seed)
                 torch.nn.functional.binary_cross_entropy_with_logits(model(x), y).backward()
-                if rank == leaver and trained == 3:
+                if turnover and rank == 1 and trained == 3:
                     return trained, None
+                if turnover and rank == 0 and (loader.epoch, loader.batch) == (1, 20):
+                    wait_until(lambda: comm.world_size == 2)
                 trained += 1
         assert ((model.eval()(keys) > 0) == labels).float().mean() > 0.9
         rows = [module.table.pull(range(100)) for module in (model.wide, model.deep)]
@@ -162,18 +166,18 @@ def train_wide_and_deep(rank, address, workers, leaver):
 
 def test_wide_and_deep_ends_with_the_same_bits_on_any_cluster(start_cluster):
     outcomes = set()
-    for trainers, servers, workers, leaver in (
-        (1, 1, 0, None),
-        (1, 3, 2, None),
-        (2, 1, 2, None),
-        (5, 3, 1, None),
-        (3, 1, 2, 1),
+    for trainers, servers, workers, turnover in (
+        (1, 1, 0, False),
+        (1, 3, 2, False),
+        (2, 1, 2, False),
+        (5, 3, 1, False),
+        (2, 1, 2, True),  # one of the two leaves, and then a third joins
     ):
         address = start_cluster(servers=servers, trainers=trainers).address
-        results = in_processes(trainers, train_wide_and_deep, address, workers, leaver)
+        results = in_processes(trainers + turnover, train_wide_and_deep, address, workers, turnover)
         trained, bits = zip(*results, strict=True)
         redone = sum(trained) - 3 * 47  # what a leaver gave to a step that had not committed
-        assert 0 <= redone <= (0 if leaver is None else 3)
+        assert 0 <= redone <= 3 * turnover
         assert min(trained) > 0
         outcomes |= set(bits) - {None}
     assert len(outcomes) == 1

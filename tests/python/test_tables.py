@@ -4,6 +4,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from support import wait_until
 
 import corf
 from corf._definitions import table_options
@@ -59,12 +60,14 @@ def test_optimizers_follow_torch_for_100_steps(comm, ours, kind, settings):
         np.testing.assert_allclose(pulled[sparse], torch.stack(rows).detach(), atol=1e-6, rtol=0)
 
 
-def test_optimizers_that_torch_lacks_follow_their_formulas(comm):
+def test_a_first_step_gives_the_known_values(comm):
     g = np.arange(1.0, 11.0)
     root = np.sqrt(0.1 + g**2)
     cases = {
         corf.Sum(): g,
         corf.Sum(bounds=(-1, 4)): np.minimum(g, 4),
+        corf.SGD(0.1): -0.1 * g,
+        corf.Adam(0.1): np.full(10, -0.1),
         corf.RowwiseAdagrad(0.1): -0.1 * g / math.sqrt(38.5),
         corf.PaddleAdagrad(0.1, 0.2): -0.1 * g,
         corf.PaddleAdagrad(2): np.maximum(-2 * g, -10),
@@ -76,6 +79,63 @@ def test_optimizers_that_torch_lacks_follow_their_formulas(comm):
         table.push(7, g)
         comm.step()
         np.testing.assert_allclose(table.pull(7), expected, rtol=1e-6, err_msg=repr(optimizer))
+
+
+def rowwise_adagrad(w, g, state):
+    state["s"] = state.get("s", 0.1) + np.mean(g**2, 1, keepdims=True)
+    return w - 0.05 * g / (np.sqrt(state["s"]) + 1e-10)
+
+
+def paddle_adagrad(w, g, state):
+    before = state.get("s", 0)
+    state["s"] = before + np.mean(g**2, 1, keepdims=True)
+    return w - 0.05 * g * np.sqrt(3 / (3 + before))
+
+
+def ftrl(w, g, state):
+    before = state.get("n", 0.1)
+    n = state["n"] = before + g**2
+    z = state["z"] = state.get("z", 0) + g - w * (np.sqrt(n) - np.sqrt(before)) / 0.05
+    return np.where(abs(z) <= 2, 0, (np.sign(z) * 2 - z) / ((1 + np.sqrt(n)) / 0.05 + 0.5))
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "formula"),
+    [
+        (corf.RowwiseAdagrad(0.05, 0.1), rowwise_adagrad),
+        (corf.PaddleAdagrad(), paddle_adagrad),
+        (corf.FTRL(0.05, l1=2, l2=0.5, beta=1), ftrl),
+    ],
+)
+def test_optimizers_that_torch_lacks_follow_their_formulas_for_100_steps(comm, optimizer, formula):
+    random = np.random.default_rng(2)
+    table = comm.sparse_table("t", 19, optimizer=optimizer)
+    expected, state = np.zeros((5, 19)), {}
+    for _ in range(100):
+        gradient = random.normal(size=expected.shape).astype("f4")
+        table.push(range(5), gradient)
+        comm.step()
+        expected = formula(expected, gradient.astype("f8"), state)
+        np.testing.assert_allclose(table.pull(range(5)), expected, atol=1e-6, rtol=0)
+
+
+def test_a_stale_gradient_is_scaled_down(cluster):
+    with cluster.communicator() as slow, cluster.communicator() as fast:
+        stale, fresh = (
+            comm.sparse_table("t", 1, optimizer=corf.SGD(1, scale_stale=True))
+            for comm in (slow, fast)
+        )
+        stale.pull(0)
+        for _ in range(4):
+            fresh.pull(0)
+            fresh.push(0, [-1])
+            fast.step()
+            fast.flush()
+        wait_until(lambda: slow.global_step == 4)
+        before = fresh.pull(0).item()
+        stale.push(0, [-20])
+        slow.flush()
+        assert (before, fresh.pull(0).item() - before) == (4, 5)
 
 
 def test_optimizers_have_the_defaults_of_c():

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import itertools
+import time
 
 import numpy as np
 import pytest
@@ -50,6 +51,30 @@ def test_a_restarted_program_passes_through_finished_epochs(cluster):
     with cluster.communicator() as comm:
         assert [list(comm.batches(3)) for _ in range(2)] == [[], [0, 1, 2]]
         assert list(comm.batches(3, epoch=0)) == []
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_trainer_that_comes_after_the_last_batch_has_an_empty_loop(cluster, mode):
+    with cluster.communicator(mode, batches_per_step=2) as first:
+        assert list(first.batches(3)) == [0, 1, 2]
+        generation = first.generation
+        with cluster.communicator(mode, batches_per_step=2) as late:
+            assert (list(late.batches(3)), late.rank, late.world_size) == ([], 1, 2)
+            assert late.generation > generation
+
+
+def test_no_trainer_runs_further_ahead_than_the_staleness(start_cluster):
+    def train(comm):
+        table, lead = counter(comm), 0
+        for step in range(1, 41):
+            if comm.rank == 1:
+                time.sleep(0.005)
+            table.push(comm.rank, [-1])
+            comm.step()
+            lead = max(lead, step - table.pull(1 - comm.rank).item())
+        return lead
+
+    assert max(start_cluster(trainers=2).in_threads(2, train, "half_async", staleness=2)) <= 2
 
 
 def test_leaving_a_loop_gives_the_batch_back_without_its_pushes(comm):

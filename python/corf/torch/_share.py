@@ -115,6 +115,7 @@ class Shared(Follower):
             _Buffer(module, name, adding_table(prefix + name, value.shape, init=value))
             for name, value in buffers.items()
         ]
+        self._rollbacks = comm.rollbacks
         self._pull(self._parameters)
         self._session.followers.append(self)
         module.register_load_state_dict_post_hook(_Hook(self._assign))
@@ -139,7 +140,11 @@ class Shared(Follower):
 
     def pull(self) -> None:
         """Brings the module up to date, in one round trip. Each step does this."""
-        self._pull([each for each in self._parameters if each.tensor.requires_grad])
+        # A rollback may go back to before a parameter was frozen.
+        rollbacks = self._comm.rollbacks
+        whole = rollbacks != self._rollbacks
+        self._pull([each for each in self._parameters if whole or each.tensor.requires_grad])
+        self._rollbacks = rollbacks
 
     def push(self) -> None:
         """Pushes and clears the gradients, and the changes to buffers. Each step does this."""
