@@ -187,7 +187,7 @@ class SparseTable(Table):
         `found`, a bool array of the keys' shape, is set to whether each key has a row.
         """
         if out is None and found is None and keys is not None:
-            # The usual call goes straight through: building a request costs a few percent of a step.
+            # The usual call goes straight through: a request costs a few percent of a step.
             keys = as_keys(keys)
             rows = np.empty((*keys.shape, self._dim), _FLOAT32)
             pointers = _pointer(_KEYS, keys), keys.size, _pointer(_FLOATS, rows)
