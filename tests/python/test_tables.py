@@ -4,7 +4,6 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from support import wait_until
 
 import corf
 from corf._definitions import table_options
@@ -131,11 +130,10 @@ def test_a_stale_gradient_is_scaled_down(cluster):
             fresh.push(0, [-1])
             fast.step()
             fast.flush()
-        wait_until(lambda: slow.global_step == 4)
-        before = fresh.pull(0).item()
-        stale.push(0, [-20])
+        assert fresh.pull(0) == 4
+        stale.push(0, [-30])  # four pushes came between its pull and it
         slow.flush()
-        assert (before, fresh.pull(0).item() - before) == (4, 5)
+        assert fresh.pull(0) == 4 + 30 / (1 + 4)
 
 
 def test_optimizers_have_the_defaults_of_c():
