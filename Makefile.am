@@ -46,5 +46,6 @@ include tools/io/local.mk
 include examples/local.mk
 include python/local.mk
 include tests/local.mk
+include tests/messages/local.mk
 include tests/sim/local.mk
 include tests/core/local.mk

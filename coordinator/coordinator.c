@@ -186,6 +186,10 @@ static corf_status take_message(job *self, const Wire__Envelope *envelope, const
                     "this address is corf-coordinator's, which takes no such message");
     if (envelope->from == 0 || (message != NULL && message->lane >= LANES))
         return fail(CORF_INVALID, "malformed message: it has no sender, or no such lane");
+    if (body == WIRE__ENVELOPE__BODY_HEARTBEAT &&
+        (unsigned)envelope->heartbeat->farewell > WIRE__HEARTBEAT__FAREWELL__ABORTING_JOB)
+        return fail(CORF_INVALID, "malformed message: there is no farewell %d",
+                    envelope->heartbeat->farewell);
 
     Wire__Request__WhatCase what = message ? message->what_case : WIRE__REQUEST__WHAT__NOT_SET;
     member *from = member_find(self, envelope->from);

@@ -182,13 +182,15 @@ static void calibrate(nanoseconds *timeout, nanoseconds longest, nanoseconds flo
 {
     if (timeout == NULL || longest == 0)
         return;
-    nanoseconds found = TIMEOUT_MARGIN * longest;
+    nanoseconds found = MIN(TIMEOUT_MARGIN * longest, SECOND * SECOND);
     *timeout = MAX(*timeout == 0 ? found : (*timeout + found) / 2, floor);
 }
 
 corf_status health_calibrate(job *self, const request *asked)
 {
     nanoseconds floor = asked->message->calibrate->floor;
+    if (floor < 0 || floor > NEVER)
+        return fail(CORF_INVALID, "malformed message: the time-outs' floor is out of range");
     timings *longest = &self->longest;
     timings_raise(longest, asked->message->calibrate->longest);
     if (longest->first == 0 && longest->between == 0 && longest->count == 0)

@@ -165,6 +165,11 @@ corf_status queue_serve(job *self, const request *asked)
     const Wire__Batches *message = asked->message->batches;
     member *from = asked->from;
     numbers *granted = &from->lanes[asked->lane].batches;
+    bool waits = message->action == WIRE__BATCHES__ACTION__TAKE && message->wait;
+    if ((unsigned)message->action > WIRE__BATCHES__ACTION__CLOSE)
+        return fail(CORF_INVALID, "malformed message: there is no action %d", message->action);
+    if (waits && asked->lane != LANE_STEP)
+        return fail(CORF_INVALID, "malformed message: only the step lane can wait");
     TRY(enter(self, from, message));
     steps_count(self, from, message->steps);
     from->want = MIN(message->want, MAX_LEASE);
@@ -173,9 +178,7 @@ corf_status queue_serve(job *self, const request *asked)
     if (inside && !from->stale)
         take_finished(self, from, message);
 
-    if (message->action == WIRE__BATCHES__ACTION__TAKE && message->wait) {
-        if (asked->lane != LANE_STEP)
-            return fail(CORF_INVALID, "malformed message: only the step lane can wait");
+    if (waits) {
         from->activity = WANTS_BATCH;
         return CORF_OK;
     }

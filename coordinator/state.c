@@ -92,6 +92,8 @@ static corf_status set(job *self, const char *name, slice value)
 corf_status state_serve(job *self, const request *asked)
 {
     const Wire__State *message = asked->message->state;
+    if ((unsigned)message->action > WIRE__STATE__ACTION__NAMES)
+        return fail(CORF_INVALID, "malformed message: there is no action %d", message->action);
     if (message->action == WIRE__STATE__ACTION__NAMES) {
         send_names(self, asked);
         return CORF_OK;

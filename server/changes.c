@@ -1,5 +1,7 @@
 /* Each partition's changes are numbered, and a copy takes only the next. So every copy has a prefix
  * of what the one before it has, whichever others are taken out of the chain. */
+#include <math.h>
+
 #include "server/state.h"
 
 static corf_status apply(shard *self, const Wire__Change *change, const parcel *part)
@@ -68,6 +70,8 @@ static corf_status check(const shard *self, const Wire__Change *change, const pa
     shard_table *table;
     TRY(shard_find_table(self, change->table, &table));
     bool writes = kind == WIRE__CHANGE__KIND__WRITE || kind == WIRE__CHANGE__KIND__STAGED;
+    if (kind == WIRE__CHANGE__KIND__WRITE && !(change->divisor > 0 && isfinite(change->divisor)))
+        return malformed("a write has the divisor %g", change->divisor);
     return writes ? write_check(change->write, table, load) : CORF_OK;
 }
 

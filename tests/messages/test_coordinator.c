@@ -1,0 +1,340 @@
+/* The coordinator refuses malformed messages, says why, and the job stays as it was. */
+#include "common/hash.h"
+#include "coordinator/job.h"
+#include "tests/messages/post.h"
+
+#include <jansson.h>
+
+enum { SELF = 1, SERVER, TRAINER, CLIENT, STRANGER };
+enum { DAMAGED_MESSAGES = 10000 };
+
+static job *tested;
+static uint64_t requests;
+static json_t *at_first;
+
+/* What the coordinator says last to the sender, or NULL. */
+static const Wire__Envelope *deliver(packet message)
+{
+    outbox_clear(&posted);
+    coordinator_receive(tested, &message, 0);
+    packet_drop(&message);
+    coordinator_tick(tested, 0);
+    coordinator_changes(tested, &(size_t){0});
+    const Wire__Envelope *answer;
+    post_last_for(message.peer - PEER_ACCEPTED, &answer);
+    return answer;
+}
+
+#define REQUEST(in, CASE, field, value)                                                            \
+    ((Wire__Request){.base = PROTOBUF_C_MESSAGE_INIT(&wire__request__descriptor),                  \
+                     .lane = (in),                                                                 \
+                     .what_case = WIRE__REQUEST__WHAT_##CASE,                                      \
+                     .field = (value)})
+
+static packet request_of(uint64_t sender, Wire__Request request)
+{
+    request.number = ++requests;
+    return post_envelope(sender, ENVELOPE(REQUEST, request, &request), NULL, 0);
+}
+
+#define ASK(sender, ...) deliver(request_of(sender, REQUEST(__VA_ARGS__)))
+
+static Wire__Join sound_join(Wire__Join__Role role)
+{
+    static Wire__Settings settings;
+    static char *addresses[1];
+    wire__settings__init(&settings);
+    settings.mode = CORF_SYNC;
+    settings.batches_per_step = settings.max_attempts = 3;
+    settings.elastic = true;
+    addresses[0] = "127.0.0.1:1";
+    Wire__Join join = WIRE__JOIN__INIT;
+    join.role = role;
+    join.launcher_rank = -1;
+    join.settings = &settings;
+    join.n_shards = role == WIRE__JOIN__ROLE__SERVER;
+    join.shards = addresses;
+    return join;
+}
+
+static void admit(uint64_t sender, Wire__Join__Role role)
+{
+    Wire__Join join = sound_join(role);
+    ASK(sender, LANE_GENERAL, JOIN, join, &join);
+    Wire__Report report = WIRE__REPORT__INIT;
+    report.position = tested->position;
+    deliver(post_envelope(SERVER, ENVELOPE(REPORT, report, &report), NULL, 0));
+    assert_true(member_find(tested, sender)->admitted);
+}
+
+/* The status without its events, which tell of refusals too, and with what it does not show. */
+static json_t *describe_job(void)
+{
+    slice text = status_json(tested, false);
+    json_t *status = json_loadb(text.data, text.size, 0, NULL);
+    slice_drop(&text);
+    assert_int_equal(json_object_del(status, "events"), 0);
+    json_object_set_new(status, "position", json_integer((json_int_t)tested->position));
+    json_object_set_new(status, "state_bytes", json_integer((json_int_t)tested->state_bytes));
+    return status;
+}
+
+static void begin_job(void)
+{
+    post_open(SELF);
+    job_config config = {.servers = 1,
+                         .replicas = 1,
+                         .least_trainers = 1,
+                         .most_trainers = 8,
+                         .partitions = 4,
+                         .heartbeat_timeout = SECOND,
+                         .orphan_timeout = SECOND,
+                         .durable = true};
+    tested = coordinator_new(&config, &posted, 0);
+    admit(SERVER, WIRE__JOIN__ROLE__SERVER);
+    admit(TRAINER, WIRE__JOIN__ROLE__TRAINER);
+    admit(CLIENT, WIRE__JOIN__ROLE__CLIENT);
+}
+
+static void end_job(void)
+{
+    coordinator_free(tested);
+    post_close();
+}
+
+static int set_up(void **state)
+{
+    (void)state;
+    begin_job();
+    at_first = describe_job();
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    (void)state;
+    json_decref(at_first);
+    end_job();
+    return 0;
+}
+
+static void assert_unchanged(void)
+{
+    json_t *now = describe_job();
+    bool same = json_equal(now, at_first);
+    if (!same)
+        json_dumpf(now, stderr, 0);
+    json_decref(now);
+    assert_true(same);
+    Wire__Step step = WIRE__STEP__INIT;
+    step.steps = 1;
+    const Wire__Envelope *answer = ASK(TRAINER, LANE_STEP, STEP, step, &step);
+    assert_refused(answer, CORF_OK, "");
+    assert_int_equal(answer->answer->view->global_step, 1);
+}
+
+static void headers_that_are_not_for_a_coordinator_are_refused(void **state)
+{
+    (void)state;
+    assert_refused(deliver(post_bytes(TRAINER, BYTES_OF("GET / HTTP/1.1\r\n"), NULL, 0)),
+                   CORF_INVALID, "not Corf's");
+    Wire__Write write = WIRE__WRITE__INIT;
+    assert_refused(deliver(post_envelope(TRAINER, ENVELOPE(WRITE, write, &write), NULL, 0)),
+                   CORF_INVALID, "takes no such message");
+
+    Wire__Nothing nothing = WIRE__NOTHING__INIT;
+    Wire__Request stop = REQUEST(LANE_GENERAL, STOP, stop, &nothing);
+    Wire__Envelope envelope = ENVELOPE(REQUEST, request, &stop);
+    const bytes frames[MAX_FRAMES] = {{"", 0}, {"", 0}, {"", 0}};
+    assert_refused(deliver(post_envelope(TRAINER, envelope, frames, MAX_FRAMES + 1)), CORF_INVALID,
+                   "more than 3 frames");
+    assert_refused(deliver(post_envelope(0, envelope, NULL, 0)), CORF_INVALID, "no sender");
+    assert_refused(ASK(TRAINER, LANES, STOP, stop, &nothing), CORF_INVALID, "no such lane");
+    envelope.version = WIRE_VERSION + 1;
+    assert_refused(deliver(post_envelope(TRAINER, envelope, NULL, 0)), CORF_CONFLICT, "versions");
+    assert_unchanged();
+}
+
+#define assert_join_is_refused(ROLE, edit, status, text)                                           \
+    do {                                                                                           \
+        Wire__Join join = sound_join(WIRE__JOIN__ROLE__##ROLE);                                    \
+        edit;                                                                                      \
+        assert_refused(ASK(STRANGER, LANE_GENERAL, JOIN, join, &join), status, text);              \
+    } while (0)
+
+static void malformed_joins_are_refused(void **state)
+{
+    (void)state;
+    assert_join_is_refused(CLIENT, join.role = 99, CORF_INVALID, "no role 99");
+    assert_join_is_refused(CLIENT, join.name = "two\nlines", CORF_INVALID, "name");
+    assert_join_is_refused(CLIENT, join.name = "trainer-0", CORF_CONFLICT, "is taken");
+    assert_join_is_refused(TRAINER, join.settings = NULL, CORF_INVALID, "settings");
+    assert_join_is_refused(TRAINER, join.settings->mode = 99, CORF_INVALID, "settings");
+    assert_join_is_refused(TRAINER, join.settings->max_attempts = 0, CORF_INVALID, "settings");
+    assert_join_is_refused(TRAINER, join.settings->batches_per_step = UINT32_MAX, CORF_INVALID,
+                           "settings");
+    assert_join_is_refused(TRAINER, join.launcher_rank = INT32_MAX, CORF_LIMIT, "8192 trainers");
+    assert_join_is_refused(SERVER, join.n_shards = 0, CORF_INVALID, "0 workers");
+    assert_join_is_refused(SERVER, join.shards[0] = "no port", CORF_INVALID, "no port");
+    assert_unchanged();
+}
+
+static void requests_from_the_wrong_sender_or_lane_are_refused(void **state)
+{
+    (void)state;
+    Wire__Step step = WIRE__STEP__INIT;
+    step.steps = 5;
+    assert_refused(ASK(STRANGER, LANE_STEP, STEP, step, &step), CORF_EVICTED, "does not know");
+    assert_refused(ASK(CLIENT, LANE_STEP, STEP, step, &step), CORF_INVALID, "a client cannot");
+    assert_refused(ASK(SERVER, LANE_GENERAL, HOLD, hold, true), CORF_INVALID, "a server cannot");
+    assert_refused(ASK(TRAINER, LANE_LEASE, STEP, step, &step), CORF_INVALID, "no known kind");
+    assert_refused(deliver(request_of(TRAINER, (Wire__Request)WIRE__REQUEST__INIT)), CORF_INVALID,
+                   "no known kind");
+    assert_unchanged();
+}
+
+static void malformed_tables_are_refused(void **state)
+{
+    (void)state;
+    Wire__Open open = WIRE__OPEN__INIT;
+    open.name = "other";
+    assert_refused(ASK(TRAINER, LANE_GENERAL, OPEN, open, &open), CORF_NOT_FOUND, "'other'");
+    open.definition = summing_table("table", false, 2);
+    assert_refused(ASK(TRAINER, LANE_GENERAL, OPEN, open, &open), CORF_INVALID, "two names");
+    open.name = "table";
+    memset(open.definition.data, 0xff, open.definition.len);
+    assert_refused(ASK(TRAINER, LANE_GENERAL, OPEN, open, &open), CORF_INVALID, "definition");
+    Wire__Scan scan = WIRE__SCAN__INIT;
+    scan.serial = 1;
+    assert_refused(ASK(TRAINER, LANE_GENERAL, SCAN, scan, &scan), CORF_INVALID, "no such table");
+    assert_unchanged();
+}
+
+static void unknown_actions_and_impossible_values_are_refused(void **unused)
+{
+    (void)unused;
+    Wire__State state = WIRE__STATE__INIT;
+    state.action = WIRE__STATE__ACTION__SET;
+    assert_refused(ASK(TRAINER, LANE_GENERAL, STATE, state, &state), CORF_INVALID, "name");
+    state.name = "name";
+    state.action = 99;
+    assert_refused(ASK(TRAINER, LANE_GENERAL, STATE, state, &state), CORF_INVALID, "action 99");
+
+    Wire__Batches batches = WIRE__BATCHES__INIT;
+    batches.loop = batches.count = batches.wait = 1;
+    assert_refused(ASK(TRAINER, LANE_LEASE, BATCHES, batches, &batches), CORF_INVALID, "can wait");
+    batches.action = 99;
+    assert_refused(ASK(TRAINER, LANE_STEP, BATCHES, batches, &batches), CORF_INVALID, "action 99");
+
+    Wire__Timings longest = WIRE__TIMINGS__INIT;
+    longest.first = SECOND;
+    Wire__Calibrate calibrate = WIRE__CALIBRATE__INIT;
+    calibrate.longest = &longest;
+    calibrate.floor = -1;
+    assert_refused(ASK(TRAINER, LANE_GENERAL, CALIBRATE, calibrate, &calibrate), CORF_INVALID,
+                   "floor");
+
+    Wire__Heartbeat beat = WIRE__HEARTBEAT__INIT;
+    beat.farewell = 99;
+    assert_refused(deliver(post_envelope(TRAINER, ENVELOPE(HEARTBEAT, heartbeat, &beat), NULL, 0)),
+                   CORF_INVALID, "farewell 99");
+    assert_unchanged();
+}
+
+/* Reports get no answer in any case. */
+static void impossible_reports_are_ignored(void **state)
+{
+    (void)state;
+    Wire__Refusal failure = WIRE__REFUSAL__INIT;
+    Wire__Report report = WIRE__REPORT__INIT;
+    report.failure = &failure;
+    deliver(post_envelope(TRAINER, ENVELOPE(REPORT, report, &report), NULL, 0));
+    report.worker = 1;
+    deliver(post_envelope(SERVER, ENVELOPE(REPORT, report, &report), NULL, 0));
+    report.worker = 0;
+    report.position = UINT64_MAX;
+    deliver(post_envelope(SERVER, ENVELOPE(REPORT, report, &report), NULL, 0));
+    report.failure = NULL;
+    report.position = tested->position;
+    report.n_filled = report.n_settled = report.n_unfilled = 1;
+    report.filled = report.settled = report.unfilled = &(uint32_t){UINT32_MAX};
+    deliver(post_envelope(SERVER, ENVELOPE(REPORT, report, &report), NULL, 0));
+    assert_unchanged();
+}
+
+static packet sound_message(uint64_t kind)
+{
+    Wire__Join join = sound_join((Wire__Join__Role)(kind / 6 % 3));
+    Wire__Open open = WIRE__OPEN__INIT;
+    open.name = "table";
+    open.definition = summing_table("table", kind / 6 % 2, 2);
+    Wire__Rate rate = WIRE__RATE__INIT;
+    rate.lr = 1;
+    Wire__Contribution contribution = WIRE__CONTRIBUTION__INIT;
+    contribution.serial = contribution.n_rates = 1;
+    contribution.rates = &(Wire__Rate *){&rate};
+    Wire__Step step = WIRE__STEP__INIT;
+    step.contribution = &contribution;
+    Wire__Batches batches = WIRE__BATCHES__INIT;
+    batches.action = (Wire__Batches__Action)(kind / 6 % 4);
+    batches.loop = batches.count = batches.want = batches.n_finished = batches.n_dropped = 1;
+    batches.finished = batches.dropped = &(uint64_t){0};
+    batches.contribution = &contribution;
+    Wire__Heartbeat beat = WIRE__HEARTBEAT__INIT;
+    beat.serial = beat.steps = beat.step_time = beat.explain = beat.unreachable = 1;
+    Wire__Report report = WIRE__REPORT__INIT;
+    report.position = report.n_rows = report.n_bytes = report.n_filled = report.n_settled = 1;
+    report.rows = report.bytes = &(uint64_t){1};
+    report.filled = report.settled = &(uint32_t){1};
+    switch (kind % 6) {
+    case 0:
+        return request_of(STRANGER, REQUEST(LANE_GENERAL, JOIN, join, &join));
+    case 1:
+        return request_of(TRAINER, REQUEST(LANE_GENERAL, OPEN, open, &open));
+    case 2:
+        return request_of(TRAINER, REQUEST(LANE_STEP, STEP, step, &step));
+    case 3:
+        return request_of(TRAINER, REQUEST(LANE_STEP, BATCHES, batches, &batches));
+    case 4:
+        return post_envelope(TRAINER, ENVELOPE(HEARTBEAT, heartbeat, &beat), NULL, 0);
+    default:
+        return post_envelope(SERVER, ENVELOPE(REPORT, report, &report), NULL, 0);
+    }
+}
+
+/* Some are still sound, and take effect. None may leave a job that cannot be described. */
+static void damaged_messages_leave_the_coordinator_answering(void **state)
+{
+    (void)state;
+    int refused = 0;
+    for (uint64_t seed = 0; seed < DAMAGED_MESSAGES; seed++) {
+        packet sound = sound_message(hash_key(seed));
+        const Wire__Envelope *answer = deliver(post_damaged(&sound, seed));
+        packet_drop(&sound);
+        refused += answer != NULL && answer->body_case == WIRE__ENVELOPE__BODY_REFUSAL;
+        if (seed % 8 == 7) {
+            json_decref(describe_job());
+            end_job();
+            begin_job();
+        }
+    }
+    assert_in_range(refused, DAMAGED_MESSAGES / 4, DAMAGED_MESSAGES - 1);
+}
+
+#define ON_A_JOB(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        ON_A_JOB(headers_that_are_not_for_a_coordinator_are_refused),
+        ON_A_JOB(malformed_joins_are_refused),
+        ON_A_JOB(requests_from_the_wrong_sender_or_lane_are_refused),
+        ON_A_JOB(malformed_tables_are_refused),
+        ON_A_JOB(unknown_actions_and_impossible_values_are_refused),
+        ON_A_JOB(impossible_reports_are_ignored),
+        ON_A_JOB(damaged_messages_leave_the_coordinator_answering),
+    };
+    if (log_setup("test_coordinator", "error") != CORF_OK)
+        return EXIT_FAILURE;
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
