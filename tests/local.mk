@@ -59,6 +59,9 @@ tests_support_trainer_LDADD = $(HARNESS_LIBS)
 PROCESS_TESTS = \
 	tests/process/test_trainer_faults \
 	tests/process/test_daemon_faults \
+	tests/process/test_progress \
+	tests/process/test_threads \
+	tests/process/test_noise \
 	tests/process/test_run \
 	tests/process/test_churn \
 	tests/process/test_start \
@@ -66,6 +69,9 @@ PROCESS_TESTS = \
 	tests/process/test_calls
 tests_process_test_trainer_faults_LDADD = $(HARNESS_LIBS)
 tests_process_test_daemon_faults_LDADD = $(HARNESS_LIBS)
+tests_process_test_progress_LDADD = $(HARNESS_LIBS)
+tests_process_test_threads_LDADD = $(HARNESS_LIBS)
+tests_process_test_noise_LDADD = $(HARNESS_LIBS)
 tests_process_test_run_LDADD = $(HARNESS_LIBS)
 tests_process_test_churn_LDADD = $(HARNESS_LIBS)
 tests_process_test_start_LDADD = $(HARNESS_LIBS)

@@ -3,31 +3,50 @@
 
 #include <math.h>
 
-static void a_probe_has_five_answers(void)
+static process *start_peer(corf_mode mode, const char *name)
 {
-    start_cluster(1, NEVER_SILENT);
-    corf_options options = member_options(CORF_ASYNC, CORF_TRAINER);
-    options.name = "prober";
-    corf_comm *comm = join(options);
-    process *peer = start_trainer(CORF_ASYNC, 1, "--pause 5ms");
-    await(process_has_said(peer, "joined"));
+    bool server = strcmp(name, "server-1") == 0;
+    if (server)
+        start_server(1);
+    process *peer = server ? cluster.servers[1] : start_trainer(mode, 1, "--pause 5ms");
+    await(report_integer(find_listed(server ? "servers" : "trainers", name), "pid") ==
+          process_id(peer));
+    return peer;
+}
 
-    assert_ok(corf_check_peer(comm, "trainer-1", PATIENCE_SECONDS));
-    assert_ok(corf_check_peer(comm, "server-0", PATIENCE_SECONDS));
+static void assert_five_answers(corf_mode mode, const char *name)
+{
+    corf_options options = member_options(mode, CORF_TRAINER);
+    options.name = "prober";
+    process *peer = start_peer(mode, name);
+    corf_comm *comm = join(options);
+    assert_ok(corf_check_peer(comm, name, PATIENCE_SECONDS));
     assert_fails(corf_check_peer(comm, "nobody", PATIENCE_SECONDS), CORF_NOT_FOUND, "nobody");
 
     process_signal(peer, SIGSTOP);
-    await(corf_check_peer(comm, "trainer-1", 0.3) != CORF_OK);
-    assert_fails(corf_check_peer(comm, "trainer-1", 0.3), CORF_TIMEOUT, "trainer-1");
+    await(corf_check_peer(comm, name, 0.1) != CORF_OK);
+    assert_fails(corf_check_peer(comm, name, 0.1), CORF_TIMEOUT, name);
 
     process_signal(peer, SIGKILL);
     process_wait(peer);
-    assert_fails(corf_check_peer(comm, "trainer-1", PATIENCE_SECONDS), CORF_UNAVAILABLE,
-                 "trainer-1");
+    assert_fails(corf_check_peer(comm, name, PATIENCE_SECONDS), CORF_UNAVAILABLE, name);
 
-    peer = start_trainer(CORF_ASYNC, 1, "--pause 5ms");
-    await(process_has_said(peer, "joined"));
-    assert_fails(corf_check_peer(comm, "trainer-1", PATIENCE_SECONDS), CORF_RESTARTED, "trainer-1");
+    start_peer(mode, name);
+    assert_fails(corf_check_peer(comm, name, PATIENCE_SECONDS), CORF_RESTARTED, name);
+    assert_ok(corf_check_peer(comm, name, PATIENCE_SECONDS));
+}
+
+static void a_probe_of_a_trainer_has_five_answers(corf_mode mode)
+{
+    start_cluster(1, NEVER_SILENT);
+    assert_five_answers(mode, "trainer-1");
+}
+
+static void a_probe_of_a_server_has_five_answers(void)
+{
+    start_coordinator(2, "--replicas 2 " NEVER_SILENT);
+    start_server(0);
+    assert_five_answers(CORF_SYNC, "server-1");
 }
 
 static corf_status wait_in_barrier(void *comm)
@@ -40,12 +59,27 @@ static corf_status wait_in_step(void *comm)
     return corf_step(comm);
 }
 
+/* Trains what batches it can get. The other trainer holds one. */
+static corf_status wait_in_loop(void *comm)
+{
+    corf_batches *loop;
+    TRY(corf_batches_open(comm, 2, 0, &loop));
+    for (;;)
+        TRY(corf_batches_next(loop, &(uint64_t){0}));
+}
+
 /* Blocks a trainer named "blocked" on another that does nothing, and aborts it. */
 static void assert_abort_frees(corf_mode mode, corf_status (*call)(void *), const char *activity)
 {
     start_cluster(1, "");
-    corf_comm *idle = join(member_options(mode, CORF_TRAINER));
     corf_options options = member_options(mode, CORF_TRAINER);
+    options.staleness = mode == CORF_HALF_ASYNC ? 0 : -1;
+    corf_comm *idle = join(options);
+    if (call == wait_in_loop) {
+        corf_batches *loop;
+        assert_ok(corf_batches_open(idle, 2, 0, &loop));
+        assert_ok(corf_batches_next(loop, &(uint64_t){0}));
+    }
     options.name = "blocked";
     counting model;
     assert_ok(counting_open(join(options), &model));
@@ -70,9 +104,35 @@ static void an_abort_ends_a_barrier(corf_mode mode)
     assert_abort_frees(mode, wait_in_barrier, "barrier");
 }
 
-static void an_abort_ends_a_step(void)
+static void an_abort_ends_a_step(corf_mode mode)
 {
-    assert_abort_frees(CORF_SYNC, wait_in_step, "in step");
+    assert_abort_frees(mode, wait_in_step, "in step");
+}
+
+static void an_abort_ends_a_wait_for_a_batch(corf_mode mode)
+{
+    assert_abort_frees(mode, wait_in_loop, "waiting for a batch");
+}
+
+static corf_status train_for_ever(void *model)
+{
+    for (uint64_t step = 0;; step++) {
+        TRY(counting_push_own(model, step));
+        TRY(corf_step(((counting *)model)->comm));
+        TRY(corf_flush(((counting *)model)->comm));
+    }
+}
+
+static void an_abort_ends_a_wait_for_a_frozen_server(corf_mode mode)
+{
+    start_cluster(1, NEVER_SILENT);
+    static counting model;
+    model = join_counting(mode, CORF_TRAINER);
+    process_signal(cluster.servers[0], SIGSTOP);
+    background *blocked = background_start(train_for_ever, &model);
+    await(corf_check_peer(model.comm, "server-0", 0.1) == CORF_TIMEOUT);
+    assert_ok(corf_abort(model.comm, "enough of this", false));
+    assert_fails(background_wait(blocked), CORF_ABORTED, "enough of this");
 }
 
 static void an_abort_of_the_job_reaches_everyone(corf_mode mode)
@@ -94,6 +154,12 @@ static void refuse_bad_values(const counting *model)
         const float values[] = {-1, -1, bad[i], -1};
         assert_fails(corf_push_sparse(model->counters, keys, 2, values), CORF_INVALID, "counters");
         assert_fails(corf_push_dense(model->dense, values, 3), CORF_INVALID, "dense");
+        assert_fails(corf_assign_sparse(model->counters, keys, 2, values, false), CORF_INVALID,
+                     "counters");
+        assert_fails(corf_assign_dense(model->dense, values, 3), CORF_INVALID, "dense");
+        assert_fails(corf_set_rows(model->counters, keys, 2, values, CORF_VALUES_ONLY, false),
+                     CORF_INVALID, "counters");
+        assert_fails(corf_table_set_lr(model->counters, bad[i]), CORF_INVALID, "");
     }
 }
 
@@ -119,6 +185,83 @@ static void refuse_bad_arrays(const counting *model)
                  "2^28");
 }
 
+#define assert_needs(call) assert_fails(call, CORF_INVALID, "NULL")
+
+static void refuse_null_handles(void)
+{
+    const uint64_t key = 0;
+    float values[COUNTER_DIM] = {0};
+    uint64_t number;
+    size_t size;
+    void *value;
+    const corf_table_options options = CORF_TABLE_OPTIONS_INIT;
+    assert_needs(corf_stop(NULL));
+    assert_needs(corf_sparse_table(NULL, "new", &options, &(corf_table *){0}));
+    assert_needs(corf_open_table(NULL, "dense", 0, &(corf_table *){0}));
+    assert_needs(corf_table_size(NULL, &number));
+    assert_needs(corf_table_set_lr(NULL, 1));
+    assert_needs(corf_pull_sparse(NULL, &key, 1, values));
+    assert_needs(corf_pull_dense(NULL, values, 1));
+    assert_needs(corf_pull(NULL, NULL, 0));
+    assert_needs(corf_prefetch(NULL, &key, 1));
+    assert_needs(corf_push_dense(NULL, values, 1));
+    assert_needs(corf_assign_sparse(NULL, &key, 1, values, false));
+    assert_needs(corf_assign_dense(NULL, values, 1));
+    assert_needs(corf_remove(NULL, &key, 1));
+    assert_needs(corf_push_clicks(NULL, &key, 1, values));
+    assert_needs(corf_pull_clicks(NULL, &key, 1, values));
+    assert_needs(corf_shrink(NULL, 1, 0));
+    assert_needs(corf_withdraw(NULL));
+    assert_needs(corf_drop_step(NULL));
+    assert_needs(corf_flush(NULL));
+    assert_needs(corf_barrier(NULL));
+    assert_needs(corf_batches_open(NULL, 1, 0, &(corf_batches *){0}));
+    assert_needs(corf_batches_next(NULL, &number));
+    assert_needs(corf_batches_reserve(NULL, &number));
+    assert_needs(corf_batches_stop(NULL));
+    assert_needs(corf_state_set(NULL, "name", "", 0));
+    assert_needs(corf_state_get(NULL, "name", &value, &size));
+    assert_needs(corf_state_remove(NULL, "name"));
+    assert_needs(corf_checkpoint(NULL, NULL));
+    assert_needs(corf_scan_open(NULL, 0, &(corf_scan *){0}));
+    assert_needs(corf_scan_next(NULL, &(const uint64_t *){0}, &(const void *){0}, &size));
+    assert_needs(corf_set_rows(NULL, &key, 1, values, CORF_VALUES_ONLY, false));
+    assert_needs(corf_heartbeat(NULL));
+    assert_needs(corf_section_begin(NULL, "name", 0));
+    assert_needs(corf_section_end(NULL, "name"));
+    assert_needs(corf_calibrate_timeouts(NULL, 1));
+    assert_needs(corf_check_peer(NULL, "name", 1));
+    assert_needs(corf_abort(NULL, "message", false));
+}
+
+static void refuse_null_arguments(const counting *model)
+{
+    corf_comm *comm = model->comm;
+    const corf_options options = member_options(CORF_ASYNC, CORF_CLIENT);
+    assert_needs(corf_start(&options, NULL));
+    assert_needs(corf_job_status(&options, NULL));
+    assert_needs(corf_parse_mode("sync", NULL));
+    assert_needs(corf_schedule_factor(NULL, 0, &(double){0}));
+    assert_needs(corf_open_table(comm, "dense", 0, NULL));
+    assert_needs(corf_table_definition(model->dense, NULL));
+    assert_needs(corf_table_size(model->dense, NULL));
+    assert_needs(corf_pull(comm, &(corf_pull_request){0}, 1));
+    assert_needs(corf_pull_dense(model->dense, NULL, DENSE_COUNTER_VALUES));
+    assert_needs(corf_push_dense(model->dense, NULL, DENSE_COUNTER_VALUES));
+    assert_needs(corf_prefetch(model->counters, NULL, 1));
+    assert_needs(corf_batches_open(comm, 1, 0, NULL));
+    assert_needs(corf_state_set(comm, "name", NULL, 1));
+    assert_needs(corf_state_get(comm, "name", NULL, NULL));
+    assert_needs(corf_state_names(comm, NULL, NULL));
+    assert_needs(corf_scan_open(model->counters, 0, NULL));
+    assert_needs(corf_set_rows(model->counters, &(uint64_t){0}, 1, NULL, CORF_WHOLE_ROWS, false));
+    assert_needs(corf_abort(comm, NULL, false));
+    assert_fails(corf_state_set(comm, NULL, "", 0), CORF_INVALID, "name");
+    assert_fails(corf_section_begin(comm, NULL, 0), CORF_INVALID, "name");
+    assert_fails(corf_check_peer(comm, NULL, 1), CORF_INVALID, "name");
+    assert_fails(corf_open_table(comm, NULL, 0, &(corf_table *){0}), CORF_INVALID, "name");
+}
+
 static void refuse_bad_tables(corf_comm *comm)
 {
     corf_table *table;
@@ -128,6 +271,7 @@ static void refuse_bad_tables(corf_comm *comm)
     options.dim = CORF_MAX_DIM + 1;
     assert_fails(corf_sparse_table(comm, "new", &options, &table), CORF_LIMIT, "65536");
     options.dim = 4;
+    assert_fails(corf_sparse_table(comm, "counters", &options, &table), CORF_CONFLICT, "dim");
     assert_fails(corf_sparse_table(comm, "", &options, &table), CORF_INVALID, "name");
     assert_fails(corf_sparse_table(comm, NULL, &options, &table), CORF_INVALID, "name");
     assert_fails(corf_sparse_table(comm, "new", NULL, &table), CORF_INVALID, "NULL");
@@ -142,6 +286,8 @@ static void bad_arguments_are_refused_and_change_nothing(corf_mode mode)
     assert_ok(counting_push_shared(&model));
     refuse_bad_values(&model);
     refuse_bad_arrays(&model);
+    refuse_null_handles();
+    refuse_null_arguments(&model);
     refuse_bad_tables(model.comm);
     assert_ok(corf_step(model.comm));
     assert_ok(corf_flush(model.comm));
@@ -152,9 +298,13 @@ static void bad_arguments_are_refused_and_change_nothing(corf_mode mode)
 int main(int argc, char **argv)
 {
     const scenario scenarios[] = {
-        ONCE(a_probe_has_five_answers),
+        IN_EVERY_MODE(a_probe_of_a_trainer_has_five_answers),
+        ONCE(a_probe_of_a_server_has_five_answers),
         IN_EVERY_MODE(an_abort_ends_a_barrier),
-        ONCE(an_abort_ends_a_step),
+        IN_MODE(an_abort_ends_a_step, SYNC),
+        IN_MODE(an_abort_ends_a_step, HALF_ASYNC),
+        IN_EVERY_MODE(an_abort_ends_a_wait_for_a_batch),
+        IN_EVERY_MODE(an_abort_ends_a_wait_for_a_frozen_server),
         IN_EVERY_MODE(an_abort_of_the_job_reaches_everyone),
         IN_EVERY_MODE(bad_arguments_are_refused_and_change_nothing),
     };

@@ -111,15 +111,112 @@ static void fifty_random_kills_leave_the_bits_of_an_undisturbed_run(void)
     assert_int_equal(process_await_number(last, "digest "), process_await_number(calm, "digest "));
 }
 
-static void everyone_stops_when_the_coordinator_stays_away(corf_mode mode)
+static void start_cluster_with_checkpoints(const char *options)
+{
+    char line[512];
+    snprintf(line, sizeof line, "--checkpoint-dir %s/checkpoints %s", cluster.folder, options);
+    start_coordinator(2, line);
+    for (int i = 0; i < 2; i++)
+        cluster.servers[i] =
+            process_start("corf-server --coordinator %s --checkpoint-dir %s/checkpoints",
+                          cluster.address, cluster.folder);
+}
+
+/* Kills the daemons, so that only the folder's last checkpoint can give the model. */
+static counting resume_from_checkpoint(corf_mode mode)
+{
+    process *daemons[] = {cluster.coordinator, cluster.servers[0], cluster.servers[1]};
+    for (size_t i = 0; i < COUNT_OF(daemons); i++) {
+        process_signal(daemons[i], SIGKILL);
+        process_wait(daemons[i]);
+    }
+    assert_ends(process_start("rm -r %s/state", cluster.folder), 0, "");
+    start_cluster_with_checkpoints("");
+    return join_counting(mode, CORF_CLIENT);
+}
+
+static void await_checkpoint_in_progress(void)
+{
+    await(
+        json_is_true(json_object_get(json_object_get(job_report(), "checkpoints"), "in_progress")));
+}
+
+static corf_status take_checkpoint(void *comm)
+{
+    return corf_checkpoint(comm, NULL);
+}
+
+static void a_call_for_a_checkpoint_outlives_the_coordinator(void)
+{
+    start_cluster_with_checkpoints(NEVER_SILENT);
+    assert_int_equal(steps_finished_by(start_trainer(CORF_SYNC, 0, "--steps 10")), 10);
+    corf_comm *comm = join(member_options(CORF_SYNC, CORF_CLIENT));
+    process_signal(cluster.servers[1], SIGSTOP);
+    background *call = background_start(take_checkpoint, comm);
+    await_checkpoint_in_progress();
+    restart_coordinator();
+    process_signal(cluster.servers[1], SIGCONT);
+    assert_ok(background_wait(call));
+    assert_ok(corf_stop(comm));
+    counting model = resume_from_checkpoint(CORF_SYNC);
+    assert_int_equal(count_of(&model, ALL_STEPS), 10);
+}
+
+/* Checkpoints follow one another so closely that the kills fall in their different phases. */
+static void kills_of_the_coordinator_in_checkpoints_change_nothing(corf_mode mode)
+{
+    start_cluster_with_checkpoints("--checkpoint-every 10ms --trainers 2");
+    process *first = start_trainer(mode, 0, "--pause 1ms");
+    process *second = start_trainer(mode, 1, "--pause 1ms");
+    for (int kill = 0; kill < 3; kill++) {
+        await_progress();
+        await_checkpoint_in_progress();
+        restart_coordinator();
+    }
+    await_progress();
+    assert_int_equal(report_integer(job_report(), "rollbacks"), 0);
+    long steps = finish(first) + finish(second);
+    corf_comm *comm = join(member_options(mode, CORF_CLIENT));
+    assert_ok(corf_checkpoint(comm, NULL));
+    assert_ok(corf_stop(comm));
+    counting model = resume_from_checkpoint(mode);
+    assert_int_equal(count_of(&model, ALL_STEPS), steps);
+}
+
+static void a_job_that_exits_when_done_waits_a_while_for_a_dead_trainers_successor(void)
+{
+    start_cluster(1, "--exit-when-done");
+    process_wait(start_trainer(CORF_SYNC, 0, "--fault kill --at 2"));
+    assert_string_equal(cause_of_departure("trainer-0"), "closed");
+    assert_ends(start_trainer(CORF_SYNC, 0, "--steps 3 --report"), 0, "total 5 to 5");
+    assert_ends(cluster.coordinator, 0, "the last trainer has left");
+    assert_int_equal(process_wait(cluster.servers[0]), 0);
+
+    start_cluster(1, "--exit-when-done --orphan-timeout 1");
+    process_wait(start_trainer(CORF_SYNC, 0, "--fault kill"));
+    assert_ends(cluster.coordinator, 1, "its last trainer died, and no other came");
+    process_wait(cluster.servers[0]);
+}
+
+static void assert_everyone_stops(corf_mode mode, int signal_number)
 {
     start_cluster(1, "--orphan-timeout 1 --heartbeat-timeout 1");
     process *trainer = start_trainer(mode, 0, "--pause 2ms");
     await_progress();
-    process_signal(cluster.coordinator, mode == CORF_SYNC ? SIGSTOP : SIGKILL);
+    process_signal(cluster.coordinator, signal_number);
     assert_ends(trainer, 1, cluster.address);
     assert_contains(process_output(trainer), "UNAVAILABLE");
     assert_ends(cluster.servers[0], 1, cluster.address);
+}
+
+static void everyone_stops_when_the_coordinator_stays_away(corf_mode mode)
+{
+    assert_everyone_stops(mode, SIGKILL);
+}
+
+static void everyone_stops_when_the_coordinator_stays_frozen(corf_mode mode)
+{
+    assert_everyone_stops(mode, SIGSTOP);
 }
 
 static void assert_server_is_named(corf_mode mode, const char *options, int signal_number)
@@ -153,7 +250,11 @@ int main(int argc, char **argv)
         ONCE(pulls_and_pushes_go_on_without_the_coordinator),
         ONCE(a_trainer_that_dies_while_the_coordinator_is_away_is_evicted),
         ONCE(fifty_random_kills_leave_the_bits_of_an_undisturbed_run),
+        ONCE(a_call_for_a_checkpoint_outlives_the_coordinator),
+        IN_EVERY_MODE(kills_of_the_coordinator_in_checkpoints_change_nothing),
+        ONCE(a_job_that_exits_when_done_waits_a_while_for_a_dead_trainers_successor),
         IN_EVERY_MODE(everyone_stops_when_the_coordinator_stays_away),
+        IN_EVERY_MODE(everyone_stops_when_the_coordinator_stays_frozen),
         IN_EVERY_MODE(a_killed_server_is_named_at_once),
         ONCE(a_frozen_server_is_named),
     };

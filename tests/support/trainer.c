@@ -34,11 +34,12 @@ static const option options[] = {
      .help = "Likewise."},
     {"rank", OPTION_COUNT, FIELD(rank), "N", "0", .variable = "CORF_RANK", .help = "Likewise."},
     {"rigid", OPTION_FLAG, FIELD(rigid), .help = "Be not elastic."},
+    {"max-attempts", OPTION_COUNT, FIELD(job.max_attempts), "N", .help = "Likewise."},
     {"steps", OPTION_COUNT, FIELD(steps), "N", "4000000000", .help = "SIGUSR1 also ends them."},
     {"batches", OPTION_COUNT, FIELD(batches), "N", .help = "Run a batch loop, 4 to a SYNC step."},
     {"pause", OPTION_SECONDS, FIELD(pause), "SECONDS", .help = "Sleep in each step."},
     {"section-timeout", OPTION_SECONDS, FIELD(section_timeout), "SECONDS",
-     .help = "Push inside a section named \"pushing\"."},
+     .help = "Push inside a section named \"pushing\"; 0 gives it the calibrated time-out."},
     {"report", OPTION_FLAG, FIELD(report), .help = "After a barrier, print the total."},
     {"crowd", OPTION_COUNT, FIELD(crowd), "N", .help = "First join N more times."},
     {"fault", OPTION_TEXT, FIELD(fault), "KIND",
@@ -56,7 +57,7 @@ static const program trainer = {
     "trainer", NULL, "[OPTION]...", "A trainer for tests.", options, COUNT_OF(options),
 };
 
-static settings chosen = {.job = CORF_OPTIONS_INIT, .victim = UINT32_MAX};
+static settings chosen = {.job = CORF_OPTIONS_INIT, .victim = UINT32_MAX, .section_timeout = -1};
 static counting model;
 static uint32_t steps_begun;
 static atomic_bool is_told_to_finish;
@@ -136,12 +137,12 @@ static corf_status train(uint64_t counter, uint64_t batch)
 {
     reach("begun");
     TRY(counting_train_weights(&model, batch));
-    if (chosen.section_timeout > 0)
+    if (chosen.section_timeout >= 0)
         TRY(corf_section_begin(model.comm, "pushing", chosen.section_timeout));
     TRY(counting_push_own(&model, counter));
     reach("pushing");
     TRY(counting_push_shared(&model));
-    if (chosen.section_timeout > 0)
+    if (chosen.section_timeout >= 0)
         TRY(corf_section_end(model.comm, "pushing"));
     reach("pushed");
     reach("flushed");
@@ -222,6 +223,7 @@ static void finish_soon(int signal_number)
 int main(int argc, char **argv)
 {
     int exit_status;
+    chosen.job.max_attempts = TRAINER_MAX_ATTEMPTS;
     if (!options_parse(&trainer, argc, argv, &chosen, NULL, &exit_status))
         return exit_status;
     setvbuf(stdout, NULL, _IOLBF, 0);
@@ -230,7 +232,6 @@ int main(int argc, char **argv)
     chosen.job.elastic = !chosen.rigid;
     chosen.job.batches_per_step = TRAINER_BATCHES_PER_STEP;
     chosen.job.geo_steps = TRAINER_GEO_STEPS;
-    chosen.job.max_attempts = TRAINER_MAX_ATTEMPTS;
     if (chosen.restarts >= chosen.lives ||
         (chosen.victim != UINT32_MAX && chosen.victim != chosen.rank))
         chosen.fault = NULL;
