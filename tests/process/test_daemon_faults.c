@@ -21,11 +21,6 @@ static void steps_stay_exact_when_the_coordinator_is_restarted(corf_mode mode)
     assert_int_equal(count_of(&model, ALL_STEPS), steps[0] + steps[1]);
 }
 
-static json_int_t batches_finished(void)
-{
-    return report_integer(json_object_get(job_report(), "queue"), "finished");
-}
-
 static void a_batch_loop_outlives_a_restart_of_the_coordinator(corf_mode mode)
 {
     start_cluster(2, "--trainers 2");

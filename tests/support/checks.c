@@ -42,6 +42,11 @@ void await_progress(void)
     await(report_integer(job_report(), "global_step") > before + 3);
 }
 
+json_int_t batches_finished(void)
+{
+    return report_integer(json_object_get(job_report(), "queue"), "finished");
+}
+
 const char *cause_of_departure(const char *name)
 {
     const json_t *departure;

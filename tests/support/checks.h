@@ -26,6 +26,9 @@ long finish(process *trainer);
 /* Waits until the job has taken more steps than it has now. */
 void await_progress(void);
 
+/* Of the open batch loop, by the coordinator's count. */
+json_int_t batches_finished(void);
+
 /* Why a member has left the job, once it has. */
 const char *cause_of_departure(const char *name);
 
