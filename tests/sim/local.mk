@@ -51,10 +51,26 @@ planted_bugs = \
 	rule-06-refusal-leaves-a-gap \
 	rule-06-write-abandoned \
 	rule-07-numbers-outlive-a-restart \
+	rule-08-repeat-acknowledged-early \
+	rule-09-deposed-head-believed \
+	rule-10-handover-before-copies-match \
+	rule-11-copy-lacks-staged-pushes \
+	rule-12-learner-not-awaited \
+	rule-12-learner-promoted-early \
 	rule-13-announced-before-stored \
 	rule-13-old-view-believed \
 	rule-14-stall-counts-as-silence \
+	rule-15-last-copy-evicted-early \
+	rule-16-coordinator-takes-old-steps \
+	rule-16-shard-takes-old-writes \
+	rule-17-checkpoint-outlives-a-rollback \
+	rule-17-numbers-outlive-a-rollback \
+	rule-18-parts-of-different-steps \
+	rule-19-queue-captured-last \
+	rule-20-loop-ends-unsaved \
+	rule-21-complaints-ignored \
 	rule-22-merged-after-numbering \
+	rule-23-new-table-loses-its-values \
 	slots-out-of-order \
 	staleness-exceeded
 quick_planted_bugs = rule-02-attempts-share-a-name rule-05-record-not-resent \
