@@ -169,6 +169,8 @@ static void confirm(shard *self, successor *next, size_t place)
 
 static void take_reply(shard *self, successor *next, const Wire__Reply *reply)
 {
+    if (reply->refusal == NULL && !reply->moved)
+        next->unanswered_rounds = 0;
     size_t place = 0;
     while (place < next->queue.count && next->queue.items[place].id != reply->id)
         place++;
@@ -181,7 +183,6 @@ static void take_reply(shard *self, successor *next, const Wire__Reply *reply)
                         fail((corf_status)refusal->status, "%s", refusal->text));
     if (refusal != NULL || reply->moved)
         return; /* the coordinator has news for this shard, or will hear its complaint */
-    next->unanswered_rounds = 0;
     if (reply->again && reply->round == next->round)
         go_back(self, next);
     else if (!reply->again && !reply->busy)

@@ -1,7 +1,5 @@
 /* What coordinator/main.c and coordinator/disk.c do, with a sorted list for a disk. */
-#include "tests/sim/daemons.h"
-#include "tests/sim/fabric.h"
-#include "tests/sim/folder.h"
+#include "tests/sim/scenario.h"
 
 typedef struct instance {
     process process;
@@ -46,19 +44,27 @@ static void end_instance(instance *self)
     machine.running = NULL;
 }
 
-static void exit_for_good(instance *self)
+static void start(void *unused);
+
+/* A job may be taken for gone only when it has lost all its servers. */
+static void end_job(instance *self)
 {
     job_outcome outcome = coordinator_outcome(self->job);
-    EXPECT(&self->process, outcome != JOB_STALE, "it takes a live job for one that is gone");
-    EXPECT(&self->process, outcome == JOB_DONE && machine.stopping, "the job has ended unasked");
+    bool stale = outcome == JOB_STALE;
+    EXPECT(&self->process, !stale || (scenario.may_lose_data && folder_latest().owner != NULL),
+           "it takes a live job for one that is gone");
+    EXPECT(&self->process, stale || (outcome == JOB_DONE && machine.stopping),
+           "the job has ended unasked");
     end_instance(self);
     EACH (entry, &machine.disk)
         slice_drop(&entry->value);
     free(machine.disk.items);
-    machine.exited = true;
+    machine =
+        (struct machine){.config = machine.config, .starts = machine.starts, .exited = !stale};
+    machine.config.least_trainers = 1;
+    if (stale)
+        world_after(0, NULL, start, NULL);
 }
-
-static void start(void *unused);
 
 static void die(instance *self, nanoseconds down_for)
 {
@@ -98,7 +104,7 @@ static void take_turn(void *subject)
     }
     node_send(&self->node, &self->out);
     if (coordinator_outcome(self->job) != JOB_GOES_ON)
-        exit_for_good(self);
+        end_job(self);
 }
 
 /* Several messages may share a turn. */
@@ -144,9 +150,7 @@ process *coordinator_process(void)
 job *coordinator_process_job(void)
 {
     const instance *self = machine.running;
-    return self != NULL && self->down_for == 0 && self->process.paused_until <= world_now()
-               ? self->job
-               : NULL;
+    return self != NULL && self->process.paused_until <= world_now() ? self->job : NULL;
 }
 
 void coordinator_process_crash(nanoseconds down_for)

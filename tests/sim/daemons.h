@@ -17,7 +17,7 @@ void coordinator_process_begin(const job_config *config, nanoseconds delay);
 /* NULL while it is down. */
 process *coordinator_process(void);
 
-/* Also NULL while it is paused, or about to crash. */
+/* Also NULL while it is paused. */
 job *coordinator_process_job(void);
 
 /* Kills it, now or between a write to its disk and the sending that follows, and restarts it. */

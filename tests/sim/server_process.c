@@ -80,7 +80,7 @@ void server_crash(server *self)
 /* Its predecessor may hold its name still, and the job may be over. */
 static void exit_server(server *self, const failure *why)
 {
-    bool unheard = strstr(why->text, "was evicted") || strstr(why->text, "connection closed");
+    bool unheard = strstr(why->text, "evicted") || strstr(why->text, "connection closed");
     bool excused = why->status == CORF_EVICTED && self->process.excused && unheard;
     bool turned_away =
         !self->serving && (why->status == CORF_CONFLICT || why->status == CORF_UNAVAILABLE);
