@@ -39,8 +39,7 @@ void coordinator_free(job *self)
     void *arrays[] = {self->members.items,  self->servers.items,    self->trainers.items,
                       self->departed.items, self->journal.items,    self->tables.items,
                       self->state.items,    self->visitors.items,   self->events.items,
-                      self->changes.items,  self->placement.chains, self->audit.unequal.items,
-                      self->newcomers.items};
+                      self->changes.items,  self->placement.chains, self->audit.unequal.items};
     for (size_t i = 0; i < COUNT_OF(arrays); i++)
         free(arrays[i]);
     free(self);

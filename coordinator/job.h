@@ -83,6 +83,7 @@ typedef struct member {
     LIST(follower) shards; /* of a server */
     uint64_t begins;       /* the first record that they follow, or 0 */
     bool draining;
+    bool challenged;         /* a new server has asked for its name or its address */
     nanoseconds unfit_until; /* it is given no new copies */
 } member;
 
@@ -207,7 +208,6 @@ struct job {
     uint64_t last_checkpoint;
     job_outcome outcome;
     nanoseconds stop_by, empty_since, restored_at;
-    numbers newcomers; /* servers that have asked to join since then */
 
     LIST(visitor) visitors;
     LIST(event) events;

@@ -113,6 +113,14 @@ static corf_status check(job *self, const Wire__Join *join)
     return CORF_OK;
 }
 
+static bool wants_place_of(const Wire__Join *join, const member *known)
+{
+    return strcmp(known->name, join->name) == 0 ||
+           (join->launcher_rank >= 0 && known->launcher_rank == join->launcher_rank) ||
+           (join->n_shards > 0 && known->shards.count > 0 &&
+            strcmp(known->shards.items[0].address, join->shards[0]) == 0);
+}
+
 /* A member whose connection has closed is given a moment to come back, but not when another is
  * there to take its place. */
 static member *find_replaced(job *self, const Wire__Join *join)
@@ -120,10 +128,7 @@ static member *find_replaced(job *self, const Wire__Join *join)
     bool full = join->role == WIRE__JOIN__ROLE__TRAINER &&
                 (!self->settings.elastic || self->trainers.count >= self->config.most_trainers);
     EACH (one, &self->members) {
-        bool same = strcmp((*one)->name, join->name) == 0 ||
-                    (join->launcher_rank >= 0 && (*one)->launcher_rank == join->launcher_rank) ||
-                    (join->n_shards > 0 && (*one)->shards.count > 0 &&
-                     strcmp((*one)->shards.items[0].address, join->shards[0]) == 0);
+        bool same = wants_place_of(join, *one);
         if ((*one)->closed_at != NEVER && (*one)->role == join->role && (same || full))
             return *one;
     }
@@ -178,28 +183,20 @@ static void welcome(job *self, const member *admitted)
     answer_now(self, admitted, admitted->peer, &answer, CORF_OK, self->map);
 }
 
-static void note_newcomer(job *self, uint64_t incarnation)
-{
-    EACH (known, &self->newcomers)
-        if (*known == incarnation)
-            return;
-    if (self->newcomers.count < CORF_MAX_PARTITIONS)
-        must(list_push(&self->newcomers, incarnation));
-}
-
 /* While no member of a restored job has shown itself, newcomers are left to ask again. The job is
- * taken to be gone once there is a whole new set of servers. */
-static bool may_be_stale(job *self, uint64_t incarnation, const Wire__Join *join)
+ * taken to be gone once new servers have come for the places of all the old. */
+static bool may_be_stale(job *self, const Wire__Join *join)
 {
     if (self->restored_at == NEVER)
         return false;
-    if (join->role == WIRE__JOIN__ROLE__SERVER)
-        note_newcomer(self, incarnation);
-    nanoseconds allowed = MIN(self->config.heartbeat_timeout, old_servers_time);
-    if (self->newcomers.count >= self->config.servers && self->now - self->restored_at > allowed)
+    bool all = true;
+    EACH (server, &self->servers) {
+        (*server)->challenged |= wants_place_of(join, *server);
+        all &= (*server)->challenged;
+    }
+    if (all &&
+        self->now - self->restored_at > MIN(self->config.heartbeat_timeout, old_servers_time))
         self->outcome = JOB_STALE;
-    else if (self->servers.count == 0 && !self->data_lost)
-        self->restored_at = NEVER;
     return true;
 }
 
@@ -209,7 +206,7 @@ void joining_receive(job *self, peer_id peer, uint64_t incarnation, const Wire__
     member *known = member_find(self, incarnation);
     if (known != NULL && known->admitted && known->lanes[LANE_GENERAL].number == message->number)
         welcome(self, known);
-    if (known != NULL || may_be_stale(self, incarnation, join))
+    if (known != NULL || may_be_stale(self, join))
         return;
     const member *namesake = member_named(self, join->name);
     if (namesake != NULL && namesake->peer == 0)

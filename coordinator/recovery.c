@@ -104,7 +104,9 @@ static void recover(job *self)
     const char *text = self->lost.text;
     if (self->checkpoints.phase == CHECKPOINT_PUBLISHING)
         return;
-    if (self->checkpoints.number == 0)
+    if (self->restored_at != NEVER) /* no member of the stored job has shown itself */
+        self->outcome = self->servers.count == 0 ? JOB_STALE : self->outcome;
+    else if (self->checkpoints.number == 0)
         job_fail(self,
                  fail(CORF_UNAVAILABLE, "%s%s", text,
                       job_has_folder(self) ? "; there is no checkpoint yet" : ""),
