@@ -218,7 +218,7 @@ void checkpoints_settle(job *self)
     checkpoints *all = &self->checkpoints;
     if (all->phase == CHECKPOINT_WRITING)
         await_parts(self);
-    if (!job_has_folder(self) || !job_has_data(self) || self->placement.edited || self->releasing)
+    if (!job_has_folder(self) || !job_has_data(self) || self->placement.edited)
         return;
     bool due = self->config.checkpoint_every > 0 && self->now >= all->due_at;
     if (all->phase == CHECKPOINT_IDLE && (due || all->requested > all->resolved)) {

@@ -235,10 +235,11 @@ static inline bool job_is_placed(const job *self)
     return self->map.owner != NULL;
 }
 
-/* Whether every partition has a copy. */
+/* Whether every partition has a copy, and is to keep it. */
 static inline bool job_has_data(const job *self)
 {
-    return job_is_placed(self) && self->lost.status == CORF_OK && !self->data_lost;
+    return job_is_placed(self) && self->lost.status == CORF_OK && !self->data_lost &&
+           !self->releasing;
 }
 
 static inline slice pack_message(job *self, const ProtobufCMessage *message)

@@ -18,7 +18,7 @@ static corf_status attend(job *self, visitor *come, const Wire__Request *message
         return draining_order(self, message->drain, &come->server);
     if (come->errand == WIRE__REQUEST__WHAT_STOP)
         stopping_begin(self, "someone asked for that");
-    else if (job_has_data(self) && !self->releasing)
+    else if (job_has_data(self))
         come->census = journal_census(self);
     come->verifies = come->census != 0 && message->status;
     return CORF_OK;

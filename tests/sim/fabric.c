@@ -77,6 +77,11 @@ void fabric_heal(void)
     fabric.weather = (weather){.latency = fabric.weather.latency};
 }
 
+bool weather_explains(const char *eviction)
+{
+    return fabric.weather.drops + fabric.weather.delays >= 10 && strstr(eviction, "cannot reach");
+}
+
 void fabric_sever(const process *one, const process *other, nanoseconds until)
 {
     trace(one, "CANNOT REACH %s", other->name);

@@ -32,6 +32,9 @@ void fabric_heal(void);
 void fabric_sever(const process *one, const process *other, nanoseconds until);
 void fabric_mend(void);
 
+/* Whether an eviction is for a link that has failed, and so much is lost that one may seem to. */
+bool weather_explains(const char *eviction);
+
 void node_open(node *self);
 void node_send(node *self, outbox *out);
 

@@ -97,8 +97,9 @@ corf_status life_note(life *self, const char *call, corf_status status)
         return CORF_ABORTED;
     trace(&self->process, "%.*s = %s%s%s", (int)strcspn(call, "("), call, status_name(status),
           status != CORF_OK ? ": " : "", status != CORF_OK ? error_text() : "");
+    /* Long pauses between attempts would add up to a hang. */
     if (status == CORF_INTERRUPTED)
-        fiber_sleep(PICK(0, MILLISECOND, 100 * MILLISECOND));
+        fiber_sleep(PICK(0, 1, self->options.progress_timeout > 0 ? 1 : 100) * MILLISECOND);
     return status;
 }
 
@@ -129,7 +130,8 @@ static void live(void *subject)
     corf_status status = join_and_work(self);
     bool aborted = status == CORF_ABORTED && (self->aborted || scenario.job_aborted) &&
                    strstr(error_text(), ABORT_MESSAGE) != NULL;
-    bool excused = aborted || (status == CORF_EVICTED && self->process.excused);
+    bool excused = aborted || (status == CORF_EVICTED &&
+                               (self->process.excused || weather_explains(error_text())));
     excused |= status == CORF_ROLLED_BACK && self->left_a_loop && self->leaving;
     bool turned_away = !self->joined && (status == CORF_CONFLICT || status == CORF_LIMIT);
     EXPECT(&self->process, status == CORF_OK || self->process.dead || excused || turned_away,

@@ -81,7 +81,8 @@ void server_crash(server *self)
 static void exit_server(server *self, const failure *why)
 {
     bool unheard = strstr(why->text, "evicted") || strstr(why->text, "connection closed");
-    bool excused = why->status == CORF_EVICTED && self->process.excused && unheard;
+    bool excused = why->status == CORF_EVICTED &&
+                   ((self->process.excused && unheard) || weather_explains(why->text));
     bool turned_away =
         !self->serving && (why->status == CORF_CONFLICT || why->status == CORF_UNAVAILABLE);
     EXPECT(&self->process, why->status == CORF_DONE || excused || turned_away,
