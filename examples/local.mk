@@ -40,5 +40,5 @@ example_tests = \
 	tests/examples/test_restarts.py \
 	tests/examples/test_training.py
 TESTS += $(example_tests)
-SLOW_TESTS += tests/examples/test_real_data.py
+SLOW_TESTS += $(filter-out %/test_guide.py,$(example_tests))
 EXTRA_DIST += $(example_tests) tests/examples/bench_modes.py tests/examples/jobs.py

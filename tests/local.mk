@@ -7,14 +7,14 @@ AM_TESTS_ENVIRONMENT = \
 	export UBSAN_OPTIONS="print_stacktrace=1:$$UBSAN_OPTIONS"; \
 	export TSAN_OPTIONS="suppressions=$(abs_srcdir)/tests/support/tsan.supp:$$TSAN_OPTIONS";
 
-# A test that hangs fails, and its log is kept.
-LOG_COMPILER = timeout --verbose --kill-after=10 300
+LOG_COMPILER = $(srcdir)/tests/support/bounded.sh
 
 .PHONY: check-threaded list-quick-tests tidy
 list-quick-tests:
 	@echo $(filter-out $(SLOW_TESTS),$(TESTS))
 check-threaded:
-	$(MAKE) $(AM_MAKEFLAGS) check TESTS='$(THREADED_TESTS)'
+	$(MAKE) $(AM_MAKEFLAGS) check TESTS='$(THREADED_TESTS)' check_DATA= \
+		check_PROGRAMS='$(filter-out $(filter-out $(THREADED_TESTS),$(TESTS)),$(check_PROGRAMS))'
 
 # "make tidy" checks every C file; "make tidy/kvstore/store.c" checks one.
 CLANG_TIDY = clang-tidy
@@ -36,6 +36,7 @@ EXTRA_DIST += \
 	tests/build/layering.sh \
 	tests/build/test_exports.sh \
 	tests/build/test_layering.sh \
+	tests/support/bounded.sh \
 	tests/support/testing.h \
 	tests/support/tsan.supp
 
@@ -55,6 +56,7 @@ HARNESS_LIBS = libharness.la libfamily.la libreport.la libprograms.la libcommon.
 
 check_PROGRAMS += tests/support/trainer
 tests_support_trainer_LDADD = $(HARNESS_LIBS)
+tests_support_trainer_LDFLAGS = -no-install
 
 PROCESS_TESTS = \
 	tests/process/test_trainer_faults \
