@@ -17,11 +17,13 @@ check-threaded:
 		check_PROGRAMS='$(filter-out $(filter-out $(THREADED_TESTS),$(TESTS)),$(check_PROGRAMS))'
 
 # "make tidy" checks every C file; "make tidy/kvstore/store.c" checks one.
+# The analyzer's own budget for a function, 225000, takes over ten times as long.
 CLANG_TIDY = clang-tidy
+TIDY_NODES = 15000
 tidy: $(addprefix tidy/,$(sort $(filter %.c,$(DIST_SOURCES))))
 tidy/%.c: $(BUILT_SOURCES)
 	$(AM_V_at)$(CLANG_TIDY) --quiet $(srcdir)/$*.c -- -std=c11 -fno-caret-diagnostics $(DEFS) \
-		$(AM_CPPFLAGS) $(TIDY_CPPFLAGS)
+		$(AM_CPPFLAGS) $(TIDY_CPPFLAGS) -Xclang -analyzer-config -Xclang max-nodes=$(TIDY_NODES)
 
 # Flags that some files have for themselves, and that clang-tidy needs too.
 TIDY_CPPFLAGS = -I$(srcdir)/tools/io

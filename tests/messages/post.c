@@ -90,8 +90,8 @@ void assert_refused_at(const Wire__Envelope *envelope, corf_status status, const
     if (body == WIRE__ENVELOPE__BODY_ANSWER)
         found = (Wire__Refusal){.status = envelope->answer->status, .text = envelope->answer->text};
     if (found.status != status) {
-        print_error("%s, not %s: %s\n", envelope ? corf_status_name(found.status) : "no answer",
-                    corf_status_name(status), found.text);
+        print_error("%s, not %s: %s\n", envelope ? status_name(found.status) : "no answer",
+                    status_name(status), found.text);
         fail_at(file, line);
     }
     assert_contains_at(found.text, text, file, line);
