@@ -42,7 +42,8 @@ void life_think(life *self)
         check_dismissed(self);
     if (self->options.progress_timeout > 0 && chance(2) && scenario_take_fault())
         hang(self);
-    if (scenario.may_abort_job && !scenario.job_aborted && chance(life_is_excused(self) ? 30 : 3) && scenario_take_fault())
+    if (scenario.may_abort_job && !scenario.job_aborted && chance(life_is_excused(self) ? 30 : 3) &&
+        scenario_take_fault())
         abort_job(self);
     if (chance(70))
         fiber_sleep(random_between(0, scenario.thinking * (self->number % 3 + 1)));

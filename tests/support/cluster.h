@@ -72,8 +72,9 @@ void start_server(int number);
 void restart_coordinator(void);
 
 /* Runs a script in the test's folder, with $CORF_COORDINATOR set. */
-#define shell(script, ...) \
-    process_start("-C '%s' CORF_COORDINATOR=%s sh /dev/fd/3 3<<'END'\n" script "\nEND", cluster.folder, cluster.address, ##__VA_ARGS__)
+#define shell(script, ...)                                                                         \
+    process_start("-C '%s' CORF_COORDINATOR=%s sh /dev/fd/3 3<<'END'\n" script "\nEND",            \
+                  cluster.folder, cluster.address, ##__VA_ARGS__)
 
 /* Runs tests/support/trainer.c as "trainer-<rank>". */
 process *start_trainer(corf_mode mode, int rank, const char *options);

@@ -106,7 +106,7 @@ static corf_status create_from(task *job, source *rows, corf_comm *comm, const t
 }
 
 static corf_status fill_table(task *job, corf_comm *comm, const char *name, definition_editor *edit,
- const void *context, restored *result)
+                              const void *context, restored *result)
 {
     table_spec *spec = &result->spec;
     corf_table *table;
