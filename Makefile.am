@@ -49,3 +49,4 @@ include tests/local.mk
 include tests/messages/local.mk
 include tests/sim/local.mk
 include tests/core/local.mk
+include tests/storage/local.mk

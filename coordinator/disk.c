@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "common/rocksdb_log.h"
+
 #include "common/log.h"
 
 struct disk {
@@ -47,12 +49,13 @@ static corf_status open_database(disk *self, const char *data_dir)
         return fail(CORF_INVALID, "--data-dir is empty or too long");
     TRY(make_folders(self->path));
 
+    TRY(check_room_for_log(data_dir));
     rocksdb_options_t *options = rocksdb_options_create();
     rocksdb_options_set_create_if_missing(options, 1);
     rocksdb_options_set_write_buffer_size(options, 4 * MIB);
     rocksdb_options_set_max_write_buffer_number(options, 4);
     rocksdb_options_set_compression(options, rocksdb_no_compression);
-    rocksdb_options_set_info_log_level(options, 2); /* warnings */
+    rocksdb_options_set_info_log_level(options, LOG_HEADER_ONLY);
     rocksdb_options_set_keep_log_file_num(options, 2);
     char *problem = NULL;
     self->database = rocksdb_open(options, self->path, &problem);

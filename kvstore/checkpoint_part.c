@@ -8,6 +8,8 @@
 #include <string.h>
 #include <sys/random.h>
 
+#include "common/rocksdb_log.h"
+
 enum { KEY_SIZE = sizeof(uint32_t) + sizeof(uint64_t), NO_CHECKSUM = 0, FORMAT_VERSION = 5 };
 
 struct part_writer {
@@ -62,7 +64,7 @@ static rocksdb_options_t *make_options(void)
     rocksdb_options_set_max_file_opening_threads(options, 1);
     rocksdb_options_set_manifest_preallocation_size(options, 0);
     rocksdb_options_set_advise_random_on_open(options, false);
-    rocksdb_options_set_info_log_level(options, 5); /* nothing but its header */
+    rocksdb_options_set_info_log_level(options, LOG_HEADER_ONLY);
     rocksdb_options_set_stats_dump_period_sec(options, 0);
     rocksdb_options_set_stats_persist_period_sec(options, 0);
     return options;
@@ -123,6 +125,7 @@ corf_status part_writer_put(part_writer *self, uint32_t table, const void *piece
 
 static corf_status make_database(part_writer *self)
 {
+    TRY(check_room_for_log(self->draft.text));
     char *message = NULL;
     rocksdb_options_set_create_if_missing(self->options, true);
     rocksdb_t *database = rocksdb_open(self->options, self->draft.text, &message);

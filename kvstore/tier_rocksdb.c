@@ -13,6 +13,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/rocksdb_log.h"
+
 enum { KEY_SIZE = sizeof(uint32_t) + sizeof(uint64_t), READ_BATCH = 256, OPEN_FILES = 512 };
 
 typedef struct database {
@@ -259,7 +261,7 @@ static rocksdb_options_t *make_options(uint64_t memory)
     rocksdb_options_set_target_file_size_base(options, 8 * memtable);
     rocksdb_options_set_level0_file_num_compaction_trigger(options, 8);
     rocksdb_options_set_max_open_files(options, OPEN_FILES);
-    rocksdb_options_set_info_log_level(options, 2); /* warnings */
+    rocksdb_options_set_info_log_level(options, LOG_HEADER_ONLY);
     rocksdb_options_set_stats_dump_period_sec(options, 0);
     rocksdb_options_set_stats_persist_period_sec(options, 0);
     set_table_format(options, memory / 2);
@@ -292,6 +294,7 @@ static corf_status open_empty(database *database)
     char *message = NULL;
     rocksdb_destroy_db(database->options, database->files, &message);
     TRY(outcome(database, message));
+    TRY(check_room_for_log(database->path));
     const char *family = "default";
     const rocksdb_options_t *options = database->options;
     database->db = rocksdb_open_column_families(options, database->files, 1, &family, &options,

@@ -1,0 +1,89 @@
+/* Preloaded into a daemon, to give the folders "checkpoints" and "rows" faults. These files in its
+ * working directory say which:
+ *
+ *   full    while this exists, writes find no space
+ *   slow    while this exists, syncing does not end; the file "waiting" shows that it began
+ *   fuse    each fsync() or rename() takes a byte off; the one that finds none kills its process
+ */
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define REAL(function) ((__typeof__(&(function)))dlsym(RTLD_NEXT, #function))
+
+static bool exists(const char *name)
+{
+    int before = errno;
+    bool found = access(name, F_OK) == 0;
+    errno = before;
+    return found;
+}
+
+static bool is_faulty(int file)
+{
+    char link[32];
+    char path[PATH_MAX] = "";
+    snprintf(link, sizeof link, "/proc/self/fd/%d", file);
+    return readlink(link, path, sizeof path - 1) > 0 &&
+           (strstr(path, "/checkpoints") != NULL || strstr(path, "/rows") != NULL);
+}
+
+static void stall(int file)
+{
+    if (is_faulty(file) && exists("slow")) {
+        close(open("waiting", O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
+        while (exists("slow"))
+            poll(NULL, 0, 5);
+    }
+}
+
+static void burn_fuse(void)
+{
+    struct stat fuse;
+    if (stat("fuse", &fuse) == 0 && truncate("fuse", fuse.st_size - 1) != 0) {
+        unlink("fuse");
+        raise(SIGKILL);
+    }
+}
+
+#pragma GCC visibility push(default)
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's names are reserved */
+
+ssize_t write(int file, const void *bytes, size_t size)
+{
+    if (exists("full") && is_faulty(file)) {
+        errno = ENOSPC;
+        return -1;
+    }
+    return REAL(write)(file, bytes, size);
+}
+
+int fdatasync(int file)
+{
+    stall(file);
+    return REAL(fdatasync)(file);
+}
+
+int fsync(int file)
+{
+    stall(file);
+    burn_fuse();
+    return REAL(fsync)(file);
+}
+
+int rename(const char *from, const char *to)
+{
+    burn_fuse();
+    return REAL(rename)(from, to);
+}
+
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
+#pragma GCC visibility pop
