@@ -1,0 +1,132 @@
+/* What a coordinator of format version 1 left in its --data-dir still restores.
+ *
+ * The sample is of a SYNC job with 2 servers, 2 replicas and 4 partitions. trainer-0 set "note" in
+ * the state, calibrated with a floor of 600 s and left. trainer-1 was killed in the sixth of 10
+ * batches, 4 to a step. trainer-2 held that batch, and server-1 was behind the journal, when the
+ * coordinator was killed. */
+#include "coordinator/disk.h"
+#include "coordinator/saved_fields.h"
+#include "tests/support/testing.h"
+#include "tools/run/chores.h"
+
+#include <jansson.h>
+
+static char folder[64];
+static outbox out;
+static disk *stored;
+static job *restored;
+
+static int open_sample(void **state)
+{
+    (void)state;
+    assert_non_null(mkdtemp(strcpy(folder, P_tmpdir "/corf-test-XXXXXX")));
+    char command[256];
+    snprintf(command, sizeof command,
+             "tar -xzf \"$CORF_SOURCE_DIR\"/tests/samples/coordinator-1.tar.gz -C %s", folder);
+    assert_int_equal(system(command), 0);
+    assert_int_equal(disk_open(folder, &stored), CORF_OK);
+    out = (outbox){.pool = buffer_pool_new(0), .incarnation = 1};
+    restored = coordinator_new(&(job_config){.servers = 2, .replicas = 2}, &out, 0);
+    return 0;
+}
+
+static int remove_sample(void **state)
+{
+    (void)state;
+    coordinator_free(restored);
+    disk_close(stored);
+    outbox_free(&out);
+    buffer_pool_free(out.pool);
+    remove_folder(folder);
+    return 0;
+}
+
+/* Whether `found` has all that `expected` has. Lists must be of one length. */
+static bool includes(json_t *found, json_t *expected)
+{
+    if (!json_is_object(expected) && !json_is_array(expected))
+        return json_equal(found, expected);
+    bool all = json_array_size(found) == json_array_size(expected);
+    const char *key;
+    size_t index;
+    json_t *part;
+    json_object_foreach(expected, key, part) all &= includes(json_object_get(found, key), part);
+    json_array_foreach(expected, index, part) all &= includes(json_array_get(found, index), part);
+    return all;
+}
+
+static void assert_status_includes(const char *expected_text)
+{
+    char quoted[2048];
+    snprintf(quoted, sizeof quoted, "%s", expected_text);
+    for (char *quote = quoted; (quote = strchr(quote, '\''));)
+        *quote = '"';
+    json_t *expected = json_loads(quoted, 0, NULL);
+    slice text = status_json(restored, false);
+    json_t *status = json_loadb(text.data, text.size, 0, NULL);
+    assert_non_null(expected);
+    if (!includes(status, expected))
+        fail_msg("%s is not in %.*s", quoted, (int)text.size, (const char *)text.data);
+    json_decref(status);
+    json_decref(expected);
+    slice_drop(&text);
+}
+
+static void version_1_restores(void **state)
+{
+    (void)state;
+    assert_int_equal(disk_restore(stored, restored, 0), CORF_OK);
+    assert_status_includes("{'state': 'running', 'mode': 'sync', 'global_step': 1, 'generation': 5,"
+                           " 'partitions': 4, 'short_partitions': [],"
+                           " 'queue': {'epoch': 0, 'batches': 10, 'finished': 4},"
+                           " 'timeouts': {'first': 600.0, 'sections': {'loading': 600.0}}}");
+    assert_status_includes("{'servers': [{'partitions': 2, 'copies': 4}, {'copies': 4}],"
+                           " 'trainers': [{'name': 'trainer-2', 'rank': 0, 'launcher_rank': 2}],"
+                           " 'departed': [{'name': 'trainer-0', 'cause': 'left'},"
+                           "              {'name': 'trainer-1', 'cause': 'closed'}]}");
+    assert_status_includes("{'tables': [{'name': 'counters', 'dim': 2},"
+                           "            {'name': 'dense', 'shape': [3]}, {'name': 'weights'}]}");
+    assert_int_equal(restored->settings.batches_per_step, 4);
+    assert_true(restored->journal.count > 0);
+
+    const ticket *held = tickets_find(&restored->queue, 5);
+    assert_int_equal(held->attempts, 1);
+    assert_string_equal(held->holder->name, "trainer-2");
+    assert_int_equal(restored->state.count, 1);
+    assert_string_equal(restored->state.items[0].name, "note");
+    assert_int_equal(restored->state.items[0].value.size, 4);
+    assert_memory_equal(restored->state.items[0].value.data, "kept", 4);
+}
+
+static void assert_entry_is_refused(slice value, const char *why)
+{
+    assert_int_equal(disk_write(stored, &(change){"job", value}, 1), CORF_OK);
+    slice_drop(&value);
+    assert_int_equal(disk_restore(stored, restored, 0), CORF_CORRUPT);
+    assert_contains(error_text(), folder);
+    assert_contains(error_text(), why);
+}
+
+static void a_later_version_is_refused(void **state)
+{
+    (void)state;
+    Saved__Job later = SAVED__JOB__INIT;
+    later.version = SAVED_VERSION + 1;
+    assert_entry_is_refused(wire_pack(out.pool, &later.base), "format version");
+}
+
+static void a_damaged_entry_is_named(void **state)
+{
+    (void)state;
+    assert_entry_is_refused(slice_copy(out.pool, "\xff\xff", 2), "entry 'job': it is damaged");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup_teardown(version_1_restores, open_sample, remove_sample),
+        cmocka_unit_test_setup_teardown(a_later_version_is_refused, open_sample, remove_sample),
+        cmocka_unit_test_setup_teardown(a_damaged_entry_is_named, open_sample, remove_sample),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
