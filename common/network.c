@@ -136,7 +136,7 @@ static corf_status watch_channel(network *net, channel *watched, int events, cha
     char url[64];
     snprintf(url, sizeof url, "inproc://monitor-%zu", net->channels.count);
     TRY(open_channel(net, ZMQ_PAIR, monitor));
-    (*monitor)->watched = watched;
+    (*monitor)->watched = watched; /* NOLINT(*NullDereference): failed() never gives CORF_OK */
     set_option((*monitor)->socket, ZMQ_RCVHWM, 0);
     if (zmq_socket_monitor(watched->socket, url, events) != 0 ||
         zmq_connect((*monitor)->socket, url) != 0)

@@ -112,7 +112,7 @@ void tickets_commit(job *self)
             return;
     if (count == 0 || commits_are_held(self))
         return;
-    slot *slots = calloc(count, sizeof *slots);
+    slot *slots = calloc(count + 1, sizeof *slots);
     must(slots != NULL);
     for (size_t i = 0; i < count; i++)
         slots[i] =

@@ -202,7 +202,7 @@ static void erase(tier *tier, uint32_t space)
 static void close_database(tier *tier)
 {
     database *database = (struct database *)tier;
-    if (database->db) {
+    if (database->db && database->path) {
         char *message = NULL;
         rocksdb_column_family_handle_destroy(database->family);
         rocksdb_close(database->db);

@@ -100,7 +100,8 @@ static corf_status check_call(shard *self, arrival *come)
 static void fetch_rows(shard *self, arrival *come)
 {
     const request *asked = &come->asked;
-    if (self->config.store.tier == NULL || asked->load.key_count == 0 || come->wait.fetch != 0)
+    bool has_rows = asked->table != NULL && asked->load.key_count > 0;
+    if (self->config.store.tier == NULL || !has_rows || come->wait.fetch != 0)
         return;
     uint64_t fetch = store_fetch(asked->table->rows, asked->load.keys.data, asked->load.key_count);
     bool hint = come->envelope->body_case == WIRE__ENVELOPE__BODY_READ &&

@@ -18,7 +18,7 @@ void folder_fill_up(void);
 void folder_make_room(void);
 
 /* Expects every part that the manifest lists to be whole. */
-void folder_publish(slice manifest);
+void folder_publish(slice packed);
 
 /* Empty if there is none. */
 slice folder_latest(void);
