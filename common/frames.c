@@ -4,12 +4,23 @@
 #include <errno.h>
 #include <zmq.h>
 
+/* ThreadSanitizer cannot see ZeroMQ pass a frame to its own thread. */
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#define NOTE_GIVEN(owner) __tsan_release(owner)
+#define NOTE_TAKEN(owner) __tsan_acquire(owner)
+#else
+#define NOTE_GIVEN(owner) ((void)0)
+#define NOTE_TAKEN(owner) ((void)0)
+#endif
+
 /* ZeroMQ's automatic routing id is a zero byte and a big-endian counter. */
 enum { ROUTING_ID_SIZE = 5, WORTH_SHARING = 2048 };
 
 static void drop_sent(void *data, void *owner)
 {
     (void)data;
+    NOTE_TAKEN(owner);
     buffer_drop(owner);
 }
 
@@ -19,6 +30,7 @@ static int prepare(zmq_msg_t *part, slice frame)
         if (zmq_msg_init_data(part, (void *)frame.data, frame.size, drop_sent, frame.owner) != 0)
             return -1;
         buffer_hold(frame.owner);
+        NOTE_GIVEN(frame.owner);
         return 0;
     }
     if (zmq_msg_init_size(part, frame.size) != 0)
