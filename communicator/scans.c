@@ -56,11 +56,13 @@ void corf_scan_close(corf_scan *scan)
     if (scan == NULL || !comm_is_own(scan->comm))
         return;
     corf_comm *comm = scan->comm;
+    failure before = {0};
+    failure_keep(&before, CORF_INVALID); /* the caller may be about to report corf_last_error() */
     pthread_mutex_lock(&comm->lock);
     scan_free(scan);
     if (comm_check_running(comm) == CORF_OK)
         session_beat(&comm->talk, comm_now(comm));
-    (void)comm_leave(comm, CORF_OK);
+    (void)comm_leave(comm, failure_raise(&before));
 }
 
 /* Each shard's snapshot has the partitions that it headed then. */

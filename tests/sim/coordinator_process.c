@@ -61,7 +61,8 @@ static void end_job(instance *self)
     free(machine.disk.items);
     machine =
         (struct machine){.config = machine.config, .starts = machine.starts, .exited = !stale};
-    machine.config.least_trainers = 1;
+    machine.config.least_trainers = machine.config.servers = 1; /* the rest may not be back */
+    folder_remove_partial();
     if (stale)
         world_after(0, NULL, start, NULL);
 }

@@ -166,6 +166,15 @@ void folder_publish(slice packed)
     must(folder.latest.owner != NULL);
 }
 
+void folder_remove_partial(void)
+{
+    uint64_t last =
+        folder.manifests.count > 0 ? folder.manifests.items[folder.manifests.count - 1]->number : 0;
+    EACH (part, &folder.parts)
+        if ((*part)->checkpoint > last)
+            (*part)->checkpoint = 0;
+}
+
 slice folder_latest(void)
 {
     return folder.latest;

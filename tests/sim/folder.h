@@ -20,6 +20,8 @@ void folder_make_room(void);
 /* Expects every part that the manifest lists to be whole. */
 void folder_publish(slice packed);
 
+void folder_remove_partial(void);
+
 /* Empty if there is none. */
 slice folder_latest(void);
 
