@@ -9,9 +9,11 @@ AM_TESTS_ENVIRONMENT = \
 
 LOG_COMPILER = $(srcdir)/tests/support/bounded.sh
 
-.PHONY: check-threaded list-quick-tests tidy
+.PHONY: check-threaded check-unsanitized list-quick-tests tidy
 list-quick-tests:
 	@echo $(filter-out $(SLOW_TESTS),$(TESTS))
+check-unsanitized: all tests/support/trainer
+	$(MAKE) $(AM_MAKEFLAGS) check-TESTS TESTS='$(UNSANITIZED_TESTS)' check_PROGRAMS=
 check-threaded:
 	$(MAKE) $(AM_MAKEFLAGS) check TESTS='$(THREADED_TESTS)' check_DATA= \
 		check_PROGRAMS='$(filter-out $(filter-out $(THREADED_TESTS),$(TESTS)),$(check_PROGRAMS))'
@@ -86,5 +88,7 @@ check_PROGRAMS += $(PROCESS_TESTS)
 TESTS += $(PROCESS_TESTS)
 SLOW_TESTS += $(PROCESS_TESTS)
 
-# Not test_churn: the sanitizer's own memory grows with each thread and descriptor.
-THREADED_TESTS += $(filter-out %/test_churn,$(PROCESS_TESTS))
+THREADED_TESTS += $(PROCESS_TESTS)
+
+# These measure memory, which a sanitizer blurs.
+UNSANITIZED_TESTS = tests/process/test_churn

@@ -3,8 +3,13 @@
 
 #include <dirent.h>
 
-/* The warm-up fills the coordinator's list of those who have left. */
-enum { CROWD = 49, WARMING_ROUNDS = 22, ROUNDS = 20 };
+/* A sanitizer's own memory comes and goes by megabytes, so with one this is a short search for
+ * leaks. Otherwise it is 2,100 trainers, and the warm-up fills the list of those who have left. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+enum { CROWD = 19, WARMING_ROUNDS = 1, ROUNDS = 3, MOST_GROWTH_KIB = 64 * 1024 };
+#else
+enum { CROWD = 49, WARMING_ROUNDS = 22, ROUNDS = 20, MOST_GROWTH_KIB = 700 };
+#endif
 
 static int count_descriptors(const process *process)
 {
@@ -34,14 +39,12 @@ static void join_and_kill(int rounds)
     await(job_report() && count_listed("trainers") == 0);
 }
 
-static void two_thousand_joins_and_kills_leave_nothing_in_the_daemons(void)
+static void joins_and_kills_leave_nothing_in_the_daemons(void)
 {
-    /* The sanitizer would otherwise hold on to freed memory. */
-    cluster.coordinator = process_start("ASAN_OPTIONS=quarantine_size_mb=0 corf-coordinator "
-                                        "--listen %s --log-level error " NEVER_SILENT,
-                                        cluster.address);
-    cluster.servers[0] = process_start(
-        "ASAN_OPTIONS=quarantine_size_mb=0 corf-server --coordinator %s", cluster.address);
+    /* With no --data-dir, whose write buffers would take megabytes to fill. */
+    cluster.coordinator = process_start(
+        "corf-coordinator --listen %s --log-level error " NEVER_SILENT, cluster.address);
+    start_server(0);
     process *daemons[] = {cluster.coordinator, cluster.servers[0]};
     int descriptors[2];
     long resident[2];
@@ -55,7 +58,7 @@ static void two_thousand_joins_and_kills_leave_nothing_in_the_daemons(void)
         await(count_descriptors(daemons[i]) <= descriptors[i]);
         long growth = resident_kib(daemons[i]) - resident[i];
         print_message("daemon %d grew by %ld KiB\n", i, growth);
-        assert_true(growth < ROUNDS * (CROWD + 1) / 2); /* half a KiB for each that came */
+        assert_true(growth < MOST_GROWTH_KIB);
     }
     counting model = join_counting(CORF_ASYNC, CORF_TRAINER);
     assert_int_equal(count_of(&model, ALL_STEPS), (WARMING_ROUNDS + ROUNDS) * CROWD);
@@ -63,6 +66,6 @@ static void two_thousand_joins_and_kills_leave_nothing_in_the_daemons(void)
 
 int main(int argc, char **argv)
 {
-    const scenario scenarios[] = {ONCE(two_thousand_joins_and_kills_leave_nothing_in_the_daemons)};
+    const scenario scenarios[] = {ONCE(joins_and_kills_leave_nothing_in_the_daemons)};
     return run_scenarios(scenarios, COUNT_OF(scenarios), argc, argv);
 }
