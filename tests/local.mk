@@ -53,7 +53,9 @@ check_LTLIBRARIES += libharness.la
 libharness_la_SOURCES = \
 	tests/support/checks.c tests/support/checks.h \
 	tests/support/cluster.c tests/support/cluster.h \
+	tests/support/copies.c tests/support/copies.h \
 	tests/support/counting.c tests/support/counting.h \
+	tests/support/hosts.c tests/support/hosts.h \
 	tests/support/process.c tests/support/process.h
 HARNESS_LIBS = libharness.la libfamily.la libreport.la libprograms.la libcommon.la libcorf.la \
 	$(CMOCKA_LIBS)

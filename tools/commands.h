@@ -8,6 +8,7 @@
 int run_command(int argc, char **argv);
 int local_command(int argc, char **argv);
 int status_command(int argc, char **argv);
+int drain_command(int argc, char **argv);
 int stop_command(int argc, char **argv);
 int checkpoint_command(int argc, char **argv);
 int dump_command(int argc, char **argv);

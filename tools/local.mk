@@ -22,6 +22,7 @@ libbench_la_CFLAGS = $(AM_CFLAGS) -fopenmp-simd
 bin_PROGRAMS += corf
 corf_SOURCES = \
 	tools/commands.h \
+	tools/drain.c \
 	tools/main.c \
 	tools/run/command.c \
 	tools/run/daemons.c tools/run/daemons.h \

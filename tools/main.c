@@ -15,6 +15,7 @@ static const struct command {
 } commands[] = {
     {"run", run_command, "Run a training program on a private cluster"},
     {"status", status_command, "Show a job's members, tables and recent events"},
+    {"drain", drain_command, "Move a server's partitions away, and let it exit"},
     {"stop", stop_command, "End a job"},
     {"checkpoint", checkpoint_command, "Save a job now, or list and verify its checkpoints"},
     {"dump", dump_command, "Write a table to a file"},

@@ -5,13 +5,14 @@
 
 #include <string.h>
 
-enum { CELL_SIZE = 1024, MOST_COLUMNS = 9, MOST_HISTORY = 10 };
+enum { CELL_SIZE = 1024, MOST_COLUMNS = 10, MOST_HISTORY = 10, MOST_RANGES = 8 };
 
-corf_status report_fetch(const corf_options *job, json_t **report)
+static corf_status fetch(corf_status (*ask)(const corf_options *, char **), const corf_options *job,
+                         json_t **report)
 {
     char *text;
     *report = NULL;
-    corf_status status = corf_job_status(job, &text);
+    corf_status status = ask(job, &text);
     if (status != CORF_OK)
         return fail(status, "%s", corf_last_error());
     json_error_t error;
@@ -21,6 +22,16 @@ corf_status report_fetch(const corf_options *job, json_t **report)
         return fail(CORF_CORRUPT, "the status from %s is not JSON: %s", job->coordinator,
                     error.text);
     return CORF_OK;
+}
+
+corf_status report_fetch(const corf_options *job, json_t **report)
+{
+    return fetch(corf_job_status, job, report);
+}
+
+corf_status report_fetch_verified(const corf_options *job, json_t **report)
+{
+    return fetch(corf_job_verify, job, report);
 }
 
 const char *report_text(const json_t *object, const char *key)
@@ -49,6 +60,16 @@ static void as_count(char cell[CELL_SIZE], const json_t *entry, const char *key)
         snprintf(cell, CELL_SIZE, "-");
     else
         snprintf(cell, CELL_SIZE, "%lld", (long long)report_integer(entry, key));
+}
+
+static void as_copies(char cell[CELL_SIZE], const json_t *entry, const char *key)
+{
+    long long held = report_integer(entry, key);
+    long long arriving = report_integer(entry, "arriving");
+    if (arriving > 0)
+        snprintf(cell, CELL_SIZE, "%lld+%lld", held, arriving);
+    else
+        snprintf(cell, CELL_SIZE, "%lld", held);
 }
 
 static void as_bytes(char cell[CELL_SIZE], const json_t *entry, const char *key)
@@ -86,6 +107,8 @@ static void as_health(char cell[CELL_SIZE], const json_t *entry, const char *key
         snprintf(cell, CELL_SIZE, "silent for %.32s", silence);
     else if (json_is_true(json_object_get(entry, "straggler")))
         snprintf(cell, CELL_SIZE, "%s, straggler", health);
+    else if (json_is_true(json_object_get(entry, "draining")))
+        snprintf(cell, CELL_SIZE, "%s, draining", health);
     else
         snprintf(cell, CELL_SIZE, "%s", health);
 }
@@ -112,6 +135,7 @@ static const section sections[] = {
       {"ADDRESS", "address", as_text},
       {"THREADS", "threads", as_count},
       {"PARTITIONS", "partitions", as_count},
+      {"COPIES", "copies", as_copies},
       {"ROWS", "rows", as_count},
       {"MEMORY", "memory_bytes", as_bytes},
       {"HEALTH", "health", as_health}}},
@@ -217,6 +241,69 @@ static void print_fact(const char *label, const json_t *report, const char *key,
         fprintf(out, "%-12s %s\n", label, cell);
 }
 
+/* As "3, 8-11, 40", cut short if it is long. */
+static void print_ranges(const json_t *numbers, FILE *out)
+{
+    size_t count = json_array_size(numbers);
+    for (size_t at = 0, ranges = 0; at < count; ranges++) {
+        if (ranges == MOST_RANGES) {
+            fputs(", ...", out);
+            return;
+        }
+        long long first = json_integer_value(json_array_get(numbers, at));
+        long long last = first;
+        while (++at < count && json_integer_value(json_array_get(numbers, at)) == last + 1)
+            last++;
+        fprintf(out, "%s%lld", ranges > 0 ? ", " : "", first);
+        if (last > first)
+            fprintf(out, "-%lld", last);
+    }
+}
+
+static void print_partitions(const json_t *report, FILE *out)
+{
+    long long replicas = report_integer(report, "replicas");
+    long long moving = report_integer(report, "moving_partitions");
+    const json_t *lacking = json_object_get(report, "short_partitions");
+    fprintf(out, "%-12s %lld, with %lld cop%s each", "Partitions",
+            (long long)report_integer(report, "partitions"), replicas, replicas == 1 ? "y" : "ies");
+    if (moving > 0)
+        fprintf(out, "; %lld moving", moving);
+    if (json_array_size(lacking) > 0) {
+        fprintf(out, "; %zu short of copies: ", json_array_size(lacking));
+        print_ranges(lacking, out);
+    }
+    fputc('\n', out);
+}
+
+static void print_verdict(const json_t *verified, FILE *out)
+{
+    if (!json_is_object(verified))
+        return;
+    const json_t *unequal = json_object_get(verified, "unequal_partitions");
+    fprintf(out, "%-12s %lld copies; ", "Verified", (long long)report_integer(verified, "copies"));
+    fputs(json_array_size(unequal) == 0 ? "none differs" : "they differ in partitions ", out);
+    print_ranges(unequal, out);
+    fputc('\n', out);
+}
+
+static void print_checkpoints(const json_t *checkpoints, FILE *out)
+{
+    if (!json_is_object(checkpoints))
+        return;
+    fprintf(out, "%-12s ", "Checkpoint");
+    if (json_is_integer(json_object_get(checkpoints, "last")))
+        fprintf(out, "%lld, of step %lld", (long long)report_integer(checkpoints, "last"),
+                (long long)report_integer(checkpoints, "step"));
+    else
+        fputs("none yet", out);
+    if (json_is_true(json_object_get(checkpoints, "in_progress")))
+        fputs("; one is being written", out);
+    char failure[CELL_SIZE];
+    as_text(failure, checkpoints, "failure");
+    fprintf(out, "%s%s\n", *failure ? "; the last attempt failed: " : "", failure);
+}
+
 void report_print(const json_t *report, FILE *out)
 {
     print_fact("State", report, "state", out);
@@ -234,6 +321,9 @@ void report_print(const json_t *report, FILE *out)
             fprintf(out, " of %lld", (long long)report_integer(queue, "batches"));
         fprintf(out, " finished in epoch %lld\n", (long long)report_integer(queue, "epoch"));
     }
+    print_partitions(report, out);
+    print_verdict(json_object_get(report, "verified"), out);
+    print_checkpoints(json_object_get(report, "checkpoints"), out);
     for (size_t i = 0; i < COUNT_OF(sections); i++)
         print_section(&sections[i], json_object_get(report, sections[i].key), out);
 }

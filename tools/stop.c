@@ -13,7 +13,8 @@ static const option options[] = {JOB_OPTIONS(settings, job, "30")};
 static const program stop = {
     .name = "corf stop",
     .usage = "[OPTION]...",
-    .about = "Ends a job, and returns when its servers have gone. Their tables go with them. "
+    .about = "Ends a job, and returns when its servers have gone. If it has a --checkpoint-dir, it "
+             "first writes a checkpoint, and stays up if that fails. "
              "The next call of each trainer fails and says that the job was stopped.",
     .options = options,
     .count = COUNT_OF(options),

@@ -8,7 +8,7 @@ EXTRA_DIST += tests/samples/coordinator-1.tar.gz
 # ---- Measurements and soaks; "make check" only builds them ----
 
 check_PROGRAMS += tests/core/crowd tests/core/measure_crowds tests/core/measure_stalls \
-	tests/core/soak
+	tests/core/soak tests/core/soak_servers
 light_trainer = tests/core/light.c tests/core/light.h
 tests_core_crowd_SOURCES = tests/core/crowd.c $(light_trainer)
 tests_core_crowd_LDADD = $(HARNESS_LIBS)
@@ -17,9 +17,13 @@ tests_core_measure_crowds_LDADD = $(HARNESS_LIBS)
 tests_core_measure_stalls_SOURCES = tests/core/measure_stalls.c $(light_trainer)
 tests_core_measure_stalls_LDADD = $(HARNESS_LIBS)
 tests_core_soak_LDADD = $(HARNESS_LIBS)
+tests_core_soak_servers_LDADD = $(HARNESS_LIBS)
+EXTRA_DIST += tests/core/setting.h
 
-.PHONY: measure-crowds measure-stalls soak-kills soak-overload
+.PHONY: measure-crowds measure-stalls soak-kills soak-overload soak-servers
 measure-crowds measure-stalls: measure-%: all tests/core/crowd tests/core/measure_%
 	tests/core/measure_$*
 soak-kills soak-overload: soak-%: all tests/core/soak tests/support/trainer
 	tests/core/soak '*$**'
+soak-servers: all tests/core/soak_servers tests/support/trainer
+	tests/core/soak_servers

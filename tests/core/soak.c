@@ -1,5 +1,6 @@
 /* Long runs on real processes. Their settings are variables of the environment. */
 #include "common/hash.h"
+#include "tests/core/setting.h"
 #include "tests/support/checks.h"
 
 #include <poll.h>
@@ -7,18 +8,6 @@
 #include <unistd.h>
 
 enum { TRAINERS = 4, KILLS = 50, BATCHES = 4000 };
-
-static long setting(const char *name, long fallback)
-{
-    const char *text = getenv(name);
-    if (text == NULL || text[0] == '\0')
-        return fallback;
-    char *end;
-    long value = strtol(text, &end, 10);
-    if (*end != '\0' || value < 0)
-        fail_msg("%s must be a whole number, not '%s'", name, text);
-    return value;
-}
 
 /* Nothing waits for a victim to be back, so kills also hit starts, recoveries and each other. */
 static void random_kills_change_no_bit(void)

@@ -54,6 +54,13 @@ const char *cause_of_departure(const char *name)
     return report_text(departure, "cause");
 }
 
+long undisturbed_digest(int batches)
+{
+    process *calm = process_start("trainer --coordinator local --batches %d --report", batches);
+    assert_ends(calm, 0, "digest ");
+    return process_await_number(calm, "digest ");
+}
+
 void assert_batches_trained(const counting *model, int batches, bool exactly)
 {
     for (int batch = 0; batch < batches; batch++) {

@@ -32,6 +32,9 @@ json_int_t batches_finished(void);
 /* Why a member has left the job, once it has. */
 const char *cause_of_departure(const char *name);
 
+/* The digest that a SYNC loop of so many batches prints when nothing goes wrong. */
+long undisturbed_digest(int batches);
+
 /* Checks that each batch was trained: once if `exactly`, otherwise at least once. */
 void assert_batches_trained(const counting *model, int batches, bool exactly);
 

@@ -25,7 +25,7 @@ test_cluster cluster;
 static struct {
     bool has_passed;
     int reservation;
-    char coordinator_line[1024];
+    char coordinator_line[1536];
     json_t *report;
     corf_comm *members[MOST_MEMBERS];
     size_t member_count;
@@ -118,17 +118,25 @@ void assert_status_at(corf_status found, corf_status expected, const char *text,
 
 /* ---- The cluster ---- */
 
+void keep_checkpoints(void)
+{
+    snprintf(cluster.checkpoints, sizeof cluster.checkpoints, "%s/checkpoints", cluster.folder);
+}
+
 void start_coordinator(int servers, const char *options)
 {
     snprintf(test.coordinator_line, sizeof test.coordinator_line,
-             "corf-coordinator --listen '%s' --data-dir %s/state --servers %d %s", cluster.address,
-             cluster.folder, servers, options);
+             "CORF_COORDINATOR_CHECKPOINT_DIR=%s %s corf-coordinator --listen '%s' --data-dir "
+             "%s/state --servers %d %s",
+             cluster.checkpoints, cluster.launcher, cluster.address, cluster.folder, servers,
+             options);
     cluster.coordinator = process_start("%s", test.coordinator_line);
 }
 
 void restart_coordinator(void)
 {
-    process_signal(cluster.coordinator, SIGKILL);
+    if (process_is_running(cluster.coordinator))
+        process_signal(cluster.coordinator, SIGKILL);
     process_wait(cluster.coordinator);
     cluster.coordinator = process_start("%s", test.coordinator_line);
 }
@@ -136,8 +144,9 @@ void restart_coordinator(void)
 void start_server(int number)
 {
     assert_in_range(number, 0, MOST_TEST_SERVERS - 1);
-    cluster.servers[number] =
-        process_start("corf-server --coordinator '%s' --name server-%d", cluster.address, number);
+    cluster.servers[number] = process_start(
+        "CORF_SERVER_CHECKPOINT_DIR=%s %s corf-server --coordinator '%s' --name server-%d %s",
+        cluster.checkpoints, cluster.launcher, cluster.address, number, cluster.server_options);
 }
 
 void start_cluster(int servers, const char *options)
@@ -151,8 +160,8 @@ void start_cluster(int servers, const char *options)
 
 process *start_trainer(corf_mode mode, int rank, const char *options)
 {
-    return process_start("trainer --coordinator '%s' --mode %s --rank %d %s", cluster.address,
-                         corf_mode_name(mode), rank, options);
+    return process_start("%s trainer --coordinator '%s' --mode %s --rank %d %s", cluster.launcher,
+                         cluster.address, corf_mode_name(mode), rank, options);
 }
 
 corf_options member_options(corf_mode mode, corf_role role)

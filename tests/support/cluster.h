@@ -54,7 +54,10 @@ enum { MOST_TEST_SERVERS = 16 };
 typedef struct test_cluster {
     /* A loopback port that is kept for this test, whether or not a coordinator is on it. */
     char address[64];
-    char folder[256]; /* empty at first; also $TMPDIR */
+    char folder[256];         /* empty at first; also $TMPDIR */
+    char launcher[128];       /* goes before the command of whatever is started next */
+    char server_options[512]; /* go after that of each server */
+    char checkpoints[300];    /* the daemons' --checkpoint-dir, after keep_checkpoints() */
     process *coordinator;
     process *servers[MOST_TEST_SERVERS];
 } test_cluster;
@@ -64,11 +67,14 @@ extern test_cluster cluster;
 /* `options` are the coordinator's. Returns when the servers, "server-0" and on, have joined. */
 void start_cluster(int servers, const char *options);
 
+/* Gives the daemons that are started from now on a folder for checkpoints. */
+void keep_checkpoints(void);
+
 /* Its parts. These do not wait. */
 void start_coordinator(int servers, const char *options);
 void start_server(int number);
 
-/* Kills the coordinator, and starts it again as it was. */
+/* Kills the coordinator if it runs, and starts it again as it was. */
 void restart_coordinator(void);
 
 /* Runs a script in the test's folder, with $CORF_COORDINATOR set. */

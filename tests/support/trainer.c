@@ -238,7 +238,8 @@ int main(int argc, char **argv)
 
     corf_status status = live();
     if (status != CORF_OK)
-        printf("%s: %s\n", corf_status_name(status), corf_last_error());
+        printf("failed after %u steps, %s: %s\n", steps_begun, corf_status_name(status),
+               corf_last_error());
     corf_free(model.comm);
     return status == CORF_OK ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -22,6 +22,7 @@ static const struct forwarded {
     {TO_COORDINATOR | TO_SERVERS, "checkpoint-dir", "DIR",
      "Both: resume from the checkpoints here, and write one at the end."},
     {TO_COORDINATOR, "checkpoint-every", "SECONDS", "Coordinator: also write one this often."},
+    {TO_COORDINATOR, "checkpoint-keep", "N", "Coordinator: how many of them to keep."},
     {TO_COORDINATOR, "heartbeat-timeout", "SECONDS",
      "Coordinator: evict a member that is silent for this long."},
     {TO_COORDINATOR, "orphan-timeout", "SECONDS",

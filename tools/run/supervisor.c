@@ -378,7 +378,7 @@ static void stop_job(supervisor *self)
     if (!*self->daemons.address)
         return;
     corf_options job = job_of(self, to_seconds(STOP_IN_TURNS_OF));
-    uint32_t interruptions = self->interruptions;
+    uint32_t interruptions = 0;
     nanoseconds heard_at = clock_now();
     for (int turn = 0; self->daemons.coordinator; turn++) {
         corf_status status = corf_job_stop(&job);
@@ -392,10 +392,14 @@ static void stop_job(supervisor *self)
         look(self);
         if (self->is_stopping)
             heard_at = clock_now();
-        if (turn == 0 && self->is_stopping && self->plan->outlives_servers)
-            say("waiting for the job to stop; Ctrl-C gives up its last checkpoint");
         take_signals(self);
         reap(self);
+        /* A signal from before this offer is no answer to it, but a repeat of the one that ended
+         * the run. */
+        if (turn == 0)
+            interruptions = self->interruptions;
+        if (turn == 0 && self->is_stopping && self->plan->outlives_servers)
+            say("waiting for the job to stop; Ctrl-C gives up its last checkpoint");
         bool is_abandoned =
             self->interruptions > interruptions || getppid() != self->context->front;
         if (is_abandoned || clock_now() - heard_at > STOP_SILENCE) {

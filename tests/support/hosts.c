@@ -1,0 +1,119 @@
+#include "tests/support/hosts.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <unistd.h>
+
+/* Host N is 10.0.N.2, and sees the router as 10.0.N.1. */
+#define CUTS "priority 100"
+
+static bool has_entered;
+static process *holders[MOST_HOSTS]; /* each keeps a host's namespaces alive */
+
+static bool shell_succeeds(const char *line)
+{
+    return system(line) == 0; /* NOLINT(cert-env33-c) */
+}
+
+static void become_root_of_a_namespace(char **argv)
+{
+    if (geteuid() == 0 || !shell_succeeds("unshare --map-root-user true"))
+        return;
+    execlp("unshare", "unshare", "--map-root-user", argv[0], argv[1], (char *)NULL);
+}
+
+bool hosts_enter(char **argv)
+{
+    if (unshare(CLONE_NEWNET) != 0) {
+        int error = errno;
+        become_root_of_a_namespace(argv);
+        fprintf(stderr, "cannot make a network namespace: %s\n", strerror(error));
+        return false;
+    }
+    char *path;
+    if (asprintf(&path, "%s:/usr/sbin:/sbin", getenv("PATH")) < 0)
+        return false;
+    setenv("PATH", path, 1);
+    free(path);
+    setenv("CORF_INSECURE", "1", 1);
+    setenv("CORF_TRANSPORT", "tcp", 1);
+    has_entered = shell_succeeds("ip link set lo up && echo 1 >/proc/sys/net/ipv4/ip_forward && "
+                                 "ip link add name trial type veth && ip link delete trial");
+    if (!has_entered)
+        fputs("cannot route between network namespaces; that needs iproute2 and veth\n", stderr);
+    return has_entered;
+}
+
+static void must_succeed(process *command)
+{
+    assert_int_equal(process_wait(command), 0);
+}
+
+static void make_host(int host)
+{
+    holders[host] = process_start(
+        "unshare --net --uts sh -ec 'hostname host-%d; echo ready; exec sleep infinity'", host);
+    await(process_has_said(holders[host], "ready"));
+    /* The link of an earlier test's host goes a moment after that host. */
+    must_succeed(process_start(
+        "N=%d HOLDER=%d sh -ec 'ip link delete link$N 2>/dev/null || true; "
+        "ip link add name link$N type veth peer name uplink netns $HOLDER; "
+        "ip address add 10.0.$N.1/24 dev link$N; ip link set link$N up; "
+        "nsenter --target $HOLDER --net sh -ec \"ip link set lo up; ip link set uplink up; "
+        "ip address add 10.0.$N.2/24 dev uplink; ip route add default via 10.0.$N.1\"'",
+        host, (int)process_id(holders[host])));
+}
+
+void hosts_make(int count)
+{
+    assert_in_range(count, 1, MOST_HOSTS);
+    hosts_heal();
+    for (int host = 0; host < count; host++)
+        make_host(host);
+    snprintf(cluster.address, sizeof cluster.address, "10.0.%d.2:7400", COORDINATOR_HOST);
+}
+
+static void launch_on(int host)
+{
+    snprintf(cluster.launcher, sizeof cluster.launcher,
+             "CORF_SERVER_LISTEN=10.0.%d.2:0 nsenter --target %d --net --uts", host,
+             (int)process_id(holders[host]));
+}
+
+void hosts_start_coordinator(int servers, const char *options)
+{
+    launch_on(COORDINATOR_HOST);
+    start_coordinator(servers, options);
+}
+
+void hosts_start_server(int number)
+{
+    launch_on(number + 1);
+    start_server(number);
+}
+
+process *hosts_start_trainer(int host, corf_mode mode, int rank, const char *options)
+{
+    launch_on(host);
+    return start_trainer(mode, rank, options);
+}
+
+static const char *selector(int host, char text[32])
+{
+    snprintf(text, 32, "10.0.%d.2", host);
+    return host == EVERY_HOST ? "all" : text;
+}
+
+void hosts_cut(int from, int to)
+{
+    char source[32], destination[32];
+    assert_true(has_entered);
+    must_succeed(process_start("ip rule add " CUTS " from %s to %s blackhole",
+                               selector(from, source), selector(to, destination)));
+}
+
+void hosts_heal(void)
+{
+    assert_true(has_entered);
+    must_succeed(process_start("sh -c 'while ip rule delete " CUTS " 2>/dev/null; do :; done'"));
+}

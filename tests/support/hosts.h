@@ -1,0 +1,26 @@
+/* Pretend machines, each a namespace with its own name and address. The test's process is their
+ * router, and can drop what one sends to another. Nothing leads out of that network. */
+#ifndef CORF_TESTS_SUPPORT_HOSTS_H
+#define CORF_TESTS_SUPPORT_HOSTS_H
+
+#include "tests/support/cluster.h"
+
+enum { MOST_HOSTS = 8, COORDINATOR_HOST = 0, EVERY_HOST = -1, EXIT_SKIPPED = 77 };
+
+/* Moves this process into a network of its own, for which it may run the program anew. Call it
+ * first in main(). If the system does not allow that, it says so and returns false. */
+bool hosts_enter(char **argv);
+
+/* Makes "host-0" and on, for the test in progress, and puts cluster.address on the first. */
+void hosts_make(int count);
+
+/* As their namesakes in cluster.h. Server N is on host N + 1. */
+void hosts_start_coordinator(int servers, const char *options);
+void hosts_start_server(int number);
+process *hosts_start_trainer(int host, corf_mode mode, int rank, const char *options);
+
+/* From now on, packets from one host to the other vanish. Either may be EVERY_HOST. */
+void hosts_cut(int from, int to);
+void hosts_heal(void);
+
+#endif
