@@ -47,6 +47,12 @@ EXTRA_DIST += \
 installcheck-local:
 	CC='$(CC) $(CFLAGS)' $(srcdir)/tests/build/installed.sh '$(bindir)' '$(libdir)'
 
+# ---- The coordinator's plan ----
+
+check_PROGRAMS += tests/unit/test_planner
+TESTS += tests/unit/test_planner
+tests_unit_test_planner_LDADD = libjob.la libprograms.la libcommon.la $(CMOCKA_LIBS)
+
 # ---- Real processes ----
 
 check_LTLIBRARIES += libharness.la
@@ -56,6 +62,7 @@ libharness_la_SOURCES = \
 	tests/support/copies.c tests/support/copies.h \
 	tests/support/counting.c tests/support/counting.h \
 	tests/support/hosts.c tests/support/hosts.h \
+	tests/support/load.c tests/support/load.h \
 	tests/support/process.c tests/support/process.h
 HARNESS_LIBS = libharness.la libfamily.la libreport.la libprograms.la libcommon.la libcorf.la \
 	$(CMOCKA_LIBS)
@@ -70,6 +77,10 @@ PROCESS_TESTS = \
 	tests/process/test_progress \
 	tests/process/test_threads \
 	tests/process/test_noise \
+	tests/process/test_server_faults \
+	tests/process/test_moves \
+	tests/process/test_checkpoint_faults \
+	tests/process/test_host_faults \
 	tests/process/test_run \
 	tests/process/test_churn \
 	tests/process/test_start \
@@ -80,6 +91,10 @@ tests_process_test_daemon_faults_LDADD = $(HARNESS_LIBS)
 tests_process_test_progress_LDADD = $(HARNESS_LIBS)
 tests_process_test_threads_LDADD = $(HARNESS_LIBS)
 tests_process_test_noise_LDADD = $(HARNESS_LIBS)
+tests_process_test_server_faults_LDADD = $(HARNESS_LIBS)
+tests_process_test_moves_LDADD = $(HARNESS_LIBS)
+tests_process_test_checkpoint_faults_LDADD = $(HARNESS_LIBS)
+tests_process_test_host_faults_LDADD = $(HARNESS_LIBS)
 tests_process_test_run_LDADD = $(HARNESS_LIBS)
 tests_process_test_churn_LDADD = $(HARNESS_LIBS)
 tests_process_test_start_LDADD = $(HARNESS_LIBS)

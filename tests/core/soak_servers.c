@@ -48,8 +48,8 @@ static void start_trainer_in(int place)
 {
     assert_true(job.ranks < MOST_RANKS);
     int rank = job.rank_on_host[place] = job.ranks++;
-    job.trainers[rank] =
-        hosts_start_trainer(FIRST_TRAINER_HOST + place, job.kind.mode, rank, job.trainer_options);
+    hosts_choose(FIRST_TRAINER_HOST + place);
+    job.trainers[rank] = start_trainer(job.kind.mode, rank, job.trainer_options);
 }
 
 static process *trainer_in(int place)

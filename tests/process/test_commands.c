@@ -6,6 +6,7 @@ static void every_command_has_help(void)
     static const char *const commands[][2] = {{"run", "--max-restarts"},
                                               {"status", "--json"},
                                               {"stop", "--timeout"},
+                                              {"drain", "SERVER"},
                                               {"bench", "S-wide"}};
     process *overview = process_start("corf --help");
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
@@ -24,6 +25,8 @@ static void bad_usage_gets_one_line_and_status_2(void)
         {"--json status", "a command must come before"},
         {"status", "CORF_COORDINATOR"},
         {"stop --coordinator local", "name a running job"},
+        {"drain --coordinator 127.0.0.1:1", "name one server"},
+        {"drain server-0", "name a running job"},
         {"bench S-wid", "did you mean S-wide?"},
         {"bench --mode fast", "half_async"},
         {"bench --rounds 2", "at least 5"},
@@ -69,6 +72,30 @@ static void status_shows_members_tables_and_departures(void)
     assert_contains(text, "\nweights     16 ");
     assert_contains(strstr(text, "DEPARTED"), "\ntrainer-3 ");
     assert_null(strstr(text, " \n"));
+}
+
+static void status_shows_copies_and_checkpoints(void)
+{
+    keep_checkpoints();
+    start_cluster(2, "--replicas 2 --partitions 8");
+    assert_contains(process_output(show_status("")), "Checkpoint   none yet\n");
+    steps_finished_by(start_trainer(CORF_SYNC, 0, "--batches 8"));
+    const char *text = process_output(show_status("--verify"));
+    assert_contains(text, "Partitions   8, with 2 copies each\n");
+    assert_contains(text, "Verified     16 copies; none differs\n");
+    assert_contains(text, ", of step 2\n");
+    assert_contains(strstr(text, "\nserver-1 "), " 4       8 ");
+    process_signal(cluster.servers[1], SIGKILL);
+    await(count_listed("servers") == 1);
+    assert_contains(process_output(show_status("")), "; 8 short of copies: 0-7\n");
+}
+
+static void a_job_without_data_is_not_called_verified(void)
+{
+    start_coordinator(2, "");
+    await(job_report());
+    assert_ends(process_start("corf status --verify --coordinator %s", cluster.address), 1,
+                "there are no copies to compare");
 }
 
 static void status_flags_a_straggler(corf_mode mode)
@@ -162,6 +189,8 @@ int main(int argc, char **argv)
         ONCE(output_that_cannot_be_written_is_a_failure),
         ONCE(status_says_what_a_job_waits_for),
         ONCE(status_shows_members_tables_and_departures),
+        ONCE(status_shows_copies_and_checkpoints),
+        ONCE(a_job_without_data_is_not_called_verified),
         IN_EVERY_MODE(status_flags_a_straggler),
         ONCE(status_shows_events_with_their_causes),
         ONCE(users_text_cannot_act_on_the_terminal),

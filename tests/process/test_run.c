@@ -1,5 +1,5 @@
 /* corf run, and the private cluster of coordinator="local", which is the same underneath. */
-#include "tests/support/checks.h"
+#include "tests/support/copies.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -250,6 +250,60 @@ static void a_frozen_trainer_is_ended_and_restarted(void)
     assert_says_only(run, "trainer-0 was silent, and has been ended; restarting it (1 of 1)");
 }
 
+static void assert_server_is_restarted(process *run, int signal_number)
+{
+    await(process_has_said(run, "joined"));
+    await_progress();
+    long old = server_figure(1, "pid");
+    kill((pid_t)old, signal_number);
+    await(job_is_whole(2) && server_figure(1, "pid") != old);
+    assert_says_only(run, "server-1 was killed by SIGKILL; restarting it (1 of 3)");
+}
+
+static void a_frozen_server_with_a_replica_is_ended_and_restarted(void)
+{
+    process *run =
+        start_run("--servers 2 --replicas 2 " SOON_SILENT " trainer --pause 2ms --report");
+    assert_server_is_restarted(run, SIGSTOP);
+    kill((pid_t)report_integer(find_listed("trainers", "trainer-0"), "pid"), SIGUSR1);
+    long steps = steps_finished_by(run);
+    assert_int_equal(process_await_number(run, "total "), steps);
+    assert_nothing_is_left();
+}
+
+static void a_killed_server_is_restarted_from_a_checkpoint(void)
+{
+    keep_checkpoints();
+    process *run = process_start("corf run --listen %s --servers 2 --checkpoint-dir %s trainer "
+                                 "--batches 100 --pause 10ms --report",
+                                 cluster.address, cluster.checkpoints);
+    assert_server_is_restarted(run, SIGKILL);
+    assert_ends(run, 0, "total 100 to 100");
+    assert_contains(process_output(run), "rolled back");
+}
+
+/* As timeout(1) and service managers repeat theirs. The frozen server makes the checkpoint slow. */
+static void a_repeated_signal_does_not_cost_the_last_checkpoint(void)
+{
+    keep_checkpoints();
+    process *run = process_start(
+        "corf run --listen %s --checkpoint-dir %s sh -c 'trainer --steps 5; sleep 600'",
+        cluster.address, cluster.checkpoints);
+    await(process_has_said(run, "finished"));
+    pid_t server = (pid_t)server_figure(0, "pid");
+    kill(server, SIGSTOP);
+    process_signal(run, SIGTERM);
+    await(strcmp(report_text(job_report(), "state"), "stopping") == 0);
+    process_signal(run, SIGTERM);
+    await(process_has_said(run, "waiting for the job to stop"));
+    kill(server, SIGCONT);
+    assert_int_equal(process_wait(run), KILLED_BY(SIGTERM));
+    assert_false(process_has_said(run, "killing"));
+    assert_ends(process_start("corf run --checkpoint-dir %s trainer --steps 1 --report",
+                              cluster.checkpoints),
+                0, "total 6 to 6");
+}
+
 static void a_killed_coordinator_is_restarted(void)
 {
     process *run = start_run("trainer --pause 2ms --report");
@@ -371,6 +425,9 @@ int main(int argc, char **argv)
         ONCE(trainers_that_are_not_elastic_are_restarted_together),
         ONCE(a_hung_trainer_is_ended_and_restarted),
         ONCE(a_frozen_trainer_is_ended_and_restarted),
+        ONCE(a_frozen_server_with_a_replica_is_ended_and_restarted),
+        ONCE(a_killed_server_is_restarted_from_a_checkpoint),
+        ONCE(a_repeated_signal_does_not_cost_the_last_checkpoint),
         ONCE(a_killed_coordinator_is_restarted),
         ONCE(a_coordinator_that_keeps_dying_is_given_up),
         ONCE(a_failed_trainer_is_restarted_alone),

@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 /* Host N is 10.0.N.2, and sees the router as 10.0.N.1. */
-#define CUTS "priority 100"
 
 static bool has_entered;
+static int cuts;                     /* each is a routing rule, numbered from 1 */
 static process *holders[MOST_HOSTS]; /* each keeps a host's namespaces alive */
 
 static bool shell_succeeds(const char *line)
@@ -67,13 +67,14 @@ static void make_host(int host)
 void hosts_make(int count)
 {
     assert_in_range(count, 1, MOST_HOSTS);
+    assert_true(has_entered);
     hosts_heal();
     for (int host = 0; host < count; host++)
         make_host(host);
     snprintf(cluster.address, sizeof cluster.address, "10.0.%d.2:7400", COORDINATOR_HOST);
 }
 
-static void launch_on(int host)
+void hosts_choose(int host)
 {
     snprintf(cluster.launcher, sizeof cluster.launcher,
              "CORF_SERVER_LISTEN=10.0.%d.2:0 nsenter --target %d --net --uts", host,
@@ -82,20 +83,14 @@ static void launch_on(int host)
 
 void hosts_start_coordinator(int servers, const char *options)
 {
-    launch_on(COORDINATOR_HOST);
+    hosts_choose(COORDINATOR_HOST);
     start_coordinator(servers, options);
 }
 
 void hosts_start_server(int number)
 {
-    launch_on(number + 1);
+    hosts_choose(number + 1);
     start_server(number);
-}
-
-process *hosts_start_trainer(int host, corf_mode mode, int rank, const char *options)
-{
-    launch_on(host);
-    return start_trainer(mode, rank, options);
 }
 
 static const char *selector(int host, char text[32])
@@ -108,12 +103,12 @@ void hosts_cut(int from, int to)
 {
     char source[32], destination[32];
     assert_true(has_entered);
-    must_succeed(process_start("ip rule add " CUTS " from %s to %s blackhole",
+    must_succeed(process_start("ip rule add priority %d from %s to %s blackhole", ++cuts,
                                selector(from, source), selector(to, destination)));
 }
 
 void hosts_heal(void)
 {
-    assert_true(has_entered);
-    must_succeed(process_start("sh -c 'while ip rule delete " CUTS " 2>/dev/null; do :; done'"));
+    for (; cuts > 0; cuts--)
+        must_succeed(process_start("ip rule delete priority %d", cuts));
 }

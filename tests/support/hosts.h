@@ -14,10 +14,12 @@ bool hosts_enter(char **argv);
 /* Makes "host-0" and on, for the test in progress, and puts cluster.address on the first. */
 void hosts_make(int count);
 
+/* The daemons and trainers that are started from now on run there. */
+void hosts_choose(int host);
+
 /* As their namesakes in cluster.h. Server N is on host N + 1. */
 void hosts_start_coordinator(int servers, const char *options);
 void hosts_start_server(int number);
-process *hosts_start_trainer(int host, corf_mode mode, int rank, const char *options);
 
 /* From now on, packets from one host to the other vanish. Either may be EVERY_HOST. */
 void hosts_cut(int from, int to);

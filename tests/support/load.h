@@ -1,0 +1,21 @@
+/* Two trainers that keep a job busy while a test does its worst, and the exact check afterwards. */
+#ifndef CORF_TESTS_SUPPORT_LOAD_H
+#define CORF_TESTS_SUPPORT_LOAD_H
+
+#include "tests/support/checks.h"
+
+typedef struct load {
+    corf_mode mode;
+    process *trainers[2];
+} load;
+
+/* Plain steps. At the end, every push must have counted once, with no rollback. */
+load start_steps(corf_mode mode);
+void assert_steps_are_exact(const load *running);
+
+/* A SYNC batch loop, too slow to end before a test does. A fast trainer then takes it over, and
+ * must end with the bits of an undisturbed run. */
+load start_loop(void);
+void assert_loop_is_exact(const load *running);
+
+#endif
