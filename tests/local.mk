@@ -51,7 +51,7 @@ installcheck-local:
 
 check_PROGRAMS += tests/unit/test_planner
 TESTS += tests/unit/test_planner
-tests_unit_test_planner_LDADD = libjob.la libprograms.la libcommon.la $(CMOCKA_LIBS)
+tests_unit_test_planner_LDADD = libjob.la libdaemon.la libprograms.la libcommon.la $(CMOCKA_LIBS)
 
 # ---- Real processes ----
 

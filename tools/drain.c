@@ -32,7 +32,7 @@ int drain_command(int argc, char **argv)
         return EXIT_USAGE;
     /* The wait for a move is long. That for a coordinator at a mistyped address should not be. */
     corf_options glance = settings.job;
-    glance.timeout = MIN(glance.timeout, 3);
+    glance.timeout = 3;
     char *report = NULL;
     corf_status status = corf_job_status(&glance, &report);
     corf_release(report);

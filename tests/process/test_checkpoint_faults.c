@@ -11,8 +11,8 @@ enum { SERVERS = 2, BALLAST_ROWS = 1024 };
 
 /* What the folder holds at each stage; the second pattern is what it does not hold yet. */
 static const char *const stages[][2] = {
-    {"*.partial", "*.partial/part-*/*"},
-    {"*.partial/part-*/*", "*.partial/MANIFEST"},
+    {"*.partial", "*.partial/part-0001/*"},
+    {"*.partial/part-0001/*", "*.partial/MANIFEST"},
     {"*.partial/MANIFEST", "nothing"},
     {"checkpoint-*", "*.partial"},
 };

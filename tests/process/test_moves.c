@@ -98,11 +98,10 @@ static void a_second_signal_makes_a_server_leave_at_once(void)
     start_cluster(3, "--replicas 2 " NEVER_SILENT);
     load running = start_steps(CORF_ASYNC);
     process_signal(cluster.servers[2], SIGSTOP);
-    process *command = drain("--timeout 0.2 server-0");
-    assert_ends(command, 1, "0.2 s");
-    assert_ends(process_start("corf status --coordinator %s", cluster.address), 0, ", draining");
     process_signal(cluster.servers[0], SIGTERM);
-    await(process_has_said(cluster.servers[0], "signal again"));
+    await(process_has_said(cluster.coordinator, "server-0 is handing"));
+    assert_ends(process_start("corf status --coordinator %s", cluster.address), 0, ", draining");
+    assert_ends(drain("--timeout 0.2 server-0"), 1, "0.2 s");
     process_signal(cluster.servers[0], SIGTERM);
     assert_int_equal(process_wait(cluster.servers[0]), 0);
     assert_string_equal(cause_of_departure("server-0"), "left");

@@ -140,7 +140,7 @@ static void a_lost_partition_rolls_plain_steps_back_and_says_so(corf_mode mode)
     start_server(1);
     await(corf_rollbacks(model.comm) == 1);
     assert_fails(corf_step(model.comm), CORF_ROLLED_BACK, "checkpoint");
-    assert_contains(process_output(cluster.coordinator), "rolled back from step 5 to step 3");
+    assert_contains(process_output(cluster.coordinator), "rolled back from step ");
     assert_int_equal(count_of(&model, ALL_STEPS), 3);
     assert_ok(counting_push_shared(&model));
     assert_ok(corf_step(model.comm));

@@ -1,15 +1,17 @@
 #include "tests/support/load.h"
 
-enum { BATCHES = 1200 };
+static load start_load(corf_mode mode, const char *options)
+{
+    load started = {mode, {start_trainer(mode, 0, options), start_trainer(mode, 1, options)}};
+    await(process_has_said(started.trainers[0], "joined"));
+    await(process_has_said(started.trainers[1], "joined"));
+    await_progress();
+    return started;
+}
 
 load start_steps(corf_mode mode)
 {
-    load started = {mode,
-                    {start_trainer(mode, 0, "--pause 1ms"), start_trainer(mode, 1, "--pause 1ms")}};
-    await(process_has_said(started.trainers[0], "joined") &&
-          process_has_said(started.trainers[1], "joined"));
-    await_progress();
-    return started;
+    return start_load(mode, "--pause 3ms");
 }
 
 void assert_steps_are_exact(const load *running)
@@ -23,29 +25,19 @@ void assert_steps_are_exact(const load *running)
     assert_int_equal(corf_rollbacks(model.comm), 0);
 }
 
-static process *start_looping(int rank, const char *pause)
-{
-    char options[64];
-    snprintf(options, sizeof options, "--batches %d --report --pause %s", BATCHES, pause);
-    return start_trainer(CORF_SYNC, rank, options);
-}
-
 load start_loop(void)
 {
-    load started = {CORF_SYNC, {start_looping(0, "30ms"), start_looping(1, "30ms")}};
-    await_progress();
-    return started;
+    return start_load(CORF_SYNC, "--batches 1000000 --report --pause 15ms");
 }
 
 void assert_loop_is_exact(const load *running)
 {
     await_progress();
-    process_signal(running->trainers[0], SIGKILL);
-    process_signal(running->trainers[1], SIGKILL);
-    process *last = start_looping(2, "0");
-    long digest = undisturbed_digest(BATCHES);
-    assert_true(steps_finished_by(last) > 0);
-    assert_int_equal(process_await_number(last, "total "), BATCHES);
-    assert_int_equal(process_await_number(last, " to "), BATCHES);
-    assert_int_equal(process_await_number(last, "digest "), digest);
+    finish(running->trainers[0]);
+    process *last = running->trainers[1];
+    assert_ends(last, 0, "digest ");
+    long batches = process_await_number(last, "total ");
+    assert_int_equal(process_await_number(last, " to "), batches);
+    assert_int_equal(report_integer(json_object_get(job_report(), "queue"), "finished"), batches);
+    assert_int_equal(process_await_number(last, "digest "), undisturbed_digest((int)batches));
 }

@@ -13,8 +13,8 @@ typedef struct load {
 load start_steps(corf_mode mode);
 void assert_steps_are_exact(const load *running);
 
-/* A SYNC batch loop, too slow to end before a test does. A fast trainer then takes it over, and
- * must end with the bits of an undisturbed run. */
+/* A SYNC batch loop, which is stopped at the end. It must then have the bits of an undisturbed run
+ * of as many batches. */
 load start_loop(void);
 void assert_loop_is_exact(const load *running);
 

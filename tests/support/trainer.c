@@ -166,8 +166,11 @@ static corf_status train_batches(void)
     TRY(corf_batches_open(model.comm, chosen.batches, CORF_NEXT_EPOCH, &loop));
     uint64_t batch;
     corf_status status;
-    while ((status = corf_batches_next(loop, &batch)) == CORF_OK)
+    while ((status = corf_batches_next(loop, &batch)) == CORF_OK) {
         TRY(train(TIMES_TRAINED(batch), batch));
+        if (is_told_to_finish)
+            TRY(corf_batches_stop(loop));
+    }
     return status == CORF_DONE ? corf_batches_close(loop) : status;
 }
 
