@@ -16,7 +16,8 @@ libbench_la_SOURCES = \
 	tools/bench/floor.c tools/bench/floor.h \
 	tools/bench/latency.c \
 	tools/bench/memory.c \
-	tools/bench/sparse.c
+	tools/bench/servers.c \
+	tools/bench/sparse.c tools/bench/sparse.h
 libbench_la_CFLAGS = $(AM_CFLAGS) -fopenmp-simd
 
 bin_PROGRAMS += corf

@@ -10,10 +10,12 @@
 #include <time.h>
 
 enum { SERVERS = 4, TRAINERS = 3, FIRST_TRAINER_HOST = SERVERS + 1, MOST_RANKS = 1024 };
-enum { HEARTBEAT_MS = 2000, BALLAST_ROWS = 4000, BATCHES_PER_SECOND = 45, ANY_NUMBER = 1000 };
+enum { HEARTBEAT_MS = 2000, BALLAST_ROWS = 4000, ANY_NUMBER = 1000 };
 
 /* A server that could not be copied to is left alone for 30 seconds. */
 #define RECOVERY_TIME (90 * SECOND)
+
+#define TRAINING "--pause 15ms --timeout 120"
 
 typedef struct kind {
     corf_mode mode; /* SYNC runs a batch loop, and the others plain steps */
@@ -32,8 +34,6 @@ static long seed, job_time, next_job;
 static struct {
     kind kind;
     uint64_t draws;
-    int batches;
-    char trainer_options[64];
     int spare_copies; /* how many more servers may be struck before the job has recovered */
     process *trainers[MOST_RANKS]; /* by rank: each that has been started */
     int ranks, rank_on_host[TRAINERS];
@@ -49,20 +49,12 @@ static void start_trainer_in(int place)
     assert_true(job.ranks < MOST_RANKS);
     int rank = job.rank_on_host[place] = job.ranks++;
     hosts_choose(FIRST_TRAINER_HOST + place);
-    job.trainers[rank] = start_trainer(job.kind.mode, rank, job.trainer_options);
+    job.trainers[rank] = start_trainer(job.kind.mode, rank, job.kind.mode == CORF_SYNC ? TRAINING " --batches 100000000" : TRAINING);
 }
 
 static process *trainer_in(int place)
 {
     return job.trainers[job.rank_on_host[place]];
-}
-
-static bool loop_has_ended(void)
-{
-    for (int place = 0; place < TRAINERS && job.batches > 0; place++)
-        if (process_has_said(trainer_in(place), "finished"))
-            return true;
-    return false;
 }
 
 /* ---- Faults ---- */
@@ -89,7 +81,7 @@ static void signal_coordinator(int signal_number)
 static void signal_trainer(int signal_number)
 {
     process *victim = trainer_in(draw(TRAINERS));
-    if (job.batches > 0 || signal_number != SIGKILL)
+    if (job.kind.mode == CORF_SYNC || signal_number != SIGKILL)
         strike(victim, signal_number);
     else if (process_has_said(victim, "joined"))
         strike(victim, SIGUSR1);
@@ -186,7 +178,7 @@ static void restart_the_dead(void)
         if (has_ended(cluster.servers[number]))
             hosts_start_server(number);
     for (int place = 0; place < TRAINERS; place++)
-        if (has_ended(trainer_in(place)) && !loop_has_ended())
+        if (has_ended(trainer_in(place)))
             start_trainer_in(place);
 }
 
@@ -211,7 +203,7 @@ static void await_recovery(void)
         bool is_whole = job_is_whole(SERVERS);
         const json_t *report = job_report();
         json_int_t present = report_integer(report, "global_step");
-        good_looks = is_whole && (present != step || loop_has_ended()) ? good_looks + 1 : 0;
+        good_looks = is_whole && present != step ? good_looks + 1 : 0;
         step = present;
         if (*report_text(report, "failure") || clock_now() - began > RECOVERY_TIME) {
             report_print(report, stderr);
@@ -228,19 +220,21 @@ static void suffer(void)
         cause_fault();
         poll(NULL, 0, draw(2) ? draw(500) : 0);
     }
-    poll(NULL, 0, draw(2) ? draw(HEARTBEAT_MS / 2) : draw(HEARTBEAT_MS * 2));
+    poll(NULL, 0, draw(2) ? draw(HEARTBEAT_MS / 2) : draw(HEARTBEAT_MS * 4));
     heal();
     await_recovery();
 }
 
 /* ---- Checking ---- */
 
-static void check_batches(const counting *model, long undisturbed)
+static void check_batches(const counting *model)
 {
+    int batches = (int)report_integer(json_object_get(job_report(), "queue"), "finished");
     uint64_t digest;
-    assert_batches_trained(model, job.batches, true);
+    assert_batches_trained(model, batches, true);
     assert_ok(counting_digest(model, &digest));
-    assert_int_equal(digest >> 1, undisturbed);
+    assert_int_equal(digest >> 1, undisturbed_digest(batches));
+    print_message("%d batches were trained once each, to the bits of an undisturbed run\n", batches);
 }
 
 /* An evicted trainer takes its unacknowledged pushes with it: in HALF_ASYNC, one step's at most. */
@@ -267,8 +261,10 @@ static void check_steps(const counting *model)
 
 static void end_training(void)
 {
-    for (int place = 0; place < TRAINERS && job.batches == 0; place++)
-        finish(trainer_in(place));
+    for (int place = 0; place < TRAINERS; place++)
+        await(process_has_said(trainer_in(place), "joined"));
+    for (int place = 0; place < TRAINERS; place++)
+        strike(trainer_in(place), SIGUSR1);
     for (int place = 0; place < TRAINERS; place++)
         process_wait(trainer_in(place));
 }
@@ -297,25 +293,18 @@ static void a_job_loses_and_repeats_nothing(void)
     memset(&job, 0, sizeof job);
     job.kind = kinds[(size_t)next_job % COUNT_OF(kinds)];
     job.draws = hash_key((uint64_t)seed + hash_key((uint64_t)next_job));
-    job.batches = job.kind.mode == CORF_SYNC ? (int)job_time * BATCHES_PER_SECOND : 0;
     print_message("SEED=%ld FIRST_JOB=%ld: %s, --replicas %d%s\n", seed, next_job++,
                   corf_mode_name(job.kind.mode), job.kind.replicas,
                   job.kind.has_checkpoints ? ", checkpoints" : "");
-    snprintf(job.trainer_options, sizeof job.trainer_options,
-             "--batches %d --pause 15ms --timeout 120", job.batches);
-    long undisturbed = job.batches > 0 ? undisturbed_digest(job.batches) : 0;
 
     start_job();
-    nanoseconds end = clock_now() + job_time * SECOND;
-    while (!loop_has_ended() && clock_now() < end)
+    for (nanoseconds end = clock_now() + job_time * SECOND; clock_now() < end;)
         suffer();
-    while (job.batches > 0 && !loop_has_ended())
-        await_recovery();
     end_training();
 
     counting model = join_counting(job.kind.mode, CORF_CLIENT);
-    if (job.batches > 0)
-        check_batches(&model, undisturbed);
+    if (job.kind.mode == CORF_SYNC)
+        check_batches(&model);
     else
         check_steps(&model);
     assert_ballast_is_intact(BALLAST_ROWS);
@@ -330,7 +319,7 @@ int main(int argc, char **argv)
     if (!hosts_enter(argv))
         return EXIT_FAILURE;
     seed = setting("SEED", time(NULL));
-    job_time = MAX(setting("JOB_TIME", 120), 1);
+    job_time = MAX(setting("JOB_TIME", 225), 1);
     next_job = setting("FIRST_JOB", 0);
     long duration = setting("DURATION", 1800);
     setvbuf(stdout, NULL, _IONBF, 0);

@@ -181,6 +181,12 @@ static void the_other_workloads_check_out(void)
     assert_false(any_process_is_left());
 }
 
+static void the_workload_with_replicas_checks_out(void)
+{
+    assert_ends(process_start("corf bench --rows 2000 --rounds 5 S-replicas"), 0, "\nS-replicas M keys/s ");
+    assert_false(any_process_is_left());
+}
+
 int main(int argc, char **argv)
 {
     const scenario scenarios[] = {
@@ -197,6 +203,7 @@ int main(int argc, char **argv)
         ONCE(stop_ends_the_daemons_and_tells_the_trainers),
         IN_EVERY_MODE(sparse_workloads_agree_with_their_floor),
         ONCE(the_other_workloads_check_out),
+        ONCE(the_workload_with_replicas_checks_out),
     };
     return run_scenarios(scenarios, COUNT_OF(scenarios), argc, argv);
 }

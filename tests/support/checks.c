@@ -1,5 +1,7 @@
 #include "tests/support/checks.h"
 
+#include <poll.h>
+
 counting join_counting(corf_mode mode, corf_role role)
 {
     counting model;
@@ -57,6 +59,8 @@ const char *cause_of_departure(const char *name)
 long undisturbed_digest(int batches)
 {
     process *calm = process_start("trainer --coordinator local --batches %d --report", batches);
+    for (int i = 0; i < batches && process_is_running(calm); i++)
+        poll(NULL, 0, 20); /* a long run may take more than the usual patience */
     assert_ends(calm, 0, "digest ");
     return process_await_number(calm, "digest ");
 }

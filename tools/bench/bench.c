@@ -20,11 +20,22 @@ static double median(double *samples, size_t count)
     return (samples[(count - 1) / 2] + samples[count / 2]) / 2;
 }
 
-static corf_status time_round(const race *race, corf_status (*run)(void *, uint32_t),
-                              uint32_t round, double *figure)
+void sum_up(double *floors, double *values, uint32_t rounds, figures *figures)
+{
+    double ratios[MOST_ROUNDS];
+    for (uint32_t i = 0; i < rounds; i++)
+        ratios[i] = values[i] / floors[i];
+    figures->value = median(values, rounds);
+    figures->least = values[0];
+    figures->most = values[rounds - 1];
+    figures->floor = median(floors, rounds);
+    figures->ratio = median(ratios, rounds);
+}
+
+static corf_status time_round(const race *race, corf_status (*run)(void *), double *figure)
 {
     nanoseconds began = clock_now();
-    TRY(run(race->context, round));
+    TRY(run(race->context));
     double rate = race->work / to_seconds(clock_now() - began);
     *figure = race->is_time ? 1 / rate : rate;
     return CORF_OK;
@@ -32,20 +43,44 @@ static corf_status time_round(const race *race, corf_status (*run)(void *, uint3
 
 corf_status run_race(const bench *bench, const race *race, figures *figures)
 {
-    double floors[MOST_ROUNDS], values[MOST_ROUNDS], ratios[MOST_ROUNDS];
-    TRY(race->floor(race->context, 0));
-    TRY(race->corf(race->context, 0));
+    double floors[MOST_ROUNDS], values[MOST_ROUNDS];
+    TRY(race->floor(race->context));
+    TRY(race->corf(race->context));
     for (uint32_t i = 0; i < bench->rounds; i++) {
-        TRY(time_round(race, race->floor, i + 1, &floors[i]));
-        TRY(time_round(race, race->corf, i + 1, &values[i]));
-        ratios[i] = values[i] / floors[i];
+        TRY(time_round(race, race->floor, &floors[i]));
+        TRY(time_round(race, race->corf, &values[i]));
     }
-    figures->value = median(values, bench->rounds);
-    figures->least = values[0];
-    figures->most = values[bench->rounds - 1];
-    figures->floor = median(floors, bench->rounds);
-    figures->ratio = median(ratios, bench->rounds);
+    sum_up(floors, values, bench->rounds, figures);
     return CORF_OK;
+}
+
+/* A private cluster takes its options from the environment, and checks them itself. */
+static void choose_count(const char *variable, int copies, const char *asked)
+{
+    char text[16];
+    snprintf(text, sizeof text, "%d", copies);
+    setenv(variable, copies > 0 ? text : asked, 1);
+}
+
+corf_status bench_start(bench *bench, int copies)
+{
+    choose_count("CORF_LOCAL_SERVERS", copies, bench->servers);
+    choose_count("CORF_LOCAL_REPLICAS", copies, bench->replicas);
+    corf_options trainer = CORF_OPTIONS_INIT;
+    trainer.coordinator = "local";
+    trainer.mode = bench->mode;
+    trainer.rank = 0;
+    trainer.world_size = 1;
+    bench->comm = NULL;
+    return corf_start(&trainer, &bench->comm);
+}
+
+corf_status bench_report(const bench *bench, json_t **report)
+{
+    corf_options job = CORF_OPTIONS_INIT;
+    job.coordinator = corf_coordinator(bench->comm);
+    corf_status status = report_fetch(&job, report);
+    return status == CORF_OK ? CORF_OK : corf_set_error(status, error_text());
 }
 
 corf_status end_step(const bench *bench)

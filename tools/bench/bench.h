@@ -6,7 +6,7 @@
 #ifndef CORF_TOOLS_BENCH_BENCH_H
 #define CORF_TOOLS_BENCH_BENCH_H
 
-#include "common/error.h"
+#include "tools/report.h"
 
 enum { MOST_ROUNDS = 99 };
 
@@ -14,6 +14,7 @@ typedef struct bench {
     corf_comm *comm;
     corf_mode mode;
     uint32_t rounds, rows;
+    const char *servers, *replicas; /* as the user typed them */
 } bench;
 
 typedef struct figures {
@@ -25,21 +26,34 @@ corf_status measure_sparse(const bench *bench, figures *figures);
 corf_status measure_sparse_uniform(const bench *bench, figures *figures);
 corf_status measure_sparse_wide(const bench *bench, figures *figures);
 corf_status measure_sparse_new(const bench *bench, figures *figures);
+corf_status measure_replicas(const bench *bench, figures *figures);
+corf_status measure_move(const bench *bench, figures *figures);
+corf_status measure_failover(const bench *bench, figures *figures);
 corf_status measure_dense(const bench *bench, figures *figures);
 corf_status measure_latency(const bench *bench, figures *figures);
 corf_status measure_memory(const bench *bench, figures *figures);
 
 /* Two ways to do one round of the same work. */
 typedef struct race {
-    corf_status (*floor)(void *context, uint32_t round);
-    corf_status (*corf)(void *context, uint32_t round);
+    corf_status (*floor)(void *context);
+    corf_status (*corf)(void *context);
     void *context;
     double work;  /* in a round; the figure is work per second */
     bool is_time; /* or its inverse */
 } race;
 
-/* Runs round 0 to warm up, and times the next bench->rounds. */
+/* Runs a round to warm up, and times the next bench->rounds. */
 corf_status run_race(const bench *bench, const race *race, figures *figures);
+
+/* Makes figures of the rounds' results, which it sorts. */
+void sum_up(double *floors, double *values, uint32_t rounds, figures *figures);
+
+/* Sets bench->comm to a trainer on a new cluster. That has `copies` servers, which each hold every
+ * row; or with 0, whatever the user has asked for. */
+corf_status bench_start(bench *bench, int copies);
+
+/* The job's status, for json_decref(). */
+corf_status bench_report(const bench *bench, json_t **report);
 
 /* Ends a step as the mode would have it: but for GEO, its pushes are applied on return. */
 corf_status end_step(const bench *bench);

@@ -13,6 +13,7 @@ typedef struct workload {
     corf_status (*measure)(const bench *bench, figures *figures);
     bool is_standard;
     bool is_sync; /* whatever --mode says */
+    int copies;   /* for bench_start() */
 } workload;
 
 static const workload workloads[] = {
@@ -21,6 +22,9 @@ static const workload workloads[] = {
     {"S-uniform", "M keys/s", measure_sparse_uniform, .is_standard = false},
     {"S-wide", "M keys/s", measure_sparse_wide, .is_standard = false},
     {"S-new", "M keys/s", measure_sparse_new, .is_standard = false},
+    {"S-replicas", "M keys/s", measure_replicas, .copies = 2},
+    {"S-move", "M keys/s", measure_move, .copies = 1},
+    {"S-stall", "ms", measure_failover, .copies = 2},
     {"D", "GB/s", measure_dense, .is_standard = true},
     {"L", "us", measure_latency, .is_standard = true},
     {"M", "bytes/row", measure_memory, .is_standard = true},
@@ -30,7 +34,7 @@ typedef struct settings {
     bench bench;
     const char *mode;
     bool json;
-    const char *servers, *replicas, *threads, *memory, *data_dir;
+    const char *threads, *memory, *data_dir;
 } settings;
 
 static const option options[] = {
@@ -41,9 +45,9 @@ static const option options[] = {
     {"rows", OPTION_COUNT, offsetof(settings, bench.rows), "N", "4000000", 1000, 1e9,
      .help = "Rows in the table of S and M. With S's floor, each takes about 320 bytes."},
     {"json", OPTION_FLAG, offsetof(settings, json), .help = "Print the figures as JSON."},
-    {"servers", OPTION_TEXT, offsetof(settings, servers), "N", .variable = "CORF_LOCAL_SERVERS",
-     .help = "Servers to start, in place of one."},
-    {"replicas", OPTION_TEXT, offsetof(settings, replicas), "N", .variable = "CORF_LOCAL_REPLICAS",
+    {"servers", OPTION_TEXT, offsetof(settings, bench.servers), "N", "1",
+     .help = "Servers to start."},
+    {"replicas", OPTION_TEXT, offsetof(settings, bench.replicas), "N", "1",
      .help = "How many of them hold each row."},
     {"threads", OPTION_TEXT, offsetof(settings, threads), "N", .variable = "CORF_LOCAL_THREADS",
      .help = "Worker threads of each."},
@@ -64,6 +68,9 @@ static const program bench_program = {
              "  S-uniform  the same with uniform keys\n"
              "  S-wide     the same with rows of 64 floats\n"
              "  S-new      the same with keys that are all new\n"
+             "  S-replicas S on two servers that both hold every row; its floor is S\n"
+             "  S-move     S while a server joins and is drained; its floor is S at rest\n"
+             "  S-stall    the longest step of S when one of three servers with replicas is killed\n"
              "  D          push a dense gradient of 64 MiB to SGD, pull the values\n"
              "  L          pull one key\n"
              "  M          the server's memory for each row of S\n"
@@ -106,12 +113,7 @@ static corf_status run_workload(const workload *workload, bench bench, figures *
 {
     if (workload->is_sync)
         bench.mode = CORF_SYNC;
-    corf_options trainer = CORF_OPTIONS_INIT;
-    trainer.coordinator = "local";
-    trainer.mode = bench.mode;
-    trainer.rank = 0;
-    trainer.world_size = 1;
-    corf_status status = corf_start(&trainer, &bench.comm);
+    corf_status status = bench_start(&bench, workload->copies);
     if (status == CORF_OK)
         status = workload->measure(&bench, figures);
     if (status == CORF_OK)

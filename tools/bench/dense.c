@@ -18,9 +18,8 @@ typedef struct dense {
     float *gradients, *pulled, *floor_values;
 } dense;
 
-static corf_status floor_round(void *context, uint32_t round)
+static corf_status floor_round(void *context)
 {
-    (void)round;
     dense *self = context;
     for (int step = 0; step < STEPS; step++) {
 #pragma omp simd
@@ -31,9 +30,8 @@ static corf_status floor_round(void *context, uint32_t round)
     return CORF_OK;
 }
 
-static corf_status corf_round(void *context, uint32_t round)
+static corf_status corf_round(void *context)
 {
-    (void)round;
     dense *self = context;
     for (int step = 0; step < STEPS; step++) {
         TRY(corf_push_dense(self->table, self->gradients, VALUES));

@@ -47,9 +47,8 @@ static corf_status connect_ends(latency *self)
     return status;
 }
 
-static corf_status floor_round(void *context, uint32_t round)
+static corf_status floor_round(void *context)
 {
-    (void)round;
     const latency *self = context;
     float row[NARROW] = {0};
     for (int trip = 0; trip < TRIPS; trip++)
@@ -59,9 +58,8 @@ static corf_status floor_round(void *context, uint32_t round)
     return CORF_OK;
 }
 
-static corf_status corf_round(void *context, uint32_t round)
+static corf_status corf_round(void *context)
 {
-    (void)round;
     const latency *self = context;
     for (uint64_t key = 0; key < TRIPS; key++) {
         float row[NARROW];

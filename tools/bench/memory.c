@@ -4,7 +4,6 @@
 #include "common/hash.h"
 #include "tools/bench/bench.h"
 #include "tools/bench/floor.h"
-#include "tools/report.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -13,14 +12,6 @@
 #include <string.h>
 
 #define ROW_BYTES (sizeof(uint64_t) + sizeof(float) * 2 * NARROW)
-
-static corf_status fetch_report(const bench *bench, json_t **report)
-{
-    corf_options job = CORF_OPTIONS_INIT;
-    job.coordinator = corf_coordinator(bench->comm);
-    corf_status status = report_fetch(&job, report);
-    return status == CORF_OK ? CORF_OK : corf_set_error(status, error_text());
-}
 
 /* `field` is "VmRSS:" for the present, or "VmHWM:" for the most so far. */
 static corf_status read_process(int process, const char *field, double *bytes)
@@ -97,7 +88,7 @@ static corf_status fill_table(const bench *bench, const json_t *servers, figures
 corf_status measure_memory(const bench *bench, figures *figures)
 {
     json_t *report;
-    TRY(fetch_report(bench, &report));
+    TRY(bench_report(bench, &report));
     corf_status status = fill_table(bench, json_object_get(report, "servers"), figures);
     json_decref(report);
     return status;

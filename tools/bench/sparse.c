@@ -1,7 +1,8 @@
 /* Workload S and its variants: pull a batch of keys, push a gradient for each, wait. */
+#include "tools/bench/sparse.h"
+
 #include "common/base.h"
 #include "common/hash.h"
-#include "tools/bench/bench.h"
 #include "tools/bench/floor.h"
 
 #include <inttypes.h>
@@ -13,8 +14,6 @@
 /* A round has fewer steps on a smaller table, in proportion. */
 enum { STANDARD_ROWS = 4000000 };
 
-typedef struct sparse sparse;
-
 typedef struct variant {
     uint32_t dim, steps;
     bool adds_rows; /* each round has keys of its own; otherwise all have the same */
@@ -25,6 +24,7 @@ struct sparse {
     const bench *bench;
     const variant *variant;
     size_t round_keys, key_count;
+    size_t floor_steps, corf_steps; /* taken so far */
     uint64_t *keys;
     float *pulled, *gradients;
     floor_table *floor;
@@ -102,24 +102,26 @@ static corf_status fill_tables(sparse *self)
     return CORF_OK;
 }
 
-static const uint64_t *keys_of_round(const sparse *self, uint32_t round)
+static const uint64_t *keys_of_step(const sparse *self, size_t step)
 {
-    return self->keys + (self->variant->adds_rows ? round * self->round_keys : 0);
+    return self->keys + step * STEP_KEYS % self->key_count;
 }
 
-static corf_status floor_round(void *context, uint32_t round)
+size_t sparse_steps_in_round(const sparse *self)
 {
-    sparse *self = context;
-    for (size_t at = 0; at < self->round_keys; at += STEP_KEYS)
-        floor_step(self->floor, keys_of_round(self, round) + at, self->pulled, self->gradients);
-    return CORF_OK;
+    return self->round_keys / STEP_KEYS;
 }
 
-static corf_status corf_round(void *context, uint32_t round)
+static void take_floor_steps(sparse *self, size_t count)
 {
-    sparse *self = context;
-    for (size_t at = 0; at < self->round_keys; at += STEP_KEYS) {
-        const uint64_t *keys = keys_of_round(self, round) + at;
+    for (; count > 0; count--)
+        floor_step(self->floor, keys_of_step(self, self->floor_steps++), self->pulled, self->gradients);
+}
+
+corf_status sparse_take_steps(sparse *self, size_t count)
+{
+    for (; count > 0; count--) {
+        const uint64_t *keys = keys_of_step(self, self->corf_steps++);
         TRY(corf_pull_sparse(self->table, keys, STEP_KEYS, self->pulled));
         TRY(corf_push_sparse(self->table, keys, STEP_KEYS, self->gradients));
         TRY(end_step(self->bench));
@@ -127,9 +129,21 @@ static corf_status corf_round(void *context, uint32_t round)
     return CORF_OK;
 }
 
-/* Both have taken the same steps, so every row that was trained must agree but for rounding. */
-static corf_status compare_with_floor(sparse *self)
+static corf_status floor_round(void *context)
 {
+    take_floor_steps(context, sparse_steps_in_round(context));
+    return CORF_OK;
+}
+
+static corf_status corf_round(void *context)
+{
+    return sparse_take_steps(context, sparse_steps_in_round(context));
+}
+
+/* After the same steps, every row that was trained must agree but for rounding. */
+corf_status sparse_check(sparse *self)
+{
+    take_floor_steps(self, self->corf_steps - self->floor_steps);
     uint32_t dim = self->variant->dim;
     TRY(corf_flush(self->bench->comm));
     for (size_t at = 0; at < self->key_count; at += STEP_KEYS) {
@@ -147,40 +161,69 @@ static corf_status compare_with_floor(sparse *self)
     return CORF_OK;
 }
 
-static corf_status train(sparse *self, figures *figures)
+static size_t batch_size(const sparse *self)
 {
-    if (!self->keys || !self->pulled || !self->gradients || !self->floor)
+    return sizeof(float) * STEP_KEYS * self->variant->dim;
+}
+
+static corf_status make(const bench *bench, const variant *variant, sparse **made)
+{
+    sparse *self = *made = malloc(sizeof *self);
+    if (!self)
         return bench_fail_no_memory();
-    for (size_t i = 0; i < (size_t)STEP_KEYS * self->variant->dim; i++)
+    uint64_t steps = divide_up((uint64_t)variant->steps * bench->rows, STANDARD_ROWS);
+    *self = (sparse){bench, variant, .round_keys = MIN(steps, variant->steps) * STEP_KEYS};
+    self->key_count = self->round_keys * (variant->adds_rows ? bench->rounds + 1 : 1);
+    self->keys = pages_new(self->key_count * sizeof *self->keys);
+    self->pulled = pages_new(2 * batch_size(self));
+    self->floor = floor_new(variant->dim, bench->rows + (variant->adds_rows ? self->key_count : 0));
+    if (!self->keys || !self->pulled || !self->floor)
+        return bench_fail_no_memory();
+    self->gradients = self->pulled + batch_size(self) / sizeof(float);
+    for (size_t i = 0; i < (size_t)STEP_KEYS * variant->dim; i++)
         self->gradients[i] = (float)(0.005 + 0.01 * uniform_draw(i));
-    TRY(self->variant->draw_keys(self));
-    TRY(make_sparse_table(self->bench, self->variant->dim, &self->table));
-    TRY(fill_tables(self));
+    TRY(variant->draw_keys(self));
+    TRY(make_sparse_table(bench, variant->dim, &self->table));
+    return fill_tables(self);
+}
+
+static const variant standard = {NARROW, 256, false, draw_zipf};
+
+corf_status sparse_new(const bench *bench, sparse **made)
+{
+    return make(bench, &standard, made);
+}
+
+void sparse_free(sparse *self)
+{
+    if (!self)
+        return;
+    floor_free(self->floor);
+    pages_free(self->pulled, 2 * batch_size(self));
+    pages_free(self->keys, self->key_count * sizeof *self->keys);
+    free(self);
+}
+
+static corf_status race_with_floor(sparse *self, figures *figures)
+{
     race race = {floor_round, corf_round, self, .work = (double)self->round_keys / 1e6};
     TRY(run_race(self->bench, &race, figures));
-    return compare_with_floor(self);
+    return sparse_check(self);
 }
 
 static corf_status measure(const bench *bench, const variant *variant, figures *figures)
 {
-    uint64_t steps = divide_up((uint64_t)variant->steps * bench->rows, STANDARD_ROWS);
-    size_t batch_size = sizeof(float) * STEP_KEYS * variant->dim;
-    sparse self = {bench, variant, .round_keys = MIN(steps, variant->steps) * STEP_KEYS};
-    self.key_count = self.round_keys * (variant->adds_rows ? bench->rounds + 1 : 1);
-    self.keys = pages_new(self.key_count * sizeof *self.keys);
-    self.pulled = pages_new(2 * batch_size);
-    self.gradients = self.pulled ? self.pulled + batch_size / sizeof(float) : NULL;
-    self.floor = floor_new(variant->dim, bench->rows + (variant->adds_rows ? self.key_count : 0));
-    corf_status status = train(&self, figures);
-    floor_free(self.floor);
-    pages_free(self.pulled, 2 * batch_size);
-    pages_free(self.keys, self.key_count * sizeof *self.keys);
+    sparse *self;
+    corf_status status = make(bench, variant, &self);
+    if (status == CORF_OK)
+        status = race_with_floor(self, figures);
+    sparse_free(self);
     return status;
 }
 
 corf_status measure_sparse(const bench *bench, figures *figures)
 {
-    return measure(bench, &(variant){NARROW, 256, false, draw_zipf}, figures);
+    return measure(bench, &standard, figures);
 }
 
 corf_status measure_sparse_uniform(const bench *bench, figures *figures)
