@@ -7,6 +7,7 @@ typedef struct seat {
     member *server;
     size_t host; /* the first seat on the same one */
     uint32_t copies, heads;
+    struct row *via; /* the row through which find_way() has reached it */
 } seat;
 
 typedef struct row {
@@ -135,18 +136,56 @@ static void take_copies(plan *draft, seat *taker, bounds copies)
 }
 
 /* This moves no rows. */
+static void promote(row *in, seat *taker)
+{
+    uint32_t place = 0;
+    while (in->seats[place] != taker)
+        place++;
+    in->seats[place] = in->seats[0];
+    in->seats[place]->heads--;
+    in->seats[0] = taker;
+    taker->heads++;
+}
+
 static void swap_heads(plan *draft, bounds heads)
 {
-    for (row *in = draft->rows + draft->partitions; in-- > draft->rows;) {
-        for (uint32_t place = 1; place < in->count; place++) {
-            seat *giver = in->seats[0];
-            seat *taker = in->seats[place];
-            if (taker->heads >= heads.low || giver->heads <= heads.high)
-                continue;
-            giver->heads--;
-            taker->heads++;
-            in->seats[0] = taker;
-            in->seats[place] = giver;
+    for (row *in = draft->rows + draft->partitions; in-- > draft->rows;)
+        for (uint32_t place = 1; place < in->count; place++)
+            if (in->seats[place]->heads < heads.low && in->seats[0]->heads > heads.high)
+                promote(in, in->seats[place]);
+}
+
+/* A seat with too few heads that shares no row with one that has too many, but can be reached
+ * from it through others, which each gain a head and lose one. */
+static seat *find_way(plan *draft, bounds heads)
+{
+    EACH (one, &draft->seats)
+        one->via = NULL;
+    for (bool grew = true; grew;) {
+        grew = false;
+        for (row *in = draft->rows + draft->partitions; in-- > draft->rows;) {
+            bool is_reached = in->seats[0]->heads > heads.high || in->seats[0]->via != NULL;
+            for (uint32_t place = 1; is_reached && place < in->count; place++) {
+                seat *next = in->seats[place];
+                if (next->via != NULL || next->heads > heads.high)
+                    continue;
+                next->via = in;
+                if (next->heads < heads.low)
+                    return next;
+                grew = true;
+            }
+        }
+    }
+    return NULL;
+}
+
+static void pass_heads_along(plan *draft, bounds heads)
+{
+    for (seat *taker; (taker = find_way(draft, heads)) != NULL;) {
+        while (taker->via != NULL) {
+            seat *giver = taker->via->seats[0];
+            promote(taker->via, taker);
+            taker = giver;
         }
     }
 }
@@ -162,6 +201,8 @@ static void even_out(plan *draft)
             take_copies(draft, taker, bounds_of(draft, draft->width, pass));
     for (int pass = 0; pass < PASSES; pass++)
         swap_heads(draft, bounds_of(draft, 1, pass));
+    for (int pass = 0; pass < PASSES; pass++)
+        pass_heads_along(draft, bounds_of(draft, 1, pass));
 }
 
 /* A copy stays with its worker. New ones fill the workers in turn. Heads, which serve the reads,

@@ -105,7 +105,7 @@ static void assert_shares_are_even(void)
     EACH (server, &the_job.servers) {
         share held = placement_share(&the_job, *server);
         assert_in_range(held.copies, copies / servers, divide_up(copies, servers));
-        if (held.heads < heads/servers || held.heads > divide_up(heads,servers)) printf("P%lu S%lu R%u heads %u\n", heads, servers, the_job.placement.width, held.heads);//DBG
+        assert_in_range(held.heads, heads / servers, divide_up(heads, servers));
     }
 }
 
