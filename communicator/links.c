@@ -301,6 +301,12 @@ static void probe(corf_comm *comm, shard_link *link, nanoseconds now)
     link->probe_at = now + patience;
 }
 
+/* The coordinator gives its verdict on a suspect within a heartbeat time-out. */
+static void hasten_probes(const corf_comm *comm, shard_link *link, nanoseconds now)
+{
+    link->probe_at = MIN(link->probe_at, now + MAX(comm->talk.view.heartbeat_timeout / 8, MILLISECOND));
+}
+
 nanoseconds links_tick(corf_comm *comm, nanoseconds now)
 {
     nanoseconds next = NEVER;
@@ -311,13 +317,16 @@ nanoseconds links_tick(corf_comm *comm, nanoseconds now)
             go_back(comm, link, now);
         }
         fill_window(comm, link, now);
-        if (link->in_flight == 0)
+        bool is_suspect = link->server != 0 && link->server == comm->talk.view.suspect;
+        if (link->in_flight == 0 && !is_suspect)
             continue;
         if (now >= link->probe_at)
             probe(comm, link, now);
+        if (is_suspect)
+            hasten_probes(comm, link, now);
         if (link->probes >= PROBES_BEFORE_COMPLAINT)
             comm->talk.unreachable = link->server;
-        next = MIN(next, MIN(link->resend_at, link->probe_at));
+        next = MIN(next, MIN(link->in_flight > 0 ? link->resend_at : NEVER, link->probe_at));
     }
     return next;
 }

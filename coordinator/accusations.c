@@ -96,10 +96,24 @@ static bool judge_one(job *self)
     return false;
 }
 
+/* Trainers that wait for the accuser, as in a SYNC step, would never find the fault themselves,
+ * and it would be blamed on the accuser alone. */
+static uint64_t find_suspect(const job *self)
+{
+    const accusation *oldest = NULL;
+    EACH (trainer, &self->trainers) {
+        const accusation *made = &(*trainer)->accusation;
+        if (made->against != 0 && (oldest == NULL || made->since < oldest->since))
+            oldest = made;
+    }
+    return oldest != NULL ? oldest->against : 0;
+}
+
 /* A verdict may be the cure for the other complaints too, so their time begins again. A server that
  * is loading answers no one. */
 void accusations_judge(job *self)
 {
+    self->suspect = find_suspect(self);
     if (job_has_data(self) && self->placement.loading == 0 && !judge_one(self))
         return;
     EACH (one, &self->members) {

@@ -218,6 +218,7 @@ struct job {
     LIST(change) changes;
     size_t changes_given;
     nanoseconds swept_at, sweep_at;
+    uint64_t suspect; /* as in a View */
 };
 
 static inline bool job_is_sync(const job *self)

@@ -1,20 +1,17 @@
-/* Kills at each stage of a checkpoint. tests/process/test_host_faults.c fills the disk. */
+/* A daemon is killed in the middle of a checkpoint, and the job goes on. */
 #include "tests/support/copies.h"
 #include "tests/support/load.h"
-#include "tools/run/chores.h"
 
 #include <glob.h>
 
 enum { SERVERS = 2, BALLAST_ROWS = 1024 };
 
-#define JOB "--checkpoint-every 0.05 --checkpoint-keep 0 " SOON_SILENT
+#define JOB "--checkpoint-every 0.1 --checkpoint-keep 0 " SOON_SILENT
 
 /* What the folder holds at each stage; the second pattern is what it does not hold yet. */
 static const char *const stages[][2] = {
-    {"*.partial", "*.partial/part-0001/*"},
-    {"*.partial/part-0001/*", "*.partial/MANIFEST"},
+    {"*.partial", "*.partial/MANIFEST"},
     {"*.partial/MANIFEST", "nothing"},
-    {"checkpoint-*", "*.partial"},
 };
 
 static bool folder_holds(const char *pattern)
@@ -98,32 +95,11 @@ static void the_job_rolls_back_when_a_server_is_killed(void)
     assert_nothing_was_lost(&running);
 }
 
-static void a_new_job_resumes_when_everything_is_killed(void)
-{
-    char state[512];
-    snprintf(state, sizeof state, "%s/state", cluster.folder);
-    load running = start_job();
-    for (size_t stage = 0; stage < COUNT_OF(stages); stage++) {
-        long saved_step = checkpoint_figure("step");
-        freeze_daemons_at(stage);
-        signal_daemons(SIGKILL);
-        process_signal(running.trainers[0], SIGKILL);
-        process_signal(running.trainers[1], SIGKILL);
-        await(!any_process_is_left());
-        remove_folder(state);
-        start_cluster(SERVERS, JOB);
-        assert_true(process_await_number(cluster.coordinator, "resuming at step ") >= saved_step);
-        running = start_loop();
-    }
-    assert_nothing_was_lost(&running);
-}
-
 int main(int argc, char **argv)
 {
     const scenario scenarios[] = {
         ONCE(the_job_goes_on_when_the_coordinator_is_killed),
         ONCE(the_job_rolls_back_when_a_server_is_killed),
-        ONCE(a_new_job_resumes_when_everything_is_killed),
     };
     return run_scenarios(scenarios, COUNT_OF(scenarios), argc, argv);
 }

@@ -43,7 +43,7 @@ static const option options[] = {
     {"report", OPTION_FLAG, FIELD(report), .help = "After a barrier, print the total."},
     {"crowd", OPTION_COUNT, FIELD(crowd), "N", .help = "First join N more times."},
     {"fault", OPTION_TEXT, FIELD(fault), "KIND",
-     .help = "kill, freeze, spin, exit, fork or haunt."},
+     .help = "kill, freeze, spin, exit, fork, haunt, or dawdle until SIGUSR2."},
     {"at", OPTION_COUNT, FIELD(at), "N", .help = "The step of the fault, from 0."},
     {"point", OPTION_TEXT, FIELD(point), "POINT", "pushing",
      .help = "Where in that step: begun, pushing, pushed or flushed."},
@@ -60,7 +60,7 @@ static const program trainer = {
 static settings chosen = {.job = CORF_OPTIONS_INIT, .victim = UINT32_MAX, .section_timeout = -1};
 static counting model;
 static uint32_t steps_begun;
-static atomic_bool is_told_to_finish;
+static atomic_bool is_told_to_finish, is_told_to_go_on;
 
 /* ---- Faults ---- */
 
@@ -78,6 +78,13 @@ static void spin(void)
 {
     for (;;)
         poll(NULL, 0, 100);
+}
+
+/* Its communicator lives on meanwhile. */
+static void dawdle(void)
+{
+    while (!is_told_to_go_on)
+        poll(NULL, 0, 10);
 }
 
 static void exit_badly(void)
@@ -119,7 +126,7 @@ static void reach(const char *point)
         void (*happen)(void);
     } faults[] = {
         {"kill", die},        {"freeze", freeze},    {"spin", spin},
-        {"exit", exit_badly}, {"fork", fork_worker}, {"haunt", haunt},
+        {"exit", exit_badly}, {"fork", fork_worker}, {"haunt", haunt}, {"dawdle", dawdle},
     };
     if (!chosen.fault || steps_begun != chosen.at || strcmp(point, chosen.point) != 0)
         return;
@@ -217,10 +224,9 @@ static corf_status live(void)
     return CORF_OK;
 }
 
-static void finish_soon(int signal_number)
+static void take_signal(int signal_number)
 {
-    (void)signal_number;
-    is_told_to_finish = true;
+    *(signal_number == SIGUSR1 ? &is_told_to_finish : &is_told_to_go_on) = true;
 }
 
 int main(int argc, char **argv)
@@ -230,7 +236,8 @@ int main(int argc, char **argv)
     if (!options_parse(&trainer, argc, argv, &chosen, NULL, &exit_status))
         return exit_status;
     setvbuf(stdout, NULL, _IOLBF, 0);
-    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = finish_soon}, NULL);
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = take_signal}, NULL);
+    sigaction(SIGUSR2, &(struct sigaction){.sa_handler = take_signal}, NULL);
     chosen.job.rank = (int32_t)chosen.rank;
     chosen.job.elastic = !chosen.rigid;
     chosen.job.batches_per_step = TRAINER_BATCHES_PER_STEP;
