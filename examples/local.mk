@@ -28,7 +28,7 @@ nodist_tests_examples_guide_SOURCES = tests/examples/guide.c
 tests_examples_guide_LDADD = libcorf.la
 tests_examples_guide_LDFLAGS = -no-install
 CLEANFILES += tests/examples/guide.c
-EXTRA_DIST += docs/c-api.md
+EXTRA_DIST += docs/c-api.md docs/examples.md docs/modes.md
 
 tests/examples/guide.c: docs/c-api.md
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && sed -n '/^```c$$/,/^```$$/{/^```$$/q;/^```/!p;}' $< >$@

@@ -1,5 +1,6 @@
 """Checkpoints, and jobs that lose a server, drain one, or end and resume."""
 
+import contextlib
 import warnings
 
 import numpy as np
@@ -109,6 +110,23 @@ def test_a_plain_step_raises_once_and_takes_a_shared_module_back(job, mode):
         assert (model.weight.item(), model.bias.item()) == saved
         step()
         assert values() == pytest.approx(np.subtract(saved, (1, 0)))
+
+
+def test_trainers_that_follow_the_global_step_lose_and_repeat_nothing(start_cluster, tmp_path):
+    def train(comm):
+        table = counter(comm)
+        while (step := comm.global_step) < 30:
+            with contextlib.suppress(corf.RolledBackError):
+                table.push(step, [1])
+                if (comm.rank, step) == (1, 15) and not comm.rollbacks:
+                    job.roll_back()
+                comm.step()
+                if step % 10 == 0:
+                    comm.checkpoint()
+        return comm.rollbacks, set(table.pull(range(30)).flat)
+
+    job = start_cluster(servers=2, trainers=3, checkpoints=tmp_path)
+    assert job.in_threads(3, train, "sync") == [(1, {3})] * 3
 
 
 def test_the_count_of_rollbacks_is_current_when_a_step_raises(job):
