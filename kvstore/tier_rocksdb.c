@@ -244,8 +244,24 @@ static void set_table_format(rocksdb_options_t *options, uint64_t cache_bytes)
     rocksdb_cache_destroy(cache);
 }
 
+/* Universal compaction writes a row again least often. Small runs are merged beside a large one,
+ * or they would pile up for as long as that takes, and RocksDB would throttle the writes. */
+static void set_compaction(rocksdb_options_t *options)
+{
+    rocksdb_universal_compaction_options_t *merging = rocksdb_universal_compaction_options_create();
+    rocksdb_universal_compaction_options_set_min_merge_width(merging, 5);
+    rocksdb_universal_compaction_options_set_size_ratio(merging, 20);
+    rocksdb_options_set_universal_compaction_options(options, merging);
+    rocksdb_universal_compaction_options_destroy(merging);
+    rocksdb_options_set_compaction_style(options, rocksdb_universal_compaction);
+    rocksdb_options_set_max_background_jobs(options, 3);
+    rocksdb_options_set_level0_file_num_compaction_trigger(options, 12);
+    rocksdb_options_set_level0_slowdown_writes_trigger(options, 48);
+    rocksdb_options_set_level0_stop_writes_trigger(options, 64);
+}
+
 /* Past a fixed part, two memtables take a third of the memory and the cache a half. Compactions
- * and open files need the rest. Universal compaction writes a row again least often. */
+ * and open files need the rest. */
 static rocksdb_options_t *make_options(uint64_t memory)
 {
     rocksdb_options_t *options = rocksdb_options_create();
@@ -257,9 +273,8 @@ static rocksdb_options_t *make_options(uint64_t memory)
     rocksdb_options_set_memtable_prefix_bloom_size_ratio(options, 0.02);
     rocksdb_options_set_memtable_whole_key_filtering(options, true);
     rocksdb_options_set_compression(options, rocksdb_no_compression);
-    rocksdb_options_set_compaction_style(options, rocksdb_universal_compaction);
     rocksdb_options_set_target_file_size_base(options, 8 * memtable);
-    rocksdb_options_set_level0_file_num_compaction_trigger(options, 8);
+    set_compaction(options);
     rocksdb_options_set_max_open_files(options, OPEN_FILES);
     rocksdb_options_set_info_log_level(options, LOG_HEADER_ONLY);
     rocksdb_options_set_stats_dump_period_sec(options, 0);

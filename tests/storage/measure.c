@@ -3,10 +3,11 @@
 
 #include "common/hash.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
-enum { ROWS = 10000000, WIDTH = 16, STEP_KEYS = 26624, ROUNDS = 5, BUDGET_MIB = 128 };
+enum { ROWS = 10000000, WIDTH = 16, STEP_KEYS = 26624, ROUNDS = 5, ROW_BYTES = 136 };
 
 typedef struct trainer {
     corf_comm *comm;
@@ -34,14 +35,16 @@ static trainer join_trainer(const char *coordinator)
 }
 
 /* In scattered order, so that popular rows are not the oldest. */
-static void fill(const trainer *self)
+static void fill(trainer *self, uint64_t rows)
 {
-    for (uint64_t first = 0; first < ROWS; first += STEP_KEYS) {
-        size_t count = MIN(ROWS - first, (uint64_t)STEP_KEYS);
+    for (uint64_t first = 0; first < rows; first += STEP_KEYS) {
+        size_t count = MIN(rows - first, (uint64_t)STEP_KEYS);
         for (size_t i = 0; i < count; i++)
-            keys[i] = hash_key((first + i) * UINT64_C(4294967291) % ROWS + 1);
+            keys[i] = hash_key((first + i) * UINT64_C(4294967291) % rows + 1);
+        nanoseconds began = clock_now();
         assert_ok(corf_push_sparse(self->table, keys, count, gradients));
         assert_ok(corf_flush(self->comm));
+        self->longest_call = MAX(self->longest_call, clock_now() - began);
     }
 }
 
@@ -131,7 +134,7 @@ static trainer start_filled(job_plan plan)
 {
     start_job(plan);
     trainer self = join_trainer(cluster.address);
-    fill(&self);
+    fill(&self, ROWS);
     return self;
 }
 
@@ -231,27 +234,35 @@ static void race(trainer *spilling, trainer *resident, uint64_t among, int steps
     print_message("  the longest pull or push took %.3f s\n", to_seconds(spilling->longest_call));
 }
 
-static void print_peak(const char *when)
+static void print_peak(const char *when, uint64_t budget)
 {
     process *asking = shell("grep VmHWM /proc/%d/status", (int)process_id(cluster.servers[0]));
-    double peak = (double)process_await_number(asking, "VmHWM:") / KIB;
-    print_message("peak resident memory %s: %.1f MiB, %.3f x the budget\n", when, peak,
-                  peak / BUDGET_MIB);
+    double peak = (double)process_await_number(asking, "VmHWM:") * KIB;
+    print_message("peak resident memory %s: %.3f x the budget\n", when, peak / (double)budget);
 }
 
+/* A hundredth of the rows fit in memory. */
 static void ten_times_the_budget(void)
 {
+    const char *chosen = getenv("MEMORY_MIB");
+    uint64_t budget = (chosen != NULL ? strtoull(chosen, NULL, 10) : 128) * MIB;
+    uint64_t rows = divide_up(10 * budget, ROW_BYTES);
+    char options[64];
+    snprintf(options, sizeof options, "--memory %" PRIu64 " --data-dir rows", budget);
+    start_job((job_plan){.server = options});
+    trainer spilling = join_trainer(cluster.address);
     nanoseconds began = clock_now();
-    trainer spilling = start_filled((job_plan){.server = "--memory 128M --data-dir rows"});
-    print_message("filled in %.1f s\n", seconds_since(began));
+    fill(&spilling, rows);
+    print_message("filled in %.1f s; the longest push took %.3f s\n", seconds_since(began),
+                  to_seconds(spilling.longest_call));
     trainer resident = join_trainer("local");
-    fill(&resident);
-    race(&spilling, &resident, ROWS / 50, 300);
-    race(&spilling, &resident, ROWS, 100);
-    print_peak("in training");
+    fill(&resident, rows);
+    race(&spilling, &resident, rows / 100, 200);
+    race(&spilling, &resident, rows, 25);
+    print_peak("in training", budget);
     print_message("a checkpoint took %.1f s\n", time_script("corf checkpoint"));
     assert_int_equal(table_digest(spilling.table), table_digest(resident.table));
-    print_peak("with that and a dump");
+    print_peak("with that and a dump", budget);
 }
 
 int main(int argc, char **argv)
