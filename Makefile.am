@@ -41,6 +41,7 @@ include kvstore/checkpoints.mk
 include server/local.mk
 include coordinator/local.mk
 include communicator/local.mk
+include communicator/cuda/local.mk
 include tools/local.mk
 include tools/io/local.mk
 include examples/local.mk
@@ -50,3 +51,4 @@ include tests/messages/local.mk
 include tests/sim/local.mk
 include tests/core/local.mk
 include tests/storage/local.mk
+include tests/cuda/local.mk

@@ -63,5 +63,8 @@ AS_CASE([$with_sanitizer],
     [AC_MSG_ERROR([--with-sanitizer takes address or thread, not "$with_sanitizer"])])
 AS_IF([test -n "$corf_sanitizer"], [CFLAGS="$CFLAGS $corf_sanitizer -fno-omit-frame-pointer"])
 
+CORF_CUDA
+
+AC_CONFIG_FILES([corf-cuda.pc:communicator/cuda/corf-cuda.pc.in])
 AC_CONFIG_FILES([Makefile corf.pc corf-io.pc:tools/io/corf-io.pc.in])
 AC_OUTPUT

@@ -1,0 +1,20 @@
+/* Seeded random numbers (SplitMix64). */
+#ifndef CORF_TESTS_CUDA_RANDOM_H
+#define CORF_TESTS_CUDA_RANDOM_H
+
+#include <stdint.h>
+
+static inline uint64_t random_next(uint64_t *state)
+{
+    uint64_t bits = *state += UINT64_C(0x9e3779b97f4a7c15);
+    bits = (bits ^ bits >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+    bits = (bits ^ bits >> 27) * UINT64_C(0x94d049bb133111eb);
+    return bits ^ bits >> 31;
+}
+
+static inline uint64_t random_below(uint64_t *state, uint64_t bound)
+{
+    return random_next(state) % bound;
+}
+
+#endif
