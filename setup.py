@@ -19,6 +19,7 @@ from setuptools.command.build_py import build_py
 SOURCE = Path(__file__).resolve().parent
 PROGRAMS = ("corf", "corf-coordinator", "corf-server")
 HEADERS = ("corf.h", "corf_io.h")
+CUDA_HEADER = "communicator/cuda/corf_cuda.h"  # declared even if its library is not built
 TOOLS = {  # with their Debian packages
     "autoreconf": "autoconf",
     "automake": "automake",
@@ -52,7 +53,10 @@ def configure(scratch: Path) -> Path:
         elif entry.suffix in (".ac", ".am", ".in"):
             shutil.copy(entry, copy)
     run("autoreconf", "--install", cwd=copy)
-    run("./configure", "--quiet", "--disable-tests", "--disable-dependency-tracking", cwd=copy)
+    options = ["--quiet", "--disable-tests", "--disable-dependency-tracking"]
+    if os.environ.get("CORF_CUDA", "").lower() == "off":
+        options.append("--without-cuda")
+    run("./configure", *options, cwd=copy)
     return copy
 
 
@@ -67,14 +71,15 @@ def collect(stage: Path, package: Path) -> None:
     shutil.rmtree(native, ignore_errors=True)
     native.mkdir(parents=True)
     files = {path.name: path for path in stage.rglob("*") if path.is_file()}
-    libraries = [name for name in files if re.fullmatch(r"libcorf(-io)?\.so\.\d+", name)]
+    libraries = [name for name in files if re.fullmatch(r"libcorf(-io|-cuda)?\.so\.\d+", name)]
     for name in (*PROGRAMS, *libraries):
         if name not in files:
             sys.exit(f"corf: `make install` did not install {name}")
         shutil.copy(files[name], native / name)
         run("patchelf", "--set-rpath", "$ORIGIN", name, cwd=native)
     write_module = runpy.run_path(str(SOURCE / "python" / "declarations.py"))["write_module"]
-    write_module([files[name] for name in HEADERS if name in files], package / "_declarations.py")
+    headers = [files[name] for name in HEADERS if name in files]
+    write_module([*headers, SOURCE / CUDA_HEADER], package / "_declarations.py")
 
 
 class BuildWithCorf(build_py):

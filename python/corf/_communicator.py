@@ -120,7 +120,7 @@ class Communicator:
             with giving_up(lambda: self._abort_message is not None):
                 status = lib.corf_start(self._options.struct, handle)
                 if status == lib.CORF_OK:
-                    self._started = Session(handle[0])
+                    self._started = Session(handle[0], self._options.struct)
                 check(status)
         except InterruptedError:
             raise AbortedError(self._abort_message) from None

@@ -29,10 +29,14 @@ class Follower:
     def drop(self) -> None:
         """The step is discarded."""
 
+    def leave(self) -> None:
+        """The communicator is about to leave without its unfinished step. Raises no Error."""
+
 
 class Session:
-    def __init__(self, handle: CData) -> None:
+    def __init__(self, handle: CData, options: CData) -> None:
         self.handle = handle
+        self.options = options
         self.followers: list[Follower] = []
         self._step_lacks_pull = False
         self._untold_rollback: str | None = None
@@ -88,9 +92,9 @@ class Session:
 
     def abandon(self, *, hurry: bool) -> Error | None:
         """Leaves without the unfinished step. Returns what went wrong, if anything did."""
-        self.followers = []
         deadline = time.monotonic() + SECONDS_TO_LEAVE_IN_A_HURRY
         with giving_up(lambda: hurry and time.monotonic() > deadline):
+            self._dismiss_followers()
             with contextlib.suppress(Error):
                 check(lib.corf_drop_step(self.handle))
             try:
@@ -99,9 +103,15 @@ class Session:
                 return error
         return None
 
+    def _dismiss_followers(self) -> None:
+        followers, self.followers = self.followers, []
+        for follower in followers:
+            follower.leave()
+
     def __del__(self) -> None:
         # The handle is freed only here, where no other thread can be inside a call on it.
         if not self.is_inherited():
+            self._dismiss_followers()
             handle, self.handle = self.handle, ffi.NULL
             lib.corf_free(handle)
 

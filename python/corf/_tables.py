@@ -43,6 +43,7 @@ class Table:
 
     @lr.setter
     def lr(self, lr: float) -> None:
+        self._session.before_change()  # pushes that are still on a GPU keep the old rate
         check(lib.corf_table_set_lr(self._handle, to_number("double", lr, "lr")))
 
     def size(self) -> int:

@@ -17,7 +17,7 @@ import torch
 from torch.utils._python_dispatch import return_and_correct_aliasing
 
 from .._session import Follower, Session
-from .._tables import Request, pull_together
+from .._tables import pull_together
 
 
 def _operations(names: str) -> set[Any]:
@@ -42,16 +42,19 @@ class Round:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.lock = threading.RLock()
-        self.requests: list[Request] = []
+        self.requests: list[Any] = []
         self.afterwards: list[Callable[[], object]] = []
         self.done = False
+
+    def pull(self) -> None:
+        pull_together(self.session, self.requests)
 
     def finish(self) -> None:
         """After a failure the round still waits, and the next use of a result tries again."""
         with self.lock:
             if self.done:
                 return
-            pull_together(self.session, self.requests)
+            self.pull()
             with torch.inference_mode():
                 for work in self.afterwards:
                     work()
@@ -64,7 +67,8 @@ class Lookups(Follower):
 
     _making = threading.Lock()
 
-    def __init__(self) -> None:
+    def __init__(self, new_round: Callable[[Session], Round] = Round) -> None:
+        self._new_round = new_round
         self._round: Round | None = None
 
     @classmethod
@@ -77,13 +81,13 @@ class Lookups(Follower):
             return lookups
 
     def add(
-        self, request: Request, result: torch.Tensor, complete: Callable[[], object] | None
+        self, request: Any, result: torch.Tensor, complete: Callable[[], object] | None
     ) -> "Deferred":
         """`result` has its values once `request` is pulled and `complete` has run."""
         while True:
             with self._making:
                 if self._round is None or self._round.done:
-                    self._round = Round(request.table._session)
+                    self._round = self._new_round(request.table._session)
                 round_ = self._round
             with round_.lock:
                 if len(round_.requests) >= _MAX_WAITING:

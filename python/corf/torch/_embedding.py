@@ -11,6 +11,8 @@ from .._communicator import Communicator
 from .._definitions import Init, Normal, Optimizer
 from .._errors import InvalidError
 from .._tables import SparseTable
+from ._cuda import Gpu
+from ._cuda_embedding import run_on_gpu
 from ._deferred import Deferred, Lookups
 
 _STANDARD_NORMAL = Normal(0, 1)
@@ -162,6 +164,8 @@ class _SparseModule(torch.nn.Module):
         return self._run(*inputs, wait=not self.defer)
 
     def _run(self, keys: Any, *more: Any, wait: bool) -> torch.Tensor:
+        if gpu := Gpu.holding(self.table._session, keys):
+            return run_on_gpu(gpu, self, keys, *more, wait=wait)
         device = keys.device if isinstance(keys, torch.Tensor) else torch.device("cpu")
         # The keys are copied, since they are used again in backward().
         lookup = self._lookup(as_keys(keys).copy(), device, *more)

@@ -12,7 +12,8 @@ from .._communicator import Communicator
 from .._definitions import Optimizer, Schedule, Sum
 from .._errors import InvalidError
 from .._session import Follower
-from .._tables import DenseTable, pull_together
+from .._tables import DenseTable
+from ._cuda import hand_over, pull_dense, push_dense
 
 
 class _Parameter:
@@ -33,7 +34,7 @@ class _Parameter:
 
     def push(self) -> None:
         if (gradient := self.gradient) is not None:
-            self.table.push(gradient.to_dense())
+            push_dense(self.table, gradient.to_dense())
             self.drop()
 
     def drop(self) -> None:
@@ -150,6 +151,7 @@ class Shared(Follower):
         """Pushes and clears the gradients, and the changes to buffers. Each step does this."""
         for parameter in self._parameters:
             parameter.push()
+        hand_over(self._session)
         # Statistics are averaged over the trainers. SYNC and GEO do that; the others only add.
         adds = self._comm.mode in ("async", "half_async")
         share = 1 / max(self._comm.world_size, 1) if adds else 1
@@ -164,13 +166,12 @@ class Shared(Follower):
             buffer.drop()
 
     def _pull(self, parameters: list[_Parameter]) -> None:
-        requests = [each.table._request(None, each.tensor) for each in parameters]
-        requests += [each.table._request(None) for each in self._buffers]
-        pulled = pull_together(self._session, requests)
+        into = [(each.table, each.tensor) for each in parameters]
+        pulled = pull_dense(self._session, into, [each.table for each in self._buffers])
         for parameter in parameters:
             # Lets autograd refuse a backward() whose forward() saw the old values.
             torch.autograd.graph.increment_version(parameter.tensor)
-        for buffer, values in zip(self._buffers, pulled[len(parameters) :], strict=True):
+        for buffer, values in zip(self._buffers, pulled, strict=True):
             buffer.take(values)
 
     def _is_live(self) -> bool:
