@@ -77,7 +77,8 @@ static double measure(const workload *work, void (*call)(const workload *))
         times[round] = clock_now() - began;
     }
     qsort(times, ROUNDS, sizeof *times, compare_times);
-    return (double)work->rows.size * CALLS / (double)times[ROUNDS / 2];
+    nanoseconds median = times[ROUNDS / 2];
+    return (double)work->rows.size * CALLS / (double)median;
 }
 
 static void report_pair(const workload *work, const char *name, void (*pull)(const workload *),

@@ -99,6 +99,39 @@ static void a_third_push_waits_for_a_buffer_and_none_is_lost(void **state)
     rig_end();
 }
 
+static void a_lookup_is_not_overwritten_while_any_stream_needs_it(void **state)
+{
+    (void)state;
+    begin_held();
+    assert_ok(pull_sparse());
+    assert_ok(corf_cuda_pull_sparse(rig.cuda, rig.sparse, rig.lookup, rig.ones.device,
+                                    CORF_CUDA_FLOAT32, NULL));
+    assert_ok(corf_cuda_lookup_set(rig.lookup, rig.keys.device, 3, NULL, NULL));
+    const uint64_t *keys;
+    size_t count;
+    assert_fails(corf_cuda_lookup_keys(rig.lookup, &keys, &count), CORF_TIMEOUT, "a lookup's keys");
+    fake_gpu_hold(rig.stream, false);
+    assert_ok(gpu_synchronize());
+    assert_ok(corf_cuda_lookup_keys(rig.lookup, &keys, &count));
+    assert_int_equal(count, 3);
+    assert_memory_equal(keys, rig.keys.host, count * sizeof *keys);
+    rig_end();
+}
+
+static void a_lookup_in_use_neither_grows_nor_closes(void **state)
+{
+    (void)state;
+    begin_held();
+    assert_ok(corf_cuda_lookup_open(rig.cuda, &rig.lookup));
+    assert_ok(corf_cuda_lookup_set(rig.lookup, rig.keys.device, 1, NULL, rig.stream));
+    assert_fails(corf_cuda_lookup_set(rig.lookup, rig.keys.device, KEYS, NULL, rig.stream),
+                 CORF_TIMEOUT, "the last use of a lookup");
+    assert_fails(corf_cuda_lookup_close(rig.lookup), CORF_TIMEOUT, "the last use of a lookup");
+    fake_gpu_hold(rig.stream, false);
+    assert_ok(gpu_synchronize());
+    rig_end();
+}
+
 static bool say_yes(void *asked)
 {
     assert_fails(corf_cuda_flush(rig.cuda), CORF_INVALID, "from within one of its own calls");
@@ -274,6 +307,8 @@ int main(void)
         cmocka_unit_test(calls_do_not_wait_for_a_busy_stream),
         cmocka_unit_test(a_third_pull_waits_for_a_buffer),
         cmocka_unit_test(a_third_push_waits_for_a_buffer_and_none_is_lost),
+        cmocka_unit_test(a_lookup_is_not_overwritten_while_any_stream_needs_it),
+        cmocka_unit_test(a_lookup_in_use_neither_grows_nor_closes),
         cmocka_unit_test(a_wait_can_be_interrupted),
         cmocka_unit_test(a_push_that_the_communicator_has_no_room_for_stays_queued),
         cmocka_unit_test(a_refused_push_is_reported_once_and_holds_up_no_other),
