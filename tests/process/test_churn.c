@@ -42,8 +42,10 @@ static void join_and_kill(int rounds)
 static void joins_and_kills_leave_nothing_in_the_daemons(void)
 {
     /* With no --data-dir, whose write buffers would take megabytes to fill. */
+    keep_checkpoints();
     cluster.coordinator = process_start(
-        "corf-coordinator --listen %s --log-level error " NEVER_SILENT, cluster.address);
+        "corf-coordinator --listen %s --checkpoint-dir %s --log-level error " NEVER_SILENT,
+        cluster.address, cluster.checkpoints);
     start_server(0);
     process *daemons[] = {cluster.coordinator, cluster.servers[0]};
     int descriptors[2];
@@ -60,6 +62,12 @@ static void joins_and_kills_leave_nothing_in_the_daemons(void)
         print_message("daemon %d grew by %ld KiB\n", i, growth);
         assert_true(growth < MOST_GROWTH_KIB);
     }
+    corf_comm *comm = join(member_options(CORF_ASYNC, CORF_CLIENT));
+    assert_ok(corf_checkpoint(comm, NULL));
+    process_signal(cluster.servers[0], SIGKILL);
+    process_wait(cluster.servers[0]);
+    start_server(0);
+    await(corf_rollbacks(comm) == 1);
     counting model = join_counting(CORF_ASYNC, CORF_TRAINER);
     assert_int_equal(count_of(&model, ALL_STEPS), (WARMING_ROUNDS + ROUNDS) * CROWD);
 }

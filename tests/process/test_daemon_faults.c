@@ -106,17 +106,6 @@ static void fifty_random_kills_leave_the_bits_of_an_undisturbed_run(void)
     assert_int_equal(process_await_number(last, "digest "), process_await_number(calm, "digest "));
 }
 
-static void start_cluster_with_checkpoints(const char *options)
-{
-    char line[512];
-    snprintf(line, sizeof line, "--checkpoint-dir %s/checkpoints %s", cluster.folder, options);
-    start_coordinator(2, line);
-    for (int i = 0; i < 2; i++)
-        cluster.servers[i] =
-            process_start("corf-server --coordinator %s --checkpoint-dir %s/checkpoints",
-                          cluster.address, cluster.folder);
-}
-
 /* Kills the daemons, so that only the folder's last checkpoint can give the model. */
 static counting resume_from_checkpoint(corf_mode mode)
 {
@@ -126,7 +115,7 @@ static counting resume_from_checkpoint(corf_mode mode)
         process_wait(daemons[i]);
     }
     assert_ends(process_start("rm -r %s/state", cluster.folder), 0, "");
-    start_cluster_with_checkpoints("");
+    start_cluster(2, "");
     return join_counting(mode, CORF_CLIENT);
 }
 
@@ -143,7 +132,8 @@ static corf_status take_checkpoint(void *comm)
 
 static void a_call_for_a_checkpoint_outlives_the_coordinator(void)
 {
-    start_cluster_with_checkpoints(NEVER_SILENT);
+    keep_checkpoints();
+    start_cluster(2, NEVER_SILENT);
     assert_int_equal(steps_finished_by(start_trainer(CORF_SYNC, 0, "--steps 10")), 10);
     corf_comm *comm = join(member_options(CORF_SYNC, CORF_CLIENT));
     process_signal(cluster.servers[1], SIGSTOP);
@@ -160,7 +150,8 @@ static void a_call_for_a_checkpoint_outlives_the_coordinator(void)
 /* Checkpoints follow one another so closely that the kills fall in their different phases. */
 static void kills_of_the_coordinator_in_checkpoints_change_nothing(corf_mode mode)
 {
-    start_cluster_with_checkpoints("--checkpoint-every 10ms --trainers 2");
+    keep_checkpoints();
+    start_cluster(2, "--checkpoint-every 10ms --trainers 2");
     process *first = start_trainer(mode, 0, "--pause 1ms");
     process *second = start_trainer(mode, 1, "--pause 1ms");
     for (int kill = 0; kill < 3; kill++) {

@@ -39,12 +39,13 @@ static void calibration_takes_five_times_the_longest_or_the_floor(void)
     assert_true(timeout_of("between") == 0);
 
     double taken = step_with_section(comm, "loading", 400);
+    assert_ok(corf_section_begin(comm, "checking", 600));
     assert_ok(corf_calibrate_timeouts(comm, 1.5));
     assert_true(timeout_of("loading") >= 5 * 0.4 && timeout_of("loading") <= 5 * taken + 1e-3);
     assert_true(timeout_of("first") >= 1.5 && timeout_of("between") >= 1.5);
-    assert_true(timeout_of("between") < timeout_of("loading"));
 
     assert_ok(corf_calibrate_timeouts(comm, 100));
+    assert_true(timeout_of("between") == 100);
     assert_ok(corf_calibrate_timeouts(comm, 1));
     assert_true(timeout_of("loading") >= (100 + 5 * 0.4) / 2 && timeout_of("loading") < 100);
 }
