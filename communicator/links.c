@@ -304,7 +304,8 @@ static void probe(corf_comm *comm, shard_link *link, nanoseconds now)
 /* The coordinator gives its verdict on a suspect within a heartbeat time-out. */
 static void hasten_probes(const corf_comm *comm, shard_link *link, nanoseconds now)
 {
-    link->probe_at = MIN(link->probe_at, now + MAX(comm->talk.view.heartbeat_timeout / 8, MILLISECOND));
+    link->probe_at =
+        MIN(link->probe_at, now + MAX(comm->talk.view.heartbeat_timeout / 8, MILLISECOND));
 }
 
 nanoseconds links_tick(corf_comm *comm, nanoseconds now)

@@ -39,8 +39,7 @@ static void random_kills_change_no_bit(void)
             trainers[victim] = start_trainer(CORF_SYNC, victim, slowly);
         }
     }
-    for (json_int_t finished; (finished = batches_finished()) < BATCHES; poll(NULL, 0, 200))
-        await(batches_finished() > finished);
+    await_batches(BATCHES);
     for (int rank = 0; rank < TRAINERS; rank++) {
         assert_ends(trainers[rank], 0, "finished");
         assert_int_equal(process_await_number(trainers[rank], "total "), BATCHES);

@@ -49,7 +49,9 @@ static void start_trainer_in(int place)
     assert_true(job.ranks < MOST_RANKS);
     int rank = job.rank_on_host[place] = job.ranks++;
     hosts_choose(FIRST_TRAINER_HOST + place);
-    job.trainers[rank] = start_trainer(job.kind.mode, rank, job.kind.mode == CORF_SYNC ? TRAINING " --batches 100000000" : TRAINING);
+    job.trainers[rank] =
+        start_trainer(job.kind.mode, rank,
+                      job.kind.mode == CORF_SYNC ? TRAINING " --batches 100000000" : TRAINING);
 }
 
 static process *trainer_in(int place)
@@ -234,7 +236,8 @@ static void check_batches(const counting *model)
     assert_batches_trained(model, batches, true);
     assert_ok(counting_digest(model, &digest));
     assert_int_equal(digest >> 1, undisturbed_digest(batches));
-    print_message("%d batches were trained once each, to the bits of an undisturbed run\n", batches);
+    print_message("%d batches were trained once each, to the bits of an undisturbed run\n",
+                  batches);
 }
 
 /* An evicted trainer takes its unacknowledged pushes with it: in HALF_ASYNC, one step's at most. */

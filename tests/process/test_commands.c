@@ -183,7 +183,8 @@ static void the_other_workloads_check_out(void)
 
 static void the_workload_with_replicas_checks_out(void)
 {
-    assert_ends(process_start("corf bench --rows 2000 --rounds 5 S-replicas"), 0, "\nS-replicas M keys/s ");
+    assert_ends(process_start("corf bench --rows 2000 --rounds 5 S-replicas"), 0,
+                "\nS-replicas M keys/s ");
     assert_false(any_process_is_left());
 }
 

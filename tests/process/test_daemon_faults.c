@@ -101,6 +101,7 @@ static void fifty_random_kills_leave_the_bits_of_an_undisturbed_run(void)
     for (int rank = 0; rank < 3; rank++)
         process_signal(trainers[rank], SIGKILL);
     process *last = start_trainer(CORF_SYNC, 3, loop);
+    await_batches(480);
     assert_ends(last, 0, "total 480 to 480");
     assert_in_range(steps_finished_by(last), 1, 480 - 20);
     assert_int_equal(process_await_number(last, "digest "), process_await_number(calm, "digest "));

@@ -190,7 +190,7 @@ static void pauses_in_a_checkpoint(void)
     trainer self = start_filled(keeping_one);
     for (int round = 0; round < ROUNDS; round++) {
         nanoseconds busy = take_step(&self, ROWS);
-        double steps = 1;
+        long steps = 1;
         process *asking = shell("corf checkpoint");
         nanoseconds began = clock_now();
         for (self.longest_call = 0; process_is_running(asking); steps++)
@@ -199,7 +199,7 @@ static void pauses_in_a_checkpoint(void)
         assert_true(process_has_said(cluster.coordinator, "is complete: full"));
         seconds[round] = seconds_since(began);
         longest[round] = to_seconds(self.longest_call) * 1e3;
-        rates[round] = steps * STEP_KEYS / to_seconds(busy) / 1e6;
+        rates[round] = (double)steps * STEP_KEYS / to_seconds(busy) / 1e6;
         resume(&self);
     }
     print_rounds("a full checkpoint while training, s", seconds, NULL);

@@ -2,6 +2,8 @@
 
 #include <poll.h>
 
+#include <poll.h>
+
 counting join_counting(corf_mode mode, corf_role role)
 {
     counting model;
@@ -47,6 +49,12 @@ void await_progress(void)
 json_int_t batches_finished(void)
 {
     return report_integer(json_object_get(job_report(), "queue"), "finished");
+}
+
+void await_batches(json_int_t count)
+{
+    for (json_int_t finished; (finished = batches_finished()) < count; poll(NULL, 0, 50))
+        await(batches_finished() > finished);
 }
 
 const char *cause_of_departure(const char *name)

@@ -29,6 +29,9 @@ void await_progress(void);
 /* Of the open batch loop, by the coordinator's count. */
 json_int_t batches_finished(void);
 
+/* Waits until so many are, for as long as the loop gets on. */
+void await_batches(json_int_t count);
+
 /* Why a member has left the job, once it has. */
 const char *cause_of_departure(const char *name);
 

@@ -125,8 +125,8 @@ static void reach(const char *point)
         const char *name;
         void (*happen)(void);
     } faults[] = {
-        {"kill", die},        {"freeze", freeze},    {"spin", spin},
-        {"exit", exit_badly}, {"fork", fork_worker}, {"haunt", haunt}, {"dawdle", dawdle},
+        {"kill", die},         {"freeze", freeze}, {"spin", spin},     {"exit", exit_badly},
+        {"fork", fork_worker}, {"haunt", haunt},   {"dawdle", dawdle},
     };
     if (!chosen.fault || steps_begun != chosen.at || strcmp(point, chosen.point) != 0)
         return;

@@ -26,7 +26,7 @@ corf_status measure_sparse(const bench *bench, figures *figures);
 corf_status measure_sparse_uniform(const bench *bench, figures *figures);
 corf_status measure_sparse_wide(const bench *bench, figures *figures);
 corf_status measure_sparse_new(const bench *bench, figures *figures);
-corf_status measure_replicas(const bench *bench, figures *figures);
+corf_status measure_replicas(const bench *replicated, figures *figures);
 corf_status measure_move(const bench *bench, figures *figures);
 corf_status measure_failover(const bench *bench, figures *figures);
 corf_status measure_dense(const bench *bench, figures *figures);

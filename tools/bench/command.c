@@ -60,21 +60,22 @@ static const option options[] = {
 static const program bench_program = {
     .name = "corf bench",
     .usage = "[OPTION]... [WORKLOAD]...",
-    .about = "Measures one trainer and one server on this machine, and checks their results. Corf "
-             "takes turns with a floor that does only the unavoidable work. Figures are medians; "
-             "on a shared machine, trust the ratios. With no WORKLOAD it runs S, D, L and M.\n\n"
-             "  S          pull 26,624 Zipf keys of 16 floats, push gradients to Adagrad, wait\n"
-             "  S-sync     the same in SYNC, where the wait is for the step's commit\n"
-             "  S-uniform  the same with uniform keys\n"
-             "  S-wide     the same with rows of 64 floats\n"
-             "  S-new      the same with keys that are all new\n"
-             "  S-replicas S on two servers that both hold every row; its floor is S\n"
-             "  S-move     S while a server joins and is drained; its floor is S at rest\n"
-             "  S-stall    the longest step of S when one of three servers with replicas is killed\n"
-             "  D          push a dense gradient of 64 MiB to SGD, pull the values\n"
-             "  L          pull one key\n"
-             "  M          the server's memory for each row of S\n"
-             "  all        every one of them",
+    .about =
+        "Measures one trainer and one server on this machine, and checks their results. Corf "
+        "takes turns with a floor that does only the unavoidable work. Figures are medians; "
+        "on a shared machine, trust the ratios. With no WORKLOAD it runs S, D, L and M.\n\n"
+        "  S          pull 26,624 Zipf keys of 16 floats, push gradients to Adagrad, wait\n"
+        "  S-sync     the same in SYNC, where the wait is for the step's commit\n"
+        "  S-uniform  the same with uniform keys\n"
+        "  S-wide     the same with rows of 64 floats\n"
+        "  S-new      the same with keys that are all new\n"
+        "  S-replicas S on two servers that both hold every row; its floor is S\n"
+        "  S-move     S while a server joins and is drained; its floor is S at rest\n"
+        "  S-stall    the longest step of S when one of three servers with replicas is killed\n"
+        "  D          push a dense gradient of 64 MiB to SGD, pull the values\n"
+        "  L          pull one key\n"
+        "  M          the server's memory for each row of S\n"
+        "  all        every one of them",
     .options = options,
     .count = COUNT_OF(options),
 };

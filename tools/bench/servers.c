@@ -37,7 +37,8 @@ static corf_status replicated_round(void *context)
     return take_round(((rivals *)context)->replicated);
 }
 
-static corf_status race_rivals(const bench *replicated, bench *single, rivals *both, figures *figures)
+static corf_status race_rivals(const bench *replicated, bench *single, rivals *both,
+                               figures *figures)
 {
     TRY(bench_start(single, 1));
     TRY(sparse_new(single, &both->single));
@@ -79,8 +80,12 @@ static void prepare_nothing(const void *context)
 static corf_status start_guest(trial *self)
 {
     char path[PATH_MAX];
-    char *const arguments[] = {path, "--log-level=error", "--listen=127.0.0.1:0", "--coordinator",
-                               (char *)corf_coordinator(self->bench->comm), NULL};
+    char *const arguments[] = {path,
+                               "--log-level=error",
+                               "--listen=127.0.0.1:0",
+                               "--coordinator",
+                               (char *)corf_coordinator(self->bench->comm),
+                               NULL};
     corf_status status = locate_program("corf-server", "/proc/self/exe", path);
     if (status == CORF_OK)
         status = family_spawn(arguments, prepare_nothing, NULL, &self->guest);
@@ -137,7 +142,8 @@ static corf_status await_rest(trial *self, size_t servers, tally *during)
         else
             poll(NULL, 0, 50);
     }
-    return bench_fail(CORF_TIMEOUT, "the partitions are still moving after %g s", to_seconds(LONGEST_MOVE));
+    return bench_fail(CORF_TIMEOUT, "the partitions are still moving after %g s",
+                      to_seconds(LONGEST_MOVE));
 }
 
 /* Half the rows go to a newcomer, and come back as it is drained. */
@@ -193,7 +199,8 @@ static corf_status take_rounds(trial *self, trial_round *round, figures *figures
     return sparse_check(self->training);
 }
 
-static corf_status run_trial(const bench *bench, size_t servers, trial_round *round, figures *figures)
+static corf_status run_trial(const bench *bench, size_t servers, trial_round *round,
+                             figures *figures)
 {
     trial self = {bench, .servers = servers};
     corf_status status = take_rounds(&self, round, figures);

@@ -115,7 +115,8 @@ size_t sparse_steps_in_round(const sparse *self)
 static void take_floor_steps(sparse *self, size_t count)
 {
     for (; count > 0; count--)
-        floor_step(self->floor, keys_of_step(self, self->floor_steps++), self->pulled, self->gradients);
+        floor_step(self->floor, keys_of_step(self, self->floor_steps++), self->pulled,
+                   self->gradients);
 }
 
 corf_status sparse_take_steps(sparse *self, size_t count)
