@@ -5,7 +5,7 @@ AM_TESTS_ENVIRONMENT = \
 	export CORF_PROGRAM_DIR='$(abs_builddir)' CORF_SOURCE_DIR='$(abs_srcdir)'; \
 	export CORF_TEST_DATA="$${CORF_TEST_DATA:-$(abs_srcdir)/../shared/data}"; \
 	export UBSAN_OPTIONS="print_stacktrace=1:$$UBSAN_OPTIONS"; \
-	export TSAN_OPTIONS="suppressions=$(abs_srcdir)/tests/support/tsan.supp:$$TSAN_OPTIONS";
+	export TSAN_OPTIONS="suppressions=$(abs_srcdir)/tests/support/tsan.supp:atexit_sleep_ms=0:$$TSAN_OPTIONS";
 
 LOG_COMPILER = $(srcdir)/tests/support/bounded.sh
 
