@@ -156,7 +156,7 @@ def train_wide_and_deep(rank, address, workers, turnover):
                 if turnover and rank == 1 and trained == 3:
                     return trained, None
                 if turnover and rank == 0 and (loader.epoch, loader.batch) == (1, 20):
-                    wait_until(lambda: comm.world_size == 2)
+                    wait_until(lambda: len(corf.job_status(address)["trainers"]) == 2)
                 trained += 1
         assert ((model.eval()(keys) > 0) == labels).float().mean() > 0.9
         rows = [module.table.pull(range(100)) for module in (model.wide, model.deep)]
