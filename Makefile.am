@@ -23,9 +23,11 @@ CLEANFILES =
 EXTRA_DIST = .ci/stages .clang-format .clang-tidy LICENSE bootstrap
 TESTS =
 
-# Those of TESTS that also run under ThreadSanitizer, and those that CI runs only sanitized.
+# Of TESTS: those that CI also runs under ThreadSanitizer, those that it leaves out of distcheck,
+# and those that it runs only in the optimised build.
 THREADED_TESTS =
 SLOW_TESTS =
+LONG_TESTS =
 
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = corf.pc

@@ -9,11 +9,13 @@ AM_TESTS_ENVIRONMENT = \
 
 LOG_COMPILER = $(srcdir)/tests/support/bounded.sh
 
-.PHONY: check-threaded check-unsanitized list-quick-tests tidy
+.PHONY: check-sanitized check-threaded check-unsanitized list-quick-tests tidy
 list-quick-tests:
 	@echo $(filter-out $(SLOW_TESTS),$(TESTS))
 check-unsanitized: all tests/support/trainer
-	$(MAKE) $(AM_MAKEFLAGS) check-TESTS TESTS='$(UNSANITIZED_TESTS)' check_PROGRAMS=
+	$(MAKE) $(AM_MAKEFLAGS) check-TESTS TESTS='$(UNSANITIZED_TESTS) $(LONG_TESTS)' check_PROGRAMS=
+check-sanitized:
+	$(MAKE) $(AM_MAKEFLAGS) check TESTS='$(filter-out $(LONG_TESTS),$(TESTS))'
 check-threaded:
 	$(MAKE) $(AM_MAKEFLAGS) check TESTS='$(THREADED_TESTS)' check_DATA= \
 		check_PROGRAMS='$(filter-out $(filter-out $(THREADED_TESTS),$(TESTS)),$(check_PROGRAMS))'
@@ -105,7 +107,9 @@ check_PROGRAMS += $(PROCESS_TESTS)
 TESTS += $(PROCESS_TESTS)
 SLOW_TESTS += $(PROCESS_TESTS)
 
-THREADED_TESTS += $(PROCESS_TESTS)
+# But for those that would show ThreadSanitizer nothing that the rest do not.
+THREADED_TESTS += $(filter-out %/test_commands %/test_host_faults %/test_run %/test_start, \
+	$(PROCESS_TESTS))
 
 # These measure memory, which a sanitizer blurs.
 UNSANITIZED_TESTS = tests/process/test_churn
