@@ -35,6 +35,7 @@ tidy: tidy/tests/cuda/on_gpu.c
 if CUDA
 nvcc_tests = tests/cuda/on_gpu tests/cuda/test_library.sh
 TESTS += $(nvcc_tests)
+SLOW_TESTS += $(nvcc_tests)
 check_SCRIPTS = tests/cuda/on_gpu
 CLEANFILES += tests/cuda/on_gpu
 
