@@ -4,8 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/base.h"
+#include "common/text.h"
 
 static corf_status malformed(const char *text, const char *why)
 {
@@ -127,4 +129,24 @@ bool endpoint_equal(const endpoint *a, const endpoint *b)
     struct in6_addr first = as_v6(a);
     struct in6_addr second = as_v6(b);
     return port_of(a) == port_of(b) && memcmp(&first, &second, sizeof first) == 0;
+}
+
+corf_status address_choose_public(const endpoint *at, const char *advertised, char host[HOST_SIZE])
+{
+    address public = endpoint_address(at);
+    if (advertised != NULL) {
+        bool bracketed = advertised[0] == '[' && advertised[strlen(advertised) - 1] == ']';
+        size_t size = bracketed ? strlen(advertised) - 1 : HOST_SIZE;
+        text_copy(public.host, MIN(size, HOST_SIZE), advertised + bracketed);
+    } else if (endpoint_is_wildcard(at)) {
+        gethostname(public.host, HOST_SIZE - 1);
+    }
+    const char *colon = strchr(public.host, ':');
+    if (colon != NULL && colon == strrchr(public.host, ':'))
+        return fail(CORF_INVALID, "give a host without a port, not '%s'", public.host);
+    text_copy(host, HOST_SIZE, public.host);
+    char text[ADDRESS_SIZE];
+    public.port = MAX(public.port, 1); /* it may be still to pick */
+    address_format(&public, text);
+    return address_check_remote(text);
 }

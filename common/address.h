@@ -29,6 +29,10 @@ void address_format(const address *from, char text[ADDRESS_SIZE]);
 /* Looks the host up, which may block. `choice` goes round its addresses, IPv4 first. */
 corf_status address_resolve(const address *from, unsigned choice, endpoint *resolved);
 
+/* The host under which others find a listener: `advertised` if that is not NULL; for a wildcard,
+ * this machine's name; otherwise its own. */
+corf_status address_choose_public(const endpoint *at, const char *advertised, char host[HOST_SIZE]);
+
 /* The numeric form. */
 address endpoint_address(const endpoint *from);
 

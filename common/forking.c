@@ -8,7 +8,8 @@
 
 typedef struct guard {
     const void *owner;
-    endpoint remote;
+    endpoint at;
+    bool listens;
 } guard;
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -26,16 +27,31 @@ static void unlock_guards(void)
     pthread_mutex_unlock(&lock);
 }
 
+static bool is_internet(const endpoint *at)
+{
+    return at->any.sa_family == AF_INET || at->any.sa_family == AF_INET6;
+}
+
+static bool is_behind(const endpoint *listener, const endpoint *local)
+{
+    endpoint any = *listener;
+    endpoint_set_port(&any, ntohs(local->v4.sin_port)); /* IPv6 has it in the same place */
+    return endpoint_equal(listener, endpoint_is_wildcard(listener) ? &any : local);
+}
+
 static bool is_guarded(int descriptor)
 {
+    endpoint local = {0};
     endpoint remote = {0};
-    socklen_t size = sizeof remote;
-    if (getpeername(descriptor, &remote.any, &size) != 0)
-        return false;
-    if (remote.any.sa_family != AF_INET && remote.any.sa_family != AF_INET6)
+    int type = 0;
+    getsockopt(descriptor, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type});
+    getsockname(descriptor, &local.any, &(socklen_t){sizeof local});
+    getpeername(descriptor, &remote.any, &(socklen_t){sizeof remote});
+    if (type != SOCK_STREAM || !is_internet(&local))
         return false;
     EACH (one, &guards)
-        if (endpoint_equal(&one->remote, &remote))
+        if (one->listens ? is_behind(&one->at, &local)
+                         : is_internet(&remote) && endpoint_equal(&one->at, &remote))
             return true;
     return false;
 }
@@ -68,16 +84,27 @@ unsigned forking_depth(void)
     return depth;
 }
 
-corf_status forking_guard(const void *owner, const endpoint *remote)
+static corf_status add_guard(guard added)
 {
     pthread_once(&once, install);
     lock_guards();
     bool known = false;
     EACH (one, &guards)
-        known |= one->owner == owner && endpoint_equal(&one->remote, remote);
-    bool kept = known || list_push(&guards, ((guard){owner, *remote}));
+        known |= one->owner == added.owner && one->listens == added.listens &&
+                 endpoint_equal(&one->at, &added.at);
+    bool kept = known || list_push(&guards, added);
     unlock_guards();
     return kept ? CORF_OK : fail_no_memory();
+}
+
+corf_status forking_guard(const void *owner, const endpoint *remote)
+{
+    return add_guard((guard){owner, *remote, false});
+}
+
+corf_status forking_guard_listener(const void *owner, const endpoint *local)
+{
+    return add_guard((guard){owner, *local, true});
 }
 
 void forking_forget(const void *owner)

@@ -10,6 +10,10 @@ unsigned forking_depth(void);
 
 /* Children will close their copies of connections to `remote`, until `owner` is forgotten. */
 corf_status forking_guard(const void *owner, const endpoint *remote);
+
+/* Likewise of the socket that listens at `local`, and of the connections that it accepts. */
+corf_status forking_guard_listener(const void *owner, const endpoint *local);
+
 void forking_forget(const void *owner);
 
 #endif

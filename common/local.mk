@@ -18,11 +18,12 @@ libcommon_la_SOURCES = \
 	common/wire.c common/wire.h
 nodist_libcommon_la_SOURCES = \
 	common/checkpoint.pb-c.c common/checkpoint.pb-c.h \
+	common/peers.pb-c.c common/peers.pb-c.h \
 	common/wire.pb-c.c common/wire.pb-c.h
 libcommon_la_LIBADD = $(ZMQ_LIBS) $(PROTOBUF_C_LIBS) $(XXHASH_LIBS) -lm
-BUILT_SOURCES += common/checkpoint.pb-c.h common/wire.pb-c.h
+BUILT_SOURCES += common/checkpoint.pb-c.h common/peers.pb-c.h common/wire.pb-c.h
 CLEANFILES += $(nodist_libcommon_la_SOURCES)
-EXTRA_DIST += common/checkpoint.proto common/wire.proto
+EXTRA_DIST += common/checkpoint.proto common/peers.proto common/wire.proto
 
 # What only the daemons may do: print, exit and catch signals.
 noinst_LTLIBRARIES += libdaemon.la

@@ -10,7 +10,11 @@
 #include "common/forking.h"
 #include "common/frames.h"
 
-enum { URL_SIZE = ADDRESS_SIZE + 8, MOST_QUEUED = 4096, MOST_SOCKETS = CORF_MAX_PARTITIONS + 16 };
+enum {
+    URL_SIZE = ADDRESS_SIZE + 8,
+    MOST_QUEUED = 4096,
+    MOST_SOCKETS = CORF_MAX_PARTITIONS + CORF_MAX_TRAINERS + 16
+};
 
 /* How long one of the coordinator's addresses is tried before its name is looked up again. */
 static const nanoseconds redial_after = 2 * SECOND;

@@ -1,6 +1,7 @@
 #include "common/option_values.h"
 
 #include "common/base.h"
+#include "common/text.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -43,15 +44,8 @@ static bool read_quantity(const char *text, const unit *units, size_t count, dou
 
 static corf_status read_flag(const option *option, const char *text, void *field)
 {
-    static const char *const pairs[] = {"0", "1", "false", "true", "no", "yes", "off", "on"};
     (void)option;
-    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
-        if (strcasecmp(text, pairs[i]) == 0) {
-            *(bool *)field = i % 2;
-            return CORF_OK;
-        }
-    }
-    return fail(CORF_INVALID, "must be true or false");
+    return text_read_flag(text, field) ? CORF_OK : fail(CORF_INVALID, "must be true or false");
 }
 
 static corf_status read_text(const option *option, const char *text, void *field)

@@ -30,6 +30,7 @@ void session_free(session *talk)
         slice_drop(&talk->calls[in].payload);
     }
     slice_drop(&talk->map);
+    slice_drop(&talk->roster);
 }
 
 static void send_request(session *talk, call *asked, nanoseconds now)
@@ -81,6 +82,7 @@ uint64_t session_beat(session *talk, nanoseconds now)
     beat.scans_closed = talk->scans_closed;
     beat.unreachable = talk->unreachable;
     beat.draining = talk->draining;
+    beat.presence = talk->presence;
     outbox_send(talk->out, &ENVELOPE(HEARTBEAT, heartbeat, &beat),
                 (packet){.peer = PEER_COORDINATOR, .address = talk->address});
     talk->beat_at = now;
@@ -153,6 +155,15 @@ static void take_answer(session *talk, const Wire__Answer *answer, slice payload
     asked->payload = slice_hold(payload);
 }
 
+static void take_roster(session *talk, uint64_t stamp, slice packed)
+{
+    if (stamp <= talk->roster_stamp)
+        return;
+    talk->roster_stamp = stamp;
+    slice_drop(&talk->roster);
+    talk->roster = slice_hold(packed);
+}
+
 static corf_status take_message(session *talk, arena *memory, const packet *received,
                                 nanoseconds now)
 {
@@ -167,6 +178,8 @@ static corf_status take_message(session *talk, arena *memory, const packet *rece
         take_view(talk, envelope->view, now);
     else if (envelope->body_case == WIRE__ENVELOPE__BODY_ANSWER)
         take_answer(talk, envelope->answer, received->frames[0], now);
+    else if (envelope->body_case == WIRE__ENVELOPE__BODY_ROSTER)
+        take_roster(talk, envelope->roster, received->frames[0]);
     else if (envelope->body_case == WIRE__ENVELOPE__BODY_REFUSAL)
         return wire_raise(envelope->refusal);
     return CORF_OK;

@@ -35,11 +35,14 @@ typedef struct session {
     timings longest;
     uint64_t routes, scans_closed, unreachable;
     bool draining;
+    Wire__Presence *presence;
     nanoseconds explain_until; /* they ask for `waiting_for` until then */
 
     Wire__View view; /* the latest, without its strings and submessages */
     nanoseconds viewed_at;
-    slice map; /* the last that has come with one, for the owner to take */
+    slice map;    /* the last that has come with one, for the owner to take */
+    slice roster; /* likewise */
+    uint64_t roster_stamp;
     timings timeouts;
     char waiting_for[SENTENCE_SIZE];
     uint64_t beats, echo; /* serials of the last heartbeat sent, and of the last answered */

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/base.h"
+
 static bool continues(char byte)
 {
     return ((unsigned char)byte & 0xc0) == 0x80;
@@ -69,4 +71,16 @@ void text_make_printable(char *text)
             *text++ = '?';
         text += length;
     }
+}
+
+bool text_read_flag(const char *text, bool *value)
+{
+    static const char *const pairs[] = {"0", "1", "false", "true", "no", "yes", "off", "on"};
+    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
+        if (strcasecmp(text, pairs[i]) == 0) {
+            *value = i % 2;
+            return true;
+        }
+    }
+    return false;
 }

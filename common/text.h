@@ -15,6 +15,9 @@ void text_append(char *to, size_t size, const char *format, ...)
 /* Refuses a name that is missing, longer than `most` bytes or holds a control character. */
 corf_status text_check_name(const char *what, const char *name, size_t most);
 
+/* Reads 1, true, yes or on, or their opposites, in either case. False for anything else. */
+bool text_read_flag(const char *text, bool *value);
+
 /* Replaces control characters and bytes that are not UTF-8, for logs and JSON. */
 void text_make_printable(char *text);
 

@@ -102,6 +102,8 @@ static corf_status timed_out(const waiter *waiting, awaited whom, nanoseconds no
                     "timed out after %.3g s waiting for %s: another thread of this "
                     "communicator has not got there",
                     waited, waiting->what);
+    if (whom == AWAIT_PEERS)
+        return fail(CORF_TIMEOUT, "timed out after %.3g s waiting for %s", waited, waiting->what);
     if (talk->waiting_for[0] != '\0' && waiting->explaining)
         return fail(CORF_TIMEOUT, "timed out after %.3g s waiting for %s; still awaited: %s",
                     waited, waiting->what, talk->waiting_for);
@@ -130,7 +132,7 @@ void comm_sleep(corf_comm *comm, nanoseconds deadline)
     progress_wait(comm, false);
 }
 
-static corf_status wait_until(waiter *waiting, awaited whom, nanoseconds until)
+corf_status wait_more_until(waiter *waiting, awaited whom, nanoseconds until)
 {
     corf_comm *comm = waiting->comm;
     TRY(comm_check_running(comm));
@@ -162,14 +164,14 @@ static corf_status wait_until(waiter *waiting, awaited whom, nanoseconds until)
 
 corf_status wait_more(waiter *waiting, awaited whom)
 {
-    return wait_until(waiting, whom, NEVER);
+    return wait_more_until(waiting, whom, NEVER);
 }
 
 corf_status wait_a_moment(waiter *waiting)
 {
     nanoseconds until = comm_now(waiting->comm) + moment;
     while (comm_now(waiting->comm) < until)
-        TRY(wait_until(waiting, AWAIT_THREADS, until));
+        TRY(wait_more_until(waiting, AWAIT_THREADS, until));
     /* There must be time left for the next request, or that would be blamed. */
     return until + 2 * moment < waiting->deadline ? CORF_OK
                                                   : timed_out(waiting, AWAIT_THREADS, until);
@@ -226,6 +228,6 @@ corf_status comm_refresh(waiter *waiting)
     nanoseconds until =
         MIN(now + refresh_time, waiting->began + (waiting->deadline - waiting->began) / 2);
     while (talk->echo < serial && session_is_connected(talk) && comm_now(comm) < until)
-        TRY(wait_until(waiting, AWAIT_THREADS, until));
+        TRY(wait_more_until(waiting, AWAIT_THREADS, until));
     return CORF_OK;
 }

@@ -31,6 +31,7 @@ corf_status comm_new(const corf_options *options, uint64_t incarnation, corf_com
     TEXT_COPY(comm->name, options->name != NULL ? options->name : "");
     TEXT_COPY(comm->address, options->coordinator);
     comm->options.name = comm->options.coordinator = NULL;
+    comm->options.listen = comm->options.advertise = NULL;
     comm->mode = modes[options->role == CORF_TRAINER ? options->mode : CORF_ASYNC];
     comm->out = (outbox){.pool = pool, .incarnation = incarnation};
     comm->step.contribution = 1;
@@ -112,6 +113,8 @@ static void follow_view(corf_comm *comm)
 
 void comm_receive(corf_comm *comm, const packet *received, nanoseconds now)
 {
+    if (peers_receive(comm, received, now))
+        return;
     if (received->peer != PEER_COORDINATOR) {
         links_receive(comm, received, now);
         return;
@@ -119,6 +122,7 @@ void comm_receive(corf_comm *comm, const packet *received, nanoseconds now)
     session_receive(&comm->talk, received, now);
     if (comm->joined)
         follow_view(comm);
+    peers_follow(comm);
 }
 
 nanoseconds comm_tick(corf_comm *comm, nanoseconds now)
@@ -127,7 +131,8 @@ nanoseconds comm_tick(corf_comm *comm, nanoseconds now)
     if (comm->ended.status == CORF_OK) {
         nanoseconds overdue = progress_tick(comm, now);
         next = links_tick(comm, now);
-        next = MIN(next, overdue);
+        nanoseconds peers_at = peers_tick(comm, now);
+        next = MIN(next, MIN(overdue, peers_at));
     }
     nanoseconds talk_at = session_tick(&comm->talk, now);
     if (comm->talk.ended.status != CORF_OK)
@@ -213,6 +218,7 @@ static void free_parts(corf_comm *comm)
     EACH (of, &comm->tables)
         table_close(comm, *of);
     plan_drop(comm->last_plan);
+    peers_free(comm);
     session_free(&comm->talk);
     outbox_free(&comm->out);
     buffer_pool_free(comm->out.pool);

@@ -213,6 +213,8 @@ struct corf_comm {
     LIST(corf_scan *) scans;
     uint64_t scan_count;
 
+    struct peers *peers; /* NULL until it listens */
+
     progress progress;
     LIST(acquaintance) acquaintances;
     nanoseconds trim_at;
@@ -267,10 +269,11 @@ typedef struct waiter {
     bool for_own_threads; /* so the time counts towards a hang */
 } waiter;
 
-typedef enum awaited { AWAIT_SERVERS, AWAIT_COORDINATOR, AWAIT_THREADS } awaited;
+typedef enum awaited { AWAIT_SERVERS, AWAIT_COORDINATOR, AWAIT_THREADS, AWAIT_PEERS } awaited;
 
 waiter wait_for(corf_comm *comm, const char *what);
 corf_status wait_more(waiter *waiting, awaited whom);
+corf_status wait_more_until(waiter *waiting, awaited whom, nanoseconds until);
 
 static inline bool wait_was_rolled_back(const waiter *waiting)
 {
@@ -445,6 +448,7 @@ corf_status step_describe(const step *ended, contribution_message *described);
 /* Whether SYNC pushes have been made that no commit is known to include. */
 bool step_is_uncommitted(const corf_comm *comm);
 
+corf_status step_check_outside_loop(const corf_comm *comm, const char *what);
 void step_drop(corf_comm *comm);
 corf_status comm_flush(waiter *waiting);
 
@@ -475,6 +479,14 @@ corf_status rollback_end_change(corf_comm *comm, corf_status status);
 
 corf_status checkpoint_await(waiter *waiting, uint64_t *number);
 void scan_free(corf_scan *scan);
+
+/* ---- peers.c; peers.h has the rest ---- */
+
+/* Takes the packet if it is another communicator's. */
+bool peers_receive(corf_comm *comm, const packet *received, nanoseconds now);
+void peers_follow(corf_comm *comm);
+nanoseconds peers_tick(corf_comm *comm, nanoseconds now);
+void peers_free(corf_comm *comm);
 
 /* ---- progress.c ---- */
 

@@ -35,7 +35,7 @@ typedef enum corf_status {
     CORF_INTERRUPTED = 8,         /* corf_options.interrupted said so */
     CORF_EVICTED = 9,             /* the job has gone on without this member */
     CORF_ROLLED_BACK = 10,        /* the job went back to a checkpoint */
-    CORF_MEMBERSHIP_CHANGED = 11, /* a trainer went, and the job is not elastic */
+    CORF_MEMBERSHIP_CHANGED = 11, /* in a collective, or in a job that is not elastic */
     CORF_LIMIT = 12,              /* past a documented limit or a memory budget */
     CORF_NO_MEMORY = 13,
     CORF_IO = 14,
@@ -117,12 +117,16 @@ typedef struct corf_options {
      * with CORF_INTERRUPTED. */
     bool (*interrupted)(void *context);
     void *context;
+    /* Where other members reach this one, from the first time that one needs to. */
+    const char *listen;    /* HOST:PORT; NULL: $CORF_TRAINER_LISTEN, or 127.0.0.1:0 */
+    const char *advertise; /* HOST; NULL: $CORF_TRAINER_ADVERTISE, or that of `listen` */
+    bool insecure;         /* allows a `listen` beyond loopback, as $CORF_INSECURE does */
 } corf_options;
 
 #define CORF_OPTIONS_INIT                                                                          \
     {                                                                                              \
         sizeof(corf_options), NULL, NULL, CORF_ASYNC, CORF_TRAINER, -1, -1, 16, 1, -1, 10, 0, 3,   \
-            true, 300, 0, 0, UINT64_C(128) << 20, UINT64_C(1) << 30, NULL, NULL                    \
+            true, 300, 0, 0, UINT64_C(128) << 20, UINT64_C(1) << 30, NULL, NULL, NULL, NULL, false \
     }
 
 /* The same defaults for bindings, which have no macros. `size` is their sizeof(corf_options). */
@@ -375,6 +379,40 @@ corf_status corf_flush(corf_comm *comm);
 
 /* Flushes, then waits until every trainer has called it or left. */
 corf_status corf_barrier(corf_comm *comm);
+
+/* ---- Collectives ----
+ *
+ * All trainers make the same calls in the same order, outside batch loops, and all get the same
+ * outcome. Calls that disagree give CORF_CONFLICT. When a trainer joins or leaves, one call gives
+ * CORF_MEMBERSHIP_CHANGED on all that had been taking part, and can be repeated. After CORF_TIMEOUT
+ * or CORF_INTERRUPTED, the same call goes on waiting. `output` may be `input`, which a failure
+ * leaves as it was. */
+
+typedef enum corf_type {
+    CORF_FLOAT32 = 0,
+    CORF_FLOAT64 = 1,
+    CORF_INT64 = 2,
+    CORF_INT32 = 3, /* an allreduce takes none from here on */
+    CORF_FLOAT16 = 4,
+    CORF_BFLOAT16 = 5,
+    CORF_UINT8 = 6,
+    CORF_BOOL = 7,
+} corf_type;
+
+typedef enum corf_op {
+    CORF_OP_MEAN = 0, /* of integers, rounded down */
+    CORF_OP_SUM = 1,
+    CORF_OP_MIN = 2,
+    CORF_OP_MAX = 3,
+} corf_op;
+
+/* Every trainer gets the same bits. */
+corf_status corf_allreduce(corf_comm *comm, const void *input, void *output, size_t count,
+                           corf_type type, corf_op op);
+
+/* All give an input, since the ranks may have changed, and all get the root's. */
+corf_status corf_broadcast(corf_comm *comm, const void *input, void *output, size_t count,
+                           corf_type type, int32_t root);
 
 /* ---- Batch loops ---- */
 

@@ -10,6 +10,7 @@
 
 #include "common/clock.h"
 #include "common/wire.h"
+#include "communicator/listening.h"
 
 typedef struct driver driver;
 
@@ -25,6 +26,9 @@ struct driver {
 
     /* Ends the waits of other threads. */
     void (*wake)(driver *self);
+
+    /* Begins to take connections from other members, and tells where they find it. */
+    corf_status (*listen)(driver *self, char public_address[ADDRESS_SIZE]);
 
     /* Closes the transport. Afterwards, the functions above do nothing. */
     void (*halt)(driver *self);
@@ -49,6 +53,6 @@ void comm_receive(corf_comm *comm, const packet *received, nanoseconds now);
 nanoseconds comm_tick(corf_comm *comm, nanoseconds now);
 
 /* Gives the communicator a thread and a network. */
-corf_status thread_driver_attach(corf_comm *comm);
+corf_status thread_driver_attach(corf_comm *comm, const listening *port);
 
 #endif

@@ -3,17 +3,23 @@ noinst_LTLIBRARIES += libcommunicator.la
 libcommunicator_la_SOURCES = \
 	communicator/batches.c \
 	communicator/calls.c \
+	communicator/channels.c \
 	communicator/checkpoints.c \
+	communicator/collective.c communicator/collective.h \
 	communicator/comm.c communicator/comm.h \
 	communicator/driver.h \
+	communicator/elements.c communicator/elements.h \
 	communicator/geo_copy.c communicator/geo_copy.h \
 	communicator/geo_exchange.c communicator/geo_exchange.h \
 	communicator/getters.c \
 	communicator/health.c \
 	communicator/leases.c \
+	communicator/letters.c \
 	communicator/links.c \
+	communicator/listening.c communicator/listening.h \
 	communicator/local.c communicator/local.h \
 	communicator/loop.h \
+	communicator/meeting.c \
 	communicator/mode.h \
 	communicator/mode_async.c \
 	communicator/mode_geo.c \
@@ -21,11 +27,13 @@ libcommunicator_la_SOURCES = \
 	communicator/mode_sync.c \
 	communicator/operation.c \
 	communicator/options.c \
+	communicator/peers.c communicator/peers.h \
 	communicator/plan.c communicator/plan.h \
 	communicator/progress.c \
 	communicator/pulls.c \
 	communicator/pushes.c \
 	communicator/reads.c \
+	communicator/ring.c \
 	communicator/rollback.c \
 	communicator/routes.c \
 	communicator/scans.c \

@@ -3,24 +3,26 @@
 
 #include "communicator/comm.h"
 
-static corf_status connect_to(const corf_options *options, corf_comm **comm)
+static corf_status connect_to(const corf_options *options, const listening *port, corf_comm **comm)
 {
     uint64_t incarnation;
     TRY(wire_new_incarnation(&incarnation));
     TRY(comm_new(options, incarnation, comm));
-    return thread_driver_attach(*comm);
+    return thread_driver_attach(*comm, port);
 }
 
 static corf_status start(const corf_options *given, corf_comm **comm)
 {
     corf_options options;
     TRY(options_complete(given, &options));
+    listening port;
+    TRY(listening_plan(&options, &port));
     local_cluster *local = NULL;
     if (strcmp(options.coordinator, "local") == 0) {
         TRY(local_cluster_start(&local, from_seconds(MAX(options.timeout, 30))));
         options.coordinator = local_cluster_address(local);
     }
-    corf_status status = connect_to(&options, comm);
+    corf_status status = connect_to(&options, &port, comm);
     if (*comm != NULL)
         (*comm)->local = local;
     else
@@ -50,7 +52,7 @@ static corf_status visit(const corf_options *given, Wire__Request *request, corf
     corf_options options;
     TRY(options_complete(given, &options));
     TRY(address_check_remote(options.coordinator));
-    TRY(connect_to(&options, comm));
+    TRY(connect_to(&options, &(listening){0}, comm));
     TRY(comm_enter(*comm));
     waiter waiting = wait_for(*comm, "the coordinator");
     const call *answer;

@@ -103,7 +103,7 @@ corf_status step_resume(waiter *waiting)
     return step_report(waiting);
 }
 
-static corf_status check_outside_loop(const corf_comm *comm, const char *what)
+corf_status step_check_outside_loop(const corf_comm *comm, const char *what)
 {
     if (comm->loop == NULL)
         return CORF_OK;
@@ -188,7 +188,7 @@ static bool comes_back(meeting *threads, uint64_t *round)
 
 static corf_status meet(corf_comm *comm)
 {
-    TRY(check_outside_loop(comm, "a step"));
+    TRY(step_check_outside_loop(comm, "a step"));
     waiter waiting = wait_for(comm, "the end of the step");
     meeting *threads = &comm->meeting;
     uint64_t round;
@@ -282,7 +282,7 @@ corf_status corf_barrier(corf_comm *comm)
     REQUIRE(comm);
     TRY(comm_enter_as_trainer(comm, "a barrier"));
     waiter waiting = wait_for(comm, "a barrier");
-    corf_status status = check_outside_loop(comm, "a barrier");
+    corf_status status = step_check_outside_loop(comm, "a barrier");
     if (status == CORF_OK)
         status = lane_take(&waiting, LANE_STEP);
     if (status == CORF_OK) {

@@ -8,7 +8,9 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
+#include "common/forking.h"
 #include "common/network.h"
+#include "common/text.h"
 #include "communicator/driver.h"
 
 typedef struct thread_driver {
@@ -16,6 +18,7 @@ typedef struct thread_driver {
     corf_comm *comm;
     pthread_mutex_t *lock;
     network *net;
+    listening port;
     pthread_t thread;
     pthread_cond_t changed; /* for callers that wait while another listens */
     int epoll, timer;       /* the thread sleeps on the network and on the timer */
@@ -104,6 +107,20 @@ static void wait_until(driver *base, nanoseconds deadline)
     pthread_cond_broadcast(&self->changed);
 }
 
+static corf_status open_port(driver *base, char public_address[ADDRESS_SIZE])
+{
+    thread_driver *self = (thread_driver *)base;
+    endpoint at = self->port.at;
+    corf_status status = network_listen(self->net, &at, false);
+    address bound = endpoint_address(&at);
+    address_format(&bound, public_address);
+    if (status != CORF_OK)
+        return fail_within(status, "cannot listen for the other trainers on %s", public_address);
+    TEXT_COPY(bound.host, self->port.advertised);
+    address_format(&bound, public_address);
+    return forking_guard_listener(self->net, &at);
+}
+
 static void *run_thread(void *argument)
 {
     thread_driver *self = argument;
@@ -182,12 +199,13 @@ static corf_status open_descriptors(thread_driver *self)
     return CORF_OK;
 }
 
-corf_status thread_driver_attach(corf_comm *comm)
+corf_status thread_driver_attach(corf_comm *comm, const listening *port)
 {
     thread_driver *self = malloc(sizeof *self);
     if (self == NULL)
         return fail_no_memory();
-    *self = (thread_driver){.base = {now, send_now, wait_until, wake, halt, free_driver},
+    *self = (thread_driver){.base = {now, send_now, wait_until, wake, open_port, halt, free_driver},
+                            .port = *port,
                             .comm = comm,
                             .lock = comm_lock(comm),
                             .armed_for = NEVER};

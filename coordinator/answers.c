@@ -1,10 +1,15 @@
 /* What the coordinator says to members. */
 #include "coordinator/job.h"
 
+uint64_t view_stamp(job *self)
+{
+    return self->term << 44 | ++self->views;
+}
+
 Wire__View view_for(job *self, const member *to)
 {
     Wire__View view = WIRE__VIEW__INIT;
-    view.stamp = self->term << 44 | ++self->views;
+    view.stamp = view_stamp(self);
     view.position = self->position;
     view.global_step = self->global_step;
     view.steps = to->steps;
@@ -41,6 +46,7 @@ void view_send(job *self, const member *to, Wire__View *view)
                              .frames = {reroutes ? self->map : (slice){0}},
                              .frame_count = reroutes});
     view->timeouts = NULL;
+    roster_send(self, to);
 }
 
 void view_send_dismissal(job *self, peer_id peer, corf_status status, const char *text)

@@ -35,6 +35,7 @@ void coordinator_free(job *self)
         slice_drop(&pending->value);
     queue_clear(&self->queue);
     slice_drop(&self->map);
+    slice_drop(&self->peers.roster);
     checkpoints_free(&self->checkpoints);
     void *arrays[] = {self->members.items,  self->servers.items,    self->trainers.items,
                       self->departed.items, self->journal.items,    self->tables.items,
@@ -100,6 +101,7 @@ static const struct handler {
     [WIRE__REQUEST__WHAT_CALIBRATE] = {health_calibrate, LANE_GENERAL, true},
     [WIRE__REQUEST__WHAT_SCAN] = {scans_open, LANE_GENERAL, false},
     [WIRE__REQUEST__WHAT_CHECKPOINT] = {checkpoints_serve, LANE_GENERAL, false},
+    [WIRE__REQUEST__WHAT_GATHER] = {groups_serve, LANE_STEP, true},
 };
 
 /* Whether the request builds on what a rollback may have undone. */
@@ -245,6 +247,7 @@ static void settle(job *self)
         draining_settle(self);
         joining_settle(self);
         queue_settle(self);
+        groups_settle(self);
         steps_settle(self);
         audit_settle(self);
         checkpoints_settle(self);

@@ -139,6 +139,8 @@ void explain_wait(job *self, const member *waiting, char text[SENTENCE_SIZE])
         EACH (one, &self->trainers) {
             bool behind = by_clock ? (*one)->clock < waiting->clock
                                    : (*one)->activity != waiting->activity || !waiting->admitted;
+            if (waiting->activity == WORKING && groups_are_closing(self, waiting))
+                behind = groups_await(self, *one);
             if (!named && behind && listing_next(&list, ""))
                 text_append(text, SENTENCE_SIZE, "%s (rank %d)", (*one)->name, (*one)->rank);
         }

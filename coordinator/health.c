@@ -80,6 +80,7 @@ void health_beat(job *self, member *from, const Wire__Heartbeat *beat)
         return;
     }
     from->routes = beat->routes;
+    roster_hear(self, from, beat->presence);
     accusation_note(self, &from->accusation, beat->unreachable);
     scans_end(self, from, beat->scans_closed);
     if (beat->draining)

@@ -9,6 +9,7 @@
 #include "coordinator/checkpoints.h"
 #include "coordinator/coordinator.h"
 #include "coordinator/messages.h"
+#include "coordinator/peers.h"
 #include "coordinator/placement.h"
 
 enum { MOST_DEPARTED = 1024, MOST_EVENTS = 64, MOST_CLIENTS = 8192 };
@@ -50,7 +51,20 @@ typedef struct follower {
 } follower;
 
 /* What a trainer's request in LANE_STEP waits for. These numbers are stored. */
-typedef enum activity { WORKING, IN_STEP, IN_BARRIER, WANTS_BATCH } activity;
+typedef enum activity {
+    WORKING,
+    IN_STEP,
+    IN_BARRIER,
+    WANTS_BATCH,
+    WANTS_GROUP,
+    IN_COLLECTIVE,
+    ACTIVITIES
+} activity;
+
+static inline bool activity_is_collective(activity doing)
+{
+    return doing == WANTS_GROUP || doing == IN_COLLECTIVE;
+}
 
 typedef struct member {
     uint64_t incarnation;
@@ -79,6 +93,7 @@ typedef struct member {
     bool in_loop;
     uint32_t want;
     nanoseconds holds_until; /* commits wait for its reading */
+    presence presence;
 
     LIST(follower) shards; /* of a server */
     uint64_t begins;       /* the first record that they follow, or 0 */
@@ -200,6 +215,7 @@ struct job {
     LIST(state_entry) state; /* by name, ascending */
     size_t state_bytes;
     queue queue;
+    peers peers;
     timings longest, timeouts;
 
     failure failed;                      /* no trainer can go on */
@@ -283,6 +299,9 @@ void member_dismiss(job *self, member *gone, cause why, corf_status status);
 void members_dismiss_all(job *self, Wire__Join__Role role, cause why, corf_status status);
 
 /* ---- answers.c ---- */
+
+/* Higher than any before it, also of earlier starts. */
+uint64_t view_stamp(job *self);
 
 Wire__View view_for(job *self, const member *to);
 void view_send(job *self, const member *to, Wire__View *view);
@@ -374,6 +393,9 @@ void state_clear(job *self);
 corf_status steps_end(job *self, const request *asked);
 corf_status steps_barrier(job *self, const request *asked);
 void steps_settle(job *self);
+
+/* Answers all trainers that wait in this way. */
+void steps_release(job *self, activity waiting, corf_status status);
 
 /* Takes a trainer's count of its finished steps. */
 void steps_count(job *self, member *by, uint64_t steps);

@@ -264,6 +264,7 @@ static void rank_trainer(job *self, member *trainer)
     trainer->rank = launchers ? trainer->launcher_rank : (int32_t)self->trainers.count;
     steps_resume(self, trainer);
     must(list_push(&self->trainers, trainer));
+    roster_note_arrival(self, trainer);
 }
 
 void joining_settle(job *self)

@@ -10,6 +10,7 @@ libjob_la_SOURCES = \
 	coordinator/coordinator.c coordinator/coordinator.h \
 	coordinator/draining.c \
 	coordinator/explain.c \
+	coordinator/groups.c \
 	coordinator/health.c \
 	coordinator/job.h \
 	coordinator/joining.c \
@@ -18,11 +19,13 @@ libjob_la_SOURCES = \
 	coordinator/map.c \
 	coordinator/members.c \
 	coordinator/messages.h \
+	coordinator/peers.h \
 	coordinator/placement.c coordinator/placement.h \
 	coordinator/planner.c \
 	coordinator/queue.c \
 	coordinator/recovery.c \
 	coordinator/restoring.c \
+	coordinator/roster.c \
 	coordinator/saved_fields.h \
 	coordinator/saving.c \
 	coordinator/scans.c \

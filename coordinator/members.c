@@ -128,6 +128,7 @@ static departure remove_member(job *self, member *gone, cause why, corf_status s
         journal_append(self, &RECORD(RETIRE, retire, gone->incarnation));
     if (gone->role == WIRE__JOIN__ROLE__SERVER && placement_lose(self, gone) && !self->releasing)
         recovery_note_loss(self, record.text);
+    roster_note_departure(self, gone, record.text);
     unlist(&self->servers, gone);
     list_remove(&self->members, place_of(self, gone->incarnation), 1);
     member_free(gone);

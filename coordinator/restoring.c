@@ -27,7 +27,7 @@ static corf_status restore_member(job *self, const Saved__Member *saved)
 {
     bool server = saved->role == WIRE__JOIN__ROLE__SERVER;
     if (saved->n_lanes != LANES || saved->role > WIRE__JOIN__ROLE__SERVER ||
-        saved->activity > WANTS_BATCH || saved->launcher_rank >= CORF_MAX_TRAINERS ||
+        saved->activity >= ACTIVITIES || saved->launcher_rank >= CORF_MAX_TRAINERS ||
         saved->launcher_size > CORF_MAX_TRAINERS || server != (saved->n_shards > 0) ||
         member_find(self, saved->incarnation) != NULL)
         return damaged();
@@ -35,6 +35,7 @@ static corf_status restore_member(job *self, const Saved__Member *saved)
     COPY_MEMBER(to, saved);
     TEXT_COPY(to->name, saved->name);
     TEXT_COPY(to->host, saved->host);
+    presence_restore(&to->presence, saved->peer);
     restore_contribution(&to->contribution, saved->contribution);
     for (lane in = 0; in < LANES; in++)
         restore_exchange(&to->lanes[in], saved->lanes[in]);
@@ -92,6 +93,7 @@ static corf_status restore_job(job *self, const Saved__Job *saved)
     self->failed.status = status_from_wire(saved->failure_status);
     TEXT_COPY(self->failed.text, saved->failure);
     TEXT_COPY(self->shrunk_by, saved->shrunk_by);
+    peers_restore(&self->peers, saved->roster);
     timings_raise(&self->timeouts, saved->timeouts);
     if (saved->settings != NULL)
         job_take_settings(self, saved->settings);

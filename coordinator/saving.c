@@ -79,6 +79,7 @@ static Saved__Member *describe_member(arena *memory, member *from)
     COPY_MEMBER(saved, from);
     saved->name = from->name;
     saved->host = from->host;
+    saved->peer = presence_describe(memory, &from->presence);
     saved->contribution = describe_contribution(memory, &from->contribution);
     saved->lanes = array_of(memory, LANES, sizeof(Saved__Exchange *));
     for (lane in = 0; in < LANES; in++) {
@@ -128,6 +129,7 @@ static void save_job(job *self)
     saved.failure = self->failed.text;
     saved.failure_status = self->failed.status;
     saved.shrunk_by = self->shrunk_by;
+    saved.roster = peers_describe(&memory, &self->peers);
     saved.settings = self->has_settings ? &self->settings : NULL;
     saved.timeouts = timings_to_wire(&self->timeouts, &timeouts);
     saved.queue = self->queue.begun ? describe_queue(&memory, &self->queue) : NULL;

@@ -74,7 +74,7 @@ corf_status steps_barrier(job *self, const request *asked)
     return CORF_OK;
 }
 
-static void release(job *self, activity waiting, corf_status status)
+void steps_release(job *self, activity waiting, corf_status status)
 {
     EACH (one, &self->trainers)
         if ((*one)->activity == waiting)
@@ -90,7 +90,7 @@ static void release_those_in_bound(job *self)
             answer_once(self, *one, LANE_STEP, CORF_OK);
 }
 
-/* The slots are the trainers in rank order; those in a barrier are left out. */
+/* The slots are the trainers in rank order; those in a barrier or a collective are left out. */
 static void commit_those_in_step(job *self)
 {
     LIST(slot) slots = {0};
@@ -99,7 +99,7 @@ static void commit_those_in_step(job *self)
             must(list_push(&slots, ((slot){*one, &(*one)->contribution})));
     commit_step(self, slots.items, slots.count);
     free(slots.items);
-    release(self, IN_STEP, CORF_OK);
+    steps_release(self, IN_STEP, CORF_OK);
 }
 
 void steps_settle(job *self)
@@ -108,21 +108,22 @@ void steps_settle(job *self)
         release_those_in_bound(self);
     corf_status status = steps_check_group(self);
     if (status != CORF_OK) {
-        release(self, IN_BARRIER, status);
+        steps_release(self, IN_BARRIER, status);
         if (job_is_sync(self))
-            release(self, IN_STEP, status);
+            steps_release(self, IN_STEP, status);
         return;
     }
 
     size_t stepping = 0;
     EACH (one, &self->trainers) {
-        if ((*one)->activity != IN_STEP && (*one)->activity != IN_BARRIER)
+        bool gathers = activity_is_collective((*one)->activity);
+        if ((*one)->activity != IN_STEP && (*one)->activity != IN_BARRIER && !gathers)
             return;
         stepping += (*one)->activity == IN_STEP;
     }
     if (stepping == 0) {
         steps_level(self);
-        release(self, IN_BARRIER, CORF_OK);
+        steps_release(self, IN_BARRIER, CORF_OK);
     } else if (job_is_sync(self) && !commits_are_held(self)) {
         commit_those_in_step(self);
     }

@@ -90,20 +90,10 @@ static corf_status check_settings(settings *given)
 static corf_status advertise(server *self, const endpoint *at, char text[ADDRESS_SIZE])
 {
     address public = endpoint_address(at);
-    const char *host = self->settings.advertise;
-    if (host == NULL && endpoint_is_wildcard(at))
-        host = self->host;
-    if (host != NULL) {
-        bool bracketed = host[0] == '[' && host[strlen(host) - 1] == ']';
-        size_t size = bracketed ? strlen(host) - 1 : HOST_SIZE;
-        text_copy(public.host, MIN(size, HOST_SIZE), host + bracketed);
-    }
-    const char *colon = strchr(public.host, ':');
-    if (colon != NULL && colon == strrchr(public.host, ':'))
-        return fail(CORF_INVALID, "--advertise takes a host without a port, not '%s'", host);
+    if (address_choose_public(at, self->settings.advertise, public.host) != CORF_OK)
+        return fail_within(CORF_INVALID, "--advertise");
     address_format(&public, text);
-    return address_check_remote(text) == CORF_OK ? CORF_OK
-                                                 : fail_within(CORF_INVALID, "--advertise");
+    return CORF_OK;
 }
 
 static corf_status make_workers(server *self)

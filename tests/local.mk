@@ -86,6 +86,7 @@ PROCESS_TESTS = \
 	tests/process/test_run \
 	tests/process/test_churn \
 	tests/process/test_start \
+	tests/process/test_collectives \
 	tests/process/test_commands \
 	tests/process/test_calls
 tests_process_test_trainer_faults_LDADD = $(HARNESS_LIBS)
@@ -100,6 +101,7 @@ tests_process_test_host_faults_LDADD = $(HARNESS_LIBS)
 tests_process_test_run_LDADD = $(HARNESS_LIBS)
 tests_process_test_churn_LDADD = $(HARNESS_LIBS)
 tests_process_test_start_LDADD = $(HARNESS_LIBS)
+tests_process_test_collectives_LDADD = $(HARNESS_LIBS)
 tests_process_test_commands_LDADD = $(HARNESS_LIBS)
 tests_process_test_calls_LDADD = $(HARNESS_LIBS)
 

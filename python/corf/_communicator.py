@@ -29,6 +29,7 @@ from ._library import (
     to_number,
     to_text,
 )
+from ._peers import PeerCalls
 from ._session import Session
 from ._state import State
 from ._tables import DenseTable, SparseTable, Table, pull_together
@@ -48,7 +49,7 @@ class _Options:
         self._strings = fill(self.struct, interrupted=interrupted, **fields)
 
 
-class Communicator:
+class Communicator(PeerCalls):
     """Joins a job, opens its tables and takes part in its steps. Any thread may call it.
 
     `coordinator` is "HOST:PORT", None for $CORF_COORDINATOR, or "local" for a private cluster.
@@ -77,6 +78,9 @@ class Communicator:
         progress_timeout: float | None = None,
         queue_bytes: int | None = None,
         geo_bytes: int | None = None,
+        listen: str | None = None,
+        advertise: str | None = None,
+        insecure: bool = False,
     ) -> None:
         self._started: Session | None = None
         self._abort_message: str | None = None
@@ -102,6 +106,9 @@ class Communicator:
             progress_timeout=progress_timeout,
             queue_bytes=queue_bytes,
             geo_bytes=geo_bytes,
+            listen=listen,
+            advertise=advertise,
+            insecure=insecure,
         )
 
     # Starting and stopping
@@ -173,6 +180,10 @@ class Communicator:
     @property
     def role(self) -> str:
         return "client" if self._options.struct.role == lib.CORF_CLIENT else "trainer"
+
+    @property
+    def elastic(self) -> bool:
+        return bool(self._options.struct.elastic)
 
     @property
     def threads(self) -> int:

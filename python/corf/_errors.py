@@ -71,7 +71,7 @@ class RolledBackError(Error):
 
 
 class MembershipChangedError(Error):
-    """A trainer went, and the job is not elastic."""
+    """The trainers changed: in a collective, or in a job that is not elastic."""
 
     status = "MEMBERSHIP_CHANGED"
 

@@ -1,5 +1,7 @@
 #include "tests/sim/life.h"
 
+#include <stdio.h>
+
 #include "tests/sim/scenario.h"
 
 static life *lives[MOST_LIVES];
@@ -55,6 +57,14 @@ static void wake(driver *base)
     fiber_wake(self->helper);
     for (size_t i = 0; i < MOST_THREADS; i++)
         fiber_wake(self->threads[i]);
+}
+
+static corf_status open_port(driver *base, char public_address[ADDRESS_SIZE])
+{
+    life *self = (life *)base;
+    snprintf(self->node.address, sizeof self->node.address, "%.24s:1", self->process.name);
+    snprintf(public_address, ADDRESS_SIZE, "%s", self->node.address);
+    return CORF_OK;
 }
 
 static void halt(driver *base)
@@ -149,8 +159,13 @@ life *life_begin(const char *name, const corf_options *options, routine work, vo
 {
     life *self = world_allocate(sizeof *self);
     process_begin(&self->process, "%s", name);
-    self->driver = (driver){
-        .now = now, .send = pump, .wait = wait_until, .wake = wake, .halt = halt, .free = halt};
+    self->driver = (driver){.now = now,
+                            .send = pump,
+                            .wait = wait_until,
+                            .wake = wake,
+                            .listen = open_port,
+                            .halt = halt,
+                            .free = halt};
     self->node = (node){.owner = &self->process, .receive = receive, .subject = self};
     self->tick = (timer){.owner = &self->process, .ring = tick, .subject = self};
     self->options = *options;

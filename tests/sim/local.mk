@@ -20,6 +20,7 @@ tests_sim_simulate_SOURCES = \
 	tests/sim/servers.c \
 	tests/sim/verify.c \
 	tests/sim/workload_batches.c \
+	tests/sim/workload_collectives.c \
 	tests/sim/workload_exact.c \
 	tests/sim/workload_rollbacks.c \
 	tests/sim/workload_steps.c \
@@ -71,7 +72,9 @@ planted_bugs = \
 	rule-21-complaints-ignored \
 	rule-22-merged-after-numbering \
 	rule-23-new-table-loses-its-values \
+	rule-24-collective-ends-two-ways \
 	slots-out-of-order \
+	step-overtakes-a-collective \
 	staleness-exceeded
 quick_planted_bugs = rule-02-attempts-share-a-name rule-05-record-not-resent \
 	rule-14-stall-counts-as-silence rule-22-merged-after-numbering

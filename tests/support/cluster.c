@@ -9,7 +9,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { MOST_MEMBERS = 64, MOST_BACKGROUND_CALLS = 32 };
+enum { MOST_MEMBERS = 64, MOST_BACKGROUND_CALLS = 256 };
 
 struct background {
     pthread_t thread;

@@ -9,6 +9,7 @@ except ModuleNotFoundError as error:
 
 from ._embedding import Embedding, EmbeddingBag
 from ._loader import DataLoader
+from ._replica import Replica
 from ._share import Shared, share
 
-__all__ = ["DataLoader", "Embedding", "EmbeddingBag", "Shared", "share"]
+__all__ = ["DataLoader", "Embedding", "EmbeddingBag", "Replica", "Shared", "share"]

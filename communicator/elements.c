@@ -1,0 +1,107 @@
+#include "communicator/elements.h"
+
+#include <math.h>
+
+#include "common/vector.h"
+
+/* Sets each to[i] to an expression in `a` and `b`. */
+#define COMBINE(type, expression)                                                                  \
+    do {                                                                                           \
+        type *to = task->to;                                                                       \
+        const type *first = task->first;                                                           \
+        const type *second = task->second;                                                         \
+        size_t count = task->count;                                                                \
+        EACH_LANE                                                                                  \
+        for (size_t i = 0; i < count; i++) {                                                       \
+            type a = first[i];                                                                     \
+            type b = second[i];                                                                    \
+            to[i] = (expression);                                                                  \
+        }                                                                                          \
+    } while (0)
+
+#define COMBINE_REALS(type)                                                                        \
+    do {                                                                                           \
+        type divisor = (type)task->divisor;                                                        \
+        if (task->op == CORF_OP_MIN)                                                               \
+            COMBINE(type, a < b || isnan(a) ? a : b);                                              \
+        else if (task->op == CORF_OP_MAX)                                                          \
+            COMBINE(type, a > b || isnan(a) ? a : b);                                              \
+        else if (task->divisor > 1)                                                                \
+            COMBINE(type, (a + b) / divisor);                                                      \
+        else                                                                                       \
+            COMBINE(type, a + b);                                                                  \
+    } while (0)
+
+KERNEL int64_t wrapping_sum(int64_t a, int64_t b)
+{
+    return (int64_t)((uint64_t)a + (uint64_t)b);
+}
+
+KERNEL int64_t divide_down(int64_t value, int64_t by)
+{
+    return value / by - (value % by < 0);
+}
+
+KERNEL void combine_integers(const reduction *task)
+{
+    int64_t divisor = (int64_t)task->divisor;
+    if (task->op == CORF_OP_MIN)
+        COMBINE(int64_t, MIN(a, b));
+    else if (task->op == CORF_OP_MAX)
+        COMBINE(int64_t, MAX(a, b));
+    else if (divisor > 1)
+        COMBINE(int64_t, divide_down(wrapping_sum(a, b), divisor));
+    else
+        COMBINE(int64_t, wrapping_sum(a, b));
+}
+
+KERNEL void combine(const reduction *task)
+{
+    if (task->type == CORF_FLOAT32)
+        COMBINE_REALS(float);
+    else if (task->type == CORF_FLOAT64)
+        COMBINE_REALS(double);
+    else
+        combine_integers(task);
+}
+
+COMPILE_FOR_EACH_UNIT(combiners, combine, const reduction *);
+
+void elements_reduce(const reduction *task)
+{
+    RUN_KERNEL(combiners, task);
+}
+
+static const struct element {
+    const char *name;
+    size_t size;
+} elements[] = {
+    [CORF_FLOAT32] = {"float32", 4}, [CORF_FLOAT64] = {"float64", 8},
+    [CORF_INT64] = {"int64", 8},     [CORF_INT32] = {"int32", 4},
+    [CORF_FLOAT16] = {"float16", 2}, [CORF_BFLOAT16] = {"bfloat16", 2},
+    [CORF_UINT8] = {"uint8", 1},     [CORF_BOOL] = {"bool", 1},
+};
+
+size_t element_size(uint32_t type)
+{
+    return type < COUNT_OF(elements) ? elements[type].size : 0;
+}
+
+const char *element_name(uint32_t type)
+{
+    return type < COUNT_OF(elements) ? elements[type].name : "unknown";
+}
+
+const char *operation_name(uint32_t op)
+{
+    static const char *const names[] = {[CORF_OP_MEAN] = "mean",
+                                        [CORF_OP_SUM] = "sum",
+                                        [CORF_OP_MIN] = "min",
+                                        [CORF_OP_MAX] = "max"};
+    return op < COUNT_OF(names) ? names[op] : "unknown";
+}
+
+bool element_is_reducible(uint32_t type)
+{
+    return type == CORF_FLOAT32 || type == CORF_FLOAT64 || type == CORF_INT64;
+}

@@ -1,0 +1,68 @@
+"""What trainers do among themselves."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._arrays import _is_tensor
+from ._errors import InvalidError
+from ._library import check, choose, ffi, lib, to_number
+from ._session import Session
+from ._tensors import as_typed, like
+
+_OPERATIONS = {
+    "mean": lib.CORF_OP_MEAN,
+    "sum": lib.CORF_OP_SUM,
+    "min": lib.CORF_OP_MIN,
+    "max": lib.CORF_OP_MAX,
+}
+
+
+def _room_for(array: NDArray[Any], out: Any) -> NDArray[Any]:
+    if out is None:
+        return np.empty_like(array)
+    on_cpu = _is_tensor(out) and out.device.type == "cpu" and out.is_contiguous()
+    room = as_typed(out, "out")[0] if on_cpu else out
+    if not (isinstance(room, np.ndarray) and room.flags.carray):
+        raise InvalidError("out must be a contiguous, writable array, or such a tensor on the CPU")
+    if (room.dtype, room.shape) != (array.dtype, array.shape):
+        raise InvalidError(
+            f"out must be {array.dtype} of shape {array.shape}, not {room.dtype} of {room.shape}"
+        )
+    return room
+
+
+class PeerCalls:
+    """A Communicator's calls among the trainers."""
+
+    @property
+    def _session(self) -> Session:
+        raise NotImplementedError
+
+    def allreduce(self, x: Any, op: str = "mean", *, out: Any = None) -> Any:
+        """The "mean", "sum", "min" or "max" of all trainers' `x`, with the same bits on each.
+
+        `x` is float32, float64 or int64, and `out` may be `x`. When a trainer joins or leaves, one
+        call raises MembershipChangedError on all the others, and can be repeated.
+        """
+        array, kind = as_typed(x, "the values")
+        if kind is None:
+            raise InvalidError(f"an allreduce takes float32, float64 or int64, not {array.dtype}")
+        operation = choose("op", op, _OPERATIONS)
+        return self._collective(lib.corf_allreduce, x, array, out, array.size, kind, operation)
+
+    def broadcast(self, x: Any, root: int = 0, *, out: Any = None) -> Any:
+        """The root's `x`. Every trainer gives an array, or bytes, of the same type and size."""
+        if isinstance(x, bytes):
+            result = self.broadcast(np.frombuffer(x, np.uint8), root, out=out)
+            return result.tobytes() if out is None else result
+        array, kind = as_typed(x, "the values")
+        count, kind = (array.nbytes, lib.CORF_UINT8) if kind is None else (array.size, kind)
+        rank = to_number("int32_t", root, "root")
+        return self._collective(lib.corf_broadcast, x, array, out, count, kind, rank)
+
+    def _collective(self, call: Any, x: Any, array: NDArray[Any], out: Any, *rest: int) -> Any:
+        result = _room_for(array, out)
+        check(call(self._session.handle, ffi.from_buffer(array), ffi.from_buffer(result), *rest))
+        return like(x, result) if out is None else out
