@@ -11,6 +11,12 @@ static uint64_t end_of(const letter *one)
     return one->start + one->body.size + LETTER_OVERHEAD;
 }
 
+/* A collective has its own way of knowing what has arrived, and no one waits for its receipts. */
+static bool is_collective(Wire__Label__Kind kind)
+{
+    return kind <= WIRE__LABEL__KIND__READY;
+}
+
 channel *channel_find(const peers *all, uint64_t incarnation)
 {
     EACH (one, &all->channels)
@@ -44,6 +50,7 @@ static channel *channel_to(peers *all, const Wire__Peer *other)
 static void send_parcel(corf_comm *comm, channel *through, Wire__Parcel *parcel, packet rest)
 {
     parcel->received = through->receipted = through->received;
+    parcel->consumed = through->consumed;
     through->receipt_at = NEVER;
     Wire__Envelope envelope = ENVELOPE(PARCEL, parcel, parcel);
     envelope.to = through->incarnation;
@@ -67,6 +74,7 @@ static void send_piece(corf_comm *comm, channel *through)
     parcel.label = &marked;
     parcel.size = one->body.size;
     parcel.position = through->sent;
+    parcel.prompt = !is_collective(marked.kind);
     send_parcel(comm, through, &parcel,
                 (packet){.peer = through->dialled, .frames = {piece}, .frame_count = 1});
     through->sent += piece.size;
@@ -94,7 +102,8 @@ static void go_back(channel *through)
 
 static void deliver(corf_comm *comm, letter *whole)
 {
-    letters_append(&comm->peers->for_collectives, whole);
+    peers *all = comm->peers;
+    letters_append(is_collective(whole->label.kind) ? &all->for_collectives : &all->messages, whole);
 }
 
 corf_status channel_post(corf_comm *comm, const Wire__Peer *to, label marked, slice body)
@@ -113,11 +122,21 @@ corf_status channel_post(corf_comm *comm, const Wire__Peer *to, label marked, sl
         return CORF_OK;
     }
     through->posted = end_of(made);
+    if (!is_collective(marked.kind))
+        through->owed = through->posted;
     letters_append(&through->queue, made);
     if (through->unsent == NULL)
         through->unsent = made;
     fill_window(comm, through, comm_now(comm));
     return CORF_OK;
+}
+
+void channel_ask_for_receipt(corf_comm *comm, channel *through)
+{
+    Wire__Parcel parcel = WIRE__PARCEL__INIT;
+    parcel.prompt = true;
+    if (through->posted > 0 && through->address[0] != '\0')
+        send_parcel(comm, through, &parcel, (packet){.peer = through->dialled});
 }
 
 uint64_t channel_backlog(const peers *all, uint64_t incarnation)
@@ -195,6 +214,7 @@ static corf_status take_parcel(corf_comm *comm, channel *through, const Wire__Pa
     if (received->peer >= PEER_ACCEPTED)
         through->accepted = received->peer;
     TRY(take_receipt(through, parcel->received, now));
+    through->credited = MAX(through->credited, MIN(parcel->consumed, through->charged));
     bool prompt = parcel->prompt;
     if (parcel->label != NULL && parcel->position == through->received) {
         TRY(take_piece(comm, through, parcel, received->frames[0]));
@@ -270,8 +290,21 @@ static void channel_free(channel *freed)
     free(freed);
 }
 
+static void note_undelivered(peers *all, const channel *closed)
+{
+    size_t count = 0;
+    for (const letter *one = closed->queue.first; one != NULL; one = one->next)
+        count += one->label.kind == WIRE__LABEL__KIND__MESSAGE;
+    if (count > 0)
+        failure_keep(&all->undelivered,
+                     fail(CORF_UNAVAILABLE,
+                          "%s has gone, and may not have had the last %zu of the messages to it",
+                          closed->name, count));
+}
+
 static void close_channel(corf_comm *comm, channel *closed)
 {
+    note_undelivered(comm->peers, closed);
     /* What is still in the outbox points at the channel's address. */
     for (size_t i = comm->out.packets.count; i-- > 0;) {
         if (comm->out.packets.items[i].address == closed->address) {

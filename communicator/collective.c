@@ -5,14 +5,22 @@
 static const pattern *const patterns[] = {
     [ALLREDUCE] = &allreduce_pattern,
     [BROADCAST] = &broadcast_pattern,
+    [SHUFFLE] = &shuffle_pattern,
 };
+
+static void start_over(collective *self)
+{
+    slice_drop(&self->gathered);
+    slice_drop(&self->kept);
+    letters_clear(&self->hands);
+    free(self->made);
+    *self = (collective){.given = self->given};
+}
 
 void collective_free(collective *freed)
 {
-    if (freed == NULL)
-        return;
-    slice_drop(&freed->gathered);
-    slice_drop(&freed->kept);
+    if (freed != NULL)
+        start_over(freed);
     free(freed);
 }
 
@@ -133,13 +141,6 @@ static corf_status await_verdict(waiter *waiting, const collective *self)
                 all->roster->change);
 }
 
-static void start_over(collective *self)
-{
-    slice_drop(&self->gathered);
-    slice_drop(&self->kept);
-    *self = (collective){.given = self->given};
-}
-
 static corf_status attempt(waiter *waiting, collective *self)
 {
     corf_comm *comm = waiting->comm;
@@ -187,6 +188,9 @@ static corf_status finish(corf_comm *comm, collective *self)
 {
     comm->peers->group.finished = self->number;
     TRY(failure_raise(&self->outcome));
+    if (self->made != NULL)
+        *(corf_records **)self->given.output = self->made;
+    self->made = NULL;
     if (self->kept.owner != NULL) {
         comm->driver->send(comm->driver);
         pthread_mutex_unlock(&comm->lock);

@@ -11,7 +11,7 @@
 #include "communicator/peers.h"
 
 /* These numbers, and a signature's bytes, are sent. */
-typedef enum collective_kind { ALLREDUCE, BROADCAST } collective_kind;
+typedef enum collective_kind { ALLREDUCE, BROADCAST, SHUFFLE } collective_kind;
 
 /* What all members' calls must have in common, and the rank whose call it is. */
 typedef struct signature {
@@ -42,6 +42,7 @@ typedef struct invocation {
     const void *input;
     size_t bytes; /* of an array that may travel with the meeting, and of its result */
     void *output;
+    uint64_t seed;
 } invocation;
 
 struct collective {
@@ -60,9 +61,11 @@ struct collective {
 
     size_t started, returned, arrived; /* parts of the exchange */
     slice kept;                        /* the result, if it is not made in the caller's array */
+    letters hands;      /* of a shuffle */
+    corf_records *made; /* from them */
 };
 
-extern const pattern allreduce_pattern, broadcast_pattern;
+extern const pattern allreduce_pattern, broadcast_pattern, shuffle_pattern;
 
 /* ---- collective.c ---- */
 

@@ -488,6 +488,9 @@ void peers_follow(corf_comm *comm);
 nanoseconds peers_tick(corf_comm *comm, nanoseconds now);
 void peers_free(corf_comm *comm);
 
+/* Waits until the messages sent so far have arrived. Fails once if any could not. */
+corf_status peers_flush(waiter *waiting);
+
 /* ---- progress.c ---- */
 
 void progress_begin(corf_comm *comm);

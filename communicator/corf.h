@@ -71,6 +71,7 @@ void corf_release(void *memory);
 #define CORF_MAX_TRAINERS 8192
 #define CORF_MAX_PARTITIONS 4096
 #define CORF_MAX_STATE (UINT64_C(16) << 20)
+#define CORF_MAX_MESSAGE (UINT64_C(1) << 30)
 
 /* ---- The communicator ---- */
 
@@ -413,6 +414,34 @@ corf_status corf_allreduce(corf_comm *comm, const void *input, void *output, siz
 /* All give an input, since the ranks may have changed, and all get the root's. */
 corf_status corf_broadcast(corf_comm *comm, const void *input, void *output, size_t count,
                            corf_type type, int32_t root);
+
+typedef struct corf_records {
+    const void *data; /* end to end */
+    const uint64_t *sizes;
+    size_t count;
+} corf_records;
+
+/* A collective that deals all trainers' records out evenly and at random, each to exactly one. The
+ * same records, ranks and seeds give the same deal. `*shuffled` is for corf_release(). */
+corf_status corf_shuffle(corf_comm *comm, const corf_records *records, uint64_t seed,
+                         corf_records **shuffled);
+
+/* ---- Messages: once and in order, from one trainer to another ---- */
+
+/* Copies the data and returns. Waits while that trainer has corf_options.queue_bytes of this one's
+ * messages unread. A flush waits until they have arrived. If a trainer goes before that, the next
+ * send or flush gives CORF_UNAVAILABLE. */
+corf_status corf_send(corf_comm *comm, int32_t rank, const void *data, size_t size, uint64_t tag);
+
+typedef struct corf_message {
+    void *data; /* for corf_release() */
+    size_t size;
+    int32_t rank; /* the sender's, when it sent */
+} corf_message;
+
+/* Takes the oldest message with that tag, from any trainer, waiting up to `timeout` seconds; with
+ * -1, corf_options.timeout. CORF_UNAVAILABLE if there is none and the other trainers have gone. */
+corf_status corf_recv(corf_comm *comm, uint64_t tag, double timeout, corf_message *message);
 
 /* ---- Batch loops ---- */
 

@@ -20,6 +20,7 @@ libcommunicator_la_SOURCES = \
 	communicator/local.c communicator/local.h \
 	communicator/loop.h \
 	communicator/meeting.c \
+	communicator/messages.c \
 	communicator/mode.h \
 	communicator/mode_async.c \
 	communicator/mode_geo.c \
@@ -37,6 +38,7 @@ libcommunicator_la_SOURCES = \
 	communicator/rollback.c \
 	communicator/routes.c \
 	communicator/scans.c \
+	communicator/shuffle.c \
 	communicator/start.c \
 	communicator/state.c \
 	communicator/steps.c \

@@ -106,6 +106,7 @@ static void adopt(corf_comm *comm, const Wire__Roster *roster)
             all->place = i;
         }
     }
+    all->had_company |= all->trainers > 1;
     all->presence.roster = roster->stamp;
     channels_follow(comm);
     group_follow(comm);
@@ -192,6 +193,7 @@ void peers_free(corf_comm *comm)
         return;
     collective_free(all->group.pending);
     letters_clear(&all->for_collectives);
+    letters_clear(&all->messages);
     channels_free(all);
     free_memory(all->memory);
     free(all->wanted.items);

@@ -40,9 +40,11 @@ typedef struct channel {
     uint64_t posted, sent, acknowledged;
     nanoseconds resend_at;
     uint32_t backoff;
+    uint64_t owed;              /* a flush waits for the stream up to here */
+    uint64_t charged, credited; /* messages that have been posted; that have been read */
 
     letter *arriving;
-    uint64_t received, receipted;
+    uint64_t received, receipted, consumed;
     nanoseconds receipt_at;
 } channel;
 
@@ -66,7 +68,9 @@ typedef struct peers {
     LIST(uint64_t) wanted;
 
     LIST(channel *) channels; /* NULL where one has closed */
-    letters for_collectives;
+    letters for_collectives, messages;
+    failure undelivered;
+    bool had_company;
     group group;
 } peers;
 
@@ -89,6 +93,8 @@ channel *channel_find(const peers *all, uint64_t incarnation);
 
 /* Queues a letter, and holds its body. Never waits. */
 corf_status channel_post(corf_comm *comm, const Wire__Peer *to, label marked, slice body);
+
+void channel_ask_for_receipt(corf_comm *comm, channel *through);
 
 /* What has been posted to a member and has yet to arrive. */
 uint64_t channel_backlog(const peers *all, uint64_t incarnation);

@@ -209,7 +209,7 @@ static corf_status run_on_array(corf_comm *comm, const void *input, void *output
         return fail(CORF_LIMIT, "%" PRIu64 " values are over a collective's limit of 2^36",
                     call.count);
     return collective_run(comm,
-                          (invocation){call, input, call.count * element_size(call.type), output});
+                          (invocation){.call = call, .input = input, .bytes = call.count * element_size(call.type), .output = output});
 }
 
 corf_status corf_allreduce(corf_comm *comm, const void *input, void *output, size_t count,

@@ -247,6 +247,7 @@ corf_status comm_flush(waiter *waiting)
     TRY(writes_await(waiting, comm->writes));
     comm->flushes++;
     comm->pushes_flushed = pushes;
+    TRY(peers_flush(waiting));
     TRY(rollback_take_losses(comm));
     return comm_take_background(comm);
 }

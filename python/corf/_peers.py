@@ -1,5 +1,7 @@
 """What trainers do among themselves."""
 
+import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -7,7 +9,7 @@ from numpy.typing import NDArray
 
 from ._arrays import _is_tensor
 from ._errors import InvalidError
-from ._library import check, choose, ffi, lib, to_number
+from ._library import check, choose, ffi, lib, take_bytes, to_number
 from ._session import Session
 from ._tensors import as_typed, like
 
@@ -31,6 +33,14 @@ def _room_for(array: NDArray[Any], out: Any) -> NDArray[Any]:
             f"out must be {array.dtype} of shape {array.shape}, not {room.dtype} of {room.shape}"
         )
     return room
+
+
+def _as_bytes(data: Any, what: str) -> memoryview:
+    try:
+        view = memoryview(data)
+    except TypeError:
+        raise InvalidError(f"{what} must be bytes, not {type(data).__name__}: encode it") from None
+    return view if view.c_contiguous else memoryview(view.tobytes())
 
 
 class PeerCalls:
@@ -61,6 +71,42 @@ class PeerCalls:
         count, kind = (array.nbytes, lib.CORF_UINT8) if kind is None else (array.size, kind)
         rank = to_number("int32_t", root, "root")
         return self._collective(lib.corf_broadcast, x, array, out, count, kind, rank)
+
+    def shuffle(self, records: Iterable[bytes], seed: int = 0) -> list[bytes]:
+        """Deals all trainers' records out evenly and at random; returns this one's. A collective."""
+        views = [_as_bytes(record, "a record") for record in records]
+        data = ffi.from_buffer(b"".join(views))
+        sizes = ffi.new("uint64_t[]", [view.nbytes for view in views])
+        given = ffi.new("corf_records *", (data, sizes, len(views)))
+        dealt = ffi.new("corf_records **")
+        seed = to_number("uint64_t", seed, "seed")
+        try:
+            check(lib.corf_shuffle(self._session.handle, given, seed, dealt))
+            ends = [0, *itertools.accumulate(ffi.unpack(dealt[0].sizes, dealt[0].count))]
+            whole = ffi.buffer(dealt[0].data, ends[-1])
+            return [whole[start:end] for start, end in itertools.pairwise(ends)]
+        finally:
+            lib.corf_release(dealt[0])
+
+    def send(self, rank: int, data: bytes, tag: int = 0) -> None:
+        """Copies the bytes and returns, unless that trainer has `queue_bytes` of ours unread."""
+        view = _as_bytes(data, "a message")
+        to, tag = to_number("int32_t", rank, "rank"), to_number("uint64_t", tag, "tag")
+        check(lib.corf_send(self._session.handle, to, ffi.from_buffer(view), view.nbytes, tag))
+
+    def recv(self, tag: int = 0, *, timeout: float | None = None) -> bytes:
+        """The oldest message with that tag, from any trainer."""
+        return self.recv_from(tag, timeout=timeout)[1]
+
+    def recv_from(self, tag: int = 0, *, timeout: float | None = None) -> tuple[int, bytes]:
+        """As recv(), with the rank that the sender had."""
+        tag = to_number("uint64_t", tag, "tag")
+        seconds = -1 if timeout is None else max(to_number("double", timeout, "timeout"), 0)
+        message = ffi.new("corf_message *")
+        status = lib.corf_recv(self._session.handle, tag, seconds, message)
+        data = take_bytes(message.data, message.size)
+        check(status)
+        return message.rank, data
 
     def _collective(self, call: Any, x: Any, array: NDArray[Any], out: Any, *rest: int) -> Any:
         result = _room_for(array, out)

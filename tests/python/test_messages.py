@@ -1,0 +1,131 @@
+"""Messages between trainers, and the shuffle of records."""
+
+import itertools
+import os
+import signal
+import sys
+
+import numpy as np
+import pytest
+from support import ROOT, run, start_python, wait_until
+
+import corf
+
+IDLER = """
+import sys, corf
+with corf.Communicator(sys.argv[1]) as comm:
+    print(comm.recv(), flush=True)
+    sys.stdin.read()
+"""
+
+
+@pytest.fixture
+def pair(cluster):
+    with cluster.communicator(queue_bytes=1 << 20, timeout=2) as one, cluster.communicator() as two:
+        wait_until(lambda: one.world_size == 2)
+        yield one, two
+
+
+def test_messages_come_once_and_in_order_under_each_tag(start_cluster):
+    def content(sender, number):
+        size = 3_000_001 if number == 20 else number
+        return np.random.default_rng([sender, number]).bytes(size)
+
+    def train(comm):
+        for number in range(60):
+            for rank in range(3):
+                comm.send(rank, content(comm.rank, number), tag=number % 2)
+        comm.barrier()
+        for tag in (1, 0):
+            came = [comm.recv_from(tag, timeout=0) for _ in range(90)]
+            for sender in range(3):
+                expected = [content(sender, number) for number in range(tag, 60, 2)]
+                assert [data for rank, data in came if rank == sender] == expected
+        with pytest.raises(corf.TimeoutError, match="a message with tag 0"):
+            comm.recv(timeout=0.01)
+        comm.barrier()
+
+    start_cluster(trainers=3).in_threads(3, train)
+
+
+def test_a_sender_waits_for_a_receiver_that_does_not_read(pair):
+    one, two = pair
+    one.send(1, bytes(1 << 20))
+    with pytest.raises(corf.TimeoutError, match="trainer-1 has yet to receive"):
+        one.send(1, b"refused")
+    with pytest.raises(corf.TimeoutError, match="one with tag 0 has come"):
+        two.recv(5, timeout=0)
+    assert len(two.recv()) == 1 << 20
+    one.send(1, np.arange(4, dtype=np.uint8)[::2])
+    assert two.recv() == b"\0\2"
+
+
+def test_a_message_outlives_its_sender_and_then_no_more_are_awaited(pair):
+    one, two = pair
+    one.send(1, b"last words")
+    one.stop()
+    assert two.recv_from() == (0, b"last words")
+    with pytest.raises(corf.UnavailableError, match="all other trainers have gone"):
+        two.recv()
+
+
+def test_messages_that_a_dead_trainer_never_had_are_reported_once(cluster):
+    with cluster.communicator() as sender:
+        idler = start_python(IDLER, cluster.address)
+        try:
+            wait_until(lambda: sender.world_size == 2)
+            sender.send(1, b"first")
+            assert idler.stdout.readline() == "b'first'\n"
+            sender.flush()
+            idler.send_signal(signal.SIGSTOP)
+            os.waitid(os.P_PID, idler.pid, os.WSTOPPED)
+            sender.send(1, b"second")
+            sender.send(1, b"third")
+        finally:
+            idler.kill()
+            idler.communicate()
+        with pytest.raises(corf.UnavailableError, match=r"trainer-1 has gone.* last 2 of"):
+            sender.flush()
+        sender.flush()
+
+
+def test_bad_messages_are_refused(comm):
+    with pytest.raises(corf.NotFoundError, match="no rank 1 among the 1"):
+        comm.send(1, b"")
+    with pytest.raises(corf.InvalidError, match="encode"):
+        comm.send(0, "text")
+    with pytest.raises(corf.InvalidError, match="tag"):
+        comm.send(0, b"", tag=-1)
+    with pytest.raises(corf.LimitError, match="1 GiB"):
+        comm.send(0, np.empty((1 << 30) + 1, np.uint8))
+
+
+def test_a_shuffle_deals_every_record_once_evenly_and_by_its_seed(start_cluster):
+    own = [[b"%d" % n * (n % 4) for n in range(3000)], [], [bytes(3 << 20), b"", b"z"]]
+    deals = start_cluster(trainers=3).in_threads(
+        3, lambda comm: [comm.shuffle(own[comm.rank], seed) for seed in (1, 1, 2)]
+    )
+    first, again, other = zip(*deals, strict=True)
+    assert first == again != other
+    for deal in (first, other):
+        assert sorted(itertools.chain(*deal)) == sorted(itertools.chain(*own))
+        assert [len(share) for share in deal] == [1001] * 3
+    numbers = [int(record) for record in first[0] if len(record) == 4 and int(record) % 4 == 1]
+    assert abs(np.corrcoef(numbers, range(len(numbers)))[0, 1]) < 0.3
+
+
+def test_a_shuffle_says_that_a_trainer_has_gone(start_cluster):
+    def train(comm):
+        comm.shuffle([])
+        if comm.rank == 0:
+            with pytest.raises(corf.MembershipChangedError, match="trainer-1 left"):
+                comm.shuffle([b"mine"])
+            assert comm.shuffle([b"mine"]) == [b"mine"]
+
+    start_cluster(trainers=2).in_threads(2, train)
+
+
+def test_the_example_mixes_the_files():
+    example = ROOT / "examples" / "python" / "shuffle.py"
+    output = run("corf", "run", "--trainers", "3", "--", sys.executable, example)
+    assert output.count("{'file-0': 300, 'file-1': 300, 'file-2': 300}") == 3
