@@ -100,10 +100,18 @@ static void go_back(channel *through)
     through->unsent = through->queue.first;
 }
 
+static letters *inbox_for(peers *all, Wire__Label__Kind kind)
+{
+    if (is_collective(kind))
+        return &all->for_collectives;
+    if (kind == WIRE__LABEL__KIND__MESSAGE)
+        return &all->messages;
+    return kind == WIRE__LABEL__KIND__FORWARD ? &all->forward : &all->backward;
+}
+
 static void deliver(corf_comm *comm, letter *whole)
 {
-    peers *all = comm->peers;
-    letters_append(is_collective(whole->label.kind) ? &all->for_collectives : &all->messages, whole);
+    letters_append(inbox_for(comm->peers, whole->label.kind), whole);
 }
 
 corf_status channel_post(corf_comm *comm, const Wire__Peer *to, label marked, slice body)

@@ -72,6 +72,7 @@ void corf_release(void *memory);
 #define CORF_MAX_PARTITIONS 4096
 #define CORF_MAX_STATE (UINT64_C(16) << 20)
 #define CORF_MAX_MESSAGE (UINT64_C(1) << 30)
+#define CORF_MAX_TENSORS 1024
 
 /* ---- The communicator ---- */
 
@@ -442,6 +443,55 @@ typedef struct corf_message {
 /* Takes the oldest message with that tag, from any trainer, waiting up to `timeout` seconds; with
  * -1, corf_options.timeout. CORF_UNAVAILABLE if there is none and the other trainers have gone. */
 corf_status corf_recv(corf_comm *comm, uint64_t tag, double timeout, corf_message *message);
+
+/* ---- Stages: a model cut into parts, each with its own workers ---- */
+
+typedef struct corf_stage corf_stage;
+
+typedef struct corf_stage_options {
+    size_t size;
+    const char *previous, *next; /* the names of its neighbours; NULL at either end */
+    uint32_t in_flight; /* unanswered micro-batches of this worker at each of the next stage */
+} corf_stage_options;
+
+#define CORF_STAGE_OPTIONS_INIT {sizeof(corf_stage_options), NULL, NULL, 2}
+
+typedef struct corf_tensor {
+    const char *name;
+    corf_type type;
+    uint32_t axes; /* how many of `shape` count */
+    uint64_t shape[CORF_MAX_AXES];
+    const void *data; /* row by row */
+} corf_tensor;
+
+typedef struct corf_micro_batch {
+    uint64_t id;
+    bool backward;              /* gradients from the next stage, not inputs from the previous */
+    const corf_tensor *tensors; /* valid until the next corf_stage_next() */
+    size_t count;
+} corf_micro_batch;
+
+/* Makes a trainer or a client a worker of one stage. The handle lasts until corf_free(). */
+corf_status corf_stage_open(corf_comm *comm, const char *name, const corf_stage_options *options,
+                            corf_stage **stage);
+
+/* Copies a micro-batch for the least busy worker of the next stage, waiting until one has room. Its
+ * gradients come back under `id`, which may be any number that is not in flight. */
+corf_status corf_stage_forward(corf_stage *stage, uint64_t id, const corf_tensor *tensors,
+                               size_t count);
+
+/* Answers the inputs that came under `id`. Never waits. */
+corf_status corf_stage_backward(corf_stage *stage, uint64_t id, const corf_tensor *gradients,
+                                size_t count);
+
+/* Gives gradients, or else inputs, to one thread at a time. CORF_DONE when nothing is in flight and
+ * the previous stage, if any, has ended; a worker that has one has then stopped. CORF_UNAVAILABLE,
+ * with the id, if corf_options.max_attempts workers have died with a micro-batch. */
+corf_status corf_stage_next(corf_stage *stage, corf_micro_batch *batch);
+
+/* Waits for the gradients of what is in flight, and takes no more. A stage ends when one of its
+ * workers has stopped, the rest have stopped or gone, and every trainer has opened some stage. */
+corf_status corf_stage_stop(corf_stage *stage);
 
 /* ---- Batch loops ---- */
 

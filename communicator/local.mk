@@ -39,10 +39,12 @@ libcommunicator_la_SOURCES = \
 	communicator/routes.c \
 	communicator/scans.c \
 	communicator/shuffle.c \
+	communicator/stages.c \
 	communicator/start.c \
 	communicator/state.c \
 	communicator/steps.c \
 	communicator/tables.c \
+	communicator/tensors.c communicator/tensors.h \
 	communicator/thread_driver.c \
 	communicator/writes.c
 

@@ -165,10 +165,16 @@ static bool list_wanted(peers *all)
     return all->wanted.count > before;
 }
 
+bool peers_have_news(const peers *all)
+{
+    return all->self->address[0] == '\0' || strcmp(all->self->stage, all->presence.stage) != 0 ||
+           all->self->stopped != all->presence.stopped;
+}
+
 static bool awaits_roster(const corf_comm *comm)
 {
     const peers *all = comm->peers;
-    return !is_up_to_date(comm) || all->self->address[0] == '\0' || all->wanted.count > 0 ||
+    return !is_up_to_date(comm) || peers_have_news(all) || all->wanted.count > 0 ||
            all->roster->phase == WIRE__ROSTER__PHASE__CLOSING;
 }
 
@@ -194,6 +200,9 @@ void peers_free(corf_comm *comm)
     collective_free(all->group.pending);
     letters_clear(&all->for_collectives);
     letters_clear(&all->messages);
+    letters_clear(&all->forward);
+    letters_clear(&all->backward);
+    stage_free(all->stage);
     channels_free(all);
     free_memory(all->memory);
     free(all->wanted.items);

@@ -68,16 +68,21 @@ typedef struct peers {
     LIST(uint64_t) wanted;
 
     LIST(channel *) channels; /* NULL where one has closed */
-    letters for_collectives, messages;
+    letters for_collectives, messages, forward, backward;
     failure undelivered;
     bool had_company;
     group group;
+    corf_stage *stage;
+    bool stage_is_open;
 } peers;
 
 /* ---- peers.c ---- */
 
 /* Listens, if that is still to do, and waits for a roster that is as new as the view. */
 corf_status peers_enter(waiter *waiting);
+
+/* Whether the roster has yet to show all that this member says of itself. */
+bool peers_have_news(const peers *all);
 
 /* NULL if that member is not, or no longer, in the job. */
 const Wire__Peer *peers_find(const peers *all, uint64_t incarnation);
@@ -105,6 +110,11 @@ nanoseconds channels_tick(corf_comm *comm, nanoseconds now);
 /* Closes those that the roster no longer lists, and gives the rest their addresses. */
 void channels_follow(corf_comm *comm);
 void channels_free(peers *all);
+
+/* ---- stages.c ---- */
+
+/* Takes NULL. */
+void stage_free(corf_stage *stage);
 
 /* ---- letters.c ---- */
 

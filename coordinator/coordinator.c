@@ -36,6 +36,7 @@ void coordinator_free(job *self)
     queue_clear(&self->queue);
     slice_drop(&self->map);
     slice_drop(&self->peers.roster);
+    free(self->peers.stopped_stages.items);
     checkpoints_free(&self->checkpoints);
     void *arrays[] = {self->members.items,  self->servers.items,    self->trainers.items,
                       self->departed.items, self->journal.items,    self->tables.items,

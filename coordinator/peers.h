@@ -14,11 +14,16 @@ struct request;
 /* Of one member. */
 typedef struct presence {
     char address[ADDRESS_SIZE];
-    bool wanted, grouped;
+    char stage[NAME_SIZE];
+    bool wanted, grouped, stopped;
     bool halted; /* it has told `ready`, which can no longer rise */
     uint64_t ready;
     uint64_t roster; /* the stamp of the one that it has */
 } presence;
+
+typedef struct stage_name {
+    char text[NAME_SIZE];
+} stage_name;
 
 typedef struct peers {
     slice roster; /* packed; empty when it is out of date */
@@ -27,6 +32,8 @@ typedef struct peers {
     uint64_t group, passed;
     Wire__Roster__Phase phase;
     char change[SENTENCE_SIZE];
+
+    LIST(stage_name) stopped_stages; /* kept, for the next stage, when their workers have gone */
 } peers;
 
 /* ---- roster.c ---- */

@@ -20,6 +20,29 @@ static void want(job *self, member *other)
     roster_change(self);
 }
 
+static void note_stopped(peers *all, const char *stage)
+{
+    EACH (known, &all->stopped_stages)
+        if (strcmp(known->text, stage) == 0)
+            return;
+    stage_name added;
+    TEXT_COPY(added.text, stage);
+    must(list_push(&all->stopped_stages, added));
+}
+
+static void hear_of_stage(job *self, presence *known, const Wire__Presence *said)
+{
+    if (known->stage[0] == '\0' && said->stage[0] != '\0') {
+        TEXT_COPY(known->stage, said->stage);
+        roster_change(self);
+    }
+    if (said->stopped && !known->stopped) {
+        known->stopped = true;
+        note_stopped(&self->peers, known->stage);
+        roster_change(self);
+    }
+}
+
 void roster_hear(job *self, member *from, const Wire__Presence *said)
 {
     presence *known = &from->presence;
@@ -31,6 +54,7 @@ void roster_hear(job *self, member *from, const Wire__Presence *said)
         TEXT_COPY(known->address, said->address);
         roster_change(self);
     }
+    hear_of_stage(self, known, said);
     for (size_t i = 0; i < said->n_wanted; i++)
         want(self, member_find(self, said->wanted[i]));
     if (said->group == self->peers.group && groups_await(self, from)) {
@@ -45,6 +69,8 @@ Wire__Peer *presence_describe(arena *memory, presence *from)
     entry->address = from->address;
     entry->wanted = from->wanted;
     entry->grouped = from->grouped;
+    entry->stage = from->stage;
+    entry->stopped = from->stopped;
     return entry;
 }
 
@@ -55,6 +81,8 @@ void presence_restore(presence *to, const Wire__Peer *saved)
     TEXT_COPY(to->address, saved->address);
     to->wanted = saved->wanted;
     to->grouped = saved->grouped;
+    TEXT_COPY(to->stage, saved->stage);
+    to->stopped = saved->stopped;
 }
 
 Wire__Roster *peers_describe(arena *memory, peers *from)
@@ -64,6 +92,9 @@ Wire__Roster *peers_describe(arena *memory, peers *from)
     roster->phase = from->phase;
     roster->passed = from->passed;
     roster->change = from->change;
+    roster->stopped_stages = array_of(memory, from->stopped_stages.count, sizeof(char *));
+    EACH (stage, &from->stopped_stages)
+        roster->stopped_stages[roster->n_stopped_stages++] = stage->text;
     return roster;
 }
 
@@ -75,6 +106,8 @@ void peers_restore(peers *to, const Wire__Roster *saved)
     to->phase = saved->phase;
     to->passed = saved->passed;
     TEXT_COPY(to->change, saved->change);
+    for (size_t i = 0; i < saved->n_stopped_stages; i++)
+        note_stopped(to, saved->stopped_stages[i]);
 }
 
 static void list_member(arena *memory, Wire__Roster *roster, member *one)
@@ -127,6 +160,11 @@ void roster_note_departure(job *self, const member *gone, const char *why)
 {
     if (gone->rank >= 0)
         groups_begin_closing(self, why);
-    if (gone->rank >= 0 || listens(gone))
-        roster_change(self);
+    if (gone->rank < 0 && !listens(gone))
+        return;
+    roster_change(self);
+    EACH (one, &self->members)
+        if (*one != gone && ((*one)->rank >= 0 || listens(*one)))
+            return;
+    self->peers.stopped_stages.count = 0; /* whoever comes next begins a new pipeline */
 }

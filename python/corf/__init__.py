@@ -54,6 +54,7 @@ from ._errors import (
     UnavailableError,
 )
 from ._files import FileReport
+from ._stages import MicroBatch, Stage
 from ._state import State
 from ._tables import DenseTable, SparseTable, Table
 
@@ -85,6 +86,7 @@ __all__ = [
     "InverseTimeDecay",
     "LimitError",
     "MembershipChangedError",
+    "MicroBatch",
     "NaturalExponentialDecay",
     "NoMemoryError",
     "NoamDecay",
@@ -98,6 +100,7 @@ __all__ = [
     "RowwiseAdagrad",
     "Schedule",
     "SparseTable",
+    "Stage",
     "State",
     "Sum",
     "Table",

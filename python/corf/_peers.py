@@ -11,6 +11,7 @@ from ._arrays import _is_tensor
 from ._errors import InvalidError
 from ._library import check, choose, ffi, lib, take_bytes, to_number
 from ._session import Session
+from ._stages import Stage
 from ._tensors import as_typed, like
 
 _OPERATIONS = {
@@ -107,6 +108,12 @@ class PeerCalls:
         data = take_bytes(message.data, message.size)
         check(status)
         return message.rank, data
+
+    def stage(
+        self, name: str, *, previous: str | None = None, next: str | None = None, in_flight: int = 2
+    ) -> Stage:
+        """Becomes a worker of a stage, with up to `in_flight` micro-batches at each of the next."""
+        return Stage(self._session, name, previous=previous, next=next, in_flight=in_flight)
 
     def _collective(self, call: Any, x: Any, array: NDArray[Any], out: Any, *rest: int) -> Any:
         result = _room_for(array, out)
