@@ -18,7 +18,7 @@ from setuptools.command.build_py import build_py
 
 SOURCE = Path(__file__).resolve().parent
 PROGRAMS = ("corf", "corf-coordinator", "corf-server")
-HEADERS = ("corf.h", "corf_io.h")
+HEADERS = ("corf.h", "corf_peers.h", "corf_io.h")
 CUDA_HEADER = "communicator/cuda/corf_cuda.h"  # declared even if its library is not built
 TOOLS = {  # with their Debian packages
     "autoreconf": "autoconf",

@@ -11,6 +11,7 @@ libcommon_la_SOURCES = \
 	common/key_set.c common/key_set.h \
 	common/mode.c \
 	common/network.c common/network.h \
+	common/round_plan.c common/round_plan.h \
 	common/session.c common/session.h \
 	common/text.c common/text.h \
 	common/timings.c common/timings.h \
@@ -19,11 +20,13 @@ libcommon_la_SOURCES = \
 nodist_libcommon_la_SOURCES = \
 	common/checkpoint.pb-c.c common/checkpoint.pb-c.h \
 	common/peers.pb-c.c common/peers.pb-c.h \
+	common/rounds.pb-c.c common/rounds.pb-c.h \
 	common/wire.pb-c.c common/wire.pb-c.h
 libcommon_la_LIBADD = $(ZMQ_LIBS) $(PROTOBUF_C_LIBS) $(XXHASH_LIBS) -lm
-BUILT_SOURCES += common/checkpoint.pb-c.h common/peers.pb-c.h common/wire.pb-c.h
+BUILT_SOURCES += common/checkpoint.pb-c.h common/peers.pb-c.h common/rounds.pb-c.h \
+	common/wire.pb-c.h
 CLEANFILES += $(nodist_libcommon_la_SOURCES)
-EXTRA_DIST += common/checkpoint.proto common/peers.proto common/wire.proto
+EXTRA_DIST += common/checkpoint.proto common/peers.proto common/rounds.proto common/wire.proto
 
 # What only the daemons may do: print, exit and catch signals.
 noinst_LTLIBRARIES += libdaemon.la

@@ -61,8 +61,8 @@ struct collective {
 
     size_t started, returned, arrived; /* parts of the exchange */
     slice kept;                        /* the result, if it is not made in the caller's array */
-    letters hands;      /* of a shuffle */
-    corf_records *made; /* from them */
+    letters hands;                     /* of a shuffle */
+    corf_records *made;                /* from them */
 };
 
 extern const pattern allreduce_pattern, broadcast_pattern, shuffle_pattern;

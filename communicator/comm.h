@@ -117,7 +117,13 @@ typedef struct step {
 } step;
 
 /* How far the ending of a step has got. A time-out leaves it here, for the next call. */
-typedef enum step_phase { STEP_NONE, STEP_SEALED, STEP_ASKED, BARRIER_ASKED } step_phase;
+typedef enum step_phase {
+    STEP_NONE,
+    STEP_SEALED,
+    STEP_ASKED,
+    BARRIER_ASKED,
+    ROUND_ASKED
+} step_phase;
 
 /* A thread that gave up waiting while the others were ending the step that it had come to. */
 typedef struct absentee {
@@ -205,6 +211,7 @@ struct corf_comm {
     step_phase phase;
     meeting meeting;
     uint64_t exchanges; /* GEO */
+    uint64_t weight;    /* of its pushes, in a federated round; otherwise 0 */
 
     LIST(corf_batches *) loops;
     corf_batches *loop; /* the one that is running */

@@ -71,8 +71,6 @@ void corf_release(void *memory);
 #define CORF_MAX_TRAINERS 8192
 #define CORF_MAX_PARTITIONS 4096
 #define CORF_MAX_STATE (UINT64_C(16) << 20)
-#define CORF_MAX_MESSAGE (UINT64_C(1) << 30)
-#define CORF_MAX_TENSORS 1024
 
 /* ---- The communicator ---- */
 
@@ -382,117 +380,6 @@ corf_status corf_flush(corf_comm *comm);
 /* Flushes, then waits until every trainer has called it or left. */
 corf_status corf_barrier(corf_comm *comm);
 
-/* ---- Collectives ----
- *
- * All trainers make the same calls in the same order, outside batch loops, and all get the same
- * outcome. Calls that disagree give CORF_CONFLICT. When a trainer joins or leaves, one call gives
- * CORF_MEMBERSHIP_CHANGED on all that had been taking part, and can be repeated. After CORF_TIMEOUT
- * or CORF_INTERRUPTED, the same call goes on waiting. `output` may be `input`, which a failure
- * leaves as it was. */
-
-typedef enum corf_type {
-    CORF_FLOAT32 = 0,
-    CORF_FLOAT64 = 1,
-    CORF_INT64 = 2,
-    CORF_INT32 = 3, /* an allreduce takes none from here on */
-    CORF_FLOAT16 = 4,
-    CORF_BFLOAT16 = 5,
-    CORF_UINT8 = 6,
-    CORF_BOOL = 7,
-} corf_type;
-
-typedef enum corf_op {
-    CORF_OP_MEAN = 0, /* of integers, rounded down */
-    CORF_OP_SUM = 1,
-    CORF_OP_MIN = 2,
-    CORF_OP_MAX = 3,
-} corf_op;
-
-/* Every trainer gets the same bits. */
-corf_status corf_allreduce(corf_comm *comm, const void *input, void *output, size_t count,
-                           corf_type type, corf_op op);
-
-/* All give an input, since the ranks may have changed, and all get the root's. */
-corf_status corf_broadcast(corf_comm *comm, const void *input, void *output, size_t count,
-                           corf_type type, int32_t root);
-
-typedef struct corf_records {
-    const void *data; /* end to end */
-    const uint64_t *sizes;
-    size_t count;
-} corf_records;
-
-/* A collective that deals all trainers' records out evenly and at random, each to exactly one. The
- * same records, ranks and seeds give the same deal. `*shuffled` is for corf_release(). */
-corf_status corf_shuffle(corf_comm *comm, const corf_records *records, uint64_t seed,
-                         corf_records **shuffled);
-
-/* ---- Messages: once and in order, from one trainer to another ---- */
-
-/* Copies the data and returns. Waits while that trainer has corf_options.queue_bytes of this one's
- * messages unread. A flush waits until they have arrived. If a trainer goes before that, the next
- * send or flush gives CORF_UNAVAILABLE. */
-corf_status corf_send(corf_comm *comm, int32_t rank, const void *data, size_t size, uint64_t tag);
-
-typedef struct corf_message {
-    void *data; /* for corf_release() */
-    size_t size;
-    int32_t rank; /* the sender's, when it sent */
-} corf_message;
-
-/* Takes the oldest message with that tag, from any trainer, waiting up to `timeout` seconds; with
- * -1, corf_options.timeout. CORF_UNAVAILABLE if there is none and the other trainers have gone. */
-corf_status corf_recv(corf_comm *comm, uint64_t tag, double timeout, corf_message *message);
-
-/* ---- Stages: a model cut into parts, each with its own workers ---- */
-
-typedef struct corf_stage corf_stage;
-
-typedef struct corf_stage_options {
-    size_t size;
-    const char *previous, *next; /* the names of its neighbours; NULL at either end */
-    uint32_t in_flight; /* unanswered micro-batches of this worker at each of the next stage */
-} corf_stage_options;
-
-#define CORF_STAGE_OPTIONS_INIT {sizeof(corf_stage_options), NULL, NULL, 2}
-
-typedef struct corf_tensor {
-    const char *name;
-    corf_type type;
-    uint32_t axes; /* how many of `shape` count */
-    uint64_t shape[CORF_MAX_AXES];
-    const void *data; /* row by row */
-} corf_tensor;
-
-typedef struct corf_micro_batch {
-    uint64_t id;
-    bool backward;              /* gradients from the next stage, not inputs from the previous */
-    const corf_tensor *tensors; /* valid until the next corf_stage_next() */
-    size_t count;
-} corf_micro_batch;
-
-/* Makes a trainer or a client a worker of one stage. The handle lasts until corf_free(). */
-corf_status corf_stage_open(corf_comm *comm, const char *name, const corf_stage_options *options,
-                            corf_stage **stage);
-
-/* Copies a micro-batch for the least busy worker of the next stage, waiting until one has room. Its
- * gradients come back under `id`, which may be any number that is not in flight. */
-corf_status corf_stage_forward(corf_stage *stage, uint64_t id, const corf_tensor *tensors,
-                               size_t count);
-
-/* Answers the inputs that came under `id`. Never waits. */
-corf_status corf_stage_backward(corf_stage *stage, uint64_t id, const corf_tensor *gradients,
-                                size_t count);
-
-/* Gives gradients, or else inputs, to one thread at a time. CORF_DONE when nothing is in flight and
- * the previous stage, if any, has ended; a worker that has one has then stopped. CORF_UNAVAILABLE,
- * with the id, if corf_options.max_attempts workers have died with a micro-batch. */
-corf_status corf_stage_next(corf_stage *stage, corf_micro_batch *batch);
-
-/* Waits for the gradients of what is in flight, and takes no more. A stage ends when one of its
- * workers has stopped, the rest have stopped or gone, and every trainer has opened some stage. */
-corf_status corf_stage_stop(corf_stage *stage);
-
 /* ---- Batch loops ---- */
 
 typedef struct corf_batches corf_batches;
@@ -608,6 +495,10 @@ corf_status corf_job_drain(const corf_options *options, const char *server);
 /* Ends the job, after a checkpoint if it has a folder for them, and returns when its servers have
  * gone. If that checkpoint fails, they stay, with the tables. */
 corf_status corf_job_stop(const corf_options *options);
+
+/* ---- Collectives, messages, stages and federated rounds ---- */
+
+#include "corf_peers.h"
 
 #pragma GCC visibility pop
 

@@ -36,6 +36,7 @@ libcommunicator_la_SOURCES = \
 	communicator/reads.c \
 	communicator/ring.c \
 	communicator/rollback.c \
+	communicator/rounds.c \
 	communicator/routes.c \
 	communicator/scans.c \
 	communicator/shuffle.c \
@@ -48,7 +49,7 @@ libcommunicator_la_SOURCES = \
 	communicator/thread_driver.c \
 	communicator/writes.c
 
-include_HEADERS += communicator/corf.h
+include_HEADERS += communicator/corf.h communicator/corf_peers.h
 lib_LTLIBRARIES += libcorf.la
 libcorf_la_SOURCES =
 libcorf_la_LIBADD = libcommunicator.la libkvstore.la libcommon.la

@@ -18,8 +18,9 @@ static corf_status await_room(waiter *waiting, uint64_t incarnation)
 {
     corf_comm *comm = waiting->comm;
     nanoseconds ask_at = comm_now(comm) + ask_every;
-    for (channel *through; (through = channel_find(comm->peers, incarnation)) != NULL &&
-                           through->charged - through->credited >= MAX(comm->options.queue_bytes, 1);) {
+    for (channel *through;
+         (through = channel_find(comm->peers, incarnation)) != NULL &&
+         through->charged - through->credited >= MAX(comm->options.queue_bytes, 1);) {
         if (comm_now(comm) >= ask_at) {
             channel_ask_for_receipt(comm, through);
             ask_at = comm_now(comm) + ask_every;
@@ -47,7 +48,8 @@ static corf_status send_body(corf_comm *comm, int32_t rank, uint64_t tag, slice 
     uint64_t incarnation = to->incarnation;
     TRY(await_room(&waiting, incarnation));
     if ((to = peers_find(all, incarnation)) == NULL)
-        return fail(CORF_UNAVAILABLE, "the trainer of rank %d has gone, and nothing was sent", rank);
+        return fail(CORF_UNAVAILABLE, "the trainer of rank %d has gone, and nothing was sent",
+                    rank);
     label marked = {
         .kind = WIRE__LABEL__KIND__MESSAGE, .topic = tag, .number = (uint64_t)all->self->rank};
     TRY(channel_post(comm, to, marked, body));
@@ -118,9 +120,9 @@ static corf_status take_message(corf_comm *comm, uint64_t tag, double timeout, l
     const letter *found;
     while ((found = find_tagged(&all->messages, tag, &before)) == NULL) {
         if (all->trainers == 1 && all->had_company)
-            return fail(CORF_UNAVAILABLE,
-                        "no message with tag %" PRIu64 " has come, and all other trainers have gone",
-                        tag);
+            return fail(
+                CORF_UNAVAILABLE,
+                "no message with tag %" PRIu64 " has come, and all other trainers have gone", tag);
         TRY(explain_silence(all, tag, wait_more(&waiting, AWAIT_PEERS)));
     }
     if ((*room = malloc(found->body.size + 1)) == NULL)

@@ -208,8 +208,10 @@ static corf_status run_on_array(corf_comm *comm, const void *input, void *output
     if (call.count > CORF_MAX_DENSE_VALUES)
         return fail(CORF_LIMIT, "%" PRIu64 " values are over a collective's limit of 2^36",
                     call.count);
-    return collective_run(comm,
-                          (invocation){.call = call, .input = input, .bytes = call.count * element_size(call.type), .output = output});
+    return collective_run(comm, (invocation){.call = call,
+                                             .input = input,
+                                             .bytes = call.count * element_size(call.type),
+                                             .output = output});
 }
 
 corf_status corf_allreduce(corf_comm *comm, const void *input, void *output, size_t count,

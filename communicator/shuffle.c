@@ -142,7 +142,8 @@ static corf_status merge(corf_comm *comm, collective *self)
     }
     mix(deck, count, seed_of(self, 1));
 
-    corf_records *made = malloc(sizeof *made + count * sizeof(uint64_t) + bytes_in(deck, count, 0, 1));
+    corf_records *made =
+        malloc(sizeof *made + count * sizeof(uint64_t) + bytes_in(deck, count, 0, 1));
     if (made != NULL) {
         uint64_t *sizes = (uint64_t *)(made + 1);
         *made = (corf_records){sizes + count, sizes, count};
@@ -195,5 +196,6 @@ corf_status corf_shuffle(corf_comm *comm, const corf_records *records, uint64_t 
             return fail(CORF_LIMIT, "record %zu has %" PRIu64 " bytes, over the limit of 1 GiB", i,
                         records->sizes[i]);
     return collective_run(
-        comm, (invocation){.call = {.kind = SHUFFLE}, .input = records, .output = shuffled, .seed = seed});
+        comm, (invocation){
+                  .call = {.kind = SHUFFLE}, .input = records, .output = shuffled, .seed = seed});
 }

@@ -45,14 +45,21 @@ void commit_step(job *self, const slot *slots, size_t count)
     commit.step = self->global_step++;
     commit.tables = (uint32_t)tables;
     commit.slots = calloc(count, sizeof(Wire__Slot *));
+    commit.refused = calloc(count, sizeof(Wire__Slot *));
     commit.rates = calloc(tables + 1, sizeof(Wire__Rate *));
-    must(named != NULL && rates != NULL && commit.slots != NULL && commit.rates != NULL);
+    must(named != NULL && rates != NULL && commit.slots != NULL && commit.refused != NULL &&
+         commit.rates != NULL);
 
     for (size_t i = 0; i < count; i++) {
         wire__slot__init(&named[i]);
         named[i].writer = slots[i].by->incarnation;
         named[i].serial = slots[i].contribution->serial;
+        if (slots[i].refused) {
+            commit.refused[commit.n_refused++] = &named[i];
+            continue;
+        }
         commit.slots[commit.n_slots++] = &named[i];
+        commit.weight += slots[i].weight;
 
         /* A table's rate is that of the lowest slot that pushed to it, on every server. */
         EACH (given, &slots[i].contribution->rates) {
@@ -66,6 +73,7 @@ void commit_step(job *self, const slot *slots, size_t count)
     }
     journal_append(self, &RECORD(COMMIT, commit, &commit));
     free(commit.rates);
+    free(commit.refused);
     free(commit.slots);
     free(rates);
     free(named);

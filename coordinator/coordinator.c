@@ -103,6 +103,9 @@ static const struct handler {
     [WIRE__REQUEST__WHAT_SCAN] = {scans_open, LANE_GENERAL, false},
     [WIRE__REQUEST__WHAT_CHECKPOINT] = {checkpoints_serve, LANE_GENERAL, false},
     [WIRE__REQUEST__WHAT_GATHER] = {groups_serve, LANE_STEP, true},
+    [WIRE__REQUEST__WHAT_ENLIST] = {rounds_serve_report, LANE_STEP, true},
+    [WIRE__REQUEST__WHAT_OFFERS] = {selection_show, LANE_GENERAL, false},
+    [WIRE__REQUEST__WHAT_DECISION] = {selection_take, LANE_GENERAL, false},
 };
 
 /* Whether the request builds on what a rollback may have undone. */
@@ -248,6 +251,7 @@ static void settle(job *self)
         draining_settle(self);
         joining_settle(self);
         queue_settle(self);
+        rounds_settle(self);
         groups_settle(self);
         steps_settle(self);
         audit_settle(self);

@@ -131,7 +131,7 @@ void explain_wait(job *self, const member *waiting, char text[SENTENCE_SIZE])
         explain_checkpoint(self, text);
     } else if (!self->started && (waiting == NULL || !waiting->admitted)) {
         explain_trainers(self, text);
-    } else if (waiting != NULL) {
+    } else if (waiting != NULL && !rounds_explain(self, waiting, text)) {
         if (waiting->activity == WANTS_BATCH)
             explain_batches(self, waiting, &list);
         bool by_clock = waiting->activity == IN_STEP && !job_is_sync(self);
@@ -141,6 +141,8 @@ void explain_wait(job *self, const member *waiting, char text[SENTENCE_SIZE])
                                    : (*one)->activity != waiting->activity || !waiting->admitted;
             if (waiting->activity == WORKING && groups_are_closing(self, waiting))
                 behind = groups_await(self, *one);
+            if (waiting->activity == WANTS_ROUND || waiting->activity == IN_ROUND)
+                behind = rounds_await(self, *one);
             if (!named && behind && listing_next(&list, ""))
                 text_append(text, SENTENCE_SIZE, "%s (rank %d)", (*one)->name, (*one)->rank);
         }

@@ -11,6 +11,7 @@
 #include "coordinator/messages.h"
 #include "coordinator/peers.h"
 #include "coordinator/placement.h"
+#include "coordinator/rounds.h"
 
 enum { MOST_DEPARTED = 1024, MOST_EVENTS = 64, MOST_CLIENTS = 8192 };
 
@@ -58,6 +59,8 @@ typedef enum activity {
     WANTS_BATCH,
     WANTS_GROUP,
     IN_COLLECTIVE,
+    WANTS_ROUND,
+    IN_ROUND,
     ACTIVITIES
 } activity;
 
@@ -94,6 +97,7 @@ typedef struct member {
     uint32_t want;
     nanoseconds holds_until; /* commits wait for its reading */
     presence presence;
+    participant participant;
 
     LIST(follower) shards; /* of a server */
     uint64_t begins;       /* the first record that they follow, or 0 */
@@ -216,6 +220,7 @@ struct job {
     size_t state_bytes;
     queue queue;
     peers peers;
+    rounds rounds;
     timings longest, timeouts;
 
     failure failed;                      /* no trainer can go on */
@@ -412,6 +417,8 @@ corf_status steps_check_group(const job *self);
 typedef struct slot {
     const member *by;
     const contribution *contribution;
+    uint64_t weight; /* in a round */
+    bool refused;    /* it is named only to be dropped */
 } slot;
 
 /* A reader that is in no step, and keeps being overtaken by commits, may put them off. */

@@ -19,6 +19,7 @@ libjob_la_SOURCES = \
 	coordinator/map.c \
 	coordinator/members.c \
 	coordinator/messages.h \
+	coordinator/participants.c \
 	coordinator/peers.h \
 	coordinator/placement.c coordinator/placement.h \
 	coordinator/planner.c \
@@ -26,9 +27,11 @@ libjob_la_SOURCES = \
 	coordinator/recovery.c \
 	coordinator/restoring.c \
 	coordinator/roster.c \
+	coordinator/rounds.c coordinator/rounds.h \
 	coordinator/saved_fields.h \
 	coordinator/saving.c \
 	coordinator/scans.c \
+	coordinator/selection.c \
 	coordinator/state.c \
 	coordinator/status.c \
 	coordinator/steps.c \

@@ -27,15 +27,17 @@ static corf_status restore_member(job *self, const Saved__Member *saved)
 {
     bool server = saved->role == WIRE__JOIN__ROLE__SERVER;
     if (saved->n_lanes != LANES || saved->role > WIRE__JOIN__ROLE__SERVER ||
-        saved->activity >= ACTIVITIES || saved->launcher_rank >= CORF_MAX_TRAINERS ||
-        saved->launcher_size > CORF_MAX_TRAINERS || server != (saved->n_shards > 0) ||
-        member_find(self, saved->incarnation) != NULL)
+        saved->activity >= ACTIVITIES || saved->engagement > RETIRED ||
+        saved->launcher_rank >= CORF_MAX_TRAINERS || saved->launcher_size > CORF_MAX_TRAINERS ||
+        server != (saved->n_shards > 0) || member_find(self, saved->incarnation) != NULL)
         return damaged();
     member *to = member_add(self, saved->incarnation);
     COPY_MEMBER(to, saved);
     TEXT_COPY(to->name, saved->name);
     TEXT_COPY(to->host, saved->host);
     presence_restore(&to->presence, saved->peer);
+    participant_read(&to->participant, saved->offer);
+    to->participant.engagement = (engagement)saved->engagement;
     restore_contribution(&to->contribution, saved->contribution);
     for (lane in = 0; in < LANES; in++)
         restore_exchange(&to->lanes[in], saved->lanes[in]);
@@ -94,6 +96,7 @@ static corf_status restore_job(job *self, const Saved__Job *saved)
     TEXT_COPY(self->failed.text, saved->failure);
     TEXT_COPY(self->shrunk_by, saved->shrunk_by);
     peers_restore(&self->peers, saved->roster);
+    rounds_restore(&self->rounds, saved->rounds);
     timings_raise(&self->timeouts, saved->timeouts);
     if (saved->settings != NULL)
         job_take_settings(self, saved->settings);

@@ -80,6 +80,8 @@ static Saved__Member *describe_member(arena *memory, member *from)
     saved->name = from->name;
     saved->host = from->host;
     saved->peer = presence_describe(memory, &from->presence);
+    saved->offer = participant_describe(memory, from);
+    saved->engagement = from->participant.engagement;
     saved->contribution = describe_contribution(memory, &from->contribution);
     saved->lanes = array_of(memory, LANES, sizeof(Saved__Exchange *));
     for (lane in = 0; in < LANES; in++) {
@@ -130,6 +132,7 @@ static void save_job(job *self)
     saved.failure_status = self->failed.status;
     saved.shrunk_by = self->shrunk_by;
     saved.roster = peers_describe(&memory, &self->peers);
+    saved.rounds = rounds_describe(&memory, &self->rounds);
     saved.settings = self->has_settings ? &self->settings : NULL;
     saved.timeouts = timings_to_wire(&self->timeouts, &timeouts);
     saved.queue = self->queue.begun ? describe_queue(&memory, &self->queue) : NULL;

@@ -80,9 +80,9 @@ static bool is_straggler(const member *trainer, nanoseconds fastest)
 
 static json_t *describe_trainer(const job *self, const member *trainer, nanoseconds fastest)
 {
-    static const char *const activities[] = {"working",       "in step",
-                                             "in barrier",    "waiting for a batch",
-                                             "in collective", "in collective"};
+    static const char *const activities[] = {
+        "working",       "in step",       "in barrier",          "waiting for a batch",
+        "in collective", "in collective", "waiting for a round", "in round"};
     json_t *entry = describe_member(self, trainer);
     merge(entry, json_pack("{si si sI sf sb ss}", "rank", trainer->rank, "launcher_rank",
                            trainer->launcher_rank, "steps", whole(trainer->steps), "step_seconds",

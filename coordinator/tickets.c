@@ -115,8 +115,8 @@ void tickets_commit(job *self)
     slot *slots = calloc(count + 1, sizeof *slots);
     must(slots != NULL);
     for (size_t i = 0; i < count; i++)
-        slots[i] =
-            (slot){batches->tickets.items[i].holder, &batches->tickets.items[i].contribution};
+        slots[i] = (slot){.by = batches->tickets.items[i].holder,
+                          .contribution = &batches->tickets.items[i].contribution};
     commit_step(self, slots, count);
     free(slots);
     tickets_remove(batches, 0, count);

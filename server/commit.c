@@ -121,8 +121,9 @@ static corf_status apply_group(shard *self, const Wire__Commit *commit, const pa
     const staged *first = group[0].staged;
     shard_table *table = self->tables.items[first->table];
     bool mean = table->spec.options.reduce == CORF_REDUCE_MEAN;
+    uint64_t weight = commit->weight != 0 ? commit->weight : commit->n_slots;
     store_write change = {.kind = (write_kind)first->kind,
-                          .divisor = mean ? (float)commit->n_slots : 1,
+                          .divisor = mean ? (float)weight : 1,
                           .step = commit->step,
                           .reserved = true};
     for (size_t i = 0; i < commit->n_rates; i++)
@@ -158,6 +159,11 @@ static corf_status apply_all(shard *self, const Wire__Commit *commit, const bool
     for (size_t slot = 0; slot < commit->n_slots; slot++)
         writer_unstage(self, writers_find(self, commit->slots[slot]->writer),
                        commit->slots[slot]->serial, mask);
+    for (size_t i = 0; i < commit->n_refused; i++) {
+        writer *by = writers_find(self, commit->refused[i]->writer);
+        if (by != NULL)
+            writer_unstage(self, by, commit->refused[i]->serial, mask);
+    }
     return CORF_OK;
 }
 

@@ -54,6 +54,7 @@ from ._errors import (
     UnavailableError,
 )
 from ._files import FileReport
+from ._rounds import RoundOrder, RoundReport, Rounds
 from ._stages import MicroBatch, Stage
 from ._state import State
 from ._tables import DenseTable, SparseTable, Table
@@ -97,6 +98,9 @@ __all__ = [
     "RestartedError",
     "RollbackWarning",
     "RolledBackError",
+    "RoundOrder",
+    "RoundReport",
+    "Rounds",
     "RowwiseAdagrad",
     "Schedule",
     "SparseTable",

@@ -1,7 +1,7 @@
 """What trainers do among themselves."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ._arrays import _is_tensor
 from ._errors import InvalidError
 from ._library import check, choose, ffi, lib, take_bytes, to_number
+from ._rounds import RoundReport, Rounds, decide, reports_by_round
 from ._session import Session
 from ._stages import Stage
 from ._tensors import as_typed, like
@@ -74,7 +75,7 @@ class PeerCalls:
         return self._collective(lib.corf_broadcast, x, array, out, count, kind, rank)
 
     def shuffle(self, records: Iterable[bytes], seed: int = 0) -> list[bytes]:
-        """Deals all trainers' records out evenly and at random; returns this one's. A collective."""
+        """A collective: deals all trainers' records out evenly and at random. Returns ours."""
         views = [_as_bytes(record, "a record") for record in records]
         data = ffi.from_buffer(b"".join(views))
         sizes = ffi.new("uint64_t[]", [view.nbytes for view in views])
@@ -114,6 +115,36 @@ class PeerCalls:
     ) -> Stage:
         """Becomes a worker of a stage, with up to `in_flight` micro-batches at each of the next."""
         return Stage(self._session, name, previous=previous, next=next, in_flight=in_flight)
+
+    def rounds(
+        self,
+        n: int | None,
+        *,
+        select: str = "all",
+        share: float = 1,
+        local_steps: int = 1,
+        quorum: int = 1,
+        deadline: float = 60,
+        seed: int = 0,
+    ) -> Rounds:
+        """Takes part in `n` federated rounds; with None, there is no last.
+
+        `select` is "all", a `share` of "random" or of the "fastest" trainers, or "custom".
+        """
+        if n == 0:
+            raise InvalidError("there must be at least one round; None has no last")
+        limits = {"rounds": n, "quorum": quorum, "deadline": deadline}
+        return Rounds(
+            self._session, select, share=share, local_steps=local_steps, seed=seed, **limits
+        )
+
+    def round_reports(self) -> Iterator[tuple[int, list[RoundReport]]]:
+        """With select="custom": each round's number and reports, for decide_round()."""
+        return reports_by_round(self._session)
+
+    def decide_round(self, number: int, choices: Mapping[str, str | int]) -> None:
+        """Tells trainers, by name, to "join", "wait" or "finish", or how many steps to run."""
+        decide(self._session, number, choices)
 
     def _collective(self, call: Any, x: Any, array: NDArray[Any], out: Any, *rest: int) -> Any:
         result = _room_for(array, out)

@@ -62,13 +62,15 @@ class Stage:
         if status == lib.CORF_DONE:
             return None
         tensors = (batch.tensors[i] for i in range(batch.count))
-        return MicroBatch(batch.id, batch.backward, {from_text(t.name): _copy_of(t) for t in tensors})
+        return MicroBatch(
+            batch.id, batch.backward, {from_text(t.name): _copy_of(t) for t in tensors}
+        )
 
     def __iter__(self) -> Iterator[MicroBatch]:
         return iter(self.receive, None)
 
     def stop(self) -> None:
-        """Waits for what is in flight. When all of a stage's workers have stopped, the next ends."""
+        """Waits for what is in flight. Once all of a stage have stopped, the next ends."""
         check(lib.corf_stage_stop(self._handle))
 
     def __enter__(self) -> "Stage":

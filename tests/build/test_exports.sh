@@ -7,7 +7,8 @@ trap 'rm -rf "$lists"' EXIT
 
 # A declaration begins its line with a type; comments, fields and inline functions do not.
 sed -n '/^static/d; s/^[a-z].*[ *]\(corf_[a-z_0-9]*\)(.*/\1/p' \
-    "$CORF_SOURCE_DIR/communicator/corf.h" | sort >"$lists/declared"
+    "$CORF_SOURCE_DIR"/communicator/corf.h \
+    "$CORF_SOURCE_DIR"/communicator/corf_peers.h | sort >"$lists/declared"
 nm --dynamic --defined-only "$library" | awk '{ print $NF }' | sort >"$lists/exported"
 grep -qx corf_start "$lists/declared"
 diff -u "$lists/declared" "$lists/exported"

@@ -158,5 +158,7 @@ def test_a_stage_without_workers_is_named(cluster):
 
 def test_the_example_learns_criteo():
     files = real_data("criteo/train.tsv.gz"), real_data("criteo/test.tsv.gz")
-    output = run("corf", "run", "--trainers", "3", "--", sys.executable, EXAMPLES / "stages.py", *files)
+    output = run(
+        "corf", "run", "--trainers", "3", "--", sys.executable, EXAMPLES / "stages.py", *files
+    )
     assert float(re.findall(r"auc (\S+)", output)[0]) >= 0.75

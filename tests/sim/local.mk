@@ -23,6 +23,7 @@ tests_sim_simulate_SOURCES = \
 	tests/sim/workload_collectives.c \
 	tests/sim/workload_exact.c \
 	tests/sim/workload_rollbacks.c \
+	tests/sim/workload_rounds.c \
 	tests/sim/workload_steps.c \
 	tests/sim/workload_threads.c \
 	tests/sim/world.c tests/sim/world.h
@@ -41,6 +42,7 @@ planted_bugs = \
 	abort-wakes-no-one \
 	geo-copy-outlives-a-barrier \
 	hang-unnoticed \
+	late-update-counted \
 	meeting-one-short \
 	repeat-applied-twice \
 	rule-01-repeat-served-anew \

@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-static const workload *const workloads[] = {&steps_workload,     &batches_workload,
-                                            &exact_workload,     &threads_workload,
-                                            &rollbacks_workload, &collectives_workload};
+static const workload *const workloads[] = {
+    &steps_workload,     &batches_workload,     &exact_workload, &threads_workload,
+    &rollbacks_workload, &collectives_workload, &rounds_workload};
 
 /* No fault lasts nearly as long as this, so a wait that does is a hang. */
 static const double patience_seconds = 150;
