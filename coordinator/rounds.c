@@ -134,7 +134,8 @@ bool rounds_are_over(const job *self)
 bool rounds_are_gathered(job *self)
 {
     census now = take_census(self);
-    if (self->rounds.training || now.reported == 0 || !job_has_data(self))
+    if (self->rounds.training || now.reported == 0 || !job_has_data(self) ||
+        has_had_all_rounds(self))
         return false;
     bool overdue = is_overdue(self);
     if (now.able >= self->rounds.plan.quorum)

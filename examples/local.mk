@@ -6,7 +6,7 @@ example_sources = \
 	examples/text.c examples/text.h \
 	examples/trainer.c examples/trainer.h
 
-noinst_PROGRAMS += examples/ctr examples/mf
+noinst_PROGRAMS += examples/ctr examples/mf examples/peers
 
 examples_ctr_SOURCES = $(example_sources) \
 	examples/clicks.c examples/clicks.h \
@@ -21,6 +21,10 @@ examples_mf_SOURCES = $(example_sources) \
 	examples/ratings.c examples/ratings.h
 examples_mf_LDADD = $(examples_ctr_LDADD)
 examples_mf_LDFLAGS = -no-install
+
+examples_peers_SOURCES = examples/peers.c examples/support.c examples/support.h
+examples_peers_LDADD = libcorf.la -lm
+examples_peers_LDFLAGS = -no-install
 
 # The program in the C guide is its first block of C.
 check_PROGRAMS += tests/examples/guide

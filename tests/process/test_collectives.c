@@ -110,8 +110,7 @@ static void calls_that_disagree_fail_on_all(void)
     begin(3, CORF_ASYNC);
     prepare(3, false, SMALL, CORF_OP_SUM);
     callers[1].count = LARGE;
-    assert_all_get(3, CORF_CONFLICT,
-                   "an allreduce (sum of 1000003 float32)");
+    assert_all_get(3, CORF_CONFLICT, "an allreduce (sum of 1000003 float32)");
     prepare(3, false, SMALL, CORF_OP_SUM);
     callers[2].broadcasts = true;
     assert_all_get(3, CORF_CONFLICT, "a broadcast (7 float32 from rank 1)");
@@ -120,7 +119,8 @@ static void calls_that_disagree_fail_on_all(void)
     assert_all_get(3, CORF_INVALID, "no root 3");
 
     prepare(3, false, SMALL, CORF_OP_MAX);
-    background *calls[] = {background_start(call, &callers[0]), background_start(call, &callers[1])};
+    background *calls[] = {background_start(call, &callers[0]),
+                           background_start(call, &callers[1])};
     assert_fails(corf_barrier(callers[2].comm), CORF_CONFLICT, "trainer-2 waits in a barrier");
     for (size_t i = 0; i < COUNT_OF(calls); i++)
         assert_fails(background_wait(calls[i]), CORF_CONFLICT, "trainer-2 waits in a barrier");
@@ -280,6 +280,15 @@ static void an_address_that_cannot_be_used_is_named(void)
                  cluster.address);
 }
 
+static void the_example_runs(void)
+{
+    process *job = process_start("corf run --trainers 2 -- $CORF_PROGRAM_DIR/examples/peers");
+    assert_ends(job, 0, "rank 1: the sum is 3");
+    assert_contains(process_output(job), "rank 0: hello from rank 1");
+    assert_contains(process_output(job), "the gradient at 3 is 6");
+    assert_int_equal(occurrences(process_output(job), "the mean of all samples is 6\n"), 2);
+}
+
 int main(int argc, char **argv)
 {
     if (argc == 4 && strcmp(argv[1], "--victim") == 0)
@@ -295,6 +304,7 @@ int main(int argc, char **argv)
         ONCE(one_freezes_in_a_broadcast),
         ONCE(a_trainer_listens_from_its_first_collective_and_its_child_does_not),
         ONCE(an_address_that_cannot_be_used_is_named),
+        ONCE(the_example_runs),
     };
     return run_scenarios(scenarios, COUNT_OF(scenarios), argc, argv);
 }

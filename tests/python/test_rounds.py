@@ -107,7 +107,7 @@ def test_a_round_that_loses_its_quorum_is_called_off(start_cluster):
         if comm.rank == 1:
             return
         model.push([1])
-        with pytest.raises(corf.ConflictError, match="round 0"):
+        with pytest.raises(corf.ConflictError, match=r"round 0 is called off|closed without it"):
             comm.step()
         assert model.pull() == [0]
         with pytest.raises(corf.TimeoutError, match="a quorum: 1 of 2"):

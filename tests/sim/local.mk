@@ -23,6 +23,7 @@ tests_sim_simulate_SOURCES = \
 	tests/sim/workload_collectives.c \
 	tests/sim/workload_exact.c \
 	tests/sim/workload_rollbacks.c \
+	tests/sim/workload_messages.c \
 	tests/sim/workload_rounds.c \
 	tests/sim/workload_steps.c \
 	tests/sim/workload_threads.c \

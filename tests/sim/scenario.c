@@ -4,8 +4,8 @@
 #include <stdio.h>
 
 static const workload *const workloads[] = {
-    &steps_workload,     &batches_workload,     &exact_workload, &threads_workload,
-    &rollbacks_workload, &collectives_workload, &rounds_workload};
+    &steps_workload,     &batches_workload,     &exact_workload,  &threads_workload,
+    &rollbacks_workload, &collectives_workload, &rounds_workload, &messages_workload};
 
 /* No fault lasts nearly as long as this, so a wait that does is a hang. */
 static const double patience_seconds = 150;

@@ -19,7 +19,7 @@ typedef struct workload {
 } workload;
 
 extern const workload steps_workload, batches_workload, exact_workload, threads_workload,
-    rollbacks_workload, collectives_workload, rounds_workload;
+    rollbacks_workload, collectives_workload, rounds_workload, messages_workload;
 
 extern struct scenario {
     const workload *workload;
