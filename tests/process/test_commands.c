@@ -1,6 +1,8 @@
 /* corf status, corf stop and corf bench, and how the command treats its arguments. */
 #include "tests/support/checks.h"
 
+#include <poll.h>
+
 static void every_command_has_help(void)
 {
     static const char *const commands[][2] = {{"run", "--max-restarts"},
@@ -176,6 +178,10 @@ static void sparse_workloads_agree_with_their_floor(corf_mode mode)
 static void the_other_workloads_check_out(void)
 {
     process *bench = process_start("corf bench --rows 2000 --rounds 5 --servers 2 l m");
+    /* On a busy machine, each of its 12,000 round trips waits for a core. */
+    for (nanoseconds end = clock_now() + 4 * PATIENCE_SECONDS * SECOND;
+         process_is_running(bench) && clock_now() < end;)
+        poll(NULL, 0, 20);
     assert_ends(bench, 0, "\nL          us ");
     assert_contains(process_output(bench), "\nM          bytes/row ");
     assert_false(any_process_is_left());
