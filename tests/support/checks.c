@@ -2,8 +2,6 @@
 
 #include <poll.h>
 
-#include <poll.h>
-
 counting join_counting(corf_mode mode, corf_role role)
 {
     counting model;
