@@ -24,6 +24,13 @@ static void cut_process(process *victim, nanoseconds length)
     victim->cut_until = MAX(victim->cut_until, world_now() + length);
 }
 
+/* It may be evicted, and go on with the others without knowing. */
+static void estrange_process(process *victim, nanoseconds length)
+{
+    if (coordinator_process() != NULL)
+        fabric_sever(victim, coordinator_process(), world_now() + length);
+}
+
 static void reset_process(process *victim, nanoseconds length)
 {
     (void)length;
@@ -31,7 +38,8 @@ static void reset_process(process *victim, nanoseconds length)
     fabric_reset(victim);
 }
 
-static upset *const upsets[] = {pause_process, pause_process, cut_process, reset_process};
+static upset *const upsets[] = {pause_process,    pause_process,    cut_process,
+                                estrange_process, estrange_process, reset_process};
 
 static life *some_life(void)
 {
@@ -68,6 +76,7 @@ static void upset_member(void)
     size_t kind = random_below(COUNT_OF(upsets));
     upsets[kind](&victim->process, length);
     victim->process.excused |= ++victim->process.faults > 1 || upsets[kind] == cut_process ||
+                               upsets[kind] == estrange_process ||
                                length > scenario.job.heartbeat_timeout / 8;
 }
 
@@ -75,6 +84,23 @@ static void upset_server(void)
 {
     upset *strike = upsets[random_below(COUNT_OF(upsets))];
     servers_upset(strike, some_time() * PICK(1, 2));
+}
+
+static void crash_server(void *unused)
+{
+    (void)unused;
+    servers_crash();
+}
+
+/* Someone goes on for a moment as if there had been no failover, or no rollback. */
+static void crash_server_unheard(void)
+{
+    life *late = some_life();
+    if (late != NULL && chance(70)) {
+        estrange_process(&late->process, scenario.job.heartbeat_timeout / 4);
+        late->process.excused = true;
+    }
+    world_after(random_between(0, scenario.thinking), NULL, crash_server, NULL);
 }
 
 static void sever_link(void)
@@ -122,7 +148,10 @@ static void strike(void *unused)
         world_after(scenario.rehearsing ? 0 : 2 * scenario.job.heartbeat_timeout, NULL, heal, NULL);
         return;
     }
-    kinds[random_below(COUNT_OF(kinds))]();
+    if (chance(scenario.may_lose_data ? 40 : 5))
+        crash_server_unheard();
+    else
+        kinds[random_below(COUNT_OF(kinds))]();
     world_after(random_between(0, 2 * scenario.fault_gap), NULL, strike, NULL);
 }
 

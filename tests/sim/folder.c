@@ -104,7 +104,7 @@ static void finish(archive *base)
     self->finished = true;
     self->failed = folder.full;
     folder.full = false;
-    self->busy_until = world_now() + PICK(0, 5, 50, 600) * MILLISECOND;
+    self->busy_until = world_now() + PICK(0, 5, 50, 1200) * MILLISECOND;
 }
 
 static void abandon(archive *base)

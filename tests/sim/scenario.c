@@ -211,6 +211,8 @@ static uint64_t play(uint64_t seed, bool rehearsal)
     if (rehearsal)
         calm_down();
     scenario.workload->begin();
+    if (scenario.may_lose_data && scenario.job.folder != 0 && chance(50))
+        scenario.job.replicas = 1;
     describe();
     fabric_begin(scenario.weather);
     folder_begin();
@@ -221,6 +223,8 @@ static uint64_t play(uint64_t seed, bool rehearsal)
     scenario.faults = 0;
     run_until(faults_are_over, "healing");
     servers_mend();
+    if (scenario.may_lose_data && chance(50))
+        servers_crash(); /* nothing that the trainers have left behind may depend on it */
     audit_and_stop();
     if (scenario.job.folder != 0)
         resume();

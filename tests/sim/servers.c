@@ -26,7 +26,7 @@ static void exited(void *subject, bool drained)
     own->running = NULL;
     own->wanted &= !drained;
     if (own->wanted)
-        world_after(PICK(1, 100, 400, 3000, 9000) * MILLISECOND, NULL, start, own);
+        world_after(PICK(1, 1, 100, 400, 3000, 9000) * MILLISECOND, NULL, start, own);
 }
 
 static void start(void *subject)
