@@ -50,7 +50,10 @@ def main() -> None:
     torch.set_num_threads(1)
     with corf.Communicator() as comm, tempfile.TemporaryDirectory() as folder:
         join_gloo(comm, folder)
-        rivals = [lambda x: comm.allreduce(x, "sum", out=x), torch.distributed.all_reduce]
+        rivals: list[Callable[[torch.Tensor], object]] = [
+            lambda x: comm.allreduce(x, "sum", out=x),
+            torch.distributed.all_reduce,
+        ]
         for name, size in SIZES.items():
             times = [[time_calls(comm, one, *size) for one in rivals] for _ in range(rounds + 1)]
             ours, theirs = map(statistics.median, zip(*times[1:], strict=True))

@@ -31,7 +31,7 @@ class Replica:
         self.steps = 0
         self._comm = comm
         self._optimizer = optimizer
-        self._parts = [module, optimizer, *others]
+        self._parts: list[Any] = [module, optimizer, *others]
         self._batches_per_step = batches_per_step
         self._catch_up()
 
@@ -74,7 +74,7 @@ class Replica:
         # A parameter that no batch has used must not be decayed, or moved by its momentum.
         for parameter, gradient, uses in zip(parameters, gradients, used.tolist(), strict=True):
             parameter.grad = gradient.view(parameter.shape).to(parameter) if uses else None
-        return mean.item()
+        return float(mean)
 
     def _catch_up(self) -> None:
         while True:
