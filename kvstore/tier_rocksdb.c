@@ -248,14 +248,9 @@ static void set_table_format(rocksdb_options_t *options, uint64_t cache_bytes)
  * or they would pile up for as long as that takes, and RocksDB would throttle the writes. */
 static void set_compaction(rocksdb_options_t *options)
 {
-    rocksdb_universal_compaction_options_t *merging = rocksdb_universal_compaction_options_create();
-    rocksdb_universal_compaction_options_set_min_merge_width(merging, 5);
-    rocksdb_universal_compaction_options_set_size_ratio(merging, 20);
-    rocksdb_options_set_universal_compaction_options(options, merging);
-    rocksdb_universal_compaction_options_destroy(merging);
     rocksdb_options_set_compaction_style(options, rocksdb_universal_compaction);
     rocksdb_options_set_max_background_jobs(options, 3);
-    rocksdb_options_set_level0_file_num_compaction_trigger(options, 12);
+    rocksdb_options_set_level0_file_num_compaction_trigger(options, 8);
     rocksdb_options_set_level0_slowdown_writes_trigger(options, 48);
     rocksdb_options_set_level0_stop_writes_trigger(options, 64);
 }

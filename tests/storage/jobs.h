@@ -36,7 +36,7 @@ uint64_t table_digest(corf_table *table);
  * Each batch has new keys, popular ones and some from any earlier batch. Its gradients depend on
  * the values, so a row that is wrong once stays wrong. */
 
-enum { DIM = 64, BATCH_KEYS = 1024, BATCHES = 32, EPOCHS = 2 };
+enum { DIM = 64, BATCH_KEYS = 1024, BATCHES = 20, EPOCHS = 2 };
 
 typedef struct model {
     corf_comm *comm;

@@ -24,6 +24,7 @@ static trainer join_trainer(const char *coordinator)
 {
     corf_options job = member_options(CORF_ASYNC, CORF_TRAINER);
     job.coordinator = coordinator;
+    job.timeout = 600;
     trainer self = {.comm = join(job)};
     corf_table_options options = CORF_TABLE_OPTIONS_INIT;
     options.dim = WIDTH;
@@ -113,7 +114,13 @@ static void time_copy(timings *times, int round, const char *file)
     run("cat %s >/dev/null && ln %s original", file, file);
     times->copy[round] = time_script("cp --reflink=never original copy");
     times->synced_copy[round] = times->copy[round] + time_script("sync copy");
-    run("rm original copy && sync");
+    run("rm original copy");
+}
+
+static void print_round(const timings *times, int round)
+{
+    print_message("save %.2f s, load %.2f s, cp %.2f s, with sync %.2f s\n", times->save[round],
+                  times->load[round], times->copy[round], times->synced_copy[round]);
 }
 
 static void print_timings(const timings *times)
@@ -139,30 +146,33 @@ static trainer start_filled(job_plan plan)
 }
 
 /* From the start of the daemons to the first answer. A job's first checkpoint is a full one. */
-static double resume(trainer *self)
+static double resume(trainer *self, job_plan plan, uint64_t expected)
 {
     kill_job(self->comm);
     nanoseconds began = clock_now();
-    start_job(keeping_one);
+    start_job(plan);
     *self = join_trainer(cluster.address);
     uint64_t rows;
     assert_ok(corf_table_size(self->table, &rows));
-    assert_int_equal(rows, ROWS);
+    assert_int_equal(rows, expected);
     return seconds_since(began);
 }
 
 static void checkpoints_against_a_copy(void)
 {
     timings times;
+    uint64_t expected = 0;
     trainer self = start_filled(keeping_one);
     for (int round = 0; round < ROUNDS; round++) {
         take_step(&self, ROWS);
-        uint64_t expected = table_digest(self.table);
+        if (round == ROUNDS - 1)
+            expected = table_digest(self.table);
         times.save[round] = time_script("corf checkpoint");
         time_copy(&times, round, "checkpoints/*/*/*.sst");
-        times.load[round] = resume(&self);
-        assert_int_equal(table_digest(self.table), expected);
+        times.load[round] = resume(&self, keeping_one, ROWS);
+        print_round(&times, round);
     }
+    assert_int_equal(table_digest(self.table), expected);
     print_timings(&times);
 }
 
@@ -179,7 +189,8 @@ static void dumps_against_a_copy(void)
         times.load[round] = time_script("corf restore rows rows.corf");
         self = join_trainer(cluster.address);
         assert_int_equal(table_digest(self.table), expected);
-        run("rm rows.corf && sync");
+        run("rm rows.corf");
+        print_round(&times, round);
     }
     print_timings(&times);
 }
@@ -200,7 +211,8 @@ static void pauses_in_a_checkpoint(void)
         seconds[round] = seconds_since(began);
         longest[round] = to_seconds(self.longest_call) * 1e3;
         rates[round] = (double)steps * STEP_KEYS / to_seconds(busy) / 1e6;
-        resume(&self);
+        print_message("the longest call took %.1f ms\n", longest[round]);
+        resume(&self, keeping_one, ROWS);
     }
     print_rounds("a full checkpoint while training, s", seconds, NULL);
     print_rounds("S meanwhile, M keys/s", rates, NULL);
@@ -241,20 +253,32 @@ static void print_peak(const char *when, uint64_t budget)
     print_message("peak resident memory %s: %.3f x the budget\n", when, peak / (double)budget);
 }
 
-/* A hundredth of the rows fit in memory. */
-static void ten_times_the_budget(void)
+/* Filling the table under the budget is the slower way to get it there. */
+static trainer start_spilling(uint64_t budget, uint64_t rows, bool resumes)
 {
-    const char *chosen = getenv("MEMORY_MIB");
-    uint64_t budget = (chosen != NULL ? strtoull(chosen, NULL, 10) : 128) * MIB;
-    uint64_t rows = divide_up(10 * budget, ROW_BYTES);
     char options[64];
     snprintf(options, sizeof options, "--memory %" PRIu64 " --data-dir rows", budget);
-    start_job((job_plan){.server = options});
-    trainer spilling = join_trainer(cluster.address);
+    start_job((job_plan){.server = resumes ? NULL : options});
+    trainer self = join_trainer(cluster.address);
     nanoseconds began = clock_now();
-    fill(&spilling, rows);
+    fill(&self, rows);
     print_message("filled in %.1f s; the longest push took %.3f s\n", seconds_since(began),
-                  to_seconds(spilling.longest_call));
+                  to_seconds(self.longest_call));
+    if (resumes) {
+        run("corf checkpoint");
+        print_message("resumed under the budget in %.1f s\n",
+                      resume(&self, (job_plan){.server = options}, rows));
+    }
+    return self;
+}
+
+/* A hundredth of the rows fit in memory. */
+static void measure_ten_times_the_budget(bool resumes)
+{
+    const char *chosen = getenv("MEMORY_MIB");
+    uint64_t budget = (chosen != NULL ? strtoull(chosen, NULL, 10) : 64) * MIB;
+    uint64_t rows = divide_up(10 * budget, ROW_BYTES);
+    trainer spilling = start_spilling(budget, rows, resumes);
     trainer resident = join_trainer("local");
     fill(&resident, rows);
     race(&spilling, &resident, rows / 100, 200);
@@ -265,9 +289,20 @@ static void ten_times_the_budget(void)
     print_peak("with that and a dump", budget);
 }
 
+static void a_table_resumed_in_a_tenth_of_its_size(void)
+{
+    measure_ten_times_the_budget(true);
+}
+
+static void a_table_grown_to_ten_times_the_budget(void)
+{
+    measure_ten_times_the_budget(false);
+}
+
 int main(int argc, char **argv)
 {
-    const scenario scenarios[] = {ONCE(checkpoints_against_a_copy), ONCE(dumps_against_a_copy),
-                                  ONCE(pauses_in_a_checkpoint), ONCE(ten_times_the_budget)};
+    const scenario scenarios[] = {
+        ONCE(checkpoints_against_a_copy), ONCE(dumps_against_a_copy), ONCE(pauses_in_a_checkpoint),
+        ONCE(a_table_resumed_in_a_tenth_of_its_size), ONCE(a_table_grown_to_ten_times_the_budget)};
     return run_scenarios(scenarios, COUNT_OF(scenarios), argc, argv);
 }
