@@ -14,6 +14,7 @@ static void start_over(collective *self)
     slice_drop(&self->kept);
     letters_clear(&self->hands);
     free(self->made);
+    free(self->exchanged.items);
     *self = (collective){.given = self->given};
 }
 
@@ -153,6 +154,8 @@ static corf_status attempt(waiter *waiting, collective *self)
     corf_status status = go_through(waiting, self);
     if (status == CORF_MEMBERSHIP_CHANGED && comm->ended.status == CORF_OK)
         status = await_verdict(waiting, self);
+    if (status != CORF_OK)
+        ring_restore_input(self);
     return status;
 }
 
@@ -191,7 +194,7 @@ static corf_status finish(corf_comm *comm, collective *self)
     if (self->made != NULL)
         *(corf_records **)self->given.output = self->made;
     self->made = NULL;
-    if (self->kept.owner != NULL) {
+    if (self->kept.owner != NULL && self->exchanged.count == 0) {
         comm->driver->send(comm->driver);
         pthread_mutex_unlock(&comm->lock);
         memcpy(self->given.output, self->kept.data, self->given.bytes);

@@ -25,6 +25,10 @@ typedef enum collective_phase { FORMING, MEETING, EXCHANGING, CLOSING } collecti
 
 typedef struct collective collective;
 
+typedef struct span {
+    size_t at, size;
+} span;
+
 /* What a kind of collective does. */
 typedef struct pattern {
     const char *what; /* "an allreduce" */
@@ -61,8 +65,9 @@ struct collective {
 
     size_t started, returned, arrived; /* parts of the exchange */
     slice kept;                        /* the result, if it is not made in the caller's array */
-    letters hands;                     /* of a shuffle */
-    corf_records *made;                /* from them */
+    LIST(span) exchanged; /* where the caller's array has the result, and `kept` the input */
+    letters hands;        /* of a shuffle */
+    corf_records *made;   /* from them */
 };
 
 extern const pattern allreduce_pattern, broadcast_pattern, shuffle_pattern;
@@ -81,6 +86,11 @@ static inline uint8_t *collective_result(const collective *self)
 {
     return self->kept.owner != NULL ? self->kept.owner->data : self->given.output;
 }
+
+/* ---- ring.c ---- */
+
+/* Gives the caller's array its input back, and `kept` the result so far. */
+void ring_restore_input(collective *self);
 
 /* ---- meeting.c ---- */
 

@@ -1,6 +1,10 @@
 #include "communicator/elements.h"
 
 #include <math.h>
+#include <string.h>
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
 
 #include "common/vector.h"
 
@@ -104,4 +108,17 @@ const char *operation_name(uint32_t op)
 bool element_is_reducible(uint32_t type)
 {
     return type == CORF_FLOAT32 || type == CORF_FLOAT64 || type == CORF_INT64;
+}
+
+void copy_past_cache(void *to, const void *from, size_t size)
+{
+    size_t done = 0;
+#ifdef __x86_64__
+    size_t lines = (uintptr_t)to % sizeof(__m128i) == 0 ? size / sizeof(__m128i) : 0;
+    for (size_t i = 0; i < lines; i++)
+        _mm_stream_si128((__m128i *)to + i, _mm_loadu_si128((const __m128i_u *)from + i));
+    _mm_sfence();
+    done = lines * sizeof(__m128i);
+#endif
+    memcpy((char *)to + done, (const char *)from + done, size - done);
 }

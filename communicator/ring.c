@@ -39,6 +39,37 @@ static void reduce(const collective *of, void *to, const void *first, const void
                                  bytes / element_size(call->type), divisor});
 }
 
+/* A call in place takes each part while its input is still in the cache, and sets that aside in
+ * case of a failure. This saves a pass over the array at the end. */
+static corf_status keep_part(collective *of, size_t at, slice body)
+{
+    uint8_t *array = of->given.output;
+    if (array != of->given.input || of->exchanged.count != of->arrived) {
+        memcpy(collective_result(of) + at, body.data, body.size);
+    } else if (list_push(&of->exchanged, ((span){at, body.size}))) {
+        copy_past_cache(of->kept.owner->data + at, array + at, body.size);
+        memcpy(array + at, body.data, body.size);
+    } else {
+        return fail_no_memory();
+    }
+    of->arrived++;
+    return CORF_OK;
+}
+
+void ring_restore_input(collective *self)
+{
+    uint8_t *array = self->given.output;
+    EACH (one, &self->exchanged) {
+        uint8_t *aside = self->kept.owner->data;
+        for (size_t at = one->at; at < one->at + one->size; at++) {
+            uint8_t result = array[at];
+            array[at] = aside[at];
+            aside[at] = result;
+        }
+    }
+    self->exchanged.count = 0;
+}
+
 /* Sends a part on its next hop, and keeps it if it is finished. */
 static corf_status pass_on(const ring *self, size_t part, uint32_t hop, slice body)
 {
@@ -49,11 +80,7 @@ static corf_status pass_on(const ring *self, size_t part, uint32_t hop, slice bo
         TRY(collective_post(comm, of, of->place + 1, marked, body));
         comm->driver->send(comm->driver);
     }
-    if (hop >= of->size - 1) {
-        memcpy(collective_result(of) + part * self->part_bytes, body.data, body.size);
-        of->arrived++;
-    }
-    return CORF_OK;
+    return hop >= of->size - 1 ? keep_part(of, part * self->part_bytes, body) : CORF_OK;
 }
 
 static bool may_start(const ring *self)
@@ -75,7 +102,7 @@ static corf_status start_part(const ring *self)
     if (body.owner == NULL)
         return fail_no_memory();
     corf_status status = pass_on(self, part, self->first_hop, body);
-    self->of->started += status == CORF_OK;
+    self->of->started++;
     slice_drop(&body);
     return status;
 }
@@ -108,14 +135,14 @@ static corf_status circulate(waiter *waiting, const ring *self)
     bool only_sends = self->first_hop > 0 && self->first == 0;
     while (of->arrived < self->parts) {
         TRY(collective_check_open(self->comm));
-        if (may_start(self)) {
-            TRY(start_part(self));
-            continue;
-        }
-        letter *came = collective_take(self->comm, of, before, WIRE__LABEL__KIND__SHARE);
-        corf_status status =
-            came != NULL ? take_part(self, came)
-                         : collective_wait(waiting, of, only_sends ? of->place + 1 : before);
+        corf_status status;
+        letter *came = NULL;
+        if (may_start(self))
+            status = start_part(self);
+        else if ((came = collective_take(self->comm, of, before, WIRE__LABEL__KIND__SHARE)) != NULL)
+            status = take_part(self, came);
+        else
+            status = collective_wait(waiting, of, only_sends ? of->place + 1 : before);
         letter_free(came);
         if (status == CORF_NO_MEMORY)
             comm_end(self->comm, status); /* the part is lost */
