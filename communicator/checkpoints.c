@@ -14,6 +14,7 @@ corf_status checkpoint_await(waiter *waiting, uint64_t *number)
     corf_comm *comm = waiting->comm;
     uint64_t changes = comm->plain_changes;
     TRY(comm_flush(waiting));
+    session_beat(&comm->talk, comm_now(comm)); /* so that it has this trainer's last steps */
     comm->talk.waiting_for[0] = '\0';
     for (uint64_t ticket = 0;;) {
         const call *answer;

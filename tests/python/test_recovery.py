@@ -36,14 +36,15 @@ def test_a_killed_job_resumes_from_its_checkpoint(job, start_cluster, tmp_path, 
         comm.state["offset"] = b"7"
         numbers = []
         for _ in range(2):
-            table.push(KEYS, ONES)
-            comm.step()
+            for _ in range(3):  # quicker than heartbeats tell of them
+                table.push(KEYS, ONES)
+                comm.step()
             numbers.append(comm.checkpoint())
         assert numbers[0] < numbers[1]
     job.close()
     with start_cluster(servers=3, checkpoints=tmp_path).communicator(mode) as comm:
-        assert (comm.global_step, comm.state["offset"]) == (2, b"7")
-        assert (comm.table("counter").pull(KEYS) == 2).all()
+        assert (comm.global_step, comm.state["offset"]) == (6, b"7")
+        assert (comm.table("counter").pull(KEYS) == 6).all()
 
 
 @pytest.mark.parametrize("mode", MODES)
