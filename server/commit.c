@@ -11,6 +11,13 @@ typedef struct part {
 
 typedef LIST(part) parts;
 
+/* The contribution that a commit names for a slot. */
+typedef struct naming {
+    writer *by;
+    uint64_t serial;
+    size_t slot;
+} naming;
+
 /* Gradients come before click counts, so that the counts find the rows that the step creates. */
 static int by_table_and_kind(const void *first, const void *second)
 {
@@ -20,6 +27,8 @@ static int by_table_and_kind(const void *first, const void *second)
         return a->staged->table < b->staged->table ? -1 : 1;
     if (a->staged->kind != b->staged->kind)
         return a->staged->kind < b->staged->kind ? -1 : 1;
+    if (a->slot != b->slot)
+        return a->slot < b->slot ? -1 : 1;
     return a->order < b->order ? -1 : 1;
 }
 
@@ -31,22 +40,64 @@ static bool continues(const part *last, const staged *next, size_t slot)
            (const uint64_t *)first->keys.data + last->count == next->keys.data;
 }
 
-static corf_status gather(shard *self, const Wire__Commit *commit, const bool *mask, parts *named)
+static int by_serial(const void *first, const void *second)
 {
-    for (size_t slot = 0; slot < commit->n_slots; slot++) {
-        writer *by = writers_find(self, commit->slots[slot]->writer);
-        if (by == NULL)
+    const naming *a = first;
+    const naming *b = second;
+    return (a->serial > b->serial) - (a->serial < b->serial);
+}
+
+static int by_writer_and_serial(const void *first, const void *second)
+{
+    const naming *a = first;
+    const naming *b = second;
+    return a->by != b->by ? (a->by < b->by ? -1 : 1) : by_serial(a, b);
+}
+
+/* A trainer may have any number of slots. Sorted, they need one pass over what it has staged. */
+static corf_status sort_slots(shard *self, const Wire__Commit *commit, naming *slots)
+{
+    for (size_t i = 0; i < commit->n_slots; i++) {
+        slots[i] =
+            (naming){writers_find(self, commit->slots[i]->writer), commit->slots[i]->serial, i};
+        if (slots[i].by == NULL)
             return fail(CORF_INVALID, "a commit names a trainer that this server does not know");
-        EACH (one, &by->staged) {
-            part next = {one, one->keys.size / sizeof(uint64_t), slot, named->count};
-            if (one->contribution != commit->slots[slot]->serial || !mask[one->partition] ||
-                next.count == 0)
-                continue;
-            if (named->count > 0 && continues(&named->items[named->count - 1], one, slot))
-                named->items[named->count - 1].count += next.count;
-            else if (!list_push(named, next))
-                return fail_no_memory();
-        }
+    }
+    qsort(slots, commit->n_slots, sizeof *slots, by_writer_and_serial);
+    return CORF_OK;
+}
+
+static bool is_writers_last(const naming *slots, size_t count, size_t at)
+{
+    return at + 1 == count || slots[at + 1].by != slots[at].by;
+}
+
+/* The slots are those of one writer. */
+static corf_status gather_from(const naming *slots, size_t count, const bool *mask, parts *named)
+{
+    EACH (one, &slots->by->staged) {
+        if (!mask[one->partition] || one->keys.size == 0)
+            continue;
+        const naming *found =
+            bsearch(&(naming){.serial = one->contribution}, slots, count, sizeof *slots, by_serial);
+        if (found == NULL)
+            continue;
+        part next = {one, one->keys.size / sizeof(uint64_t), found->slot, named->count};
+        if (named->count > 0 && continues(&named->items[named->count - 1], one, next.slot))
+            named->items[named->count - 1].count += next.count;
+        else if (!list_push(named, next))
+            return fail_no_memory();
+    }
+    return CORF_OK;
+}
+
+static corf_status gather(const naming *slots, size_t count, const bool *mask, parts *named)
+{
+    for (size_t first = 0, last = 0; last < count; last++) {
+        if (!is_writers_last(slots, count, last))
+            continue;
+        TRY(gather_from(&slots[first], last + 1 - first, mask, named));
+        first = last + 1;
     }
     if (named->count > 1)
         qsort(named->items, named->count, sizeof(part), by_table_and_kind);
@@ -154,17 +205,20 @@ static corf_status apply_all(shard *self, const Wire__Commit *commit, const bool
     EACH (table, &self->tables)
         if ((*table)->spec.options.evict_after != 0 && (*table)->number < commit->tables)
             TRY(store_advance((*table)->rows, mask, commit->step + 1));
+    return CORF_OK;
+}
 
-    /* Earlier contributions that the record does not name were given up. Later ones stay. */
-    for (size_t slot = 0; slot < commit->n_slots; slot++)
-        writer_unstage(self, writers_find(self, commit->slots[slot]->writer),
-                       commit->slots[slot]->serial, mask);
+/* Earlier contributions that the record does not name were given up. Later ones stay. */
+static void unstage(shard *self, const Wire__Commit *commit, const naming *slots, const bool *mask)
+{
+    for (size_t i = 0; i < commit->n_slots; i++)
+        if (is_writers_last(slots, commit->n_slots, i))
+            writer_unstage(self, slots[i].by, slots[i].serial, mask);
     for (size_t i = 0; i < commit->n_refused; i++) {
         writer *by = writers_find(self, commit->refused[i]->writer);
         if (by != NULL)
             writer_unstage(self, by, commit->refused[i]->serial, mask);
     }
-    return CORF_OK;
 }
 
 static void forget_applied(shard *self)
@@ -190,8 +244,14 @@ static corf_status apply_kept(shard *self, uint64_t position, const bool *mask, 
                                  kept->packed.size);
     if (commit == NULL)
         return fail(CORF_CORRUPT, "this server does not have its record");
-    TRY(gather(self, commit, mask, named));
-    return apply_all(self, commit, mask, named);
+    naming *slots = arena_allocate(memory, commit->n_slots * sizeof *slots);
+    if (slots == NULL)
+        return fail_no_memory();
+    TRY(sort_slots(self, commit, slots));
+    TRY(gather(slots, commit->n_slots, mask, named));
+    TRY(apply_all(self, commit, mask, named));
+    unstage(self, commit, slots, mask);
+    return CORF_OK;
 }
 
 corf_status commit_apply(shard *self, uint64_t position, const parcel *where)
