@@ -50,6 +50,26 @@ static corf_status stage(shard *self, writer *by, const Wire__Change *change, co
     return status;
 }
 
+static bool is_passed_on(const shard *self, const parcel *part)
+{
+    for (size_t i = 0; i < part->run_count; i++)
+        if (self->holdings[parcel_runs(part)[i].partition].feed >= FEED_COPY)
+            return true;
+    return false;
+}
+
+/* A disk can fail in the middle of a write, and a refusal would leave this copy unlike the others.
+ * So only the budget may refuse, beforehand. After a failure the next copy takes over. */
+static corf_status apply_or_break(shard *self, store_table *rows, store_write taken)
+{
+    uint64_t room;
+    TRY(store_reserve(rows, taken.keys, taken.count, 0, &room));
+    taken.reserved = true;
+    shard_break(self, store_apply(rows, &taken));
+    store_release(self->store, room);
+    return CORF_OK;
+}
+
 /* Once the head has `decided` for a write, no budget may refuse it. */
 static corf_status apply(shard *self, writer *by, const Wire__Change *change, const parcel *part,
                          bool decided)
@@ -74,7 +94,11 @@ static corf_status apply(shard *self, writer *by, const Wire__Change *change, co
                          .divisor = change->divisor,
                          .step = write->step,
                          .reserved = decided};
-    return taken.count > 0 ? store_apply(rows, &taken) : CORF_OK;
+    if (taken.count == 0)
+        return CORF_OK;
+    if (!decided && self->config.store.tier != NULL && is_passed_on(self, part))
+        return apply_or_break(self, rows, taken);
+    return store_apply(rows, &taken);
 }
 
 /* A write that is refused uses up its numbers too, or the gap would block all after it. */
@@ -192,7 +216,6 @@ corf_status shard_write(shard *self, const Wire__Write *write, request *asked)
         asked->spent.text = refused->text;
         asked->reply.spent = &asked->spent;
     }
-    asked->reply.step = self->step;
     asked->confirms = true;
     return CORF_OK;
 }

@@ -2,8 +2,10 @@
 #include "common/hash.h"
 #include "server/shard.h"
 #include "tests/messages/post.h"
+#include "tests/unit/stores.h"
 
 #include <math.h>
+#include <sched.h>
 
 /* The shard heads partition OWN, and in partition COPIED comes after the server UPSTREAM. */
 enum { SELF = 1, UPSTREAM, WRITER, STRANGER };
@@ -12,6 +14,7 @@ enum { SPARSE, DENSE, TABLES, DIM = 2, DAMAGED_MESSAGES = 20000 };
 
 static shard *tested;
 static uint64_t position;
+static store_config storage;
 
 /* A sound message with one key, for a test to spoil. */
 static struct {
@@ -146,7 +149,8 @@ static int start_shard(void **state)
     (void)state;
     post_open(SELF);
     position = 0;
-    assert_int_equal(shard_new(&(shard_config){.coordinator = ""}, &posted, &tested), CORF_OK);
+    assert_int_equal(
+        shard_new(&(shard_config){.coordinator = "", .store = storage}, &posted, &tested), CORF_OK);
     Wire__Begin begin = WIRE__BEGIN__INIT;
     begin.n_servers = 1;
     begin.servers = &(uint64_t){SELF};
@@ -349,6 +353,77 @@ static void damaged_messages_leave_the_shard_serving(void **state)
     assert_in_range(refused, DAMAGED_MESSAGES / 4, DAMAGED_MESSAGES - 1);
 }
 
+static void ignore_wake(void *context)
+{
+    (void)context;
+}
+
+static int start_shard_with_disk(void **state)
+{
+    storage = (store_config){.budget = MIB, .tier = &fake_tier_new()->tier, .wake = ignore_wake};
+    return start_shard(state);
+}
+
+static int end_shard_with_disk(void **state)
+{
+    end_shard(state);
+    storage.tier->close(storage.tier);
+    storage = (store_config){0};
+    return 0;
+}
+
+/* Pushes to many keys of OWN, from `key` on, until the shard says something to `hearer`. */
+static const Wire__Envelope *push_many(uint64_t number, uint64_t key, peer_id hearer)
+{
+    enum { KEYS = 20000 };
+    static uint64_t keys[KEYS];
+    static const float values[KEYS * DIM];
+    for (size_t count = 0; count < KEYS; key++)
+        if (partition_of_key(key, PARTITIONS) == OWN)
+            keys[count++] = key;
+    begin_draft(WRITER, OWN);
+    draft.runs[0] = (run){OWN, KEYS, number};
+    draft.write.serial = number;
+    draft.frames[1] = BYTES_OF(keys);
+    draft.frames[2] = BYTES_OF(values);
+    deliver(as_write());
+    const Wire__Envelope *said;
+    while (post_last_for(hearer - PEER_ACCEPTED, &said) == NULL) {
+        sched_yield();
+        shard_tick(tested, 0);
+    }
+    return said;
+}
+
+static void a_head_whose_disk_fails_in_a_write_leaves_it_to_the_next_copy(void **state)
+{
+    (void)state;
+    uint64_t number = 1;
+    for (; number <= 4; number++)
+        assert_refused(push_many(number, number << 32, peer_of(WRITER)), CORF_OK, "");
+
+    Wire__Shard shards[] = {WIRE__SHARD__INIT, WIRE__SHARD__INIT};
+    shards[0].server = SELF;
+    shards[1].server = UPSTREAM;
+    Wire__Chain chain = WIRE__CHAIN__INIT;
+    chain.n_shards = 2;
+    chain.shards = (uint32_t[]){0, 1};
+    Wire__Map map = WIRE__MAP__INIT;
+    map.n_shards = map.n_chains = 2;
+    map.shards = (Wire__Shard *[]){&shards[0], &shards[1]};
+    map.chains = (Wire__Chain *[]){&chain, &chain};
+    FOLLOW(MAP, map, &map);
+
+    ((fake_tier *)storage.tier)->fail_reads = true;
+    ProtobufCBinaryData packed =
+        push_many(number, UINT64_C(1) << 32, PEER_COORDINATOR + 1)->relay->change;
+    Wire__Change *relayed = wire__change__unpack(NULL, packed.len, packed.data);
+    assert_null(relayed->refusal);
+    wire__change__free_unpacked(relayed, NULL);
+    begin_draft(WRITER, OWN);
+    assert_refused(deliver(as_read()), CORF_RESTARTED, "the disk is broken");
+}
+
 #define ON_A_SHARD(test) cmocka_unit_test_setup_teardown(test, start_shard, end_shard)
 
 int main(void)
@@ -362,6 +437,9 @@ int main(void)
         ON_A_SHARD(only_the_copy_before_it_may_change_a_partition),
         ON_A_SHARD(a_write_or_a_relay_after_a_gap_is_asked_for_again),
         ON_A_SHARD(damaged_messages_leave_the_shard_serving),
+        cmocka_unit_test_setup_teardown(
+            a_head_whose_disk_fails_in_a_write_leaves_it_to_the_next_copy, start_shard_with_disk,
+            end_shard_with_disk),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
