@@ -3,11 +3,12 @@
 
 enum { NO_LINK = UINT32_MAX };
 
+/* No more links are ever needed, so they never move: packets in the outbox point into them. */
 static corf_status make_first_routes(corf_comm *comm, size_t partitions)
 {
     comm->owners = calloc(partitions, sizeof *comm->owners);
     comm->numbers = calloc(partitions, sizeof *comm->numbers);
-    if (comm->owners == NULL || comm->numbers == NULL)
+    if (comm->owners == NULL || comm->numbers == NULL || !list_room(&comm->links, partitions))
         return fail_no_memory();
     comm->partitions = (uint32_t)partitions;
     return CORF_OK;
@@ -27,7 +28,7 @@ static void keep_links(corf_comm *comm, const Wire__Map *map, uint32_t *link_of)
         while (partition < map->n_chains &&
                !leads_to(link, map->shards[map->chains[partition]->shards[0]]))
             partition++;
-        if (partition < map->n_chains) {
+        if (partition < map->n_chains && link_of[map->chains[partition]->shards[0]] == NO_LINK) {
             link_of[map->chains[partition]->shards[0]] = at;
         } else if (link->server != 0) {
             outbox_hang_up(&comm->out, link_peer(comm, link));
@@ -62,7 +63,7 @@ static corf_status take_map(corf_comm *comm, arena *memory, const Wire__Map *map
     if (map->n_chains != comm->partitions)
         return fail(CORF_CORRUPT, "the number of the job's partitions has changed");
     uint32_t *link_of = arena_allocate(memory, map->n_shards * sizeof *link_of);
-    if (link_of == NULL || !list_room(&comm->links, map->n_shards))
+    if (link_of == NULL)
         return fail_no_memory();
     for (size_t i = 0; i < map->n_shards; i++)
         link_of[i] = NO_LINK;

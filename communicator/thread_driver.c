@@ -23,6 +23,7 @@ typedef struct thread_driver {
     pthread_cond_t changed; /* for callers that wait while another listens */
     int epoll, timer;       /* the thread sleeps on the network and on the timer */
     nanoseconds armed_for;
+    uint64_t wakes;
     bool started, listening, halted;
 } thread_driver;
 
@@ -49,15 +50,17 @@ static void arm(thread_driver *self, nanoseconds time)
 static void wake(driver *base)
 {
     thread_driver *self = (thread_driver *)base;
+    self->wakes++;
     pthread_cond_broadcast(&self->changed);
     if (self->listening)
         network_wake(self->net);
 }
 
-/* Returns whether anything arrived. */
+/* Returns whether waits are to end: something has arrived, or a tick has ended the communicator. */
 static bool pump(thread_driver *self)
 {
     outbox *out = comm_outbox(self->comm);
+    uint64_t wakes = self->wakes;
     bool arrived = false;
     do {
         network_send(self->net, out);
@@ -70,7 +73,7 @@ static bool pump(thread_driver *self)
     } while (out->packets.count > 0);
     if (arrived)
         wake(&self->base);
-    return arrived;
+    return self->wakes != wakes;
 }
 
 static void send_now(driver *base)

@@ -5,6 +5,10 @@ tests_core_test_stored_state_LDADD = libjob.la libfamily.la libdaemon.la libprog
 	libcommon.la $(ROCKSDB_LIBS) $(CMOCKA_LIBS)
 EXTRA_DIST += tests/samples/coordinator-1.tar.gz
 
+check_PROGRAMS += tests/core/test_driver
+TESTS += tests/core/test_driver
+tests_core_test_driver_LDADD = libcommunicator.la libkvstore.la libcommon.la $(CMOCKA_LIBS)
+
 # ---- Measurements and soaks; "make check" only builds them ----
 
 check_PROGRAMS += tests/core/crowd tests/core/measure_crowds tests/core/measure_stalls \
