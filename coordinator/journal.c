@@ -88,8 +88,17 @@ static void take_failure(job *self, member *server, const Wire__Report *report)
 
 void journal_report(job *self, member *server, peer_id peer, const Wire__Report *report)
 {
-    if (report->worker >= server->shards.count || report->position > self->position)
+    if (report->worker >= server->shards.count)
         return;
+    if (report->position > self->position) {
+        job_fail(self,
+                 fail(CORF_CORRUPT,
+                      "%s has applied decisions that the coordinator's --data-dir has lost, as "
+                      "after a crash of its machine; start the job again from a checkpoint",
+                      server->name),
+                 true);
+        return;
+    }
     if (report->failure != NULL) {
         take_failure(self, server, report);
         return;

@@ -252,14 +252,22 @@ static void impossible_reports_are_ignored(void **state)
     report.worker = 1;
     deliver(post_envelope(SERVER, ENVELOPE(REPORT, report, &report), NULL, 0));
     report.worker = 0;
-    report.position = UINT64_MAX;
-    deliver(post_envelope(SERVER, ENVELOPE(REPORT, report, &report), NULL, 0));
     report.failure = NULL;
     report.position = tested->position;
     report.n_filled = report.n_settled = report.n_unfilled = 1;
     report.filled = report.settled = report.unfilled = &(uint32_t){UINT32_MAX};
     deliver(post_envelope(SERVER, ENVELOPE(REPORT, report, &report), NULL, 0));
     assert_unchanged();
+}
+
+static void a_shard_ahead_of_the_journal_fails_the_job(void **state)
+{
+    (void)state;
+    Wire__Report report = WIRE__REPORT__INIT;
+    report.position = tested->position + 1;
+    deliver(post_envelope(SERVER, ENVELOPE(REPORT, report, &report), NULL, 0));
+    assert_true(tested->data_lost);
+    assert_non_null(strstr(tested->failed.text, "--data-dir has lost"));
 }
 
 static packet sound_message(uint64_t kind)
@@ -332,6 +340,7 @@ int main(void)
         ON_A_JOB(malformed_tables_are_refused),
         ON_A_JOB(unknown_actions_and_impossible_values_are_refused),
         ON_A_JOB(impossible_reports_are_ignored),
+        ON_A_JOB(a_shard_ahead_of_the_journal_fails_the_job),
         ON_A_JOB(damaged_messages_leave_the_coordinator_answering),
     };
     if (log_setup("test_coordinator", "error") != CORF_OK)
