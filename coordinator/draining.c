@@ -49,8 +49,8 @@ void draining_settle(job *self)
     bool nowhere_to_go = draining_count_staying(self) == 0;
     for (size_t i = self->servers.count; i-- > 0 && !self->stopping;) {
         member *server = self->servers.items[i];
-        if (!server->draining)
-            continue;
+        if (!server->draining || server->peer == 0 || server->closed_at != NEVER)
+            continue; /* one that may be dead is left to be evicted */
         if (!is_needed(self, server))
             member_dismiss(self, server, CAUSE_DRAINED,
                            fail(CORF_DONE, "%s has left, and holds no partitions", server->name));

@@ -45,6 +45,7 @@ typedef struct gap {
 
 static struct fabric {
     weather weather;
+    bool was_rough;
     buffer_pool *pool; /* keeps nothing, so that AddressSanitizer knows each frame's bounds */
     LIST(node *) nodes;
     LIST(link *) links;
@@ -54,7 +55,9 @@ static struct fabric {
 
 void fabric_begin(weather at_first)
 {
-    fabric = (struct fabric){.weather = at_first, .pool = buffer_pool_new(0)};
+    fabric = (struct fabric){.weather = at_first,
+                             .was_rough = at_first.drops + at_first.delays >= 10,
+                             .pool = buffer_pool_new(0)};
     must(fabric.pool != NULL);
 }
 
@@ -79,7 +82,7 @@ void fabric_heal(void)
 
 bool weather_explains(const char *eviction)
 {
-    return fabric.weather.drops + fabric.weather.delays >= 10 && strstr(eviction, "cannot reach");
+    return fabric.was_rough && strstr(eviction, "cannot reach");
 }
 
 void fabric_sever(const process *one, const process *other, nanoseconds until)

@@ -101,9 +101,11 @@ static corf_status take_step(life *self, bool *done)
     CALL(self, corf_push_sparse(shared.of[self->number].counts, shared.keys, ROWS, ones));
     life_think(self);
     CALL(self, corf_step(self->comm));
+    EXPECT(&self->process, corf_rollbacks(self->comm) == rollbacks,
+           "a step has succeeded across a rollback");
     EXPECT(&self->process,
-           corf_rollbacks(self->comm) == rollbacks && corf_global_step(self->comm) > (uint64_t)step,
-           "a step has succeeded across a rollback, or has not counted");
+           corf_global_step(self->comm) > (uint64_t)step || corf_rollbacks(self->comm) > rollbacks,
+           "a step has not counted");
     return CORF_OK;
 }
 
