@@ -66,19 +66,26 @@ class Session:
 
     def step(self) -> None:
         # When only the pull failed, a second call must not end a second step.
-        if not self._step_lacks_pull:
-            self.push()
-            try:
-                check(lib.corf_step(self.handle))
-            except RolledBackError as error:
-                # First the followers go back too, or the next step would start from undone values.
-                self._untold_rollback = str(error)
-            self._step_lacks_pull = True
-        self.pull()
+        rollback = self._untold_rollback if self._step_lacks_pull else self._end_step()
+        try:
+            # Before a rollback is told, or the next step would start from undone values.
+            self.pull()
+        except BaseException:
+            # Not set any sooner: another thread of the meeting would then skip its next step.
+            self._step_lacks_pull, self._untold_rollback = True, rollback
+            raise
         self._step_lacks_pull = False
-        message, self._untold_rollback = self._untold_rollback, None
-        if message is not None:
-            raise RolledBackError(message)
+        if rollback is not None:
+            raise RolledBackError(rollback)
+
+    def _end_step(self) -> str | None:
+        """The message of a rollback, if there was one."""
+        self.push()
+        try:
+            check(lib.corf_step(self.handle))
+        except RolledBackError as error:
+            return str(error)
+        return None
 
     def stop(self) -> None:
         try:

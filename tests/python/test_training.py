@@ -2,11 +2,12 @@
 
 import concurrent.futures
 import itertools
+import threading
 import time
 
 import numpy as np
 import pytest
-from support import MODES, wait_until
+from support import MODES, PATIENCE, wait_until
 
 import corf
 
@@ -156,6 +157,24 @@ def test_threads_meet_in_one_step(cluster):
         with concurrent.futures.ThreadPoolExecutor(2) as pool:
             list(pool.map(train, (3, 5)))
         assert (table.pull(0).item(), comm.global_step) == (8, 5)
+
+
+def test_a_thread_that_is_slow_to_return_from_a_step_costs_another_none(comm):
+    class Dawdler(corf._session.Follower):
+        def pull(self):
+            if threading.current_thread() is not threading.main_thread():
+                dawdling.set()
+                assert released.wait(PATIENCE)
+
+    dawdling, released = threading.Event(), threading.Event()
+    comm._session.followers.append(Dawdler())
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(comm.step)
+        assert dawdling.wait(PATIENCE)
+        comm.step()
+        released.set()
+        slow.result()
+    assert comm.global_step == 2
 
 
 def test_a_client_watches_without_a_rank(cluster, comm):
