@@ -164,6 +164,20 @@ def test_a_loaded_state_reaches_the_servers_but_a_copys_does_not(comm):
     assert model.weight.item() == shared.tables["weight"].pull() == 3
 
 
+def test_a_state_loaded_into_a_part_of_the_module_stays(comm):
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2))
+    model.scale = torch.nn.Parameter(torch.zeros(()))
+    shared = corf.torch.share(comm, model, corf.SGD(1))
+    for part in (model[1], model):
+        part.load_state_dict({name: value + 3 for name, value in part.state_dict().items()})
+        loaded = copy.deepcopy(model.state_dict())
+        comm.step()
+        assert_close(model.state_dict(), loaded)
+    assert shared.tables["1.running_mean"].pull().tolist() == [6, 6]
+    with pytest.raises(corf.InvalidError, match=r"'0\.weight' was replaced"):
+        model.load_state_dict(loaded, assign=True)
+
+
 def test_parameters_of_other_types_and_layouts_train(comm):
     model = torch.nn.ParameterList(
         [torch.zeros(2, 3, dtype=torch.float64), torch.zeros(3, 2).T, torch.zeros(()).bfloat16()]

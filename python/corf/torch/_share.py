@@ -37,6 +37,9 @@ class _Parameter:
             push_dense(self.table, gradient.to_dense())
             self.drop()
 
+    def assign(self) -> None:
+        self.table.assign(self.tensor)
+
     def drop(self) -> None:
         self.tensor.grad = self._gradient = None
 
@@ -73,6 +76,10 @@ class _Buffer:
         if differs.any():
             tensor.copy_(torch.where(differs, torch.from_numpy(values).to(tensor), tensor))
         self._base = self._values()
+
+    def assign(self) -> None:
+        self.table.assign(values := self._values())
+        self._base = values
 
     def drop(self) -> None:
         self.take(self._base)
@@ -119,7 +126,7 @@ class Shared(Follower):
         self._rollbacks = comm.rollbacks
         self._pull(self._parameters)
         self._session.followers.append(self)
-        module.register_load_state_dict_post_hook(_Hook(self._assign))
+        self._watch_loads(module)
         if comm.mode in ("async", "geo") or comm.role == "client":
             module.register_forward_pre_hook(_Hook(self._catch_up))
 
@@ -183,14 +190,27 @@ class Shared(Follower):
             self.push()
             self.pull()
 
-    def _assign(self) -> None:
-        """Without this, the next pull would undo load_state_dict()."""
-        if self._is_live():
-            for parameter in self._parameters:
-                parameter.table.assign(parameter.tensor)
-            for buffer in self._buffers:
-                buffer.table.assign(buffer.tensor)
-            self.pull()
+    def _watch_loads(self, root: torch.nn.Module) -> None:
+        """Or the next pull would undo load_state_dict(), of the module or of any within it."""
+        parts: list[_Parameter | _Buffer] = [*self._parameters, *self._buffers]
+        by_tensor = {id(part.tensor): part for part in parts}
+        for module in root.modules():
+            if module is root or not _is_compiled(module):
+                own = [by_tensor[each] for each in _own_tensors(module) if each in by_tensor]
+                action = functools.partial(self._assign, module, own)
+                module.register_load_state_dict_post_hook(_Hook(action))
+
+    def _assign(self, module: torch.nn.Module, parts: list[_Parameter | _Buffer]) -> None:
+        if not self._is_live():
+            return
+        held = _own_tensors(module)
+        for part in parts:
+            if isinstance(part, _Parameter) and id(part.tensor) not in held:
+                raise InvalidError(
+                    f"the parameter of table {part.table.name!r} was replaced, and would no longer "
+                    "be trained: load without assign=True, or before share()"
+                )
+            part.assign()
 
     def _refuse_names_in_use(self, names: set[str]) -> None:
         for other in self._session.followers:
@@ -199,6 +219,19 @@ class Shared(Follower):
                     f"another shared module has the table {min(both)!r}: "
                     "give each call of share() its own name="
                 )
+
+
+def _is_compiled(module: torch.nn.Module) -> bool:
+    """TorchScript's modules take no hooks."""
+    return isinstance(module, torch.jit.ScriptModule)
+
+
+def _own_tensors(module: torch.nn.Module) -> dict[int, torch.Tensor]:
+    """By id: its parameters and buffers, with those of children that cannot have a hook."""
+    tensors = [*module.parameters(recurse=False), *module.buffers(recurse=False)]
+    for child in filter(_is_compiled, module.children()):
+        tensors += [*child.parameters(), *child.buffers()]
+    return {id(tensor): tensor for tensor in tensors}
 
 
 def _changeable_buffers(module: torch.nn.Module) -> dict[str, torch.Tensor]:
