@@ -172,6 +172,7 @@ static void begin_writing(job *self)
     Wire__Save save = WIRE__SAVE__INIT;
     save.checkpoint = all->attempted = MAX(all->attempted, all->number) + 1;
     save.parent = next->parent = delta ? all->number : 0;
+    save.step = self->global_step;
     journal_append(self, &RECORD(SAVE, save, &save));
 }
 

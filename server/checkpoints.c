@@ -54,6 +54,8 @@ void saving_begin(shard *self, const Wire__Save *save)
 {
     saving *task = &self->saving;
     abandon(self);
+    /* Or a dump of what has changed since its step would lack the writes that were under way. */
+    self->least_step = MAX(self->least_step, save->step);
     bool heads_any = memchr(self->heads, true, self->partitions) != NULL;
     self->changed &= save->checkpoint == 0;
     if (save->checkpoint == 0 || !heads_any) {

@@ -332,6 +332,30 @@ static void a_write_or_a_relay_after_a_gap_is_asked_for_again(void **state)
     assert_unharmed(1);
 }
 
+static void a_late_write_counts_as_a_change_since_the_checkpoint_that_lacks_it(void **state)
+{
+    (void)state;
+    Wire__Save save = WIRE__SAVE__INIT;
+    save.checkpoint = 1;
+    save.step = 5;
+    FOLLOW(SAVE, save, &save);
+    begin_draft(WRITER, OWN);
+    draft.write.step = save.step - 1;
+    assert_taken(as_write());
+
+    Wire__Scan scan = WIRE__SCAN__INIT;
+    scan.writer = WRITER;
+    scan.serial = 1;
+    scan.step = scan.since_step = save.step;
+    FOLLOW(SCAN, scan, &scan);
+    begin_draft(WRITER, OWN);
+    draft.read.kind = WIRE__READ__KIND__SCAN;
+    draft.read.scan = draft.read.portion = 1;
+    assert_true(assert_taken(as_read())->last);
+    const Wire__Envelope *reply;
+    assert_int_equal(post_last_for(WRITER, &reply)->frames[0].size, sizeof draft.keys[0]);
+}
+
 /* Some are still sound, and take effect. None may bring the shard down. */
 static void damaged_messages_leave_the_shard_serving(void **state)
 {
@@ -436,6 +460,7 @@ int main(void)
         ON_A_SHARD(malformed_relays_are_refused),
         ON_A_SHARD(only_the_copy_before_it_may_change_a_partition),
         ON_A_SHARD(a_write_or_a_relay_after_a_gap_is_asked_for_again),
+        ON_A_SHARD(a_late_write_counts_as_a_change_since_the_checkpoint_that_lacks_it),
         ON_A_SHARD(damaged_messages_leave_the_shard_serving),
         cmocka_unit_test_setup_teardown(
             a_head_whose_disk_fails_in_a_write_leaves_it_to_the_next_copy, start_shard_with_disk,
