@@ -75,6 +75,10 @@ corf_status checkpoint_folder_identity(const char *dir, uint64_t *identity)
     if (status != CORF_NOT_FOUND)
         return status;
     TRY(create_identity(dir, path.text));
+    /* The folder may be new too. One within a parent that cannot be read is of use all the same. */
+    file_path parent;
+    if (files_path(&parent, "%s/..", dir) == CORF_OK)
+        (void)files_sync(parent.text);
     return read_identity(path.text, identity);
 }
 
