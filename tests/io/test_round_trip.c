@@ -1,6 +1,7 @@
 #include "tests/io/memory_table.h"
 
 #include <fcntl.h>
+#include <math.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -147,11 +148,32 @@ static void the_callers_rounding_mode_changes_nothing(void **state)
     table_free(&saved);
 }
 
+static void values_outlive_a_state_that_has_overflowed(void **state)
+{
+    (void)state;
+    memory_table saved = sparse_table(2);
+    memory_table loaded = {0};
+    table_add(&saved, 1, (float[]){0.5F, 2, INFINITY, 1}, 4);
+    table_add(&saved, 2, (float[]){3, 4, 1, INFINITY}, 4);
+    assert_ok(save(&saved, "t.corf", NULL));
+    assert_int_equal(load(&loaded, "t.corf", NULL), CORF_INVALID);
+    assert_ok(load(&loaded, "t.corf", IO_OPTIONS(.values_only = true)));
+    assert_same_rows(&saved, &loaded, false);
+
+    table_add(&saved, 3, (float[]){NAN, 4, 1, 1}, 4);
+    assert_ok(save(&saved, "t.corf", NULL));
+    assert_int_equal(load(&loaded, "t.corf", IO_OPTIONS(.values_only = true)), CORF_INVALID);
+    assert_contains(error_text(), "the row of key 3");
+    table_free(&saved);
+    table_free(&loaded);
+}
+
 static void a_vocabulary_gives_words_back(void **state)
 {
     (void)state;
-    const char *words[] = {"the", "1984", "caf\xe9", "\xd0\xb8", "=SUM(A1)", "'-",
-                           "'",   "\"",   "a,b;c",   "#",        "nan",      "key"};
+    const char *words[] = {
+        "the",   "1984", "caf\xe9", "\xd0\xb8", "=SUM(A1)",       "'-", "'", "\"",
+        "a,b;c", "#",    "nan",     "key",      "\xef\xbb\xbfthe"};
     memory_table saved = sparse_table(2);
     FILE *list = fopen("words", "w");
     for (size_t i = 0; i < COUNT_OF(words); i++) {
@@ -288,6 +310,7 @@ int main(void)
         cmocka_unit_test(corfs_own_format_keeps_the_definition_and_the_state),
         cmocka_unit_test(every_format_goes_through_a_pipe),
         cmocka_unit_test(the_callers_rounding_mode_changes_nothing),
+        cmocka_unit_test(values_outlive_a_state_that_has_overflowed),
         cmocka_unit_test(a_vocabulary_gives_words_back),
         cmocka_unit_test(keys_without_words_are_counted_and_can_be_read_back),
         cmocka_unit_test(a_failed_dump_leaves_the_older_file_and_nothing_else),

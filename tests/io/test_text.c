@@ -93,6 +93,7 @@ static void a_words_bytes_make_its_key(void **state)
         {", 0.5 -1.25\n; 3 0.1\n", ",", ";"},
         {"nan 0.5 -1.25\n. . . 3 0.1\n", "nan", ". . ."},
         {"\xc2\xa0 0.5 -1.25\n\xef\xbb\xbf 3 0.1\n", "\xc2\xa0", "\xef\xbb\xbf"},
+        {"2 2\nthe 0.5 -1.25\n\xef\xbb\xbfthe 3 0.1\n", "the", "\xef\xbb\xbfthe"},
         {"\"\t0.5\t-1.25\nnew york\t3\t0.1\n", "\"", "new york"},
         {"\"a, \"\"b\"\"\",0.5,-1.25\n\" c\nd\",3,0.1\n", "a, \"b\"", " c\nd"},
     };
@@ -101,6 +102,15 @@ static void a_words_bytes_make_its_key(void **state)
         assert_ok(load_text(&table, "data", cases[i].text, NULL));
         assert_two_rows(&table, key_of(cases[i].first), key_of(cases[i].second));
     }
+}
+
+static void a_byte_order_mark_before_an_empty_cell_is_no_word(void **state)
+{
+    (void)state;
+    memory_table table = {0};
+    const char *text = "\xef\xbb\xbf\t0\t1\nthe\t0.5\t-1.25\ncat\t3\t0.1\n";
+    assert_ok(load_text(&table, "data.tsv", text, NULL));
+    assert_two_rows(&table, key_of("the"), key_of("cat"));
 }
 
 static void utf16_is_read_as_utf8(void **state)
@@ -149,6 +159,7 @@ static void bad_or_doubtful_text_is_refused_with_its_line(void **state)
         {"1,0.5,2\n\n2,0.5,x\x1b\n", "data: line 3: \"x\\x1b\" is not a number"},
         {"1,oops,2\n2,0.5,1\n", "line 1: \"oops\" is not a number"},
         {"a,0.5,oops\nb,0.5,1\n", "line 1: \"oops\" is not a number"},
+        {"word,v0,v1\ncat,NA,NA\ndog,0.5,1\n", "line 2: \"NA\" is not a number"},
         {"1,0.5,2\n2,,1\n", "line 2: value 1 of 2 is missing"},
         {"1,0.5,2\n2,0.5\n", "line 2: the row has 2 cells where 3"},
         {"1,0.5\n2,0.5,2\n3,0.5,2\n", "line 2: the row has 3 cells where 2"},
@@ -233,6 +244,7 @@ int main(void)
         cmocka_unit_test(tables_read_alike_however_they_were_saved),
         cmocka_unit_test(rows_without_keys_are_numbered_from_zero),
         cmocka_unit_test(a_words_bytes_make_its_key),
+        cmocka_unit_test(a_byte_order_mark_before_an_empty_cell_is_no_word),
         cmocka_unit_test(utf16_is_read_as_utf8),
         cmocka_unit_test(the_keys_option_settles_what_numbers_are),
         cmocka_unit_test(a_comma_before_three_digits_needs_settling),

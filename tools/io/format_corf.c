@@ -145,11 +145,25 @@ static void destroy(source *base)
     free(base);
 }
 
+/* As floats_find_nonfinite(), among the first `taken` floats of each row. */
+static size_t find_nonfinite(piece rows, size_t row_floats, size_t taken)
+{
+    const float *floats = rows.rows;
+    size_t count = rows.count * row_floats;
+    size_t bad = floats_find_nonfinite(floats, count);
+    while (bad < count && bad % row_floats >= taken) {
+        size_t next_row = bad - bad % row_floats + row_floats;
+        bad = next_row + floats_find_nonfinite(floats + next_row, count - next_row);
+    }
+    return bad;
+}
+
 /* A table that diverged can be dumped and looked at, but no table takes such rows. */
-static corf_status check_block(const corf_rows *self, piece rows, uint64_t offset)
+static corf_status check_block(const task *job, const corf_rows *self, piece rows, uint64_t offset)
 {
     size_t row_floats = self->source.layout.row_bytes / sizeof(float);
-    size_t bad = floats_find_nonfinite(rows.rows, rows.count * row_floats);
+    size_t taken = job->options.values_only ? self->source.layout.dim : row_floats;
+    size_t bad = find_nonfinite(rows, row_floats, taken);
     if (bad < rows.count * row_floats)
         return fail(CORF_INVALID,
                     "offset %" PRIu64 ": the row of key %" PRId64 " has a NaN or an "
@@ -171,7 +185,7 @@ static corf_status check(const task *job, corf_rows *self)
         uint64_t offset = self->at.offset;
         TRY(task_progress(job, "checking", offset, self->input.size));
         TRY(next(&self->source, &rows));
-        TRY(check_block(self, rows, offset));
+        TRY(check_block(job, self, rows, offset));
     } while (rows.count > 0);
     self->source.layout.rows = self->at.rows;
     self->at = start;

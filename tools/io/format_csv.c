@@ -188,13 +188,21 @@ static corf_status settle_numbered_header(csv *self)
     return status;
 }
 
+/* A row such as "cat,NA,NA" has no number, but fits the header before it. */
+static bool is_row_of_header(const csv *self)
+{
+    return self->header.count > 1 && self->line->count == self->header.count &&
+           columns_are_series(&self->header) && !columns_are_named(self->line) &&
+           !is_comment(self->line);
+}
+
 /* Leaves the first row that is still to be added in hand, or gives CORF_DONE. */
 static corf_status read_preamble(csv *self)
 {
     for (;;) {
         TRY(next_cells(self));
         bool prose = cells_are_prose(self->line);
-        if (!prose && !is_comment(self->line))
+        if (prose ? is_row_of_header(self) : !is_comment(self->line))
             break;
         /* A note between the header and the rows does not take the header's place. */
         if (prose && (self->line->count >= self->header.count || !columns_are_named(&self->header)))
@@ -261,7 +269,7 @@ static bool needs_quotes(span word)
     for (size_t i = 0; i < word.size; i++)
         if (strchr("\",;|\t\r \xa0", word.bytes[i]) != NULL)
             return true;
-    return false;
+    return span_starts_with(word, BYTE_ORDER_MARK);
 }
 
 static corf_status print_word(span word, file *out)

@@ -68,6 +68,7 @@ static corf_status parse_counted(parsed_rows *rows, lines *text, cells *line)
     word2vec_header header;
     TRY(word2vec_read_header(text, line, &header, &rows->job->report.skipped_lines));
     TRY(parsed_set_dim(rows, header.dim));
+    text->unjoined = true;
     corf_status status;
     while ((status = cells_next(line, text, ' ')) == CORF_OK) {
         if (rows->count == header.rows)
@@ -90,6 +91,7 @@ static corf_status parse_headless(parsed_rows *rows, lines *text, cells *line)
     bool keyed = parsed_starts_with_key(rows, line->at[0], line->count);
     rows->guessed_keyless_at = keyed ? 0 : text->number;
     TRY(parsed_set_dim(rows, line->count - keyed));
+    text->unjoined = keyed;
     for (;;) {
         TRY(add_row(rows, text, line, keyed));
         TRY(cells_next(line, text, ' '));

@@ -68,14 +68,22 @@ corf_status lines_rewind(lines *self)
     return lines_open(self, self->job, self->input);
 }
 
-/* Files that were joined have a byte-order mark in the middle, and DOS ends one with Ctrl-Z. */
-static span tidy(span line)
+/* Files that were joined have a byte-order mark in the middle, but there it may also be a word. */
+static bool begins_with_mark(const lines *self, span line)
+{
+    if (!span_starts_with(line, BYTE_ORDER_MARK))
+        return false;
+    if (self->buffer_offset + self->begin == 0)
+        return true;
+    return !self->unjoined && (line.size == 3 || !is_blank(line.bytes[3]));
+}
+
+/* DOS ends a file with Ctrl-Z. */
+static span tidy(const lines *self, span line)
 {
     while (line.size > 0 && (line.bytes[line.size - 1] == '\r' || line.bytes[line.size - 1] == 26))
         line.size--;
-    if (span_starts_with(line, "\xef\xbb\xbf") && (line.size == 3 || !is_blank(line.bytes[3])))
-        return (span){line.bytes + 3, line.size - 3};
-    return line;
+    return begins_with_mark(self, line) ? (span){line.bytes + 3, line.size - 3} : line;
 }
 
 corf_status lines_extend(lines *self, span *line)
@@ -90,7 +98,7 @@ corf_status lines_extend(lines *self, span *line)
     size_t line_end = stop != NULL ? (size_t)(stop - self->buffer) : self->end;
     self->next = line_end + (stop != NULL);
     self->count++;
-    *line = tidy((span){self->buffer + self->begin, line_end - self->begin});
+    *line = tidy(self, (span){self->buffer + self->begin, line_end - self->begin});
     return CORF_OK;
 }
 

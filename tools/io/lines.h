@@ -8,6 +8,8 @@
 
 enum { MAX_LINE_BYTES = 8 * MIB };
 
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
 typedef struct lines {
     const task *job;
     const file *input;
@@ -16,6 +18,7 @@ typedef struct lines {
     uint64_t buffer_offset;
     char terminator;
     bool by_offset;  /* errors give an offset, since the file is not text */
+    bool unjoined;   /* a byte-order mark past the start belongs to a word */
     uint64_t number; /* of the line in hand, from 1 */
     uint64_t count;  /* read so far */
 } lines;

@@ -63,6 +63,7 @@ static corf_status read_words(const task *job, vocab *self)
     lines text;
     span line;
     corf_status status = lines_open(&text, job, &self->input);
+    text.unjoined = true;
     while (status == CORF_OK && (status = lines_next(&text, &line)) == CORF_OK)
         status = offer_line(self, &text, line);
     lines_close(&text);
