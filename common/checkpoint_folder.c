@@ -69,6 +69,12 @@ static corf_status create_identity(const char *dir, const char *path)
 corf_status checkpoint_folder_identity(const char *dir, uint64_t *identity)
 {
     file_path path;
+    TRY(files_path(&path, "%s/MANIFEST", dir));
+    if (dir[0] != '\0' && access(path.text, F_OK) == 0)
+        return fail(CORF_INVALID,
+                    "%s is one checkpoint, not the folder that holds them; to resume from it, "
+                    "copy it and those that it builds on into a new folder, and give that",
+                    dir);
     TRY(files_make_folder(dir));
     TRY(files_path(&path, "%s/IDENTITY", dir));
     corf_status status = read_identity(path.text, identity);

@@ -45,6 +45,13 @@ void explain_server_names(const job *self, char text[SENTENCE_SIZE])
     list_servers(self, text, "; it has ", UINT64_MAX);
 }
 
+static void explain_restart(const job *self, char *text)
+{
+    text_append(text, SENTENCE_SIZE, "the members of the job in --data-dir");
+    list_servers(self, text, ", such as ", UINT64_MAX);
+    text_append(text, SENTENCE_SIZE, "; if none comes back, a new job begins");
+}
+
 static void explain_checkpoint(job *self, char *text)
 {
     const checkpoints *all = &self->checkpoints;
@@ -122,6 +129,8 @@ void explain_wait(job *self, const member *waiting, char text[SENTENCE_SIZE])
     listing list = {text, 0};
     if (!job_is_placed(self)) {
         explain_servers(self, text);
+    } else if (self->restored_at != NEVER) {
+        explain_restart(self, text);
     } else if (self->lost.status != CORF_OK && !self->data_lost) {
         text_append(text, SENTENCE_SIZE, "a server to roll back on: %s", self->lost.text);
     } else if (self->placement.loading != 0) {

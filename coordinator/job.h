@@ -229,6 +229,7 @@ struct job {
     uint64_t last_checkpoint;
     job_outcome outcome;
     nanoseconds stop_by, empty_since, restored_at;
+    bool newcomers_wait; /* that has been logged */
 
     LIST(visitor) visitors;
     LIST(event) events;

@@ -189,6 +189,11 @@ static bool may_be_stale(job *self, const Wire__Join *join)
 {
     if (self->restored_at == NEVER)
         return false;
+    if (!self->newcomers_wait)
+        job_event(self, LOG_WARNING,
+                  "newcomers must wait until a member of the stored job is back, or its servers "
+                  "have been given up");
+    self->newcomers_wait = true;
     bool all = true;
     EACH (server, &self->servers) {
         (*server)->challenged |= wants_place_of(join, *server);

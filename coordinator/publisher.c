@@ -177,7 +177,7 @@ static corf_status take_folder(publisher *self, const char *dir)
     file_path path;
     TRY(files_path(&self->dir, "%s", dir));
     TRY(files_path(&path, "%s/LOCK", dir));
-    TRY(files_make_folder(dir));
+    TRY(checkpoint_folder_identity(dir, &(uint64_t){0}));
     self->lock_file = open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (self->lock_file < 0)
         return files_fail("open", path.text);

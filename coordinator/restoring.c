@@ -78,8 +78,15 @@ static corf_status restore_job(job *self, const Saved__Job *saved)
     if (saved->partitions == 0 || saved->partitions > CORF_MAX_PARTITIONS)
         return damaged();
     if (saved->folder != self->config.folder && !saved->over)
-        return fail(CORF_CONFLICT, "the job was started with %s --checkpoint-dir",
-                    saved->folder == 0 ? "no" : "another");
+        return fail(CORF_CONFLICT, "the job was started with %s",
+                    saved->folder == 0     ? "no --checkpoint-dir"
+                    : job_has_folder(self) ? "another --checkpoint-dir"
+                                           : "a --checkpoint-dir; give the same again");
+    if (!self->partitions_open && saved->partitions != self->config.partitions && !saved->over)
+        return fail(CORF_CONFLICT,
+                    "the job has %u partitions, not %u; to change that, stop it and resume from a "
+                    "checkpoint",
+                    saved->partitions, self->config.partitions);
     COPY_JOB(self, saved);
     self->out->rollbacks = self->rollbacks;
     self->partitions_open = false;

@@ -88,6 +88,9 @@ static void version_1_restores(void **state)
                            "            {'name': 'dense', 'shape': [3]}, {'name': 'weights'}]}");
     assert_int_equal(restored->settings.batches_per_step, 4);
     assert_true(restored->journal.count > 0);
+    char awaited[SENTENCE_SIZE];
+    explain_wait(restored, NULL, awaited);
+    assert_contains(awaited, "the members of the job in --data-dir");
 
     const ticket *held = tickets_find(&restored->queue, 5);
     assert_int_equal(held->attempts, 1);
@@ -96,6 +99,16 @@ static void version_1_restores(void **state)
     assert_string_equal(restored->state.items[0].name, "note");
     assert_int_equal(restored->state.items[0].value.size, 4);
     assert_memory_equal(restored->state.items[0].value.data, "kept", 4);
+}
+
+static void another_number_of_partitions_is_refused(void **state)
+{
+    (void)state;
+    coordinator_free(restored);
+    restored =
+        coordinator_new(&(job_config){.servers = 2, .replicas = 2, .partitions = 16}, &out, 0);
+    assert_int_equal(disk_restore(stored, restored, 0), CORF_CONFLICT);
+    assert_contains(error_text(), "4 partitions, not 16");
 }
 
 static void assert_entry_is_refused(slice value, const char *why)
@@ -125,6 +138,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(version_1_restores, open_sample, remove_sample),
+        cmocka_unit_test_setup_teardown(another_number_of_partitions_is_refused, open_sample,
+                                        remove_sample),
         cmocka_unit_test_setup_teardown(a_later_version_is_refused, open_sample, remove_sample),
         cmocka_unit_test_setup_teardown(a_damaged_entry_is_named, open_sample, remove_sample),
     };

@@ -90,6 +90,16 @@ static void a_restore_ends_with_a_checkpoint(void)
     assert_ends(shell("corf dump --from checkpoints t - --format csv"), 0, "\n7,1.0,2.0\n");
 }
 
+static void one_checkpoint_is_not_taken_for_their_folder(void)
+{
+    start_job((job_plan){0});
+    run("corf checkpoint");
+    const char *one = "--checkpoint-dir checkpoints/checkpoint-000001";
+    assert_ends(shell("corf-coordinator --listen 127.0.0.1:0 %s", one), 2, "is one checkpoint");
+    assert_ends(shell("corf-server %s", one), 2, "is one checkpoint");
+    run("[ ! -e checkpoints/checkpoint-000001/IDENTITY ]");
+}
+
 int main(int argc, char **argv)
 {
     const scenario scenarios[] = {
@@ -98,6 +108,7 @@ int main(int argc, char **argv)
         ONCE(so_they_do_with_evictions_of_rows_on_disk),
         ONCE(none_is_written_without_a_change_and_few_are_kept),
         ONCE(a_restore_ends_with_a_checkpoint),
+        ONCE(one_checkpoint_is_not_taken_for_their_folder),
     };
     return run_scenarios(scenarios, COUNT_OF(scenarios), argc, argv);
 }
