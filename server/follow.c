@@ -30,7 +30,9 @@ static corf_status begin(shard *self, const Wire__Begin *first)
     if (self->holdings == NULL || self->heads == NULL || self->chosen == NULL)
         return fail_no_memory();
     self->partitions = first->partitions;
-    return shard_renew(self);
+    TRY(shard_renew(self));
+    self->least_step = first->step; /* it has missed the scans and checkpoints so far */
+    return CORF_OK;
 }
 
 static corf_status reset(shard *self, const Wire__Reset *order)
