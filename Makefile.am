@@ -35,6 +35,11 @@ pkgconfig_DATA = corf.pc
 %.pb-c.c %.pb-c.h: %.proto
 	$(AM_V_GEN)$(PROTOC_C) --proto_path=$(srcdir) --c_out=$(builddir) $(srcdir)/$*.proto
 
+# Changes when configure is given other folders to install in, as some products have them built in.
+CLEANFILES += install-folders
+install-folders: Makefile
+	@echo '$(bindir) $(libdir)' | cmp -s - $@ || echo '$(bindir) $(libdir)' >$@
+
 include common/local.mk
 include common/tables.mk
 include common/programs.mk

@@ -1,4 +1,7 @@
 libcommon_la_SOURCES += common/locate.c common/locate.h
+# Through a variable, or automake would leave out its own rule for the object.
+locate_object = common/locate.lo
+$(locate_object): install-folders
 
 # What the programs share and the library must not have: these print.
 

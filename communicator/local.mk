@@ -54,3 +54,4 @@ lib_LTLIBRARIES += libcorf.la
 libcorf_la_SOURCES =
 libcorf_la_LIBADD = libcommunicator.la libkvstore.la libcommon.la
 libcorf_la_LDFLAGS = -version-info 0:0:0 -no-undefined
+EXTRA_libcorf_la_DEPENDENCIES = install-folders

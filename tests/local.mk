@@ -34,7 +34,7 @@ TIDY_CPPFLAGS = -I$(srcdir)/tools/io
 
 # ---- The build ----
 
-TESTS += tests/build/test_exports.sh tests/build/test_layering.sh
+TESTS += tests/build/test_exports.sh tests/build/test_layering.sh tests/build/test_prefix.sh
 EXTRA_DIST += \
 	tests/.clang-tidy \
 	tests/build/installed.c \
@@ -42,6 +42,7 @@ EXTRA_DIST += \
 	tests/build/layering.sh \
 	tests/build/test_exports.sh \
 	tests/build/test_layering.sh \
+	tests/build/test_prefix.sh \
 	tests/support/bounded.sh \
 	tests/support/testing.h \
 	tests/support/tsan.supp

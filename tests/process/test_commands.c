@@ -161,6 +161,24 @@ static void stop_ends_the_daemons_and_tells_the_trainers(void)
     assert_int_equal(process_wait(cluster.coordinator), 0);
 }
 
+static void stop_soon_says_that_no_job_is_there(void)
+{
+    assert_ends(process_start("corf stop --coordinator %s", cluster.address), 1, " 3 s");
+}
+
+static void stop_outwaits_a_slow_checkpoint(void)
+{
+    keep_checkpoints();
+    start_cluster(1, NEVER_SILENT);
+    steps_finished_by(start_trainer(CORF_SYNC, 0, "--steps 3"));
+    process_signal(cluster.servers[0], SIGSTOP);
+    process *stop = process_start("corf stop --timeout 1.9 --coordinator %s", cluster.address);
+    await(process_has_said(stop, "corf stop: waiting for a checkpoint"));
+    process_signal(cluster.servers[0], SIGCONT);
+    assert_ends(stop, 0, "server-0");
+    assert_int_equal(process_wait(cluster.coordinator), 0);
+}
+
 /* The figures mean nothing at this size, but each workload checks its own result. */
 static void sparse_workloads_agree_with_their_floor(corf_mode mode)
 {
@@ -208,6 +226,8 @@ int main(int argc, char **argv)
         ONCE(status_shows_events_with_their_causes),
         ONCE(users_text_cannot_act_on_the_terminal),
         ONCE(stop_ends_the_daemons_and_tells_the_trainers),
+        ONCE(stop_soon_says_that_no_job_is_there),
+        ONCE(stop_outwaits_a_slow_checkpoint),
         IN_EVERY_MODE(sparse_workloads_agree_with_their_floor),
         ONCE(the_other_workloads_check_out),
         ONCE(the_workload_with_replicas_checks_out),

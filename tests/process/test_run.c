@@ -123,6 +123,26 @@ static void a_run_that_cannot_start_says_why_in_one_line(void)
     }
 }
 
+static void a_start_that_cannot_come_is_given_up(void)
+{
+    process *run = start_run("--trainers 2 sh -c '[ $CORF_RANK = 0 ] || exit 0; exec trainer'");
+    assert_ends(run, 1, "cannot start, as trainer-1 has exited; it waits for trainers: 1 of 2");
+    assert_nothing_is_left();
+}
+
+static void a_late_start_is_explained(void)
+{
+    process *run = start_run("--trainers 2 --once trainer --steps 3");
+    await(process_has_said(run, "start waits for trainers: 1 of 2 have joined"));
+    start_trainer(CORF_SYNC, 1, "--steps 3");
+    assert_ends(run, 0, "with --once, the command must start them all");
+}
+
+static void the_data_dir_is_made_with_its_parents(void)
+{
+    assert_ends(shell("corf run --data-dir n/o ls n/o"), 0, "corf-run-");
+}
+
 /* ---- Ending ---- */
 
 static void an_interrupt_leaves_nothing(void)
@@ -153,6 +173,43 @@ static void ctrl_c_reaches_the_trainers_once_and_spares_the_daemons(void)
     assert_int_equal(occurrences(process_output(run), "caught"), 1);
     close(terminal);
     assert_nothing_is_left();
+}
+
+/* The trainer has dealt with its own signal before the run can pass one on. */
+static void a_signal_to_the_group_reaches_the_trainers_once(void)
+{
+    process *run = start_run("--grace 1 sh -c 'trap \"echo caught\" INT; echo ready; "
+                             "while :; do sleep 0.05; done'");
+    await(process_has_said(run, "ready"));
+    process_signal(run, SIGSTOP);
+    kill(-process_id(run), SIGINT);
+    await(process_has_said(run, "caught"));
+    process_signal(run, SIGCONT);
+    assert_int_equal(process_wait(run), KILLED_BY(SIGINT));
+    assert_int_equal(occurrences(process_output(run), "caught"), 1);
+    assert_nothing_is_left();
+}
+
+static void a_signal_to_the_run_alone_is_passed_on(void)
+{
+    process *run = start_run("--grace 60 sh -c 'trap \"echo caught; exit 1\" INT; echo ready; "
+                             "while :; do sleep 0.05; done'");
+    await(process_has_said(run, "ready"));
+    process_signal(run, SIGINT);
+    assert_ends(run, KILLED_BY(SIGINT), "caught");
+}
+
+static void an_interrupted_run_fails_if_its_checkpoint_does(void)
+{
+    keep_checkpoints();
+    process *run = process_start("corf run --listen %s --checkpoint-dir %s " SOON_SILENT
+                                 " sh -c 'trainer --steps 5; sleep 600'",
+                                 cluster.address, cluster.checkpoints);
+    await(process_has_said(run, "finished"));
+    kill((pid_t)server_figure(0, "pid"), SIGSTOP);
+    process_signal(run, SIGINT);
+    assert_ends(run, 1, "the job ended without a checkpoint");
+    assert_false(any_process_is_left());
 }
 
 static void a_kill_leaves_nothing(void)
@@ -192,8 +249,8 @@ static void corf_stop_ends_the_run_without_restarts(void)
     process *run = start_run("--max-restarts 5 trainer --pause 2ms");
     await(process_has_said(run, "joined"));
     assert_int_equal(process_wait(process_start("corf stop --coordinator %s", cluster.address)), 0);
-    assert_ends(run, 1, "stopped");
-    assert_false(process_has_said(run, "restarting"));
+    assert_ends(run, 1, "corf run: the job was stopped on request");
+    assert_int_equal(occurrences(process_output(run), "corf run: "), 1);
     assert_nothing_is_left();
 }
 
@@ -299,6 +356,7 @@ static void a_repeated_signal_does_not_cost_the_last_checkpoint(void)
     kill(server, SIGCONT);
     assert_int_equal(process_wait(run), KILLED_BY(SIGTERM));
     assert_false(process_has_said(run, "killing"));
+    assert_contains(process_output(run), "corf run: saved checkpoint 1 in ");
     assert_ends(process_start("corf run --checkpoint-dir %s trainer --steps 1 --report",
                               cluster.checkpoints),
                 0, "total 6 to 6");
@@ -414,8 +472,14 @@ int main(int argc, char **argv)
         ONCE(options_reach_the_daemons),
         ONCE(a_job_that_exits_when_done_leaves_its_trainers_running),
         ONCE(a_run_that_cannot_start_says_why_in_one_line),
+        ONCE(a_start_that_cannot_come_is_given_up),
+        ONCE(a_late_start_is_explained),
+        ONCE(the_data_dir_is_made_with_its_parents),
         ONCE(an_interrupt_leaves_nothing),
         ONCE(ctrl_c_reaches_the_trainers_once_and_spares_the_daemons),
+        ONCE(a_signal_to_the_group_reaches_the_trainers_once),
+        ONCE(a_signal_to_the_run_alone_is_passed_on),
+        ONCE(an_interrupted_run_fails_if_its_checkpoint_does),
         ONCE(a_kill_leaves_nothing),
         ONCE(a_kill_at_any_moment_of_the_start_leaves_nothing),
         ONCE(a_dead_server_ends_the_run_without_restarts),

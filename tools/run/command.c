@@ -93,6 +93,13 @@ static void list_shared_options(option *options)
         };
 }
 
+static const char *typed_at(const settings *settings, size_t row)
+{
+    if (forwarded[row].argument)
+        return settings->forwarded[row].text;
+    return settings->forwarded[row].flag ? "true" : NULL;
+}
+
 /* The strings last as long as the process. */
 static corf_status plan_daemon(daemon_plan *daemon, const char *name, int which,
                                const settings *settings)
@@ -101,9 +108,7 @@ static corf_status plan_daemon(daemon_plan *daemon, const char *name, int which,
     char **next = daemon->forwarded;
     *next++ = "--log-level=warning"; /* the user's comes later, and wins */
     for (size_t i = 0; i < COUNT_OF(forwarded); i++) {
-        const char *value = settings->forwarded[i].text;
-        if (!forwarded[i].argument)
-            value = settings->forwarded[i].flag ? "true" : NULL;
+        const char *value = typed_at(settings, i);
         if ((forwarded[i].to & which) && value &&
             asprintf(next++, "--%s=%s", forwarded[i].name, value) < 0)
             return fail_no_memory();
@@ -111,12 +116,12 @@ static corf_status plan_daemon(daemon_plan *daemon, const char *name, int which,
     return locate_program(name, "/proc/self/exe", daemon->path);
 }
 
-/* What the user gave for a forwarded option that takes a value, or NULL. */
+/* What the user gave for a forwarded option, or NULL. */
 static const char *typed_for(const settings *settings, const char *name)
 {
     for (size_t i = 0; i < COUNT_OF(forwarded); i++)
         if (strcmp(forwarded[i].name, name) == 0)
-            return settings->forwarded[i].text;
+            return typed_at(settings, i);
     return NULL;
 }
 
@@ -124,8 +129,9 @@ static int carry_out(const program *program, settings *settings)
 {
     run_plan *plan = &settings->plan;
     const char *replicas = typed_for(settings, "replicas");
-    plan->outlives_servers =
-        typed_for(settings, "checkpoint-dir") || (replicas && strtol(replicas, NULL, 10) > 1);
+    plan->checkpoint_dir = typed_for(settings, "checkpoint-dir");
+    plan->exits_when_done = typed_for(settings, "exit-when-done");
+    plan->outlives_servers = plan->checkpoint_dir || (replicas && strtol(replicas, NULL, 10) > 1);
     plan->servers_spill = typed_for(settings, "memory");
     char path[PATH_MAX];
     if ((plan->command && locate_command(plan->command[0], path) != CORF_OK) ||

@@ -2,6 +2,7 @@
 #include "common/base.h"
 #include "tools/run/family.h"
 #include "tools/run/run.h"
+#include "tools/run/witness.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -69,25 +70,29 @@ static void suspend(pid_t supervisor)
 }
 
 /* Returns the supervisor's exit status. `*ended_by` is the signal that asked it to end, if any. */
-static int attend(const run_plan *plan, const run_context *context, pid_t supervisor, int *ended_by)
+static int attend(const run_plan *plan, const run_context *context, pid_t supervisor,
+                  pid_t *witness, int *ended_by)
 {
     for (;;) {
         int exit_status;
-        for (pid_t child; (child = family_reap(&exit_status));)
+        for (pid_t child; (child = family_reap(&exit_status));) {
+            if (child == *witness)
+                *witness = 0;
             if (child == supervisor)
                 return exit_status;
+        }
         if (plan->owner && getppid() != plan->owner)
             return EXIT_FAILURE;
 
-        siginfo_t details;
-        int received = sigwaitinfo(&context->signals, &details);
+        int received = sigwaitinfo(&context->signals, NULL);
         if (received == SIGTSTP) {
             suspend(supervisor);
         } else if (received > 0 && received != SIGCHLD && received != SIGCONT) {
-            bool is_typed = details.si_code == SI_KERNEL && received != SIGHUP;
+            /* Only the first signal is passed on to the trainers, so one answer is enough. */
+            bool is_shared = witness_saw(witness, received);
             *ended_by = received;
             sigqueue(supervisor, received,
-                     (union sigval){.sival_int = is_typed ? FROM_TERMINAL : 0});
+                     (union sigval){.sival_int = is_shared ? SENT_TO_GROUP : 0});
         }
     }
 }
@@ -101,6 +106,7 @@ int front_run(const run_plan *plan)
     }
     take_over_signals(&context.signals);
     family_found();
+    pid_t witness = plan->command ? witness_start() : 0;
     pid_t supervisor = fork();
     if (supervisor < 0) {
         say("cannot start a process: %s", strerror(errno));
@@ -112,11 +118,12 @@ int front_run(const run_plan *plan)
     }
 
     int ended_by = 0;
-    int exit_status = attend(plan, &context, supervisor, &ended_by);
+    int exit_status = attend(plan, &context, supervisor, &witness, &ended_by);
+    witness_end(witness);
     if (access(context.folder, F_OK) == 0 && !plan->owner)
         say("the supervising process %s; ending the job", describe_exit(exit_status));
     clear_up(&context);
-    if (ended_by && ended_by != SIGQUIT)
+    if (ended_by && ended_by != SIGQUIT && exit_status != EXIT_FAILURE)
         succumb_to(ended_by); /* so that a shell script stops too */
     return exit_status;
 }

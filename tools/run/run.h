@@ -1,6 +1,7 @@
 /* corf run: a private cluster, and trainers on it.
  *
  *   front                    the process that the user started        front.c
+ *     witness                sees which signals the whole group gets  witness.c
  *     supervisor             starts, watches and restarts the rest    supervisor.c
  *       coordinator, servers                                          daemons.c
  *       keeper               one for each trainer                     trainers.c
@@ -27,11 +28,11 @@ typedef struct daemon_plan {
 
 typedef struct run_plan {
     uint32_t servers, trainers, max_restarts;
-    bool once;
+    bool once, exits_when_done;
     bool outlives_servers; /* the job has replicas or checkpoints */
     bool servers_spill;
     double grace;
-    const char *listen, *data_dir;
+    const char *listen, *data_dir, *checkpoint_dir;
     daemon_plan coordinator, server;
     char **command; /* NULL: print the address instead, and end with the standard input */
     pid_t owner;    /* the front's parent, if the run ends with that; or 0 */
@@ -44,8 +45,8 @@ typedef struct run_context {
     char folder[PATH_MAX]; /* the supervisor makes it; whichever of the two is left removes it */
 } run_context;
 
-/* The value of a signal that the front passes on, when the terminal sent it to the trainers too. */
-enum { FROM_TERMINAL = 1 };
+/* The value of a signal that the front passes on, when the trainers have got it too. */
+enum { SENT_TO_GROUP = 1 };
 
 /* Each returns the exit status, once nothing that it started is left. */
 int front_run(const run_plan *plan);

@@ -1,11 +1,13 @@
 /* Starts the cluster, then the trainers, and decides what to do when one of them ends. */
 #include "common/base.h"
+#include "common/checkpoint_folder.h"
 #include "tools/report.h"
 #include "tools/run/daemons.h"
 #include "tools/run/family.h"
 #include "tools/run/trainers.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,6 +19,10 @@
 #define START_TIMEOUT (60 * SECOND)
 #define LOOK_WHILE_STARTING (5 * MILLISECOND)
 #define LOOK_WHILE_RUNNING (500 * MILLISECOND)
+
+/* How long trainers wait for the start until it is given up, if it cannot come, or is explained. */
+#define HOPELESS_WAIT SECOND
+#define NOTABLE_WAIT (5 * SECOND)
 
 #define STOP_IN_TURNS_OF (2 * SECOND)
 #define STOP_SILENCE (10 * SECOND)
@@ -38,10 +44,14 @@ typedef struct supervisor {
     daemons daemons;
     uint32_t coordinator_restarts, server_restarts[CORF_MAX_PARTITIONS];
     bool has_lost_server;
-    bool is_stopping; /* as the coordinator said at the last look */
-    bool is_rigid;    /* the job is not elastic */
-    bool has_stopped; /* the coordinator has exited well */
-    bool is_over;     /* it has failed or was stopped, so that no restart can help */
+    bool is_stopping;  /* as the coordinator said at the last look */
+    bool was_stopping; /* or at any look */
+    bool has_run;      /* the cluster came up */
+    bool is_rigid;     /* the job is not elastic */
+    bool has_stopped;  /* the coordinator has exited well */
+    bool is_over;      /* it has failed or was stopped, so that no restart can help */
+    bool has_explained_wait;
+    nanoseconds waiting_since; /* of trainers, for the job's start; or NEVER */
     nanoseconds start_by, next_look, next_start;
     uint32_t count;
     trainer trainers[CORF_MAX_TRAINERS];
@@ -118,8 +128,49 @@ static void review_departures(supervisor *self, const json_t *report)
     }
 }
 
+static bool trainers_await_start(const json_t *report)
+{
+    const json_t *trainers = json_object_get(report, "trainers");
+    return strcmp(report_text(report, "state"), "starting") == 0 &&
+           strcmp(report_text(json_array_get(trainers, 0), "activity"), "waiting to start") == 0;
+}
+
+static const trainer *find_finished(const supervisor *self)
+{
+    for (const trainer *one = self->trainers; one < self->trainers + self->count; one++)
+        if (!one->keeper && !one->is_due && !one->failure)
+            return one;
+    return NULL;
+}
+
+static void review_start(supervisor *self, const json_t *report)
+{
+    if (self->phase != RUNNING || !trainers_await_start(report)) {
+        self->waiting_since = NEVER;
+        self->has_explained_wait = false;
+        return;
+    }
+    nanoseconds now = clock_now();
+    self->waiting_since = MIN(self->waiting_since, now);
+    nanoseconds waited = now - self->waiting_since;
+    const char *awaited = report_text(report, "waiting_for");
+    bool lacks_trainers =
+        json_array_size(json_object_get(report, "trainers")) < self->plan->trainers;
+    const trainer *finished = find_finished(self);
+    if (lacks_trainers && finished && waited >= HOPELESS_WAIT) {
+        must(self, fail(CORF_UNAVAILABLE, "the job cannot start, as %s has exited; it waits for %s",
+                        finished->name, awaited));
+    } else if (waited >= NOTABLE_WAIT && *awaited && !self->has_explained_wait) {
+        say("the job's start waits for %s%s", awaited,
+            lacks_trainers && self->plan->once ? "; with --once, the command must start them all"
+                                               : "");
+        self->has_explained_wait = true;
+    }
+}
+
 static void begin_running(supervisor *self)
 {
+    self->has_run = true;
     self->phase = RUNNING;
     for (uint32_t i = 0; i < self->count; i++)
         self->trainers[i].is_due = true;
@@ -136,6 +187,7 @@ static void look(supervisor *self)
         const char *state = report_text(report, "state");
         size_t servers = json_array_size(json_object_get(report, "servers"));
         self->is_stopping = strcmp(state, "stopping") == 0;
+        self->was_stopping |= self->is_stopping;
         self->is_over |= self->is_stopping || strcmp(state, "failed") == 0;
         if (json_string_value(json_object_get(report, "mode")))
             self->is_rigid = json_is_false(json_object_get(report, "elastic"));
@@ -144,6 +196,7 @@ static void look(supervisor *self)
         if (self->phase == AWAITING_SERVERS && servers >= self->plan->servers)
             begin_running(self);
         review_departures(self, report);
+        review_start(self, report);
         if (self->has_lost_server && strcmp(state, "starting") == 0)
             must(self, fail(CORF_UNAVAILABLE, "the job cannot start without that server"));
     }
@@ -176,7 +229,14 @@ static void judge(supervisor *self, trainer *ended)
         snprintf(what, sizeof what, "was %s, and has been ended", ended->evicted_as);
     else
         snprintf(what, sizeof what, "%s", describe_exit(ended->failure));
-    if (ended->restarts >= allowed || self->is_over) {
+    if ((self->was_stopping || self->has_stopped) && !ended->evicted_as) {
+        /* A job that ends by itself has dismissed nobody, so this failure may be news. */
+        if (self->plan->exits_when_done)
+            say("%s %s, and the job has ended", ended->name, what);
+        else
+            say("the job was stopped on request; ending its trainers");
+        end_run(self, ended->failure, SIGTERM);
+    } else if (ended->restarts >= allowed || self->is_over) {
         if (allowed > 0 && !self->is_over)
             say("%s %s; giving up after %u restart%s", ended->name, what, allowed,
                 allowed == 1 ? "" : "s");
@@ -281,7 +341,7 @@ static trainer *find_failed(supervisor *self)
 static void judge_failures(supervisor *self)
 {
     trainer *first = find_failed(self);
-    if (first && first->restarts < self->plan->max_restarts) {
+    if (first) {
         look(self);
         reap(self);
     }
@@ -301,8 +361,9 @@ static void take_signals(supervisor *self)
         if (number == SIGINT && self->interruptions > 0)
             for (uint32_t i = 0; i < self->count; i++)
                 trainer_end(&self->trainers[i], 0, 0);
-        self->interruptions++;
-        end_run(self, 128 + number, received.ssi_int == FROM_TERMINAL ? 0 : number);
+        end_run(self, 128 + number, received.ssi_int == SENT_TO_GROUP ? 0 : number);
+        if (self->interruptions++ == 0) /* a trainer that it made fail may have been quicker */
+            self->exit_status = 128 + number;
     }
 }
 
@@ -371,23 +432,19 @@ static void await_event(supervisor *self, nanoseconds deadline)
 }
 
 /* The job may have a last checkpoint to write, so this waits for as long as the coordinator says
- * that it is at work, unless the user insists. A run whose checkpoint fails has failed. */
-static void stop_job(supervisor *self)
+ * that it is at work, unless the user insists. Returns whether the job has stopped. */
+static bool stop_job(supervisor *self)
 {
-    end_run(self, EXIT_SUCCESS, SIGTERM);
-    if (!*self->daemons.address)
-        return;
     corf_options job = job_of(self, to_seconds(STOP_IN_TURNS_OF));
     uint32_t interruptions = 0;
     nanoseconds heard_at = clock_now();
     for (int turn = 0; self->daemons.coordinator; turn++) {
         corf_status status = corf_job_stop(&job);
         if (status == CORF_OK)
-            return;
+            return true;
         if (status != CORF_TIMEOUT && status != CORF_UNAVAILABLE) {
             say("%s", corf_last_error());
-            self->exit_status = self->exit_status ? self->exit_status : EXIT_FAILURE;
-            return;
+            return false;
         }
         look(self);
         if (self->is_stopping)
@@ -407,8 +464,44 @@ static void stop_job(supervisor *self)
             break;
         }
     }
-    if (self->exit_status == EXIT_SUCCESS && !self->has_stopped)
+    return self->has_stopped;
+}
+
+/* A job that has lost its tables stops too. Only the coordinator's exit status tells of that. */
+static bool coordinator_ends_well(supervisor *self)
+{
+    nanoseconds deadline = clock_now() + STOP_SILENCE;
+    for (reap(self); self->daemons.coordinator && clock_now() < deadline; reap(self))
+        poll(NULL, 0, 1);
+    return self->has_stopped;
+}
+
+static void tell_of_checkpoint(const char *folder, bool is_saved)
+{
+    uint64_t number = 0;
+    if (checkpoint_folder_latest(folder, &number) != CORF_OK)
+        say("%s", error_text());
+    else if (number == 0)
+        say("the job ended without a checkpoint in %s", folder);
+    else if (is_saved)
+        say("saved checkpoint %" PRIu64 " in %s", number, folder);
+    else
+        say("the job did not stop cleanly; it will resume from checkpoint %" PRIu64 " in %s",
+            number, folder);
+}
+
+/* A run whose last checkpoint fails has failed, also if it was interrupted. */
+static void finish(supervisor *self)
+{
+    end_run(self, EXIT_SUCCESS, SIGTERM);
+    const char *folder = self->has_run ? self->plan->checkpoint_dir : NULL;
+    bool is_clean =
+        !*self->daemons.address || (stop_job(self) && (!folder || coordinator_ends_well(self)));
+    if (!is_clean && (self->exit_status == EXIT_SUCCESS || (folder && self->interruptions > 0)))
         self->exit_status = EXIT_FAILURE;
+    clear_up(self->context); /* after which no checkpoint can appear */
+    if (folder && self->exit_status != EXIT_SUCCESS)
+        tell_of_checkpoint(folder, is_clean);
 }
 
 static corf_status set_up(supervisor *self)
@@ -422,8 +515,8 @@ static corf_status set_up(supervisor *self)
     self->signals = signalfd(-1, &self->context->signals, SFD_NONBLOCK | SFD_CLOEXEC);
     if (self->signals < 0)
         return fail(CORF_LIMIT, "cannot watch for signals: %s", strerror(errno));
-    if (plan->data_dir)
-        mkdir(plan->data_dir, 0777);
+    if (plan->data_dir && *plan->data_dir)
+        TRY(files_make_folder(plan->data_dir));
     if (mkdir(self->context->folder, 0700) != 0)
         return fail(CORF_IO, "cannot make the folder %s: %s; choose another place with %s",
                     self->context->folder, strerror(errno),
@@ -438,7 +531,7 @@ int supervise(const run_plan *plan, const run_context *context)
     self.context = context;
     self.daemons = (daemons){.plan = plan, .folder = context->folder, .announcements = -1};
     self.start_by = clock_now() + START_TIMEOUT;
-    self.next_look = NEVER;
+    self.next_look = self.waiting_since = NEVER;
     if (plan->command)
         self.count = plan->once ? 1 : plan->trainers;
 
@@ -448,7 +541,6 @@ int supervise(const run_plan *plan, const run_context *context)
     for (nanoseconds next; getppid() == context->front && (next = advance(&self));)
         await_event(&self, next);
 
-    stop_job(&self);
-    clear_up(context);
+    finish(&self);
     return self.exit_status;
 }
