@@ -1,14 +1,12 @@
 #include "coordinator/disk.h"
 
-#include <errno.h>
 #include <limits.h>
 #include <rocksdb/c.h>
 #include <stdio.h>
-#include <sys/stat.h>
 
-#include "common/rocksdb_log.h"
-
+#include "common/checkpoint_files.h"
 #include "common/log.h"
+#include "common/rocksdb_log.h"
 
 struct disk {
     char path[PATH_MAX];
@@ -29,25 +27,12 @@ static corf_status check(const disk *self, const char *doing, char *problem)
     return CORF_IO;
 }
 
-static corf_status make_folders(char *path)
-{
-    for (char *slash = path; (slash = strchr(slash + 1, '/')) != NULL;) {
-        *slash = '\0';
-        corf_status status = mkdir(path, 0777) == 0 || errno == EEXIST
-                                 ? CORF_OK
-                                 : fail(CORF_IO, "cannot create %s: %s", path, strerror(errno));
-        *slash = '/';
-        TRY(status);
-    }
-    return CORF_OK;
-}
-
 static corf_status open_database(disk *self, const char *data_dir)
 {
     int length = snprintf(self->path, sizeof self->path, "%s/coordinator", data_dir);
     if (data_dir[0] == '\0' || length >= (int)sizeof self->path)
         return fail(CORF_INVALID, "--data-dir is empty or too long");
-    TRY(make_folders(self->path));
+    TRY(files_make_folder(data_dir));
 
     TRY(check_room_for_log(data_dir));
     rocksdb_options_t *options = rocksdb_options_create();

@@ -55,7 +55,7 @@ THREADED_TESTS += tests/unit/test_tier
 
 tests_unit_bench_store_LDADD = libtier.la $(STORE_TEST_LIBS)
 tests_unit_test_memory_plan_SOURCES = server/memory.c tests/unit/test_memory_plan.c
-tests_unit_test_memory_plan_LDADD = libtier.la $(STORE_TEST_LIBS)
+tests_unit_test_memory_plan_LDADD = libtier.la libcheckpoint_folder.la $(STORE_TEST_LIBS)
 tests_unit_test_partitions_LDADD = $(STORE_TEST_LIBS)
 tests_unit_test_rule_LDADD = $(STORE_TEST_LIBS)
 tests_unit_test_snapshot_LDADD = $(STORE_TEST_LIBS)

@@ -1,13 +1,12 @@
 #include "server/memory.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <malloc.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
+#include "common/checkpoint_files.h"
 #include "common/wire.h"
 #include "kvstore/tier_rocksdb.h"
 
@@ -44,21 +43,10 @@ static corf_status refuse(bool spills, uint32_t threads)
 
 static corf_status make_data_dir(const char *data_dir)
 {
-    char path[PATH_MAX];
-    size_t length = strlen(data_dir);
-    if (length == 0 || length > sizeof path - sizeof "/rows-4096")
+    if (data_dir[0] == '\0' || strlen(data_dir) > PATH_MAX - sizeof "/rows-4096")
         return fail(CORF_INVALID, "--data-dir is empty or too long");
-    for (size_t end = 1; end <= length; end++) {
-        if (end < length && data_dir[end] != '/')
-            continue;
-        snprintf(path, end + 1, "%s", data_dir);
-        if (mkdir(path, 0777) != 0 && errno != EEXIST)
-            return fail(CORF_IO, "--data-dir: cannot create %s: %s", path, strerror(errno));
-    }
-    struct stat found;
-    if (stat(data_dir, &found) != 0 || !S_ISDIR(found.st_mode))
-        return fail(CORF_IO, "--data-dir: %s is not a folder", data_dir);
-    return CORF_OK;
+    corf_status status = files_make_folder(data_dir);
+    return status == CORF_OK ? status : fail_within(status, "--data-dir");
 }
 
 static corf_status open_tier(const char *data_dir, uint64_t memory, tier **made)

@@ -2,7 +2,7 @@ check_PROGRAMS += tests/core/test_stored_state
 TESTS += tests/core/test_stored_state
 tests_core_test_stored_state_SOURCES = tests/core/test_stored_state.c coordinator/disk.c
 tests_core_test_stored_state_LDADD = libjob.la libfamily.la libdaemon.la libprograms.la \
-	libcommon.la $(ROCKSDB_LIBS) $(CMOCKA_LIBS)
+	libcheckpoint_folder.la libcommon.la $(ROCKSDB_LIBS) $(CMOCKA_LIBS)
 EXTRA_DIST += tests/samples/coordinator-1.tar.gz
 
 check_PROGRAMS += tests/core/test_driver
