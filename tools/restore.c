@@ -117,6 +117,22 @@ static void report(const restored *table, const corf_io_report *done)
         transfer_say(stdout, "checkpoint %" PRIu64 " is complete", done->checkpoint);
 }
 
+static void warn(const char *path, const corf_io_report *done)
+{
+    const char *name = strcmp(path, "-") == 0 ? "standard input" : path;
+    fflush(stdout);
+    if (done->unended_files > 0)
+        transfer_say(stderr,
+                     "corf restore: warning: %s: the last line has no line end; if the file was "
+                     "cut short, its last value may be wrong and rows are missing",
+                     name);
+    if (done->repeated_keys > 0)
+        transfer_say(stderr,
+                     "corf restore: warning: %s: keys repeat, in at least %" PRIu64
+                     " of the %" PRIu64 " rows; the table keeps one row for each key",
+                     name, done->repeated_keys, done->rows);
+}
+
 int restore_command(int argc, char **argv)
 {
     settings given = {.transfer = TRANSFER_INIT(false)};
@@ -129,7 +145,9 @@ int restore_command(int argc, char **argv)
         return EXIT_USAGE;
     task job;
     exit_status = transfer_run(&restore, &given.transfer, &job, restore_to_job);
-    if (exit_status == EXIT_SUCCESS)
+    if (exit_status == EXIT_SUCCESS) {
         report(&given.table, &job.report);
+        warn(given.transfer.path, &job.report);
+    }
     return exit_status;
 }

@@ -100,9 +100,10 @@ int transfer_run(const program *program, transfer *self, task *job,
     self->job.interrupted = interrupted;
     catch_signals();
     corf_status status = task_begin(job, self->path, &self->io);
-    job->saving = self->saving;
-    if (status == CORF_OK)
-        status = task_end(job, work(self, job));
+    if (status == CORF_OK) {
+        status = work(self, job);
+        task_end(job);
+    }
     if (self->progress_shown)
         fputs("\r\033[K", stderr);
     if (status == CORF_OK)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -22,6 +23,8 @@ class FileReport:
     step: int  # saving: as `since_step`, gives every change that this file lacks
     unnamed_keys: int  # saving: keys written as numbers, since `vocab` lacks their words
     skipped_lines: int  # loading: titles and comments in a text file
+    unended_files: int  # loading: text files whose last line has no line end, as if cut short
+    repeated_keys: int  # loading: at least this many rows have the key of an earlier one
 
 
 @functools.cache
@@ -46,6 +49,22 @@ def _path_text(path: FilePath, what: str) -> str:
         return os.fsencode(path).decode("utf-8", "surrogateescape")
     except TypeError:
         raise InvalidError(f"{what} must be a path, not {type(path).__name__}") from None
+
+
+def _warn(path: FilePath, report: FileReport) -> None:
+    doubts = []
+    if report.unended_files:
+        doubts.append(
+            "the last line has no line end; if the file was cut short, its last value may be "
+            "wrong and rows are missing"
+        )
+    if report.repeated_keys:
+        doubts.append(
+            f"keys repeat, in at least {report.repeated_keys} of the {report.rows} rows; "
+            "the table keeps one row for each key"
+        )
+    for doubt in doubts:
+        warnings.warn(f"corf: {os.fsdecode(path)!r}: {doubt}", RuntimeWarning, stacklevel=4)
 
 
 def transfer(
@@ -78,4 +97,6 @@ def transfer(
     name, report = to_text(_path_text(path, "the file"), "a path"), ffi.new("corf_io_report *")
     check(getattr(io, function)(*subject, name, options, report))
     counts = report.rows, report.step, report.unnamed_keys, report.skipped_lines
-    return FileReport(from_text(report.format), *counts)
+    done = FileReport(from_text(report.format), *counts, report.unended_files, report.repeated_keys)
+    _warn(path, done)
+    return done

@@ -115,7 +115,8 @@ corf_status save(memory_table *table, const char *path, const corf_io_options *o
     memory_rows rows = {{layout_of_table(&table->spec), next, NULL}, table, 0};
     corf_status status = format_write(&job, &rows.source);
     table->report = job.report;
-    return task_end(&job, status);
+    task_end(&job);
+    return status;
 }
 
 static corf_status set(sink *base, piece rows, bool whole, bool if_absent)
@@ -146,7 +147,8 @@ corf_status load(memory_table *table, const char *path, const corf_io_options *o
     }
     source_free(rows);
     table->report = job.report;
-    return task_end(&job, status);
+    task_end(&job);
+    return status;
 }
 
 const float *row_of(const memory_table *table, uint64_t key)

@@ -168,10 +168,29 @@ static void a_bad_file_creates_no_table(void)
     corf_comm *comm = start_job(1, "");
     assert_ends(shell("printf '1,0.5\\n2,\\033[31m' > t.csv; corf restore emb t.csv"), 1,
                 "corf restore: t.csv: line 2: \"\\x1b[31m\" is not a number");
-    assert_ends(shell("corf dump emb out.csv"), 1, "emb");
+    assert_ends(shell("corf dump emb out.csv"), 1, "corf dump: there is no table");
     corf_table *table;
     assert_fails(corf_open_table(comm, "emb", 0, &table), CORF_NOT_FOUND, "emb");
     assert_int_equal(access(in_folder("out.csv"), F_OK), -1);
+}
+
+static void a_file_is_named_in_its_own_errors_and_warnings_only(void)
+{
+    start_job(1, "");
+    assert_ends(shell("printf '1,0.5\\n2,1.5' > t.csv; corf restore emb t.csv"), 0,
+                "warning: t.csv: the last line has no line end");
+    assert_ends(shell("printf '1,0.5\\n1,0.7\\n' | corf restore emb -"), 0,
+                "warning: standard input: keys repeat, in at least 1 of the 2 rows");
+    assert_ends(shell("echo 1,2,3 > wide.csv; corf restore emb wide.csv"), 1,
+                "wide.csv: the file's rows");
+    assert_ends(shell("corf dump emb none/out.csv"), 1, "corf dump: none/out.csv: ");
+    const char *others[] = {"restore emb t.csv --optimizer adagrad", "restore '' t.csv",
+                            "dump --from . emb t.csv"};
+    for (size_t i = 0; i < COUNT_OF(others); i++) {
+        process *command = shell("corf %s", others[i]);
+        assert_ends(command, 1, "corf ");
+        assert_false(process_has_said(command, "t.csv"));
+    }
 }
 
 static void bad_usage_is_found_without_a_job(void)
@@ -237,6 +256,7 @@ int main(int argc, char **argv)
         ONCE(if_absent_leaves_trained_rows),
         ONCE(dumps_since_the_last_keep_a_copy_up_to_date),
         ONCE(a_bad_file_creates_no_table),
+        ONCE(a_file_is_named_in_its_own_errors_and_warnings_only),
         ONCE(bad_usage_is_found_without_a_job),
         ONCE(a_terminal_shows_progress_and_gets_no_binary_data),
         ONCE(the_library_saves_loads_and_restores),

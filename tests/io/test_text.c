@@ -1,6 +1,8 @@
 /* Text as people and their programs save it. */
 #include "tests/io/memory_table.h"
 
+#include "tools/io/repeats.h"
+
 #include <sys/stat.h>
 
 static corf_status load_text(memory_table *table, const char *name, const char *text,
@@ -54,6 +56,8 @@ static void tables_read_alike_however_they_were_saved(void **state)
         ",key,v0,v1\n,7,0.5,-1.25\n,9,3,0.1\n",
         ",user_id,0,1\n0,7,0.5,-1.25\n1,9,3,0.1\n",
         ",0,1\n7,0.5,-1.25\n9,3,0.1\n",
+        ",index,userId,x,y\n0,0,7,0.5,-1.25\n1,1,9,3,0.1\n",
+        ",x,y\n9,3,0.1\n7,0.5,-1.25\n",
         "id,0,1\n7,0.5,-1.25\n9,3,0.1\n",
         "v1,v0,key\n-1.25,0.5,7\n0.1,3,9\n",
         "key,note,v0,v1,remarks\n7,a,0.5,-1.25,\"two\nlines\"\n9,,3,0.1\n",
@@ -174,6 +178,14 @@ static void bad_or_doubtful_text_is_refused_with_its_line(void **state)
         {"1.0 0.5\n2.0 0.5\n", "line 1: the first column has only whole numbers"},
         {"a,0.5\n\"b,0.5\nc,0.5\n", "line 2: a quote opens here"},
         {"key,count,v0,v1\n1,5,0.5,2\n", "line 1: the column \"count\""},
+        {",item,x,y\n0,77,0.5,1\n", "line 1: column 2 has only integers"},
+        {"Unnamed: 0,x,item\n0,0.5,77\n1,1,78\n", "line 1: column 3 has only integers"},
+        {",item,vector\n0,77,\"[0.5, 1]\"\n", "line 1: column 2 has only integers"},
+        {"x,item\n0.5,77\n", "if values, give --keys none"},
+        {"user,item,a\n1,7,0.5\n2,8,0.7\n", "line 1: column 2 has only integers"},
+        {"id,x,y\n\"1\",77,0.5,1\n", "line 1: column 2 has only integers"},
+        {"user_id,item_id,a\n1,7,0.5\n", "line 1: the columns \"user_id\" and \"item_id\""},
+        {"userId,a,movieID\n1,0.5,7\n", "line 1: the columns \"userId\" and \"movieID\""},
         {"key,v0,v2\n1,0.5,2\n", "line 1: the numbers of the columns skip"},
         {"3 2\na 0.5 1\nb 0.5 1\n", "line 4: the file ends after 2 of the 3 rows"},
         {"1 2\na 0.5 1\nb 0.5 1\n", "line 3: the header gives 1 rows"},
@@ -198,6 +210,59 @@ static void titles_are_counted(void **state)
     assert_ok(load_text(&table, "data", "Title\n# note\nkey,v0,v1\n7,0.5,-1.25\n9,3,0.1\n", NULL));
     assert_int_equal(table.report.skipped_lines, 2);
     assert_two_rows(&table, 7, 9);
+}
+
+static void integers_are_values_once_the_keys_are_settled(void **state)
+{
+    (void)state;
+    const char *texts[] = {"id,x,y\n7,77,0.5\n", "name,x,y\ncat,77,0.5\n", ",item,x\n0,77,0.5\n"};
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        memory_table table = {0};
+        assert_ok(
+            load_text(&table, "data", texts[i], i < 2 ? NULL : IO_OPTIONS(.keys = CORF_KEYS_INT)));
+        assert_memory_equal(table.rows, ((float[]){77, 0.5F}), 2 * sizeof(float));
+        table_free(&table);
+    }
+}
+
+static void a_last_line_without_an_end_is_reported(void **state)
+{
+    (void)state;
+    const struct {
+        const char *text;
+        uint64_t unended;
+    } cases[] = {
+        {"1 2\n7 0.5 1.5", 1},          {"1984 0.5\nthe 1.5", 1},
+        {"key,v0\r\n7,1.5", 1},         {"7\t1.5\x1a", 1},
+        {"1 2\n7 0.5 1.5\n", 0},        {"7,1.5\r", 0},
+        {"7,1.5\r\n\x1a", 0},           {"7,1.5\n  ", 0},
+        {"1 1\na \x01\x01\x01\x01", 0}, /* word2vec's binary format */
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        memory_table table = {0};
+        assert_ok(load_text(&table, "data", cases[i].text, NULL));
+        assert_int_equal(table.report.unended_files, cases[i].unended);
+        table_free(&table);
+    }
+}
+
+static void repeated_keys_are_counted(void **state)
+{
+    (void)state;
+    memory_table table = {0};
+    assert_ok(load_text(&table, "data", "0,0.5\n7,1\n0,2\n7,3\n7,4\n8,5\n", NULL));
+    assert_int_equal(table.report.repeated_keys, 3);
+    table_free(&table);
+
+    table = sparse_table(1);
+    table_randomise(&table, 3 * (size_t)REMEMBERED_KEYS, 1);
+    table_add(&table, table.keys[table.count - 1], (float[]){1}, 1);
+    table_add(&table, table.keys[REMEMBERED_KEYS - 1], (float[]){1}, 1);
+    assert_ok(save(&table, "data.npy", NULL));
+    table_free(&table);
+    assert_ok(load(&table, "data.npy", NULL));
+    assert_int_equal(table.report.repeated_keys, 2);
+    table_free(&table);
 }
 
 static void a_dense_table_takes_its_own_shape_only(void **state)
@@ -250,6 +315,9 @@ int main(void)
         cmocka_unit_test(a_comma_before_three_digits_needs_settling),
         cmocka_unit_test(bad_or_doubtful_text_is_refused_with_its_line),
         cmocka_unit_test(titles_are_counted),
+        cmocka_unit_test(integers_are_values_once_the_keys_are_settled),
+        cmocka_unit_test(a_last_line_without_an_end_is_reported),
+        cmocka_unit_test(repeated_keys_are_counted),
         cmocka_unit_test(a_dense_table_takes_its_own_shape_only),
         cmocka_unit_test(paddles_rules_give_w_and_then_x),
     };

@@ -53,6 +53,17 @@ def test_a_warm_start_leaves_the_rows_that_are_there(comm, tmp_path):
     assert table.pull([1, 2]).tolist() == [[5], [20]]
 
 
+def test_a_cut_line_and_repeated_keys_are_warned_of(comm, tmp_path):
+    (path := tmp_path / "t.csv").write_text("1,0.5\n2,1.5")
+    with pytest.warns(RuntimeWarning, match="t.csv': the last line has no line end") as caught:
+        table = comm.restore("t", path)
+    assert caught[0].filename == __file__
+    path.write_text("1,0.5\n1,0.25\n")
+    with pytest.warns(RuntimeWarning, match="keys repeat, in at least 1 of the 2 rows"):
+        report = table.load(path)
+    assert (report.unended_files, report.repeated_keys) == (0, 1)
+
+
 def test_restore_creates_sparse_and_dense_tables(comm, tmp_path):
     values = np.arange(6, dtype="f4").reshape(2, 3)
     np.save(tmp_path / "m.npy", values)

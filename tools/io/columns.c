@@ -35,13 +35,20 @@ static bool is_series(span name, span stem, uint64_t *place)
     return true;
 }
 
+/* After a separator, or as the Id in userId. */
+static bool begins_word(const char *at, const char *end)
+{
+    bool capital = at < end && *at >= 'A' && *at <= 'Z' && at[-1] >= 'a' && at[-1] <= 'z';
+    return capital || strchr("_ .-", at[-1]) != NULL;
+}
+
 static bool names_key(span name)
 {
     name = span_trim(name);
     if (span_starts_with(name, "#") && name.size > 1) /* as numpy.savetxt() writes a header */
         name = span_trim((span){name.bytes + 1, name.size - 1});
     const char *last_word = span_end(name);
-    while (last_word > name.bytes && strchr("_ .-", last_word[-1]) == NULL)
+    while (last_word > name.bytes && !begins_word(last_word, span_end(name)))
         last_word--;
     return span_is_one_of(span_between(last_word, span_end(name)), key_names);
 }
@@ -197,17 +204,27 @@ static corf_status find_by_names(const cells *header, const cells *row, span ste
     return CORF_OK;
 }
 
-static void find_by_places(const parsed_rows *rows, const cells *header, const cells *row,
-                           size_t first, columns *found)
+static corf_status find_by_places(const parsed_rows *rows, const cells *header, const cells *row,
+                                  size_t first, columns *found)
 {
-    if (found->key != NO_COLUMN)
-        first += found->key > first && names_index(header->at[first]);
-    else if (row->count > first &&
-             parsed_starts_with_key(rows, row->at[first], found->count - first))
+    if (found->key != NO_COLUMN) {
+        size_t second = find_named_key(header, found->key + 1);
+        if (second != NO_COLUMN)
+            return fail(CORF_INVALID,
+                        "the columns %s and %s are both named as keys: remove one, or rename it "
+                        "if it holds values",
+                        span_quote(header->at[found->key]).text,
+                        span_quote(header->at[second]).text);
+        while (first < found->key && names_index(header->at[first]))
+            first++;
+    } else if (row->count > first &&
+               parsed_starts_with_key(rows, row->at[first], found->count - first)) {
         found->key = first;
+    }
     for (size_t i = first; i < found->count; i++)
         if (i != found->key)
             found->of_value[found->dim++] = i;
+    return CORF_OK;
 }
 
 corf_status columns_find(const parsed_rows *rows, const cells *header, const cells *row,
@@ -225,9 +242,63 @@ corf_status columns_find(const parsed_rows *rows, const cells *header, const cel
     if (find_stem(header, &stem))
         TRY(find_by_names(header, row, stem, first, found));
     else
-        find_by_places(rows, header, row, first, found);
+        TRY(find_by_places(rows, header, row, first, found));
     found->needed = found->key != NO_COLUMN ? found->key + 1 : 0;
     for (size_t i = 0; i < found->dim; i++)
         found->needed = MAX(found->needed, found->of_value[i] + 1);
     return CORF_OK;
+}
+
+/* How many of the values, from the first, might be the keys for all that the header says. */
+static size_t count_doubtful(const columns *self, const cells *header, const cells *row, bool lists)
+{
+    uint64_t integer;
+    if (self->key != NO_COLUMN &&
+        (self->key >= row->count || !integer_parse(row->at[self->key], &integer)))
+        return 0;
+    if (self->key == NO_COLUMN || self->key >= header->count || names_index(header->at[self->key]))
+        return self->dim;
+    bool shifted = !lists && row->count == header->count + 1; /* R gives its index no heading */
+    return shifted || !names_key(header->at[self->key]);
+}
+
+corf_status columns_list_rivals(columns *self, const task *job, const cells *header,
+                                const cells *row, bool lists)
+{
+    if (header->count < 2 || self->dim < 2 || columns_are_series(header) ||
+        job->options.keys != CORF_KEYS_AUTO || job->options.dense || job->dense_last_axis != 0)
+        return CORF_OK;
+    self->rivals = calloc(self->dim, sizeof *self->rivals);
+    if (self->rivals == NULL)
+        return fail_no_memory();
+    size_t doubtful = count_doubtful(self, header, row, lists);
+    for (size_t i = 0; i < doubtful && self->of_value[i] < header->count - lists; i++)
+        self->rivals[self->rival_count++] = self->of_value[i];
+    return CORF_OK;
+}
+
+void columns_sift_rivals(columns *self, const cells *row)
+{
+    size_t kept = 0;
+    uint64_t integer;
+    for (size_t i = 0; i < self->rival_count; i++)
+        if (integer_parse(row->at[self->rivals[i]], &integer))
+            self->rivals[kept++] = self->rivals[i];
+    self->rival_count = kept;
+}
+
+corf_status columns_check_rivals(const columns *self)
+{
+    if (self->rival_count == 0)
+        return CORF_OK;
+    return fail(CORF_INVALID,
+                "column %zu has only integers, which may be keys or values: if keys, name it "
+                "\"key\" and remove other columns of ids; if values, give --keys %s",
+                self->rivals[0] + 1, self->key == NO_COLUMN ? "none" : "int");
+}
+
+void columns_free(columns *self)
+{
+    free(self->of_value);
+    free(self->rivals);
 }

@@ -12,7 +12,7 @@ static corf_status to_libcorf(corf_status status)
 
 static corf_status finish(task *job, corf_status status, corf_io_report *report)
 {
-    status = task_end(job, status);
+    task_end(job);
     if (report != NULL)
         *report = job->report;
     return to_libcorf(status);

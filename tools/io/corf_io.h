@@ -75,6 +75,9 @@ typedef struct corf_io_report {
     uint64_t unnamed_keys;  /* saving: keys written as numbers, since `vocab` lacks their words */
     uint64_t skipped_lines; /* loading: titles and comments in a text file */
     uint64_t checkpoint;    /* corf_restore(): the one that has the rows, or 0 */
+    /* Loading: what the user should be warned of, if it is not 0. */
+    uint64_t unended_files; /* text files whose last line has no line end, as if cut short */
+    uint64_t repeated_keys; /* at least this many rows have the key of an earlier one */
     uint64_t reserved[3];
 } corf_io_report;
 

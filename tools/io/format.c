@@ -98,7 +98,7 @@ static corf_status read_input(task *job, const format *chosen, file *input, sour
     return chosen->read(job, input, rows);
 }
 
-corf_status format_read(task *job, source **rows)
+static corf_status open_and_read(task *job, source **rows)
 {
     const format *chosen = NULL;
     if (job->options.format != NULL)
@@ -113,6 +113,11 @@ corf_status format_read(task *job, source **rows)
         status = read_input(job, chosen, &input, rows);
     file_close(&input);
     return status;
+}
+
+corf_status format_read(task *job, source **rows)
+{
+    return task_blame_file(job, open_and_read(job, rows));
 }
 
 static corf_status choose_writer(const task *job, const format **chosen, bool *gzip)
@@ -156,6 +161,7 @@ typedef struct metered_rows {
     source *inner;
     const task *job;
     uint64_t count;
+    bool failed; /* `inner` did */
 } metered_rows;
 
 static corf_status next_metered(source *base, piece *rows)
@@ -165,9 +171,10 @@ static corf_status next_metered(source *base, piece *rows)
     uint64_t total = shape->spec->dense ? shape->spec->blocks : self->job->expected_rows;
     TRY(task_progress(self->job, "saving", self->count * shape->row_bytes,
                       total >= self->count ? total * shape->row_bytes : 0));
-    TRY(self->inner->next(self->inner, rows));
-    self->count += rows->count;
-    return CORF_OK;
+    corf_status status = self->inner->next(self->inner, rows);
+    self->failed = status != CORF_OK;
+    self->count += self->failed ? 0 : rows->count;
+    return status;
 }
 
 corf_status format_write(task *job, source *rows)
@@ -176,11 +183,11 @@ corf_status format_write(task *job, source *rows)
     const table_spec *spec = rows->layout.spec;
     const format *chosen;
     bool gzip;
-    TRY(choose_writer(job, &chosen, &gzip));
+    TRY(task_blame_file(job, choose_writer(job, &chosen, &gzip)));
     if (spec->dense && (job->options.since_step != 0 || job->options.vocab != NULL))
         return fail(CORF_INVALID,
                     "--since and --vocab are for sparse tables, and this one is dense");
-    metered_rows metered = {{rows->layout, next_metered, NULL}, rows, job, 0};
+    metered_rows metered = {{rows->layout, next_metered, NULL}, rows, job, 0, false};
     output out;
     file *content;
     corf_status status = output_open(job, gzip, chosen->seeks, &out, &content);
@@ -194,5 +201,5 @@ corf_status format_write(task *job, source *rows)
     output_close(&out);
     job->report.format = chosen->name;
     job->report.rows = spec->dense ? spec->values : metered.count;
-    return status;
+    return metered.failed ? status : task_blame_file(job, status);
 }

@@ -133,6 +133,7 @@ static corf_status add_row(csv *self, const cells *line, uint64_t place)
         return fail(CORF_INVALID, "the row has %zu cell%s where %zu are expected", line->count,
                     line->count == 1 ? "" : "s",
                     line->count < plan->needed ? plan->needed : plan->count);
+    columns_sift_rivals(&self->columns, line);
     for (size_t i = 0; i < plan->dim; i++)
         self->values[i] = line->at[plan->of_value[i]];
     if (plan->key == NO_COLUMN)
@@ -150,6 +151,7 @@ static corf_status plan_columns(csv *self, const cells *header, const cells *row
         self->text->number = self->header_line;
         return status;
     }
+    TRY(columns_list_rivals(&self->columns, self->rows->job, header, row, self->lists));
     if (self->columns.key == NO_COLUMN && !columns_are_named(header))
         self->rows->guessed_keyless_at = place;
     TRY(parsed_set_dim(self->rows, self->columns.dim));
@@ -239,9 +241,13 @@ static corf_status parse(parsed_rows *rows, lines *text, cells *line)
 {
     csv self = {.rows = rows, .text = text, .line = line};
     corf_status status = parse_rows(&self);
+    if (status == CORF_DONE) {
+        text->number = self.header_line;
+        status = columns_check_rivals(&self.columns);
+    }
     cells_free(&self.header);
     free(self.header_bytes);
-    free(self.columns.of_value);
+    columns_free(&self.columns);
     free(self.values);
     return status;
 }

@@ -26,6 +26,7 @@ libformats_la_SOURCES = \
 	tools/io/parsed.c tools/io/parsed.h \
 	tools/io/plain.c tools/io/plain.h \
 	tools/io/printer.c tools/io/printer.h \
+	tools/io/repeats.c tools/io/repeats.h \
 	tools/io/sink.c tools/io/sink.h \
 	tools/io/source.h \
 	tools/io/span.c tools/io/span.h \

@@ -107,6 +107,18 @@ static corf_status confirm_keyless(const parsed_rows *self)
                 self->guessed_keyless_at);
 }
 
+/* A spreadsheet may leave the last line without an end, but so does a cut within its last value. */
+static corf_status note_ending(task *job, const file *input)
+{
+    char tail[256];
+    size_t size = MIN(sizeof tail, input->size);
+    TRY(file_read_at(input, input->size - size, tail, size));
+    while (size > 0 && (is_blank(tail[size - 1]) || tail[size - 1] == '\x1a')) /* DOS's Ctrl-Z */
+        size--;
+    job->report.unended_files += size > 0 && tail[size - 1] != '\n' && tail[size - 1] != '\r';
+    return CORF_OK;
+}
+
 corf_status parsed_read_file(parsed_rows *rows, file *input, line_parser *parse)
 {
     lines text;
@@ -116,7 +128,9 @@ corf_status parsed_read_file(parsed_rows *rows, file *input, line_parser *parse)
         status = parse(rows, &text, &line);
     cells_free(&line);
     lines_close(&text);
-    return status == CORF_DONE ? CORF_OK : lines_blame(&text, status);
+    if (status != CORF_OK && status != CORF_DONE)
+        return lines_blame(&text, status);
+    return text.by_offset ? CORF_OK : note_ending(rows->job, input);
 }
 
 typedef corf_status file_parser(parsed_rows *rows, void *context);
@@ -126,6 +140,7 @@ static corf_status parse_all(parsed_rows *self, file_parser *parse, void *contex
     TRY(file_spool(self->job, &self->key_spool));
     TRY(file_spool(self->job, &self->value_spool));
     self->job->report.skipped_lines = 0;
+    self->job->report.unended_files = 0;
     TRY(parse(self, context));
     if (self->dim == 0)
         return fail(CORF_INVALID, "no line of the file is a row of numbers");

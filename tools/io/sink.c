@@ -1,6 +1,7 @@
 #include "tools/io/sink.h"
 
 #include "tools/io/plain.h"
+#include "tools/io/repeats.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -124,16 +125,18 @@ static corf_status check_state(const table_spec *file, const table_spec *table)
 
 corf_status sink_check(const task *job, const layout *file, const table_spec *spec)
 {
-    TRY(spec->dense ? check_dense(file, spec) : check_sparse(file, spec));
-    return file->spec != NULL && !job->options.values_only ? check_state(file->spec, spec)
-                                                           : CORF_OK;
+    corf_status status = spec->dense ? check_dense(file, spec) : check_sparse(file, spec);
+    if (status == CORF_OK && file->spec != NULL && !job->options.values_only)
+        status = check_state(file->spec, spec);
+    return task_blame_file(job, status);
 }
 
 /* Gathers rows into large writes. For values without keys it also cuts them into the table's rows
  * or blocks, and numbers those. */
 typedef struct filler {
-    const task *job;
+    task *job;
     sink *table;
+    repeats *watch; /* NULL if no key can repeat */
     bool whole;
     size_t row_bytes, capacity; /* in rows */
     uint64_t *keys;
@@ -182,14 +185,17 @@ static corf_status take_all(filler *self, source *rows)
 {
     piece some;
     do {
-        TRY(rows->next(rows, &some));
+        TRY(task_blame_file(self->job, rows->next(rows, &some)));
+        if (self->watch != NULL)
+            self->job->report.repeated_keys += repeats_count(self->watch, some.keys, some.count);
         TRY(take(self, some, some.count * rows->layout.row_bytes));
     } while (some.count > 0);
     return flush(self, rows->layout.keyed);
 }
 
-static corf_status fill(const task *job, source *rows, sink *table)
+static corf_status fill(task *job, source *rows, sink *table)
 {
+    bool may_repeat = rows->layout.keyed && rows->layout.spec == NULL;
     const table_spec *spec = table->spec;
     filler self = {.job = job, .table = table, .whole = rows->layout.spec != NULL};
     self.row_bytes = self.whole ? table_spec_row_bytes(spec) : spec->options.dim * sizeof(float);
@@ -197,8 +203,12 @@ static corf_status fill(const task *job, source *rows, sink *table)
     self.total = spec->dense ? spec->blocks : rows->layout.rows;
     self.keys = malloc(self.capacity * sizeof *self.keys);
     self.rows = malloc(self.capacity * self.row_bytes);
+    self.watch = may_repeat ? repeats_new() : NULL;
     corf_status status =
-        self.keys == NULL || self.rows == NULL ? fail_no_memory() : take_all(&self, rows);
+        self.keys == NULL || self.rows == NULL || (may_repeat && self.watch == NULL)
+            ? fail_no_memory()
+            : take_all(&self, rows);
+    free(self.watch);
     free(self.keys);
     free(self.rows);
     if (status != CORF_OK && self.began)

@@ -36,7 +36,6 @@ static corf_status next_scanned(source *base, piece *rows)
 
 corf_status table_save(task *job, corf_table *table)
 {
-    job->saving = true;
     table_spec spec;
     TRY(table_get_spec(table, &spec));
     if (job->options.progress != NULL && job->options.since_step == 0)

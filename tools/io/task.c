@@ -35,9 +35,13 @@ corf_status task_begin(task *job, const char *path, const corf_io_options *optio
     return CORF_OK;
 }
 
-corf_status task_end(task *job, corf_status status)
+void task_end(const task *job)
 {
     fesetenv(&job->callers_mode);
+}
+
+corf_status task_blame_file(const task *job, corf_status status)
+{
     if (status == CORF_OK)
         return CORF_OK;
     if (strcmp(job->path, "-") != 0)

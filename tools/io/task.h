@@ -25,9 +25,11 @@ typedef struct task {
 /* Takes options of any size, or NULL. Until task_end(), which follows a success, the thread has
  * the default floating-point mode: rounding or flushing to zero would change what is read. */
 corf_status task_begin(task *job, const char *path, const corf_io_options *options);
+void task_end(const task *job);
 
-/* Gives `status`, and puts the name of the file before the sentence of a failure. */
-corf_status task_end(task *job, corf_status status);
+/* Gives `status`, and puts the name of the file before the sentence of a failure. Not for failures
+ * of the job or the table. */
+corf_status task_blame_file(const task *job, corf_status status);
 
 /* CORF_INTERRUPTED when the caller has had enough. */
 corf_status task_progress(const task *job, const char *stage, uint64_t done, uint64_t total);
