@@ -75,6 +75,7 @@ void job_fail(job *self, corf_status status, bool data_lost)
     self->failed.status = CORF_OK;
     failure_keep(&self->failed, fail_within(status, "the job has failed"));
     self->data_lost = data_lost;
+    self->stop_has_failed = data_lost && self->stopping && job_has_folder(self);
     self->dirty = self->unsettled = true;
     job_event(self, LOG_ERROR, "%s", self->failed.text);
     members_dismiss_all(self, WIRE__JOIN__ROLE__TRAINER, CAUSE_REGROUPED, status);

@@ -226,6 +226,7 @@ struct job {
     failure failed;                      /* no trainer can go on */
     bool data_lost;                      /* nor can a client */
     bool stopping, must_stop, releasing; /* see stopping.c */
+    bool stop_has_failed;                /* the data was lost before it was saved */
     uint64_t last_checkpoint;
     job_outcome outcome;
     nanoseconds stop_by, empty_since, restored_at;

@@ -88,6 +88,8 @@ static bool is_due(job *self, const visitor *waiting)
 
 static corf_status outcome_of(const job *self, const visitor *waiting)
 {
+    if (waiting->errand == WIRE__REQUEST__WHAT_STOP && self->stop_has_failed)
+        return fail(CORF_ABORTED, "nothing more was saved: %s", self->failed.text);
     if (waiting->errand != WIRE__REQUEST__WHAT_DRAIN)
         return CORF_OK;
     const departure *gone = departure_find(self, waiting->server);

@@ -100,6 +100,17 @@ static void one_checkpoint_is_not_taken_for_their_folder(void)
     run("[ ! -e checkpoints/checkpoint-000001/IDENTITY ]");
 }
 
+static void a_stop_that_loses_a_server_before_it_has_saved_fails(void)
+{
+    model self =
+        open_model(join_job((job_plan){.servers = 2, .coordinator = "--heartbeat-timeout 1"}), 0);
+    train_steps(&self, 1);
+    assert_int_equal(checkpoint(self.comm), 1);
+    assert_ends(shell("kill -STOP %d && corf stop", (int)process_id(cluster.servers[1])), 1,
+                "nothing more was saved");
+    kill_process(cluster.servers[1]);
+}
+
 int main(int argc, char **argv)
 {
     const scenario scenarios[] = {
@@ -108,6 +119,7 @@ int main(int argc, char **argv)
         ONCE(so_they_do_with_evictions_of_rows_on_disk),
         ONCE(none_is_written_without_a_change_and_few_are_kept),
         ONCE(a_restore_ends_with_a_checkpoint),
+        ONCE(a_stop_that_loses_a_server_before_it_has_saved_fails),
         ONCE(one_checkpoint_is_not_taken_for_their_folder),
     };
     return run_scenarios(scenarios, COUNT_OF(scenarios), argc, argv);
