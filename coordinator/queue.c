@@ -203,7 +203,9 @@ static corf_status standing_of(const job *self, const member *trainer)
     bool same = batches->begun && trainer->epoch == batches->epoch;
     if (same && trainer->batch_count != batches->count)
         return fail(CORF_CONFLICT,
-                    "epoch %" PRIu64 " has %" PRIu64 " batches, but this trainer asks for %" PRIu64,
+                    "epoch %" PRIu64 " has %" PRIu64 " batches, but this trainer asks for %" PRIu64
+                    ": all trainers must run the same batch loops in the same order, so one that "
+                    "validates must do so without a batch loop",
                     batches->epoch, batches->count, trainer->batch_count);
     if (!trainer->in_loop || (same && batches->ended) ||
         (batches->begun && trainer->epoch < batches->epoch))

@@ -1,6 +1,7 @@
 """Keys and values as the library takes them: unchanged when they fit, converted when not."""
 
 import operator
+import re
 import sys
 from collections.abc import Iterable
 from typing import Any, TypeAlias
@@ -17,6 +18,10 @@ Shape: TypeAlias = tuple[int, ...]
 
 _INT64 = np.dtype(np.int64)
 _FLOAT32 = np.dtype(np.float32)
+
+# In a buffer's format. Before a float's letter, Z makes it complex.
+_POINTER = re.compile("[OPXz&]|Z(?![efdg])")
+_FIELD_NAME = re.compile(":[^:]*:")
 
 
 def _is_tensor(data: object) -> bool:
@@ -69,6 +74,16 @@ def as_keys(data: ArrayLike) -> Keys:
         bits = [_key_bits(key) for key in np.asarray(data, dtype=object).flat]
         return np.array(bits, np.uint64).view(_INT64).reshape(array.shape)
     raise _not_integers(array.dtype)
+
+
+def as_bytes(data: Any, what: str) -> memoryview:
+    try:
+        view = memoryview(data)
+    except (TypeError, ValueError):
+        raise InvalidError(f"{what} must be bytes, not {type(data).__name__}: encode it") from None
+    if view.format != "B" and _POINTER.search(_FIELD_NAME.sub("", view.format)):
+        raise InvalidError(f"{what} must be bytes, not Python objects or pointers: encode them")
+    return view if view.c_contiguous else memoryview(view.tobytes())
 
 
 def _check_shape(found: Shape, needed: Shape, what: str, table: str) -> None:

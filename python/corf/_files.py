@@ -2,16 +2,23 @@
 
 import functools
 import os
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from ._errors import InvalidError
+from ._errors import Error, InvalidError
 from ._library import CData, callback, check, ffi, fill, from_text, load, to_text
 
 FilePath: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Progress: TypeAlias = Callable[[str, int, int], object]
+
+_OPTION = (
+    r"(?<!\S)--(?P<option>format|vocab|since|keys|key-tensor|tensor|decimal|values-only|paddle-rule"
+    r"|paddle-dim)\b(?: (?P<value>,|(?:csv|glove|none|int|text|mixed)\b))?"
+)
+_KEYWORDS = {"since": "since_step=", "values_only": "values_only=True"}
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,19 @@ def _warn(path: FilePath, report: FileReport) -> None:
         warnings.warn(f"corf: {os.fsdecode(path)!r}: {doubt}", RuntimeWarning, stacklevel=4)
 
 
+def _with_keywords(message: str, path: str) -> str:
+    """The library's advice names the options of `corf dump` and `corf restore`."""
+
+    def keyword(match: re.Match[str]) -> str:
+        if match["option"] is None:
+            return match[0]
+        name = match["option"].replace("-", "_")
+        value = f'"{match["value"]}"' if match["value"] else ""
+        return _KEYWORDS.get(name, f"{name}={value}")
+
+    return re.sub(f"{_OPTION}|{re.escape(path)}", keyword, message)
+
+
 def transfer(
     function: str,
     subject: Sequence[Any],
@@ -95,7 +115,11 @@ def transfer(
         **fields,
     )
     name, report = to_text(_path_text(path, "the file"), "a path"), ffi.new("corf_io_report *")
-    check(getattr(io, function)(*subject, name, options, report))
+    try:
+        check(getattr(io, function)(*subject, name, options, report))
+    except Error as error:
+        error.args = (_with_keywords(str(error), _path_text(path, "the file")),)
+        raise
     counts = report.rows, report.step, report.unnamed_keys, report.skipped_lines
     done = FileReport(from_text(report.format), *counts, report.unended_files, report.repeated_keys)
     _warn(path, done)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._arrays import _is_tensor
+from ._arrays import _is_tensor, as_bytes
 from ._errors import InvalidError
 from ._library import check, choose, ffi, lib, take_bytes, to_number
 from ._rounds import RoundReport, Rounds, decide, reports_by_round
@@ -35,14 +35,6 @@ def _room_for(array: NDArray[Any], out: Any) -> NDArray[Any]:
             f"out must be {array.dtype} of shape {array.shape}, not {room.dtype} of {room.shape}"
         )
     return room
-
-
-def _as_bytes(data: Any, what: str) -> memoryview:
-    try:
-        view = memoryview(data)
-    except TypeError:
-        raise InvalidError(f"{what} must be bytes, not {type(data).__name__}: encode it") from None
-    return view if view.c_contiguous else memoryview(view.tobytes())
 
 
 class PeerCalls:
@@ -76,7 +68,7 @@ class PeerCalls:
 
     def shuffle(self, records: Iterable[bytes], seed: int = 0) -> list[bytes]:
         """A collective: deals all trainers' records out evenly and at random. Returns ours."""
-        views = [_as_bytes(record, "a record") for record in records]
+        views = [as_bytes(record, "a record") for record in records]
         data = ffi.from_buffer(b"".join(views))
         sizes = ffi.new("uint64_t[]", [view.nbytes for view in views])
         given = ffi.new("corf_records *", (data, sizes, len(views)))
@@ -92,7 +84,7 @@ class PeerCalls:
 
     def send(self, rank: int, data: bytes, tag: int = 0) -> None:
         """Copies the bytes and returns, unless that trainer has `queue_bytes` of ours unread."""
-        view = _as_bytes(data, "a message")
+        view = as_bytes(data, "a message")
         to, tag = to_number("int32_t", rank, "rank"), to_number("uint64_t", tag, "tag")
         check(lib.corf_send(self._session.handle, to, ffi.from_buffer(view), view.nbytes, tag))
 

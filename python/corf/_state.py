@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, MutableMapping
 
+from ._arrays import as_bytes
 from ._errors import InvalidError, NotFoundError
 from ._library import check, ffi, lib, take_bytes, to_text
 from ._session import Session
@@ -28,7 +29,7 @@ class State(MutableMapping[str, bytes]):
     def __setitem__(self, name: str, value: bytes) -> None:
         if not isinstance(value, bytes | bytearray | memoryview):
             raise InvalidError(f"state holds bytes, not {type(value).__name__}: encode {name!r}")
-        data = bytes(value)
+        data = bytes(as_bytes(value, f"the state {name!r}"))
         check(lib.corf_state_set(self._session.handle, to_text(name, "a name"), data, len(data)))
 
     def __delitem__(self, name: str) -> None:

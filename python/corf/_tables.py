@@ -254,6 +254,7 @@ class SparseTable(Table):
         keys = as_keys(keys)
         values = as_values(data, (*keys.shape, width), what, self._name)
         self._session.before_change()
+        self._session.has_written = True
         return self._handle, _pointer(_KEYS, keys), keys.size, _pointer(_FLOATS, values)
 
 
@@ -295,4 +296,5 @@ class DenseTable(Table):
     def _write(self, data: ArrayLike, what: str) -> tuple[Any, ...]:
         values = as_values(data, self._shape, what, self._name)
         self._session.before_change()
+        self._session.has_written = True
         return self._handle, _pointer(_FLOATS, values), values.size

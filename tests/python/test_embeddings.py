@@ -126,7 +126,49 @@ def test_nothing_is_pushed_without_a_gradient_or_for_padding(comm):
     embedding(torch.tensor([-1])).sum().backward()
     (embedding.requires_grad_(False)(FLAT) * scale).sum().backward()
     comm.step()
-    assert (embedding.table.size(), list(embedding.parameters())) == (0, [])
+    assert embedding.table.size() == 0
+
+
+@pytest.mark.parametrize("kind", ["Embedding", "EmbeddingBag"])
+def test_freezing_and_casting_a_model_reach_its_embeddings(comm, kind):
+    embedding, theirs = twins(comm, "e", kind)
+    model = torch.nn.Sequential(embedding, torch.nn.Linear(DIM, 1))
+    keys = FLAT.view(4, 2)
+
+    def trains():
+        before = embedding.table.pull(FLAT)
+        (model(keys) * torch.ones(1, requires_grad=True)).sum().backward()
+        comm.step()
+        return not np.array_equal(embedding.table.pull(FLAT), before)
+
+    model.requires_grad_(False)
+    assert not trains()
+    model.requires_grad_(True)
+    for dtype in (torch.bfloat16, torch.float64, torch.float32):
+        model.to(dtype)
+        embedding.table.pull(range(VOCABULARY), out=theirs.weight)
+        assert_close(embedding(keys), theirs(keys).to(dtype), atol=1e-5, rtol=0.01)
+        assert trains()
+    for parameter in embedding.parameters():
+        parameter.requires_grad = False
+    model.load_state_dict({f"1.{name}": each for name, each in model[1].state_dict().items()})
+    assert embedding.freeze
+    assert not trains()
+
+
+def test_pytorchs_keywords_are_answered_with_corfs(comm):
+    for kind in (corf.torch.Embedding, corf.torch.EmbeddingBag):
+        with pytest.raises(corf.InvalidError, match="no padding_idx=: use padding_key="):
+            kind(comm, "e", DIM, padding_idx=0)
+
+
+@torch.no_grad()
+def test_a_result_does_not_hand_out_memory_that_it_lacks(comm):
+    ours, theirs = twins(comm, "e")
+    for rows in (ours(FLAT), ours(FLAT)[:] * 1):
+        with pytest.raises(RuntimeError, match="defer=False"):
+            torch.utils.dlpack.to_dlpack(rows)
+        assert_close(torch.from_dlpack(torch.utils.dlpack.to_dlpack(rows.wait())), theirs(FLAT))
 
 
 def add_in_place(modules, x):

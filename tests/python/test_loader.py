@@ -93,6 +93,47 @@ def test_leaving_early_ends_the_workers_and_gives_the_batch_back(comm):
     assert (loader.epoch, loader.batch) == (1, 0)
 
 
+def test_two_loaders_cannot_both_have_an_epoch(comm):
+    train, other = (corf.torch.DataLoader(comm, range(5)) for _ in range(2))
+    train.set_epoch(0)
+    assert (len(list(train)), len(list(other))) == (5, 5)
+    train.set_epoch(1)
+    with pytest.raises(corf.InvalidError, match=r"epoch 1 would have no batches.*set_epoch"):
+        list(train)
+    assert (len(list(train)), train.epoch) == (5, 2)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_validating_through_the_loader_is_noticed(comm):
+    embedding = corf.torch.Embedding(comm, "e", 1)
+    loader = corf.torch.DataLoader(comm, range(4), 2)
+    for context in (torch.no_grad, torch.inference_mode):
+        with context(), pytest.raises(corf.InvalidError, match=r"validate with torch\.utils"):
+            list(loader)
+    for keys in loader:
+        embedding(keys).sum().backward()
+    assert (loader.epoch, comm.global_step) == (0, 2)
+    with pytest.warns(RuntimeWarning, match="trained nothing"):
+        list(map(torch.no_grad()(embedding.forward), loader))
+
+
+@pytest.mark.parametrize("odd", [{"seed": 1}, {"shuffle": False}, {"dataset": range(7)}])
+def test_trainers_must_agree_on_the_order(cluster, odd):
+    usual = {"dataset": range(8), "batch_size": 2, "shuffle": True}
+    with cluster.communicator("sync", batches_per_step=2) as first:
+        loader = corf.torch.DataLoader(first, **usual)
+        batches = iter(loader)
+        seen = next(batches).tolist()
+        with cluster.communicator("sync", batches_per_step=2) as second:
+            with pytest.raises(corf.ConflictError, match="8 samples in batches of 2, shuffled"):
+                next(iter(corf.torch.DataLoader(second, **usual | odd)))
+            with pytest.raises(corf.ConflictError, match=r"asks for 3.*without a batch loop"):
+                next(second.batches(3, epoch=0))
+        assert sorted(seen + torch.cat(list(batches)).tolist()) == list(range(8))
+        assert len(list(corf.torch.DataLoader(first, **usual | odd))) == 4
+        assert len(first.state) == 1
+
+
 def test_pytorchs_own_loader_is_refused_with_advice(comm):
     class Stream(torch.utils.data.IterableDataset):
         def __iter__(self):

@@ -1,5 +1,6 @@
 """Messages between trainers, and the shuffle of records."""
 
+import ctypes
 import itertools
 import os
 import signal
@@ -98,6 +99,19 @@ def test_bad_messages_are_refused(comm):
         comm.send(0, b"", tag=-1)
     with pytest.raises(corf.LimitError, match="1 GiB"):
         comm.send(0, np.empty((1 << 30) + 1, np.uint8))
+
+
+def test_pointers_are_not_taken_for_bytes(comm):
+    for data in (np.array(["a"], object), np.zeros(1, [("x", "O")]), (ctypes.c_wchar_p * 1)("a")):
+        for call in (
+            lambda data: comm.send(0, data),
+            lambda data: comm.shuffle([data]),
+            lambda data: comm.state.update(x=memoryview(data)),
+        ):
+            with pytest.raises(corf.InvalidError, match="objects or pointers"):
+                call(data)
+    numbers = np.ones(2, [("OP", "c8"), ("z", "i4")])
+    assert comm.shuffle([numbers]) == [numbers.tobytes()]
 
 
 def test_a_shuffle_deals_every_record_once_evenly_and_by_its_seed(start_cluster):

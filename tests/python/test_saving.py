@@ -131,6 +131,17 @@ def test_a_bad_file_or_option_is_named_and_changes_nothing(comm, tmp_path):
     assert table.size() == 0
 
 
+def test_advice_names_keywords_and_not_the_commands_options(comm, tmp_path):
+    table = comm.sparse_table("t", 2)
+    with pytest.raises(corf.InvalidError, match=r"o --keys\.pt.*give format=$"):
+        table.save(tmp_path / "o --keys.pt")
+    with pytest.raises(corf.InvalidError, match="since_step= and vocab= are for sparse"):
+        comm.dense_table("d", 2).save(tmp_path / "d.npy", since_step=1)
+    (tmp_path / "words").write_text("cat 1 2\n")
+    with pytest.raises(corf.Error, match='give format="glove"'):
+        table.load(tmp_path / "words", format="word2vec")
+
+
 def test_ctrl_c_ends_a_save_and_keeps_the_older_file(comm, tmp_path):
     table = comm.sparse_table("t", 16)
     table.assign(np.arange(100_000), np.ones((100_000, 16)))

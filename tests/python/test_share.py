@@ -178,6 +178,24 @@ def test_a_state_loaded_into_a_part_of_the_module_stays(comm):
         model.load_state_dict(loaded, assign=True)
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_write_that_the_table_does_not_take_is_pointed_out(comm):
+    model, shared = scalar_model(comm)
+    for write, then in (
+        (lambda: model.weight.data.fill_(3), comm.step),
+        (lambda: torch.nn.init.constant_(model.weight, 3), shared.pull),
+        (lambda: (model.weight.backward(), torch.optim.SGD([model.weight], 1).step()), comm.step),
+    ):
+        write()
+        with pytest.warns(RuntimeWarning, match="'weight' was written to"):
+            then()
+        comm.step()
+    torch.nn.init.constant_(model.weight, 3)
+    model.load_state_dict(model.state_dict())
+    comm.step()
+    assert model.weight.item() == 3
+
+
 def test_parameters_of_other_types_and_layouts_train(comm):
     model = torch.nn.ParameterList(
         [torch.zeros(2, 3, dtype=torch.float64), torch.zeros(3, 2).T, torch.zeros(()).bfloat16()]

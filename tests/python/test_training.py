@@ -51,7 +51,19 @@ def test_a_restarted_program_passes_through_finished_epochs(cluster):
         assert list(comm.batches(3)) == [0, 1, 2]
     with cluster.communicator() as comm:
         assert [list(comm.batches(3)) for _ in range(2)] == [[], [0, 1, 2]]
-        assert list(comm.batches(3, epoch=0)) == []
+    with cluster.communicator() as comm:
+        assert list(comm.batches(3, epoch=1)) == []
+
+
+def test_an_epoch_that_this_communicator_has_passed_is_refused(comm):
+    assert list(comm.batches(2)) == [0, 1]
+    with pytest.raises(corf.InvalidError, match=r"epoch 0 would have no batches.*next is 1"):
+        comm.batches(2, epoch=0)
+    for epoch in (1, 2):
+        assert next(iter(comm.batches(2, epoch))) == 0
+    with pytest.raises(corf.InvalidError, match="epoch 1 would have no batches"):
+        comm.batches(2, epoch=1)
+    assert list(comm.batches(2, epoch=2)) == [0, 1]
 
 
 @pytest.mark.parametrize("mode", MODES)

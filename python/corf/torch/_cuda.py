@@ -199,6 +199,7 @@ class Gpu(Follower):
                 follower.finish_lookups()
             else:
                 follower.before_change()
+        self.session.has_written = True
         gradient = _fitted(gradient)
         handles = self._handle, table._handle
         rest = _TYPES[gradient.dtype], _pointer_to(self.stream)

@@ -35,6 +35,11 @@ _NEED_NO_VALUES = _operations("empty_like new_empty new_ones new_zeros ones_like
 # Bounds what a program holds that looks up rows and never uses them.
 _MAX_WAITING = 1024
 
+_NO_MEMORY = (
+    "corf: the memory of a deferred lookup cannot be read directly: pass result.wait(), or make "
+    "the embedding with defer=False"
+)
+
 
 class Round:
     """Lookups that will be pulled together, and the work that then completes their results."""
@@ -110,6 +115,14 @@ def _on_plain_tensor(name: str) -> Callable[..., Any]:
     return method
 
 
+def _refuse_direct_access(wrapper: torch.Tensor) -> None:
+    """A wrapper has no memory of its own, and C code that asked for it would get a null pointer."""
+    if refuse := getattr(torch._C, "_set_storage_data_ptr_access_error_msg", None):
+        refuse(wrapper.untyped_storage()._cdata, _NO_MEMORY)
+    elif refuse := getattr(torch._C, "_set_throw_on_mutable_data_ptr", None):  # an older PyTorch
+        refuse(wrapper)
+
+
 class Deferred(torch.Tensor):
     """A tensor whose values arrive when something first needs them."""
 
@@ -127,6 +140,7 @@ class Deferred(torch.Tensor):
             dtype=value.dtype,
             device=value.device,
         )
+        _refuse_direct_access(self)
         self._value = value
         self._round = round_
         return self

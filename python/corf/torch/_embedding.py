@@ -1,5 +1,6 @@
 """torch.nn's embedding modules, over sparse tables."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,21 @@ from ._cuda_embedding import run_on_gpu
 from ._deferred import Deferred, Lookups
 
 _STANDARD_NORMAL = Normal(0, 1)
+
+# Keywords of torch.nn's modules, and what stands for each here.
+_PYTORCH_KEYWORDS = {
+    "padding_idx": "use padding_key=",
+    "num_embeddings": "every 64-bit key has a row",
+    "embedding_dim": "use dim=",
+    "sparse": "gradients are always sparse",
+    "max_norm": "an optimizer's bounds= limits each value",
+    "norm_type": "an optimizer's bounds= limits each value",
+    "scale_grad_by_freq": "scale the gradient with register_hook() on the result",
+    "_weight": "use module.table.assign()",
+    "_freeze": "use freeze=",
+    "device": "the result is on the keys' device",
+    "dtype": "use module.to(dtype)",
+}
 
 
 class _Lookup:
@@ -140,8 +156,12 @@ class _SparseModule(torch.nn.Module):
         **table_options: Any,
     ) -> None:
         super().__init__()
+        for keyword in table_options:
+            if advice := _PYTORCH_KEYWORDS.get(keyword):
+                raise InvalidError(f"Corf's embeddings take no {keyword}=: {advice}")
+        # It stands for the rows: freezing or casting a model reaches only its parameters.
+        self.stand_in = torch.nn.Parameter(torch.empty(0), requires_grad=not freeze)
         self.padding_key = None if padding_key is None else int(as_keys(padding_key))
-        self.freeze = freeze
         self.defer = defer
         self.table = comm.sparse_table(name, dim, optimizer=optimizer, init=init, **table_options)
 
@@ -153,9 +173,25 @@ class _SparseModule(torch.nn.Module):
         padding = "" if self.padding_key is None else f", padding_key={self.padding_key}"
         return f"{self.table.name!r}, {self.table.dim}{padding}"
 
-    def requires_grad_(self, requires_grad: bool = True) -> Any:
-        self.freeze = not requires_grad
-        return self
+    @property
+    def freeze(self) -> bool:
+        return not self.stand_in.requires_grad
+
+    @freeze.setter
+    def freeze(self, freeze: bool) -> None:
+        self.stand_in.requires_grad_(not freeze)
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, torch.nn.Parameter]]:
+        # DistributedDataParallel asks each module for its own, and then awaits their gradients.
+        for name, parameter in super().named_parameters(prefix, recurse, remove_duplicate):
+            if recurse or parameter is not self.stand_in:
+                yield name, parameter
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any, **more: Any) -> None:
+        state_dict.setdefault(f"{prefix}stand_in", self.stand_in)
+        super()._load_from_state_dict(state_dict, prefix, *rest, **more)
 
     def _forward(self, *inputs: Any) -> torch.Tensor:
         if torch.compiler.is_compiling():
@@ -164,13 +200,17 @@ class _SparseModule(torch.nn.Module):
         return self._run(*inputs, wait=not self.defer)
 
     def _run(self, keys: Any, *more: Any, wait: bool) -> torch.Tensor:
+        result, dtype = self._pull(keys, *more, wait=wait), self.stand_in.dtype
+        return result if dtype == torch.float32 else result.to(dtype)
+
+    def _pull(self, keys: Any, *more: Any, wait: bool) -> torch.Tensor:
         if gpu := Gpu.holding(self.table._session, keys):
             return run_on_gpu(gpu, self, keys, *more, wait=wait)
         device = keys.device if isinstance(keys, torch.Tensor) else torch.device("cpu")
         # The keys are copied, since they are used again in backward().
         lookup = self._lookup(as_keys(keys).copy(), device, *more)
-        # Autograd records only what has an input that needs a gradient. It is no Parameter, so
-        # optimizers and DistributedDataParallel do not see it.
+        # Autograd records only what has an input that needs a gradient. The stand-in would not
+        # do: it may be on another device.
         anchor = torch.empty(0, device="cpu", requires_grad=not self.freeze)
         return _PullAndPush.apply(anchor, lookup.weights, lookup, wait)  # type: ignore[no-any-return]
 

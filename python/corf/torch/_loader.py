@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import random
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -12,7 +13,13 @@ import torch.utils.data
 
 from .._batches import Batches
 from .._communicator import Communicator
-from .._errors import InvalidError
+from .._errors import ConflictError, InvalidError
+
+_HOW_TO_VALIDATE = (
+    "each batch of a corf.torch.DataLoader is a training step, which moves schedules and ages rows "
+    "towards eviction: validate with torch.utils.data.DataLoader under no_grad"
+)
+_ORDERS = "corf.loader."  # in the job's state
 
 
 def _mix(*parts: object) -> int:
@@ -35,6 +42,32 @@ def _seeded(seed: int) -> Iterator[None]:
         random.setstate(states[0])
         np.random.set_state(states[1])
         generator.set_state(states[2])
+
+
+def _agree_on_order(comm: Communicator, epoch: int, order: str) -> None:
+    """Trainers that cut an epoch differently would see some samples twice, and others never."""
+    state, prefix = comm.state, f"{_ORDERS}{epoch}: "
+    ours = prefix + order
+
+    def others() -> list[str]:
+        return [name for name in state if name.startswith(prefix) and name != ours]
+
+    if not (rivals := others()) and ours not in state:
+        # Each writes before it looks again, so of two that begin together at least one notices.
+        state[ours] = b""
+        rivals = others()
+        for name in list(state):
+            if name.startswith(_ORDERS) and not name.startswith(prefix):
+                with contextlib.suppress(KeyError):
+                    del state[name]
+        if rivals:
+            with contextlib.suppress(KeyError):
+                del state[ours]  # or it would refuse the program once that is put right
+    if rivals:
+        raise ConflictError(
+            f"epoch {epoch} has {rivals[0].removeprefix(prefix)}, but this trainer's loader has "
+            f"{order}: give every trainer the same dataset, batch_size, shuffle and seed"
+        )
 
 
 class _Task(NamedTuple):
@@ -192,7 +225,7 @@ class DataLoader:
         return _mix("model", self.seed, self.epoch, self.batch)
 
     def set_epoch(self, epoch: int) -> None:
-        """Names the next pass's epoch, as comm.batches(n, epoch) does."""
+        """Names the next pass's epoch, as comm.batches(n, epoch) does. Shuffling needs no call."""
         self._next_epoch = epoch
 
     def stop(self) -> None:
@@ -202,14 +235,20 @@ class DataLoader:
         self._loop.stop()
 
     def __iter__(self) -> Iterator[Any]:
-        self._loop = loop = self._comm.batches(len(self), self._next_epoch)
-        self.epoch, self._next_epoch = loop.epoch, None
+        if not torch.is_grad_enabled():
+            raise InvalidError(f"gradients are off, but {_HOW_TO_VALIDATE}")
+        epoch, self._next_epoch = self._next_epoch, None
+        self._loop = loop = self._comm.batches(len(self), epoch)
+        self.epoch = loop.epoch
+        session = self._comm._session
+        session.has_written = False
         depth = self._loader.num_workers * (self._loader.prefetch_factor or 0)
         results = None
         try:
             for batch in loop:
                 # Nothing is shuffled or started for an epoch that turns out to be finished.
                 if self._feed.source is None:
+                    _agree_on_order(self._comm, loop.epoch, self._describe_order())
                     self._feed.source = _ReadAhead(loop, depth, self._tasks(loop.epoch))
                 self._feed.source.need(batch)
                 if results is None:
@@ -218,6 +257,14 @@ class DataLoader:
                 yield self._feed.source.take(batch, results)
         finally:
             self._feed.source = None
+        # Embeddings and shared modules are followers: without any, there is no model to train.
+        if results is not None and session.followers and not session.has_written:
+            message = f"corf: this pass trained nothing, but {_HOW_TO_VALIDATE}"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+    def _describe_order(self) -> str:
+        order = f"shuffled with seed {self.seed}" if self.shuffle else "in order"
+        return f"{len(self.dataset)} samples in batches of {self.batch_size or 1}, {order}"
 
     def _tasks(self, epoch: int) -> Callable[[int], _Task]:
         count, size = len(self.dataset), self.batch_size or 1

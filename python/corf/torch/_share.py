@@ -1,6 +1,8 @@
 """A module whose parameters and buffers are dense tables."""
 
 import functools
+import warnings
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +23,7 @@ class _Parameter:
         self.tensor = tensor
         self.table = table
         self._gradient: torch.Tensor | None = None
+        self.mark_unchanged()
         if tensor.requires_grad:
             tensor.register_post_accumulate_grad_hook(self._remember)
 
@@ -39,6 +42,26 @@ class _Parameter:
 
     def assign(self) -> None:
         self.table.assign(self.tensor)
+        self.mark_unchanged()
+
+    def mark_unchanged(self, *, by_value: bool = False) -> None:
+        """A write through `.data` leaves no trace but the values, which are slow to compare."""
+        self._version = self._current_version()
+        self._checksum = self._current_checksum() if by_value else None
+
+    def take_change(self) -> bool:
+        """Whether the program has written to the tensor since the last mark or call."""
+        changed = self._version != self._current_version() or (
+            self._checksum is not None and self._checksum != self._current_checksum()
+        )
+        self.mark_unchanged()
+        return changed
+
+    def _current_version(self) -> int:
+        return 0 if self.tensor.is_inference() else self.tensor._version
+
+    def _current_checksum(self) -> int:
+        return zlib.crc32(self.tensor.detach().to("cpu", torch.float32).contiguous().numpy().data)
 
     def drop(self) -> None:
         self.tensor.grad = self._gradient = None
@@ -125,6 +148,8 @@ class Shared(Follower):
         ]
         self._rollbacks = comm.rollbacks
         self._pull(self._parameters)
+        for parameter in self._parameters:
+            parameter.mark_unchanged(by_value=True)  # an initialiser that comes too late
         self._session.followers.append(self)
         self._watch_loads(module)
         if comm.mode in ("async", "geo") or comm.role == "client":
@@ -156,6 +181,7 @@ class Shared(Follower):
 
     def push(self) -> None:
         """Pushes and clears the gradients, and the changes to buffers. Each step does this."""
+        self._warn_of_writes()
         for parameter in self._parameters:
             parameter.push()
         hand_over(self._session)
@@ -173,6 +199,7 @@ class Shared(Follower):
             buffer.drop()
 
     def _pull(self, parameters: list[_Parameter]) -> None:
+        self._warn_of_writes()
         into = [(each.table, each.tensor) for each in parameters]
         pulled = pull_dense(self._session, into, [each.table for each in self._buffers])
         for parameter in parameters:
@@ -180,6 +207,18 @@ class Shared(Follower):
             torch.autograd.graph.increment_version(parameter.tensor)
         for buffer, values in zip(self._buffers, pulled, strict=True):
             buffer.take(values)
+        for parameter in self._parameters:
+            parameter.mark_unchanged()
+
+    def _warn_of_writes(self) -> None:
+        if changed := [each.table.name for each in self._parameters if each.take_change()]:
+            warnings.warn(
+                f"corf: the shared parameter {changed[0]!r} was written to here, and its table "
+                "does not take that change: initialise before share(), use no torch.optim on it, "
+                "or keep a change with module.load_state_dict(module.state_dict())",
+                RuntimeWarning,
+                stacklevel=2,
+            )
 
     def _is_live(self) -> bool:
         return self in self._session.followers
