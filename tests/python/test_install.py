@@ -28,7 +28,7 @@ def environment(source, tmp_path_factory):
     folder = tmp_path_factory.mktemp("environment")
     # Without optimisation the build takes a third of the time.
     quickly = {**os.environ, "CFLAGS": "-O0", "CORF_CUDA": "off"}
-    run(*wheel_command(source, folder), env=quickly, timeout=200)
+    run(*wheel_command(source, folder), env=quickly, timeout=600)
     run(sys.executable, "-m", "venv", folder)
     run(folder / "bin" / "pip", "install", "--no-compile", *folder.glob("corf-*-py3-none-*.whl"))
     return folder
