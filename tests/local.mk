@@ -111,8 +111,8 @@ TESTS += $(PROCESS_TESTS)
 SLOW_TESTS += $(PROCESS_TESTS)
 
 # But for those that would show ThreadSanitizer nothing that the rest do not.
-THREADED_TESTS += $(filter-out %/test_commands %/test_host_faults %/test_run %/test_start, \
-	$(PROCESS_TESTS))
+THREADED_TESTS += $(filter-out %/test_commands %/test_host_faults %/test_run %/test_start \
+	%/test_daemon_faults %/test_server_faults %/test_trainer_faults,$(PROCESS_TESTS))
 
 # These measure memory, which a sanitizer blurs.
 UNSANITIZED_TESTS = tests/process/test_churn
