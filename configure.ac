@@ -23,6 +23,7 @@ AC_DEFUN([CORF_NEED], [
         [corf_missing="$corf_missing $3"])])
 
 CORF_NEED([ZMQ], [libzmq >= 4.3], [libzmq3-dev])
+CORF_NEED([SODIUM], [libsodium], [libsodium-dev])
 CORF_NEED([PROTOBUF_C], [libprotobuf-c >= 1.3], [libprotobuf-c-dev])
 CORF_NEED([XXHASH], [libxxhash >= 0.8], [libxxhash-dev])
 CORF_NEED([JANSSON], [jansson], [libjansson-dev])

@@ -12,6 +12,7 @@ libcommon_la_SOURCES = \
 	common/mode.c \
 	common/network.c common/network.h \
 	common/round_plan.c common/round_plan.h \
+	common/secret.c common/secret.h \
 	common/session.c common/session.h \
 	common/text.c common/text.h \
 	common/timings.c common/timings.h \
@@ -22,7 +23,7 @@ nodist_libcommon_la_SOURCES = \
 	common/peers.pb-c.c common/peers.pb-c.h \
 	common/rounds.pb-c.c common/rounds.pb-c.h \
 	common/wire.pb-c.c common/wire.pb-c.h
-libcommon_la_LIBADD = $(ZMQ_LIBS) $(PROTOBUF_C_LIBS) $(XXHASH_LIBS) -lm
+libcommon_la_LIBADD = $(ZMQ_LIBS) $(SODIUM_LIBS) $(PROTOBUF_C_LIBS) $(XXHASH_LIBS) -lm
 BUILT_SOURCES += common/checkpoint.pb-c.h common/peers.pb-c.h common/rounds.pb-c.h \
 	common/wire.pb-c.h
 CLEANFILES += $(nodist_libcommon_la_SOURCES)
