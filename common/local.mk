@@ -4,11 +4,13 @@ libcommon_la_SOURCES = \
 	common/base.h \
 	common/buffer.c common/buffer.h \
 	common/clock.c common/clock.h \
+	common/discovery.c common/discovery.h \
 	common/error.c common/error.h \
 	common/forking.c common/forking.h \
 	common/frames.c common/frames.h \
 	common/hash.h \
 	common/key_set.c common/key_set.h \
+	common/launcher.c common/launcher.h \
 	common/mode.c \
 	common/network.c common/network.h \
 	common/round_plan.c common/round_plan.h \
@@ -23,7 +25,7 @@ nodist_libcommon_la_SOURCES = \
 	common/peers.pb-c.c common/peers.pb-c.h \
 	common/rounds.pb-c.c common/rounds.pb-c.h \
 	common/wire.pb-c.c common/wire.pb-c.h
-libcommon_la_LIBADD = $(ZMQ_LIBS) $(SODIUM_LIBS) $(PROTOBUF_C_LIBS) $(XXHASH_LIBS) -lm
+libcommon_la_LIBADD = $(ZMQ_LIBS) $(SODIUM_LIBS) $(PROTOBUF_C_LIBS) $(XXHASH_LIBS) $(JANSSON_LIBS) -lm
 BUILT_SOURCES += common/checkpoint.pb-c.h common/peers.pb-c.h common/rounds.pb-c.h \
 	common/wire.pb-c.h
 CLEANFILES += $(nodist_libcommon_la_SOURCES)

@@ -7,6 +7,7 @@
 #include <unistd.h>
 #include <zmq.h>
 
+#include "common/discovery.h"
 #include "common/forking.h"
 #include "common/frames.h"
 
@@ -18,6 +19,7 @@ enum {
 
 /* How long one of the coordinator's addresses is tried before its name is looked up again. */
 static const nanoseconds redial_after = 2 * SECOND;
+static const nanoseconds reread_after = 200 * MILLISECOND; /* if the name is a file's */
 
 typedef struct channel {
     void *socket;
@@ -205,7 +207,10 @@ static corf_status dial(network *net, channel *link, const char *text)
     address parsed;
     endpoint remote;
     link->dialled_at = clock_now();
-    TRY(address_parse(text, &parsed));
+    if (link->peer != PEER_COORDINATOR)
+        TRY(address_parse(text, &parsed));
+    else if (discovery_look_up(text, &parsed) != CORF_OK)
+        return CORF_UNAVAILABLE;
     TRY(address_resolve(&parsed, link->dials++, &remote));
     TRY(forking_guard(net, &remote));
 
@@ -222,10 +227,13 @@ static corf_status dial(network *net, channel *link, const char *text)
     return CORF_OK;
 }
 
-static bool needs_dialling(const channel *link)
+static bool needs_dialling(const channel *link, const char *name)
 {
     bool lost = link->url[0] == '\0' || (link->peer == PEER_COORDINATOR && !link->accepted);
-    return lost && (link->dialled_at == 0 || clock_now() - link->dialled_at > redial_after);
+    if (!lost)
+        return false;
+    nanoseconds patience = discovery_is_by_file(name) ? reread_after : redial_after;
+    return link->dialled_at == 0 || clock_now() - link->dialled_at > patience;
 }
 
 static channel *channel_for(network *net, const packet *sent)
@@ -235,7 +243,7 @@ static channel *channel_for(network *net, const packet *sent)
     channel *link;
     if (open_link(net, sent->peer, &link) != CORF_OK)
         return NULL;
-    if (needs_dialling(link) && dial(net, link, sent->address) == CORF_UNAVAILABLE)
+    if (needs_dialling(link, sent->address) && dial(net, link, sent->address) == CORF_UNAVAILABLE)
         tell(net, PACKET_UNRESOLVED, sent->peer);
     return link;
 }

@@ -1,5 +1,7 @@
 #include "common/session.h"
 
+#include "common/discovery.h"
+
 static const nanoseconds first_patience = 250 * MILLISECOND;
 static const nanoseconds most_patience = 2 * SECOND;
 
@@ -229,6 +231,8 @@ corf_status session_silence(const session *talk, corf_status status, nanoseconds
     const char *why = "nothing listens there; check the address and that corf-coordinator runs";
     if (talk->link == PACKET_CONNECTED)
         why = "it is connected but silent; it may be frozen or cut off";
+    else if (talk->link == PACKET_UNRESOLVED && discovery_is_by_file(talk->address))
+        why = "there is no address in that file; corf-coordinator --address-file writes it";
     else if (talk->link == PACKET_UNRESOLVED)
         why = "its name does not resolve; check the address";
     else if (talk->closed_at != NEVER)

@@ -5,6 +5,7 @@
 #ifndef CORF_COMMUNICATOR_COMM_H
 #define CORF_COMMUNICATOR_COMM_H
 
+#include "common/discovery.h"
 #include "common/session.h"
 #include "common/table_spec.h"
 #include "communicator/driver.h"
@@ -317,8 +318,8 @@ corf_status payload_copy(const call *answer, void **copy, size_t *size);
 
 /* ---- options.c; without the lock ---- */
 
-/* Checks the options, and fills in what the environment has to say. */
-corf_status options_complete(const corf_options *given, corf_options *options);
+/* Checks the options, and fills in what the environment has to say. They point into `found`. */
+corf_status options_complete(const corf_options *given, corf_options *options, discovery *found);
 
 /* ---- operation.c, links.c, routes.c ---- */
 

@@ -95,8 +95,10 @@ typedef enum corf_role {
 /* Begin with CORF_OPTIONS_INIT. Times are in seconds. Strings are copied. */
 typedef struct corf_options {
     size_t size;
-    const char *coordinator; /* HOST:PORT; NULL: $CORF_COORDINATOR; "local": a private cluster */
-    const char *name;        /* in status and errors; NULL: "trainer-<rank>" or the like */
+    /* HOST:PORT, or file:PATH for a file that holds that; "local": a private cluster;
+     * NULL: $CORF_COORDINATOR, or else where the launcher says that the job meets. */
+    const char *coordinator;
+    const char *name; /* in status and errors; NULL: "trainer-<rank>" or the like */
     corf_mode mode;
     corf_role role;
     int32_t rank;              /* the launcher's; -1: from its variables, if any */

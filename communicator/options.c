@@ -1,19 +1,9 @@
 /* A communicator's options, and what launchers have to say about them. */
 #include <math.h>
+#include <unistd.h>
 
+#include "common/launcher.h"
 #include "communicator/comm.h"
-
-/* Rank and size come from one family: the first that is set. */
-static const struct launcher {
-    const char *rank, *size;
-} launchers[] = {
-    {"CORF_RANK", "CORF_TRAINERS"},
-    {"RANK", "WORLD_SIZE"},
-    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-    {"PMI_RANK", "PMI_SIZE"},
-    {"SLURM_PROCID", "SLURM_NTASKS"},
-    {"PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM"},
-};
 
 void corf_options_init(corf_options *options, size_t size)
 {
@@ -25,34 +15,14 @@ void corf_options_init(corf_options *options, size_t size)
     options->size = size;
 }
 
-static const char *variable(const char *name)
-{
-    const char *text = getenv(name);
-    return text != NULL && text[0] != '\0' ? text : NULL;
-}
-
-static corf_status read_number(const char *name, int32_t *number)
-{
-    const char *text = variable(name);
-    if (text == NULL || *number >= 0)
-        return CORF_OK;
-    char *end;
-    long value = strtol(text, &end, 10);
-    if (end == text || end[strspn(end, " \t\r\n")] != '\0' || value < 0 || value > INT32_MAX)
-        return fail(CORF_INVALID, "%s must be a whole number, not '%.64s'", name, text);
-    *number = (int32_t)value;
-    return CORF_OK;
-}
-
 static corf_status read_launcher(corf_options *options)
 {
     /* A rank that the program gives may be of another launcher than the variables are. */
-    for (size_t i = 0; i < COUNT_OF(launchers) && options->rank < 0; i++) {
-        if (variable(launchers[i].rank) == NULL)
-            continue;
-        TRY(read_number(launchers[i].rank, &options->rank));
-        TRY(read_number(launchers[i].size, &options->world_size));
-    }
+    int32_t size = -1;
+    if (options->rank < 0)
+        TRY(launcher_rank(environ, &options->rank, &size));
+    if (options->world_size < 0)
+        options->world_size = size;
     if (options->rank >= CORF_MAX_TRAINERS || options->world_size > CORF_MAX_TRAINERS)
         return fail(CORF_LIMIT, "a job may have %d trainers at most", CORF_MAX_TRAINERS);
     if (!options->elastic && options->world_size >= 0 && options->rank >= options->world_size)
@@ -92,7 +62,16 @@ static corf_status check_ranges(const corf_options *options)
     return CORF_OK;
 }
 
-corf_status options_complete(const corf_options *given, corf_options *options)
+static corf_status find_coordinator(const char *given, discovery *found)
+{
+    corf_status status = discovery_begin(given, found);
+    if (status == CORF_NOT_FOUND)
+        return fail(CORF_INVALID, "there is no coordinator's address: start the program with `corf "
+                                  "run`, set CORF_COORDINATOR, or give HOST:PORT or \"local\"");
+    return status == CORF_OK ? CORF_OK : fail_within(CORF_INVALID, "the coordinator");
+}
+
+corf_status options_complete(const corf_options *given, corf_options *options, discovery *found)
 {
     if (given->size != sizeof *options)
         return fail(CORF_INVALID,
@@ -103,14 +82,13 @@ corf_status options_complete(const corf_options *given, corf_options *options)
     TRY(check_ranges(options));
     if (options->name != NULL)
         TRY(text_check_name("the communicator's name", options->name, CORF_MAX_NAME));
-    if (options->coordinator == NULL)
-        options->coordinator = variable("CORF_COORDINATOR");
-    if (options->coordinator == NULL)
-        return fail(CORF_INVALID, "there is no coordinator's address: start the program with `corf "
-                                  "run`, set CORF_COORDINATOR, or give HOST:PORT or \"local\"");
-    if (strcmp(options->coordinator, "local") == 0)
+    const char *inherited = getenv("CORF_COORDINATOR");
+    if (options->coordinator == NULL && inherited != NULL && inherited[0] != '\0')
+        options->coordinator = inherited;
+    *found = (discovery){0};
+    if (options->coordinator != NULL && strcmp(options->coordinator, "local") == 0)
         return CORF_OK; /* a job of its own, in which no launcher has a say */
-    if (address_check_remote(options->coordinator) != CORF_OK)
-        return fail_within(CORF_INVALID, "the coordinator");
+    TRY(find_coordinator(options->coordinator, found));
+    options->coordinator = found->name;
     return options->role == CORF_TRAINER ? read_launcher(options) : CORF_OK;
 }

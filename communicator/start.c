@@ -14,7 +14,8 @@ static corf_status connect_to(const corf_options *options, const listening *port
 static corf_status start(const corf_options *given, corf_comm **comm)
 {
     corf_options options;
-    TRY(options_complete(given, &options));
+    discovery found;
+    TRY(options_complete(given, &options, &found));
     listening port;
     TRY(listening_plan(&options, &port));
     local_cluster *local = NULL;
@@ -30,7 +31,11 @@ static corf_status start(const corf_options *given, corf_comm **comm)
     TRY(status);
     char host[HOST_SIZE] = "";
     gethostname(host, sizeof host - 1);
-    return comm_join(*comm, host, (uint32_t)getpid());
+    status = comm_join(*comm, host, (uint32_t)getpid());
+    if (status == CORF_UNAVAILABLE && found.variable != NULL)
+        return fail(status, "%s (the host is from %s; CORF_COORDINATOR names another)",
+                    error_text(), found.variable);
+    return status;
 }
 
 corf_status corf_start(const corf_options *options, corf_comm **comm)
@@ -50,8 +55,10 @@ static corf_status visit(const corf_options *given, Wire__Request *request, corf
                          char **text)
 {
     corf_options options;
-    TRY(options_complete(given, &options));
-    TRY(address_check_remote(options.coordinator));
+    discovery found;
+    TRY(options_complete(given, &options, &found));
+    if (strcmp(options.coordinator, "local") == 0)
+        return fail(CORF_INVALID, "\"local\" names no running job; give its address");
     TRY(connect_to(&options, &(listening){0}, comm));
     TRY(comm_enter(*comm));
     waiter waiting = wait_for(*comm, "the coordinator");

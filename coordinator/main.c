@@ -3,22 +3,27 @@
 
 #include "common/checkpoint_folder.h"
 #include "common/daemon.h"
+#include "common/discovery.h"
 #include "common/log.h"
 #include "common/options.h"
 #include "coordinator/disk.h"
 #include "coordinator/publisher.h"
 
 typedef struct settings {
-    const char *listen, *data_dir, *checkpoint_dir, *log_level;
+    const char *listen, *advertise, *address_file, *data_dir, *checkpoint_dir, *log_level;
     uint32_t servers, replicas, partitions, checkpoint_keep;
     option_range trainers;
     double checkpoint_every, heartbeat_timeout, orphan_timeout;
-    bool exit_when_done, insecure;
+    bool exit_when_done, keep_job, insecure;
 } settings;
 
 static const option options[] = {
     {"listen", OPTION_TEXT, offsetof(settings, listen), "HOST:PORT", "127.0.0.1:7400",
      .help = "where to listen; port 0 picks a free one"},
+    {"address-file", OPTION_TEXT, offsetof(settings, address_file), "FILE",
+     .help = "write the address here, for members that are given file:FILE as their coordinator"},
+    {"advertise", OPTION_TEXT, offsetof(settings, advertise), "HOST",
+     .help = "the host to write there, if not that of --listen"},
     {"servers", OPTION_COUNT, offsetof(settings, servers), "N", "1", 1, CORF_MAX_PARTITIONS,
      .help = "how many servers to wait for at the start; more may join at any time"},
     {"replicas", OPTION_COUNT, offsetof(settings, replicas), "N", "1", 1, MAX_REPLICAS,
@@ -42,6 +47,9 @@ static const option options[] = {
      .least = 0.1, .help = "members give up when the coordinator has been away this long"},
     {"exit-when-done", OPTION_FLAG, offsetof(settings, exit_when_done),
      .help = "end the job when its last trainer has left"},
+    {"keep-job", OPTION_FLAG, offsetof(settings, keep_job),
+     .help = "on SIGTERM, leave the job to the next coordinator with this --data-dir, and do not "
+             "end it"},
     {"insecure", OPTION_FLAG, offsetof(settings, insecure), .variable = "CORF_INSECURE",
      .help = "allow listening beyond loopback, where anyone can join or stop the job"},
     {"log-level", OPTION_TEXT, offsetof(settings, log_level), "LEVEL", "info",
@@ -70,6 +78,7 @@ typedef struct shell {
     publisher *publisher;
     uint64_t folder;
     job *job;
+    address published; /* in the --address-file; port 0 until then */
     bool signalled;
 } shell;
 
@@ -128,6 +137,25 @@ static corf_status check_settings(const settings *given)
                     given->replicas, given->servers);
     if (given->checkpoint_every > 0 && given->checkpoint_dir == NULL)
         return fail(CORF_INVALID, "--checkpoint-every needs --checkpoint-dir");
+    if (given->keep_job && given->data_dir == NULL)
+        return fail(CORF_INVALID, "--keep-job needs --data-dir");
+    if (given->advertise != NULL && given->address_file == NULL)
+        return fail(CORF_INVALID, "--advertise needs --address-file");
+    return CORF_OK;
+}
+
+static corf_status publish_address(shell *self, const endpoint *at)
+{
+    const settings *given = &self->settings;
+    address public = endpoint_address(at);
+    if (given->address_file == NULL)
+        return CORF_OK;
+    if (address_choose_public(at, given->advertise, public.host) != CORF_OK)
+        return fail_within(CORF_INVALID, "--advertise");
+    corf_status status = discovery_publish(given->address_file, &public);
+    if (status != CORF_OK)
+        return fail_within(status, "--address-file");
+    self->published = public;
     return CORF_OK;
 }
 
@@ -149,6 +177,7 @@ static corf_status set_up(shell *self)
         TRY(disk_restore(self->disk, self->job, clock_now()));
     }
     TRY(give_checkpoint(self));
+    TRY(publish_address(self, &at));
 
     char text[ADDRESS_SIZE];
     address bound = endpoint_address(&at);
@@ -169,13 +198,19 @@ static size_t receive_waiting(shell *self)
 }
 
 /* A second signal does not wait for the last checkpoint. */
-static void take_signal(shell *self)
+static corf_status take_signal(shell *self)
 {
+    if (self->settings.keep_job) {
+        log_line(LOG_INFO, "leaving the job to the next coordinator on %s",
+                 self->settings.data_dir);
+        return CORF_DONE;
+    }
     if (self->signalled)
         coordinator_give_up(self->job, clock_now());
     else
         coordinator_stop(self->job, "the coordinator was told to terminate", clock_now());
     self->signalled = true;
+    return CORF_OK;
 }
 
 static void do_chores(shell *self)
@@ -190,9 +225,9 @@ static void do_chores(shell *self)
 
 static corf_status take_turn(shell *self)
 {
-    size_t received = receive_waiting(self);
     if (daemon_take_signal())
-        take_signal(self);
+        TRY(take_signal(self));
+    size_t received = receive_waiting(self);
     corf_status published;
     if (self->publisher != NULL && publisher_outcome(self->publisher, &published))
         coordinator_published(self->job, published, clock_now());
@@ -235,11 +270,15 @@ int main(int argc, char **argv)
         return exit_status;
 
     corf_status status = coordinate(&self);
-    if (status != CORF_OK)
+    if (status == CORF_DONE)
+        exit_status = EXIT_SUCCESS;
+    else if (status != CORF_OK)
         exit_status = daemon_fail(status);
     else
         exit_status = coordinator_outcome(self.job) == JOB_DONE ? EXIT_SUCCESS : EXIT_FAILURE;
     daemon_end();
+    if (self.published.port != 0)
+        discovery_withdraw(self.settings.address_file, &self.published);
     if (self.job != NULL)
         coordinator_free(self.job);
     publisher_close(self.publisher);

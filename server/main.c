@@ -4,6 +4,7 @@
 
 #include "common/checkpoint_folder.h"
 #include "common/daemon.h"
+#include "common/discovery.h"
 #include "common/log.h"
 #include "common/options.h"
 #include "common/session.h"
@@ -19,7 +20,9 @@ typedef struct settings {
 
 static const option options[] = {
     {"coordinator", OPTION_TEXT, offsetof(settings, coordinator), "HOST:PORT",
-     .variable = "CORF_COORDINATOR", .help = "where the job's coordinator listens"},
+     .variable = "CORF_COORDINATOR",
+     .help = "where the job's coordinator listens, or file:PATH for its --address-file (default: "
+             "where the launcher says that the job meets)"},
     {"listen", OPTION_TEXT, offsetof(settings, listen), "HOST:PORT", "127.0.0.1:0",
      .help = "where to listen; N threads take N ports from PORT on, or with 0, any free ones"},
     {"advertise", OPTION_TEXT, offsetof(settings, advertise), "HOST",
@@ -76,14 +79,22 @@ static uint32_t default_threads(void)
 static corf_status check_settings(settings *given)
 {
     TRY(log_setup(this_program.name, given->log_level));
-    if (given->coordinator == NULL)
-        return fail(CORF_INVALID, "give --coordinator HOST:PORT, or set CORF_COORDINATOR");
-    if (address_check_remote(given->coordinator) != CORF_OK)
-        return fail_within(CORF_INVALID, "--coordinator");
     if (given->name != NULL && text_check_name("--name", given->name, CORF_MAX_NAME) != CORF_OK)
         return CORF_INVALID;
     if (given->threads == 0)
         given->threads = default_threads();
+    return CORF_OK;
+}
+
+static corf_status find_coordinator(server *self)
+{
+    discovery found;
+    corf_status status = discovery_begin(self->settings.coordinator, &found);
+    if (status == CORF_NOT_FOUND)
+        return fail(CORF_INVALID, "give --coordinator HOST:PORT, or set CORF_COORDINATOR");
+    if (status != CORF_OK)
+        return fail_within(CORF_INVALID, "--coordinator");
+    session_init(&self->talk, &self->out, found.name, clock_now());
     return CORF_OK;
 }
 
@@ -200,11 +211,11 @@ static corf_status prepare_storage(server *self)
 static corf_status serve(server *self)
 {
     TRY(check_settings(&self->settings));
+    TRY(find_coordinator(self));
     TRY(prepare_storage(self));
     TRY(wire_new_incarnation(&self->out.incarnation));
     must((self->out.pool = buffer_pool_new(MIB)) != NULL);
     gethostname(self->host, sizeof self->host - 1);
-    session_init(&self->talk, &self->out, self->settings.coordinator, clock_now());
     TRY(network_new(self->out.pool, &self->net));
     daemon_begin(self->net);
     TRY(make_workers(self));

@@ -89,6 +89,7 @@ PROCESS_TESTS = \
 	tests/process/test_start \
 	tests/process/test_collectives \
 	tests/process/test_commands \
+	tests/process/test_launching \
 	tests/process/test_calls
 tests_process_test_trainer_faults_LDADD = $(HARNESS_LIBS)
 tests_process_test_daemon_faults_LDADD = $(HARNESS_LIBS)
@@ -104,6 +105,7 @@ tests_process_test_churn_LDADD = $(HARNESS_LIBS)
 tests_process_test_start_LDADD = $(HARNESS_LIBS)
 tests_process_test_collectives_LDADD = $(HARNESS_LIBS)
 tests_process_test_commands_LDADD = $(HARNESS_LIBS)
+tests_process_test_launching_LDADD = $(HARNESS_LIBS)
 tests_process_test_calls_LDADD = $(HARNESS_LIBS)
 
 check_PROGRAMS += $(PROCESS_TESTS)
@@ -112,7 +114,7 @@ SLOW_TESTS += $(PROCESS_TESTS)
 
 # But for those that would show ThreadSanitizer nothing that the rest do not.
 THREADED_TESTS += $(filter-out %/test_commands %/test_host_faults %/test_run %/test_start \
-	%/test_daemon_faults %/test_server_faults %/test_trainer_faults,$(PROCESS_TESTS))
+	%/test_launching %/test_daemon_faults %/test_server_faults %/test_trainer_faults,$(PROCESS_TESTS))
 
 # These measure memory, which a sanitizer blurs.
 UNSANITIZED_TESTS = tests/process/test_churn

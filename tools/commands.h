@@ -22,7 +22,7 @@ int bench_command(int argc, char **argv);
      offsetof(type, field.coordinator),                                                            \
      "HOST:PORT",                                                                                  \
      .variable = "CORF_COORDINATOR",                                                               \
-     .help = "The job's coordinator."},                                                            \
+     .help = "The job's coordinator, or file:PATH for its --address-file."},                       \
     {                                                                                              \
         "timeout", OPTION_SECONDS, offsetof(type, field.timeout), "SECONDS", default_timeout,      \
             .least = 0.001, .help = "How long to wait for an answer."                              \

@@ -19,7 +19,7 @@ typedef struct settings {
     const char *mode, *fault, *point;
     uint32_t rank, steps, batches, at, victim, lives, restarts, crowd;
     double pause, section_timeout;
-    bool rigid, report;
+    bool launched, rigid, report;
 } settings;
 
 #define FIELD(name) offsetof(settings, name)
@@ -33,6 +33,7 @@ static const option options[] = {
     {"progress-timeout", OPTION_SECONDS, FIELD(job.progress_timeout), "SECONDS",
      .help = "Likewise."},
     {"rank", OPTION_COUNT, FIELD(rank), "N", "0", .variable = "CORF_RANK", .help = "Likewise."},
+    {"launched", OPTION_FLAG, FIELD(launched), .help = "Leave the rank to the launcher."},
     {"rigid", OPTION_FLAG, FIELD(rigid), .help = "Be not elastic."},
     {"max-attempts", OPTION_COUNT, FIELD(job.max_attempts), "N", .help = "Likewise."},
     {"steps", OPTION_COUNT, FIELD(steps), "N", "4000000000", .help = "SIGUSR1 also ends them."},
@@ -238,7 +239,7 @@ int main(int argc, char **argv)
     setvbuf(stdout, NULL, _IOLBF, 0);
     sigaction(SIGUSR1, &(struct sigaction){.sa_handler = take_signal}, NULL);
     sigaction(SIGUSR2, &(struct sigaction){.sa_handler = take_signal}, NULL);
-    chosen.job.rank = (int32_t)chosen.rank;
+    chosen.job.rank = chosen.launched ? -1 : (int32_t)chosen.rank;
     chosen.job.elastic = !chosen.rigid;
     chosen.job.batches_per_step = TRAINER_BATCHES_PER_STEP;
     chosen.job.geo_steps = TRAINER_GEO_STEPS;

@@ -17,6 +17,8 @@ static const struct forwarded {
     int to;
     const char *name, *argument, *help;
 } forwarded[] = {
+    {TO_COORDINATOR, "address-file", "FILE",
+     "Coordinator: write its address here, for 'corf status --coordinator file:FILE'."},
     {TO_COORDINATOR, "partitions", "N", "Coordinator: how many parts the tables are cut into."},
     {TO_COORDINATOR, "replicas", "N", "Coordinator: how many servers hold each part."},
     {TO_COORDINATOR | TO_SERVERS, "checkpoint-dir", "DIR",
