@@ -1,4 +1,5 @@
 /* What coordinator/main.c and coordinator/disk.c do, with a sorted list for a disk. */
+#include "coordinator/job.h"
 #include "tests/sim/scenario.h"
 
 typedef struct instance {
@@ -16,6 +17,7 @@ static struct machine {
     LIST(change) disk;
     instance *running;
     unsigned starts;
+    uint64_t epoch;
     bool stopping, exited;
 } machine;
 
@@ -103,6 +105,9 @@ static void take_turn(void *subject)
         self->manifest = next.publish;
         timer_set(&self->publishing, world_now() + PICK(0, 5, 400) * MILLISECOND);
     }
+    if (machine.epoch != self->job->placement.epoch)
+        faults_meet_new_map();
+    machine.epoch = self->job->placement.epoch;
     node_send(&self->node, &self->out);
     if (coordinator_outcome(self->job) != JOB_GOES_ON)
         end_job(self);
@@ -152,6 +157,11 @@ job *coordinator_process_job(void)
 {
     const instance *self = machine.running;
     return self != NULL && self->process.paused_until <= world_now() ? self->job : NULL;
+}
+
+uint64_t coordinator_process_epoch(void)
+{
+    return machine.epoch;
 }
 
 void coordinator_process_crash(nanoseconds down_for)

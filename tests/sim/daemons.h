@@ -20,6 +20,9 @@ process *coordinator_process(void);
 /* Also NULL while it is paused. */
 job *coordinator_process_job(void);
 
+/* Of the last map that it has sent. */
+uint64_t coordinator_process_epoch(void);
+
 /* Kills it, now or between a write to its disk and the sending that follows, and restarts it. */
 void coordinator_process_crash(nanoseconds down_for);
 

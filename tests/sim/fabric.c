@@ -39,9 +39,15 @@ typedef struct delivery {
 } delivery;
 
 typedef struct gap {
-    const process *ends[2];
+    const process *from, *to;
     nanoseconds until;
 } gap;
+
+typedef struct straggler {
+    const connection *through;
+    const pipe_end *end;
+    packet message;
+} straggler;
 
 static struct fabric {
     weather weather;
@@ -51,6 +57,7 @@ static struct fabric {
     LIST(link *) links;
     LIST(connection *) connections;
     LIST(gap) gaps;
+    LIST(straggler) stragglers;
 } fabric;
 
 void fabric_begin(weather at_first)
@@ -68,6 +75,9 @@ void fabric_end(void)
             packet_drop(message);
         free((*one)->waiting.items);
     }
+    EACH (one, &fabric.stragglers)
+        packet_drop(&one->message);
+    free(fabric.stragglers.items);
     free(fabric.nodes.items);
     free(fabric.links.items);
     free(fabric.connections.items);
@@ -88,7 +98,14 @@ bool weather_explains(const char *eviction)
 void fabric_sever(const process *one, const process *other, nanoseconds until)
 {
     trace(one, "CANNOT REACH %s", other->name);
-    must(list_push(&fabric.gaps, ((gap){{one, other}, until})));
+    must(list_push(&fabric.gaps, ((gap){one, other, until})));
+    must(list_push(&fabric.gaps, ((gap){other, one, until})));
+}
+
+void fabric_deafen(const process *listener, const process *speaker, nanoseconds until)
+{
+    trace(listener, "CANNOT HEAR %s", speaker->name);
+    must(list_push(&fabric.gaps, ((gap){speaker, listener, until})));
 }
 
 void fabric_mend(void)
@@ -99,9 +116,8 @@ void fabric_mend(void)
 static bool is_cut(const process *from, const process *to)
 {
     EACH (one, &fabric.gaps)
-        for (int end = 0; end < 2; end++)
-            if (one->ends[end] == from && one->ends[!end] == to && one->until > world_now())
-                return true;
+        if (one->from == from && one->to == to && one->until > world_now())
+            return true;
     return MAX(from->cut_until, to->cut_until) > world_now();
 }
 
@@ -145,6 +161,16 @@ static void deliver(const connection *through, const pipe_end *end, packet messa
     world_after(delay, end->to->owner, arrive, one);
 }
 
+void fabric_release_stragglers(void)
+{
+    nanoseconds within = PICK(3 * fabric.weather.latency, 300 * MILLISECOND);
+    EACH (one, &fabric.stragglers) {
+        deliver(one->through, one->end, one->message, random_between(0, within));
+        packet_drop(&one->message);
+    }
+    fabric.stragglers.count = 0;
+}
+
 static void transmit(connection *through, pipe_end *end, const packet *message)
 {
     const weather *sky = &fabric.weather;
@@ -156,6 +182,8 @@ static void transmit(connection *through, pipe_end *end, const packet *message)
             trace(end->from->owner, "-x %s: %s", end->to->owner->name, describe_packet(message));
         return;
     }
+    if (chance(sky->stragglers))
+        must(list_push(&fabric.stragglers, ((straggler){through, end, packet_hold(message)})));
     if (chance(sky->repeats))
         deliver(through, end, *message, random_between(0, PICK(4 * sky->latency, longest_delay)));
     if (exposed && chance(sky->delays)) {

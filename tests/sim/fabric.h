@@ -9,6 +9,7 @@
 /* In per cent of the messages, but for `latency`. */
 typedef struct weather {
     unsigned drops, repeats, delays;
+    unsigned stragglers; /* come a second time, at the next fabric_release_stragglers() */
     nanoseconds latency;
 } weather;
 
@@ -31,6 +32,11 @@ void fabric_heal(void);
 /* What these two send each other is lost until then, or until fabric_mend(). */
 void fabric_sever(const process *one, const process *other, nanoseconds until);
 void fabric_mend(void);
+
+/* The same, in one direction. */
+void fabric_deafen(const process *listener, const process *speaker, nanoseconds until);
+
+void fabric_release_stragglers(void);
 
 /* Whether an eviction is for a link that has failed, and so much is lost that one may seem to. */
 bool weather_explains(const char *eviction);

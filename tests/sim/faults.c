@@ -86,21 +86,16 @@ static void upset_server(void)
     servers_upset(strike, some_time() * PICK(1, 2));
 }
 
-static void crash_server(void *unused)
+static void disconnect_process(process *victim, nanoseconds length)
 {
-    (void)unused;
-    servers_crash();
+    estrange_process(victim, length);
+    reset_process(victim, length);
 }
 
-/* Someone goes on for a moment as if there had been no failover, or no rollback. */
-static void crash_server_unheard(void)
+/* A closed connection has it evicted within moments, and it serves on without knowing. */
+static void depose_server(void)
 {
-    life *late = some_life();
-    if (late != NULL && chance(70)) {
-        estrange_process(&late->process, scenario.job.heartbeat_timeout / 4);
-        late->process.excused = true;
-    }
-    world_after(random_between(0, scenario.thinking), NULL, crash_server, NULL);
+    servers_endanger(disconnect_process, scenario.job.heartbeat_timeout);
 }
 
 static void sever_link(void)
@@ -148,8 +143,10 @@ static void strike(void *unused)
         world_after(scenario.rehearsing ? 0 : 2 * scenario.job.heartbeat_timeout, NULL, heal, NULL);
         return;
     }
-    if (chance(scenario.may_lose_data ? 40 : 5))
-        crash_server_unheard();
+    if (chance(scenario.depositions))
+        depose_server();
+    else if (chance(scenario.may_lose_data ? 35 : 5))
+        servers_crash();
     else
         kinds[random_below(COUNT_OF(kinds))]();
     world_after(random_between(0, 2 * scenario.fault_gap), NULL, strike, NULL);
@@ -159,6 +156,18 @@ void faults_begin(targets *cluster)
 {
     faults = (struct faults){.cluster = cluster};
     world_after(random_between(0, 2 * scenario.fault_gap), NULL, strike, NULL);
+}
+
+/* What was true under the old map meets what is true under the new one. */
+void faults_meet_new_map(void)
+{
+    if (faults.over)
+        return;
+    fabric_release_stragglers();
+    life *late = chance(scenario.unheard_maps) ? some_life() : NULL;
+    if (late != NULL)
+        fabric_deafen(&late->process, coordinator_process(),
+                      world_now() + random_between(0, scenario.job.heartbeat_timeout / 4));
 }
 
 bool faults_are_over(void)

@@ -23,7 +23,7 @@ enum { REPLAY_EVERY = 16, SECONDS_A_SEED = 120 };
 
 typedef struct settings {
     uint32_t seed, seeds, failures;
-    bool trace;
+    bool alike, trace;
 } settings;
 
 static const option options[] = {
@@ -33,6 +33,8 @@ static const option options[] = {
      .help = "how many to run"},
     {"failures", OPTION_COUNT, offsetof(settings, failures), "N", "1", 1, INT32_MAX,
      .help = "give up after this many have failed"},
+    {"alike", OPTION_FLAG, offsetof(settings, alike),
+     .help = "pass over seeds whose workload is not the first one's"},
     {"trace", OPTION_FLAG, offsetof(settings, trace),
      .help = "run the first seed alone, and print every message, call and fault"},
 };
@@ -54,11 +56,11 @@ static void run_seed(uint64_t seed)
 }
 
 /* Leaves `*seed` at the one that has failed, or at `end`. */
-static bool run_seeds(volatile uint64_t *seed, uint64_t end)
+static bool run_seeds(volatile uint64_t *seed, uint64_t end, uint64_t stride)
 {
     pid_t child = fork();
     if (child == 0) {
-        for (; *seed < end; ++*seed)
+        for (; *seed < end; *seed += stride)
             run_seed(*seed);
         _Exit(EXIT_SUCCESS);
     }
@@ -82,13 +84,15 @@ int main(int argc, char **argv)
         mmap(NULL, sizeof *seed, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     must(seed != MAP_FAILED);
 
-    uint64_t end = (uint64_t)given.seed + (given.trace ? 1 : given.seeds);
+    uint64_t stride = given.alike ? scenario_count_workloads() : 1;
+    uint64_t end = given.seed + stride * (given.trace ? 1 : given.seeds);
     uint32_t failures = 0;
-    for (*seed = given.seed; failures < given.failures && !run_seeds(seed, end); ++*seed) {
+    for (*seed = given.seed; failures < given.failures && !run_seeds(seed, end, stride);
+         *seed += stride) {
         printf("seed %" PRIu64 " has failed; replay it with: %s --trace --seed %" PRIu64 "\n",
                *seed, argv[0], *seed);
         failures++;
     }
-    printf("%" PRIu64 " seeds, %u failed\n", *seed - given.seed, failures);
+    printf("%" PRIu64 " seeds, %u failed\n", (*seed - given.seed) / stride, failures);
     return failures == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -2,7 +2,7 @@
 # plant.sh SOURCE_DIR BUG_FILE: prints a copy of a shipped file with a bug planted in it.
 #
 # A bug file has a description, then "@ FILE", "- OLD TEXT" and "+ NEW TEXT", in which \n is a line
-# break. The old text must occur exactly once.
+# break. The old text must occur exactly once. "= SEED" names a seed that has caught the bug.
 set -eu
 source_dir=$1 bug=$2
 

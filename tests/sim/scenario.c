@@ -4,8 +4,9 @@
 #include <stdio.h>
 
 static const workload *const workloads[] = {
-    &steps_workload,     &batches_workload,     &exact_workload,  &threads_workload,
-    &rollbacks_workload, &collectives_workload, &rounds_workload, &messages_workload};
+    &steps_workload,   &batches_workload,   &exact_workload,
+    &threads_workload, &rollbacks_workload, &collectives_workload,
+    &rounds_workload,  &messages_workload,  &failovers_workload};
 
 /* No fault lasts nearly as long as this, so a wait that does is a hang. */
 static const double patience_seconds = 150;
@@ -68,6 +69,9 @@ static void draw(uint64_t seed)
     scenario.weather.drops = (unsigned)PICK(0, 0, 2, 10);
     scenario.weather.repeats = (unsigned)PICK(0, 3, 20);
     scenario.weather.delays = (unsigned)PICK(0, 3, 15);
+    scenario.weather.stragglers = (unsigned)PICK(0, 0, 10, 60);
+    scenario.depositions = 10;
+    scenario.unheard_maps = (unsigned)PICK(0, 50, 100);
     scenario.weather.latency = PICK(1, 10, 100) * MILLISECOND / 10;
     scenario.thinking = PICK(1, 10, 50) * MILLISECOND;
     scenario.interruptions = (unsigned)PICK(0, 0, 20);
@@ -83,7 +87,7 @@ static void calm_down(void)
     scenario.job.folder = 0;
     scenario.latecomers = scenario.clients = scenario.faults = scenario.interruptions = 0;
     scenario.weather = (weather){.latency = MILLISECOND};
-    scenario.thinking = 0;
+    scenario.thinking = scenario.unheard_maps = 0;
 }
 
 static void describe(void)
@@ -101,9 +105,10 @@ static void describe(void)
     trace(NULL, "%u replicas, %s checkpoints%s", scenario.job.replicas,
           scenario.job.folder != 0 ? "with" : "without",
           scenario.may_lose_data ? "; it may be rolled back" : "");
-    trace(NULL, "%u faults; of messages, %u%% are dropped, %u%% repeated and %u%% delayed",
+    trace(NULL,
+          "%u faults; of messages, %u%% are dropped, %u%% repeated, %u%% delayed; %u%% straggle",
           scenario.faults, scenario.weather.drops, scenario.weather.repeats,
-          scenario.weather.delays);
+          scenario.weather.delays, scenario.weather.stragglers);
 }
 
 static void fill_seat(void *subject);
@@ -231,6 +236,11 @@ static uint64_t play(uint64_t seed, bool rehearsal)
     fabric_end();
     folder_end();
     return world_end();
+}
+
+unsigned scenario_count_workloads(void)
+{
+    return COUNT_OF(workloads);
 }
 
 uint64_t scenario_run(uint64_t seed)

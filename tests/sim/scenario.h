@@ -19,7 +19,8 @@ typedef struct workload {
 } workload;
 
 extern const workload steps_workload, batches_workload, exact_workload, threads_workload,
-    rollbacks_workload, collectives_workload, rounds_workload, messages_workload;
+    rollbacks_workload, collectives_workload, rounds_workload, messages_workload,
+    failovers_workload;
 
 extern struct scenario {
     const workload *workload;
@@ -30,6 +31,8 @@ extern struct scenario {
     weather weather;
     nanoseconds thinking;   /* about how long a gradient takes */
     unsigned interruptions; /* per cent of the times that a waiting call asks */
+    unsigned depositions;   /* per cent of the faults */
+    unsigned unheard_maps;  /* per cent of new maps, of which someone hears late */
     unsigned faults;        /* still to come */
     nanoseconds fault_gap;
     bool may_abort_job, job_aborted;
@@ -39,6 +42,9 @@ extern struct scenario {
 
 /* Runs a seed; a broken promise ends the program. Returns a hash of every message and its time. */
 uint64_t scenario_run(uint64_t seed);
+
+/* Seeds that are this far apart have the same workload. */
+unsigned scenario_count_workloads(void);
 
 /* Whether another fault may happen, which is then counted. */
 bool scenario_take_fault(void);
@@ -53,6 +59,9 @@ typedef struct targets {
 void faults_begin(targets *cluster);
 bool faults_are_over(void);
 
+/* The coordinator is about to announce other heads, or a rollback. */
+void faults_meet_new_map(void);
+
 typedef void upset(process *victim, nanoseconds length);
 
 /* ---- servers.c ---- */
@@ -64,6 +73,7 @@ void servers_end(void);
 /* Faults. Each may find that it is not the time for it. */
 void servers_crash(void);
 void servers_upset(upset *strike, nanoseconds length);
+bool servers_endanger(upset *strike, nanoseconds length); /* only one that the job can lose */
 void servers_add(void);
 void servers_drain(void);
 
@@ -77,5 +87,6 @@ bool servers_are_at_rest(void);
 /* ---- verify.c ---- */
 
 corf_status life_verify_copies(life *self);
+bool life_has_newest_map(const life *self);
 
 #endif

@@ -162,17 +162,24 @@ void servers_crash(void)
     }
 }
 
-void servers_upset(upset *strike, nanoseconds length)
+bool servers_endanger(upset *strike, nanoseconds length)
 {
     place *victim = choose_victim();
-    if (victim != NULL) {
-        make_sick(victim, length);
-        strike(server_process(victim->running), length);
+    if (victim == NULL)
+        return false;
+    make_sick(victim, length);
+    strike(server_process(victim->running), length);
+    return true;
+}
+
+void servers_upset(upset *strike, nanoseconds length)
+{
+    if (servers_endanger(strike, length))
         return;
-    }
     /* A last copy must outlast a silence that any other member would be evicted for. */
     nanoseconds timeout = scenario.job.heartbeat_timeout;
-    if ((victim = some_place()) == NULL || world_now() < servers.spared_until || !all_are_sound())
+    place *victim = some_place();
+    if (victim == NULL || world_now() < servers.spared_until || !all_are_sound())
         return;
     servers.spared_until = world_now() + 4 * timeout;
     length = MIN(length, 3 * timeout / 2);

@@ -1,9 +1,11 @@
 #!/bin/bash
 # test_planted.sh [SIMULATOR]...: each simulator has a planted bug, and must fail on a seed that
 # the shipped code passes. With none named, those of $CORF_PLANTED. All bugs must still apply.
+#
+# The search begins at the seed that the bug's file names. Any change of the protocol deals the
+# seeds anew, so it goes on with others of the same workload, and only then with all.
 set -u
 shipped=$CORF_PROGRAM_DIR/tests/sim/simulate
-seeds=20000
 # shellcheck disable=SC2086
 [ $# -gt 0 ] || set -- $CORF_PLANTED
 [ $# -gt 0 ] || { echo "no planted bugs were named"; exit 1; }
@@ -14,7 +16,9 @@ for bug in "$CORF_SOURCE_DIR"/tests/sim/planted/*.bug; do
 done
 for planted in "$@"; do
     name=$(basename "$planted" .sim)
-    output=$("$planted" --seeds $seeds 2>&1)
+    first=$(sed -n 's/^= //p' "$CORF_SOURCE_DIR/tests/sim/planted/$name.bug")
+    output=$({ [ -z "$first" ] || "$planted" --seed "$first" --alike --seeds 3000; } 2>&1 &&
+        "$planted" --seeds 20000 2>&1)
     seed=$(sed -n 's/^seed \([0-9]*\) has failed.*/\1/p' <<<"$output")
     broken=$(sed -n 's/^ *[0-9.]\+ .*FAILED: //p' <<<"$output")
     if [ -z "$seed" ]; then

@@ -1,4 +1,4 @@
-/* What `corf status --verify` does. */
+/* What a program cannot ask of its communicator: what `corf status --verify` does, and its map. */
 #include "communicator/comm.h"
 #include "tests/sim/scenario.h"
 
@@ -19,4 +19,9 @@ corf_status life_verify_copies(life *self)
            "the copies of a partition differ: %s", strstr(json, "\"verified\""));
     corf_release(json);
     return CORF_OK;
+}
+
+bool life_has_newest_map(const life *self)
+{
+    return self->comm->talk.routes == coordinator_process_epoch();
 }

@@ -11,6 +11,7 @@ typedef struct member {
     account account;
     corf_table *sparse, *dense, *scratch;
     unsigned must_see[MOST_LIVES]; /* positions, as of its last flush or barrier */
+    unsigned on_heads[MOST_LIVES]; /* positions that the heads in its map are sure to have */
     bool prefetches, audits;
     bool waits_for_others;            /* in a step or a barrier */
     unsigned stored;                  /* in the job's state */
@@ -34,6 +35,24 @@ static void begin(void)
     shared.barrier_every = (unsigned)PICK(2, 5, MOST_STEPS);
     shared.barriers_in_pairs = chance(30);
     shared.dense_values = (size_t)PICK(100, 100, 100, MOST_DENSE_VALUES);
+}
+
+/* A deposed head does harm only if one trainer still writes to it, while another has gone on to
+ * its successor. So steps here need no coordinator, and outlast an eviction. */
+static void begin_failovers(void)
+{
+    begin();
+    shared.steps = shared.barrier_every = MOST_STEPS;
+    shared.dense_values = 100;
+    scenario.options.mode = (corf_mode)PICK(CORF_ASYNC, CORF_HALF_ASYNC);
+    scenario.options.staleness = -1;
+    scenario.founders = MAX(scenario.founders, 2);
+    scenario.job.replicas = MAX(scenario.job.replicas, 2);
+    scenario.job.servers = MAX(scenario.job.servers, 2);
+    scenario.thinking = 100 * MILLISECOND;
+    scenario.fault_gap = 500 * MILLISECOND;
+    scenario.depositions = 60;
+    scenario.unheard_maps = 100;
 }
 
 static corf_mode mode_of(const life *one)
@@ -101,16 +120,19 @@ static corf_status push(life *self)
     return CORF_OK;
 }
 
-static void note_what_is_sure(unsigned positions[MOST_LIVES])
+/* A head that does not know that it is deposed lacks what others have written since. */
+static void note_what_is_sure(const life *self)
 {
     for (unsigned i = 0; i < lives_count(); i++)
-        positions[i] = shared.members[i]->account.sure;
+        if (i == self->number || life_has_newest_map(self))
+            shared.members[self->number]->on_heads[i] = shared.members[i]->account.sure;
 }
 
 /* In SYNC, a client, or a trainer that is evicted or waits, may not have heard of a commit. */
 static void note_what_must_be_seen(const life *self, unsigned positions[MOST_LIVES])
 {
     const member *me = shared.members[self->number];
+    note_what_is_sure(self);
     memcpy(positions, me->must_see, sizeof me->must_see);
     bool current = mode_of(self) != CORF_GEO && !(mode_of(self) == CORF_ASYNC && me->prefetches) &&
                    !(mode_of(self) == CORF_SYNC && me->waits_for_others);
@@ -118,7 +140,7 @@ static void note_what_must_be_seen(const life *self, unsigned positions[MOST_LIV
         if (mode_of(life_numbered(i)) == CORF_SYNC && mode_of(self) != CORF_SYNC)
             positions[i] = me->audits ? shared.members[i]->account.sure : 0;
         else if (current || i == self->number)
-            positions[i] = MAX(positions[i], shared.members[i]->account.sure);
+            positions[i] = MAX(positions[i], me->on_heads[i]);
     }
     if (mode_of(self) == CORF_GEO)
         positions[self->number] = me->account.pushed;
@@ -198,8 +220,9 @@ static corf_status overwrite(life *self)
 static corf_status flush_with(life *self, corf_status (*call)(corf_comm *))
 {
     member *me = shared.members[self->number];
-    unsigned positions[MOST_LIVES] = {0};
-    note_what_is_sure(positions);
+    unsigned positions[MOST_LIVES];
+    note_what_is_sure(self);
+    memcpy(positions, me->on_heads, sizeof positions);
     bool applied = mode_of(self) != CORF_SYNC;
     if (applied)
         me->step_began = me->account.offered = me->account.pushed;
@@ -364,3 +387,4 @@ static corf_status audit(life *self)
 }
 
 const workload steps_workload = {"steps", begin, train, watch, audit, false};
+const workload failovers_workload = {"failovers", begin_failovers, train, watch, audit, false};
