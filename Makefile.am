@@ -58,4 +58,5 @@ include tests/messages/local.mk
 include tests/sim/local.mk
 include tests/core/local.mk
 include tests/storage/local.mk
+include tests/trust/local.mk
 include tests/cuda/local.mk

@@ -10,7 +10,19 @@
 static network *_Atomic woken;
 static atomic_bool signalled;
 
-corf_status daemon_resolve(const char *listen, bool insecure, endpoint *at)
+static void log_refusal(const char *sentence)
+{
+    log_line(LOG_WARNING, "%s", sentence);
+}
+
+corf_status daemon_load_trust(const trust_options *options, trust *loaded)
+{
+    TRY(trust_load(options, loaded));
+    loaded->complain = log_refusal;
+    return CORF_OK;
+}
+
+corf_status daemon_resolve(const char *listen, const trust *given, endpoint *at)
 {
     address parsed;
     corf_status status = address_parse(listen, &parsed);
@@ -18,12 +30,7 @@ corf_status daemon_resolve(const char *listen, bool insecure, endpoint *at)
         status = address_resolve(&parsed, 0, at);
     if (status != CORF_OK)
         return fail_within(status, "--listen");
-    if (!insecure && !endpoint_is_loopback(at))
-        return fail(CORF_INVALID,
-                    "anyone who can reach %s could read and change the tables; pass --insecure "
-                    "if you trust that network",
-                    listen);
-    return CORF_OK;
+    return trust_check_listener(given, at, listen);
 }
 
 corf_status daemon_listen(network *net, endpoint *at, bool watch)

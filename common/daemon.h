@@ -4,8 +4,11 @@
 
 #include "common/network.h"
 
-/* Resolves --listen. Anything but loopback needs `insecure`. */
-corf_status daemon_resolve(const char *listen, bool insecure, endpoint *at);
+/* As trust_load(), and has refused connections logged. */
+corf_status daemon_load_trust(const trust_options *options, trust *loaded);
+
+/* Resolves --listen, and checks that it is safe to listen there. */
+corf_status daemon_resolve(const char *listen, const trust *given, endpoint *at);
 
 /* As network_listen(), with an error that names the address. */
 corf_status daemon_listen(network *net, endpoint *at, bool watch);

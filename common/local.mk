@@ -18,6 +18,9 @@ libcommon_la_SOURCES = \
 	common/session.c common/session.h \
 	common/text.c common/text.h \
 	common/timings.c common/timings.h \
+	common/trust.c common/trust.h \
+	common/trust_gate.c common/trust_gate.h \
+	common/trust_seals.c common/trust_seals.h \
 	common/list.h \
 	common/wire.c common/wire.h
 nodist_libcommon_la_SOURCES = \

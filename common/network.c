@@ -10,6 +10,8 @@
 #include "common/discovery.h"
 #include "common/forking.h"
 #include "common/frames.h"
+#include "common/trust_gate.h"
+#include "common/trust_seals.h"
 
 enum {
     URL_SIZE = ADDRESS_SIZE + 8,
@@ -27,15 +29,11 @@ typedef struct channel {
     struct channel *watched; /* set if this is another channel's monitor */
     peer_id peer;            /* PEER_ACCEPTED for the listener */
     char url[URL_SIZE];      /* what a link has dialled */
+    endpoint remote;         /* the same */
     nanoseconds dialled_at;
     unsigned dials;
     bool accepted; /* something is at the other end */
 } channel;
-
-typedef struct news {
-    packet_event event;
-    peer_id peer;
-} news;
 
 struct network {
     void *context;
@@ -45,8 +43,12 @@ struct network {
     size_t turn;
     LIST(channel *) links; /* by peer id; NULL until dialled */
     channel *listener, *listener_monitor;
+    bool watches_listener;
     LIST(peer_id) peers; /* accepted ones, by descriptor */
-    LIST(news) news;
+    LIST(packet) news;
+    gate gate;
+    channel *keeper; /* on which ZeroMQ asks the gate */
+    seals *seals;    /* only for TRUST_AUTHENTICATED */
 };
 
 static corf_status failed(const char *what)
@@ -60,11 +62,19 @@ static void set_option(void *socket, int option, int value)
     zmq_setsockopt(socket, option, &value, sizeof value);
 }
 
-corf_status network_new(buffer_pool *pool, network **made)
+static seals_transmit transmit;
+
+corf_status network_new(buffer_pool *pool, const trust *given, network **made)
 {
     network *net = calloc(1, sizeof *net);
     if (net == NULL)
         return fail_no_memory();
+    if (given->level == TRUST_AUTHENTICATED &&
+        (net->seals = seals_new(&given->secret, pool, transmit, net)) == NULL) {
+        free(net);
+        return fail_no_memory();
+    }
+    gate_init(&net->gate, given);
     net->pool = pool;
     net->epoll = epoll_create1(EPOLL_CLOEXEC);
     net->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -102,7 +112,10 @@ void network_free(network *net, nanoseconds linger)
     free(net->channels.items);
     free(net->links.items);
     free(net->peers.items);
+    EACH (untold, &net->news)
+        packet_drop(untold);
     free(net->news.items);
+    seals_free(net->seals);
     free(net);
 }
 
@@ -159,15 +172,32 @@ static void aim(channel *at, const endpoint *where, char url[URL_SIZE])
     set_option(at->socket, ZMQ_IPV6, where->any.sa_family == AF_INET6);
 }
 
+static corf_status open_keeper(network *net)
+{
+    if (net->gate.trust.level == TRUST_OPEN || net->keeper != NULL)
+        return CORF_OK;
+    channel *keeper;
+    TRY(open_channel(net, ZMQ_REP, &keeper));
+    if (zmq_bind(keeper->socket, GATE_KEEPER_URL) != 0)
+        return failed("cannot set up authentication");
+    net->keeper = keeper;
+    return CORF_OK;
+}
+
 corf_status network_listen(network *net, endpoint *at, bool watch)
 {
+    TRY(open_keeper(net));
     TRY(open_channel(net, ZMQ_ROUTER, &net->listener));
     void *socket = net->listener->socket;
+    TRY(gate_guard(&net->gate, socket, true));
     net->listener->peer = PEER_ACCEPTED;
     set_option(socket, ZMQ_ROUTER_MANDATORY, 1);
     set_option(socket, ZMQ_BACKLOG, 4096);
-    if (watch)
-        TRY(watch_channel(net, net->listener, ZMQ_EVENT_DISCONNECTED, &net->listener_monitor));
+    net->watches_listener = watch;
+    int events =
+        (watch ? ZMQ_EVENT_DISCONNECTED : 0) | (net->gate.trust.complain != NULL ? GATE_EVENTS : 0);
+    if (events != 0)
+        TRY(watch_channel(net, net->listener, events, &net->listener_monitor));
 
     char url[URL_SIZE];
     aim(net->listener, at, url);
@@ -181,7 +211,7 @@ corf_status network_listen(network *net, endpoint *at, bool watch)
 static void tell(network *net, packet_event event, peer_id peer)
 {
     /* If memory is out, silence tells the same a little later. */
-    (void)list_push(&net->news, ((news){event, peer}));
+    (void)list_push(&net->news, ((packet){.event = event, .peer = peer}));
 }
 
 static corf_status open_link(network *net, peer_id peer, channel **link)
@@ -191,12 +221,13 @@ static corf_status open_link(network *net, peer_id peer, channel **link)
             return fail_no_memory();
     if (net->links.items[peer] == NULL) {
         TRY(open_channel(net, ZMQ_DEALER, link));
+        TRY(gate_guard(&net->gate, (*link)->socket, false));
         (*link)->peer = peer;
         net->links.items[peer] = *link;
         channel *monitor;
         int events = ZMQ_EVENT_CONNECTED | ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_DISCONNECTED;
         if (peer == PEER_COORDINATOR)
-            TRY(watch_channel(net, *link, events, &monitor));
+            TRY(watch_channel(net, *link, events | GATE_EVENTS, &monitor));
     }
     *link = net->links.items[peer];
     return CORF_OK;
@@ -221,6 +252,8 @@ static corf_status dial(network *net, channel *link, const char *text)
     if (link->url[0] != '\0')
         zmq_disconnect(link->socket, link->url);
     link->url[0] = '\0';
+    link->remote = remote;
+    seals_forget(net->seals, link->peer);
     if (zmq_connect(link->socket, url) != 0)
         return failed("cannot connect");
     memcpy(link->url, url, sizeof url);
@@ -257,6 +290,16 @@ static void hang_up(network *net, peer_id peer)
         zmq_disconnect(link->socket, link->url);
     link->url[0] = '\0';
     link->dialled_at = 0;
+    seals_forget(net->seals, peer);
+}
+
+static void transmit(void *context, const packet *sent)
+{
+    network *net = context;
+    channel *through = sent->peer >= PEER_ACCEPTED ? net->listener : net->links.items[sent->peer];
+    if (frames_send(through->socket, sent) == EHOSTUNREACH && net->watches_listener)
+        tell(net, PACKET_CLOSED, sent->peer);
+    through->signalled = true;
 }
 
 void network_send(network *net, outbox *out)
@@ -266,24 +309,48 @@ void network_send(network *net, outbox *out)
             hang_up(net, sent->peer);
             continue;
         }
-        channel *through = channel_for(net, sent);
-        if (through == NULL)
+        if (channel_for(net, sent) == NULL)
             continue;
-        if (frames_send(through->socket, sent) == EHOSTUNREACH && net->listener_monitor != NULL)
-            tell(net, PACKET_CLOSED, sent->peer);
-        through->signalled = true;
+        if (net->seals != NULL)
+            seals_send(net->seals, sent);
+        else
+            transmit(net, sent);
     }
     outbox_clear(out);
 }
 
+static void note_failed_handshake(network *net, channel *link, uint16_t event)
+{
+    corf_status status = gate_diagnose(&net->gate, event, &link->remote);
+    if (status != CORF_OK && list_room(&net->news, 1)) {
+        Wire__Refusal refusal = wire_refusal(status);
+        outbox own = {.pool = net->pool};
+        slice header = outbox_pack(&own, &ENVELOPE(REFUSAL, refusal, &refusal));
+        if (header.owner != NULL)
+            net->news.items[net->news.count++] = (packet){.peer = link->peer, .header = header};
+    }
+    /* After the other failures, ZeroMQ would never try again. */
+    if (event != ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL || status != CORF_OK)
+        hang_up(net, link->peer);
+}
+
 static void note_event(network *net, channel *watched, uint16_t event, uint32_t descriptor)
 {
+    if (event & GATE_EVENTS) {
+        if (watched == net->listener)
+            gate_note_refusal(&net->gate, event, descriptor);
+        else
+            note_failed_handshake(net, watched, event);
+        return;
+    }
     if (watched == net->listener) {
         if (descriptor < net->peers.count && net->peers.items[descriptor] != 0)
             tell(net, PACKET_CLOSED, net->peers.items[descriptor]);
         return;
     }
     watched->accepted = event != ZMQ_EVENT_DISCONNECTED;
+    if (!watched->accepted)
+        seals_forget(net->seals, watched->peer);
     if (event == ZMQ_EVENT_CONNECTED)
         tell(net, PACKET_ACCEPTED, watched->peer);
     else
@@ -326,14 +393,22 @@ static bool read_channel(network *net, channel *from, packet *received)
         read_monitor(net, from);
         return false;
     }
-    int descriptor;
-    if (!frames_receive(from->socket, from == net->listener, net->pool, received, &descriptor))
+    if (from == net->keeper) {
+        gate_answer(&net->gate, from->socket);
         return false;
-    if (from != net->listener)
-        received->peer = from->peer;
-    else if (net->listener_monitor != NULL)
-        note_sender(net, received->peer, descriptor);
-    return true;
+    }
+    bool routed = from == net->listener;
+    for (int descriptor; frames_receive(from->socket, routed, net->pool, received, &descriptor);) {
+        if (!routed)
+            received->peer = from->peer;
+        if (net->seals == NULL || seals_receive(net->seals, received, descriptor)) {
+            if (routed && net->watches_listener)
+                note_sender(net, received->peer, descriptor);
+            return true;
+        }
+        packet_drop(received);
+    }
+    return false;
 }
 
 bool network_receive(network *net, packet *received)
@@ -351,7 +426,7 @@ bool network_receive(network *net, packet *received)
     }
     if (net->news.count == 0)
         return false;
-    *received = (packet){.event = net->news.items[0].event, .peer = net->news.items[0].peer};
+    *received = net->news.items[0];
     list_remove(&net->news, 0, 1);
     return true;
 }

@@ -8,11 +8,14 @@
 
 #include "common/address.h"
 #include "common/clock.h"
+#include "common/trust.h"
 #include "common/wire.h"
 
 typedef struct network network;
 
-corf_status network_new(buffer_pool *pool, network **made);
+/* With a secret, messages come only from those who have it. A coordinator that does not share the
+ * network's trust seems to answer with a refusal, of CORF_DENIED. */
+corf_status network_new(buffer_pool *pool, const trust *given, network **made);
 
 /* Gives what has been sent up to `linger` to leave. Takes NULL. */
 void network_free(network *net, nanoseconds linger);

@@ -31,7 +31,7 @@ corf_status comm_new(const corf_options *options, uint64_t incarnation, corf_com
     TEXT_COPY(comm->name, options->name != NULL ? options->name : "");
     TEXT_COPY(comm->address, options->coordinator);
     comm->options.name = comm->options.coordinator = NULL;
-    comm->options.listen = comm->options.advertise = NULL;
+    comm->options.listen = comm->options.advertise = comm->options.secret_file = NULL;
     comm->mode = modes[options->role == CORF_TRAINER ? options->mode : CORF_ASYNC];
     comm->out = (outbox){.pool = pool, .incarnation = incarnation};
     comm->step.contribution = 1;

@@ -122,13 +122,17 @@ typedef struct corf_options {
     /* Where other members reach this one, from the first time that one needs to. */
     const char *listen;    /* HOST:PORT; NULL: $CORF_TRAINER_LISTEN, or 127.0.0.1:0 */
     const char *advertise; /* HOST; NULL: $CORF_TRAINER_ADVERTISE, or that of `listen` */
-    bool insecure;         /* allows a `listen` beyond loopback, as $CORF_INSECURE does */
+    /* The job's secret authenticates and encrypts every connection. */
+    const char *secret_file; /* NULL: $CORF_SECRET_FILE, or none */
+    bool no_encrypt;         /* it only authenticates; also set by $CORF_NO_ENCRYPT */
+    bool insecure; /* allows a `listen` beyond loopback without one; also set by $CORF_INSECURE */
 } corf_options;
 
 #define CORF_OPTIONS_INIT                                                                          \
     {                                                                                              \
         sizeof(corf_options), NULL, NULL, CORF_ASYNC, CORF_TRAINER, -1, -1, 16, 1, -1, 10, 0, 3,   \
-            true, 300, 0, 0, UINT64_C(128) << 20, UINT64_C(1) << 30, NULL, NULL, NULL, NULL, false \
+            true, 300, 0, 0, UINT64_C(128) << 20, UINT64_C(1) << 30, NULL, NULL, NULL, NULL, NULL, \
+            false, false                                                                           \
     }
 
 /* The same defaults for bindings, which have no macros. `size` is their sizeof(corf_options). */

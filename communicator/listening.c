@@ -11,21 +11,26 @@ static const char *setting(const char *given, const char *variable, const char *
     return text != NULL && text[0] != '\0' ? text : otherwise;
 }
 
-static corf_status check_exposure(const corf_options *options, const char *listen)
+static corf_status read_flag(const char *variable, bool *value)
 {
-    bool insecure = options->insecure;
-    if (!insecure && !text_read_flag(setting(NULL, "CORF_INSECURE", "no"), &insecure))
-        return fail(CORF_INVALID, "CORF_INSECURE must be true or false");
-    if (insecure)
+    if (*value || text_read_flag(setting(NULL, variable, "no"), value))
         return CORF_OK;
-    return fail(CORF_INVALID,
-                "anyone who can reach %s could pass for one of the job's trainers; set `insecure` "
-                "or CORF_INSECURE=1 if you trust that network",
-                listen);
+    return fail(CORF_INVALID, "%s must be true or false", variable);
+}
+
+corf_status listening_load_trust(const corf_options *options, trust *loaded)
+{
+    trust_options chosen = {options->secret_file, options->no_encrypt, options->insecure};
+    if (chosen.secret_file == NULL)
+        chosen.secret_file = setting(NULL, "CORF_SECRET_FILE", NULL);
+    TRY(read_flag("CORF_NO_ENCRYPT", &chosen.no_encrypt));
+    TRY(read_flag("CORF_INSECURE", &chosen.insecure));
+    return trust_load(&chosen, loaded);
 }
 
 corf_status listening_plan(const corf_options *options, listening *plan)
 {
+    TRY(listening_load_trust(options, &plan->trust));
     const char *listen = setting(options->listen, "CORF_TRAINER_LISTEN", "127.0.0.1:0");
     address parsed;
     corf_status status = address_parse(listen, &parsed);
@@ -33,8 +38,7 @@ corf_status listening_plan(const corf_options *options, listening *plan)
         status = address_resolve(&parsed, 0, &plan->at);
     if (status != CORF_OK)
         return fail_within(status, "the address to listen on");
-    if (!endpoint_is_loopback(&plan->at))
-        TRY(check_exposure(options, listen));
+    TRY(trust_check_listener(&plan->trust, &plan->at, listen));
 
     const char *advertise = setting(options->advertise, "CORF_TRAINER_ADVERTISE", NULL);
     if (address_choose_public(&plan->at, advertise, plan->advertised) != CORF_OK)

@@ -32,11 +32,19 @@ static corf_status fail_to_start(int error)
 }
 
 /* posix_spawn() and not fork(), which would run the host's handlers and copy its page tables. */
-static corf_status spawn(local_cluster *cluster, char *path, int channel, int complaints)
+static corf_status spawn(local_cluster *cluster, char *path, const corf_options *options,
+                         int channel, int complaints)
 {
     char owner[32];
     snprintf(owner, sizeof owner, "--owner=%d", (int)cluster->owner);
-    char *arguments[] = {path, "local", owner, NULL};
+    char *arguments[7] = {path, "local", owner};
+    char **next = arguments + 3;
+    if (options->no_encrypt)
+        *next++ = "--no-encrypt";
+    if (options->secret_file) {
+        *next++ = "--secret-file";
+        *next = (char *)options->secret_file;
+    }
 
     sigset_t none, all;
     sigemptyset(&none);
@@ -97,7 +105,7 @@ static corf_status await_address(local_cluster *cluster, int complaints, nanosec
     return CORF_OK;
 }
 
-static corf_status launch(local_cluster *cluster, nanoseconds timeout)
+static corf_status launch(local_cluster *cluster, const corf_options *options, nanoseconds timeout)
 {
     static const char in_this_library = 0;
     Dl_info library = {0};
@@ -112,7 +120,7 @@ static corf_status launch(local_cluster *cluster, nanoseconds timeout)
     /* The library prints nothing, so the daemons do not get the host's stderr. */
     int complaints = memfd_create("corf-local", MFD_CLOEXEC);
     corf_status status =
-        complaints < 0 ? fail_to_start(errno) : spawn(cluster, path, ends[1], complaints);
+        complaints < 0 ? fail_to_start(errno) : spawn(cluster, path, options, ends[1], complaints);
     close(ends[1]);
     if (status == CORF_OK)
         status = await_address(cluster, complaints, timeout);
@@ -121,14 +129,15 @@ static corf_status launch(local_cluster *cluster, nanoseconds timeout)
     return status;
 }
 
-corf_status local_cluster_start(local_cluster **made, nanoseconds timeout)
+corf_status local_cluster_start(local_cluster **made, const corf_options *options,
+                                nanoseconds timeout)
 {
     *made = NULL;
     local_cluster *cluster = malloc(sizeof *cluster);
     if (!cluster)
         return fail_no_memory();
     *cluster = (local_cluster){.owner = getpid(), .channel = -1};
-    corf_status status = launch(cluster, timeout);
+    corf_status status = launch(cluster, options, timeout);
     if (status != CORF_OK) {
         local_cluster_stop(cluster);
         return fail_within(status, "cannot start a local cluster");

@@ -11,8 +11,10 @@
 
 typedef struct local_cluster local_cluster;
 
-/* Returns when the server has joined. A failure quotes what the cluster said. */
-corf_status local_cluster_start(local_cluster **made, nanoseconds timeout);
+/* Returns when the server has joined. The cluster takes the secret of `options`. A failure quotes
+ * what it said. */
+corf_status local_cluster_start(local_cluster **made, const corf_options *options,
+                                nanoseconds timeout);
 
 /* The coordinator's HOST:PORT, owned by the cluster. */
 const char *local_cluster_address(const local_cluster *cluster);

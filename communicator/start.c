@@ -20,7 +20,7 @@ static corf_status start(const corf_options *given, corf_comm **comm)
     TRY(listening_plan(&options, &port));
     local_cluster *local = NULL;
     if (strcmp(options.coordinator, "local") == 0) {
-        TRY(local_cluster_start(&local, from_seconds(MAX(options.timeout, 30))));
+        TRY(local_cluster_start(&local, &options, from_seconds(MAX(options.timeout, 30))));
         options.coordinator = local_cluster_address(local);
     }
     corf_status status = connect_to(&options, &port, comm);
@@ -59,7 +59,9 @@ static corf_status visit(const corf_options *given, Wire__Request *request, corf
     TRY(options_complete(given, &options, &found));
     if (strcmp(options.coordinator, "local") == 0)
         return fail(CORF_INVALID, "\"local\" names no running job; give its address");
-    TRY(connect_to(&options, &(listening){0}, comm));
+    listening nowhere = {0};
+    TRY(listening_load_trust(&options, &nowhere.trust));
+    TRY(connect_to(&options, &nowhere, comm));
     TRY(comm_enter(*comm));
     waiter waiting = wait_for(*comm, "the coordinator");
     const call *answer;

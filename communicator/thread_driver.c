@@ -196,7 +196,7 @@ static corf_status open_descriptors(thread_driver *self)
     if (self->epoll < 0 || self->timer < 0 ||
         epoll_ctl(self->epoll, EPOLL_CTL_ADD, self->timer, &interest) != 0)
         return fail(CORF_LIMIT, "cannot set up the communicator: %s", strerror(errno));
-    TRY(network_new(comm_outbox(self->comm)->pool, &self->net));
+    TRY(network_new(comm_outbox(self->comm)->pool, &self->port.trust, &self->net));
     if (epoll_ctl(self->epoll, EPOLL_CTL_ADD, network_descriptor(self->net), &interest) != 0)
         return fail(CORF_LIMIT, "cannot set up the communicator: %s", strerror(errno));
     return CORF_OK;

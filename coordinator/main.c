@@ -14,7 +14,8 @@ typedef struct settings {
     uint32_t servers, replicas, partitions, checkpoint_keep;
     option_range trainers;
     double checkpoint_every, heartbeat_timeout, orphan_timeout;
-    bool exit_when_done, keep_job, insecure;
+    bool exit_when_done, keep_job;
+    trust_options trust;
 } settings;
 
 static const option options[] = {
@@ -50,8 +51,7 @@ static const option options[] = {
     {"keep-job", OPTION_FLAG, offsetof(settings, keep_job),
      .help = "on SIGTERM, leave the job to the next coordinator with this --data-dir, and do not "
              "end it"},
-    {"insecure", OPTION_FLAG, offsetof(settings, insecure), .variable = "CORF_INSECURE",
-     .help = "allow listening beyond loopback, where anyone can join or stop the job"},
+    TRUST_OPTIONS(settings, trust),
     {"log-level", OPTION_TEXT, offsetof(settings, log_level), "LEVEL", "info",
      .help = "error, warning, info or debug"},
 };
@@ -72,6 +72,7 @@ static const nanoseconds last_words_time = 300 * MILLISECOND;
 
 typedef struct shell {
     settings settings;
+    trust trust;
     outbox out;
     network *net;
     disk *disk;
@@ -163,11 +164,12 @@ static corf_status set_up(shell *self)
 {
     const settings *given = &self->settings;
     TRY(check_settings(given));
+    TRY(daemon_load_trust(&given->trust, &self->trust));
     endpoint at;
-    TRY(daemon_resolve(given->listen, given->insecure, &at));
+    TRY(daemon_resolve(given->listen, &self->trust, &at));
     TRY(wire_new_incarnation(&self->out.incarnation));
     must((self->out.pool = buffer_pool_new(4 * MIB)) != NULL);
-    TRY(network_new(self->out.pool, &self->net));
+    TRY(network_new(self->out.pool, &self->trust, &self->net));
     daemon_begin(self->net);
     TRY(daemon_listen(self->net, &at, true));
     TRY(open_folder(self));

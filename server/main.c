@@ -15,7 +15,7 @@ typedef struct settings {
     uint64_t memory;
     uint32_t threads;
     double timeout;
-    bool insecure;
+    trust_options trust;
 } settings;
 
 static const option options[] = {
@@ -40,8 +40,7 @@ static const option options[] = {
      .help = "the folder of the job's checkpoints, shared with the coordinator"},
     {"timeout", OPTION_SECONDS, offsetof(settings, timeout), "SECONDS", "60", .least = 0.001,
      .help = "how long to look for the coordinator at the start"},
-    {"insecure", OPTION_FLAG, offsetof(settings, insecure), .variable = "CORF_INSECURE",
-     .help = "allow listening beyond loopback, where anyone can read and change the tables"},
+    TRUST_OPTIONS(settings, trust),
     {"log-level", OPTION_TEXT, offsetof(settings, log_level), "LEVEL", "info",
      .help = "error, warning, info or debug"},
 };
@@ -59,6 +58,7 @@ static const nanoseconds farewell_time = 2 * SECOND;
 
 typedef struct server {
     settings settings;
+    trust trust;
     outbox out;
     network *net;
     session talk;
@@ -110,7 +110,7 @@ static corf_status advertise(server *self, const endpoint *at, char text[ADDRESS
 static corf_status make_workers(server *self)
 {
     endpoint first;
-    TRY(daemon_resolve(self->settings.listen, self->settings.insecure, &first));
+    TRY(daemon_resolve(self->settings.listen, &self->trust, &first));
     uint32_t port = endpoint_address(&first).port;
     if (port + self->settings.threads > UINT16_MAX + 1)
         return fail(CORF_INVALID, "--listen: %u threads need ports beyond 65535",
@@ -118,6 +118,7 @@ static corf_status make_workers(server *self)
     worker_config config = {.incarnation = self->out.incarnation,
                             .coordinator = self->talk.address,
                             .checkpoint_dir = self->settings.checkpoint_dir,
+                            .trust = &self->trust,
                             .memory = &self->memory};
     for (uint32_t i = 0; i < self->settings.threads; i++) {
         config.index = i;
@@ -211,12 +212,13 @@ static corf_status prepare_storage(server *self)
 static corf_status serve(server *self)
 {
     TRY(check_settings(&self->settings));
+    TRY(daemon_load_trust(&self->settings.trust, &self->trust));
     TRY(find_coordinator(self));
     TRY(prepare_storage(self));
     TRY(wire_new_incarnation(&self->out.incarnation));
     must((self->out.pool = buffer_pool_new(MIB)) != NULL);
     gethostname(self->host, sizeof self->host - 1);
-    TRY(network_new(self->out.pool, &self->net));
+    TRY(network_new(self->out.pool, &self->trust, &self->net));
     daemon_begin(self->net);
     TRY(make_workers(self));
     TRY(join(self));

@@ -29,7 +29,7 @@ static corf_status set_up(worker *self, const worker_config *config, endpoint *a
     self->out.pool = buffer_pool_new(config->memory->idle_buffer_bytes);
     if (self->out.pool == NULL)
         return fail_no_memory();
-    TRY(network_new(self->out.pool, &self->net));
+    TRY(network_new(self->out.pool, config->trust, &self->net));
     TRY(daemon_listen(self->net, at, false));
     if (config->checkpoint_dir != NULL)
         TRY(archivist_new(config->checkpoint_dir, wake, self->net, &self->archive));

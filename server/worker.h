@@ -2,7 +2,7 @@
 #ifndef CORF_SERVER_WORKER_H
 #define CORF_SERVER_WORKER_H
 
-#include "common/address.h"
+#include "common/trust.h"
 #include "server/memory.h"
 
 typedef struct worker worker;
@@ -13,6 +13,7 @@ typedef struct worker_config {
     uint32_t index;
     const char *coordinator;
     const char *checkpoint_dir; /* or NULL */
+    const trust *trust;
     const memory_plan *memory;
 } worker_config;
 

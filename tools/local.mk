@@ -32,6 +32,7 @@ corf_SOURCES = \
 	tools/run/supervisor.c \
 	tools/run/trainers.c tools/run/trainers.h \
 	tools/run/witness.c tools/run/witness.h \
+	tools/secret.c \
 	tools/status.c \
 	tools/stop.c
 corf_LDADD = $(STORAGE_COMMAND_LIBS) \

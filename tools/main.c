@@ -20,6 +20,7 @@ static const struct command {
     {"checkpoint", checkpoint_command, "Save a job now, or list and verify its checkpoints"},
     {"dump", dump_command, "Write a table to a file"},
     {"restore", restore_command, "Set a table's rows from a file"},
+    {"secret", secret_command, "Make a secret, with which a job can span machines"},
     {"bench", bench_command, "Measure speed and memory on this machine"},
     {"local", local_command, NULL},
 };

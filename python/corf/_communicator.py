@@ -15,7 +15,7 @@ from ._arrays import Shape, Values, as_values
 from ._batches import Batches
 from ._definitions import Admit, Evict, Init, Optimizer, Schedule, table_options
 from ._errors import AbortedError, Error, InterruptedError, InvalidError, LimitError
-from ._files import FilePath, transfer
+from ._files import FilePath, path_text, transfer
 from ._library import (
     CData,
     check,
@@ -80,6 +80,8 @@ class Communicator(PeerCalls):
         geo_bytes: int | None = None,
         listen: str | None = None,
         advertise: str | None = None,
+        secret_file: FilePath | None = None,
+        no_encrypt: bool = False,
         insecure: bool = False,
     ) -> None:
         self._started: Session | None = None
@@ -108,6 +110,8 @@ class Communicator(PeerCalls):
             geo_bytes=geo_bytes,
             listen=listen,
             advertise=advertise,
+            secret_file=None if secret_file is None else path_text(secret_file, "secret_file"),
+            no_encrypt=no_encrypt,
             insecure=insecure,
         )
 

@@ -50,7 +50,7 @@ def _show_progress(context: CData, stage: CData, done: int, total: int) -> bool:
 _progress = callback("bool(void *, char *, uint64_t, uint64_t)", _show_progress, ends_with=False)
 
 
-def _path_text(path: FilePath, what: str) -> str:
+def path_text(path: FilePath, what: str) -> str:
     """The path as a str that to_text() turns into its bytes, whatever the locale."""
     try:
         return os.fsencode(path).decode("utf-8", "surrogateescape")
@@ -110,15 +110,15 @@ def transfer(
         options,
         progress=_progress,
         context=context,
-        vocab=None if vocab is None else _path_text(vocab, "vocab"),
+        vocab=None if vocab is None else path_text(vocab, "vocab"),
         decimal=decimal and decimal.encode(),
         **fields,
     )
-    name, report = to_text(_path_text(path, "the file"), "a path"), ffi.new("corf_io_report *")
+    name, report = to_text(path_text(path, "the file"), "a path"), ffi.new("corf_io_report *")
     try:
         check(getattr(io, function)(*subject, name, options, report))
     except Error as error:
-        error.args = (_with_keywords(str(error), _path_text(path, "the file")),)
+        error.args = (_with_keywords(str(error), path_text(path, "the file")),)
         raise
     counts = report.rows, report.step, report.unnamed_keys, report.skipped_lines
     done = FileReport(from_text(report.format), *counts, report.unended_files, report.repeated_keys)

@@ -35,6 +35,7 @@ typedef struct settings {
     const char *mode;
     bool json;
     const char *threads, *memory, *data_dir;
+    trust_options trust;
 } settings;
 
 static const option options[] = {
@@ -55,6 +56,7 @@ static const option options[] = {
      .help = "Past this much in each, rows go to disk."},
     {"data-dir", OPTION_TEXT, offsetof(settings, data_dir), "DIR",
      .variable = "CORF_LOCAL_DATA_DIR", .help = "Where those rows go, in place of $TMPDIR."},
+    TRUST_OPTIONS(settings, trust),
 };
 
 static const program bench_program = {
@@ -181,6 +183,8 @@ int bench_command(int argc, char **argv)
     for (int i = 1; i <= names; i++)
         if (choose(argv[i], chosen) != CORF_OK)
             return options_complain(&bench_program, "%s", error_text());
+    if (trust_export(&settings.trust) != CORF_OK)
+        return options_complain(&bench_program, "%s", error_text());
 
     configure_clusters(&settings);
     json_t *output = json_pack(

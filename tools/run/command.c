@@ -32,7 +32,6 @@ static const struct forwarded {
     {TO_COORDINATOR, "exit-when-done", NULL,
      "Coordinator: end the job when the last trainer has left it, and not only when the last has "
      "exited."},
-    {TO_COORDINATOR, "insecure", NULL, "Coordinator: allow a --listen beyond loopback."},
     {TO_SERVERS, "threads", "N", "Servers: worker threads of each."},
     {TO_SERVERS, "memory", "SIZE", "Servers: past this much in each, rows go to disk."},
     {TO_COORDINATOR | TO_SERVERS, "log-level", "LEVEL",
@@ -41,6 +40,7 @@ static const struct forwarded {
 
 typedef struct settings {
     run_plan plan;
+    trust_options trust;
     uint32_t owner;
     union {
         const char *text;
@@ -56,6 +56,7 @@ static const option cluster_options[] = {
     {"data-dir", OPTION_TEXT, offsetof(settings, plan.data_dir), "DIR",
      .help = "Make the temporary folder here, and not in $TMPDIR. It holds the coordinator's state "
              "and the rows that exceed --memory."},
+    TRUST_OPTIONS(settings, trust),
 };
 
 static const option trainer_options[] = {
@@ -129,6 +130,8 @@ static const char *typed_for(const settings *settings, const char *name)
 
 static int carry_out(const program *program, settings *settings)
 {
+    if (trust_export(&settings->trust) != CORF_OK)
+        return options_complain(program, "%s", error_text());
     run_plan *plan = &settings->plan;
     const char *replicas = typed_for(settings, "replicas");
     plan->checkpoint_dir = typed_for(settings, "checkpoint-dir");
