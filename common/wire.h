@@ -5,6 +5,7 @@
 #define CORF_COMMON_WIRE_H
 
 #include "common/buffer.h"
+#include "common/clock.h"
 #include "common/error.h"
 #include "common/list.h"
 #include "common/table_spec.h"
@@ -22,7 +23,11 @@ enum {
     MAX_BATCHES_PER_STEP = 65536,
     MAX_WORKERS = 256, /* of one server */
     MAX_REPLICAS = 5,
+    KEY_SLOTS = 32, /* in which a shard keeps the keys of one writer's reads */
 };
+
+/* How long after a read a write may name its keys. A shard keeps them twice as long, at least. */
+#define KEYS_NAMED_FOR (5 * SECOND)
 
 /* A member may have one request outstanding in each. Only those in LANE_STEP wait for others. */
 typedef enum lane { LANE_GENERAL, LANE_STEP, LANE_LEASE, LANES } lane;

@@ -3,6 +3,10 @@
 #include "communicator/mode.h"
 
 enum { IDLE_BUFFER_BYTES = 256 << 20 };
+
+/* An answer overlaps the rest of its push, so that must be several messages. */
+enum { LEAST_ANSWERED_BYTES = 2 << 20 };
+
 static const nanoseconds trim_every = 5 * SECOND;
 static const nanoseconds farewell_time = 3 * SECOND;
 
@@ -34,6 +38,7 @@ corf_status comm_new(const corf_options *options, uint64_t incarnation, corf_com
     comm->options.listen = comm->options.advertise = comm->options.secret_file = NULL;
     comm->mode = modes[options->role == CORF_TRAINER ? options->mode : CORF_ASYNC];
     comm->out = (outbox){.pool = pool, .incarnation = incarnation};
+    comm->least_answered = LEAST_ANSWERED_BYTES;
     comm->step.contribution = 1;
     comm->standing.rank = -1;
     *made = comm;

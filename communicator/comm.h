@@ -27,7 +27,7 @@ typedef struct shipment {
     run *runs;
     size_t run_count;
     uint64_t clock; /* the table's on the shard: that a write has seen, or a reply has given */
-    bool in_flight;
+    bool in_flight, was_sent;
 } shipment;
 
 /* One read or write of one table, over all shards. */
@@ -50,11 +50,13 @@ struct operation {
     operation *next_queued;   /* in its table's queue */
 
     Wire__Read__Kind read;
-    bool wants_found;
+    bool wants_found, keeps_keys;
     slice found; /* a byte for each key; of a scan, the keys */
     uint64_t scan, portion;
     bool last;
     float *dense_out; /* if set, blocks go straight to the caller's array */
+    slice versions;   /* of the mirror's blocks, if the table has one */
+    buffer *held;     /* those blocks */
     uint64_t rows, least_step, most_step;
     uint64_t flushes; /* the communicator's, when it was dispatched */
     nanoseconds dispatched_at;
@@ -65,6 +67,15 @@ struct operation {
 #define EACH_SHIPMENT(one, of)                                                                     \
     for (shipment *one = (of)->shipments; (one) < (of)->shipments + (of)->run_count;               \
          (one) += (one)->run_count)
+
+/* Some of a plan's keys, which a read has asked a shard to keep. */
+typedef struct key_slot {
+    uint64_t read; /* its shipment's id; 0: the slot is free */
+    nanoseconds since;
+    uint64_t plan; /* its name */
+    size_t first_key, key_count;
+    bool kept;
+} key_slot;
 
 /* The way to one shard. What is unanswered is sent again, from the oldest on. */
 typedef struct shard_link {
@@ -78,6 +89,7 @@ typedef struct shard_link {
     uint32_t backoff; /* how often the wait before a repeat has been doubled */
     nanoseconds resend_at, probe_at;
     char complaint[SENTENCE_SIZE]; /* the last refusal that came over it */
+    key_slot slots[KEY_SLOTS];
 } shard_link;
 
 /* What all of a communicator's handles on one table share. */
@@ -90,11 +102,13 @@ struct table {
     plan *blocks;        /* dense */
     plan *recent[RECENT_PLANS];
     operation *ahead[PREFETCHES];
+    uint32_t reads_to_keep; /* the keys of, unless a push comes first */
     operation *first_queued, *last_queued;
     size_t in_flight;      /* writes */
     uint64_t acknowledged; /* the highest `order` of one */
     uint64_t *seen;        /* by link: its clock at the last pull; NULL unless that matters */
     struct geo_copy *copy;
+    struct mirror *mirror;
 };
 
 struct corf_table {
@@ -197,10 +211,14 @@ struct corf_comm {
     uint64_t *numbers; /* by partition: of the last write */
     LIST(shard_link) links;
     uint64_t shipments, orders;
+    uint64_t bytes_sent, bytes_received;
+    uint64_t mirrored;     /* bytes */
+    size_t least_answered; /* the bytes from which a dense push may ask for the new values */
 
     LIST(table *) tables;
     LIST(corf_table *) handles;
     plan *last_plan;
+    uint64_t named_plans;
 
     uint64_t writes; /* the serial of the last one */
     operation *oldest, *newest;
@@ -348,6 +366,9 @@ void operation_free(operation *freed);
 corf_status operation_make_room(operation *of, buffer_pool *pool);
 void operation_put_rows(operation *read, size_t first, const float *rows, size_t count);
 
+/* Copies a piece of a dense table, all of which is being copied. Needs no lock. */
+void copy_of_table(const table *of, float *to, const float *from, size_t count);
+
 /* Keeps a shipment's share of a read. */
 corf_status operation_take_reply(shipment *answered, const Wire__Reply *reply,
                                  const packet *received, buffer_pool *pool);
@@ -377,6 +398,18 @@ corf_status routes_take_map(corf_comm *comm, slice packed);
 void links_receive(corf_comm *comm, const packet *received, nanoseconds now);
 nanoseconds links_tick(corf_comm *comm, nanoseconds now);
 
+/* ---- key_slots.c: a push names the keys of the pull before it ---- */
+
+/* When any operation is dispatched. */
+void key_slots_prepare(corf_comm *comm, operation *sent);
+
+/* When a read's shipment is sent, and when it is answered. */
+void key_slots_offer(shard_link *link, const shipment *one, Wire__Read *read, nanoseconds now);
+void key_slots_confirm(shard_link *link, const shipment *one, const Wire__Reply *reply);
+
+/* Returns whether the write now names its keys, so that they can be left out. */
+bool key_slots_name(shard_link *link, const shipment *one, Wire__Write *write, nanoseconds now);
+
 /* ---- writes.c: from a write's acceptance to its acknowledgement ---- */
 
 /* Waits for room in the queue. */
@@ -403,6 +436,9 @@ void writes_refused(corf_comm *comm, operation *write, corf_status status);
 
 bool writes_done(const corf_comm *comm, uint64_t serial);
 corf_status writes_await(waiter *waiting, uint64_t serial);
+
+/* For that one alone, and not for those before it. */
+corf_status writes_await_one(waiter *waiting, uint64_t serial);
 
 /* ---- reads.c ---- */
 

@@ -115,6 +115,7 @@ typedef struct corf_options {
     double progress_timeout;       /* between later ones; 0: none */
     uint64_t queue_bytes;          /* a push blocks while this much is unacknowledged */
     uint64_t geo_bytes;            /* GEO: bound on the local copy of the sparse tables */
+    uint64_t mirror_bytes; /* bound on the dense tables whose unchanged blocks a pull is spared */
     /* Asked about 20 times a second by a thread that waits, with no lock held. True ends the wait
      * with CORF_INTERRUPTED. */
     bool (*interrupted)(void *context);
@@ -131,8 +132,8 @@ typedef struct corf_options {
 #define CORF_OPTIONS_INIT                                                                          \
     {                                                                                              \
         sizeof(corf_options), NULL, NULL, CORF_ASYNC, CORF_TRAINER, -1, -1, 16, 1, -1, 10, 0, 3,   \
-            true, 300, 0, 0, UINT64_C(128) << 20, UINT64_C(1) << 30, NULL, NULL, NULL, NULL, NULL, \
-            false, false                                                                           \
+            true, 300, 0, 0, UINT64_C(128) << 20, UINT64_C(1) << 30, UINT64_C(1) << 30, NULL,      \
+            NULL, NULL, NULL, NULL, false, false                                                   \
     }
 
 /* The same defaults for bindings, which have no macros. `size` is their sizeof(corf_options). */
@@ -166,6 +167,10 @@ uint64_t corf_global_step(corf_comm *comm);
  * and HALF_ASYNC drops its step. If this process may have lost other writes, the next flush,
  * barrier, checkpoint, batch or stop says so. */
 uint64_t corf_rollbacks(corf_comm *comm);
+
+/* What has gone to the servers and come from them, repeats included, without messages' headers. */
+uint64_t corf_bytes_sent(corf_comm *comm);
+uint64_t corf_bytes_received(corf_comm *comm);
 
 /* The address of the job's coordinator, also of a "local" one. Owned by `comm`. */
 const char *corf_coordinator(corf_comm *comm);

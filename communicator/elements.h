@@ -24,7 +24,7 @@ typedef struct reduction {
 
 void elements_reduce(const reduction *task);
 
-/* As memcpy(), for bytes that will probably never be read. */
+/* As memcpy(), for bytes that will not be read soon. */
 void copy_past_cache(void *to, const void *from, size_t size);
 
 #endif

@@ -63,6 +63,24 @@ uint64_t corf_global_step(corf_comm *comm)
     return step;
 }
 
+static uint64_t count_of(corf_comm *comm, const uint64_t *counter)
+{
+    bool locked = lock(comm);
+    uint64_t count = *counter;
+    unlock(comm, locked);
+    return count;
+}
+
+uint64_t corf_bytes_sent(corf_comm *comm)
+{
+    return comm != NULL ? count_of(comm, &comm->bytes_sent) : 0;
+}
+
+uint64_t corf_bytes_received(corf_comm *comm)
+{
+    return comm != NULL ? count_of(comm, &comm->bytes_received) : 0;
+}
+
 bool corf_is_running(corf_comm *comm)
 {
     if (comm == NULL || !lock(comm))

@@ -1,6 +1,6 @@
 /* Getting shipments to shards: a window for each link, and going back to the oldest unanswered
  * one when a reply is overdue. Write numbers make the repeats harmless. */
-#include "communicator/comm.h"
+#include "communicator/mirror.h"
 
 enum { WINDOW_BYTES = 8 << 20, WINDOW_SHIPMENTS = 256, PROBES_BEFORE_COMPLAINT = 3 };
 static const nanoseconds patience = SECOND;
@@ -11,6 +11,62 @@ static size_t bytes_of(const shipment *one)
     return one->key_count * (sizeof(uint64_t) + one->of->width * sizeof(float));
 }
 
+static size_t bytes_in_frames(const packet *message)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < MAX_FRAMES; i++)
+        size += message->frames[i].size;
+    return size;
+}
+
+/* The shipment's share of an array that has so many bytes for each key. */
+static slice share_of(const shipment *one, buffer *owner, const void *array, size_t bytes)
+{
+    return (slice){owner, (const uint8_t *)array + one->first_key * bytes, one->key_count * bytes};
+}
+
+static void post(corf_comm *comm, const shard_link *link, Wire__Envelope envelope, packet sent)
+{
+    envelope.to = link->server;
+    sent.peer = link_peer(comm, link);
+    sent.address = link->address;
+    comm->bytes_sent += bytes_in_frames(&sent);
+    outbox_send(&comm->out, &envelope, sent);
+}
+
+static void send_write(corf_comm *comm, shard_link *link, const shipment *one, Wire__Ticket *ticket,
+                       packet sent)
+{
+    const operation *of = one->of;
+    Wire__Write write = of->write;
+    write.ticket = ticket;
+    write.seen = one->clock;
+    write.oldest = comm->oldest->write.serial;
+    if (key_slots_name(link, one, &write, comm_now(comm)))
+        sent.frames[1] = (slice){0};
+    sent.frames[sent.frame_count++] =
+        share_of(one, of->values.owner, of->values.data, of->width * sizeof(float));
+    post(comm, link, ENVELOPE(WRITE, write, &write), sent);
+}
+
+static void send_read(corf_comm *comm, shard_link *link, const shipment *one, Wire__Ticket *ticket,
+                      packet sent)
+{
+    const operation *of = one->of;
+    Wire__Read read = WIRE__READ__INIT;
+    read.ticket = ticket;
+    read.kind = of->read;
+    read.found = of->wants_found;
+    read.scan = of->scan;
+    read.portion = of->portion;
+    key_slots_offer(link, one, &read, comm_now(comm));
+    read.versioned = of->held != NULL;
+    if (read.versioned)
+        sent.frames[sent.frame_count++] =
+            share_of(one, of->versions.owner, of->versions.data, sizeof(uint64_t));
+    post(comm, link, ENVELOPE(READ, read, &read), sent);
+}
+
 static void send_shipment(corf_comm *comm, shard_link *link, const shipment *one)
 {
     const operation *of = one->of;
@@ -19,34 +75,11 @@ static void send_shipment(corf_comm *comm, shard_link *link, const shipment *one
     ticket.round = link->round;
     ticket.position = comm->talk.view.position;
     ticket.table = of->table->id;
-
-    packet sent = {.peer = link_peer(comm, link),
-                   .address = link->address,
-                   .frames = {{of->owner, one->runs, one->run_count * sizeof(run)}},
-                   .frame_count = of->writes ? 3 : 2};
+    packet sent = {.frames = {{of->owner, one->runs, one->run_count * sizeof(run)}},
+                   .frame_count = 2};
     if (of->plan != NULL)
-        sent.frames[1] = (slice){of->plan->owner, of->plan->keys + one->first_key,
-                                 one->key_count * sizeof(uint64_t)};
-    Wire__Read read = WIRE__READ__INIT;
-    Wire__Write write = of->write;
-    Wire__Envelope envelope = ENVELOPE(READ, read, &read);
-    if (of->writes) {
-        sent.frames[2] =
-            (slice){of->values.owner, operation_values(of) + one->first_key * of->width,
-                    one->key_count * of->width * sizeof(float)};
-        write.ticket = &ticket;
-        write.seen = one->clock;
-        write.oldest = comm->oldest->write.serial;
-        envelope = ENVELOPE(WRITE, write, &write);
-    } else {
-        read.ticket = &ticket;
-        read.kind = of->read;
-        read.found = of->wants_found;
-        read.scan = of->scan;
-        read.portion = of->portion;
-    }
-    envelope.to = link->server;
-    outbox_send(&comm->out, &envelope, sent);
+        sent.frames[1] = share_of(one, of->plan->owner, of->plan->keys, sizeof(uint64_t));
+    (of->writes ? send_write : send_read)(comm, link, one, &ticket, sent);
 }
 
 static void fill_window(corf_comm *comm, shard_link *link, nanoseconds now)
@@ -60,6 +93,7 @@ static void fill_window(corf_comm *comm, shard_link *link, nanoseconds now)
         link->bytes_in_flight += bytes_of(one);
         one->in_flight = true;
         send_shipment(comm, link, one);
+        one->was_sent = true;
     }
 }
 
@@ -97,6 +131,7 @@ static void ship(corf_comm *comm, operation *sent, size_t first, size_t end, siz
 
 void links_dispatch(corf_comm *comm, operation *sent)
 {
+    key_slots_prepare(comm, sent);
     sent->dispatched = true;
     sent->dispatched_at = comm_now(comm);
     sent->flushes = comm->flushes;
@@ -215,10 +250,13 @@ static void take_answer(corf_comm *comm, shard_link *link, shipment *one, const 
     if (of->writes) {
         if (reply->spent != NULL)
             writes_refused(comm, of, blame(link, wire_raise(reply->spent)));
+        if (of->write.answer)
+            mirror_take_answer(one, received);
         if (of->unanswered == 0)
             writes_acknowledged(comm, of);
         return;
     }
+    key_slots_confirm(link, one, reply);
     corf_status status = reply->refusal != NULL
                              ? wire_raise(reply->refusal)
                              : operation_take_reply(one, reply, received, comm->out.pool);
@@ -273,6 +311,7 @@ void links_receive(corf_comm *comm, const packet *received, nanoseconds now)
         TEXT_COPY(link->complaint, "its name does not resolve here; see its --advertise");
     if (received->event != PACKET_MESSAGE || link->server == 0)
         return;
+    comm->bytes_received += bytes_in_frames(received);
     arena memory;
     arena_init(&memory);
     const Wire__Envelope *envelope;
@@ -293,10 +332,7 @@ static void probe(corf_comm *comm, shard_link *link, nanoseconds now)
     Wire__Read read = WIRE__READ__INIT;
     read.ticket = &ticket;
     read.kind = WIRE__READ__KIND__PROBE;
-    Wire__Envelope envelope = ENVELOPE(READ, read, &read);
-    envelope.to = link->server;
-    outbox_send(&comm->out, &envelope,
-                (packet){.peer = link_peer(comm, link), .address = link->address});
+    post(comm, link, ENVELOPE(READ, read, &read), (packet){0});
     link->probes++;
     link->probe_at = now + patience;
 }

@@ -13,6 +13,7 @@ libcommunicator_la_SOURCES = \
 	communicator/geo_exchange.c communicator/geo_exchange.h \
 	communicator/getters.c \
 	communicator/health.c \
+	communicator/key_slots.c \
 	communicator/leases.c \
 	communicator/letters.c \
 	communicator/links.c \
@@ -21,6 +22,7 @@ libcommunicator_la_SOURCES = \
 	communicator/loop.h \
 	communicator/meeting.c \
 	communicator/messages.c \
+	communicator/mirror.c communicator/mirror.h \
 	communicator/mode.h \
 	communicator/mode_async.c \
 	communicator/mode_geo.c \

@@ -1,8 +1,12 @@
 /* Cutting a read or a write into shipments, and putting a read's replies together. */
-#include "communicator/comm.h"
+#include "communicator/elements.h"
+#include "communicator/mirror.h"
 
 /* Small enough that sending overlaps the server's work, large enough to make few wake-ups. */
 enum { SHIPMENT_BYTES = 1 << 20 };
+
+/* The start of an array this large has left the cache by the time that its end is written. */
+enum { UNCACHED_BYTES = 16 << 20 };
 
 static size_t keys_per_shipment(uint32_t width)
 {
@@ -121,7 +125,17 @@ void operation_free(operation *freed)
     slice_drop(&freed->values);
     slice_drop(&freed->found);
     slice_drop(&freed->complaint);
+    slice_drop(&freed->versions);
+    buffer_drop(freed->held);
     buffer_drop(freed->owner);
+}
+
+void copy_of_table(const table *of, float *to, const float *from, size_t count)
+{
+    if (of->spec.values * sizeof(float) >= UNCACHED_BYTES)
+        copy_past_cache(to, from, count * sizeof(float));
+    else
+        memcpy(to, from, count * sizeof(float));
 }
 
 void operation_put_rows(operation *read, size_t first, const float *rows, size_t count)
@@ -134,8 +148,8 @@ void operation_put_rows(operation *read, size_t first, const float *rows, size_t
     const table_spec *spec = &read->table->spec;
     for (size_t i = 0; i < count; i++) {
         size_t at = (read->plan->keys[first + i] - spec->first_key) * width;
-        memcpy(read->dense_out + at, rows + i * width,
-               MIN(width, spec->values - at) * sizeof(float));
+        copy_of_table(read->table, read->dense_out + at, rows + i * width,
+                      MIN(width, spec->values - at));
     }
 }
 
@@ -164,6 +178,8 @@ corf_status operation_take_reply(shipment *answered, const Wire__Reply *reply,
         return take_portion(read, reply, received);
     if (read->width == 0)
         return CORF_OK;
+    if (read->held != NULL)
+        return mirror_take_reply(answered, received, pool);
 
     slice values = received->frames[0];
     slice found = received->frames[1];

@@ -13,6 +13,7 @@ typedef struct plan {
     uint64_t *keys;   /* within a partition, in the order of first appearance */
     uint32_t *places; /* for each key given, where it is in `keys` */
     uint32_t *starts; /* where each partition begins in `keys`; one more ends the last */
+    uint64_t name;    /* 0, until it gets one under the communicator's lock */
 } plan;
 
 corf_status plan_new(buffer_pool *pool, uint32_t partitions, const uint64_t *keys, size_t count,

@@ -1,5 +1,6 @@
 /* The calls that read. */
 #include "common/rows.h"
+#include "communicator/mirror.h"
 #include "communicator/mode.h"
 
 /* A reader outside the steps tries this often for one step's values before it holds commits up. */
@@ -54,6 +55,8 @@ static corf_status begin_read(pull *whole, part *one)
         return CORF_OK;
     if (comm->mode->before_pull != NULL)
         comm->mode->before_pull(comm, of);
+    if (of->spec.dense)
+        TRY(mirror_prepare_read(&whole->waiting, one->read));
     links_dispatch(comm, one->read);
     return CORF_OK;
 }

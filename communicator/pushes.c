@@ -46,9 +46,10 @@ static corf_status fill_blocks(operation *write, input given)
     for (size_t block = 0; block < write->plan->count; block++) {
         float *to = operation_values(write) + write->plan->places[block] * width;
         size_t count = MIN(width, given.count - block * width);
-        memcpy(to, given.values + block * width, count * sizeof(float));
+        const float *from = given.values + block * width;
+        copy_of_table(write->table, to, from, count);
         memset(to + count, 0, (width - count) * sizeof(float));
-        if (floats_find_nonfinite(to, count) < count)
+        if (floats_find_nonfinite(from, count) < count)
             return not_finite(write, given);
     }
     return CORF_OK;

@@ -4,6 +4,7 @@
 #include "common/rows.h"
 #include "communicator/comm.h"
 #include "communicator/geo_copy.h"
+#include "communicator/mirror.h"
 
 enum { MOST_REMEMBERED_KEYS = 1 << 22 };
 
@@ -17,6 +18,7 @@ void table_close(corf_comm *comm, table *freed)
         plan_drop(freed->recent[i]);
     plan_drop(freed->blocks);
     geo_copy_free(freed->copy);
+    mirror_free(freed);
     free(freed->first_values);
     free(freed->seen);
     free(freed);

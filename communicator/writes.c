@@ -1,6 +1,7 @@
 /* A write may be merged only while it is queued. Once it is numbered it is never changed or given
  * up, or its repeat would differ from it, or its gap block all later ones. */
 #include "common/rows.h"
+#include "communicator/mirror.h"
 #include "communicator/mode.h"
 
 static size_t bytes_of(const operation *write)
@@ -41,6 +42,7 @@ static void dispatch(corf_comm *comm, operation *write)
     }
     write->table->in_flight++;
     comm->writes_in_flight++;
+    mirror_prepare_write(comm, write);
     links_dispatch(comm, write);
 }
 
@@ -236,6 +238,13 @@ static bool is_unacknowledged(const corf_comm *comm, uint64_t serial)
     return write != NULL && write->write.serial == serial;
 }
 
+corf_status writes_await_one(waiter *waiting, uint64_t serial)
+{
+    while (is_unacknowledged(waiting->comm, serial))
+        TRY(wait_more(waiting, AWAIT_SERVERS));
+    return CORF_OK;
+}
+
 corf_status writes_perform(waiter *waiting, operation *write)
 {
     corf_comm *comm = waiting->comm;
@@ -244,8 +253,6 @@ corf_status writes_perform(waiter *waiting, operation *write)
         return rollback_announce(comm);
     }
     writes_send(comm, write);
-    uint64_t serial = comm->writes;
-    while (is_unacknowledged(comm, serial))
-        TRY(wait_more(waiting, AWAIT_SERVERS));
+    TRY(writes_await_one(waiting, comm->writes));
     return wait_was_rolled_back(waiting) ? rollback_announce(comm) : comm_take_background(comm);
 }

@@ -93,6 +93,7 @@ corf_status chains_take_map(shard *self, const Wire__Map *map, bool afresh)
     for (uint32_t partition = 0; partition < self->partitions; partition++)
         TRY(take_chain(self, map, partition, afresh, &rerouted));
     writers_forget(self, self->chosen);
+    versions_forget(self);
     if (rerouted)
         relay_reroute(self);
     confirming_release(self);

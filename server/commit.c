@@ -181,6 +181,9 @@ static corf_status apply_group(shard *self, const Wire__Commit *commit, const pa
         if (commit->rates[i]->table == first->table)
             change.lr = commit->rates[i]->lr;
 
+    for (size_t i = 0; i < count; i++)
+        versions_outdate(table, group[i].staged->keys.data, group[i].count);
+
     /* The keys of a single push are distinct already. */
     bool single = true;
     for (size_t i = 1; i < count; i++)

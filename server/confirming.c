@@ -36,11 +36,10 @@ static void forget(owed *one)
 static void owe(shard *self, request *asked)
 {
     slice runs = asked->load.runs;
-    owed debt = {
-        .reply = {.peer = asked->answer.peer,
-                  .header = outbox_pack(self->out, &ENVELOPE(REPLY, reply, &asked->reply))},
-        .id = asked->reply.id,
-        .needs = slice_copy(self->out->pool, runs.data, runs.size)};
+    owed debt = {.reply = packet_hold(&asked->answer),
+                 .id = asked->reply.id,
+                 .needs = slice_copy(self->out->pool, runs.data, runs.size)};
+    debt.reply.header = outbox_pack(self->out, &ENVELOPE(REPLY, reply, &asked->reply));
     if (debt.needs.owner == NULL || !list_push(&self->owed, debt)) {
         forget(&debt);
         return;
@@ -56,6 +55,8 @@ void confirming_reply(shard *self, request *asked)
         return;
     bool ready = has_all(self, &asked->load);
     asked->reply.busy = !ready && is_owed(self, asked);
+    if (asked->reply.busy)
+        packet_drop(&asked->answer);
     if (ready || asked->reply.busy)
         outbox_send(self->out, &ENVELOPE(REPLY, reply, &asked->reply), asked->answer);
     else

@@ -11,6 +11,7 @@ libshard_la_SOURCES = \
 	server/confirming.c \
 	server/copying.c \
 	server/follow.c \
+	server/kept_keys.c \
 	server/parcel.c \
 	server/reading.c \
 	server/relay.c \
@@ -19,6 +20,7 @@ libshard_la_SOURCES = \
 	server/scans.c \
 	server/shard.c server/shard.h \
 	server/state.h \
+	server/versions.c \
 	server/writers.c \
 	server/writing.c
 

@@ -27,10 +27,9 @@ static corf_status check_runs(const shard *self, const parcel *opened)
     return first == opened->key_count ? CORF_OK : malformed("it has keys beyond its runs");
 }
 
-corf_status parcel_open(const shard *self, const packet *received, parcel *opened)
+corf_status parcel_open(const shard *self, const packet *received, slice keys, parcel *opened)
 {
     slice runs = received->frames[0];
-    slice keys = received->frames[1];
     if (received->frame_count < 2 || runs.size % sizeof(run) != 0 ||
         keys.size % sizeof(uint64_t) != 0)
         return malformed("its frames are not whole runs and whole keys");

@@ -9,27 +9,44 @@ static void *add_frame(shard *self, packet *answer, size_t size)
     return memory->data;
 }
 
-static corf_status read_rows(shard *self, const Wire__Read *read, request *asked)
+static corf_status add_rows(shard *self, request *asked, size_t floats, float **rows)
+{
+    if (floats * sizeof(float) > MAX_PARCEL_BYTES)
+        return fail(CORF_LIMIT, "one read may ask for %d bytes at most", MAX_PARCEL_BYTES);
+    *rows = add_frame(self, &asked->answer, floats * sizeof(float));
+    return *rows != NULL ? CORF_OK : fail_no_memory();
+}
+
+corf_status reading_add_values(shard *self, request *asked, const uint64_t *keys, size_t count,
+                               bool found)
+{
+    float *values;
+    TRY(add_rows(self, asked, count * asked->table->spec.options.dim, &values));
+    uint8_t *stored = found ? add_frame(self, &asked->answer, count) : NULL;
+    if (found && stored == NULL)
+        return fail_no_memory();
+    return store_pull(asked->table->rows, keys, count, values, stored);
+}
+
+static corf_status read_values(shard *self, const Wire__Read *read, request *asked)
+{
+    const parcel *load = &asked->load;
+    if (!read->versioned)
+        return reading_add_values(self, asked, load->keys.data, load->key_count, read->found);
+    if (!asked->table->spec.dense || load->values.size != load->keys.size)
+        return malformed("a read has not one version for each block of a dense table");
+    return versions_read(self, asked, load->values.data);
+}
+
+static corf_status read_clicks(shard *self, request *asked)
 {
     const table_spec *spec = &asked->table->spec;
-    const uint64_t *keys = asked->load.keys.data;
-    size_t count = asked->load.key_count;
-    bool clicks = read->kind == WIRE__READ__KIND__CLICKS;
-    if (clicks && !spec->options.clicks)
+    if (!spec->options.clicks)
         return fail(CORF_INVALID, "table '%s' keeps no click counts", spec->name);
-    size_t size = count * (clicks ? 2 : spec->options.dim) * sizeof(float);
-    if (size > MAX_PARCEL_BYTES)
-        return fail(CORF_LIMIT, "one read may ask for %d bytes at most", MAX_PARCEL_BYTES);
-
-    float *values = add_frame(self, &asked->answer, size);
-    if (values == NULL)
-        return fail_no_memory();
-    if (clicks)
-        return store_pull_clicks(asked->table->rows, keys, count, values);
-    uint8_t *found = read->found ? add_frame(self, &asked->answer, count) : NULL;
-    if (read->found && found == NULL)
-        return fail_no_memory();
-    return store_pull(asked->table->rows, keys, count, values, found);
+    float *counts;
+    TRY(add_rows(self, asked, 2 * asked->load.key_count, &counts));
+    return store_pull_clicks(asked->table->rows, asked->load.keys.data, asked->load.key_count,
+                             counts);
 }
 
 corf_status shard_read(shard *self, const Wire__Read *read, request *asked)
@@ -45,8 +62,10 @@ corf_status shard_read(shard *self, const Wire__Read *read, request *asked)
     reply->clock = asked->table->clock;
     switch (read->kind) {
     case WIRE__READ__KIND__VALUES:
+        kept_keys_put(self, read, asked);
+        return read_values(self, read, asked);
     case WIRE__READ__KIND__CLICKS:
-        return read_rows(self, read, asked);
+        return read_clicks(self, asked);
     case WIRE__READ__KIND__SIZE:
         for (size_t i = 0; i < asked->load.run_count; i++)
             reply->rows += store_partition_rows(asked->table->rows, runs[i].partition);

@@ -11,7 +11,8 @@ typedef struct arrival {
     const Wire__Ticket *ticket;
     const Wire__Change *change; /* of a relay */
     request asked;
-    parked wait; /* what it has waited for, and will if `must_wait` */
+    kept_keys *named; /* by a write, in place of its own */
+    parked wait;      /* what it has waited for, and will if `must_wait` */
     bool must_wait;
 } arrival;
 
@@ -112,6 +113,19 @@ static void fetch_rows(shard *self, arrival *come)
     come->must_wait = come->wait.ordered = true;
 }
 
+static corf_status open_load(shard *self, arrival *come)
+{
+    const Wire__Envelope *envelope = come->envelope;
+    request *asked = &come->asked;
+    if (envelope->body_case != WIRE__ENVELOPE__BODY_WRITE || envelope->write->slot == 0)
+        return parcel_open(self, asked->packet, asked->packet->frames[1], &asked->load);
+    come->named = kept_keys_find(self, envelope->from, envelope->write);
+    asked->reply.again = come->named == NULL;
+    if (asked->reply.again)
+        return CORF_OK;
+    return parcel_open(self, asked->packet, come->named->keys, &asked->load);
+}
+
 static corf_status perform(shard *self, arrival *come)
 {
     const Wire__Envelope *envelope = come->envelope;
@@ -129,7 +143,9 @@ static corf_status perform(shard *self, arrival *come)
     if (come->must_wait || asked->reply.moved)
         return CORF_OK;
 
-    TRY(parcel_open(self, asked->packet, &asked->load));
+    TRY(open_load(self, come));
+    if (asked->reply.again)
+        return CORF_OK;
     bool relay = envelope->body_case == WIRE__ENVELOPE__BODY_RELAY;
     TRY(relay ? check_relay(self, come) : check_call(self, come));
     if (come->must_wait || asked->reply.moved)
@@ -166,6 +182,8 @@ static void serve(shard *self, arrival *come)
         confirming_reply(self, asked);
     else
         outbox_send(self->out, &ENVELOPE(REPLY, reply, &asked->reply), asked->answer);
+    if (!come->must_wait)
+        kept_keys_release(self, come->named);
     asked->reply.refusal = NULL;
     packet_drop(&asked->answer);
 }
@@ -174,6 +192,7 @@ static void take_up(shard *self, const parked *waiting)
 {
     arrival come;
     arena_init(&come.memory);
+    come.named = NULL;
     come.wait = *waiting;
     come.wait.ordered = come.must_wait = false;
     come.asked = (request){.packet = &waiting->request,

@@ -20,6 +20,7 @@ static void drop_store(shard *self)
     saving_forget(self);
     scans_close(self, 0, UINT64_MAX);
     audit_clear(self);
+    versions_forget(self);
     confirming_clear(self);
     writers_forget(self, NULL);
     EACH (next, &self->successors)

@@ -17,8 +17,9 @@ typedef struct shard shard;
 typedef struct shard_config {
     uint32_t worker;
     const char *coordinator;
-    store_config store; /* but for its partitions; after its wake(), tick the shard */
-    archive *archive;   /* NULL without a checkpoint folder */
+    store_config store;     /* but for its partitions; after its wake(), tick the shard */
+    archive *archive;       /* NULL without a checkpoint folder */
+    size_t most_kept_bytes; /* of reads' keys, for the writes that follow */
 } shard_config;
 
 /* The outbox carries the server's incarnation, and must outlast the shard. */

@@ -11,8 +11,9 @@ typedef struct shard_table {
     uint32_t number;
     table_spec spec;
     store_table *rows;
-    uint64_t clock; /* pushes applied, by which staleness is measured */
-    uint64_t step;  /* the latest that a write has brought */
+    uint64_t clock;     /* pushes applied, by which staleness is measured */
+    uint64_t step;      /* the latest that a write has brought */
+    uint64_t *versions; /* dense: by block, or 0; NULL until a reader asks */
 } shard_table;
 
 /* One partition's part of a SYNC push, which waits for a commit to name its contribution. */
@@ -31,6 +32,12 @@ typedef struct spent {
     char *text;
 } spent;
 
+typedef struct kept_keys {
+    uint64_t read; /* its id */
+    nanoseconds since;
+    slice keys;
+} kept_keys;
+
 typedef struct writer {
     uint64_t incarnation;
     uint64_t retired;  /* the journal's position then, or 0 */
@@ -38,6 +45,7 @@ typedef struct writer {
     uint64_t serial;   /* of the last push applied */
     LIST(staged) staged;
     LIST(spent) spent;
+    kept_keys *kept; /* by slot; NULL until it asks */
 } writer;
 
 /* The frames of a read, a write or a relay, once checked; or some consecutive runs of them. */
@@ -178,8 +186,11 @@ struct shard {
     bool littered;
     store *store;
     LIST(shard_table *) tables;
+    uint64_t last_version;
     LIST(writer) writers; /* by incarnation, ascending */
     size_t retiring;
+    size_t kept_bytes;         /* of their keys */
+    nanoseconds sweep_at;      /* for those that no write has named */
     LIST(kept_commit) commits; /* that some partition has yet to apply */
 
     LIST(parked) parked;
@@ -217,7 +228,7 @@ static inline const run *parcel_runs(const parcel *of)
     return of->runs.data;
 }
 
-corf_status parcel_open(const shard *self, const packet *received, parcel *opened);
+corf_status parcel_open(const shard *self, const packet *received, slice keys, parcel *opened);
 corf_status parcel_check_blocks(const parcel *opened, const table_spec *spec);
 
 /* Cuts the first `runs` off `rest`. */
@@ -255,10 +266,36 @@ void requests_resume(shard *self);
 corf_status shard_read(shard *self, const Wire__Read *read, request *asked);
 corf_status shard_write(shard *self, const Wire__Write *write, request *asked);
 
+/* Adds a frame with the values of some of the request's keys to its answer, and maybe a second with
+ * whether each has a row. */
+corf_status reading_add_values(shard *self, request *asked, const uint64_t *keys, size_t count,
+                               bool found);
+
 corf_status write_check(const Wire__Write *write, const shard_table *table, const parcel *load);
 
 /* Does what the head has done with a write. */
 corf_status write_obey(shard *self, const Wire__Change *change, const parcel *part);
+
+/* ---- versions.c: of dense blocks ---- */
+
+/* Answers with the blocks whose versions are not the `known` ones; with NULL, with all. */
+corf_status versions_read(shard *self, request *asked, const uint64_t *known);
+
+/* Before rows are written, in any table. */
+void versions_outdate(shard_table *table, const uint64_t *keys, size_t count);
+void versions_forget(shard *self);
+
+/* ---- kept_keys.c: those of a read, for a write to name ---- */
+
+/* If the read asks for that, and there is room. */
+void kept_keys_put(shard *self, const Wire__Read *read, request *asked);
+
+/* NULL if they are not there. */
+kept_keys *kept_keys_find(shard *self, uint64_t incarnation, const Wire__Write *write);
+
+/* Takes NULL. */
+void kept_keys_release(shard *self, kept_keys *used);
+void kept_keys_free(shard *self, writer *of);
 
 /* ---- changes.c: what every copy of a partition goes through, in one order ---- */
 

@@ -39,7 +39,8 @@ static corf_status set_up(worker *self, const worker_config *config, endpoint *a
                                     .tier = config->memory->tier,
                                     .wake = wake,
                                     .context = self->net},
-                          .archive = self->archive};
+                          .archive = self->archive,
+                          .most_kept_bytes = config->memory->idle_buffer_bytes / 2};
     return shard_new(&share, &self->out, &self->shard);
 }
 

@@ -42,6 +42,7 @@ static void writer_free(shard *self, writer *gone)
 {
     writer_unstage(self, gone, UINT64_MAX, NULL);
     writer_forget_spent(gone, UINT64_MAX);
+    kept_keys_free(self, gone);
     free(gone->staged.items);
     free(gone->spent.items);
     free(gone->numbers);

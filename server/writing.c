@@ -96,6 +96,7 @@ static corf_status apply(shard *self, writer *by, const Wire__Change *change, co
                          .reserved = decided};
     if (taken.count == 0)
         return CORF_OK;
+    versions_outdate(self->tables.items[change->table], taken.keys, taken.count);
     if (!decided && self->config.store.tier != NULL && is_passed_on(self, part))
         return apply_or_break(self, rows, taken);
     return store_apply(rows, &taken);
@@ -185,6 +186,8 @@ static corf_status take_new_runs(shard *self, const Wire__Write *given, request 
 {
     Wire__Write write = *given;
     write.ticket = NULL;
+    write.answer = false;
+    write.read = write.slot = 0;
     write.step = MAX(write.step, self->least_step);
     for (parcel rest = asked->load; rest.run_count > 0;) {
         const run *runs = parcel_runs(&rest);
@@ -216,6 +219,9 @@ corf_status shard_write(shard *self, const Wire__Write *write, request *asked)
         asked->spent.text = refused->text;
         asked->reply.spent = &asked->spent;
     }
+    /* The write stands without its answer, and the next pull will meet whatever was in the way. */
+    if (write->answer && asked->table->spec.dense && versions_read(self, asked, NULL) != CORF_OK)
+        packet_drop(&asked->answer);
     asked->confirms = true;
     return CORF_OK;
 }

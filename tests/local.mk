@@ -90,6 +90,7 @@ PROCESS_TESTS = \
 	tests/process/test_collectives \
 	tests/process/test_commands \
 	tests/process/test_launching \
+	tests/process/test_bytes \
 	tests/process/test_calls
 tests_process_test_trainer_faults_LDADD = $(HARNESS_LIBS)
 tests_process_test_daemon_faults_LDADD = $(HARNESS_LIBS)
@@ -106,6 +107,7 @@ tests_process_test_start_LDADD = $(HARNESS_LIBS)
 tests_process_test_collectives_LDADD = $(HARNESS_LIBS)
 tests_process_test_commands_LDADD = $(HARNESS_LIBS)
 tests_process_test_launching_LDADD = $(HARNESS_LIBS)
+tests_process_test_bytes_LDADD = $(HARNESS_LIBS)
 tests_process_test_calls_LDADD = $(HARNESS_LIBS)
 
 check_PROGRAMS += $(PROCESS_TESTS)

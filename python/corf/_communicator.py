@@ -78,6 +78,7 @@ class Communicator(PeerCalls):
         progress_timeout: float | None = None,
         queue_bytes: int | None = None,
         geo_bytes: int | None = None,
+        mirror_bytes: int | None = None,
         listen: str | None = None,
         advertise: str | None = None,
         secret_file: FilePath | None = None,
@@ -108,6 +109,7 @@ class Communicator(PeerCalls):
             progress_timeout=progress_timeout,
             queue_bytes=queue_bytes,
             geo_bytes=geo_bytes,
+            mirror_bytes=mirror_bytes,
             listen=listen,
             advertise=advertise,
             secret_file=None if secret_file is None else path_text(secret_file, "secret_file"),
@@ -221,6 +223,16 @@ class Communicator(PeerCalls):
     def rollbacks(self) -> int:
         """How often the job has gone back to a checkpoint."""
         return int(lib.corf_rollbacks(self._session.handle))
+
+    @property
+    def bytes_sent(self) -> int:
+        """What has gone to the servers, repeats included, without messages' headers."""
+        return int(lib.corf_bytes_sent(self._session.handle))
+
+    @property
+    def bytes_received(self) -> int:
+        """Likewise, what has come from them."""
+        return int(lib.corf_bytes_received(self._session.handle))
 
     @property
     def state(self) -> State:

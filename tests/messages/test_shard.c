@@ -10,10 +10,11 @@
 /* The shard heads partition OWN, and in partition COPIED comes after the server UPSTREAM. */
 enum { SELF = 1, UPSTREAM, WRITER, STRANGER };
 enum { OWN, COPIED, PARTITIONS };
-enum { SPARSE, DENSE, TABLES, DIM = 2, DAMAGED_MESSAGES = 20000 };
+enum { SPARSE, DENSE, TABLES, DIM = 2, DAMAGED_MESSAGES = 20000, MOST_KEPT_BYTES = 128 };
 
 static shard *tested;
 static uint64_t position;
+static nanoseconds now;
 static store_config storage;
 
 /* A sound message with one key, for a test to spoil. */
@@ -91,7 +92,7 @@ static packet as_relay(void)
 static const Wire__Envelope *deliver(packet message)
 {
     outbox_clear(&posted);
-    shard_receive(tested, &message, 0);
+    shard_receive(tested, &message, now);
     packet_drop(&message);
     const Wire__Envelope *answer;
     post_last_for(message.peer - PEER_ACCEPTED, &answer);
@@ -149,8 +150,9 @@ static int start_shard(void **state)
     (void)state;
     post_open(SELF);
     position = 0;
-    assert_int_equal(
-        shard_new(&(shard_config){.coordinator = "", .store = storage}, &posted, &tested), CORF_OK);
+    now = 0;
+    shard_config config = {.coordinator = "", .store = storage, .most_kept_bytes = MOST_KEPT_BYTES};
+    assert_int_equal(shard_new(&config, &posted, &tested), CORF_OK);
     Wire__Begin begin = WIRE__BEGIN__INIT;
     begin.n_servers = 1;
     begin.servers = &(uint64_t){SELF};
@@ -272,6 +274,7 @@ static void malformed_reads_are_refused(void **state)
     assert_spoils(draft.read.kind = 99, as_read, CORF_INVALID, "unknown kind 99");
     assert_spoils(draft.read.kind = WIRE__READ__KIND__CLICKS, as_read, CORF_INVALID, "no click");
     assert_spoils(draft.read.kind = WIRE__READ__KIND__SCAN, as_read, CORF_UNAVAILABLE, "no such");
+    assert_spoils(draft.read.versioned = true, as_read, CORF_INVALID, "one version for each");
     assert_unharmed(1);
 }
 
@@ -330,6 +333,52 @@ static void a_write_or_a_relay_after_a_gap_is_asked_for_again(void **state)
     draft.runs[0].number = 2;
     assert_true(deliver(as_relay())->reply->again);
     assert_unharmed(1);
+}
+
+static bool keeps_key_in(uint32_t slot)
+{
+    begin_draft(WRITER, OWN);
+    draft.ticket.id = draft.read.slot = slot;
+    return assert_taken(as_read())->kept;
+}
+
+static packet as_write_naming(uint32_t slot, uint64_t read)
+{
+    begin_draft(WRITER, OWN);
+    draft.write.slot = slot;
+    draft.write.read = read;
+    draft.frames[1].size = 0;
+    draft.values[0] = draft.values[1] = 0;
+    return as_write();
+}
+
+static void a_write_that_names_keys_that_are_not_kept_is_asked_for_again(void **state)
+{
+    (void)state;
+    assert_true(deliver(as_write_naming(1, 1))->reply->again);
+    assert_true(keeps_key_in(1));
+    assert_true(deliver(as_write_naming(1, 2))->reply->again);
+    assert_true(deliver(as_write_naming(2, 1))->reply->again);
+    assert_true(deliver(as_write_naming(UINT32_MAX, 1))->reply->again);
+    assert_taken(as_write_naming(1, 1));
+    assert_true(deliver(as_write_naming(1, 1))->reply->again);
+    assert_unharmed(2);
+}
+
+static void kept_keys_stay_within_their_bound(void **state)
+{
+    (void)state;
+    assert_false(keeps_key_in(KEY_SLOTS + 1));
+    uint32_t slot = 1;
+    while (keeps_key_in(slot))
+        slot++;
+    assert_in_range(slot - 1, 2, MOST_KEPT_BYTES / sizeof(uint64_t));
+    assert_taken(as_write_naming(1, 1));
+    assert_true(keeps_key_in(slot));
+    assert_false(keeps_key_in(slot + 1));
+    now = 3 * KEYS_NAMED_FOR;
+    assert_true(keeps_key_in(slot + 1));
+    assert_true(deliver(as_write_naming(2, 2))->reply->again);
 }
 
 static void a_late_write_counts_as_a_change_since_the_checkpoint_that_lacks_it(void **state)
@@ -460,6 +509,8 @@ int main(void)
         ON_A_SHARD(malformed_relays_are_refused),
         ON_A_SHARD(only_the_copy_before_it_may_change_a_partition),
         ON_A_SHARD(a_write_or_a_relay_after_a_gap_is_asked_for_again),
+        ON_A_SHARD(a_write_that_names_keys_that_are_not_kept_is_asked_for_again),
+        ON_A_SHARD(kept_keys_stay_within_their_bound),
         ON_A_SHARD(a_late_write_counts_as_a_change_since_the_checkpoint_that_lacks_it),
         ON_A_SHARD(damaged_messages_leave_the_shard_serving),
         cmocka_unit_test_setup_teardown(

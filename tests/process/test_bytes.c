@@ -1,0 +1,250 @@
+/* What travels between a communicator and its servers, and that sparing bytes changes no result. */
+#include "tests/support/copies.h"
+
+enum { BLOCK = 4096, DENSE_VALUES = 150 * BLOCK - 5, DENSE_BYTES = DENSE_VALUES * sizeof(float) };
+enum { KEYS = 3000, DIM = 16, KEY_BYTES = KEYS * 8, ROW_BYTES = KEYS * DIM * sizeof(float) };
+
+/* The runs of 256 partitions, and a version for each block. */
+enum { RUN_BYTES = 256 * 16, VERSION_BYTES = 150 * 8 };
+
+static float given[DENSE_VALUES], pulled[DENSE_VALUES];
+static uint64_t keys[KEYS];
+
+typedef struct member {
+    corf_comm *comm;
+    corf_table *dense, *sparse;
+    uint64_t sent, received; /* when last looked at */
+} member;
+
+static member join_with(corf_options options)
+{
+    member self = {.comm = join(options)};
+    corf_table_options sparse = CORF_TABLE_OPTIONS_INIT;
+    sparse.optimizer = corf_sum();
+    sparse.reduce = CORF_REDUCE_SUM;
+    corf_table_options dense = sparse;
+    dense.axes = 1;
+    dense.shape[0] = DENSE_VALUES;
+    sparse.dim = DIM;
+    assert_ok(corf_dense_table(self.comm, "dense", &dense, &self.dense));
+    assert_ok(corf_sparse_table(self.comm, "sparse", &sparse, &self.sparse));
+    for (size_t i = 0; i < DENSE_VALUES; i++)
+        given[i] = (float)(1 + i % 7);
+    for (size_t i = 0; i < KEYS; i++)
+        keys[i] = 31 * i;
+    return self;
+}
+
+static member join_as(corf_mode mode, corf_role role)
+{
+    return join_with(member_options(mode, role));
+}
+
+static uint64_t newly_sent(member *self)
+{
+    uint64_t before = self->sent;
+    return (self->sent = corf_bytes_sent(self->comm)) - before;
+}
+
+static uint64_t newly_received(member *self)
+{
+    uint64_t before = self->received;
+    return (self->received = corf_bytes_received(self->comm)) - before;
+}
+
+static void assert_multiple(size_t count, int times)
+{
+    for (size_t i = 0; i < count; i++)
+        if (pulled[i] != (float)times * given[i])
+            fail_msg("value %zu is %g, not %d times %g", i, pulled[i], times, given[i]);
+}
+
+/* ---- Dense tables ---- */
+
+/* Returns the bytes that have come since the last look. */
+static uint64_t pull_dense(member *self, int pushes)
+{
+    memset(pulled, 0xff, sizeof pulled);
+    assert_ok(corf_pull_dense(self->dense, pulled, DENSE_VALUES));
+    assert_multiple(DENSE_VALUES, pushes);
+    return newly_received(self);
+}
+
+static uint64_t push_dense(member *self)
+{
+    assert_ok(corf_push_dense(self->dense, given, DENSE_VALUES));
+    if (corf_rank(self->comm) >= 0)
+        assert_ok(corf_step(self->comm));
+    assert_ok(corf_flush(self->comm));
+    return newly_received(self);
+}
+
+static void a_dense_pull_is_sent_only_the_blocks_that_have_changed(corf_mode mode)
+{
+    start_cluster(2, "");
+    member reader = join_as(mode, CORF_TRAINER);
+    member other = join_as(mode, CORF_CLIENT);
+    assert_true(pull_dense(&reader, 0) > DENSE_BYTES);
+    assert_int_equal(pull_dense(&reader, 0), VERSION_BYTES);
+    push_dense(&other);
+    assert_true(pull_dense(&reader, 1) > DENSE_BYTES);
+    push_dense(&reader);
+    pull_dense(&reader, 2);
+
+    static const float zeros[BLOCK];
+    assert_ok(corf_set_rows(other.dense, &(uint64_t){7}, 1, zeros, CORF_VALUES_ONLY, false));
+    memset(given + (size_t)7 * BLOCK, 0, sizeof zeros);
+    assert_int_equal(pull_dense(&reader, 2), VERSION_BYTES + sizeof zeros);
+    assert_int_equal(pull_dense(&reader, 2), VERSION_BYTES);
+}
+
+static void a_table_beyond_the_bound_is_not_mirrored(void)
+{
+    start_cluster(1, "");
+    corf_options options = member_options(CORF_ASYNC, CORF_TRAINER);
+    options.mirror_bytes = DENSE_BYTES / 2;
+    member self = join_with(options);
+    pull_dense(&self, 0);
+    assert_true(pull_dense(&self, 0) > DENSE_BYTES);
+    assert_int_equal(push_dense(&self), 0);
+}
+
+static void a_dense_push_is_answered_with_the_new_values(corf_mode mode)
+{
+    start_cluster(2, "--replicas 2");
+    member self = join_as(mode, CORF_TRAINER);
+    assert_int_equal(push_dense(&self), 0); /* no one has pulled */
+    pull_dense(&self, 1);
+    for (int pushes = 2; pushes < 5; pushes++) {
+        assert_true(push_dense(&self) > DENSE_BYTES);
+        assert_int_equal(pull_dense(&self, pushes), VERSION_BYTES);
+    }
+    /* A pull that comes before the answer does not have the values sent again. */
+    assert_ok(corf_push_dense(self.dense, given, DENSE_VALUES));
+    assert_ok(corf_step(self.comm));
+    assert_in_range(pull_dense(&self, 5), DENSE_BYTES, DENSE_BYTES * 3 / 2);
+    assert_copies_are_equal(2);
+}
+
+static void answers_that_others_outdate_are_not_believed_and_become_rare(void)
+{
+    enum { STEPS = 16 };
+    start_cluster(1, "");
+    member self = join_as(CORF_ASYNC, CORF_TRAINER);
+    member other = join_as(CORF_ASYNC, CORF_CLIENT);
+    pull_dense(&self, 0);
+    int answers = 0;
+    for (int step = 1; step <= STEPS; step++) {
+        answers += push_dense(&self) > 0;
+        push_dense(&other);
+        pull_dense(&self, 2 * step);
+    }
+    assert_in_range(answers, 1, 4);
+}
+
+/* ---- Keys ---- */
+
+static void pull_sparse(member *self, int pushes)
+{
+    assert_ok(corf_pull_sparse(self->sparse, keys, KEYS, pulled));
+    assert_multiple((size_t)KEYS * DIM, pushes);
+}
+
+/* Returns the bytes that it took. */
+static uint64_t push_sparse(member *self)
+{
+    newly_sent(self);
+    assert_ok(corf_push_sparse(self->sparse, keys, KEYS, given));
+    assert_ok(corf_step(self->comm));
+    assert_ok(corf_flush(self->comm));
+    return newly_sent(self);
+}
+
+static void a_push_names_the_keys_of_its_pull(corf_mode mode)
+{
+    start_cluster(2, "--replicas 2");
+    member self = join_as(mode, CORF_TRAINER);
+    assert_int_equal(push_sparse(&self), RUN_BYTES + KEY_BYTES + ROW_BYTES);
+    for (int pushes = 1; pushes < 50; pushes++) {
+        pull_sparse(&self, pushes);
+        assert_int_equal(push_sparse(&self), RUN_BYTES + ROW_BYTES);
+    }
+    assert_int_equal(push_sparse(&self), RUN_BYTES + KEY_BYTES + ROW_BYTES);
+    pull_sparse(&self, 51);
+    assert_copies_are_equal(2);
+}
+
+/* ---- Both, under faults ---- */
+
+static void pull_both(member *self, int pushes)
+{
+    pull_dense(self, pushes);
+    pull_sparse(self, pushes);
+}
+
+static void push_both(member *self)
+{
+    assert_ok(corf_push_dense(self->dense, given, DENSE_VALUES));
+    push_sparse(self);
+}
+
+static void kill_server(int number)
+{
+    process_signal(cluster.servers[number], SIGKILL);
+    process_wait(cluster.servers[number]);
+}
+
+static void nothing_is_stale_or_repeated_after_a_failover_or_a_move(corf_mode mode)
+{
+    start_cluster(2, "--replicas 2 " NEVER_SILENT);
+    member self = join_as(mode, CORF_TRAINER);
+    int pushes = 0;
+    for (; pushes < 3 || !job_is_whole(2); pushes++) {
+        pull_both(&self, pushes);
+        if (pushes == 2) {
+            kill_server(0);
+            start_server(2);
+        }
+        push_both(&self);
+    }
+    pull_both(&self, pushes);
+    assert_copies_are_equal(2);
+}
+
+static void nothing_outlives_a_rollback(corf_mode mode)
+{
+    keep_checkpoints();
+    start_cluster(2, NEVER_SILENT);
+    member self = join_as(mode, CORF_TRAINER);
+    push_both(&self);
+    assert_ok(corf_checkpoint(self.comm, NULL));
+    pull_both(&self, 1);
+    push_both(&self);
+    pull_both(&self, 2);
+    kill_server(1);
+    start_server(1);
+    await(corf_rollbacks(self.comm) == 1);
+    assert_fails(corf_step(self.comm), CORF_ROLLED_BACK, "checkpoint");
+    pull_dense(&self, 1);
+    push_both(&self);
+    pull_both(&self, 2);
+}
+
+int main(int argc, char **argv)
+{
+    const scenario scenarios[] = {
+        IN_MODE(a_dense_pull_is_sent_only_the_blocks_that_have_changed, SYNC),
+        IN_MODE(a_dense_pull_is_sent_only_the_blocks_that_have_changed, ASYNC),
+        ONCE(a_table_beyond_the_bound_is_not_mirrored),
+        IN_MODE(a_dense_push_is_answered_with_the_new_values, ASYNC),
+        IN_MODE(a_dense_push_is_answered_with_the_new_values, HALF_ASYNC),
+        ONCE(answers_that_others_outdate_are_not_believed_and_become_rare),
+        IN_MODE(a_push_names_the_keys_of_its_pull, SYNC),
+        IN_MODE(a_push_names_the_keys_of_its_pull, ASYNC),
+        IN_MODE(a_push_names_the_keys_of_its_pull, HALF_ASYNC),
+        IN_MODE(nothing_is_stale_or_repeated_after_a_failover_or_a_move, SYNC),
+        IN_MODE(nothing_is_stale_or_repeated_after_a_failover_or_a_move, ASYNC),
+        IN_MODE(nothing_outlives_a_rollback, ASYNC),
+    };
+    return run_scenarios(scenarios, COUNT_OF(scenarios), argc, argv);
+}
