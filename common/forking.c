@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/list.h"
+#include "common/shm_socket.h"
 
 typedef struct guard {
     const void *owner;
@@ -47,6 +48,8 @@ static bool is_guarded(int descriptor)
     getsockopt(descriptor, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type});
     getsockname(descriptor, &local.any, &(socklen_t){sizeof local});
     getpeername(descriptor, &remote.any, &(socklen_t){sizeof remote});
+    if (type == SOCK_SEQPACKET)
+        return shm_socket_is_one(descriptor);
     if (type != SOCK_STREAM || !is_internet(&local))
         return false;
     EACH (one, &guards)

@@ -16,8 +16,12 @@ libcommon_la_SOURCES = \
 	common/round_plan.c common/round_plan.h \
 	common/secret.c common/secret.h \
 	common/session.c common/session.h \
+	common/shm_ring.c common/shm_ring.h \
+	common/shm_socket.c common/shm_socket.h \
+	common/spin.c common/spin.h \
 	common/text.c common/text.h \
 	common/timings.c common/timings.h \
+	common/transport.h common/transport_shm.c common/transport_tcp.c \
 	common/trust.c common/trust.h \
 	common/trust_gate.c common/trust_gate.h \
 	common/trust_seals.c common/trust_seals.h \

@@ -1,448 +1,176 @@
 #include "common/network.h"
 
 #include <errno.h>
-#include <stdio.h>
+#include <strings.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
-#include <zmq.h>
 
-#include "common/discovery.h"
 #include "common/forking.h"
-#include "common/frames.h"
-#include "common/trust_gate.h"
-#include "common/trust_seals.h"
+#include "common/spin.h"
+#include "common/transport.h"
 
-enum {
-    URL_SIZE = ADDRESS_SIZE + 8,
-    MOST_QUEUED = 4096,
-    MOST_SOCKETS = CORF_MAX_PARTITIONS + CORF_MAX_TRAINERS + 16
-};
-
-/* How long one of the coordinator's addresses is tried before its name is looked up again. */
-static const nanoseconds redial_after = 2 * SECOND;
-static const nanoseconds reread_after = 200 * MILLISECOND; /* if the name is a file's */
-
-typedef struct channel {
-    void *socket;
-    atomic_bool signalled;   /* may have something to receive */
-    struct channel *watched; /* set if this is another channel's monitor */
-    peer_id peer;            /* PEER_ACCEPTED for the listener */
-    char url[URL_SIZE];      /* what a link has dialled */
-    endpoint remote;         /* the same */
-    nanoseconds dialled_at;
-    unsigned dials;
-    bool accepted; /* something is at the other end */
-} channel;
+/* A packet is offered to the last first. The first takes all, and chooses a listener's port. */
+static transport_open *const kinds[] = {transport_tcp, transport_shm};
 
 struct network {
-    void *context;
-    buffer_pool *pool;
     int epoll, wake;
-    LIST(channel *) channels;
-    size_t turn;
-    LIST(channel *) links; /* by peer id; NULL until dialled */
-    channel *listener, *listener_monitor;
-    bool watches_listener;
-    LIST(peer_id) peers; /* accepted ones, by descriptor */
-    LIST(packet) news;
-    gate gate;
-    channel *keeper; /* on which ZeroMQ asks the gate */
-    seals *seals;    /* only for TRUST_AUTHENTICATED */
+    transport *transports[COUNT_OF(kinds)];
+    size_t count, turn;
+    spinner spinner;
 };
 
-static corf_status failed(const char *what)
+static corf_status count_wanted(size_t *count)
 {
-    corf_status status = errno == EMFILE || errno == ENFILE ? CORF_LIMIT : CORF_IO;
-    return fail(status, "%s: %s", what, zmq_strerror(errno));
+    const char *choice = getenv("CORF_TRANSPORT");
+    bool all = choice == NULL || choice[0] == '\0' || strcasecmp(choice, "auto") == 0;
+    if (!all && strcasecmp(choice, "tcp") != 0)
+        return fail(CORF_INVALID, "CORF_TRANSPORT takes auto or tcp, not '%s'", choice);
+    *count = all ? COUNT_OF(kinds) : 1;
+    return CORF_OK;
 }
 
-static void set_option(void *socket, int option, int value)
+static corf_status set_up(network *net, buffer_pool *pool, const trust *given)
 {
-    zmq_setsockopt(socket, option, &value, sizeof value);
+    net->epoll = epoll_create1(EPOLL_CLOEXEC);
+    net->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    struct epoll_event interest = {.events = EPOLLIN};
+    if (net->epoll < 0 || net->wake < 0 ||
+        epoll_ctl(net->epoll, EPOLL_CTL_ADD, net->wake, &interest) != 0)
+        return fail(CORF_LIMIT, "cannot set up networking: %s", strerror(errno));
+    size_t wanted;
+    TRY(count_wanted(&wanted));
+    for (; net->count < wanted; net->count++)
+        TRY(kinds[net->count](pool, given, net->epoll, &net->transports[net->count]));
+    return CORF_OK;
 }
-
-static seals_transmit transmit;
 
 corf_status network_new(buffer_pool *pool, const trust *given, network **made)
 {
     network *net = calloc(1, sizeof *net);
     if (net == NULL)
         return fail_no_memory();
-    if (given->level == TRUST_AUTHENTICATED &&
-        (net->seals = seals_new(&given->secret, pool, transmit, net)) == NULL) {
-        free(net);
-        return fail_no_memory();
-    }
-    gate_init(&net->gate, given);
-    net->pool = pool;
-    net->epoll = epoll_create1(EPOLL_CLOEXEC);
-    net->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    net->context = zmq_ctx_new();
-    struct epoll_event interest = {.events = EPOLLIN};
-    if (net->epoll < 0 || net->wake < 0 || net->context == NULL ||
-        epoll_ctl(net->epoll, EPOLL_CTL_ADD, net->wake, &interest) != 0) {
-        corf_status status = failed("cannot set up networking");
+    corf_status status = set_up(net, pool, given);
+    if (status == CORF_OK)
+        *made = net;
+    else
         network_free(net, 0);
-        return status;
-    }
-    zmq_ctx_set(net->context, ZMQ_MAX_SOCKETS, MOST_SOCKETS);
-    *made = net;
-    return CORF_OK;
+    return status;
 }
 
 void network_free(network *net, nanoseconds linger)
 {
     if (net == NULL)
         return;
-    /* ZeroMQ's thread would block for ever on a monitor whose reader has closed. */
-    EACH (one, &net->channels)
-        if ((*one)->watched != NULL)
-            zmq_socket_monitor((*one)->watched->socket, NULL, 0);
-    EACH (one, &net->channels) {
-        set_option((*one)->socket, ZMQ_LINGER, (int)(linger / MILLISECOND));
-        zmq_close((*one)->socket);
-        free(*one);
-    }
-    while (net->context != NULL && zmq_ctx_term(net->context) != 0 && errno == EINTR)
-        continue;
+    for (size_t i = net->count; i-- > 0;)
+        net->transports[i]->free(net->transports[i], linger);
     forking_forget(net);
     close(net->epoll);
     close(net->wake);
-    free(net->channels.items);
-    free(net->links.items);
-    free(net->peers.items);
-    EACH (untold, &net->news)
-        packet_drop(untold);
-    free(net->news.items);
-    seals_free(net->seals);
     free(net);
-}
-
-static corf_status open_channel(network *net, int type, channel **opened)
-{
-    channel *made = calloc(1, sizeof *made);
-    if (made == NULL || !list_room(&net->channels, 1)) {
-        free(made);
-        return fail_no_memory();
-    }
-    made->socket = zmq_socket(net->context, type);
-    made->signalled = true;
-    int descriptor;
-    size_t size = sizeof descriptor;
-    struct epoll_event interest = {.events = EPOLLIN, .data.ptr = made};
-    if (made->socket == NULL || zmq_getsockopt(made->socket, ZMQ_FD, &descriptor, &size) != 0 ||
-        epoll_ctl(net->epoll, EPOLL_CTL_ADD, descriptor, &interest) != 0) {
-        corf_status status = failed("cannot open a socket");
-        if (made->socket != NULL)
-            zmq_close(made->socket);
-        free(made);
-        return status;
-    }
-    int64_t largest = MAX_FRAME_BYTES;
-    zmq_setsockopt(made->socket, ZMQ_MAXMSGSIZE, &largest, sizeof largest);
-    set_option(made->socket, ZMQ_LINGER, 0);
-    set_option(made->socket, ZMQ_SNDHWM, MOST_QUEUED);
-    set_option(made->socket, ZMQ_RECONNECT_IVL, 20);
-    set_option(made->socket, ZMQ_RECONNECT_IVL_MAX, 200);
-    net->channels.items[net->channels.count++] = made;
-    *opened = made;
-    return CORF_OK;
-}
-
-static corf_status watch_channel(network *net, channel *watched, int events, channel **monitor)
-{
-    char url[64];
-    snprintf(url, sizeof url, "inproc://monitor-%zu", net->channels.count);
-    TRY(open_channel(net, ZMQ_PAIR, monitor));
-    (*monitor)->watched = watched; /* NOLINT(*NullDereference): failed() never gives CORF_OK */
-    set_option((*monitor)->socket, ZMQ_RCVHWM, 0);
-    if (zmq_socket_monitor(watched->socket, url, events) != 0 ||
-        zmq_connect((*monitor)->socket, url) != 0)
-        return failed("cannot watch a socket");
-    return CORF_OK;
-}
-
-static void aim(channel *at, const endpoint *where, char url[URL_SIZE])
-{
-    char text[ADDRESS_SIZE];
-    address numeric = endpoint_address(where);
-    address_format(&numeric, text);
-    snprintf(url, URL_SIZE, "tcp://%s", text);
-    set_option(at->socket, ZMQ_IPV6, where->any.sa_family == AF_INET6);
-}
-
-static corf_status open_keeper(network *net)
-{
-    if (net->gate.trust.level == TRUST_OPEN || net->keeper != NULL)
-        return CORF_OK;
-    channel *keeper;
-    TRY(open_channel(net, ZMQ_REP, &keeper));
-    if (zmq_bind(keeper->socket, GATE_KEEPER_URL) != 0)
-        return failed("cannot set up authentication");
-    net->keeper = keeper;
-    return CORF_OK;
 }
 
 corf_status network_listen(network *net, endpoint *at, bool watch)
 {
-    TRY(open_keeper(net));
-    TRY(open_channel(net, ZMQ_ROUTER, &net->listener));
-    void *socket = net->listener->socket;
-    TRY(gate_guard(&net->gate, socket, true));
-    net->listener->peer = PEER_ACCEPTED;
-    set_option(socket, ZMQ_ROUTER_MANDATORY, 1);
-    set_option(socket, ZMQ_BACKLOG, 4096);
-    net->watches_listener = watch;
-    int events =
-        (watch ? ZMQ_EVENT_DISCONNECTED : 0) | (net->gate.trust.complain != NULL ? GATE_EVENTS : 0);
-    if (events != 0)
-        TRY(watch_channel(net, net->listener, events, &net->listener_monitor));
-
-    char url[URL_SIZE];
-    aim(net->listener, at, url);
-    size_t size = sizeof url;
-    if (zmq_bind(socket, url) != 0 || zmq_getsockopt(socket, ZMQ_LAST_ENDPOINT, url, &size) != 0)
-        return fail(CORF_IO, "%s", zmq_strerror(errno));
-    endpoint_set_port(at, (uint16_t)strtoul(strrchr(url, ':') + 1, NULL, 10));
+    for (size_t i = 0; i < net->count; i++)
+        TRY(net->transports[i]->listen(net->transports[i], at, watch));
     return CORF_OK;
 }
 
-static void tell(network *net, packet_event event, peer_id peer)
+static void send_one(network *net, const packet *sent)
 {
-    /* If memory is out, silence tells the same a little later. */
-    (void)list_push(&net->news, ((packet){.event = event, .peer = peer}));
-}
-
-static corf_status open_link(network *net, peer_id peer, channel **link)
-{
-    while (net->links.count <= peer)
-        if (!list_push(&net->links, NULL))
-            return fail_no_memory();
-    if (net->links.items[peer] == NULL) {
-        TRY(open_channel(net, ZMQ_DEALER, link));
-        TRY(gate_guard(&net->gate, (*link)->socket, false));
-        (*link)->peer = peer;
-        net->links.items[peer] = *link;
-        channel *monitor;
-        int events = ZMQ_EVENT_CONNECTED | ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_DISCONNECTED;
-        if (peer == PEER_COORDINATOR)
-            TRY(watch_channel(net, *link, events | GATE_EVENTS, &monitor));
+    for (size_t i = net->count; i-- > 0;) {
+        transport *way = net->transports[i];
+        if (sent->event == PACKET_CLOSED)
+            way->hang_up(way, sent->peer);
+        else if (way->send(way, sent))
+            return;
     }
-    *link = net->links.items[peer];
-    return CORF_OK;
-}
-
-static corf_status dial(network *net, channel *link, const char *text)
-{
-    address parsed;
-    endpoint remote;
-    link->dialled_at = clock_now();
-    if (link->peer != PEER_COORDINATOR)
-        TRY(address_parse(text, &parsed));
-    else if (discovery_look_up(text, &parsed) != CORF_OK)
-        return CORF_UNAVAILABLE;
-    TRY(address_resolve(&parsed, link->dials++, &remote));
-    TRY(forking_guard(net, &remote));
-
-    char url[URL_SIZE];
-    aim(link, &remote, url);
-    if (strcmp(url, link->url) == 0)
-        return CORF_OK; /* ZeroMQ is still trying it */
-    if (link->url[0] != '\0')
-        zmq_disconnect(link->socket, link->url);
-    link->url[0] = '\0';
-    link->remote = remote;
-    seals_forget(net->seals, link->peer);
-    if (zmq_connect(link->socket, url) != 0)
-        return failed("cannot connect");
-    memcpy(link->url, url, sizeof url);
-    return CORF_OK;
-}
-
-static bool needs_dialling(const channel *link, const char *name)
-{
-    bool lost = link->url[0] == '\0' || (link->peer == PEER_COORDINATOR && !link->accepted);
-    if (!lost)
-        return false;
-    nanoseconds patience = discovery_is_by_file(name) ? reread_after : redial_after;
-    return link->dialled_at == 0 || clock_now() - link->dialled_at > patience;
-}
-
-static channel *channel_for(network *net, const packet *sent)
-{
-    if (sent->peer >= PEER_ACCEPTED)
-        return net->listener;
-    channel *link;
-    if (open_link(net, sent->peer, &link) != CORF_OK)
-        return NULL;
-    if (needs_dialling(link, sent->address) && dial(net, link, sent->address) == CORF_UNAVAILABLE)
-        tell(net, PACKET_UNRESOLVED, sent->peer);
-    return link;
-}
-
-static void hang_up(network *net, peer_id peer)
-{
-    channel *link = peer < net->links.count ? net->links.items[peer] : NULL;
-    if (link == NULL)
-        return;
-    if (link->url[0] != '\0')
-        zmq_disconnect(link->socket, link->url);
-    link->url[0] = '\0';
-    link->dialled_at = 0;
-    seals_forget(net->seals, peer);
-}
-
-static void transmit(void *context, const packet *sent)
-{
-    network *net = context;
-    channel *through = sent->peer >= PEER_ACCEPTED ? net->listener : net->links.items[sent->peer];
-    if (frames_send(through->socket, sent) == EHOSTUNREACH && net->watches_listener)
-        tell(net, PACKET_CLOSED, sent->peer);
-    through->signalled = true;
 }
 
 void network_send(network *net, outbox *out)
 {
-    EACH (sent, &out->packets) {
-        if (sent->event == PACKET_CLOSED) {
-            hang_up(net, sent->peer);
-            continue;
-        }
-        if (channel_for(net, sent) == NULL)
-            continue;
-        if (net->seals != NULL)
-            seals_send(net->seals, sent);
-        else
-            transmit(net, sent);
-    }
+    EACH (sent, &out->packets)
+        send_one(net, sent);
     outbox_clear(out);
-}
-
-static void note_failed_handshake(network *net, channel *link, uint16_t event)
-{
-    corf_status status = gate_diagnose(&net->gate, event, &link->remote);
-    if (status != CORF_OK && list_room(&net->news, 1)) {
-        Wire__Refusal refusal = wire_refusal(status);
-        outbox own = {.pool = net->pool};
-        slice header = outbox_pack(&own, &ENVELOPE(REFUSAL, refusal, &refusal));
-        if (header.owner != NULL)
-            net->news.items[net->news.count++] = (packet){.peer = link->peer, .header = header};
-    }
-    /* After the other failures, ZeroMQ would never try again. */
-    if (event != ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL || status != CORF_OK)
-        hang_up(net, link->peer);
-}
-
-static void note_event(network *net, channel *watched, uint16_t event, uint32_t descriptor)
-{
-    if (event & GATE_EVENTS) {
-        if (watched == net->listener)
-            gate_note_refusal(&net->gate, event, descriptor);
-        else
-            note_failed_handshake(net, watched, event);
-        return;
-    }
-    if (watched == net->listener) {
-        if (descriptor < net->peers.count && net->peers.items[descriptor] != 0)
-            tell(net, PACKET_CLOSED, net->peers.items[descriptor]);
-        return;
-    }
-    watched->accepted = event != ZMQ_EVENT_DISCONNECTED;
-    if (!watched->accepted)
-        seals_forget(net->seals, watched->peer);
-    if (event == ZMQ_EVENT_CONNECTED)
-        tell(net, PACKET_ACCEPTED, watched->peer);
-    else
-        tell(net, watched->accepted ? PACKET_CONNECTED : PACKET_CLOSED, watched->peer);
-}
-
-static void read_monitor(network *net, channel *monitor)
-{
-    packet report;
-    int unused;
-    while (frames_receive(monitor->socket, false, net->pool, &report, &unused)) {
-        uint16_t event;
-        uint32_t descriptor;
-        memcpy(&event, report.header.data, sizeof event);
-        memcpy(&descriptor, (const char *)report.header.data + sizeof event, sizeof descriptor);
-        note_event(net, monitor->watched, event, descriptor);
-        packet_drop(&report);
-    }
-}
-
-/* The monitor names a closed connection by its descriptor, and descriptors are reused. Routing
- * ids count upwards, which tells a descriptor's new connection from a late message of its old. */
-static void note_sender(network *net, peer_id peer, int descriptor)
-{
-    if (descriptor < 0)
-        return;
-    while (net->peers.count <= (size_t)descriptor)
-        if (!list_push(&net->peers, 0))
-            return;
-    peer_id known = net->peers.items[descriptor];
-    if (known != 0 && (int32_t)((uint32_t)peer - (uint32_t)known) <= 0)
-        return;
-    read_monitor(net, net->listener_monitor);
-    net->peers.items[descriptor] = peer;
-}
-
-static bool read_channel(network *net, channel *from, packet *received)
-{
-    if (from->watched != NULL) {
-        read_monitor(net, from);
-        return false;
-    }
-    if (from == net->keeper) {
-        gate_answer(&net->gate, from->socket);
-        return false;
-    }
-    bool routed = from == net->listener;
-    for (int descriptor; frames_receive(from->socket, routed, net->pool, received, &descriptor);) {
-        if (!routed)
-            received->peer = from->peer;
-        if (net->seals == NULL || seals_receive(net->seals, received, descriptor)) {
-            if (routed && net->watches_listener)
-                note_sender(net, received->peer, descriptor);
-            return true;
-        }
-        packet_drop(received);
-    }
-    return false;
 }
 
 bool network_receive(network *net, packet *received)
 {
-    for (size_t tried = 0; tried < net->channels.count; tried++) {
-        net->turn = (net->turn + 1) % net->channels.count;
-        channel *from = net->channels.items[net->turn];
-        if (!from->signalled)
-            continue;
-        from->signalled = false;
-        if (read_channel(net, from, received)) {
-            from->signalled = true; /* ZeroMQ signals again only once it has been read dry */
+    for (size_t tried = 0; tried < net->count; tried++) {
+        transport *way = net->transports[net->turn++ % net->count];
+        if (way->receive(way, received))
             return true;
-        }
     }
-    if (net->news.count == 0)
-        return false;
-    *received = net->news.items[0];
-    list_remove(&net->news, 0, 1);
-    return true;
+    return false;
 }
 
-void network_wait(network *net, nanoseconds deadline)
+/* Returns whether it ended before the time-out. */
+static bool take_signals(network *net, int timeout)
 {
     struct epoll_event events[64];
-    int count = epoll_wait(net->epoll, events, COUNT_OF(events), clock_poll_timeout(deadline));
+    int count = epoll_wait(net->epoll, events, COUNT_OF(events), timeout);
     for (int i = 0; i < count; i++) {
-        channel *ready = events[i].data.ptr;
+        atomic_bool *signalled = events[i].data.ptr;
         eventfd_t wakes;
-        if (ready != NULL)
-            ready->signalled = true;
+        if (signalled != NULL)
+            *signalled = true;
         else
             eventfd_read(net->wake, &wakes);
     }
+    return count != 0;
+}
+
+static bool look(network *net, bool again)
+{
+    bool found = false;
+    for (size_t i = 0; i < net->count; i++)
+        if (net->transports[i]->look != NULL)
+            found |= net->transports[i]->look(net->transports[i], again);
+    return found;
+}
+
+static void let_go(pthread_mutex_t *lock)
+{
+    if (lock != NULL)
+        pthread_mutex_unlock(lock);
+}
+
+static void take_back(pthread_mutex_t *lock)
+{
+    if (lock != NULL)
+        pthread_mutex_lock(lock);
+}
+
+/* Returns whether something may have arrived. */
+static bool spin(network *net, pthread_mutex_t *lock)
+{
+    for (bool again = true; again;) {
+        if (look(net, true))
+            return true;
+        let_go(lock);
+        bool signalled = take_signals(net, 0);
+        again = signalled || spin_pause(&net->spinner);
+        take_back(lock);
+        if (signalled)
+            return true;
+    }
+    return look(net, false);
+}
+
+void network_wait(network *net, nanoseconds deadline, pthread_mutex_t *lock)
+{
+    if (!spin_begin(&net->spinner, clock_now(), deadline) || !spin(net, lock)) {
+        let_go(lock);
+        take_signals(net, clock_poll_timeout(deadline));
+        take_back(lock);
+    }
+    spin_end(&net->spinner, clock_now());
+}
+
+void network_check(network *net)
+{
+    take_signals(net, 0);
 }
 
 void network_wake(network *net)

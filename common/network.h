@@ -1,10 +1,13 @@
-/* The transport: one listener and any number of dialled links, over ZeroMQ.
+/* A process's connections: one listener and any number of dialled links, over whichever transport
+ * reaches each peer.
  *
  * Messages on a connection arrive in order or not at all. A network is used by one thread at a
- * time, except for network_wait(), network_wake() and network_descriptor(), which any thread may
+ * time, except for network_wake() and network_descriptor(), which any thread may
  * call at any time. */
 #ifndef CORF_COMMON_NETWORK_H
 #define CORF_COMMON_NETWORK_H
+
+#include <pthread.h>
 
 #include "common/address.h"
 #include "common/clock.h"
@@ -31,8 +34,13 @@ void network_send(network *net, outbox *out);
 /* The next message, or news of the link to the coordinator. False when there is none now. */
 bool network_receive(network *net, packet *received);
 
-/* Sleeps until something may have arrived, a wake-up, a signal or the deadline. */
-void network_wait(network *net, nanoseconds deadline);
+/* Waits until something may have arrived, a wake-up, a signal or the deadline: by looking for a
+ * moment if that has been paying, then asleep. Meanwhile it lets go of `lock`, if given one, and
+ * other threads may send and receive. Call network_receive() afterwards. */
+void network_wait(network *net, nanoseconds deadline, pthread_mutex_t *lock);
+
+/* Takes note of what made the descriptor readable, without waiting. */
+void network_check(network *net);
 
 /* Ends the present or the next wait. Safe in a signal handler. */
 void network_wake(network *net);

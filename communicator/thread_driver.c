@@ -101,9 +101,7 @@ static void wait_until(driver *base, nanoseconds deadline)
         return;
     }
     set_listening(self, true);
-    pthread_mutex_unlock(self->lock);
-    network_wait(self->net, deadline);
-    pthread_mutex_lock(self->lock);
+    network_wait(self->net, deadline, self->lock);
     self->listening = false;
     pump(self);
     set_listening(self, false);
@@ -133,7 +131,7 @@ static void *run_thread(void *argument)
         if (read(self->timer, &expirations, sizeof expirations) > 0)
             self->armed_for = NEVER;
         if (!self->listening)
-            network_wait(self->net, 0);
+            network_check(self->net);
         pump(self);
         pthread_mutex_unlock(self->lock);
         struct epoll_event event;

@@ -242,7 +242,7 @@ static corf_status take_turn(shell *self)
     bool sending = self->out.packets.count > 0;
     network_send(self->net, &self->out);
     if (coordinator_outcome(self->job) == JOB_GOES_ON)
-        network_wait(self->net, sending || received == MOST_AT_ONCE ? 0 : next);
+        network_wait(self->net, sending || received == MOST_AT_ONCE ? 0 : next, NULL);
     return CORF_OK;
 }
 

@@ -7,6 +7,7 @@
 
 enum {
     AHEAD = 32,
+    MOST_DOUBTS = 64,
     FULL_PER_BUCKET = 10, /* a segment grows when its buckets hold this many on average */
     FREE_DEPTH = 24,      /* beyond it, the directory must be in proportion to the segments */
     MERGE_AT = SEGMENT_SLOTS / 2,
@@ -122,8 +123,8 @@ void index_prefetch(const row_index *index, uint64_t key)
     prefetch_line(probe(index, hash_key(key), 0));
 }
 
-/* The first row with the key's tag in its first bucket: right for 19 stored keys in 20. */
-static void guess_all(const row_index *shared, const uint64_t *keys, size_t count, uint32_t *rows)
+/* The first row with the key's tag in its first bucket. */
+void index_guess_all(const row_index *shared, const uint64_t *keys, size_t count, uint32_t *rows)
 {
     const row_index index = *shared; /* or each store to `rows` would make the compiler reload it */
     struct {
@@ -145,19 +146,59 @@ static void guess_all(const row_index *shared, const uint64_t *keys, size_t coun
     }
 }
 
-size_t index_find_all(const row_index *index, const uint64_t *keys, size_t count, uint32_t *rows)
+/* Keys whose guess was wrong. They are settled together, so that their cache misses overlap. */
+typedef struct doubts {
+    uint32_t places[MOST_DOUBTS];
+    size_t count;
+} doubts;
+
+static void prefetch_candidates(const row_index *index, uint64_t hash, uint32_t attempt)
 {
-    guess_all(index, keys, count, rows);
+    const bucket *bucket = probe(index, hash, attempt);
+    for (unsigned ways = ways_with(bucket, tag_of(hash)); ways; ways &= ways - 1)
+        prefetch_line(key_at(index, bucket->rows[__builtin_ctz(ways)]));
+    if (bucket->passed != 0)
+        prefetch_line(probe(index, hash, attempt + 1));
+}
+
+/* Returns how many of them have no row. */
+static size_t settle(const row_index *index, doubts *open, const uint64_t *keys, uint32_t *rows)
+{
+    for (size_t i = 0; i < open->count; i++)
+        prefetch_candidates(index, hash_key(keys[open->places[i]]), 0);
+    for (size_t i = 0; i < open->count; i++) {
+        uint64_t hash = hash_key(keys[open->places[i]]);
+        if (probe(index, hash, 0)->passed != 0)
+            prefetch_candidates(index, hash, 1);
+    }
+    size_t missing = 0;
+    for (size_t i = 0; i < open->count; i++) {
+        uint32_t place = open->places[i];
+        rows[place] = index_find(index, keys[place]);
+        missing += rows[place] == NO_ROW;
+    }
+    open->count = 0;
+    return missing;
+}
+
+size_t index_correct_all(const row_index *shared, const uint64_t *keys, size_t count,
+                         uint32_t *rows, uint32_t row_count)
+{
+    const row_index index = *shared;
+    doubts open;
+    open.count = 0;
     size_t missing = 0;
     for (size_t i = 0; i < count; i++) {
-        if (i + AHEAD < count && rows[i + AHEAD] != NO_ROW)
-            prefetch_line(key_at(index, rows[i + AHEAD]));
-        if (rows[i] != NO_ROW && *key_at(index, rows[i]) == keys[i])
+        if (i + AHEAD < count && rows[i + AHEAD] < row_count)
+            prefetch_line(key_at(&index, rows[i + AHEAD]));
+        if (rows[i] < row_count && *key_at(&index, rows[i]) == keys[i])
             continue;
-        rows[i] = index_find(index, keys[i]);
-        missing += rows[i] == NO_ROW;
+        index_prefetch(&index, keys[i]);
+        open.places[open.count++] = (uint32_t)i;
+        if (open.count == MOST_DOUBTS)
+            missing += settle(&index, &open, keys, rows);
     }
-    return missing;
+    return missing + settle(&index, &open, keys, rows);
 }
 
 static void place(row_index *index, uint64_t hash, uint32_t row)

@@ -42,7 +42,8 @@ void store_free(store *store)
     for (size_t i = 0; i < store->table_count; i++)
         table_free(table_at(store, i));
     slab_free(&store->tables, &store->account);
-    slab_free(&store->found, &store->account);
+    for (size_t i = 0; i < LOOKUPS; i++)
+        slab_free(&store->lookups[i].rows, &store->account);
     free(store);
 }
 

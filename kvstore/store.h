@@ -65,6 +65,12 @@ typedef struct store_write {
 
 corf_status store_apply(store_table *table, const store_write *write);
 
+/* The same in two halves, so that a write can be acknowledged as soon as nothing can stop it. Once
+ * the first has succeeded, keep the keys and values, and call the second before any function but
+ * these, store_pull() and store_advance(). The second does nothing if no write is left to do. */
+corf_status store_begin(store_table *table, const store_write *write);
+void store_finish(store *store);
+
 /* As corf_shrink(), for one partition. */
 corf_status store_shrink(store_table *table, uint32_t partition, float decay, float min_score);
 

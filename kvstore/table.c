@@ -7,7 +7,7 @@
 #include "kvstore/spill.h"
 #include "kvstore/view.h"
 
-enum { INSERT_AHEAD = 16, FEW_ROWS = 32 };
+enum { INSERT_AHEAD = 16, FEW_ROWS = 32, WORTH_RECALLING = 256, SAMPLED_KEYS = 8 };
 
 corf_status table_new(store *store, const table_spec *spec, store_table **made)
 {
@@ -65,18 +65,47 @@ void table_free(store_table *table)
     free(table);
 }
 
+/* A push mostly has the keys of a recent pull, whose rows are then the best guess. Each guess is
+ * checked, so it does no harm that rows have moved since, or that other keys look alike. */
+static lookup *lookup_for(const store_table *table, const uint64_t *keys, size_t count,
+                          uint64_t *signature)
+{
+    store *store = table->store;
+    *signature = 0;
+    if (count < WORTH_RECALLING || count * sizeof(uint32_t) > MIB || store->config.budget != 0)
+        return &store->lookups[0];
+    *signature = (uintptr_t)table + count;
+    for (size_t i = 0; i < SAMPLED_KEYS; i++)
+        *signature = hash_key(*signature + keys[(count - 1) * i / (SAMPLED_KEYS - 1)]);
+    lookup *oldest = &store->lookups[1];
+    for (lookup *one = oldest; one < store->lookups + LOOKUPS; one++) {
+        if (one->signature == *signature)
+            return one;
+        oldest = one->serial < oldest->serial ? one : oldest;
+    }
+    return oldest;
+}
+
 corf_status table_find_resident(store_table *table, const uint64_t *keys, size_t count,
                                 uint32_t **rows, size_t *missing)
 {
     store *store = table->store;
+    store_finish(store);
     if (count > CORF_MAX_KEYS)
         return fail(CORF_LIMIT, "%zu keys in one call; the limit is 2^28", count);
-    if (store->found.size > MIB)
-        slab_trim(&store->found, count * sizeof **rows, &store->account);
-    if (!slab_reserve(&store->found, count * sizeof **rows, &store->account))
+    uint64_t signature;
+    lookup *into = lookup_for(table, keys, count, &signature);
+    if (into->rows.size > MIB)
+        slab_trim(&into->rows, count * sizeof **rows, &store->account);
+    if (!slab_reserve(&into->rows, count * sizeof **rows, &store->account))
         return fail_no_memory();
-    *rows = store->found.bytes;
-    *missing = index_find_all(&table->index, keys, count, *rows);
+    *rows = into->rows.bytes;
+    bool recalled = signature != 0 && signature == into->signature;
+    if (!recalled)
+        index_guess_all(&table->index, keys, count, *rows);
+    into->signature = signature;
+    into->serial = recalled ? 0 : ++store->lookups_made; /* one that has served goes first */
+    *missing = index_correct_all(&table->index, keys, count, *rows, table->count);
     return CORF_OK;
 }
 

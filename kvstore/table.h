@@ -101,13 +101,32 @@ struct store_table {
     table_spec spec;
 };
 
+/* Row numbers from table_find(). */
+typedef struct lookup {
+    slab rows;
+    uint64_t signature; /* of their keys, or 0 */
+    uint64_t serial;
+} lookup;
+
+enum { LOOKUPS = 32 };
+
+/* A write between store_begin() and store_finish(). */
+typedef struct begun_write {
+    store_table *table; /* NULL: there is none */
+    store_write write;
+    const uint32_t *rows;
+    uint32_t first_new;
+} begun_write;
+
 struct store {
     store_config config;
     account account;
     uint64_t reserved;
     slab tables; /* of pointers */
     size_t table_count;
-    slab found; /* row numbers from table_find() */
+    lookup lookups[LOOKUPS]; /* the first is for those that are not worth recalling */
+    uint64_t lookups_made;
+    begun_write begun;
     uint32_t epoch;
     struct snapshot *snapshots;
     bool lists_removals; /* some snapshot is, or still needs, a base */

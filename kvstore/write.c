@@ -12,7 +12,7 @@
 #include "kvstore/spill.h"
 #include "kvstore/view.h"
 
-enum { BATCH = 512, HEADERS_AHEAD = 16 };
+enum { BATCH = 32, HEADERS_AHEAD = 32 };
 
 static corf_status open_partitions(store_table *table, const uint64_t *keys, size_t count)
 {
@@ -148,8 +148,10 @@ static void update_rows(store_table *table, const store_write *write, const uint
     writer.values = write->values;
     writer.batched = 0;
     for (size_t i = 0; i < write->count; i++) {
-        if (i + HEADERS_AHEAD < write->count)
+        if (i + HEADERS_AHEAD < write->count) {
             prefetch_line(header_at(table, rows[i + HEADERS_AHEAD]));
+            prefetch_row(floats_at(table, rows[i + HEADERS_AHEAD]), table->row_bytes);
+        }
         row_header *header = header_at(table, rows[i]);
         float *floats = floats_at(table, rows[i]);
         if (table->evicts || header->flags & ROW_GHOST) {
@@ -259,20 +261,33 @@ static corf_status check_write(const store_table *table, const store_write *writ
     return CORF_OK;
 }
 
-static corf_status apply_slice(store_table *table, const store_write *write)
+void store_finish(store *store)
 {
+    begun_write begun = store->begun;
+    if (!begun.table)
+        return;
+    store->begun.table = NULL;
+    kinds[begun.write.kind].apply(begun.table, &begun.write, begun.rows);
+    write_end(begun.table, begun.first_new);
+}
+
+static corf_status begin_slice(store_table *table, const store_write *write)
+{
+    store_finish(table->store);
     unsigned needs = kinds[write->kind].needs | (write->reserved ? NEEDS_NO_BUDGET : 0);
     uint32_t first_new = table->count;
     uint32_t *rows;
     corf_status status = write_begin(table, write->keys, write->count, needs, &rows);
     if (status == CORF_OK)
-        kinds[write->kind].apply(table, write, rows);
-    write_end(table, first_new);
+        table->store->begun = (begun_write){table, *write, rows, first_new};
+    else
+        write_end(table, first_new);
     return status;
 }
 
-corf_status store_apply(store_table *table, const store_write *write)
+corf_status store_begin(store_table *table, const store_write *write)
 {
+    store_finish(table->store);
     corf_status status = check_write(table, write);
     if (status == CORF_OK && !write->reserved)
         status = budget_check_spilling(table, write->keys, write->count);
@@ -282,15 +297,23 @@ corf_status store_apply(store_table *table, const store_write *write)
         slice.count = MIN(write->count - done, budget_slice(table));
         if (write->values)
             slice.values = write->values + done * store_write_floats(table, write->kind);
-        status = apply_slice(table, &slice);
+        status = begin_slice(table, &slice);
     }
     return status == CORF_OK ? status : fail_within(status, "table \"%s\"", table->spec.name);
+}
+
+corf_status store_apply(store_table *table, const store_write *write)
+{
+    TRY(store_begin(table, write));
+    store_finish(table->store);
+    return CORF_OK;
 }
 
 corf_status store_advance(store_table *table, const bool *partitions, uint64_t step)
 {
     if (table->spec.options.evict_after == 0 || step == 0)
         return CORF_OK;
+    store_finish(table->store);
     uint32_t count = table->store->config.partitions;
     for (uint32_t number = 0; number < count; number++)
         if (mask_has(partitions, number) && !partition_find(table, number) &&

@@ -158,7 +158,7 @@ static void converse(server *self, nanoseconds deadline)
         session_receive(&self->talk, &received, clock_now());
         packet_drop(&received);
     } else if (self->talk.ended.status == CORF_OK) {
-        network_wait(self->net, MIN(next, deadline));
+        network_wait(self->net, MIN(next, deadline), NULL);
     }
 }
 

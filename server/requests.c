@@ -229,6 +229,7 @@ void requests_resume(shard *self)
             take_up(self, &one);
         else if (self->now - one.since < longest_parked)
             park(self, &one);
+        write_finish(self);
         packet_drop(&one.request);
     }
 }

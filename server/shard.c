@@ -16,6 +16,7 @@ static void drop_store(shard *self)
 {
     if (self->store == NULL)
         return;
+    write_finish(self);
     copying_cancel(self);
     saving_forget(self);
     scans_close(self, 0, UINT64_MAX);
@@ -108,6 +109,7 @@ static void receive_record(shard *self, const packet *received)
 void shard_receive(shard *self, const packet *received, nanoseconds now)
 {
     self->now = now;
+    write_finish(self);
     if (received->event == PACKET_CONNECTED && received->peer == PEER_COORDINATOR) {
         self->missed_records = true;
         self->report_at = now;
@@ -136,6 +138,7 @@ static nanoseconds do_tasks(shard *self)
 nanoseconds shard_tick(shard *self, nanoseconds now)
 {
     self->now = now;
+    write_finish(self);
     bool working = self->store != NULL && self->broken.status == CORF_OK;
     nanoseconds next = working ? do_tasks(self) : NEVER;
     if (now >= self->report_at) {

@@ -195,6 +195,7 @@ struct shard {
 
     LIST(parked) parked;
     size_t parked_bytes, ordered;
+    parcel applying;       /* of a write that the store has begun */
     nanoseconds served_at; /* when a communicator last was */
 
     LIST(successor) successors;
@@ -272,6 +273,9 @@ corf_status reading_add_values(shard *self, request *asked, const uint64_t *keys
                                bool found);
 
 corf_status write_check(const Wire__Write *write, const shard_table *table, const parcel *load);
+
+/* Completes the last write, which may have been acknowledged. Comes before all else. */
+void write_finish(shard *self);
 
 /* Does what the head has done with a write. */
 corf_status write_obey(shard *self, const Wire__Change *change, const parcel *part);

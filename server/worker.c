@@ -75,7 +75,7 @@ static void *work(void *argument)
             network_send(self->net, &self->out);
             packet_drop(&received);
         } else {
-            network_wait(self->net, next);
+            network_wait(self->net, next, NULL);
         }
     }
     return NULL;

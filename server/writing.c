@@ -70,10 +70,27 @@ static corf_status apply_or_break(shard *self, store_table *rows, store_write ta
     return CORF_OK;
 }
 
+/* The acknowledgement, and the change for the next copy, leave while the optimizer runs. */
+static corf_status begin_applying(shard *self, store_table *rows, const store_write *taken,
+                                  const parcel *part)
+{
+    TRY(store_begin(rows, taken));
+    self->applying = parcel_hold(part);
+    return CORF_OK;
+}
+
+void write_finish(shard *self)
+{
+    if (self->store != NULL)
+        store_finish(self->store);
+    parcel_drop(&self->applying);
+}
+
 /* Once the head has `decided` for a write, no budget may refuse it. */
 static corf_status apply(shard *self, writer *by, const Wire__Change *change, const parcel *part,
                          bool decided)
 {
+    write_finish(self);
     const Wire__Write *write = change->write;
     store_table *rows = self->tables.items[change->table]->rows;
     if (write->contribution != 0)
@@ -99,7 +116,7 @@ static corf_status apply(shard *self, writer *by, const Wire__Change *change, co
     versions_outdate(self->tables.items[change->table], taken.keys, taken.count);
     if (!decided && self->config.store.tier != NULL && is_passed_on(self, part))
         return apply_or_break(self, rows, taken);
-    return store_apply(rows, &taken);
+    return decided ? store_apply(rows, &taken) : begin_applying(self, rows, &taken, part);
 }
 
 /* A write that is refused uses up its numbers too, or the gap would block all after it. */

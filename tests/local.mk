@@ -50,6 +50,12 @@ EXTRA_DIST += \
 installcheck-local:
 	CC='$(CC) $(CFLAGS)' $(srcdir)/tests/build/installed.sh '$(bindir)' '$(libdir)'
 
+# ---- Shared memory ----
+
+check_PROGRAMS += tests/common/test_shm
+TESTS += tests/common/test_shm
+tests_common_test_shm_LDADD = libcommon.la $(CMOCKA_LIBS)
+
 # ---- The coordinator's plan ----
 
 check_PROGRAMS += tests/unit/test_planner

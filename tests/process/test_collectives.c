@@ -252,7 +252,7 @@ static void a_trainer_listens_from_its_first_collective_and_its_child_does_not(v
     assert_ok(corf_barrier(callers[0].comm));
     assert_int_equal(count_listening_sockets(), before);
     assert_ok(call(&callers[0]));
-    assert_int_equal(count_listening_sockets(), before + 1);
+    assert_in_range(count_listening_sockets(), before + 1, before + 2); /* TCP, shared memory */
 
     pid_t child = fork();
     if (child == 0)

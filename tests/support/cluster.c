@@ -24,6 +24,7 @@ test_cluster cluster;
 /* What the test in progress has acquired. */
 static struct {
     bool has_passed;
+    const scenario *alternating; /* the first, unless CORF_TRANSPORT was given */
     int reservation;
     char coordinator_line[1536];
     json_t *report;
@@ -51,7 +52,10 @@ static int reserve_address(void)
 
 static int set_up(void **state)
 {
-    (void)state;
+    if (test.alternating != NULL) {
+        bool odd = ((const scenario *)*state - test.alternating) % 2;
+        setenv("CORF_TRANSPORT", odd ? "tcp" : "auto", 1);
+    }
     cluster = (test_cluster){.folder = P_tmpdir "/corf-test-XXXXXX"};
     assert_non_null(mkdtemp(cluster.folder));
     setenv("TMPDIR", cluster.folder, 1);
@@ -99,6 +103,7 @@ int run_scenarios(const scenario *scenarios, size_t count, int argc, char **argv
                                        (void *)&scenarios[i]};
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
+    test.alternating = getenv("CORF_TRANSPORT") == NULL ? scenarios : NULL;
     processes_prepare();
     int failures = _cmocka_run_group_tests("scenarios", tests, count, NULL, NULL);
     free(tests);

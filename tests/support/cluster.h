@@ -36,7 +36,8 @@ typedef struct scenario {
 #define IN_EVERY_MODE(test)                                                                        \
     IN_MODE(test, SYNC), IN_MODE(test, ASYNC), IN_MODE(test, HALF_ASYNC), IN_MODE(test, GEO)
 
-/* An argument selects tests by a pattern, such as "*frozen*". Returns the exit status. */
+/* An argument selects tests by a pattern, such as "*frozen*". Every other one runs over TCP
+ * and the rest through shared memory, unless CORF_TRANSPORT is set. Returns the exit status. */
 int run_scenarios(const scenario *scenarios, size_t count, int argc, char **argv);
 
 /* These show corf_last_error() when they fail. */

@@ -134,7 +134,7 @@ static bool worker_answers(const char *worker, const trust_options *options, con
     for (nanoseconds since = clock_now();
          !answered && !process_has_said(cluster.servers[0], logged);
          await_again(since, "an answer or a line in the log", __FILE__, __LINE__)) {
-        network_wait(net, 0);
+        network_check(net);
         for (packet received; network_receive(net, &received); packet_drop(&received))
             answered |= memmem(received.header.data, received.header.size, "malformed", 9) != NULL;
     }

@@ -1,0 +1,57 @@
+/* Packets through a ring of bytes that two processes share, one writing and the other reading.
+ *
+ * A packet is copied in and copied out, a stretch at a time, so it may be larger than the ring, the
+ * two copies overlap, and nothing that the writer does later can change what the reader has
+ * checked. Each end keeps its own position, and believes nothing in the ring. No system call is
+ * made here. */
+#ifndef CORF_COMMON_SHM_RING_H
+#define CORF_COMMON_SHM_RING_H
+
+#include "common/wire.h"
+
+enum { SHM_RING_BYTES = 1 << 20, SHM_LINE = 64 };
+
+/* Zeroed, it is empty. The counts are of all bytes ever. */
+typedef struct shm_ring {
+    _Alignas(2 * SHM_LINE) _Atomic uint64_t written;
+    _Alignas(2 * SHM_LINE) _Atomic uint64_t taken;
+    _Alignas(2 * SHM_LINE) uint8_t bytes[SHM_RING_BYTES];
+} shm_ring;
+
+/* In the ring, a packet is this, the filler, the header and the frames, each padded to SHM_LINE. */
+typedef struct shm_preamble {
+    uint32_t filler, header, frame_count;
+    uint32_t frames[MAX_FRAMES];
+} shm_preamble;
+
+/* One end of a ring. Zeroed but for `ring`, it is ready. */
+typedef struct shm_end {
+    shm_ring *ring;
+    uint64_t position;
+    uint64_t limit; /* how far the other end was last seen to allow */
+    bool broken;    /* the other end has put nonsense in the ring */
+
+    packet packet; /* the one on its way, if `part_count` is not 0 */
+    shm_preamble preamble;
+    struct shm_part {
+        void *data; /* NULL: its bytes are passed over */
+        size_t size;
+    } parts[MAX_FRAMES + 3];
+    size_t part_count, part, done;
+} shm_end;
+
+/* Writes on at the packet, and returns whether all of it is in. Until then, each call must be given
+ * the same one. */
+bool shm_ring_write(shm_end *writer, const packet *sent);
+
+/* Reads on, and returns whether that completed a packet. One that memory cannot hold is lost. */
+bool shm_ring_read(shm_end *reader, buffer_pool *pool, packet *received);
+
+/* Whether these would get any further. */
+bool shm_ring_has_room(const shm_end *writer);
+bool shm_ring_has_bytes(const shm_end *reader);
+
+/* Drops what has been read of a packet. */
+void shm_ring_abandon(shm_end *reader);
+
+#endif

@@ -1,0 +1,42 @@
+#include "common/spin.h"
+
+#include <sched.h>
+
+enum { MOST_CREDIT = 8, COST_OF_A_LONG_WAIT = 2 };
+
+static const nanoseconds longest_spin = MILLISECOND;
+static const nanoseconds taken_away =
+    MILLISECOND; /* a pause this long means a rival that computes */
+static const nanoseconds longest_crowded = 200 * MILLISECOND;
+
+bool spin_begin(spinner *self, nanoseconds now, nanoseconds deadline)
+{
+    self->began = now;
+    self->until = MIN(now + longest_spin, deadline);
+    return self->credit > 0 && now >= self->crowded_until && now < self->until;
+}
+
+/* A sleeper would have got the core back at once, where one that yields waits out the rival's whole
+ * turn. So each time that this happens again, looking stops for twice as long. */
+static void note_rival(spinner *self, nanoseconds now)
+{
+    bool again = now < self->crowded_until + longest_crowded / 8;
+    self->crowded_for = again ? MIN(2 * self->crowded_for, longest_crowded) : taken_away;
+    self->crowded_until = now + self->crowded_for;
+}
+
+bool spin_pause(spinner *self)
+{
+    nanoseconds before = clock_now();
+    sched_yield();
+    nanoseconds now = clock_now();
+    if (now - before >= taken_away)
+        note_rival(self, now);
+    return now < self->until;
+}
+
+void spin_end(spinner *self, nanoseconds now)
+{
+    int earned = now - self->began < longest_spin ? 1 : -COST_OF_A_LONG_WAIT;
+    self->credit = MIN(MAX(self->credit + earned, -COST_OF_A_LONG_WAIT), MOST_CREDIT);
+}

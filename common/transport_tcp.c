@@ -1,0 +1,420 @@
+#include "common/transport.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <sys/epoll.h>
+#include <zmq.h>
+
+#include "common/discovery.h"
+#include "common/forking.h"
+#include "common/frames.h"
+#include "common/trust_gate.h"
+#include "common/trust_seals.h"
+
+enum {
+    URL_SIZE = ADDRESS_SIZE + 8,
+    MOST_QUEUED = 4096,
+    MOST_SOCKETS = CORF_MAX_PARTITIONS + CORF_MAX_TRAINERS + 16
+};
+
+/* How long one of the coordinator's addresses is tried before its name is looked up again. */
+static const nanoseconds redial_after = 2 * SECOND;
+static const nanoseconds reread_after = 200 * MILLISECOND; /* if the name is a file's */
+
+typedef struct channel {
+    void *socket;
+    atomic_bool signalled;   /* may have something to receive */
+    struct channel *watched; /* set if this is another channel's monitor */
+    peer_id peer;            /* PEER_ACCEPTED for the listener */
+    char url[URL_SIZE];      /* what a link has dialled */
+    endpoint remote;         /* the same */
+    nanoseconds dialled_at;
+    unsigned dials;
+    bool accepted; /* something is at the other end */
+} channel;
+
+typedef struct tcp {
+    transport base;
+    void *context;
+    buffer_pool *pool;
+    int epoll;
+    LIST(channel *) channels;
+    size_t turn;
+    LIST(channel *) links; /* by peer id; NULL until dialled */
+    channel *listener, *listener_monitor;
+    bool watches_listener;
+    LIST(peer_id) peers; /* accepted ones, by descriptor */
+    LIST(packet) news;
+    gate gate;
+    channel *keeper; /* on which ZeroMQ asks the gate */
+    seals *seals;    /* only for TRUST_AUTHENTICATED */
+} tcp;
+
+static corf_status failed(const char *what)
+{
+    corf_status status = errno == EMFILE || errno == ENFILE ? CORF_LIMIT : CORF_IO;
+    return fail(status, "%s: %s", what, zmq_strerror(errno));
+}
+
+static void set_option(void *socket, int option, int value)
+{
+    zmq_setsockopt(socket, option, &value, sizeof value);
+}
+
+static void free_transport(transport *base, nanoseconds linger)
+{
+    tcp *net = (tcp *)base;
+    /* ZeroMQ's thread would block for ever on a monitor whose reader has closed. */
+    EACH (one, &net->channels)
+        if ((*one)->watched != NULL)
+            zmq_socket_monitor((*one)->watched->socket, NULL, 0);
+    EACH (one, &net->channels) {
+        set_option((*one)->socket, ZMQ_LINGER, (int)(linger / MILLISECOND));
+        zmq_close((*one)->socket);
+        free(*one);
+    }
+    while (net->context != NULL && zmq_ctx_term(net->context) != 0 && errno == EINTR)
+        continue;
+    forking_forget(net);
+    free(net->channels.items);
+    free(net->links.items);
+    free(net->peers.items);
+    EACH (untold, &net->news)
+        packet_drop(untold);
+    free(net->news.items);
+    seals_free(net->seals);
+    free(net);
+}
+
+static corf_status open_channel(tcp *net, int type, channel **opened)
+{
+    channel *made = calloc(1, sizeof *made);
+    if (made == NULL || !list_room(&net->channels, 1)) {
+        free(made);
+        return fail_no_memory();
+    }
+    made->socket = zmq_socket(net->context, type);
+    made->signalled = true;
+    int descriptor;
+    size_t size = sizeof descriptor;
+    struct epoll_event interest = {.events = EPOLLIN, .data.ptr = &made->signalled};
+    if (made->socket == NULL || zmq_getsockopt(made->socket, ZMQ_FD, &descriptor, &size) != 0 ||
+        epoll_ctl(net->epoll, EPOLL_CTL_ADD, descriptor, &interest) != 0) {
+        corf_status status = failed("cannot open a socket");
+        if (made->socket != NULL)
+            zmq_close(made->socket);
+        free(made);
+        return status;
+    }
+    int64_t largest = MAX_FRAME_BYTES;
+    zmq_setsockopt(made->socket, ZMQ_MAXMSGSIZE, &largest, sizeof largest);
+    set_option(made->socket, ZMQ_LINGER, 0);
+    set_option(made->socket, ZMQ_SNDHWM, MOST_QUEUED);
+    set_option(made->socket, ZMQ_RECONNECT_IVL, 20);
+    set_option(made->socket, ZMQ_RECONNECT_IVL_MAX, 200);
+    net->channels.items[net->channels.count++] = made;
+    *opened = made;
+    return CORF_OK;
+}
+
+static corf_status watch_channel(tcp *net, channel *watched, int events, channel **monitor)
+{
+    char url[64];
+    snprintf(url, sizeof url, "inproc://monitor-%zu", net->channels.count);
+    TRY(open_channel(net, ZMQ_PAIR, monitor));
+    (*monitor)->watched = watched; /* NOLINT(*NullDereference): failed() never gives CORF_OK */
+    set_option((*monitor)->socket, ZMQ_RCVHWM, 0);
+    if (zmq_socket_monitor(watched->socket, url, events) != 0 ||
+        zmq_connect((*monitor)->socket, url) != 0)
+        return failed("cannot watch a socket");
+    return CORF_OK;
+}
+
+static void aim(channel *at, const endpoint *where, char url[URL_SIZE])
+{
+    char text[ADDRESS_SIZE];
+    address numeric = endpoint_address(where);
+    address_format(&numeric, text);
+    snprintf(url, URL_SIZE, "tcp://%s", text);
+    set_option(at->socket, ZMQ_IPV6, where->any.sa_family == AF_INET6);
+}
+
+static corf_status open_keeper(tcp *net)
+{
+    if (net->gate.trust.level == TRUST_OPEN || net->keeper != NULL)
+        return CORF_OK;
+    channel *keeper;
+    TRY(open_channel(net, ZMQ_REP, &keeper));
+    if (zmq_bind(keeper->socket, GATE_KEEPER_URL) != 0)
+        return failed("cannot set up authentication");
+    net->keeper = keeper;
+    return CORF_OK;
+}
+
+static corf_status listen_at(transport *base, endpoint *at, bool watch)
+{
+    tcp *net = (tcp *)base;
+    TRY(open_keeper(net));
+    TRY(open_channel(net, ZMQ_ROUTER, &net->listener));
+    void *socket = net->listener->socket;
+    TRY(gate_guard(&net->gate, socket, true));
+    net->listener->peer = PEER_ACCEPTED;
+    set_option(socket, ZMQ_ROUTER_MANDATORY, 1);
+    set_option(socket, ZMQ_BACKLOG, 4096);
+    net->watches_listener = watch;
+    int events =
+        (watch ? ZMQ_EVENT_DISCONNECTED : 0) | (net->gate.trust.complain != NULL ? GATE_EVENTS : 0);
+    if (events != 0)
+        TRY(watch_channel(net, net->listener, events, &net->listener_monitor));
+
+    char url[URL_SIZE];
+    aim(net->listener, at, url);
+    size_t size = sizeof url;
+    if (zmq_bind(socket, url) != 0 || zmq_getsockopt(socket, ZMQ_LAST_ENDPOINT, url, &size) != 0)
+        return fail(CORF_IO, "%s", zmq_strerror(errno));
+    endpoint_set_port(at, (uint16_t)strtoul(strrchr(url, ':') + 1, NULL, 10));
+    return CORF_OK;
+}
+
+static void tell(tcp *net, packet_event event, peer_id peer)
+{
+    /* If memory is out, silence tells the same a little later. */
+    (void)list_push(&net->news, ((packet){.event = event, .peer = peer}));
+}
+
+static corf_status open_link(tcp *net, peer_id peer, channel **link)
+{
+    while (net->links.count <= peer)
+        if (!list_push(&net->links, NULL))
+            return fail_no_memory();
+    if (net->links.items[peer] == NULL) {
+        TRY(open_channel(net, ZMQ_DEALER, link));
+        TRY(gate_guard(&net->gate, (*link)->socket, false));
+        (*link)->peer = peer;
+        net->links.items[peer] = *link;
+        channel *monitor;
+        int events = ZMQ_EVENT_CONNECTED | ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_DISCONNECTED;
+        if (peer == PEER_COORDINATOR)
+            TRY(watch_channel(net, *link, events | GATE_EVENTS, &monitor));
+    }
+    *link = net->links.items[peer];
+    return CORF_OK;
+}
+
+static corf_status dial(tcp *net, channel *link, const char *text)
+{
+    address parsed;
+    endpoint remote;
+    link->dialled_at = clock_now();
+    if (link->peer != PEER_COORDINATOR)
+        TRY(address_parse(text, &parsed));
+    else if (discovery_look_up(text, &parsed) != CORF_OK)
+        return CORF_UNAVAILABLE;
+    TRY(address_resolve(&parsed, link->dials++, &remote));
+    TRY(forking_guard(net, &remote));
+
+    char url[URL_SIZE];
+    aim(link, &remote, url);
+    if (strcmp(url, link->url) == 0)
+        return CORF_OK; /* ZeroMQ is still trying it */
+    if (link->url[0] != '\0')
+        zmq_disconnect(link->socket, link->url);
+    link->url[0] = '\0';
+    link->remote = remote;
+    seals_forget(net->seals, link->peer);
+    if (zmq_connect(link->socket, url) != 0)
+        return failed("cannot connect");
+    memcpy(link->url, url, sizeof url);
+    return CORF_OK;
+}
+
+static bool needs_dialling(const channel *link, const char *name)
+{
+    bool lost = link->url[0] == '\0' || (link->peer == PEER_COORDINATOR && !link->accepted);
+    if (!lost)
+        return false;
+    nanoseconds patience = discovery_is_by_file(name) ? reread_after : redial_after;
+    return link->dialled_at == 0 || clock_now() - link->dialled_at > patience;
+}
+
+static channel *channel_for(tcp *net, const packet *sent)
+{
+    if (sent->peer >= PEER_ACCEPTED)
+        return net->listener;
+    channel *link;
+    if (open_link(net, sent->peer, &link) != CORF_OK)
+        return NULL;
+    if (needs_dialling(link, sent->address) && dial(net, link, sent->address) == CORF_UNAVAILABLE)
+        tell(net, PACKET_UNRESOLVED, sent->peer);
+    return link;
+}
+
+static void hang_up(transport *base, peer_id peer)
+{
+    tcp *net = (tcp *)base;
+    channel *link = peer < net->links.count ? net->links.items[peer] : NULL;
+    if (link == NULL)
+        return;
+    if (link->url[0] != '\0')
+        zmq_disconnect(link->socket, link->url);
+    link->url[0] = '\0';
+    link->dialled_at = 0;
+    seals_forget(net->seals, peer);
+}
+
+static void transmit(void *context, const packet *sent)
+{
+    tcp *net = context;
+    channel *through = sent->peer >= PEER_ACCEPTED ? net->listener : net->links.items[sent->peer];
+    if (frames_send(through->socket, sent) == EHOSTUNREACH && net->watches_listener)
+        tell(net, PACKET_CLOSED, sent->peer);
+    through->signalled = true;
+}
+
+static bool send_packet(transport *base, const packet *sent)
+{
+    tcp *net = (tcp *)base;
+    if (channel_for(net, sent) == NULL)
+        return true;
+    if (net->seals != NULL)
+        seals_send(net->seals, sent);
+    else
+        transmit(net, sent);
+    return true;
+}
+
+static void note_failed_handshake(tcp *net, channel *link, uint16_t event)
+{
+    corf_status status = gate_diagnose(&net->gate, event, &link->remote);
+    if (status != CORF_OK && list_room(&net->news, 1)) {
+        Wire__Refusal refusal = wire_refusal(status);
+        outbox own = {.pool = net->pool};
+        slice header = outbox_pack(&own, &ENVELOPE(REFUSAL, refusal, &refusal));
+        if (header.owner != NULL)
+            net->news.items[net->news.count++] = (packet){.peer = link->peer, .header = header};
+    }
+    /* After the other failures, ZeroMQ would never try again. */
+    if (event != ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL || status != CORF_OK)
+        hang_up(&net->base, link->peer);
+}
+
+static void note_event(tcp *net, channel *watched, uint16_t event, uint32_t descriptor)
+{
+    if (event & GATE_EVENTS) {
+        if (watched == net->listener)
+            gate_note_refusal(&net->gate, event, descriptor);
+        else
+            note_failed_handshake(net, watched, event);
+        return;
+    }
+    if (watched == net->listener) {
+        if (descriptor < net->peers.count && net->peers.items[descriptor] != 0)
+            tell(net, PACKET_CLOSED, net->peers.items[descriptor]);
+        return;
+    }
+    watched->accepted = event != ZMQ_EVENT_DISCONNECTED;
+    if (!watched->accepted)
+        seals_forget(net->seals, watched->peer);
+    if (event == ZMQ_EVENT_CONNECTED)
+        tell(net, PACKET_ACCEPTED, watched->peer);
+    else
+        tell(net, watched->accepted ? PACKET_CONNECTED : PACKET_CLOSED, watched->peer);
+}
+
+static void read_monitor(tcp *net, channel *monitor)
+{
+    packet report;
+    int unused;
+    while (frames_receive(monitor->socket, false, net->pool, &report, &unused)) {
+        uint16_t event;
+        uint32_t descriptor;
+        memcpy(&event, report.header.data, sizeof event);
+        memcpy(&descriptor, (const char *)report.header.data + sizeof event, sizeof descriptor);
+        note_event(net, monitor->watched, event, descriptor);
+        packet_drop(&report);
+    }
+}
+
+/* The monitor names a closed connection by its descriptor, and descriptors are reused. Routing
+ * ids count upwards, which tells a descriptor's new connection from a late message of its old. */
+static void note_sender(tcp *net, peer_id peer, int descriptor)
+{
+    if (descriptor < 0)
+        return;
+    while (net->peers.count <= (size_t)descriptor)
+        if (!list_push(&net->peers, 0))
+            return;
+    peer_id known = net->peers.items[descriptor];
+    if (known != 0 && (int32_t)((uint32_t)peer - (uint32_t)known) <= 0)
+        return;
+    read_monitor(net, net->listener_monitor);
+    net->peers.items[descriptor] = peer;
+}
+
+static bool read_channel(tcp *net, channel *from, packet *received)
+{
+    if (from->watched != NULL) {
+        read_monitor(net, from);
+        return false;
+    }
+    if (from == net->keeper) {
+        gate_answer(&net->gate, from->socket);
+        return false;
+    }
+    bool routed = from == net->listener;
+    for (int descriptor; frames_receive(from->socket, routed, net->pool, received, &descriptor);) {
+        if (!routed)
+            received->peer = from->peer;
+        if (net->seals == NULL || seals_receive(net->seals, received, descriptor)) {
+            if (routed && net->watches_listener)
+                note_sender(net, received->peer, descriptor);
+            return true;
+        }
+        packet_drop(received);
+    }
+    return false;
+}
+
+static bool receive_packet(transport *base, packet *received)
+{
+    tcp *net = (tcp *)base;
+    for (size_t tried = 0; tried < net->channels.count; tried++) {
+        net->turn = (net->turn + 1) % net->channels.count;
+        channel *from = net->channels.items[net->turn];
+        if (!from->signalled)
+            continue;
+        from->signalled = false;
+        if (read_channel(net, from, received)) {
+            from->signalled = true; /* ZeroMQ signals again only once it has been read dry */
+            return true;
+        }
+    }
+    if (net->news.count == 0)
+        return false;
+    *received = net->news.items[0];
+    list_remove(&net->news, 0, 1);
+    return true;
+}
+
+corf_status transport_tcp(buffer_pool *pool, const trust *given, int epoll, transport **made)
+{
+    tcp *net = malloc(sizeof *net);
+    if (net == NULL)
+        return fail_no_memory();
+    *net = (tcp){.base = {listen_at, send_packet, hang_up, receive_packet, NULL, free_transport},
+                 .context = zmq_ctx_new(),
+                 .pool = pool,
+                 .epoll = epoll};
+    gate_init(&net->gate, given);
+    corf_status status = net->context != NULL ? CORF_OK : failed("cannot set up networking");
+    if (status == CORF_OK && given->level == TRUST_AUTHENTICATED &&
+        (net->seals = seals_new(&given->secret, pool, transmit, net)) == NULL)
+        status = fail_no_memory();
+    if (status != CORF_OK) {
+        free_transport(&net->base, 0);
+        return status;
+    }
+    zmq_ctx_set(net->context, ZMQ_MAX_SOCKETS, MOST_SOCKETS);
+    *made = &net->base;
+    return CORF_OK;
+}

@@ -1,0 +1,321 @@
+/* The rings, and networks that find each other through them. */
+#include "tests/support/testing.h"
+
+#include "common/hash.h"
+#include "common/network.h"
+#include "common/shm_ring.h"
+
+#include <signal.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static buffer_pool *pool;
+
+static uint64_t below(uint64_t *state, uint64_t limit)
+{
+    return hash_key(++*state) % limit;
+}
+
+static slice make_slice(uint64_t *state, size_t most)
+{
+    size_t size = below(state, 1 + (most >> below(state, 20)));
+    buffer *memory = buffer_take(pool, size + sizeof(uint64_t));
+    for (size_t i = 0; i * sizeof(uint64_t) < size; i++)
+        ((uint64_t *)memory->data)[i] = *state << 32 | i;
+    return (slice){memory, memory->data, size};
+}
+
+/* Its parts have up to `most` bytes, but mostly far fewer. */
+static packet packet_numbered(uint64_t number, size_t most)
+{
+    uint64_t state = number << 8;
+    packet made = {.header = make_slice(&state, most), .frame_count = number % (MAX_FRAMES + 1)};
+    for (size_t i = 0; i < made.frame_count; i++)
+        made.frames[i] = make_slice(&state, most);
+    return made;
+}
+
+static void assert_same_bytes(slice found, slice expected)
+{
+    assert_int_equal(found.size, expected.size);
+    assert_int_equal(memcmp(found.data, expected.data, found.size), 0);
+}
+
+/* Drops the packet. */
+static void assert_is_number(packet *found, uint64_t number, size_t most)
+{
+    packet expected = packet_numbered(number, most);
+    assert_same_bytes(found->header, expected.header);
+    assert_int_equal(found->frame_count, expected.frame_count);
+    for (size_t i = 0; i < expected.frame_count; i++)
+        assert_same_bytes(found->frames[i], expected.frames[i]);
+    packet_drop(&expected);
+    packet_drop(found);
+}
+
+/* ---- A ring ---- */
+
+static shm_ring ring;
+
+static void pass_packets(uint64_t count, size_t most, uint64_t longest_turn)
+{
+    memset(&ring, 0, sizeof ring);
+    shm_end writer = {.ring = &ring};
+    shm_end reader = {.ring = &ring};
+    uint64_t state = 0;
+    uint64_t written = 0;
+    packet sent = packet_numbered(0, most);
+    for (uint64_t read = 0; read < count;) {
+        for (uint64_t turn = 1 + below(&state, longest_turn); turn > 0; turn--)
+            if (written < count && shm_ring_write(&writer, &sent)) {
+                packet_drop(&sent);
+                sent = packet_numbered(++written, most);
+            }
+        packet received;
+        for (uint64_t turn = 1 + below(&state, longest_turn); turn > 0; turn--)
+            if (shm_ring_read(&reader, pool, &received))
+                assert_is_number(&received, read++, most);
+        assert_false(reader.broken || writer.broken);
+    }
+    packet_drop(&sent);
+}
+
+static void packets_of_any_size_arrive_whole_and_in_order(void **state)
+{
+    (void)state;
+    pass_packets(300, (size_t)3 * SHM_RING_BYTES, 8);
+    pass_packets(5000, 20000, 40);
+}
+
+static void small_packets_touch_only_the_start_of_a_ring(void **state)
+{
+    (void)state;
+    pass_packets(10000, 256, 1);
+    assert_true(ring.written > (uint64_t)4 * SHM_RING_BYTES);
+    for (size_t i = SHM_RING_BYTES / 8; i < SHM_RING_BYTES; i++)
+        assert_int_equal(ring.bytes[i], 0);
+}
+
+static void assert_breaks(shm_preamble preamble, uint64_t written)
+{
+    memset(&ring, 0, sizeof ring);
+    memcpy(ring.bytes, &preamble, sizeof preamble);
+    ring.written = written;
+    shm_end reader = {.ring = &ring};
+    assert_false(shm_ring_read(&reader, pool, &(packet){0}));
+    assert_true(reader.broken);
+    shm_ring_abandon(&reader);
+}
+
+static void nonsense_in_a_ring_breaks_it(void **state)
+{
+    (void)state;
+    assert_breaks((shm_preamble){.header = 1}, SHM_RING_BYTES + 1);
+    assert_breaks((shm_preamble){.header = 1}, UINT64_MAX);
+    assert_breaks((shm_preamble){.header = UINT32_MAX}, SHM_LINE);
+    assert_breaks((shm_preamble){.filler = SHM_RING_BYTES}, SHM_LINE);
+    assert_breaks((shm_preamble){.frame_count = MAX_FRAMES + 1}, SHM_LINE);
+    assert_breaks((shm_preamble){.frame_count = 1, .frames = {MAX_FRAME_BYTES + 1}}, SHM_LINE);
+
+    ring.taken = 1; /* more than was ever written */
+    shm_end writer = {.ring = &ring};
+    assert_false(shm_ring_write(&writer, &(packet){0}));
+    assert_true(writer.broken);
+}
+
+/* ---- Networks ---- */
+
+enum { LARGE = 2 * SHM_RING_BYTES, SOME_USER = 65534 };
+
+static char listening_at[ADDRESS_SIZE];
+static trust trusted;
+
+static network *open_network(void)
+{
+    network *made;
+    assert_int_equal(network_new(pool, &trusted, &made), CORF_OK);
+    return made;
+}
+
+static network *open_listener(void)
+{
+    network *made = open_network();
+    address wanted;
+    endpoint at;
+    assert_int_equal(address_parse("127.0.0.1:0", &wanted), CORF_OK);
+    assert_int_equal(address_resolve(&wanted, 0, &at), CORF_OK);
+    assert_int_equal(network_listen(made, &at, false), CORF_OK);
+    snprintf(listening_at, sizeof listening_at, "127.0.0.1:%d", endpoint_address(&at).port);
+    return made;
+}
+
+static void send_number(network *from, peer_id to, uint64_t number)
+{
+    outbox out = {.pool = pool};
+    packet sent = packet_numbered(number, LARGE);
+    sent.peer = to;
+    sent.address = listening_at;
+    outbox_post(&out, &sent);
+    packet_drop(&sent);
+    network_send(from, &out);
+    outbox_free(&out);
+}
+
+/* Returns the sender. Meanwhile `other`, if any, gets to send what its ring had no room for. */
+static peer_id await_number(network *at, network *other, uint64_t number)
+{
+    nanoseconds deadline = clock_now() + 20 * SECOND;
+    packet received;
+    while (!network_receive(at, &received)) {
+        assert_true(clock_now() < deadline);
+        if (other != NULL)
+            assert_false(network_receive(other, &received));
+        network_wait(at, other != NULL ? clock_now() + MILLISECOND : deadline, NULL);
+    }
+    peer_id sender = received.peer;
+    assert_is_number(&received, number, LARGE);
+    return sender;
+}
+
+static size_t count_mappings(void)
+{
+    FILE *maps = fopen("/proc/self/maps", "r");
+    size_t count = 0;
+    for (char line[512]; fgets(line, sizeof line, maps) != NULL;)
+        count += strstr(line, "corf-rings") != NULL;
+    fclose(maps);
+    return count;
+}
+
+/* Returns how many mappings the two had. */
+static size_t converse(network *server)
+{
+    network *client = open_network();
+    for (uint64_t number = 0; number < 40; number++)
+        send_number(client, 1, number);
+    peer_id caller = await_number(server, client, 0);
+    for (uint64_t number = 1; number < 40; number++)
+        assert_int_equal(await_number(server, client, number), caller);
+    for (uint64_t number = 0; number < 40; number++)
+        send_number(server, caller, number + 100);
+    for (uint64_t number = 0; number < 40; number++)
+        assert_int_equal(await_number(client, server, number + 100), 1);
+    size_t count = count_mappings();
+    network_free(client, 0);
+    network_free(server, 0);
+    assert_int_equal(count_mappings(), 0);
+    return count;
+}
+
+static void neighbours_share_memory_unless_either_is_told_not_to(void **state)
+{
+    (void)state;
+    assert_int_equal(converse(open_listener()), 2);
+
+    network *willing = open_listener();
+    setenv("CORF_TRANSPORT", "TCP", 1);
+    assert_int_equal(converse(willing), 0);
+
+    network *unwilling = open_listener();
+    setenv("CORF_TRANSPORT", "pigeon", 1);
+    assert_int_equal(network_new(pool, &trusted, &(network *){NULL}), CORF_INVALID);
+    assert_contains(error_text(), "CORF_TRANSPORT takes auto or tcp, not 'pigeon'");
+    unsetenv("CORF_TRANSPORT");
+    assert_int_equal(converse(unwilling), 0);
+}
+
+static void only_the_same_secret_shares_memory(void **state)
+{
+    (void)state;
+    trusted = (trust){.level = TRUST_ENCRYPTED, .secret = {{1}}};
+    assert_int_equal(converse(open_listener()), 2);
+
+    network *server = open_listener();
+    trusted = (trust){0};
+    network *stranger = open_network();
+    send_number(stranger, 1, 0);
+    assert_int_equal(count_mappings(), 1);
+    for (nanoseconds deadline = clock_now() + 20 * SECOND; count_mappings() > 0;) {
+        assert_true(clock_now() < deadline);
+        network_check(server);
+        assert_false(network_receive(server, &(packet){0}));
+        network_check(stranger);
+        assert_false(network_receive(stranger, &(packet){0}));
+    }
+    send_number(stranger, 1, 1);
+    assert_int_equal(count_mappings(), 0);
+    network_free(stranger, 0);
+    network_free(server, 0);
+}
+
+/* It sends some packets, and then waits to be killed. */
+static pid_t start_sender(uid_t user)
+{
+    pid_t child = fork();
+    if (child != 0)
+        return child;
+    alarm(60);
+    if (setuid(user) != 0)
+        _exit(1);
+    network *client = open_network();
+    for (uint64_t number = 0; number < 40; number++)
+        send_number(client, 1, number);
+    for (;; network_wait(client, NEVER, NULL))
+        network_receive(client, &(packet){0});
+}
+
+static void end_sender(pid_t child)
+{
+    kill(child, SIGKILL);
+    waitpid(child, NULL, 0);
+}
+
+static void a_killed_sender_leaves_nothing_behind(void **state)
+{
+    (void)state;
+    network *server = open_listener();
+    pid_t child = start_sender(getuid());
+    for (uint64_t number = 0; number < 10; number++)
+        await_number(server, NULL, number);
+    assert_int_equal(count_mappings(), 1);
+    end_sender(child);
+    nanoseconds deadline = clock_now() + 20 * SECOND;
+    packet received;
+    for (uint64_t number = 10; count_mappings() > 0; network_check(server)) {
+        assert_true(clock_now() < deadline);
+        if (network_receive(server, &received))
+            assert_is_number(&received, number++, LARGE);
+    }
+    network_free(server, 0);
+}
+
+static void another_user_is_left_to_tcp(void **state)
+{
+    (void)state;
+    if (getuid() != 0)
+        skip();
+    network *server = open_listener();
+    pid_t child = start_sender(SOME_USER);
+    await_number(server, NULL, 0);
+    assert_int_equal(count_mappings(), 0);
+    end_sender(child);
+    network_free(server, 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(packets_of_any_size_arrive_whole_and_in_order),
+        cmocka_unit_test(small_packets_touch_only_the_start_of_a_ring),
+        cmocka_unit_test(nonsense_in_a_ring_breaks_it),
+        cmocka_unit_test(neighbours_share_memory_unless_either_is_told_not_to),
+        cmocka_unit_test(only_the_same_secret_shares_memory),
+        cmocka_unit_test(a_killed_sender_leaves_nothing_behind),
+        cmocka_unit_test(another_user_is_left_to_tcp),
+    };
+    unsetenv("CORF_TRANSPORT");
+    pool = buffer_pool_new(16 * MIB);
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    buffer_pool_free(pool);
+    return failures;
+}
