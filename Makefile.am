@@ -23,8 +23,8 @@ CLEANFILES =
 EXTRA_DIST = .ci/stages .clang-format .clang-tidy LICENSE bootstrap
 TESTS =
 
-# Of TESTS: those that CI also runs under ThreadSanitizer, those that it leaves out of distcheck,
-# and those that it runs only in the optimised build.
+# Of TESTS: those that CI also runs under ThreadSanitizer, and those that it runs only in the
+# optimised build.
 THREADED_TESTS =
 SLOW_TESTS =
 LONG_TESTS =

@@ -2,7 +2,7 @@
 #include "server/state.h"
 
 /* A sender repeats what goes unanswered, so parked requests may be dropped. */
-enum { MOST_PARKED = 65536, MOST_PARKED_BYTES = 256 << 20 };
+enum { MOST_PARKED = 65536, LEAST_PARKED_BYTES = 16 << 20, MOST_PARKED_BYTES = 256 << 20 };
 static const nanoseconds longest_parked = 10 * SECOND;
 
 typedef struct arrival {
@@ -24,9 +24,16 @@ static size_t size_of(const packet *message)
     return size;
 }
 
+static size_t room_to_park(const shard *self)
+{
+    uint64_t budget = self->config.store.budget;
+    return budget != 0 ? MIN(MAX(budget / 16, LEAST_PARKED_BYTES), MOST_PARKED_BYTES)
+                       : MOST_PARKED_BYTES;
+}
+
 static void park(shard *self, const parked *one)
 {
-    if (self->parked.count == MOST_PARKED || self->parked_bytes > MOST_PARKED_BYTES ||
+    if (self->parked.count == MOST_PARKED || self->parked_bytes > room_to_park(self) ||
         !list_push(&self->parked, *one))
         return;
     packet_hold(&one->request);

@@ -30,13 +30,21 @@ static long resident_kib(const process *process)
         process_start("grep RssAnon /proc/%d/status", (int)process_id(process)), "RssAnon:");
 }
 
-static void join_and_kill(int rounds)
+/* The modes take turns. Returns the steps that count: in SYNC none was committed. */
+static int join_and_kill(int rounds)
 {
+    static const corf_mode modes[] = {CORF_ASYNC, CORF_SYNC, CORF_HALF_ASYNC, CORF_GEO};
+    static size_t turn;
     char options[64];
     snprintf(options, sizeof options, "--crowd %d --fault kill", CROWD);
-    for (int round = 0; round < rounds; round++)
-        assert_ends(start_trainer(CORF_ASYNC, 0, options), KILLED_BY(SIGKILL), "fault");
-    await(job_report() && count_listed("trainers") == 0);
+    int steps = 0;
+    for (int round = 0; round < rounds; round++) {
+        corf_mode mode = modes[turn++ % COUNT_OF(modes)];
+        assert_ends(start_trainer(mode, 0, options), KILLED_BY(SIGKILL), "fault");
+        await(job_report() && count_listed("trainers") == 0);
+        steps += mode == CORF_SYNC ? 0 : CROWD;
+    }
+    return steps;
 }
 
 static void joins_and_kills_leave_nothing_in_the_daemons(void)
@@ -50,12 +58,12 @@ static void joins_and_kills_leave_nothing_in_the_daemons(void)
     process *daemons[] = {cluster.coordinator, cluster.servers[0]};
     int descriptors[2];
     long resident[2];
-    join_and_kill(WARMING_ROUNDS);
+    int steps = join_and_kill(WARMING_ROUNDS);
     for (int i = 0; i < 2; i++) {
         descriptors[i] = count_descriptors(daemons[i]);
         resident[i] = resident_kib(daemons[i]);
     }
-    join_and_kill(ROUNDS);
+    steps += join_and_kill(ROUNDS);
     for (int i = 0; i < 2; i++) {
         await(count_descriptors(daemons[i]) <= descriptors[i]);
         long growth = resident_kib(daemons[i]) - resident[i];
@@ -69,7 +77,7 @@ static void joins_and_kills_leave_nothing_in_the_daemons(void)
     start_server(0);
     await(corf_rollbacks(comm) == 1);
     counting model = join_counting(CORF_ASYNC, CORF_TRAINER);
-    assert_int_equal(count_of(&model, ALL_STEPS), (WARMING_ROUNDS + ROUNDS) * CROWD);
+    assert_int_equal(count_of(&model, ALL_STEPS), steps);
 }
 
 int main(int argc, char **argv)

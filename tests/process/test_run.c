@@ -262,10 +262,14 @@ static void assert_says_only(process *run, const char *line)
     assert_int_equal(occurrences(process_output(run), "corf run: "), 1);
 }
 
-static void a_crash_loop_is_given_up_with_the_trainers_status(void)
+static void a_crash_loop_is_given_up_with_the_trainers_status(corf_mode mode)
 {
-    process *run = start_run("--trainers 2 --max-restarts 2 trainer --pause 2ms --victim 1 "
-                             "--fault exit --at 2 --lives 99");
+    char options[128];
+    snprintf(options, sizeof options,
+             "--trainers 2 --max-restarts 2 trainer --mode %s --pause 2ms "
+             "--victim 1 --fault exit --at 2 --lives 99",
+             corf_mode_name(mode));
+    process *run = start_run(options);
     assert_ends(run, 42, "trainer-1 exited with status 42; giving up after 2 restarts");
     assert_int_equal(occurrences(process_output(run), "trainer-1 exited with status 42"), 3);
     assert_int_equal(occurrences(process_output(run), "joined"), 4);
@@ -484,7 +488,7 @@ int main(int argc, char **argv)
         ONCE(a_kill_at_any_moment_of_the_start_leaves_nothing),
         ONCE(a_dead_server_ends_the_run_without_restarts),
         ONCE(corf_stop_ends_the_run_without_restarts),
-        ONCE(a_crash_loop_is_given_up_with_the_trainers_status),
+        IN_EVERY_MODE(a_crash_loop_is_given_up_with_the_trainers_status),
         IN_EVERY_MODE(a_killed_trainer_is_restarted),
         ONCE(trainers_that_are_not_elastic_are_restarted_together),
         ONCE(a_hung_trainer_is_ended_and_restarted),
