@@ -53,6 +53,7 @@ include tools/local.mk
 include tools/io/local.mk
 include examples/local.mk
 include python/local.mk
+include man/local.mk
 include tests/local.mk
 include tests/messages/local.mk
 include tests/sim/local.mk

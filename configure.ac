@@ -27,6 +27,7 @@ CORF_NEED([SODIUM], [libsodium], [libsodium-dev])
 CORF_NEED([PROTOBUF_C], [libprotobuf-c >= 1.3], [libprotobuf-c-dev])
 CORF_NEED([XXHASH], [libxxhash >= 0.8], [libxxhash-dev])
 CORF_NEED([JANSSON], [jansson], [libjansson-dev])
+CORF_NEED([MICROHTTPD], [libmicrohttpd >= 0.9.71], [libmicrohttpd-dev])
 CORF_NEED([ZLIB], [zlib], [zlib1g-dev])
 CORF_NEED([LIBZIP], [libzip], [libzip-dev])
 
@@ -65,6 +66,8 @@ AS_CASE([$with_sanitizer],
 AS_IF([test -n "$corf_sanitizer"], [CFLAGS="$CFLAGS $corf_sanitizer -fno-omit-frame-pointer"])
 
 CORF_CUDA
+
+AM_CONDITIONAL([NATIVE], [test "$cross_compiling" != yes])
 
 AC_CONFIG_FILES([corf-cuda.pc:communicator/cuda/corf-cuda.pc.in])
 AC_CONFIG_FILES([Makefile corf.pc corf-io.pc:tools/io/corf-io.pc.in])

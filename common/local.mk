@@ -6,6 +6,7 @@ libcommon_la_SOURCES = \
 	common/clock.c common/clock.h \
 	common/discovery.c common/discovery.h \
 	common/error.c common/error.h \
+	common/figures.c common/figures.h \
 	common/forking.c common/forking.h \
 	common/frames.c common/frames.h \
 	common/hash.h \

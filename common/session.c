@@ -71,6 +71,7 @@ corf_status session_ask(session *talk, lane in, Wire__Request *request, slice pa
 uint64_t session_beat(session *talk, nanoseconds now)
 {
     timings_message longest;
+    scalars_message reported;
     Wire__Heartbeat beat = WIRE__HEARTBEAT__INIT;
     beat.serial = ++talk->beats;
     beat.explain = now < talk->explain_until;
@@ -85,6 +86,9 @@ uint64_t session_beat(session *talk, nanoseconds now)
     beat.unreachable = talk->unreachable;
     beat.draining = talk->draining;
     beat.presence = talk->presence;
+    beat.counters = talk->counters;
+    beat.n_counters = COUNTERS;
+    scalars_take(&talk->scalars, &reported, &beat);
     outbox_send(talk->out, &ENVELOPE(HEARTBEAT, heartbeat, &beat),
                 (packet){.peer = PEER_COORDINATOR, .address = talk->address});
     talk->beat_at = now;

@@ -4,6 +4,7 @@
 #define CORF_COMMON_SESSION_H
 
 #include "common/address.h"
+#include "common/figures.h"
 #include "common/text.h"
 #include "common/timings.h"
 
@@ -33,6 +34,8 @@ typedef struct session {
     uint64_t steps;
     nanoseconds step_time;
     timings longest;
+    uint64_t counters[COUNTERS];
+    scalars scalars;
     uint64_t routes, scans_closed, unreachable;
     bool draining;
     Wire__Presence *presence;

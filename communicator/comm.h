@@ -106,7 +106,7 @@ struct table {
     operation *first_queued, *last_queued;
     size_t in_flight;      /* writes */
     uint64_t acknowledged; /* the highest `order` of one */
-    uint64_t *seen;        /* by link: its clock at the last pull; NULL unless that matters */
+    uint64_t *seen;        /* by link: its clock at the last pull */
     struct geo_copy *copy;
     struct mirror *mirror;
 };
@@ -534,6 +534,11 @@ void peers_free(corf_comm *comm);
 
 /* Waits until the messages sent so far have arrived. Fails once if any could not. */
 corf_status peers_flush(waiter *waiting);
+
+/* ---- figures.c ---- */
+
+/* Takes any operation whose last answer has come. */
+void figures_count(corf_comm *comm, const operation *done, nanoseconds now);
 
 /* ---- progress.c ---- */
 

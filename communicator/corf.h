@@ -70,6 +70,7 @@ void corf_release(void *memory);
 #define CORF_MAX_NAME 255
 #define CORF_MAX_TRAINERS 8192
 #define CORF_MAX_PARTITIONS 4096
+#define CORF_MAX_SCALARS 64
 #define CORF_MAX_STATE (UINT64_C(16) << 20)
 
 /* ---- The communicator ---- */
@@ -468,6 +469,13 @@ typedef enum corf_row_form {
  * first values has them once as many blocks as it has are set. */
 corf_status corf_set_rows(corf_table *table, const uint64_t *keys, size_t count, const void *rows,
                           corf_row_form form, bool if_absent);
+
+/* ---- Scalars to watch ---- */
+
+/* Adds a value, such as a batch's loss, to the job's status, metrics and plots, which show means.
+ * It travels with the next heartbeat, so this neither sends nor waits. A job may have
+ * CORF_MAX_SCALARS names, of up to 63 bytes. A NaN or an infinity is shown as not finite. */
+corf_status corf_report_scalar(corf_comm *comm, const char *name, double value);
 
 /* ---- Health ---- */
 

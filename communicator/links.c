@@ -117,7 +117,7 @@ static void ship(corf_comm *comm, operation *sent, size_t first, size_t end, siz
         first_key += one->key_count;
         sent->unanswered++;
         one->id = ++comm->shipments;
-        one->clock = sent->table->seen != NULL ? sent->table->seen[one->link] : 0;
+        one->clock = sent->table->seen[one->link];
         shard_link *link = &comm->links.items[one->link];
         if (link->first == NULL && link->probes == 0)
             link->probe_at = now + patience;
@@ -297,6 +297,8 @@ static void take_reply(corf_comm *comm, shard_link *link, const Wire__Reply *rep
             link->complaint[0] = '\0';
             link->resend_at = now + patience;
         }
+        if (one->of->unanswered == 0)
+            figures_count(comm, one->of, now);
         take_answer(comm, link, one, reply, received);
         fill_window(comm, link, now);
     }

@@ -9,6 +9,7 @@ libcommunicator_la_SOURCES = \
 	communicator/comm.c communicator/comm.h \
 	communicator/driver.h \
 	communicator/elements.c communicator/elements.h \
+	communicator/figures.c \
 	communicator/geo_copy.c communicator/geo_copy.h \
 	communicator/geo_exchange.c communicator/geo_exchange.h \
 	communicator/getters.c \

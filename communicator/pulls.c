@@ -130,7 +130,7 @@ static void deliver(const part *one)
 
 static void note_clocks(operation *read)
 {
-    if (read->table->seen == NULL || !read->dispatched || read->read != WIRE__READ__KIND__VALUES)
+    if (!read->dispatched || read->read != WIRE__READ__KIND__VALUES)
         return;
     EACH_SHIPMENT (one, read)
         read->table->seen[one->link] = one->clock;

@@ -48,9 +48,8 @@ static corf_status set_up(corf_comm *comm, table *of, const call *answer)
     TRY(table_spec_decode(&of->spec, answer->payload.data, answer->payload.size));
     of->awaits_values = of->spec.options.init.kind == CORF_VALUES &&
                         verdict_of(comm, answer) != WIRE__ANSWER__VERDICT__READY;
-    bool scales = of->spec.options.optimizer.scale_stale;
-    if ((scales && (of->seen = calloc(comm->partitions, sizeof *of->seen)) == NULL) ||
-        !list_room(&comm->tables, 1))
+    of->seen = calloc(comm->partitions, sizeof *of->seen);
+    if (of->seen == NULL || !list_room(&comm->tables, 1))
         return fail_no_memory();
     return of->spec.dense ? plan_blocks(comm, of) : CORF_OK;
 }

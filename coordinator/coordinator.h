@@ -6,6 +6,7 @@
 #define CORF_COORDINATOR_COORDINATOR_H
 
 #include "common/clock.h"
+#include "common/figures.h"
 #include "common/text.h"
 #include "common/wire.h"
 
@@ -56,6 +57,20 @@ bool coordinator_chore(job *self, chore *next);
 
 /* A failure's sentence is this thread's. */
 void coordinator_published(job *self, corf_status status, nanoseconds now);
+
+/* For the shell's own use of the status. It is ready when the servers have given their present
+ * figures, or have had some time to. The last gives it once, as JSON, for slice_drop(). */
+void coordinator_ask_status(job *self, nanoseconds now);
+bool coordinator_status_is_ready(job *self, nanoseconds now);
+slice coordinator_take_status(job *self);
+
+/* What the job has done since the last sample. */
+typedef struct job_sample {
+    double steps, rates[COUNTERS]; /* a second */
+    scalars scalars;
+} job_sample;
+
+void coordinator_sample(job *self, job_sample *sample, nanoseconds now);
 
 typedef struct change {
     char key[NAME_SIZE + 16];

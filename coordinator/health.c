@@ -70,6 +70,7 @@ static void take_farewell(job *self, member *from, const Wire__Heartbeat *beat)
 
 void health_beat(job *self, member *from, const Wire__Heartbeat *beat)
 {
+    figures_hear(self, from, beat);
     if (from->role == WIRE__JOIN__ROLE__TRAINER && from->admitted) {
         steps_count(self, from, beat->steps);
         from->step_time = beat->step_time;

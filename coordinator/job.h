@@ -8,6 +8,7 @@
 #include "common/timings.h"
 #include "coordinator/checkpoints.h"
 #include "coordinator/coordinator.h"
+#include "coordinator/figures.h"
 #include "coordinator/messages.h"
 #include "coordinator/peers.h"
 #include "coordinator/placement.h"
@@ -47,6 +48,7 @@ typedef struct follower {
     uint64_t applied, sent;
     nanoseconds resend_at, reported_at;
     numbers rows, bytes; /* by table, at the last census */
+    tally tally;
     accusation accusation;
     uint32_t number, learners; /* scratch, for map.c and placement.c */
 } follower;
@@ -90,6 +92,8 @@ typedef struct member {
     activity activity;
     uint64_t steps, clock; /* finished; and where it stands, for staleness */
     nanoseconds step_time;
+    tally tally;
+    LIST(reading) readings;
     contribution contribution; /* of a plain SYNC step */
 
     uint64_t loop, epoch, batch_count; /* its latest loop; `loop` is 0 before the first */
@@ -232,7 +236,9 @@ struct job {
     nanoseconds stop_by, empty_since, restored_at;
     bool newcomers_wait; /* that has been logged */
 
+    figures figures;
     LIST(visitor) visitors;
+    visitor shell; /* has an errand while it waits for the status */
     LIST(event) events;
     bool held;      /* some member may be putting commits off */
     bool unsettled; /* a waiting request may have become answerable */

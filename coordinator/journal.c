@@ -119,6 +119,7 @@ void journal_report(job *self, member *server, peer_id peer, const Wire__Report 
     feed(self, server, shard);
 
     shard->reported_at = self->now;
+    figures_add(self, &shard->tally, report->counters, report->n_counters);
     accusation_note(self, &shard->accusation, report->unreachable);
     placement_report(self, server, report);
     checkpoints_report(self, server, report);

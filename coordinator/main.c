@@ -7,10 +7,12 @@
 #include "common/log.h"
 #include "common/options.h"
 #include "coordinator/disk.h"
+#include "coordinator/http/server.h"
 #include "coordinator/publisher.h"
 
 typedef struct settings {
-    const char *listen, *advertise, *address_file, *data_dir, *checkpoint_dir, *log_level;
+    const char *listen, *advertise, *address_file, *http, *data_dir, *checkpoint_dir, *log_level,
+        *log_format;
     uint32_t servers, replicas, partitions, checkpoint_keep;
     option_range trainers;
     double checkpoint_every, heartbeat_timeout, orphan_timeout;
@@ -25,6 +27,9 @@ static const option options[] = {
      .help = "write the address here, for members that are given file:FILE as their coordinator"},
     {"advertise", OPTION_TEXT, offsetof(settings, advertise), "HOST",
      .help = "the host to write there, if not that of --listen"},
+    {"http", OPTION_TEXT, offsetof(settings, http), "HOST:PORT",
+     .help = "serve a page with live plots here, and /metrics, /health and /status; beyond "
+             "loopback, they ask for the secret's token"},
     {"servers", OPTION_COUNT, offsetof(settings, servers), "N", "1", 1, CORF_MAX_PARTITIONS,
      .help = "how many servers to wait for at the start; more may join at any time"},
     {"replicas", OPTION_COUNT, offsetof(settings, replicas), "N", "1", 1, MAX_REPLICAS,
@@ -54,6 +59,8 @@ static const option options[] = {
     TRUST_OPTIONS(settings, trust),
     {"log-level", OPTION_TEXT, offsetof(settings, log_level), "LEVEL", "info",
      .help = "error, warning, info or debug"},
+    {"log-format", OPTION_TEXT, offsetof(settings, log_format), "FORMAT", "text",
+     .help = "text, or json for one object a line"},
 };
 
 static const program this_program = {
@@ -77,6 +84,9 @@ typedef struct shell {
     network *net;
     disk *disk;
     publisher *publisher;
+    board *board; /* with --http */
+    http_server *http;
+    address http_address;
     uint64_t folder;
     job *job;
     address published; /* in the --address-file; port 0 until then */
@@ -129,6 +139,7 @@ static corf_status open_folder(shell *self)
 static corf_status check_settings(const settings *given)
 {
     TRY(log_setup(this_program.name, given->log_level));
+    TRY(log_choose_format(given->log_format));
     uint32_t partitions = given->partitions != 0 ? given->partitions : DEFAULT_PARTITIONS;
     if (given->servers > partitions)
         return fail(CORF_INVALID, "--servers %u needs at least as many --partitions, not %u",
@@ -160,6 +171,28 @@ static corf_status publish_address(shell *self, const endpoint *at)
     return CORF_OK;
 }
 
+static corf_status open_http(shell *self)
+{
+    if (self->settings.http == NULL)
+        return CORF_OK;
+    self->board = board_new(wake, self->net);
+    return http_start(self->settings.http, &self->trust, self->board, &self->http_address,
+                      &self->http);
+}
+
+/* In one write, which `corf run` relies on. */
+static void announce(const shell *self, const endpoint *at)
+{
+    char text[ADDRESS_SIZE], page[ADDRESS_SIZE];
+    address bound = endpoint_address(at);
+    address_format(&bound, text);
+    address_format(&self->http_address, page);
+    printf("listening on %s\n", text);
+    if (self->http != NULL)
+        printf("the job's page is at http://%s/\n", page);
+    fflush(stdout);
+}
+
 static corf_status set_up(shell *self)
 {
     const settings *given = &self->settings;
@@ -172,6 +205,7 @@ static corf_status set_up(shell *self)
     TRY(network_new(self->out.pool, &self->trust, &self->net));
     daemon_begin(self->net);
     TRY(daemon_listen(self->net, &at, true));
+    TRY(open_http(self));
     TRY(open_folder(self));
     begin_job(self);
     if (given->data_dir != NULL) {
@@ -180,12 +214,7 @@ static corf_status set_up(shell *self)
     }
     TRY(give_checkpoint(self));
     TRY(publish_address(self, &at));
-
-    char text[ADDRESS_SIZE];
-    address bound = endpoint_address(&at);
-    address_format(&bound, text);
-    printf("listening on %s\n", text);
-    fflush(stdout);
+    announce(self, &at);
     return CORF_OK;
 }
 
@@ -233,6 +262,8 @@ static corf_status take_turn(shell *self)
     corf_status published;
     if (self->publisher != NULL && publisher_outcome(self->publisher, &published))
         coordinator_published(self->job, published, clock_now());
+    if (self->board != NULL)
+        board_attend(self->board, self->job, clock_now());
     nanoseconds next = coordinator_tick(self->job, clock_now());
     size_t count;
     const change *changes = coordinator_changes(self->job, &count);
@@ -279,6 +310,9 @@ int main(int argc, char **argv)
     else
         exit_status = coordinator_outcome(self.job) == JOB_DONE ? EXIT_SUCCESS : EXIT_FAILURE;
     daemon_end();
+    board_close(self.board);
+    http_stop(self.http);
+    board_free(self.board);
     if (self.published.port != 0)
         discovery_withdraw(self.settings.address_file, &self.published);
     if (self.job != NULL)

@@ -56,6 +56,7 @@ void member_free(member *gone)
         free(shard->bytes.items);
     }
     free(gone->shards.items);
+    free(gone->readings.items);
     free(gone->contribution.rates.items);
     free(gone);
 }

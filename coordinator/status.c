@@ -1,5 +1,6 @@
-/* The job as JSON. docs/health.md describes the fields. */
+/* The job as JSON. docs/monitoring.md describes the fields. */
 #include <jansson.h>
+#include <math.h>
 
 #include "coordinator/job.h"
 
@@ -36,6 +37,47 @@ static json_t *describe_member(const job *self, const member *one)
     return json_pack("{so so sI ss sf}", "name", text_of(one->name), "host", text_of(one->host),
                      "pid", whole(one->pid), "health", health, "silent_seconds",
                      to_seconds(silent));
+}
+
+/* The counters up to `end`. */
+static json_t *describe_traffic(const uint64_t *counts, counter end)
+{
+    static const char *const names[COUNTERS] = {
+        "pulls",       "pulled_rows",  "pulled_bytes",      "pull_microseconds", "pushes",
+        "pushed_rows", "pushed_bytes", "push_microseconds", "staleness_samples", "staleness_sum"};
+    json_t *traffic = json_object();
+    for (counter i = 0; i < end; i++)
+        json_object_set_new(traffic, names[i], json_integer(whole(counts[i])));
+    return traffic;
+}
+
+/* Rounded to the digits that are printed, the very largest numbers would be infinite too. */
+static json_t *finite_or_null(double value)
+{
+    return fabs(value) < 1.797e308 ? json_real(value) : json_null();
+}
+
+static json_t *describe_communicator(const job *self, const member *one)
+{
+    json_t *reported = json_object();
+    EACH (latest, &one->readings)
+        json_object_set_new(reported, self->figures.scalars.names[latest->index],
+                            finite_or_null(latest->value));
+    json_t *entry = describe_member(self, one);
+    merge(entry, json_pack("{so so}", "traffic",
+                           describe_traffic(one->tally.counts, COUNT_STALENESS_SAMPLES), "scalars",
+                           reported));
+    return entry;
+}
+
+static json_t *describe_scalars(const job *self)
+{
+    double values[CORF_MAX_SCALARS];
+    figures_values(self, values);
+    json_t *reported = json_object();
+    for (size_t i = 0; i < self->figures.scalars.count; i++)
+        json_object_set_new(reported, self->figures.scalars.names[i], finite_or_null(values[i]));
+    return reported;
 }
 
 typedef struct usage {
@@ -83,7 +125,7 @@ static json_t *describe_trainer(const job *self, const member *trainer, nanoseco
     static const char *const activities[] = {
         "working",       "in step",       "in barrier",          "waiting for a batch",
         "in collective", "in collective", "waiting for a round", "in round"};
-    json_t *entry = describe_member(self, trainer);
+    json_t *entry = describe_communicator(self, trainer);
     merge(entry, json_pack("{si si sI sf sb ss}", "rank", trainer->rank, "launcher_rank",
                            trainer->launcher_rank, "steps", whole(trainer->steps), "step_seconds",
                            to_seconds(trainer->step_time), "straggler",
@@ -112,7 +154,7 @@ static json_t *describe_clients(const job *self)
     json_t *list = json_array();
     EACH (one, &self->members)
         if ((*one)->role == WIRE__JOIN__ROLE__CLIENT)
-            json_array_append_new(list, describe_member(self, *one));
+            json_array_append_new(list, describe_communicator(self, *one));
     return list;
 }
 
@@ -251,12 +293,14 @@ slice status_json(job *self, bool with_audit)
     json_object_set_new(root, "trainers", describe_trainers(self));
     json_object_set_new(root, "clients", describe_clients(self));
     json_object_set_new(root, "tables", describe_tables(self));
+    json_object_set_new(root, "traffic", describe_traffic(self->figures.totals, COUNTERS));
+    json_object_set_new(root, "scalars", describe_scalars(self));
     json_object_set_new(root, "queue", describe_queue(&self->queue));
     json_object_set_new(root, "timeouts", describe_timeouts(&self->timeouts));
     json_object_set_new(root, "departed", describe_departed(self));
     json_object_set_new(root, "events", describe_events(self));
 
-    char *text = json_dumps(root, JSON_COMPACT | JSON_REAL_PRECISION(6));
+    char *text = json_dumps(root, JSON_COMPACT | JSON_REAL_PRECISION(15));
     must(text != NULL);
     slice packed = slice_copy(self->out->pool, text, strlen(text));
     must(packed.owner != NULL);

@@ -113,3 +113,25 @@ void visitors_settle(job *self)
         list_remove(&self->visitors, i, 1);
     }
 }
+
+void coordinator_ask_status(job *self, nanoseconds now)
+{
+    self->now = now;
+    if (self->shell.errand == WIRE__REQUEST__WHAT_STATUS)
+        return;
+    self->shell = (visitor){.errand = WIRE__REQUEST__WHAT_STATUS,
+                            .census = job_has_data(self) ? journal_census(self) : 0,
+                            .deadline = now + census_time};
+}
+
+bool coordinator_status_is_ready(job *self, nanoseconds now)
+{
+    self->now = now;
+    return self->shell.errand == WIRE__REQUEST__WHAT_STATUS && is_due(self, &self->shell);
+}
+
+slice coordinator_take_status(job *self)
+{
+    self->shell = (visitor){0};
+    return status_json(self, false);
+}

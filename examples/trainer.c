@@ -177,7 +177,9 @@ static bool train_epoch(struct trainer *trainer, const struct task *task, uint32
 
         size_t first = batch * trainer->batch_size;
         size_t count = smaller(trainer->batch_size, task->samples - first);
-        progress.loss += task->learn(task->model, first, count);
+        double loss = task->learn(task->model, first, count);
+        check(corf_report_scalar(trainer->comm, "loss", loss / (double)count));
+        progress.loss += loss;
         progress.samples += count;
         if (now() - progress.since > 1 && batch + 1 < batches)
             show_progress(trainer, &progress, epoch, 100 * (batch + 1) / batches);

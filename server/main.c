@@ -11,7 +11,8 @@
 #include "server/worker.h"
 
 typedef struct settings {
-    const char *coordinator, *listen, *advertise, *name, *data_dir, *checkpoint_dir, *log_level;
+    const char *coordinator, *listen, *advertise, *name, *data_dir, *checkpoint_dir, *log_level,
+        *log_format;
     uint64_t memory;
     uint32_t threads;
     double timeout;
@@ -43,6 +44,8 @@ static const option options[] = {
     TRUST_OPTIONS(settings, trust),
     {"log-level", OPTION_TEXT, offsetof(settings, log_level), "LEVEL", "info",
      .help = "error, warning, info or debug"},
+    {"log-format", OPTION_TEXT, offsetof(settings, log_format), "FORMAT", "text",
+     .help = "text, or json for one object a line"},
 };
 
 static const program this_program = {
@@ -79,6 +82,7 @@ static uint32_t default_threads(void)
 static corf_status check_settings(settings *given)
 {
     TRY(log_setup(this_program.name, given->log_level));
+    TRY(log_choose_format(given->log_format));
     if (given->name != NULL && text_check_name("--name", given->name, CORF_MAX_NAME) != CORF_OK)
         return CORF_INVALID;
     if (given->threads == 0)

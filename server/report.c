@@ -89,6 +89,8 @@ void shard_report(shard *self, bool with_census)
     report.resend = self->missed_records;
     report.failure = describe_failure(&self->broken, &failures[1]);
     report.changed = self->changed;
+    report.counters = self->counters;
+    report.n_counters = COUNTERS;
     bool awaited = false;
     if (report.failure == NULL) {
         report.unreachable = relay_unreachable(self);

@@ -3,6 +3,7 @@
 #define CORF_SERVER_STATE_H
 
 #include "common/address.h"
+#include "common/figures.h"
 #include "common/text.h"
 #include "kvstore/snapshot.h"
 #include "server/shard.h"
@@ -179,6 +180,7 @@ struct shard {
     uint64_t reported_position;
     nanoseconds report_at;
     bool missed_records;
+    uint64_t counters[COUNTERS];
 
     uint32_t partitions, number; /* this shard's, in the map */
     holding *holdings;

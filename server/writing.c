@@ -138,7 +138,7 @@ corf_status write_obey(shard *self, const Wire__Change *change, const parcel *pa
 }
 
 /* A gradient's staleness is one, plus the pushes that came between its pull and it. */
-static float count_push(const Wire__Write *write, request *asked)
+static float count_push(shard *self, const Wire__Write *write, request *asked)
 {
     shard_table *table = asked->table;
     if (write->kind != WIRE__WRITE__KIND__PUSH || write->contribution != 0)
@@ -146,6 +146,10 @@ static float count_push(const Wire__Write *write, request *asked)
     if (asked->writer->serial != write->serial)
         table->clock++;
     asked->writer->serial = write->serial;
+    if (write->seen != 0 && write->seen < table->clock) { /* with 0 there may have been no pull */
+        self->counters[COUNT_STALENESS_SAMPLES]++;
+        self->counters[COUNT_STALENESS_SUM] += table->clock - write->seen;
+    }
     bool scaled = table->spec.options.optimizer.scale_stale && table->clock > write->seen;
     return scaled ? (float)(table->clock - write->seen) : 1;
 }
@@ -164,7 +168,7 @@ static corf_status take(shard *self, Wire__Write *write, request *asked, const p
     change.table = asked->table->number;
     change.writer = asked->writer->incarnation;
     change.write = write;
-    change.divisor = count_push(write, asked);
+    change.divisor = count_push(self, write, asked);
     corf_status status = check_finite(write, part);
     if (status == CORF_OK)
         status = apply(self, asked->writer, &change, part, false);

@@ -97,6 +97,7 @@ PROCESS_TESTS = \
 	tests/process/test_commands \
 	tests/process/test_launching \
 	tests/process/test_bytes \
+	tests/process/test_watching \
 	tests/process/test_calls
 tests_process_test_trainer_faults_LDADD = $(HARNESS_LIBS)
 tests_process_test_daemon_faults_LDADD = $(HARNESS_LIBS)
@@ -114,6 +115,7 @@ tests_process_test_collectives_LDADD = $(HARNESS_LIBS)
 tests_process_test_commands_LDADD = $(HARNESS_LIBS)
 tests_process_test_launching_LDADD = $(HARNESS_LIBS)
 tests_process_test_bytes_LDADD = $(HARNESS_LIBS)
+tests_process_test_watching_LDADD = libhttp.la $(HARNESS_LIBS)
 tests_process_test_calls_LDADD = $(HARNESS_LIBS)
 
 check_PROGRAMS += $(PROCESS_TESTS)

@@ -287,6 +287,20 @@ static void print_verdict(const json_t *verified, FILE *out)
     fputc('\n', out);
 }
 
+static void print_scalars(json_t *scalars, FILE *out)
+{
+    const char *name;
+    const json_t *value;
+    json_object_foreach (scalars, name, value) {
+        char cell[CELL_SIZE];
+        fprintf(out, "%-12s %s = ", "Scalar", printable(cell, sizeof cell, name));
+        if (json_is_number(value))
+            fprintf(out, "%.6g\n", json_number_value(value));
+        else
+            fputs("not finite\n", out);
+    }
+}
+
 static void print_checkpoints(const json_t *checkpoints, FILE *out)
 {
     if (!json_is_object(checkpoints))
@@ -324,6 +338,7 @@ void report_print(const json_t *report, FILE *out)
     print_partitions(report, out);
     print_verdict(json_object_get(report, "verified"), out);
     print_checkpoints(json_object_get(report, "checkpoints"), out);
+    print_scalars(json_object_get(report, "scalars"), out);
     for (size_t i = 0; i < COUNT_OF(sections); i++)
         print_section(&sections[i], json_object_get(report, sections[i].key), out);
 }

@@ -68,7 +68,7 @@ int status_command(int argc, char **argv)
     if (fetch(&settings, &report) != CORF_OK)
         return command_failed(&status, error_text());
     if (settings.json) {
-        json_dumpf(report, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(6));
+        json_dumpf(report, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
         putchar('\n');
     } else {
         report_print(report, stdout);

@@ -70,7 +70,9 @@ def main() -> None:
         )
         for _ in range(args.epochs):
             for keys, labels in loader:
-                loss(model(keys), labels).backward()
+                total = loss(model(keys), labels)
+                total.backward()
+                comm.report_scalar("loss", total / len(labels))
         if comm.rank == 0:
             report(model, args.test)
         comm.barrier()  # ranks close up when a trainer leaves

@@ -5,7 +5,7 @@ import json
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import TracebackType
-from typing import Any, TypeVar
+from typing import Any, SupportsFloat, TypeVar
 
 from numpy.typing import ArrayLike
 
@@ -361,6 +361,13 @@ class Communicator(PeerCalls):
         A communicator's k-th loop is epoch k, unless `epoch` says otherwise.
         """
         return Batches(self._session, n, epoch)
+
+    def report_scalar(self, name: str, value: SupportsFloat) -> None:
+        """Adds a value, such as a batch's loss, to the job's status, metrics and plots."""
+        detach = getattr(value, "detach", None)  # or PyTorch warns of a tensor with a gradient
+        number = to_number("double", detach() if detach else value, "a scalar")
+        text = to_text(name, "a scalar's name")
+        check(lib.corf_report_scalar(self._session.handle, text, number))
 
     # Health
 

@@ -50,8 +50,10 @@ static bool includes(json_t *found, json_t *expected)
     const char *key;
     size_t index;
     json_t *part;
-    json_object_foreach(expected, key, part) all &= includes(json_object_get(found, key), part);
-    json_array_foreach(expected, index, part) all &= includes(json_array_get(found, index), part);
+    json_object_foreach (expected, key, part)
+        all &= includes(json_object_get(found, key), part);
+    json_array_foreach (expected, index, part)
+        all &= includes(json_array_get(found, index), part);
     return all;
 }
 

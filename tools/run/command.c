@@ -19,6 +19,8 @@ static const struct forwarded {
 } forwarded[] = {
     {TO_COORDINATOR, "address-file", "FILE",
      "Coordinator: write its address here, for 'corf status --coordinator file:FILE'."},
+    {TO_COORDINATOR, "http", "HOST:PORT",
+     "Coordinator: serve a page with live plots here, and /metrics, /health and /status."},
     {TO_COORDINATOR, "partitions", "N", "Coordinator: how many parts the tables are cut into."},
     {TO_COORDINATOR, "replicas", "N", "Coordinator: how many servers hold each part."},
     {TO_COORDINATOR | TO_SERVERS, "checkpoint-dir", "DIR",
@@ -36,6 +38,7 @@ static const struct forwarded {
     {TO_SERVERS, "memory", "SIZE", "Servers: past this much in each, rows go to disk."},
     {TO_COORDINATOR | TO_SERVERS, "log-level", "LEVEL",
      "Both: error, warning (the default here), info or debug."},
+    {TO_COORDINATOR | TO_SERVERS, "log-format", "FORMAT", "Both: text or json."},
 };
 
 typedef struct settings {

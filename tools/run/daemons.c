@@ -55,13 +55,16 @@ corf_status daemons_start_coordinator(daemons *daemons)
 void daemons_read_announcement(daemons *daemons)
 {
     static const char opening[] = "listening on ";
-    char line[ADDRESS_SIZE] = ""; /* it comes in one write, which a pipe does not split */
+    char line[2 * ADDRESS_SIZE] = ""; /* it comes in one write, which a pipe does not split */
     if (read(daemons->announcements, line, sizeof line - 1) <= 0) {
         close(daemons->announcements);
         daemons->announcements = -1;
     } else if (strncmp(line, opening, strlen(opening)) == 0) {
         const char *address = line + strlen(opening);
         snprintf(daemons->address, ADDRESS_SIZE, "%.*s", (int)strcspn(address, "\n"), address);
+        const char *page = strstr(address, "the job's page");
+        if (page)
+            say("%.*s", (int)strcspn(page, "\n"), page);
     }
 }
 
