@@ -104,7 +104,7 @@ static corf_status choose(const char *name, bool *chosen)
 static void configure_clusters(const settings *settings)
 {
     for (size_t i = 0; i < COUNT_OF(options); i++) {
-        if (!options[i].variable)
+        if (!options[i].variable || options[i].type != OPTION_TEXT)
             continue;
         const char *value = *(const char *const *)((const char *)settings + options[i].offset);
         if (value)
