@@ -12,13 +12,21 @@ noinst_LTLIBRARIES += libbench.la
 libbench_la_SOURCES = \
 	tools/bench/bench.c tools/bench/bench.h \
 	tools/bench/command.c \
+	tools/bench/cpu.c \
 	tools/bench/dense.c \
 	tools/bench/floor.c tools/bench/floor.h \
+	tools/bench/keys.c tools/bench/keys.h \
 	tools/bench/latency.c \
 	tools/bench/memory.c \
+	tools/bench/path.c \
 	tools/bench/servers.c \
 	tools/bench/sparse.c tools/bench/sparse.h
 libbench_la_CFLAGS = $(AM_CFLAGS) -fopenmp-simd
+
+# The comparison with other systems runs from the source.
+EXTRA_DIST += docs/comparison.md $(patsubst $(srcdir)/%,%,$(wildcard \
+	$(srcdir)/tools/compare/*.py $(srcdir)/tools/compare/peers/*.py \
+	$(srcdir)/docs/comparison.json $(srcdir)/docs/comparison.svg))
 
 bin_PROGRAMS += corf
 corf_SOURCES = \

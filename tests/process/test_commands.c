@@ -205,6 +205,30 @@ static void the_other_workloads_check_out(void)
     assert_false(any_process_is_left());
 }
 
+static void the_workloads_of_scale_check_out(void)
+{
+    process *bench = process_start("corf bench --rows 2000 --rounds 5 S-large CPU-4");
+    assert_ends(bench, 0, "\nS-large    M keys/s ");
+    assert_contains(process_output(bench), "\nCPU-4      ns/key ");
+    assert_false(any_process_is_left());
+}
+
+static void bench_names_the_transport_that_it_measured(void)
+{
+    assert_ends(process_start("env CORF_TRANSPORT=tcp corf bench --rows 2000 M"), 0,
+                "bytes/row tcp ");
+    assert_ends(process_start("env -u CORF_TRANSPORT corf bench --rows 2000 M"), 0,
+                "bytes/row shm ");
+}
+
+static void a_paced_bench_takes_a_round_for_each_line(void)
+{
+    process *bench = process_start("sh -c '(echo; echo) | corf bench --paced --rows 2000 S'");
+    assert_ends(bench, 1, "the input ended");
+    assert_contains(process_output(bench), "\nready\n");
+    assert_int_equal(occurrences(process_output(bench), "\nround "), 2);
+}
+
 static void the_workload_with_replicas_checks_out(void)
 {
     assert_ends(process_start("corf bench --rows 2000 --rounds 5 S-replicas"), 0,
@@ -230,6 +254,9 @@ int main(int argc, char **argv)
         ONCE(stop_outwaits_a_slow_checkpoint),
         IN_EVERY_MODE(sparse_workloads_agree_with_their_floor),
         ONCE(the_other_workloads_check_out),
+        ONCE(the_workloads_of_scale_check_out),
+        ONCE(bench_names_the_transport_that_it_measured),
+        ONCE(a_paced_bench_takes_a_round_for_each_line),
         ONCE(the_workload_with_replicas_checks_out),
     };
     return run_scenarios(scenarios, COUNT_OF(scenarios), argc, argv);

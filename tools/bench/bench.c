@@ -1,7 +1,5 @@
 #include "tools/bench/bench.h"
 
-#include "common/clock.h"
-
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -32,12 +30,34 @@ void sum_up(double *floors, double *values, uint32_t rounds, figures *figures)
     figures->ratio = median(ratios, rounds);
 }
 
-static corf_status time_round(const race *race, corf_status (*run)(void *), double *figure)
+static corf_status read_wall_clock(void *context, nanoseconds *now)
 {
-    nanoseconds began = clock_now();
+    (void)context;
+    *now = clock_now();
+    return CORF_OK;
+}
+
+static corf_status time_round(const race *race, corf_status (*run)(void *),
+                              corf_status (*clock)(void *, nanoseconds *), double *figure)
+{
+    nanoseconds began, ended;
+    TRY(clock(race->context, &began));
     TRY(run(race->context));
-    double rate = race->work / to_seconds(clock_now() - began);
+    TRY(clock(race->context, &ended));
+    double rate = race->work / to_seconds(ended - began);
     *figure = race->is_time ? 1 / rate : rate;
+    return CORF_OK;
+}
+
+static corf_status await_turn(const bench *bench, const char *news)
+{
+    if (!bench->is_paced)
+        return CORF_OK;
+    puts(news);
+    fflush(stdout);
+    for (int letter; (letter = getchar()) != '\n';)
+        if (letter == EOF)
+            return bench_fail(CORF_ABORTED, "the input ended while --paced waited for a line");
     return CORF_OK;
 }
 
@@ -46,9 +66,13 @@ corf_status run_race(const bench *bench, const race *race, figures *figures)
     double floors[MOST_ROUNDS], values[MOST_ROUNDS];
     TRY(race->floor(race->context));
     TRY(race->corf(race->context));
+    TRY(await_turn(bench, "ready"));
     for (uint32_t i = 0; i < bench->rounds; i++) {
-        TRY(time_round(race, race->floor, &floors[i]));
-        TRY(time_round(race, race->corf, &values[i]));
+        TRY(time_round(race, race->floor, read_wall_clock, &floors[i]));
+        TRY(time_round(race, race->corf, race->clock ? race->clock : read_wall_clock, &values[i]));
+        char news[64];
+        snprintf(news, sizeof news, "round %g %g", values[i], floors[i]);
+        TRY(await_turn(bench, news));
     }
     sum_up(floors, values, bench->rounds, figures);
     return CORF_OK;

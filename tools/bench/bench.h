@@ -6,15 +6,17 @@
 #ifndef CORF_TOOLS_BENCH_BENCH_H
 #define CORF_TOOLS_BENCH_BENCH_H
 
+#include "common/clock.h"
 #include "tools/report.h"
 
-enum { MOST_ROUNDS = 99 };
+enum { MOST_ROUNDS = 99, STANDARD_ROWS = 4000000, LARGE = 10 /* times the rows */ };
 
 typedef struct bench {
     corf_comm *comm;
     corf_mode mode;
     uint32_t rounds, rows;
     const char *servers, *replicas; /* as the user typed them */
+    bool is_paced;
 } bench;
 
 typedef struct figures {
@@ -26,12 +28,14 @@ corf_status measure_sparse(const bench *bench, figures *figures);
 corf_status measure_sparse_uniform(const bench *bench, figures *figures);
 corf_status measure_sparse_wide(const bench *bench, figures *figures);
 corf_status measure_sparse_new(const bench *bench, figures *figures);
+corf_status measure_sparse_large(const bench *large, figures *figures);
 corf_status measure_replicas(const bench *replicated, figures *figures);
 corf_status measure_move(const bench *bench, figures *figures);
 corf_status measure_failover(const bench *bench, figures *figures);
 corf_status measure_dense(const bench *bench, figures *figures);
 corf_status measure_latency(const bench *bench, figures *figures);
 corf_status measure_memory(const bench *bench, figures *figures);
+corf_status measure_cpu(const bench *bench, figures *figures);
 
 /* Two ways to do one round of the same work. */
 typedef struct race {
@@ -40,9 +44,12 @@ typedef struct race {
     void *context;
     double work;  /* in a round; the figure is work per second */
     bool is_time; /* or its inverse */
+    /* If set, Corf's rounds are timed by this in place of the wall clock. */
+    corf_status (*clock)(void *context, nanoseconds *now);
 } race;
 
-/* Runs a round to warm up, and times the next bench->rounds. */
+/* Runs a round to warm up, and times the next bench->rounds. If paced, it prints "ready" after the
+ * first and "round CORF FLOOR" after the others, and each time waits for a line of input. */
 corf_status run_race(const bench *bench, const race *race, figures *figures);
 
 /* Makes figures of the rounds' results, which it sorts. */
@@ -54,6 +61,11 @@ corf_status bench_start(bench *bench, int copies);
 
 /* The job's status, for json_decref(). */
 corf_status bench_report(const bench *bench, json_t **report);
+
+typedef enum path { OVER_TCP, OVER_SHARED_MEMORY, PATHS } path;
+
+/* Finds out which way bench->comm's requests really travel. */
+corf_status observe_path(const bench *bench, path *found);
 
 /* Ends a step as the mode would have it: but for GEO, its pushes are applied on return. */
 corf_status end_step(const bench *bench);

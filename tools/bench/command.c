@@ -5,30 +5,59 @@
 
 #include <jansson.h>
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 #include <unistd.h>
+
+/* Each bound is 0 if there is none. */
+typedef struct goal {
+    double ratio;       /* at least */
+    double value, most; /* at most */
+} goal;
+
+// clang-format off
+#define ON_BOTH(...) {{__VA_ARGS__}, {__VA_ARGS__}}
+// clang-format on
 
 typedef struct workload {
     const char *name, *unit;
     corf_status (*measure)(const bench *bench, figures *figures);
+    goal goals[PATHS];
     bool is_standard;
-    bool is_sync; /* whatever --mode says */
-    int copies;   /* for bench_start() */
+    bool is_sync;      /* whatever --mode says */
+    bool is_large;     /* LARGE times --rows */
+    int copies;        /* for bench_start() */
+    const char *crowd; /* so many servers without replicas, in ASYNC */
 } workload;
 
 static const workload workloads[] = {
-    {"S", "M keys/s", measure_sparse, .is_standard = true},
+    {"S", "M keys/s", measure_sparse, {{.ratio = 0.3}, {.ratio = 0.65}}, .is_standard = true},
     {"S-sync", "M keys/s", measure_sparse, .is_sync = true},
     {"S-uniform", "M keys/s", measure_sparse_uniform, .is_standard = false},
     {"S-wide", "M keys/s", measure_sparse_wide, .is_standard = false},
     {"S-new", "M keys/s", measure_sparse_new, .is_standard = false},
-    {"S-replicas", "M keys/s", measure_replicas, .copies = 2},
-    {"S-move", "M keys/s", measure_move, .copies = 1},
-    {"S-stall", "ms", measure_failover, .copies = 2},
+    {"S-large", "M keys/s", measure_sparse_large, ON_BOTH(.ratio = 0.7), .is_large = true,
+     .copies = 1},
+    {"S-replicas", "M keys/s", measure_replicas, ON_BOTH(.ratio = 0.5), .copies = 2},
+    {"S-move", "M keys/s", measure_move, ON_BOTH(.ratio = 0.5), .copies = 1},
+    {"S-stall", "ms", measure_failover, ON_BOTH(.value = 1000), .copies = 2},
     {"D", "GB/s", measure_dense, .is_standard = true},
-    {"L", "us", measure_latency, .is_standard = true},
-    {"M", "bytes/row", measure_memory, .is_standard = true},
+    {"L", "us", measure_latency, {[OVER_SHARED_MEMORY] = {.value = 10}}, .is_standard = true},
+    {"M", "bytes/row", measure_memory, ON_BOTH(.value = 160, .most = 180), .is_standard = true},
+    {"M-large", "bytes/row", measure_memory, ON_BOTH(.value = 160, .most = 180), .is_large = true},
+    {"CPU-1", "ns/key", measure_cpu, .crowd = "1"},
+    {"CPU-4", "ns/key", measure_cpu, .crowd = "4"},
+    {"CPU-16", "ns/key", measure_cpu, .crowd = "16"},
 };
+
+static const char *const path_names[PATHS] = {"tcp", "shm"};
+
+typedef struct outcome {
+    figures figures;
+    path path;
+    char goal[48]; /* empty if there is none */
+    bool is_met;
+} outcome;
 
 typedef struct settings {
     bench bench;
@@ -43,9 +72,11 @@ static const option options[] = {
      .help = "async, half_async, sync or geo."},
     {"rounds", OPTION_COUNT, offsetof(settings, bench.rounds), "N", "7", 5, MOST_ROUNDS,
      .help = "Timed rounds, after one to warm up."},
-    {"rows", OPTION_COUNT, offsetof(settings, bench.rows), "N", "4000000", 1000, 1e9,
+    {"rows", OPTION_COUNT, offsetof(settings, bench.rows), "N", "4000000", 1000, 4e8,
      .help = "Rows in the table of S and M. With S's floor, each takes about 320 bytes."},
     {"json", OPTION_FLAG, offsetof(settings, json), .help = "Print the figures as JSON."},
+    {"paced", OPTION_FLAG, offsetof(settings, bench.is_paced),
+     .help = "Print each round and wait for a line of input, to take turns with another program."},
     {"servers", OPTION_TEXT, offsetof(settings, bench.servers), "N", "1",
      .help = "Servers to start."},
     {"replicas", OPTION_TEXT, offsetof(settings, bench.replicas), "N", "1",
@@ -65,18 +96,25 @@ static const program bench_program = {
     .about =
         "Measures one trainer and one server on this machine, and checks their results. Corf "
         "takes turns with a floor that does only the unavoidable work. Figures are medians; "
-        "on a shared machine, trust the ratios. With no WORKLOAD it runs S, D, L and M.\n\n"
+        "on a shared machine, trust the ratios. Goals are for the default options, and depend on "
+        "the transport: shared memory, or TCP with CORF_TRANSPORT=tcp. With no WORKLOAD it runs S, "
+        "D, L and M.\n\n"
         "  S          pull 26,624 Zipf keys of 16 floats, push gradients to Adagrad, wait\n"
         "  S-sync     the same in SYNC, where the wait is for the step's commit\n"
         "  S-uniform  the same with uniform keys\n"
         "  S-wide     the same with rows of 64 floats\n"
         "  S-new      the same with keys that are all new\n"
+        "  S-large    S with ten times the rows; its floor is S\n"
         "  S-replicas S on two servers that both hold every row; its floor is S\n"
         "  S-move     S while a server joins and is drained; its floor is S at rest\n"
         "  S-stall    the longest step of S when one of three servers with replicas is killed\n"
         "  D          push a dense gradient of 64 MiB to SGD, pull the values\n"
         "  L          pull one key\n"
         "  M          the server's memory for each row of S\n"
+        "  M-large    the same with ten times the rows\n"
+        "  CPU-1      the server's CPU time for each key of S\n"
+        "  CPU-4      the same with 4 servers and 4 trainers\n"
+        "  CPU-16     the same with 16 of each\n"
         "  all        every one of them",
     .options = options,
     .count = COUNT_OF(options),
@@ -112,13 +150,27 @@ static void configure_clusters(const settings *settings)
     }
 }
 
-static corf_status run_workload(const workload *workload, bench bench, figures *figures)
+static bench adapt(bench bench, const workload *workload)
 {
     if (workload->is_sync)
         bench.mode = CORF_SYNC;
+    if (workload->is_large)
+        bench.rows *= LARGE;
+    if (workload->crowd) {
+        bench.mode = CORF_ASYNC;
+        bench.servers = workload->crowd;
+        bench.replicas = "1";
+    }
+    return bench;
+}
+
+static corf_status run_workload(const workload *workload, bench bench, outcome *outcome)
+{
     corf_status status = bench_start(&bench, workload->copies);
     if (status == CORF_OK)
-        status = workload->measure(&bench, figures);
+        status = workload->measure(&bench, &outcome->figures);
+    if (status == CORF_OK)
+        status = observe_path(&bench, &outcome->path);
     if (status == CORF_OK)
         status = corf_stop(bench.comm);
     if (status != CORF_OK)
@@ -127,27 +179,59 @@ static corf_status run_workload(const workload *workload, bench bench, figures *
     return status;
 }
 
+static bool has_goals(const settings *settings)
+{
+    const bench *bench = &settings->bench;
+    return bench->mode == CORF_ASYNC && bench->rows == STANDARD_ROWS &&
+           strcmp(bench->servers, "1") == 0 && !settings->threads && !settings->memory &&
+           !settings->trust.secret_file;
+}
+
+static void judge(const goal *goal, outcome *outcome)
+{
+    const figures *figures = &outcome->figures;
+    if (goal->ratio > 0)
+        snprintf(outcome->goal, sizeof outcome->goal, "ratio >= %g", goal->ratio);
+    else if (goal->most > 0)
+        snprintf(outcome->goal, sizeof outcome->goal, "<= %g, most %g", goal->value, goal->most);
+    else if (goal->value > 0)
+        snprintf(outcome->goal, sizeof outcome->goal, "<= %g", goal->value);
+    outcome->is_met = figures->ratio >= goal->ratio &&
+                      (goal->value == 0 || figures->value <= goal->value) &&
+                      (goal->most == 0 || figures->most <= goal->most);
+}
+
 static void print_heading(const bench *bench)
 {
     printf("mode %s, %u rows, %u rounds, %ld cores\n\n", corf_mode_name(bench->mode), bench->rows,
            bench->rounds, sysconf(_SC_NPROCESSORS_ONLN));
-    printf("%-10s %-9s %8s %8s %8s %8s %7s\n", "WORKLOAD", "UNIT", "CORF", "LEAST", "MOST", "FLOOR",
-           "RATIO");
+    printf("%-10s %-9s %-4s %8s %8s %8s %8s %7s  %s\n", "WORKLOAD", "UNIT", "OVER", "CORF", "LEAST",
+           "MOST", "FLOOR", "RATIO", "GOAL");
     fflush(stdout);
 }
 
-static void print_figures(const workload *workload, const figures *figures)
+static void print_outcome(const workload *workload, const outcome *outcome)
 {
-    printf("%-10s %-9s %8.2f %8.2f %8.2f %8.2f %7.3f\n", workload->name, workload->unit,
-           figures->value, figures->least, figures->most, figures->floor, figures->ratio);
+    const figures *figures = &outcome->figures;
+    printf("%-10s %-9s %-4s %8.2f %8.2f %8.2f %8.2f %7.3f", workload->name, workload->unit,
+           path_names[outcome->path], figures->value, figures->least, figures->most, figures->floor,
+           figures->ratio);
+    if (*outcome->goal)
+        printf("  %s: %s", outcome->goal, outcome->is_met ? "met" : "missed");
+    putchar('\n');
     fflush(stdout);
 }
 
-static json_t *describe_figures(const workload *workload, const figures *figures)
+static json_t *describe_outcome(const workload *workload, const outcome *outcome)
 {
-    return json_pack("{ss sf sf sf sf sf}", "unit", workload->unit, "value", figures->value,
-                     "least", figures->least, "most", figures->most, "floor", figures->floor,
-                     "ratio", figures->ratio);
+    const figures *figures = &outcome->figures;
+    json_t *goal = NULL;
+    if (*outcome->goal)
+        goal = json_pack("{ss sb}", "text", outcome->goal, "met", outcome->is_met);
+    return json_pack("{ss ss sf sf sf sf sf so?}", "unit", workload->unit, "transport",
+                     path_names[outcome->path], "value", figures->value, "least", figures->least,
+                     "most", figures->most, "floor", figures->floor, "ratio", figures->ratio,
+                     "goal", goal);
 }
 
 static corf_status run_chosen(const settings *settings, const bool *chosen, json_t *results)
@@ -158,11 +242,13 @@ static corf_status run_chosen(const settings *settings, const bool *chosen, json
         const workload *workload = &workloads[i];
         if (!chosen[i])
             continue;
-        figures figures = {0};
-        TRY(run_workload(workload, settings->bench, &figures));
+        outcome outcome = {0};
+        TRY(run_workload(workload, adapt(settings->bench, workload), &outcome));
+        if (has_goals(settings))
+            judge(&workload->goals[outcome.path], &outcome);
         if (!settings->json)
-            print_figures(workload, &figures);
-        else if (json_object_set_new(results, workload->name, describe_figures(workload, &figures)))
+            print_outcome(workload, &outcome);
+        else if (json_object_set_new(results, workload->name, describe_outcome(workload, &outcome)))
             return fail_no_memory();
     }
     return CORF_OK;

@@ -1,4 +1,5 @@
-/* What replicas, moves and a server's death cost workload S. The floor is S without them. */
+/* What replicas, more rows, moves and a server's death cost workload S. The floor is S without
+ * them. */
 #include "common/base.h"
 #include "common/clock.h"
 #include "common/locate.h"
@@ -16,10 +17,10 @@
 
 enum { LOOKS_IN_ROUND = 4 };
 
-/* ---- Replicas ---- */
+/* ---- Two clusters side by side ---- */
 
 typedef struct rivals {
-    sparse *single, *replicated;
+    sparse *plain, *burdened;
 } rivals;
 
 static corf_status take_round(sparse *training)
@@ -27,38 +28,50 @@ static corf_status take_round(sparse *training)
     return sparse_take_steps(training, sparse_steps_in_round(training));
 }
 
-static corf_status single_round(void *context)
+/* As many steps as the other's, which may have fewer in a round. */
+static corf_status burdened_round(void *context)
 {
-    return take_round(((rivals *)context)->single);
+    const rivals *both = context;
+    return sparse_take_steps(both->burdened, sparse_steps_in_round(both->plain));
 }
 
-static corf_status replicated_round(void *context)
+static corf_status plain_round(void *context)
 {
-    return take_round(((rivals *)context)->replicated);
+    return take_round(((rivals *)context)->plain);
 }
 
-static corf_status race_rivals(const bench *replicated, bench *single, rivals *both,
-                               figures *figures)
+static corf_status race_rivals(const bench *burdened, bench *plain, rivals *both, figures *figures)
 {
-    TRY(bench_start(single, 1));
-    TRY(sparse_new(single, &both->single));
-    TRY(sparse_new(replicated, &both->replicated));
-    race race = {single_round, replicated_round, both,
-                 .work = (double)sparse_steps_in_round(both->single) * STEP_KEYS / 1e6};
-    TRY(run_race(replicated, &race, figures));
-    TRY(sparse_check(both->single));
-    return sparse_check(both->replicated);
+    TRY(bench_start(plain, 1));
+    TRY(sparse_new(plain, &both->plain));
+    TRY(sparse_new(burdened, &both->burdened));
+    race race = {plain_round, burdened_round, both,
+                 .work = (double)sparse_steps_in_round(both->plain) * STEP_KEYS / 1e6};
+    TRY(run_race(burdened, &race, figures));
+    TRY(sparse_check(both->plain));
+    return sparse_check(both->burdened);
+}
+
+static corf_status race_with_plain(const bench *burdened, uint32_t plain_rows, figures *figures)
+{
+    bench plain = *burdened;
+    plain.rows = plain_rows;
+    rivals both = {0};
+    corf_status status = race_rivals(burdened, &plain, &both, figures);
+    sparse_free(both.plain);
+    sparse_free(both.burdened);
+    corf_free(plain.comm);
+    return status;
 }
 
 corf_status measure_replicas(const bench *replicated, figures *figures)
 {
-    bench single = *replicated;
-    rivals both = {0};
-    corf_status status = race_rivals(replicated, &single, &both, figures);
-    sparse_free(both.single);
-    sparse_free(both.replicated);
-    corf_free(single.comm);
-    return status;
+    return race_with_plain(replicated, replicated->rows, figures);
+}
+
+corf_status measure_sparse_large(const bench *large, figures *figures)
+{
+    return race_with_plain(large, large->rows / LARGE, figures);
 }
 
 /* ---- One more server, which comes and goes ---- */

@@ -2,22 +2,18 @@
 #include "tools/bench/sparse.h"
 
 #include "common/base.h"
-#include "common/hash.h"
 #include "tools/bench/floor.h"
+#include "tools/bench/keys.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
-#define ZIPF_EXPONENT 1.05
-
-/* A round has fewer steps on a smaller table, in proportion. */
-enum { STANDARD_ROWS = 4000000 };
-
 typedef struct variant {
     uint32_t dim, steps;
     bool adds_rows; /* each round has keys of its own; otherwise all have the same */
     corf_status (*draw_keys)(sparse *self);
+    bool is_only_checked; /* its floor is not timed, and need hold only the rows that are trained */
 } variant;
 
 struct sparse {
@@ -31,42 +27,11 @@ struct sparse {
     corf_table *table;
 };
 
-/* The key that is Nth in popularity, from 0. */
-static uint64_t key_of_rank(uint64_t rank)
-{
-    return hash_key(rank + 1);
-}
-
-static double uniform_draw(uint64_t number)
-{
-    return (double)(hash_key(~number) >> 11) * 0x1p-53;
-}
-
-static size_t count_below(const double *sorted, size_t count, double value)
-{
-    const double *first = sorted;
-    while (count > 1) {
-        size_t half = count / 2;
-        first += first[half - 1] < value ? half : 0;
-        count -= half;
-    }
-    return (size_t)(first - sorted);
-}
-
 static corf_status draw_zipf(sparse *self)
 {
-    size_t rows = self->bench->rows;
-    double *cumulative = pages_new(rows * sizeof *cumulative);
-    if (!cumulative)
-        return bench_fail_no_memory();
-    double total = 0;
-    for (size_t rank = 0; rank < rows; rank++) {
-        total += pow((double)rank + 1, -ZIPF_EXPONENT);
-        cumulative[rank] = total;
-    }
+    TRY(draw_zipf_ranks(self->bench->rows, self->keys, self->key_count));
     for (size_t i = 0; i < self->key_count; i++)
-        self->keys[i] = key_of_rank(count_below(cumulative, rows, uniform_draw(i) * total));
-    pages_free(cumulative, rows * sizeof *cumulative);
+        self->keys[i] = key_of_rank(self->keys[i]);
     return CORF_OK;
 }
 
@@ -84,22 +49,12 @@ static corf_status draw_new(sparse *self)
     return CORF_OK;
 }
 
-/* In scattered order, so that popular rows are not neighbours in memory. */
 static corf_status fill_tables(sparse *self)
 {
-    const uint64_t prime = UINT64_C(4294967291);
     uint32_t rows = self->bench->rows;
-    for (uint64_t first = 0; first < rows; first += STEP_KEYS) {
-        uint64_t keys[STEP_KEYS];
-        size_t count = MIN(STEP_KEYS, rows - first);
-        for (size_t i = 0; i < count; i++) {
-            keys[i] = key_of_rank((first + i) * prime % rows);
-            floor_add(self->floor, keys[i]);
-        }
-        const float *zeros = self->pulled;
-        TRY(corf_assign_sparse(self->table, keys, count, zeros, false));
-    }
-    return CORF_OK;
+    for (uint32_t i = 0; i < rows && !self->variant->is_only_checked; i++)
+        floor_add(self->floor, key_to_fill(i, rows));
+    return fill_with_zeros(self->table, rows);
 }
 
 static const uint64_t *keys_of_step(const sparse *self, size_t step)
@@ -147,7 +102,8 @@ corf_status sparse_check(sparse *self)
     take_floor_steps(self, self->corf_steps - self->floor_steps);
     uint32_t dim = self->variant->dim;
     TRY(corf_flush(self->bench->comm));
-    for (size_t at = 0; at < self->key_count; at += STEP_KEYS) {
+    size_t trained = MIN(self->key_count, self->corf_steps * STEP_KEYS);
+    for (size_t at = 0; at < trained; at += STEP_KEYS) {
         const uint64_t *keys = self->keys + at;
         TRY(corf_pull_sparse(self->table, keys, STEP_KEYS, self->pulled));
         for (size_t i = 0; i < STEP_KEYS; i++) {
@@ -172,12 +128,15 @@ static corf_status make(const bench *bench, const variant *variant, sparse **mad
     sparse *self = *made = malloc(sizeof *self);
     if (!self)
         return bench_fail_no_memory();
-    uint64_t steps = divide_up((uint64_t)variant->steps * bench->rows, STANDARD_ROWS);
-    *self = (sparse){bench, variant, .round_keys = MIN(steps, variant->steps) * STEP_KEYS};
+    *self = (sparse){.bench = bench, .variant = variant};
+    self->round_keys = steps_in_round(variant->steps, bench->rows) * STEP_KEYS;
     self->key_count = self->round_keys * (variant->adds_rows ? bench->rounds + 1 : 1);
     self->keys = pages_new(self->key_count * sizeof *self->keys);
     self->pulled = pages_new(2 * batch_size(self));
-    self->floor = floor_new(variant->dim, bench->rows + (variant->adds_rows ? self->key_count : 0));
+    size_t capacity = bench->rows + (variant->adds_rows ? self->key_count : 0);
+    if (variant->is_only_checked)
+        capacity = MIN(capacity, self->key_count);
+    self->floor = floor_new(variant->dim, capacity);
     if (!self->keys || !self->pulled || !self->floor)
         return bench_fail_no_memory();
     self->gradients = self->pulled + batch_size(self) / sizeof(float);
@@ -188,11 +147,11 @@ static corf_status make(const bench *bench, const variant *variant, sparse **mad
     return fill_tables(self);
 }
 
-static const variant standard = {NARROW, 256, false, draw_zipf};
-
 corf_status sparse_new(const bench *bench, sparse **made)
 {
-    return make(bench, &standard, made);
+    static const variant checked = {NARROW, STANDARD_STEPS, .draw_keys = draw_zipf,
+                                    .is_only_checked = true};
+    return make(bench, &checked, made);
 }
 
 void sparse_free(sparse *self)
@@ -224,20 +183,21 @@ static corf_status measure(const bench *bench, const variant *variant, figures *
 
 corf_status measure_sparse(const bench *bench, figures *figures)
 {
-    return measure(bench, &standard, figures);
+    return measure(bench, &(variant){NARROW, STANDARD_STEPS, .draw_keys = draw_zipf}, figures);
 }
 
 corf_status measure_sparse_uniform(const bench *bench, figures *figures)
 {
-    return measure(bench, &(variant){NARROW, 128, false, draw_uniform}, figures);
+    return measure(bench, &(variant){NARROW, 128, .draw_keys = draw_uniform}, figures);
 }
 
 corf_status measure_sparse_wide(const bench *bench, figures *figures)
 {
-    return measure(bench, &(variant){WIDE, 64, false, draw_zipf}, figures);
+    return measure(bench, &(variant){WIDE, 64, .draw_keys = draw_zipf}, figures);
 }
 
 corf_status measure_sparse_new(const bench *bench, figures *figures)
 {
-    return measure(bench, &(variant){NARROW, 24, true, draw_new}, figures);
+    return measure(bench, &(variant){NARROW, 24, .adds_rows = true, .draw_keys = draw_new},
+                   figures);
 }

@@ -6,7 +6,8 @@
 
 typedef struct sparse sparse;
 
-/* Makes and fills the table. Free `*made` after a failure too; sparse_free() takes NULL. */
+/* Makes and fills the table. The floor only checks it. Free `*made` after a failure too;
+ * sparse_free() takes NULL. */
 corf_status sparse_new(const bench *bench, sparse **made);
 void sparse_free(sparse *self);
 
