@@ -59,11 +59,27 @@ static corf_status form_group(waiter *waiting)
     return peers_enter(waiting);
 }
 
-static bool overlaps(const invocation *given)
+void collective_copy(corf_comm *comm, void *to, const void *from, size_t size)
 {
-    uintptr_t input = (uintptr_t)given->input;
-    uintptr_t output = (uintptr_t)given->output;
-    return input < output + given->bytes && output < input + given->bytes;
+    bool large = size > 1 << 20;
+    if (to == from)
+        return;
+    if (large) {
+        comm->driver->send(comm->driver);
+        pthread_mutex_unlock(&comm->lock);
+    }
+    memcpy(to, from, size);
+    if (large)
+        pthread_mutex_lock(&comm->lock);
+}
+
+static bool would_change_input(const collective *self)
+{
+    uintptr_t input = (uintptr_t)self->given.input;
+    uintptr_t output = (uintptr_t)self->given.output;
+    if (self->size == 1 && input == output)
+        return false;
+    return input < output + self->given.bytes && output < input + self->given.bytes;
 }
 
 static void begin_phase(collective *self, collective_phase phase)
@@ -81,6 +97,7 @@ static void begin(corf_comm *comm, collective *self)
     self->size = all->trainers;
     self->given.call.rank = all->self->rank;
     self->least = self->most = self->given.call;
+    self->in_place = self->given.input == self->given.output;
     self->began = comm_now(comm);
     begin_phase(self, MEETING);
     collective_sweep(all, self->number);
@@ -108,6 +125,8 @@ static corf_status go_through(waiter *waiting, collective *self)
 {
     corf_comm *comm = waiting->comm;
     TRY(collective_check_open(comm));
+    if (self->kept.owner == NULL && would_change_input(self))
+        TRY(body_new(comm, self->given.bytes, &self->kept, &(uint8_t *){NULL}));
     if (self->phase == MEETING) {
         TRY(meeting_hold(waiting, self));
         begin_phase(self, EXCHANGING);
@@ -149,13 +168,14 @@ static corf_status attempt(waiter *waiting, collective *self)
         TRY(form_group(waiting));
         begin(comm, self);
     }
-    if (self->kept.owner == NULL && overlaps(&self->given))
-        TRY(body_new(comm, self->given.bytes, &self->kept, &(uint8_t *){NULL}));
     corf_status status = go_through(waiting, self);
     if (status == CORF_MEMBERSHIP_CHANGED && comm->ended.status == CORF_OK)
         status = await_verdict(waiting, self);
-    if (status != CORF_OK)
+    if (status != CORF_OK) {
+        pthread_mutex_unlock(&comm->lock);
         ring_restore_input(self);
+        pthread_mutex_lock(&comm->lock);
+    }
     return status;
 }
 
@@ -182,9 +202,12 @@ static void keep_result(corf_comm *comm, collective *self)
 {
     if (self->phase < EXCHANGING || self->kept.owner != NULL || self->given.bytes == 0)
         return;
-    self->kept = slice_copy(comm->out.pool, self->given.output, self->given.bytes);
-    if (self->kept.owner == NULL)
-        comm_end(comm, fail_no_memory());
+    uint8_t *room;
+    corf_status status = body_new(comm, self->given.bytes, &self->kept, &room);
+    if (status == CORF_OK)
+        collective_copy(comm, room, self->given.output, self->given.bytes);
+    else
+        comm_end(comm, status);
 }
 
 static corf_status finish(corf_comm *comm, collective *self)
@@ -194,12 +217,8 @@ static corf_status finish(corf_comm *comm, collective *self)
     if (self->made != NULL)
         *(corf_records **)self->given.output = self->made;
     self->made = NULL;
-    if (self->kept.owner != NULL && self->exchanged.count == 0) {
-        comm->driver->send(comm->driver);
-        pthread_mutex_unlock(&comm->lock);
-        memcpy(self->given.output, self->kept.data, self->given.bytes);
-        pthread_mutex_lock(&comm->lock);
-    }
+    if (self->kept.owner != NULL && self->exchanged.count == 0)
+        collective_copy(comm, self->given.output, self->kept.data, self->given.bytes);
     return CORF_OK;
 }
 
@@ -220,9 +239,11 @@ static corf_status take_part(waiter *waiting, invocation given)
     } else if (status == CORF_MEMBERSHIP_CHANGED || status == CORF_CONFLICT) {
         ours->ended = ours->number;
     } else {
+        failure why = {0};
+        failure_keep(&why, status); /* a copy may receive, which may set this thread's sentence */
         if (comm->ended.status == CORF_OK)
             keep_result(comm, self);
-        return status;
+        return failure_raise(&why);
     }
     collective_free(self);
     ours->pending = NULL;

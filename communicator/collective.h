@@ -65,6 +65,7 @@ struct collective {
 
     size_t started, returned, arrived; /* parts of the exchange */
     slice kept;                        /* the result, if it is not made in the caller's array */
+    bool in_place;                     /* and no call has left it unfinished */
     LIST(span) exchanged; /* where the caller's array has the result, and `kept` the input */
     letters hands;        /* of a shuffle */
     corf_records *made;   /* from them */
@@ -87,9 +88,12 @@ static inline uint8_t *collective_result(const collective *self)
     return self->kept.owner != NULL ? self->kept.owner->data : self->given.output;
 }
 
+/* As memcpy(), but releases the lock for an array so large that heartbeats might be missed. */
+void collective_copy(corf_comm *comm, void *to, const void *from, size_t size);
+
 /* ---- ring.c ---- */
 
-/* Gives the caller's array its input back, and `kept` the result so far. */
+/* Gives the caller's array its input back, and `kept` the result so far. Without the lock. */
 void ring_restore_input(collective *self);
 
 /* ---- meeting.c ---- */

@@ -61,7 +61,9 @@ KERNEL void combine_integers(const reduction *task)
 
 KERNEL void combine(const reduction *task)
 {
-    if (task->type == CORF_FLOAT32)
+    if (task->first == NULL)
+        memcpy(task->to, task->second, task->count * element_size(task->type));
+    else if (task->type == CORF_FLOAT32)
         COMBINE_REALS(float);
     else if (task->type == CORF_FLOAT64)
         COMBINE_REALS(double);
@@ -69,7 +71,61 @@ KERNEL void combine(const reduction *task)
         combine_integers(task);
 }
 
-COMPILE_FOR_EACH_UNIT(combiners, combine, const reduction *);
+/* Going through all arrays at once, in blocks this small, has the reads from memory overlap the
+ * writes to it. */
+enum { BLOCK_BYTES = 256, READ_AHEAD = 2048 };
+
+KERNEL void read_ahead(const void *block)
+{
+    for (size_t line = 0; line < BLOCK_BYTES; line += CACHE_LINE)
+        __builtin_prefetch((const char *)block + READ_AHEAD + line, 0, 0);
+}
+
+KERNEL void stream_block(void *to, const void *from)
+{
+#ifdef __x86_64__
+    if ((uintptr_t)to % sizeof(__m128i) == 0) {
+#pragma GCC unroll 16
+        for (size_t i = 0; i < BLOCK_BYTES / sizeof(__m128i); i++)
+            _mm_stream_si128((__m128i *)to + i, _mm_loadu_si128((const __m128i_u *)from + i));
+        return;
+    }
+#endif
+    memcpy(to, from, BLOCK_BYTES);
+}
+
+KERNEL void end_streaming(void)
+{
+#ifdef __x86_64__
+    _mm_sfence();
+#endif
+}
+
+KERNEL void combine_in_blocks(const reduction *task)
+{
+    size_t size = element_size(task->type);
+    size_t bytes = task->count * size;
+    reduction block = *task;
+    for (size_t at = 0; at < bytes; at += BLOCK_BYTES) {
+        size_t length = MIN(bytes - at, BLOCK_BYTES);
+        block.count = length >> __builtin_ctzll(size);
+        block.to = (char *)task->to + at;
+        block.second = (const char *)task->second + at;
+        read_ahead(block.second);
+        if (task->first != NULL) {
+            block.first = (const char *)task->first + at;
+            read_ahead(block.first);
+        }
+        combine(&block);
+        if (task->aside != NULL && length == BLOCK_BYTES)
+            stream_block((char *)task->aside + at, block.second);
+        else if (task->aside != NULL)
+            memcpy((char *)task->aside + at, block.second, length);
+    }
+    end_streaming();
+}
+
+COMPILE_FOR_EACH_UNIT(combiners, combine_in_blocks, const reduction *);
 
 void elements_reduce(const reduction *task)
 {
@@ -112,13 +168,22 @@ bool element_is_reducible(uint32_t type)
 
 void copy_past_cache(void *to, const void *from, size_t size)
 {
-    size_t done = 0;
-#ifdef __x86_64__
-    size_t lines = (uintptr_t)to % sizeof(__m128i) == 0 ? size / sizeof(__m128i) : 0;
-    for (size_t i = 0; i < lines; i++)
-        _mm_stream_si128((__m128i *)to + i, _mm_loadu_si128((const __m128i_u *)from + i));
-    _mm_sfence();
-    done = lines * sizeof(__m128i);
-#endif
+    size_t done = MIN(-(uintptr_t)to % CACHE_LINE, size);
+    memcpy(to, from, done);
+    for (; done + BLOCK_BYTES <= size; done += BLOCK_BYTES) {
+        read_ahead((const char *)from + done);
+        stream_block((char *)to + done, (const char *)from + done);
+    }
+    end_streaming();
     memcpy((char *)to + done, (const char *)from + done, size - done);
+}
+
+void swap_bytes(uint8_t *restrict one, uint8_t *restrict other, size_t size)
+{
+    EACH_LANE
+    for (size_t i = 0; i < size; i++) {
+        uint8_t byte = one[i];
+        one[i] = other[i];
+        other[i] = byte;
+    }
 }

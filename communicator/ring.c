@@ -10,7 +10,10 @@
 #include "communicator/elements.h"
 
 /* Parts that stay in the processor's cache, and enough of them to keep the connections busy. */
-enum { PART_BYTES = 512 << 10, PARTS_IN_FLIGHT = 4, BACKLOG_BYTES = 4 << 20 };
+enum { PART_BYTES = 1 << 20, PART_ALIGNMENT = 64, PARTS_IN_FLIGHT = 2, BACKLOG_BYTES = 4 << 20 };
+
+/* A larger result would only push the parts out of the cache. */
+enum { CACHED_BYTES = 8 << 20 };
 
 typedef struct ring {
     corf_comm *comm;
@@ -30,28 +33,44 @@ static const uint8_t *own_part(const ring *self, size_t part)
     return (const uint8_t *)self->of->given.input + part * self->part_bytes;
 }
 
-static void reduce(const collective *of, void *to, const void *first, const void *second,
-                   size_t bytes, bool last)
+/* All but its arrays. */
+static reduction reduction_of(const collective *of, size_t bytes, bool last)
 {
     const signature *call = &of->given.call;
-    size_t divisor = last && call->detail == CORF_OP_MEAN ? of->size : 1;
-    elements_reduce(&(reduction){call->type, (corf_op)call->detail, to, first, second,
-                                 bytes / element_size(call->type), divisor});
+    bool divides = last && call->detail == CORF_OP_MEAN;
+    return (reduction){.type = call->type,
+                       .op = (corf_op)call->detail,
+                       .count = bytes / element_size(call->type),
+                       .divisor = divides ? of->size : 1};
 }
 
-/* A call in place takes each part while its input is still in the cache, and sets that aside in
- * case of a failure. This saves a pass over the array at the end. */
+/* A call in place sets each part's input aside in case of a failure, as it reads it anyway. Its
+ * result can then go straight to the caller's array, which saves a pass at the end. */
+static uint8_t *aside_for(const ring *self, size_t part)
+{
+    return self->of->in_place ? self->of->kept.owner->data + part * self->part_bytes : NULL;
+}
+
+/* to = others op this member's values; with no others, those alone. */
+static void contribute(const ring *self, size_t part, void *to, const void *others, bool last)
+{
+    reduction task = reduction_of(self->of, size_of_part(self, part), last);
+    task.to = to;
+    task.first = others;
+    task.second = own_part(self, part);
+    task.aside = aside_for(self, part);
+    elements_reduce(&task);
+}
+
 static corf_status keep_part(collective *of, size_t at, slice body)
 {
-    uint8_t *array = of->given.output;
-    if (array != of->given.input || of->exchanged.count != of->arrived) {
-        memcpy(collective_result(of) + at, body.data, body.size);
-    } else if (list_push(&of->exchanged, ((span){at, body.size}))) {
-        copy_past_cache(of->kept.owner->data + at, array + at, body.size);
-        memcpy(array + at, body.data, body.size);
-    } else {
+    if (of->in_place && !list_push(&of->exchanged, ((span){at, body.size})))
         return fail_no_memory();
-    }
+    uint8_t *result = of->in_place ? of->given.output : collective_result(of);
+    if (of->given.bytes > CACHED_BYTES)
+        copy_past_cache(result + at, body.data, body.size);
+    else
+        memcpy(result + at, body.data, body.size);
     of->arrived++;
     return CORF_OK;
 }
@@ -59,15 +78,10 @@ static corf_status keep_part(collective *of, size_t at, slice body)
 void ring_restore_input(collective *self)
 {
     uint8_t *array = self->given.output;
-    EACH (one, &self->exchanged) {
-        uint8_t *aside = self->kept.owner->data;
-        for (size_t at = one->at; at < one->at + one->size; at++) {
-            uint8_t result = array[at];
-            array[at] = aside[at];
-            aside[at] = result;
-        }
-    }
+    EACH (one, &self->exchanged)
+        swap_bytes(array + one->at, self->kept.owner->data + one->at, one->size);
     self->exchanged.count = 0;
+    self->in_place = false;
 }
 
 /* Sends a part on its next hop, and keeps it if it is finished. */
@@ -98,9 +112,10 @@ static bool may_start(const ring *self)
 static corf_status start_part(const ring *self)
 {
     size_t part = self->first + self->of->started * self->stride;
-    slice body = slice_copy(self->comm->out.pool, own_part(self, part), size_of_part(self, part));
-    if (body.owner == NULL)
-        return fail_no_memory();
+    slice body;
+    uint8_t *values;
+    TRY(body_new(self->comm, size_of_part(self, part), &body, &values));
+    contribute(self, part, values, NULL, false);
     corf_status status = pass_on(self, part, self->first_hop, body);
     self->of->started++;
     slice_drop(&body);
@@ -116,16 +131,11 @@ static corf_status take_part(const ring *self, const letter *came)
         came->body.size != size_of_part(self, part))
         return collective_malformed(self->comm, of, of->place + of->size - 1);
     of->returned += hop == of->size - 1;
-    if (hop >= of->size - 1)
-        return pass_on(self, part, hop + 1, came->body);
-
-    slice body;
-    uint8_t *sum;
-    TRY(body_new(self->comm, came->body.size, &body, &sum));
-    reduce(of, sum, came->body.data, own_part(self, part), body.size, hop == of->size - 2);
-    corf_status status = pass_on(self, part, hop + 1, body);
-    slice_drop(&body);
-    return status;
+    if (hop < of->size - 1)
+        contribute(self, part, (void *)came->body.data, came->body.data, hop == of->size - 2);
+    else if (of->given.call.kind == BROADCAST && of->in_place)
+        copy_past_cache(aside_for(self, part), own_part(self, part), came->body.size);
+    return pass_on(self, part, hop + 1, came->body);
 }
 
 static corf_status circulate(waiter *waiting, const ring *self)
@@ -153,7 +163,7 @@ static corf_status circulate(waiter *waiting, const ring *self)
 
 static ring ring_of(corf_comm *comm, collective *of)
 {
-    size_t even = divide_up(divide_up(of->given.bytes, of->size), sizeof(double)) * sizeof(double);
+    size_t even = divide_up(divide_up(of->given.bytes, of->size), PART_ALIGNMENT) * PART_ALIGNMENT;
     ring made = {.comm = comm, .of = of, .part_bytes = MIN(even, PART_BYTES)};
     made.parts = divide_up(of->given.bytes, made.part_bytes);
     return made;
@@ -178,9 +188,13 @@ static corf_status exchange_reduced(waiter *waiting, collective *of)
         return CORF_OK;
     if (has_all_arrays(of)) {
         uint8_t *result = collective_result(of);
-        memcpy(result, array_at(of, 0), of->given.bytes);
-        for (size_t place = 1; place < of->size; place++)
-            reduce(of, result, result, array_at(of, place), of->given.bytes, place == of->size - 1);
+        collective_copy(waiting->comm, result, array_at(of, 0), of->given.bytes);
+        for (size_t place = 1; place < of->size; place++) {
+            reduction task = reduction_of(of, of->given.bytes, place == of->size - 1);
+            task.first = task.to = result;
+            task.second = array_at(of, place);
+            elements_reduce(&task);
+        }
         return CORF_OK;
     }
     ring way = ring_of(waiting->comm, of);
@@ -203,7 +217,7 @@ static corf_status exchange_copies(waiter *waiting, collective *of)
     if (of->given.bytes == 0)
         return CORF_OK;
     if (has_all_arrays(of)) {
-        memcpy(collective_result(of), array_at(of, root), of->given.bytes);
+        collective_copy(waiting->comm, collective_result(of), array_at(of, root), of->given.bytes);
         return CORF_OK;
     }
     ring way = ring_of(waiting->comm, of);

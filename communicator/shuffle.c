@@ -125,9 +125,8 @@ static uint64_t cards_in(const letter *hand)
 }
 
 /* Without the lock. */
-static corf_status merge(corf_comm *comm, collective *self)
+static corf_status merge(collective *self)
 {
-    (void)comm;
     size_t count = 0;
     for (const letter *hand = self->hands.first; hand != NULL; hand = hand->next)
         count += cards_in(hand);
@@ -155,21 +154,18 @@ static corf_status merge(corf_comm *comm, collective *self)
     return made != NULL ? CORF_OK : fail_no_memory();
 }
 
-static corf_status unlocked(corf_status (*work)(corf_comm *, collective *), corf_comm *comm,
-                            collective *self)
-{
-    pthread_mutex_unlock(&comm->lock);
-    corf_status status = work(comm, self);
-    pthread_mutex_lock(&comm->lock);
-    return status;
-}
-
 static corf_status exchange(waiter *waiting, collective *self)
 {
-    if (self->started < self->size)
-        TRY(unlocked(deal, waiting->comm, self));
+    corf_comm *comm = waiting->comm;
+    pthread_mutex_unlock(&comm->lock);
+    corf_status status = self->started < self->size ? deal(comm, self) : CORF_OK;
+    pthread_mutex_lock(&comm->lock);
+    TRY(status);
     TRY(collect(waiting, self));
-    return unlocked(merge, waiting->comm, self);
+    pthread_mutex_unlock(&comm->lock);
+    status = merge(self);
+    pthread_mutex_lock(&comm->lock);
+    return status;
 }
 
 static void describe(const signature *call, char text[SENTENCE_SIZE])

@@ -14,7 +14,7 @@ import torch
 
 import corf
 
-SIZES = {"4 KiB": (1 << 10, 300), "64 MiB": (1 << 24, 3)}  # values, and calls in a round
+SIZES = {"4 KiB": (1 << 10, 20), "64 MiB": (1 << 24, 1)}  # values, and calls in a round
 
 
 def join_gloo(comm: corf.Communicator, folder: str) -> None:
@@ -45,7 +45,7 @@ def time_calls(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=41)
     rounds = parser.parse_args().rounds
     torch.set_num_threads(1)
     with corf.Communicator() as comm, tempfile.TemporaryDirectory() as folder:
