@@ -1,8 +1,10 @@
 /* Getting letters to another member: in pieces, under a window, and going back to the oldest piece
- * that is not acknowledged when a receipt is overdue. Receipts ride on letters where they can. */
+ * that is not acknowledged when the receiver reports a gap. An overdue receipt only leads to a
+ * probe, which queues behind the pieces: on a slow link, repeating those would crowd out the rest.
+ * Receipts ride on letters where they can. */
 #include "communicator/peers.h"
 
-enum { PIECE_BYTES = 1 << 20, WINDOW_BYTES = 8 << 20, RECEIPT_BYTES = 1 << 20, MOST_BACKOFF = 3 };
+enum { PIECE_BYTES = 1 << 20, WINDOW_BYTES = 8 << 20, RECEIPT_BYTES = 2 << 20, MOST_BACKOFF = 3 };
 static const nanoseconds patience = 250 * MILLISECOND;
 static const nanoseconds receipt_delay = 40 * MILLISECOND;
 
@@ -36,8 +38,10 @@ static channel *channel_to(peers *all, const Wire__Peer *other)
         at++;
     if (!list_room(&all->channels, 1) || (found = malloc(sizeof *found)) == NULL)
         return NULL;
-    *found = (channel){
-        .incarnation = other->incarnation, .dialled = PEER_CHANNELS + at, .receipt_at = NEVER};
+    *found = (channel){.incarnation = other->incarnation,
+                       .dialled = PEER_CHANNELS + at,
+                       .pass = 1,
+                       .receipt_at = NEVER};
     TEXT_COPY(found->name, other->name);
     TEXT_COPY(found->address, other->address);
     all->channels.count += at == all->channels.count;
@@ -51,6 +55,8 @@ static void send_parcel(corf_comm *comm, channel *through, Wire__Parcel *parcel,
 {
     parcel->received = through->receipted = through->received;
     parcel->consumed = through->consumed;
+    parcel->pass = through->pass;
+    parcel->gap = through->gap;
     through->receipt_at = NEVER;
     Wire__Envelope envelope = ENVELOPE(PARCEL, parcel, parcel);
     envelope.to = through->incarnation;
@@ -89,12 +95,12 @@ static void fill_window(corf_comm *comm, channel *through, nanoseconds now)
     while (through->unsent != NULL && through->address[0] != '\0' &&
            through->sent - through->acknowledged < WINDOW_BYTES) {
         if (through->sent == through->acknowledged)
-            through->resend_at = now + (patience << through->backoff);
+            through->probe_at = now + (patience << through->backoff);
         send_piece(comm, through);
     }
 }
 
-static void go_back(channel *through)
+static void go_on_from_receipt(channel *through)
 {
     through->sent = through->acknowledged;
     through->unsent = through->queue.first;
@@ -143,6 +149,7 @@ void channel_ask_for_receipt(corf_comm *comm, channel *through)
 {
     Wire__Parcel parcel = WIRE__PARCEL__INIT;
     parcel.prompt = true;
+    parcel.position = through->sent;
     if (through->posted > 0 && through->address[0] != '\0')
         send_parcel(comm, through, &parcel, (packet){.peer = through->dialled});
 }
@@ -173,9 +180,9 @@ static corf_status take_receipt(channel *through, uint64_t received, nanoseconds
         return malformed();
     through->acknowledged = received;
     through->backoff = 0;
-    through->resend_at = now + patience;
+    through->probe_at = now + patience;
     if (through->sent <= received)
-        go_back(through);
+        go_on_from_receipt(through);
     return CORF_OK;
 }
 
@@ -183,6 +190,9 @@ static corf_status begin_letter(corf_comm *comm, channel *through, const Wire__P
                                 slice piece)
 {
     const Wire__Label *marked = parcel->label;
+    if ((uint32_t)marked->kind > WIRE__LABEL__KIND__BACKWARD || piece.size > parcel->size ||
+        (marked->kind != WIRE__LABEL__KIND__SHARE && parcel->size > 2 * CORF_MAX_MESSAGE))
+        return malformed(); /* only a shuffle's hand has no limit */
     letter *made = through->arriving = malloc(sizeof *made);
     if (made == NULL)
         return fail_no_memory();
@@ -223,6 +233,12 @@ static corf_status take_parcel(corf_comm *comm, channel *through, const Wire__Pa
         through->accepted = received->peer;
     TRY(take_receipt(through, parcel->received, now));
     through->credited = MAX(through->credited, MIN(parcel->consumed, through->charged));
+    if (parcel->gap == through->pass) {
+        through->pass++;
+        go_on_from_receipt(through);
+    }
+    if (parcel->position > through->received)
+        through->gap = MAX(through->gap, parcel->pass);
     bool prompt = parcel->prompt;
     if (parcel->label != NULL && parcel->position == through->received) {
         TRY(take_piece(comm, through, parcel, received->frames[0]));
@@ -267,16 +283,17 @@ void channels_receive(corf_comm *comm, const packet *received, nanoseconds now)
 
 static nanoseconds tick(corf_comm *comm, channel *through, nanoseconds now)
 {
-    if (through->sent > through->acknowledged && now >= through->resend_at) {
+    if (through->sent > through->acknowledged && now >= through->probe_at) {
         through->backoff = MIN(through->backoff + 1, MOST_BACKOFF);
-        go_back(through);
+        through->probe_at = now + (patience << through->backoff);
+        channel_ask_for_receipt(comm, through);
     }
     fill_window(comm, through, now);
     if (now >= through->receipt_at && through->accepted != 0)
         send_parcel(comm, through, &(Wire__Parcel)WIRE__PARCEL__INIT,
                     (packet){.peer = through->accepted});
-    nanoseconds resend_at = through->sent > through->acknowledged ? through->resend_at : NEVER;
-    return through->accepted != 0 ? MIN(resend_at, through->receipt_at) : resend_at;
+    nanoseconds probe_at = through->sent > through->acknowledged ? through->probe_at : NEVER;
+    return through->accepted != 0 ? MIN(probe_at, through->receipt_at) : probe_at;
 }
 
 nanoseconds channels_tick(corf_comm *comm, nanoseconds now)
@@ -303,11 +320,15 @@ static void note_undelivered(peers *all, const channel *closed)
     size_t count = 0;
     for (const letter *one = closed->queue.first; one != NULL; one = one->next)
         count += one->label.kind == WIRE__LABEL__KIND__MESSAGE;
-    if (count > 0)
-        failure_keep(&all->undelivered,
-                     fail(CORF_UNAVAILABLE,
-                          "%s has gone, and may not have had the last %zu of the messages to it",
-                          closed->name, count));
+    if (count == 0)
+        return;
+    failure *losses = &all->undelivered;
+    if (losses->status == CORF_OK)
+        losses->text[0] = '\0';
+    losses->status = CORF_UNAVAILABLE;
+    text_append(losses->text, sizeof losses->text,
+                "%s%s has gone, and may not have had the last %zu of the messages to it",
+                losses->text[0] != '\0' ? "; " : "", closed->name, count);
 }
 
 static void close_channel(corf_comm *comm, channel *closed)

@@ -167,8 +167,8 @@ static corf_status finish_work(corf_comm *comm)
 {
     bool uncommitted = step_is_uncommitted(comm) && comm->loop == NULL; /* a batch is redone */
     if (comm->ended.status != CORF_OK) {
-        bool unsent =
-            comm->oldest != NULL || (comm->mode->has_copy && comm->pushes > comm->pushes_flushed);
+        bool unsent = comm->oldest != NULL || peers_are_owed(comm) ||
+                      (comm->mode->has_copy && comm->pushes > comm->pushes_flushed);
         TRY(comm_take_background(comm));
         return unsent || uncommitted ? failure_raise(&comm->ended) : CORF_OK;
     }

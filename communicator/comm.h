@@ -229,8 +229,9 @@ struct corf_comm {
     step step, ending;
     step_phase phase;
     meeting meeting;
-    uint64_t exchanges; /* GEO */
-    uint64_t weight;    /* of its pushes, in a federated round; otherwise 0 */
+    uint64_t exchanges;         /* GEO */
+    uint64_t weight;            /* of its pushes, in a federated round; otherwise 0 */
+    uint64_t reports_rollbacks; /* when it last read a round's reports */
 
     LIST(corf_batches *) loops;
     corf_batches *loop; /* the one that is running */
@@ -482,6 +483,9 @@ corf_status step_report(waiter *waiting);
 /* Completes a step that a time-out left. */
 corf_status step_resume(waiter *waiting);
 
+/* Takes the result of a step or a report. Tells of a rollback once, and leaves no more to say. */
+corf_status step_tell_of_rollback(corf_comm *comm, corf_status status);
+
 typedef struct contribution_message {
     Wire__Contribution message;
     void *memory; /* for free() */
@@ -534,6 +538,9 @@ void peers_free(corf_comm *comm);
 
 /* Waits until the messages sent so far have arrived. Fails once if any could not. */
 corf_status peers_flush(waiter *waiting);
+
+/* Whether that would wait, or fail. */
+bool peers_are_owed(const corf_comm *comm);
 
 /* ---- figures.c ---- */
 

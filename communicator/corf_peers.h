@@ -113,7 +113,8 @@ corf_status corf_stage_backward(corf_stage *stage, uint64_t id, const corf_tenso
 
 /* Gives gradients, or else inputs, to one thread at a time. CORF_DONE when nothing is in flight and
  * the previous stage, if any, has ended; a worker that has one has then stopped. CORF_UNAVAILABLE,
- * with the id, if corf_options.max_attempts workers have died with a micro-batch. */
+ * with the id, if corf_options.max_attempts workers have died with a micro-batch, in any later
+ * stage; a middle stage then owes no gradients for it. */
 corf_status corf_stage_next(corf_stage *stage, corf_micro_batch *batch);
 
 /* Waits for the gradients of what is in flight, and takes no more. A stage ends when one of its
@@ -164,7 +165,8 @@ typedef struct corf_round_order {
 
 /* Reports, and waits for the next round. After CORF_JOIN, pull, train, push the change and call
  * corf_step(), which gives CORF_CONFLICT if the round has closed without it. After CORF_TIMEOUT or
- * CORF_INTERRUPTED, calling it again goes on waiting, with the same report. */
+ * CORF_INTERRUPTED, calling it again goes on waiting, with the same report. When the job goes back
+ * to a checkpoint, this or corf_step() gives CORF_ROLLED_BACK once: report again. */
 corf_status corf_round_next(corf_comm *comm, const corf_round_options *options,
                             const corf_round_report *report, corf_round_order *order);
 
@@ -179,7 +181,8 @@ typedef struct corf_round_choice {
     uint32_t local_steps; /* 0: as the options say */
 } corf_round_choice;
 
-/* Opens the round. Trainers that are not named wait. */
+/* Opens the round. Trainers that are not named wait. CORF_ROLLED_BACK if the job has gone back to a
+ * checkpoint since the reports were read. */
 corf_status corf_round_decide(corf_comm *comm, uint64_t round, const corf_round_choice *choices,
                               size_t count);
 

@@ -166,3 +166,13 @@ corf_status peers_flush(waiter *waiting)
     }
     return all != NULL ? take_losses(all) : CORF_OK;
 }
+
+bool peers_are_owed(const corf_comm *comm)
+{
+    if (comm->peers == NULL)
+        return false;
+    EACH (one, &comm->peers->channels)
+        if (*one != NULL && (*one)->acknowledged < (*one)->owed)
+            return true;
+    return comm->peers->undelivered.status != CORF_OK;
+}

@@ -21,7 +21,7 @@ typedef struct label {
 typedef struct letter {
     struct letter *next;
     label label;
-    slice body;     /* aligned to 8 bytes */
+    slice body;     /* aligned to 8 bytes; from another member, its taker may change it */
     uint64_t from;  /* in an inbox: the sender's incarnation */
     uint64_t start; /* on a channel: its position in the stream */
 } letter;
@@ -38,13 +38,15 @@ typedef struct channel {
     letters queue; /* until they are acknowledged */
     letter *unsent;
     uint64_t posted, sent, acknowledged;
-    nanoseconds resend_at;
+    uint64_t pass; /* 1, plus how often it has gone back */
+    nanoseconds probe_at;
     uint32_t backoff;
     uint64_t owed;              /* a flush waits for the stream up to here */
     uint64_t charged, credited; /* messages that have been posted; that have been read */
 
     letter *arriving;
     uint64_t received, receipted, consumed;
+    uint64_t gap; /* the other's last pass in which a piece was missing */
     nanoseconds receipt_at;
 } channel;
 

@@ -11,7 +11,8 @@ static corf_status ask_to_enlist(waiter *waiting, Wire__Enlist *message)
 {
     corf_comm *comm = waiting->comm;
     TRY(step_resume(waiting));
-    (void)rollback_drop_step(comm);
+    if (comm->undone)
+        return CORF_ROLLED_BACK;
     TRY(rollback_take_losses(comm));
     if (comm->step.pushed)
         return fail(CORF_INVALID, "there are pushes that no step has ended: end or drop it first");
@@ -29,12 +30,13 @@ static corf_status enlist(waiter *waiting, Wire__Enlist *message, corf_round_ord
     TRY(lane_await(waiting, LANE_STEP));
     comm->phase = STEP_NONE;
     const call *answer = &comm->talk.calls[LANE_STEP];
-    if (answer->outcome.status != CORF_OK || answer->batches[ORDER_VERDICT] != CORF_JOIN)
+    bool current = call_is_current(comm, answer);
+    if (!current || answer->outcome.status != CORF_OK ||
+        answer->batches[ORDER_VERDICT] != CORF_JOIN)
         comm->weight = 0;
-    TRY(failure_raise(&answer->outcome));
+    TRY(current ? failure_raise(&answer->outcome) : CORF_ROLLED_BACK);
     if (answer->batch_count != ORDER_SIZE || answer->batches[ORDER_VERDICT] > CORF_FINISH)
         return fail(CORF_CORRUPT, "the coordinator has given a malformed order");
-    (void)rollback_drop_step(comm); /* a round from before a rollback is closed already */
     *order = (corf_round_order){.verdict = (corf_verdict)answer->batches[ORDER_VERDICT],
                                 .round = answer->batches[ORDER_ROUND],
                                 .local_steps = (uint32_t)answer->batches[ORDER_STEPS]};
@@ -49,7 +51,7 @@ static corf_status enlist_in_lane(corf_comm *comm, Wire__Enlist *message, corf_r
         return fail(CORF_INVALID, "rounds need SYNC mode, not %s",
                     corf_mode_name(comm->options.mode));
     TRY(lane_take(&waiting, LANE_STEP));
-    corf_status status = enlist(&waiting, message, order);
+    corf_status status = step_tell_of_rollback(comm, enlist(&waiting, message, order));
     lane_give_back(comm, LANE_STEP);
     return status;
 }
@@ -153,6 +155,7 @@ corf_status corf_round_reports(corf_comm *comm, uint64_t *round, corf_round_repo
         arena memory;
         arena_init(&memory);
         *round = answer->value;
+        comm->reports_rollbacks = answer->rollbacks;
         status = copy_reports(wire_unpack(&memory, &wire__offers__descriptor, answer->payload.data,
                                           answer->payload.size),
                               reports, count);
@@ -164,6 +167,8 @@ corf_status corf_round_reports(corf_comm *comm, uint64_t *round, corf_round_repo
 static corf_status decide(corf_comm *comm, Wire__Decision *decision)
 {
     TRY(comm_enter(comm));
+    if (comm->reports_rollbacks != comm->rollbacks)
+        return comm_leave(comm, fail_within(rollback_announce(comm), "read the reports again"));
     waiter waiting = wait_for(comm, "a round to be decided");
     const call *answer;
     return comm_leave(

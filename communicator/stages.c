@@ -9,6 +9,7 @@ typedef struct errand {
     uint64_t id;
     uint64_t worker, serial; /* of the present attempt; `worker` is 0 between two */
     uint32_t failures;
+    bool lost_beyond; /* its worker has given it up */
     slice body;
     letter *answer;
 } errand;
@@ -126,19 +127,23 @@ static corf_status dispatch(corf_stage *self, errand *sent, const Wire__Peer *wo
 static void take_answer(corf_stage *self, letter *answer)
 {
     EACH (one, &self->errands) {
-        if (one->answer == NULL && one->worker == answer->from &&
-            one->serial == answer->label.number) {
+        if (one->answer != NULL || one->worker != answer->from ||
+            one->serial != answer->label.number)
+            continue;
+        slice_drop(&one->body);
+        one->lost_beyond = answer->label.topic != 0;
+        if (!one->lost_beyond) {
             one->answer = answer;
-            slice_drop(&one->body);
             return;
         }
+        one->worker = 0;
     }
     letter_free(answer);
 }
 
 static bool is_given_up(const corf_stage *self, const errand *one)
 {
-    return one->failures >= self->comm->options.max_attempts;
+    return one->lost_beyond || one->failures >= self->comm->options.max_attempts;
 }
 
 /* Takes in the gradients that have come, and sends again what has lost its worker. */
@@ -180,6 +185,11 @@ static errand *find_errand(const corf_stage *self, bool settled)
 
 static corf_status report_loss(const corf_stage *self, const errand *lost)
 {
+    if (lost->lost_beyond)
+        return fail(CORF_UNAVAILABLE,
+                    "micro-batch %" PRIu64
+                    " is given up: workers of a stage after '%s' have died with it",
+                    lost->id, self->next);
     return fail(CORF_UNAVAILABLE,
                 "micro-batch %" PRIu64 " is given up: %u workers of stage '%s' have died with it",
                 lost->id, lost->failures, self->next);
@@ -303,20 +313,30 @@ static corf_status forward(corf_stage *self, uint64_t id, slice body)
     return CORF_OK;
 }
 
+static debt *find_debt(const corf_stage *self, uint64_t id)
+{
+    EACH (one, &self->debts)
+        if (one->id == id)
+            return one;
+    return NULL;
+}
+
+static corf_status pay(corf_stage *self, debt *owed, slice body, bool given_up)
+{
+    const Wire__Peer *sender = peers_find(self->comm->peers, owed->sender);
+    label marked = {.kind = WIRE__LABEL__KIND__BACKWARD, .topic = given_up, .number = owed->serial};
+    if (sender != NULL)
+        TRY(channel_post(self->comm, sender, marked, body));
+    list_remove(&self->debts, (size_t)(owed - self->debts.items), 1);
+    return CORF_OK;
+}
+
 static corf_status backward(corf_stage *self, uint64_t id, slice body)
 {
-    for (size_t i = 0; i < self->debts.count; i++) {
-        debt owed = self->debts.items[i];
-        if (owed.id != id)
-            continue;
-        const Wire__Peer *sender = peers_find(self->comm->peers, owed.sender);
-        label marked = {.kind = WIRE__LABEL__KIND__BACKWARD, .number = owed.serial};
-        if (sender != NULL)
-            TRY(channel_post(self->comm, sender, marked, body));
-        list_remove(&self->debts, i, 1);
-        return CORF_OK;
-    }
-    return fail(CORF_INVALID, "no micro-batch %" PRIu64 " awaits its gradients", id);
+    debt *owed = find_debt(self, id);
+    if (owed == NULL)
+        return fail(CORF_INVALID, "no micro-batch %" PRIu64 " awaits its gradients", id);
+    return pay(self, owed, body, false);
 }
 
 static corf_status pass(corf_stage *self, uint64_t id, const corf_tensor *given, size_t count,
@@ -359,8 +379,23 @@ static corf_status give(corf_stage *self, letter *came, corf_micro_batch *batch)
     return CORF_OK;
 }
 
+/* Or the stage before would wait for its gradients, while this one waits for that to end. */
+static corf_status pass_loss_back(corf_stage *self, uint64_t id)
+{
+    debt *owed = find_debt(self, id);
+    if (owed == NULL)
+        return CORF_OK;
+    slice nothing;
+    TRY(body_new(self->comm, 0, &nothing, &(uint8_t *){NULL}));
+    corf_status status = pay(self, owed, nothing, true);
+    slice_drop(&nothing);
+    return status;
+}
+
 static corf_status give_gradients(corf_stage *self, errand *settled, corf_micro_batch *batch)
 {
+    if (settled->answer == NULL)
+        TRY(pass_loss_back(self, settled->id));
     errand was = *settled;
     list_remove(&self->errands, (size_t)(settled - self->errands.items), 1);
     slice_drop(&was.body);

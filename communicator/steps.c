@@ -123,8 +123,7 @@ static corf_status end_step(waiter *waiting)
     return comm_take_background(comm);
 }
 
-/* Once, and that says all there is to say of it. */
-static corf_status tell_of_rollback(corf_comm *comm, corf_status status)
+corf_status step_tell_of_rollback(corf_comm *comm, corf_status status)
 {
     if (status != CORF_ROLLED_BACK && !(status == CORF_OK && comm->undone))
         return status;
@@ -138,7 +137,7 @@ static corf_status lead(waiter *waiting, meeting *threads)
     threads->leading = true;
     corf_status status = lane_take(waiting, LANE_STEP);
     if (status == CORF_OK) {
-        status = tell_of_rollback(waiting->comm, end_step(waiting));
+        status = step_tell_of_rollback(waiting->comm, end_step(waiting));
         lane_give_back(waiting->comm, LANE_STEP);
     }
     threads->outcome.status = CORF_OK;

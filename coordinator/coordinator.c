@@ -116,6 +116,8 @@ static bool builds_on_the_past(const Wire__Request *message)
     case WIRE__REQUEST__WHAT_STEP:
     case WIRE__REQUEST__WHAT_SCAN:
     case WIRE__REQUEST__WHAT_CHECKPOINT:
+    case WIRE__REQUEST__WHAT_ENLIST:
+    case WIRE__REQUEST__WHAT_DECISION:
         return true;
     case WIRE__REQUEST__WHAT_BATCHES:
         return message->batches->action != WIRE__BATCHES__ACTION__CLOSE;

@@ -26,7 +26,7 @@ static corf_status agree_on_plan(job *self, const member *from, const Wire__Plan
         return fail(CORF_CONFLICT, "the job's rounds run with %s, but this trainer asks for %s",
                     texts[0], texts[1]);
     }
-    *all = (rounds){0};
+    *all = (rounds){.rollbacks = self->rollbacks};
     rounds_take_plan(all, plan);
     return CORF_OK;
 }
@@ -77,7 +77,6 @@ void rounds_order(job *self, member *to, corf_verdict verdict, uint32_t local_st
     to->participant.engagement = engagements[verdict];
     all->finishing |= verdict == CORF_FINISH;
     all->training |= verdict == CORF_JOIN;
-    all->rollbacks = self->rollbacks;
     all->began = 0;
     numbers *order = &to->lanes[LANE_STEP].batches;
     must(list_push(order, verdict) && list_push(order, self->global_step) &&
@@ -186,9 +185,7 @@ static void watch_training(job *self)
     census now = take_census(self);
     uint32_t quorum = self->rounds.plan.quorum;
     bool overdue = is_overdue(self);
-    if (self->rounds.rollbacks != self->rollbacks) {
-        close_round(self, recovery_refuse(self));
-    } else if (now.submitted + now.awaited < quorum) {
+    if (now.submitted + now.awaited < quorum) {
         error_set("round %" PRIu64
                   " is called off: %zu of its trainers are left, and its quorum is %u",
                   self->global_step, now.submitted + now.awaited, quorum);
@@ -200,16 +197,32 @@ static void watch_training(job *self)
     }
 }
 
+/* Those that are still training have not been slow, so the next round waits for them. */
+static void begin_again(job *self, corf_status status)
+{
+    EACH (one, &self->trainers)
+        if ((*one)->participant.engagement == CHOSEN)
+            (*one)->participant.engagement = AVAILABLE;
+    steps_release(self, WANTS_ROUND, status);
+    close_round(self, status);
+}
+
 void rounds_settle(job *self)
 {
     if (!self->rounds.planned)
         return;
+    if (self->rounds.rollbacks != self->rollbacks) {
+        self->rounds.rollbacks = self->rollbacks;
+        begin_again(self, recovery_refuse(self));
+    }
     if (self->rounds.training)
         watch_training(self);
     if (has_had_all_rounds(self) && job_has_data(self)) {
         EACH (one, &self->trainers)
             if ((*one)->activity == WANTS_ROUND)
                 rounds_order(self, *one, CORF_FINISH, 0);
+    } else if (!self->rounds.training && steps_check_group(self) != CORF_OK) {
+        steps_release(self, WANTS_ROUND, steps_check_group(self));
     } else if (rounds_are_gathered(self) && self->rounds.plan.selection != CORF_SELECT_CUSTOM) {
         selection_make(self);
     }

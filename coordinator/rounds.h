@@ -26,7 +26,7 @@ typedef struct rounds {
     bool planned;
     bool training;      /* otherwise, reports are being gathered */
     bool finishing;     /* some trainer has been told to */
-    uint64_t rollbacks; /* when the training began */
+    uint64_t rollbacks; /* that the rounds have followed */
     nanoseconds began;  /* the gathering or the training; 0 until it is seen to have */
 } rounds;
 

@@ -33,6 +33,14 @@ static candidate assess(const job *self, member *trainer)
                        (double)XXH3_64bits_withSeed(trainer->name, strlen(trainer->name), seed), 0};
 }
 
+/* Before a round opens. They are not waited for again until they have reported. */
+static void pass_over_the_silent(job *self)
+{
+    EACH (one, &self->trainers)
+        if ((*one)->participant.engagement == AVAILABLE && (*one)->activity == WORKING)
+            (*one)->participant.engagement = LATE;
+}
+
 static void tell_the_rest_to_wait(job *self)
 {
     EACH (one, &self->trainers)
@@ -43,6 +51,7 @@ static void tell_the_rest_to_wait(job *self)
 void selection_make(job *self)
 {
     const Wire__Plan *plan = &self->rounds.plan;
+    pass_over_the_silent(self);
     LIST(candidate) able = {0};
     EACH (one, &self->trainers)
         if ((*one)->activity == WANTS_ROUND && (*one)->participant.samples > 0)
@@ -136,6 +145,7 @@ corf_status selection_take(job *self, const request *asked)
 {
     const Wire__Decision *decision = asked->message->decision;
     TRY(check_decision(self, decision));
+    pass_over_the_silent(self);
     for (size_t i = 0; i < decision->n_choices; i++) {
         const Wire__Choice *choice = decision->choices[i];
         member *named = member_named(self, choice->name);

@@ -63,6 +63,13 @@ def train(weights: Array, x: Array, y: Array, order: corf.RoundOrder) -> Array:
     return weights
 
 
+def send_update(comm: corf.Communicator) -> None:
+    try:
+        comm.step()
+    except corf.ConflictError as error:  # the round has closed without it
+        print(error, file=sys.stderr)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -81,17 +88,19 @@ def main() -> None:
         rounds = comm.rounds(args.rounds, select="random", share=0.5, local_steps=10, quorum=2)
         last = score(model.pull(), x, y)
         while True:
-            order = rounds.next(len(y), device="cpu", loss=last["loss"], accuracy=last["accuracy"])
-            if order.verdict == "finish":
-                break
-            if order.verdict == "join":
-                weights = model.pull()
-                last = score(weights, x, y)
-                model.push(train(weights, x, y, order) - weights)
-                try:
-                    comm.step()
-                except corf.ConflictError as error:
-                    print(error, file=sys.stderr)
+            try:
+                order = rounds.next(
+                    len(y), device="cpu", loss=last["loss"], accuracy=last["accuracy"]
+                )
+                if order.verdict == "finish":
+                    break
+                if order.verdict == "join":
+                    weights = model.pull()
+                    last = score(weights, x, y)
+                    model.push(train(weights, x, y, order) - weights)
+                    send_update(comm)
+            except corf.RolledBackError as error:
+                print(error, file=sys.stderr)
         if comm.rank == 0:
             accuracy = score(model.pull(), *read(args.test, args.features))["accuracy"]
             print(f"rounds {order.round} accuracy {accuracy:.4f}")

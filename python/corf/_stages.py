@@ -45,6 +45,7 @@ class Stage:
         _strings = fill(struct, size=ffi.sizeof(struct[0]), **options)
         check(lib.corf_stage_open(session.handle, to_text(name, "a stage's name"), struct, handle))
         self._handle = handle[0]
+        self.given_up: list[int] = []  # the ids for which receive() has raised UnavailableError
 
     def forward(self, id: int, tensors: Mapping[str, Any]) -> None:
         """Sends a micro-batch to a worker of the next stage. Its gradients come back under `id`."""
@@ -58,6 +59,8 @@ class Stage:
         """Gradients, or else inputs. None when nothing is in flight and nothing more will come."""
         batch = ffi.new("corf_micro_batch *")
         status = lib.corf_stage_next(self._handle, batch)
+        if status == lib.CORF_UNAVAILABLE and batch.backward:
+            self.given_up.append(batch.id)
         check(lib.CORF_OK if status == lib.CORF_DONE else status)
         if status == lib.CORF_DONE:
             return None

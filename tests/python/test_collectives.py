@@ -1,6 +1,7 @@
 """Allreduce and broadcast, and a model that follows the trainers as they come and go."""
 
 import concurrent.futures
+import contextlib
 import re
 import sys
 
@@ -31,6 +32,18 @@ def test_every_operation_and_type_agrees_with_numpy_and_between_ranks(start_clus
         np.testing.assert_allclose(found[0], expected, rtol=0, atol=1e-3 if dtype == "f4" else 1e-9)
 
 
+def test_a_large_array_in_place_at_any_alignment(start_cluster):
+    def train(comm):
+        values = values_of(comm.rank, (9 << 18) + 3, "f4")[1:]
+        copy = values.copy()
+        return comm.allreduce(values, "max", out=values), comm.broadcast(copy, 1, out=copy)
+
+    inputs = [values_of(rank, (9 << 18) + 3, "f4")[1:] for rank in range(2)]
+    for largest, copy in start_cluster(trainers=2).in_threads(2, train):
+        np.testing.assert_array_equal(largest, np.maximum(*inputs))
+        np.testing.assert_array_equal(copy, inputs[1])
+
+
 def test_results_have_the_form_of_the_input(start_cluster):
     def train(comm):
         grid = np.arange(6, dtype=">f4").reshape(2, 3).T * (comm.rank + 1)
@@ -55,6 +68,7 @@ def test_results_have_the_form_of_the_input(start_cluster):
 def test_alone_a_trainer_gets_its_input_and_bad_calls_are_refused(cluster, comm):
     values = values_of(0, 100_000, "f4")
     assert comm.allreduce(values).tobytes() == comm.broadcast(values).tobytes() == values.tobytes()
+    assert comm.allreduce(values, out=values).tobytes() == values_of(0, 100_000, "f4").tobytes()
     for call, text in [
         (lambda: comm.allreduce(np.zeros(2, "i4")), "not int32"),
         (lambda: comm.allreduce(np.zeros(2, "c8")), "not complex64"),
@@ -103,6 +117,37 @@ def test_replicas_follow_one_process_while_trainers_come_and_go(cluster):
         (sum(loss_of(4 * step + slot) for slot in range(4)) / 4).backward()
         optimizer.step()
     torch.testing.assert_close(last.state_dict(), model.state_dict())
+
+
+def replica_of(comm, batches_per_step=2):
+    model = torch.nn.Linear(1, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    replica = corf.torch.Replica(comm, model, optimizer, batches_per_step=batches_per_step)
+    return replica, lambda i: model(torch.ones(1)).square().sum()
+
+
+def test_a_replica_goes_on_after_a_time_out_for_a_slow_newcomer(cluster):
+    def join_in():
+        other, loss_of = replica_of(slow)
+        return other.step(loss_of), other.steps
+
+    with cluster.communicator(timeout=1) as comm, concurrent.futures.ThreadPoolExecutor(1) as pool:
+        replica, loss_of = replica_of(comm)
+        replica.step(loss_of)
+        with cluster.communicator() as slow:
+            wait_until(lambda: comm.world_size == 2)
+            with pytest.raises(corf.TimeoutError, match="trainer-1"):
+                replica.step(loss_of)
+            theirs = pool.submit(join_in)
+            while replica.steps == 1:
+                with contextlib.suppress(corf.TimeoutError):
+                    loss = replica.step(loss_of)
+            assert theirs.result() == (loss, 2)
+
+
+def test_replicas_must_agree_on_the_global_batch(start_cluster):
+    with pytest.raises(corf.ConflictError, match="is 2 on rank 0, but 3 here"):
+        start_cluster(trainers=2).in_threads(2, lambda comm: replica_of(comm, 2 + comm.rank))
 
 
 def test_the_example_learns_on_two_trainers():

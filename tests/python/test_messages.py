@@ -1,14 +1,18 @@
 """Messages between trainers, and the shuffle of records."""
 
+import contextlib
 import ctypes
 import itertools
 import os
 import signal
+import socket
 import sys
+import threading
+import time
 
 import numpy as np
 import pytest
-from support import ROOT, run, start_python, wait_until
+from support import PATIENCE, ROOT, run, start_python, wait_until
 
 import corf
 
@@ -70,24 +74,82 @@ def test_a_message_outlives_its_sender_and_then_no_more_are_awaited(pair):
         two.recv()
 
 
-def test_messages_that_a_dead_trainer_never_had_are_reported_once(cluster):
-    with cluster.communicator() as sender:
-        idler = start_python(IDLER, cluster.address)
-        try:
-            wait_until(lambda: sender.world_size == 2)
-            sender.send(1, b"first")
+def test_messages_that_dead_trainers_never_had_are_reported_once(cluster):
+    with cluster.communicator() as sender, contextlib.ExitStack() as idlers:
+        for rank in (1, 2):
+            idler = idlers.enter_context(start_python(IDLER, cluster.address))
+            idlers.callback(idler.kill)
+            wait_until(lambda: sender.world_size > rank)  # noqa: B023
+            sender.send(rank, b"first")
             assert idler.stdout.readline() == "b'first'\n"
             sender.flush()
             idler.send_signal(signal.SIGSTOP)
             os.waitid(os.P_PID, idler.pid, os.WSTOPPED)
-            sender.send(1, b"second")
-            sender.send(1, b"third")
+        for rank in (1, 1, 2):
+            sender.send(rank, b"unheard")
+        idlers.close()
+        with pytest.raises(corf.UnavailableError) as caught:
+            sender.flush()
+        assert caught.match("trainer-1 has gone, [a-z ]* last 2 of")
+        assert caught.match("trainer-2 has gone, [a-z ]* last 1 of")
+        sender.flush()
+
+
+def test_stopping_an_aborted_sender_says_that_a_message_may_be_lost(cluster):
+    with cluster.communicator() as sender, start_python(IDLER, cluster.address) as idler:
+        try:
+            wait_until(lambda: sender.world_size == 2)
+            idler.send_signal(signal.SIGSTOP)
+            os.waitid(os.P_PID, idler.pid, os.WSTOPPED)
+            sender.send(1, b"unheard")
+            sender.abort("enough")
+            with pytest.raises(corf.AbortedError, match="enough"):
+                sender.stop()
         finally:
             idler.kill()
-            idler.communicate()
-        with pytest.raises(corf.UnavailableError, match=r"trainer-1 has gone.* last 2 of"):
-            sender.flush()
-        sender.flush()
+
+
+def test_a_stalled_link_gets_nothing_twice_and_a_broken_one_loses_nothing(cluster, monkeypatch):
+    dialled = []  # the first connection breaks after 6 MiB
+
+    def carry(source, sink, most, stall):
+        count = 0
+        with contextlib.suppress(OSError):
+            while count < most and (data := source.recv(1 << 16)):
+                if count < 1 << 16 <= count + len(data):
+                    time.sleep(stall)
+                sink.sendall(data)
+                count += len(data)
+            sink.shutdown(socket.SHUT_RDWR)
+
+    def relay():
+        for most, stall in [(6 << 20, 1), (np.inf, 0)]:
+            with door.accept()[0] as near, socket.create_connection(("127.0.0.1", port)) as far:
+                back = threading.Thread(target=carry, args=(far, near, np.inf, 0))
+                back.start()
+                dialled.append(near)
+                carry(near, far, most, stall)
+                back.join()
+
+    monkeypatch.setenv("CORF_TRANSPORT", "tcp")
+    data = np.random.default_rng(0).bytes(5 << 20)
+    with socket.create_server(("127.0.0.2", 0)) as door:
+        port = door.getsockname()[1]
+        relaying = threading.Thread(target=relay, daemon=True)
+        relaying.start()
+        behind = {"listen": f"127.0.0.1:{port}", "advertise": "127.0.0.2"}
+        with cluster.communicator() as one, cluster.communicator(**behind) as two:
+            wait_until(lambda: one.world_size == 2)
+            one.send(1, b"")
+            one.flush()
+            for connections in (1, 2):
+                one.send(1, data, tag=1)
+                one.send(1, b"after", tag=1)
+                assert (two.recv(1), two.recv(1)) == (data, b"after")
+                one.send(1, b"")
+                one.flush()
+                assert len(dialled) == connections
+        relaying.join(PATIENCE)
 
 
 def test_bad_messages_are_refused(comm):

@@ -116,6 +116,95 @@ def test_a_round_that_loses_its_quorum_is_called_off(start_cluster):
     start_cluster(trainers=2).in_threads(2, train, "sync", timeout=3)
 
 
+def test_a_trainer_that_has_missed_the_reporting_is_not_waited_for_again(start_cluster):
+    done = threading.Event()
+
+    def train(comm):
+        rounds = comm.rounds(50, deadline=1)
+        comm.barrier()
+        for _ in orders(rounds):
+            comm.step()
+            if comm.rank == 1:  # a deadline in each round would take longer
+                return done.wait(PATIENCE)
+        done.set()
+        return comm.global_step
+
+    assert start_cluster(trainers=2).in_threads(2, train, "sync") == [50, True]
+
+
+def test_rounds_fail_when_a_job_that_is_not_elastic_shrinks(start_cluster):
+    def train(comm):
+        rounds = comm.rounds(2)
+        rounds.next(1)
+        comm.step()
+        if comm.rank == 0:
+            with pytest.raises(corf.MembershipChangedError, match="trainer-1 has left"):
+                rounds.next(1)
+
+    start_cluster(trainers=2).in_threads(2, train, "sync", elastic=False)
+
+
+def test_a_rollback_is_told_once_to_each_and_its_rounds_are_held_again(start_cluster, tmp_path):
+    """When it comes, rank 0 trains, rank 1 has stepped, 2 has been told to wait, and 3 is busy."""
+    job = start_cluster(servers=2, trainers=4, checkpoints=tmp_path)
+    ready = threading.Barrier(4, timeout=PATIENCE)
+    rolled_back = threading.Event()
+    samples = [1, 3, 0, 4]
+
+    def take_round(comm, model, order):
+        meets = order.round == 2 and not rolled_back.is_set()
+        if order.verdict == "join":
+            model.push([(comm.rank + 1) * 10**order.round])
+        if meets:
+            ready.wait()
+        if meets and comm.rank == 0:
+            job.roll_back()
+            rolled_back.set()
+        if meets and comm.rank == 3:
+            assert rolled_back.wait(PATIENCE)
+        if order.verdict == "join":
+            comm.step()
+        if order.round == 0 and comm.rank == 0:
+            comm.checkpoint()
+
+    def train(comm):
+        model, rounds, told = model_of(comm), comm.rounds(3), []
+        while True:
+            try:
+                if (order := rounds.next(samples[comm.rank])).verdict == "finish":
+                    return told, model.pull()
+                told.append(order.round)
+                take_round(comm, model, order)
+            except corf.RolledBackError:
+                told.append("back")
+
+    mean = np.average([1, 2, 3, 4], weights=samples)
+    assert job.in_threads(4, train, "sync") == [([0, 1, 2, "back", 1, 2], 111 * mean)] * 4
+
+
+def test_a_decision_from_before_a_rollback_is_refused(start_cluster, tmp_path):
+    job = start_cluster(checkpoints=tmp_path)
+
+    def train(comm):
+        rounds = comm.rounds(1, select="custom")
+        with pytest.raises(corf.RolledBackError):
+            rounds.next(1)
+        return rounds.next(1).local_steps
+
+    with ThreadPoolExecutor(1) as pool, job.communicator(role="client") as strategist:
+        model_of(strategist)
+        strategist.checkpoint()
+        trainers = pool.submit(job.in_threads, 1, train, "sync")
+        reports = strategist.round_reports()
+        next(reports)
+        job.roll_back()
+        for _ in range(2):  # perhaps before it has heard, and after
+            with pytest.raises(corf.RolledBackError):
+                strategist.decide_round(0, {"trainer-0": 5})
+        strategist.decide_round(next(reports)[0], {"trainer-0": 7})
+        assert trainers.result(PATIENCE) == [7]
+
+
 def test_a_program_reads_the_reports_and_decides(start_cluster):
     cluster = start_cluster(trainers=3)
 

@@ -138,13 +138,33 @@ def test_a_dead_workers_micro_batches_are_redone_or_reported(cluster, max_attemp
         if max_attempts == 1:
             with pytest.raises(corf.UnavailableError, match="micro-batch 5 is given up"):
                 first.receive()
-            assert first.receive() is None
+            assert (first.given_up, first.receive()) == ([5], None)
             return
         with cluster.communicator(role="client") as other, ThreadPoolExecutor(1) as pool:
             done = pool.submit(double_all, other.stage("last", previous="first"))
             assert [(batch.id, batch["x"]) for batch in first] == [(5, [42])]
             first.stop()
             assert done.result() == 1
+
+
+def test_a_micro_batch_that_the_last_stage_loses_is_reported_in_the_first(cluster):
+    with (
+        cluster.communicator(timeout=5) as one,
+        cluster.communicator(role="client", max_attempts=1) as two,
+    ):
+        first = one.stage("first", next="middle")
+        middle = two.stage("middle", previous="first", next="last")
+        first.forward(5, {})
+        with cluster.communicator(role="client") as three:
+            last = three.stage("last", previous="middle")
+            middle.forward(middle.receive().id, {})
+            last.receive()
+        with pytest.raises(corf.UnavailableError, match="1 workers of stage 'last'"):
+            middle.receive()
+        with pytest.raises(corf.UnavailableError, match=r"5 is given up.* a stage after 'middle'"):
+            first.receive()
+        first.stop()
+        assert (first.given_up, middle.receive()) == ([5], None)
 
 
 def test_a_stage_without_workers_is_named(cluster):

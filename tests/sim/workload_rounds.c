@@ -1,20 +1,22 @@
 /* Federated rounds. Each life pushes 1 to its own column of the round's row, so that a row shows
- * which updates its round has counted, and at what weights. */
+ * which updates its round has counted, and at what weights. A last column takes the count of
+ * rollbacks, to show which holding of the round that was. */
 #include <math.h>
 
 #include "tests/sim/scenario.h"
 
-enum { ROUNDS = 8 };
+enum { ROUNDS = 8, MOST_ROLLBACKS = 32, WIDTH = MOST_LIVES + 1 };
 
 typedef enum fate { ABSENT, UNSURE, COUNTED } fate;
 
 static corf_round_options plan;
-static fate fates[ROUNDS][MOST_LIVES];
+static fate fates[MOST_ROLLBACKS][ROUNDS][MOST_LIVES];
 
 static void begin(void)
 {
     memset(fates, 0, sizeof fates);
     scenario.options.mode = CORF_SYNC;
+    scenario.may_lose_data = scenario.job.folder != 0 && !scenario.disk_fills_up;
     plan = (corf_round_options)CORF_ROUND_OPTIONS_INIT;
     plan.rounds = ROUNDS;
     plan.select = (corf_selection)PICK(CORF_SELECT_ALL, CORF_SELECT_RANDOM, CORF_SELECT_FASTEST);
@@ -30,7 +32,7 @@ static uint64_t samples_of(unsigned number)
 static corf_status open_table(life *self, corf_table **table)
 {
     corf_table_options options = CORF_TABLE_OPTIONS_INIT;
-    options.dim = MOST_LIVES;
+    options.dim = WIDTH;
     options.optimizer = corf_sum();
     CALL(self, corf_sparse_table(self->comm, "rounds", &options, table));
     return CORF_OK;
@@ -39,9 +41,11 @@ static corf_status open_table(life *self, corf_table **table)
 static corf_status join_round(life *self, corf_table *table, uint64_t round)
 {
     EXPECT(&self->process, round < ROUNDS, "it is told to join a round after the last");
-    fate *own = &fates[round][self->number];
+    uint64_t rollbacks = corf_rollbacks(self->comm);
+    must(rollbacks < MOST_ROLLBACKS);
+    fate *own = &fates[rollbacks][round][self->number];
     EXPECT(&self->process, *own != COUNTED, "it is told to join a round that has been committed");
-    float update[MOST_LIVES] = {0};
+    float update[WIDTH] = {[MOST_LIVES] = (float)rollbacks};
     update[self->number] = 1;
     life_think(self);
     CALL(self, corf_push_sparse(table, &round, 1, update));
@@ -56,28 +60,54 @@ static corf_status join_round(life *self, corf_table *table, uint64_t round)
     return CORF_OK;
 }
 
+/* CORF_DONE when the rounds are over and, if they might be lost, saved. */
+static corf_status follow_order(life *self, corf_table *table, uint64_t told)
+{
+    corf_round_report report = {.samples = samples_of(self->number), .compute = self->number % 3};
+    corf_round_order order;
+    CALL(self, corf_round_next(self->comm, &plan, &report, &order));
+    EXPECT(&self->process, corf_rollbacks(self->comm) == told,
+           "it has an order, and has not been told of a rollback");
+    if (order.verdict == CORF_JOIN)
+        TRY(join_round(self, table, order.round));
+    bool finishes = order.verdict == CORF_FINISH;
+    if (scenario.may_lose_data && (finishes || chance(20))) {
+        corf_status status;
+        ATTEMPT(self, status, corf_checkpoint(self->comm, NULL));
+        TRY(status == CORF_ROLLED_BACK ? CORF_OK : status); /* the next report says so too */
+        finishes &= corf_rollbacks(self->comm) == told;
+    }
+    return finishes ? CORF_DONE : CORF_OK;
+}
+
 static corf_status train(life *self)
 {
+    uint64_t told = corf_rollbacks(self->comm);
     corf_table *table;
     TRY(open_table(self, &table));
-    corf_round_report report = {.samples = samples_of(self->number), .compute = self->number % 3};
-    for (corf_round_order order;;) {
-        CALL(self, corf_round_next(self->comm, &plan, &report, &order));
-        if (order.verdict == CORF_FINISH)
-            return CORF_OK;
-        if (order.verdict == CORF_JOIN)
-            TRY(join_round(self, table, order.round));
+    for (;;) {
+        corf_status status = follow_order(self, table, told);
+        if (status == CORF_ROLLED_BACK) {
+            EXPECT(&self->process, corf_rollbacks(self->comm) > told,
+                   "it is told twice of one rollback");
+            told = corf_rollbacks(self->comm);
+        } else if (status != CORF_OK) {
+            return status == CORF_DONE ? CORF_OK : status;
+        }
     }
 }
 
 static void check_round(const life *self, unsigned round, const float *row)
 {
+    long rollbacks = lroundf(row[MOST_LIVES]);
+    EXPECT(&self->process, fabsf(row[MOST_LIVES] - (float)rollbacks) < 1e-4F,
+           "round %u has updates from both sides of a rollback", round);
     uint64_t total = 0;
     for (unsigned number = 0; number < MOST_LIVES; number++)
         total += row[number] != 0 ? samples_of(number) : 0;
     EXPECT(&self->process, total > 0, "round %u has no update", round);
     for (unsigned number = 0; number < MOST_LIVES; number++) {
-        fate told = fates[round][number];
+        fate told = fates[rollbacks][round][number];
         float weight = (float)samples_of(number) / (float)total;
         EXPECT(&self->process, row[number] != 0 ? told != ABSENT : told != COUNTED,
                "life %u was told the opposite of what became of its update in round %u", number,
@@ -93,7 +123,7 @@ static corf_status audit(life *self)
     corf_table *table;
     TRY(open_table(self, &table));
     for (uint64_t round = 0; round < ROUNDS; round++) {
-        float row[MOST_LIVES];
+        float row[WIDTH];
         CALL(self, corf_pull_sparse(table, &round, 1, row));
         check_round(self, (unsigned)round, row);
     }

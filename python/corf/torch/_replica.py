@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .._communicator import Communicator
-from .._errors import InvalidError, MembershipChangedError
+from .._errors import ConflictError, InvalidError, MembershipChangedError
 
 
 class Replica:
@@ -33,6 +33,8 @@ class Replica:
         self._optimizer = optimizer
         self._parts: list[Any] = [module, optimizer, *others]
         self._batches_per_step = batches_per_step
+        self._saved = b""
+        self._fall_behind()
         self._catch_up()
 
     def step(self, loss_of: Callable[[int], torch.Tensor]) -> float:
@@ -41,11 +43,12 @@ class Replica:
         Step s has the batches from s * batches_per_step on. Some may be computed more than once.
         """
         while True:
+            self._catch_up()
             try:
                 loss = self._find_gradients(loss_of)
                 break
             except MembershipChangedError:
-                self._catch_up()
+                self._fall_behind()
         self._optimizer.step()
         self.steps += 1
         self._comm.heartbeat()
@@ -76,27 +79,41 @@ class Replica:
             parameter.grad = gradient.view(parameter.shape).to(parameter) if uses else None
         return float(mean)
 
+    def _fall_behind(self) -> None:
+        # One collective each, so that a step can go on where a time-out has left the last.
+        self._chores = [self._take_ranks, self._take_size, self._take_state]
+
     def _catch_up(self) -> None:
-        while True:
+        while self._chores:
             try:
-                return self._take_state()
+                self._chores[0]()
+                self._chores = self._chores[1:] if self._world_size > 1 else []
             except MembershipChangedError:
                 if not self._comm.elastic or not self._comm.is_running():
                     raise
+                self._fall_behind()
 
-    def _take_state(self) -> None:
-        comm = self._comm
+    def _take_ranks(self) -> None:
         # The ranks stand once a collective has passed: if they change, the next one fails.
-        comm.broadcast(0)
-        self._rank, self._world_size = comm.rank, comm.world_size
-        if self._world_size == 1:
-            return
+        self._comm.broadcast(0)
+        self._rank, self._world_size = self._comm.rank, self._comm.world_size
+
+    def _take_size(self) -> None:
         file = io.BytesIO()
         if self._rank == 0:
-            torch.save((self.steps, [part.state_dict() for part in self._parts]), file)
-        size = int(comm.broadcast(file.tell()))
-        saved = comm.broadcast(file.getvalue() if self._rank == 0 else bytes(size))
-        if self._rank != 0:
-            self.steps, states = torch.load(io.BytesIO(saved), "cpu", weights_only=True)
-            for part, state in zip(self._parts, states, strict=True):
-                part.load_state_dict(state)
+            states = [part.state_dict() for part in self._parts]
+            torch.save((self._batches_per_step, self.steps, states), file)
+        size = int(self._comm.broadcast(file.tell()))
+        self._saved = file.getvalue() if self._rank == 0 else bytes(size)
+
+    def _take_state(self) -> None:
+        saved, self._saved = self._comm.broadcast(self._saved), b""
+        if self._rank == 0:
+            return
+        batches, self.steps, states = torch.load(io.BytesIO(saved), "cpu", weights_only=True)
+        if batches != self._batches_per_step:
+            raise ConflictError(
+                f"batches_per_step is {batches} on rank 0, but {self._batches_per_step} here"
+            )
+        for part, state in zip(self._parts, states, strict=True):
+            part.load_state_dict(state)
