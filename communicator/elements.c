@@ -73,9 +73,16 @@ KERNEL void combine(const reduction *task)
 
 /* Going through all arrays at once, in blocks this small, has the reads from memory overlap the
  * writes to it. */
-enum { BLOCK_BYTES = 256, READ_AHEAD = 2048 };
+enum { BLOCK_BYTES = 512, READ_AHEAD = 4096 };
 
 KERNEL void read_ahead(const void *block)
+{
+    for (size_t line = 0; line < BLOCK_BYTES; line += CACHE_LINE)
+        __builtin_prefetch((const char *)block + READ_AHEAD + line, 0, 3);
+}
+
+/* The same, for bytes that are not to stay in the cache. */
+KERNEL void glance_ahead(const void *block)
 {
     for (size_t line = 0; line < BLOCK_BYTES; line += CACHE_LINE)
         __builtin_prefetch((const char *)block + READ_AHEAD + line, 0, 0);
@@ -85,7 +92,7 @@ KERNEL void stream_block(void *to, const void *from)
 {
 #ifdef __x86_64__
     if ((uintptr_t)to % sizeof(__m128i) == 0) {
-#pragma GCC unroll 16
+#pragma GCC unroll 32
         for (size_t i = 0; i < BLOCK_BYTES / sizeof(__m128i); i++)
             _mm_stream_si128((__m128i *)to + i, _mm_loadu_si128((const __m128i_u *)from + i));
         return;
@@ -111,7 +118,7 @@ KERNEL void combine_in_blocks(const reduction *task)
         block.count = length >> __builtin_ctzll(size);
         block.to = (char *)task->to + at;
         block.second = (const char *)task->second + at;
-        read_ahead(block.second);
+        glance_ahead(block.second);
         if (task->first != NULL) {
             block.first = (const char *)task->first + at;
             read_ahead(block.first);
