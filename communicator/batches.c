@@ -1,4 +1,6 @@
 /* Batch loops. In SYNC, each batch is a slot that the coordinator gives out and commits. */
+#include <inttypes.h>
+
 #include "communicator/loop.h"
 
 void loop_free(corf_batches *loop)
@@ -48,6 +50,13 @@ static corf_status open_loop(corf_comm *comm, uint64_t count, int64_t epoch, cor
         return fail(CORF_INVALID, "a batch loop is running already: finish or close it first");
     if (epoch < CORF_NEXT_EPOCH)
         return fail(CORF_INVALID, "an epoch cannot be negative");
+    if (epoch >= 0 && (uint64_t)epoch < comm->epochs_passed && comm->passed_in == comm->rollbacks)
+        return fail(CORF_INVALID,
+                    "epoch %" PRId64
+                    " would have no batches: this communicator is past it, and its next is %" PRIu64
+                    ". Each batch loop, and each pass of any loader, is one epoch of the job: "
+                    "leave out the epoch or set_epoch(), and validate outside batch loops",
+                    epoch, comm->epochs_passed);
     if (comm->mode->commits && comm->options.batches_per_step == 0)
         return fail(CORF_INVALID, "a batch loop in SYNC needs the option batches_per_step: how "
                                   "many batches make one step, whatever the number of trainers");
@@ -167,9 +176,14 @@ static corf_status in_lane(corf_batches *loop, lane in, const char *what,
 
 static corf_status next(waiter *waiting, corf_batches *loop, uint64_t *batch)
 {
-    TRY(advance(waiting, loop));
-    *batch = loop->batch;
-    return CORF_OK;
+    corf_status status = advance(waiting, loop);
+    if (status == CORF_OK)
+        *batch = loop->batch;
+    if (status == CORF_OK || status == CORF_DONE) {
+        loop->comm->epochs_passed = loop->epoch + loop->done;
+        loop->comm->passed_in = loop->comm->rollbacks;
+    }
+    return status;
 }
 
 corf_status corf_batches_next(corf_batches *loop, uint64_t *batch)

@@ -236,6 +236,7 @@ struct corf_comm {
     LIST(corf_batches *) loops;
     corf_batches *loop; /* the one that is running */
     uint64_t loop_count, next_epoch;
+    uint64_t epochs_passed, passed_in; /* as of that count of rollbacks, which reopen epochs */
 
     LIST(corf_scan *) scans;
     uint64_t scan_count;

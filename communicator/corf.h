@@ -400,7 +400,8 @@ typedef struct corf_batches corf_batches;
 #define CORF_NEXT_EPOCH (-1)
 
 /* Shares the numbers 0 to count - 1 among the trainers. With CORF_NEXT_EPOCH, this is the epoch
- * after the communicator's last, from 0. A communicator has one open loop at a time. */
+ * after the communicator's last, from 0. A communicator has one open loop at a time, and
+ * refuses an epoch that it has passed. */
 corf_status corf_batches_open(corf_comm *comm, uint64_t count, int64_t epoch, corf_batches **loop);
 
 /* Ends the batch in hand as a step and gives the next. CORF_DONE when all are finished, by

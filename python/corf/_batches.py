@@ -43,12 +43,6 @@ class Batches:
         count = ENDLESS if count is None else to_number("uint64_t", count, "the number of batches")
         if epoch is not None and to_number("int64_t", epoch, "epoch") < 0:
             raise InvalidError(f"epoch cannot be {epoch}")
-        if epoch is not None and epoch < (passed := session.epochs_passed.get(self._rollbacks, 0)):
-            raise InvalidError(
-                f"epoch {epoch} would have no batches: this communicator is past it, and its next "
-                f"is {passed}. Each batch loop, and each pass of any loader, is one epoch of the "
-                "job: leave out epoch= or set_epoch(), and validate with PyTorch's own DataLoader"
-            )
         session.push()
         handle = ffi.new("corf_batches **")
         status = lib.corf_batches_open(
@@ -94,7 +88,6 @@ class Batches:
             if self._undelivered is None:
                 self._finished = True
                 self.close()
-            self._session.epochs_passed[self._rollbacks] = self._epoch + self._finished
             self._warn_of_rollback()
             self._session.pull()
             batch, self._undelivered = self._undelivered, None

@@ -39,7 +39,6 @@ class Session:
         self.options = options
         self.followers: list[Follower] = []
         self.has_written = False  # to a table, since a loader last cleared this
-        self.epochs_passed: dict[int, int] = {}  # by the count of rollbacks, which reopen epochs
         self._step_lacks_pull = False
         self._untold_rollback: str | None = None
         self._pid = os.getpid()

@@ -306,3 +306,10 @@ def test_a_compiled_model_trains_the_same(comm):
         return modules[0](FLAT).tanh() * 2
 
     assert_same_training(comm, [twins(comm, "e")], torch.compile(model, backend="aot_eager"))
+
+
+def test_a_lookup_that_moves_to_another_device_waits_no_longer(comm):
+    rows = corf.torch.Embedding(comm, "moved", 2)(torch.tensor([1]))
+    assert not rows._round.done
+    assert rows.to("meta", non_blocking=True).device.type == "meta"
+    assert rows._round.done

@@ -214,6 +214,10 @@ def _defer(round_: Round, operation: Any, args: Any, kwargs: dict[str, Any]) -> 
         round_.afterwards.append(run)
         return args[0]  # type: ignore[no-any-return]
     result = run()
-    if not _is_view_of(result, kept[0]):
+    if result.device != kept[0].device:
+        # A transfer may be asynchronous, so the result of a second run could not be copied yet.
+        round_.finish()
+        result = run()
+    elif not _is_view_of(result, kept[0]):
         round_.afterwards.append(lambda: result.copy_(run()))
     return Deferred(result, round_)
