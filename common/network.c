@@ -13,11 +13,16 @@
 /* A packet is offered to the last first. The first takes all, and chooses a listener's port. */
 static transport_open *const kinds[] = {transport_tcp, transport_shm};
 
+enum { RECEIVES_BETWEEN_SIGNALS = 32 };
+
+static const nanoseconds quick = 8000;
+
 struct network {
     int epoll, wake;
     transport *transports[COUNT_OF(kinds)];
-    size_t count, turn;
+    size_t count, turn, receives;
     spinner spinner;
+    bool was_quick; /* the last wait */
 };
 
 static corf_status count_wanted(size_t *count)
@@ -95,18 +100,8 @@ void network_send(network *net, outbox *out)
     outbox_clear(out);
 }
 
-bool network_receive(network *net, packet *received)
-{
-    for (size_t tried = 0; tried < net->count; tried++) {
-        transport *way = net->transports[net->turn++ % net->count];
-        if (way->receive(way, received))
-            return true;
-    }
-    return false;
-}
-
-/* Returns whether it ended before the time-out. */
-static bool take_signals(network *net, int timeout)
+/* Returns whether it ended before the time-out. A wake-up is left for whoever `waits`. */
+static bool take_signals(network *net, int timeout, bool waits)
 {
     struct epoll_event events[64];
     int count = epoll_wait(net->epoll, events, COUNT_OF(events), timeout);
@@ -115,10 +110,23 @@ static bool take_signals(network *net, int timeout)
         eventfd_t wakes;
         if (signalled != NULL)
             *signalled = true;
-        else
+        else if (waits)
             eventfd_read(net->wake, &wakes);
     }
     return count != 0;
+}
+
+bool network_receive(network *net, packet *received)
+{
+    /* Busy connections must not keep the others from being noticed. */
+    if (++net->receives % RECEIVES_BETWEEN_SIGNALS == 0)
+        take_signals(net, 0, false);
+    for (size_t tried = 0; tried < net->count; tried++) {
+        transport *way = net->transports[net->turn++ % net->count];
+        if (way->receive(way, received))
+            return true;
+    }
+    return false;
 }
 
 static bool look(network *net, bool again)
@@ -128,6 +136,24 @@ static bool look(network *net, bool again)
         if (net->transports[i]->look != NULL)
             found |= net->transports[i]->look(net->transports[i], again);
     return found;
+}
+
+/* With no system call, and so with the lock held. */
+static bool stare(network *net, nanoseconds time)
+{
+    for (nanoseconds until = clock_now() + time; clock_now() < until;)
+        if (look(net, true))
+            return true;
+    return false;
+}
+
+bool network_glance(network *net)
+{
+    nanoseconds now = clock_now();
+    if (!net->was_quick || !spin_begin(&net->spinner, now, NEVER))
+        return false;
+    net->was_quick = stare(net, quick) || look(net, false);
+    return net->was_quick;
 }
 
 static void let_go(pthread_mutex_t *lock)
@@ -149,7 +175,7 @@ static bool spin(network *net, pthread_mutex_t *lock)
         if (look(net, true))
             return true;
         let_go(lock);
-        bool signalled = take_signals(net, 0);
+        bool signalled = take_signals(net, 0, true);
         again = signalled || spin_pause(&net->spinner);
         take_back(lock);
         if (signalled)
@@ -160,17 +186,20 @@ static bool spin(network *net, pthread_mutex_t *lock)
 
 void network_wait(network *net, nanoseconds deadline, pthread_mutex_t *lock)
 {
-    if (!spin_begin(&net->spinner, clock_now(), deadline) || !spin(net, lock)) {
+    nanoseconds began = clock_now();
+    if (!spin_begin(&net->spinner, began, deadline) || !spin(net, lock)) {
         let_go(lock);
-        take_signals(net, clock_poll_timeout(deadline));
+        take_signals(net, clock_poll_timeout(deadline), true);
         take_back(lock);
     }
-    spin_end(&net->spinner, clock_now());
+    nanoseconds ended = clock_now();
+    spin_end(&net->spinner, ended);
+    net->was_quick = net->count > 1 && ended - began < 2 * quick;
 }
 
 void network_check(network *net)
 {
-    take_signals(net, 0);
+    take_signals(net, 0, true);
 }
 
 void network_wake(network *net)

@@ -39,6 +39,10 @@ bool network_receive(network *net, packet *received);
  * other threads may send and receive. Call network_receive() afterwards. */
 void network_wait(network *net, nanoseconds deadline, pthread_mutex_t *lock);
 
+/* If answers have been coming within microseconds, looks for that long. True if something may have
+ * arrived, which spares a wait. Call network_receive() then. */
+bool network_glance(network *net);
+
 /* Takes note of what made the descriptor readable, without waiting. */
 void network_check(network *net);
 

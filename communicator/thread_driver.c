@@ -100,6 +100,10 @@ static void wait_until(driver *base, nanoseconds deadline)
         pthread_cond_timedwait(&self->changed, self->lock, &until);
         return;
     }
+    if (network_glance(self->net)) {
+        pump(self);
+        return;
+    }
     set_listening(self, true);
     network_wait(self->net, deadline, self->lock);
     self->listening = false;

@@ -74,7 +74,7 @@ static void *work(void *argument)
             shard_receive(self->shard, &received, now);
             network_send(self->net, &self->out);
             packet_drop(&received);
-        } else {
+        } else if (next <= now || !network_glance(self->net)) {
             network_wait(self->net, next, NULL);
         }
     }

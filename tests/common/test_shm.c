@@ -126,6 +126,7 @@ static void nonsense_in_a_ring_breaks_it(void **state)
 /* ---- Networks ---- */
 
 enum { LARGE = 2 * SHM_RING_BYTES, SOME_USER = 65534 };
+enum { SMALL = 4 }; /* the number of a packet that fits a ring */
 
 static char listening_at[ADDRESS_SIZE];
 static trust trusted;
@@ -248,6 +249,27 @@ static void only_the_same_secret_shares_memory(void **state)
     network_free(server, 0);
 }
 
+static void a_busy_connection_does_not_hide_a_new_one(void **state)
+{
+    (void)state;
+    network *server = open_listener();
+    network *busy = open_network();
+    network *newcomer = open_network();
+    send_number(busy, 1, SMALL);
+    peer_id known = await_number(server, busy, SMALL);
+    send_number(newcomer, 1, SMALL);
+    packet received = {.peer = known};
+    for (int turns = 0; received.peer == known; turns++) {
+        assert_true(turns < 1000);
+        send_number(busy, 1, SMALL);
+        assert_true(network_receive(server, &received));
+        packet_drop(&received);
+    }
+    network_free(newcomer, 0);
+    network_free(busy, 0);
+    network_free(server, 0);
+}
+
 /* It sends some packets, and then waits to be killed. */
 static pid_t start_sender(uid_t user)
 {
@@ -310,6 +332,7 @@ int main(void)
         cmocka_unit_test(nonsense_in_a_ring_breaks_it),
         cmocka_unit_test(neighbours_share_memory_unless_either_is_told_not_to),
         cmocka_unit_test(only_the_same_secret_shares_memory),
+        cmocka_unit_test(a_busy_connection_does_not_hide_a_new_one),
         cmocka_unit_test(a_killed_sender_leaves_nothing_behind),
         cmocka_unit_test(another_user_is_left_to_tcp),
     };
