@@ -86,8 +86,12 @@ static corf_status abort_now(corf_comm *comm, const char *message, bool job)
     if (!job)
         return CORF_OK;
     comm_await_dismissal(comm);
-    if (comm->talk.dismissed)
+    if (comm->talk.dismissed && comm->talk.ended.status == CORF_ABORTED)
         return CORF_OK;
+    if (comm->talk.dismissed) {
+        corf_status status = failure_raise(&comm->talk.ended);
+        return fail_within(status, "the job was not aborted");
+    }
     return fail(CORF_UNAVAILABLE,
                 "this communicator is aborted, but the coordinator at %s has not "
                 "confirmed that the others are",

@@ -41,6 +41,7 @@ simulate: tests/sim/simulate
 # the library's. "make check" runs the quick ones, and makes sure that all still apply.
 planted_bugs = \
 	abort-wakes-no-one \
+	evicted-abort-succeeds \
 	geo-copy-outlives-a-barrier \
 	hang-unnoticed \
 	late-update-counted \

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -47,7 +48,7 @@ static const program this_program = {
 
 static void run_seed(uint64_t seed)
 {
-    alarm(SECONDS_A_SEED);
+    setitimer(ITIMER_PROF, &(struct itimerval){.it_value = {SECONDS_A_SEED}}, NULL);
     size_t before = bytes_allocated();
     uint64_t digest = scenario_run(seed);
     EXPECT(NULL, bytes_allocated() == before || !report_leaks(), "memory has leaked");
