@@ -72,6 +72,19 @@ static void tables_read_alike_however_they_were_saved(void **state)
     assert_all_read(texts, COUNT_OF(texts), 7, 9);
 }
 
+static void a_first_row_of_two_numbers_is_not_taken_for_a_header(void **state)
+{
+    (void)state;
+    memory_table table = {0};
+    assert_int_equal(load_text(&table, "data", "2\t1\n7\t2\n9\t3\n", NULL), CORF_OK);
+    assert_int_equal(table.count, 3);
+    assert_non_null(row_of(&table, 2));
+    table_free(&table);
+    table = (memory_table){0};
+    assert_int_equal(load_text(&table, "data", "2\t2\n7\t0.5\t-1.25\n9\t3\t0.1\n", NULL), CORF_OK);
+    assert_two_rows(&table, 7, 9);
+}
+
 static void rows_without_keys_are_numbered_from_zero(void **state)
 {
     (void)state;
@@ -308,6 +321,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tables_read_alike_however_they_were_saved),
         cmocka_unit_test(rows_without_keys_are_numbered_from_zero),
+        cmocka_unit_test(a_first_row_of_two_numbers_is_not_taken_for_a_header),
         cmocka_unit_test(a_words_bytes_make_its_key),
         cmocka_unit_test(a_byte_order_mark_before_an_empty_cell_is_no_word),
         cmocka_unit_test(utf16_is_read_as_utf8),

@@ -108,10 +108,14 @@ static corf_status read_glove(task *job, file *input, source **rows)
     return parsed_lines(job, input, parse_headless, rows);
 }
 
+/* A key and one value with a tab between them are a row of a TSV file, unless wider rows follow. */
 static bool starts_with_header(lines *text, cells *line)
 {
     word2vec_header header;
-    return word2vec_read_header(text, line, &header, &(uint64_t){0}) == CORF_OK;
+    if (word2vec_read_header(text, line, &header, &(uint64_t){0}) != CORF_OK)
+        return false;
+    return line->at[1].bytes[-1] != '\t' ||
+           (cells_next(line, text, ' ') == CORF_OK && line->count > 2);
 }
 
 /* Most lines must be a word and numbers. Tabs alone make a TSV file, which may have a header. */
