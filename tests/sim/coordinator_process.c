@@ -57,6 +57,8 @@ static void end_job(instance *self)
            "it takes a live job for one that is gone");
     EXPECT(&self->process, stale || (outcome == JOB_DONE && machine.stopping),
            "the job has ended unasked");
+    if (stale)
+        scenario.past_rollbacks += self->out.rollbacks + 1;
     end_instance(self);
     EACH (entry, &machine.disk)
         slice_drop(&entry->value);

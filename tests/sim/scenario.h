@@ -38,6 +38,7 @@ extern struct scenario {
     bool may_abort_job, job_aborted;
     bool may_lose_data; /* and be rolled back; a workload that can bear it says so */
     bool disk_fills_up;
+    uint64_t past_rollbacks; /* a job that begins anew from its checkpoint counts from 0 again */
 } scenario;
 
 /* Runs a seed; a broken promise ends the program. Returns a hash of every message and its time. */

@@ -41,7 +41,7 @@ static corf_status open_table(life *self, corf_table **table)
 static corf_status join_round(life *self, corf_table *table, uint64_t round)
 {
     EXPECT(&self->process, round < ROUNDS, "it is told to join a round after the last");
-    uint64_t rollbacks = corf_rollbacks(self->comm);
+    uint64_t rollbacks = scenario.past_rollbacks + corf_rollbacks(self->comm);
     must(rollbacks < MOST_ROLLBACKS);
     fate *own = &fates[rollbacks][round][self->number];
     EXPECT(&self->process, *own != COUNTED, "it is told to join a round that has been committed");
