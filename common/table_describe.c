@@ -110,3 +110,13 @@ void table_spec_describe(const table_spec *spec, char text[TABLE_SPEC_TEXT_SIZE]
            options->reduce == CORF_REDUCE_SUM ? "sum" : "mean");
     append_life(text, options);
 }
+
+void table_spec_describe_value(const table_spec *spec, uint64_t key, size_t column,
+                               char text[VALUE_PLACE_SIZE])
+{
+    if (spec->dense)
+        snprintf(text, VALUE_PLACE_SIZE, "value %" PRIu64,
+                 (key - spec->first_key) * spec->options.dim + column);
+    else
+        snprintf(text, VALUE_PLACE_SIZE, "key %" PRIu64 ", column %zu", key, column);
+}

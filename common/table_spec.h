@@ -27,6 +27,12 @@ bool table_spec_equal(const table_spec *a, const table_spec *b);
 /* One line that shows all that table_spec_equal() compares, the name aside. */
 void table_spec_describe(const table_spec *spec, char text[TABLE_SPEC_TEXT_SIZE]);
 
+/* Names a column of a stored row as a user knows it: "key 7, column 2", or if dense "value 4098".
+ */
+enum { VALUE_PLACE_SIZE = 64 };
+void table_spec_describe_value(const table_spec *spec, uint64_t key, size_t column,
+                               char text[VALUE_PLACE_SIZE]);
+
 /* The form on the wire and on disk. Returns its size. */
 size_t table_spec_encode(const table_spec *spec, uint8_t bytes[TABLE_SPEC_MAX_ENCODED]);
 

@@ -72,6 +72,7 @@ static corf_status join(corf_comm *comm, const char *host, uint32_t pid)
     settings.batches_per_step = options->batches_per_step;
     settings.max_attempts = options->max_attempts;
     settings.elastic = options->elastic;
+    settings.wire_type = options->wire_type;
     Wire__Join message = WIRE__JOIN__INIT;
     message.role = trainer ? WIRE__JOIN__ROLE__TRAINER : WIRE__JOIN__ROLE__CLIENT;
     message.name = comm->name;

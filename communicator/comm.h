@@ -6,6 +6,7 @@
 #define CORF_COMMUNICATOR_COMM_H
 
 #include "common/discovery.h"
+#include "common/halves.h"
 #include "common/session.h"
 #include "common/table_spec.h"
 #include "communicator/driver.h"
@@ -36,6 +37,7 @@ struct operation {
     table *table;
     plan *plan;     /* NULL: no keys, but every partition */
     uint32_t width; /* floats a key */
+    corf_type type; /* on the wire; a write's values are packed in it once dispatched */
     slice values;   /* to write, or as read; in the plan's order */
     run *runs;
     shipment *shipments; /* each in the place of its first run, so that it can be split */
@@ -96,6 +98,7 @@ typedef struct shard_link {
 struct table {
     uint32_t id;
     table_spec spec;
+    _Atomic(corf_type) wire_type; /* needs no lock */
     bool awaits_values, uploading;
     float *first_values; /* to upload if it comes to this trainer, until a checkpoint has them */
     uint64_t blocks_set; /* in their place */
@@ -338,6 +341,8 @@ corf_status payload_copy(const call *answer, void **copy, size_t *size);
 
 /* ---- options.c; without the lock ---- */
 
+corf_status options_check_wire_type(corf_type type);
+
 /* Checks the options, and fills in what the environment has to say. They point into `found`. */
 corf_status options_complete(const corf_options *given, corf_options *options, discovery *found);
 
@@ -361,12 +366,22 @@ static inline float *operation_values(const operation *of)
     return (float *)of->values.data;
 }
 
+/* On the wire. */
+static inline size_t operation_row_bytes(const operation *of)
+{
+    return of->width * wire_type_size(of->type);
+}
+
+/* Rounds a write's values to its type, just before it is dispatched. */
+void operation_pack(operation *write);
+
 /* Needs no lock if it is not on its way. Takes NULL. */
 void operation_free(operation *freed);
 
 /* Allocates what a read is gathered in, and then puts rows there, from the plan's `first` on. */
 corf_status operation_make_room(operation *of, buffer_pool *pool);
-void operation_put_rows(operation *read, size_t first, const float *rows, size_t count);
+void operation_put_rows(operation *read, size_t first, const void *rows, size_t count,
+                        corf_type type);
 
 /* Copies a piece of a dense table, all of which is being copied. Needs no lock. */
 void copy_of_table(const table *of, float *to, const float *from, size_t count);

@@ -93,6 +93,17 @@ typedef enum corf_role {
     CORF_CLIENT = 1, /* no rank and no part in steps; its pushes are applied as in ASYNC */
 } corf_role;
 
+typedef enum corf_type {
+    CORF_FLOAT32 = 0,
+    CORF_FLOAT64 = 1,
+    CORF_INT64 = 2,
+    CORF_INT32 = 3, /* an allreduce takes none from here on */
+    CORF_FLOAT16 = 4,
+    CORF_BFLOAT16 = 5,
+    CORF_UINT8 = 6,
+    CORF_BOOL = 7,
+} corf_type;
+
 /* Begin with CORF_OPTIONS_INIT. Times are in seconds. Strings are copied. */
 typedef struct corf_options {
     size_t size;
@@ -128,13 +139,14 @@ typedef struct corf_options {
     const char *secret_file; /* NULL: $CORF_SECRET_FILE, or none */
     bool no_encrypt;         /* it only authenticates; also set by $CORF_NO_ENCRYPT */
     bool insecure; /* allows a `listen` beyond loopback without one; also set by $CORF_INSECURE */
+    corf_type wire_type; /* of every table, until corf_table_set_wire_type() */
 } corf_options;
 
 #define CORF_OPTIONS_INIT                                                                          \
     {                                                                                              \
         sizeof(corf_options), NULL, NULL, CORF_ASYNC, CORF_TRAINER, -1, -1, 16, 1, -1, 10, 0, 3,   \
             true, 300, 0, 0, UINT64_C(128) << 20, UINT64_C(1) << 30, UINT64_C(1) << 30, NULL,      \
-            NULL, NULL, NULL, NULL, false, false                                                   \
+            NULL, NULL, NULL, NULL, false, false, CORF_FLOAT32                                     \
     }
 
 /* The same defaults for bindings, which have no macros. `size` is their sizeof(corf_options). */
@@ -322,6 +334,12 @@ corf_status corf_table_size(corf_table *table, uint64_t *size);
 /* The rate belongs to this handle and travels, times the schedule, with its later pushes. */
 double corf_table_lr(corf_table *table);
 corf_status corf_table_set_lr(corf_table *table, double lr);
+
+/* The type in which this communicator's later pulls and pushes of the table travel, by any handle:
+ * CORF_FLOAT32, or rounded to the nearest CORF_BFLOAT16 or CORF_FLOAT16. A value too large for that
+ * fails its call with CORF_INVALID. The servers keep float32, and all other calls stay exact. */
+corf_type corf_table_wire_type(const corf_table *table);
+corf_status corf_table_set_wire_type(corf_table *table, corf_type type);
 
 /* The key for a piece of text: XXH3-64. A seed for each field keeps fields apart. */
 uint64_t corf_key(const void *bytes, size_t size, uint64_t seed);

@@ -14,17 +14,6 @@
  * or CORF_INTERRUPTED, the same call goes on waiting. `output` may be `input`, which a failure
  * leaves as it was. */
 
-typedef enum corf_type {
-    CORF_FLOAT32 = 0,
-    CORF_FLOAT64 = 1,
-    CORF_INT64 = 2,
-    CORF_INT32 = 3, /* an allreduce takes none from here on */
-    CORF_FLOAT16 = 4,
-    CORF_BFLOAT16 = 5,
-    CORF_UINT8 = 6,
-    CORF_BOOL = 7,
-} corf_type;
-
 typedef enum corf_op {
     CORF_OP_MEAN = 0, /* of integers, rounded down */
     CORF_OP_SUM = 1,

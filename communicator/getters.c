@@ -126,6 +126,19 @@ corf_status corf_table_set_lr(corf_table *table, double lr)
     return CORF_OK;
 }
 
+corf_type corf_table_wire_type(const corf_table *table)
+{
+    return table != NULL ? table->table->wire_type : CORF_FLOAT32;
+}
+
+corf_status corf_table_set_wire_type(corf_table *table, corf_type type)
+{
+    REQUIRE(table);
+    TRY(options_check_wire_type(type));
+    table->table->wire_type = type;
+    return CORF_OK;
+}
+
 corf_status corf_table_definition(corf_table *table, corf_table_options *options)
 {
     REQUIRE(table);

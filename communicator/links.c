@@ -8,7 +8,7 @@ enum { MOST_BACKOFF = 3 };
 
 static size_t bytes_of(const shipment *one)
 {
-    return one->key_count * (sizeof(uint64_t) + one->of->width * sizeof(float));
+    return one->key_count * (sizeof(uint64_t) + operation_row_bytes(one->of));
 }
 
 static size_t bytes_in_frames(const packet *message)
@@ -45,7 +45,7 @@ static void send_write(corf_comm *comm, shard_link *link, const shipment *one, W
     if (key_slots_name(link, one, &write, comm_now(comm)))
         sent.frames[1] = (slice){0};
     sent.frames[sent.frame_count++] =
-        share_of(one, of->values.owner, of->values.data, of->width * sizeof(float));
+        share_of(one, of->values.owner, of->values.data, operation_row_bytes(of));
     post(comm, link, ENVELOPE(WRITE, write, &write), sent);
 }
 
@@ -56,6 +56,7 @@ static void send_read(corf_comm *comm, shard_link *link, const shipment *one, Wi
     Wire__Read read = WIRE__READ__INIT;
     read.ticket = ticket;
     read.kind = of->read;
+    read.type = of->type;
     read.found = of->wants_found;
     read.scan = of->scan;
     read.portion = of->portion;

@@ -8,6 +8,7 @@
 enum { LEAST_MIRRORED_VALUES = 1024, LONGEST_PAUSE = 63 };
 
 struct mirror {
+    corf_type type;          /* of the blocks */
     uint64_t answered;       /* the serial of the last push, if that asked for the new values */
     uint64_t spared, sent;   /* blocks of the pulls since that push */
     uint32_t pause, backoff; /* pushes that will not ask; how many did not after the last waste */
@@ -20,15 +21,10 @@ typedef struct held_blocks {
     slice blocks[];
 } held_blocks;
 
-static size_t block_bytes(const operation *of)
-{
-    return of->width * sizeof(float);
-}
-
 static mirror *mirror_new(corf_comm *comm, const operation *read)
 {
     const table_spec *spec = &read->table->spec;
-    uint64_t bytes = spec->blocks * block_bytes(read);
+    uint64_t bytes = spec->blocks * read->width * sizeof(float);
     if (spec->values < LEAST_MIRRORED_VALUES || comm->mirrored + bytes > comm->options.mirror_bytes)
         return NULL;
     mirror *made = calloc(1, sizeof *made + spec->blocks * (sizeof(slice) + sizeof(uint64_t)));
@@ -39,10 +35,18 @@ static mirror *mirror_new(corf_comm *comm, const operation *read)
     return made;
 }
 
+static void empty(table *of)
+{
+    for (size_t i = 0; i < of->spec.blocks; i++) {
+        slice_drop(&of->mirror->blocks[i]);
+        of->mirror->versions[i] = 0;
+    }
+}
+
 void mirror_free(table *of)
 {
-    for (size_t i = 0; of->mirror != NULL && i < of->spec.blocks; i++)
-        slice_drop(&of->mirror->blocks[i]);
+    if (of->mirror != NULL)
+        empty(of);
     free(of->mirror);
 }
 
@@ -81,6 +85,9 @@ corf_status mirror_prepare_read(waiter *waiting, operation *read)
         return CORF_OK;
     /* Asking before the answer is in would have the same values sent twice. */
     TRY(writes_await_one(waiting, of->mirror->answered));
+    if (of->mirror->type != read->type)
+        empty(of);
+    of->mirror->type = read->type;
     hold_blocks(waiting->comm->out.pool, read);
     return CORF_OK;
 }
@@ -104,8 +111,11 @@ void mirror_prepare_write(corf_comm *comm, operation *write)
 }
 
 /* Takes the slice. */
-static void keep(mirror *self, size_t place, slice block, uint64_t version)
+static void keep(const operation *from, size_t place, slice block, uint64_t version)
 {
+    mirror *self = from->table->mirror;
+    if (from->type != self->type)
+        slice_drop(&block);
     slice_drop(&self->blocks[place]);
     self->blocks[place] = block;
     self->versions[place] = block.owner != NULL ? version : 0;
@@ -118,15 +128,15 @@ static slice block_in(slice frame, size_t number, size_t size)
 
 void mirror_take_answer(const shipment *answered, const packet *received)
 {
-    size_t size = block_bytes(answered->of);
+    size_t size = operation_row_bytes(answered->of);
     slice values = received->frames[0];
     const uint64_t *versions = received->frames[1].data;
     if (values.size != answered->key_count * size ||
         received->frames[1].size != answered->key_count * sizeof *versions)
         return; /* a shard may leave it out */
     for (size_t i = 0; i < answered->key_count; i++)
-        keep(answered->of->table->mirror, answered->first_key + i,
-             slice_hold(block_in(values, i, size)), versions[i]);
+        keep(answered->of, answered->first_key + i, slice_hold(block_in(values, i, size)),
+             versions[i]);
 }
 
 static corf_status check_reply(const shipment *answered, const packet *received)
@@ -141,7 +151,7 @@ static corf_status check_reply(const shipment *answered, const packet *received)
         changed += present[i] != known[i];
         sound = present[i] != known[i] || held[i].owner != NULL;
     }
-    if (sound && received->frames[0].size == changed * block_bytes(read))
+    if (sound && received->frames[0].size == changed * operation_row_bytes(read))
         return CORF_OK;
     return fail(CORF_CORRUPT, "its reply has not the blocks that have changed");
 }
@@ -154,7 +164,7 @@ corf_status mirror_take_reply(const shipment *answered, const packet *received, 
     slice *held = ((held_blocks *)read->held->data)->blocks;
     const uint64_t *known = read->versions.data;
     const uint64_t *present = received->frames[1].data;
-    size_t size = block_bytes(read);
+    size_t size = operation_row_bytes(read);
     /* A few blocks are copied, or each could keep a frame of outdated ones alive. */
     bool all = received->frames[0].size == answered->key_count * size;
     size_t changed = 0;
@@ -162,10 +172,10 @@ corf_status mirror_take_reply(const shipment *answered, const packet *received, 
         slice block = held[place];
         if (present[i] != known[place]) {
             block = block_in(received->frames[0], changed++, size);
-            keep(self, place, all ? slice_hold(block) : slice_copy(pool, block.data, size),
+            keep(read, place, all ? slice_hold(block) : slice_copy(pool, block.data, size),
                  present[i]);
         }
-        operation_put_rows(read, place, block.data, 1);
+        operation_put_rows(read, place, block.data, 1, read->type);
         slice_drop(&held[place]);
     }
     self->sent += changed;

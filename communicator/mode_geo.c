@@ -102,7 +102,7 @@ static corf_status pull(waiter *waiting, operation *read)
     geo_copy *copy = read->table->copy;
     const uint32_t *places = (const uint32_t *)located->data;
     for (size_t i = 0; i < count; i++) {
-        operation_put_rows(read, i, geo_row(copy, places[i]), 1);
+        operation_put_rows(read, i, geo_row(copy, places[i]), 1, CORF_FLOAT32);
         if (read->wants_found)
             ((uint8_t *)read->found.data)[i] = (copy->flags.items[places[i]] & ROW_STORED) != 0;
     }

@@ -91,6 +91,8 @@ corf_status operation_new_read(corf_comm *comm, table *of, plan *keys, Wire__Rea
     if (*made == NULL)
         return fail_no_memory();
     (*made)->read = kind;
+    if (kind == WIRE__READ__KIND__VALUES)
+        (*made)->type = of->wire_type;
     return CORF_OK;
 }
 
@@ -113,8 +115,21 @@ corf_status operation_new_write(corf_comm *comm, table *of, plan *keys, Wire__Wr
     write->writes = true;
     wire__write__init(&write->write);
     write->write.kind = kind;
+    if (kind == WIRE__WRITE__KIND__PUSH || kind == WIRE__WRITE__KIND__ADD)
+        write->type = of->wire_type;
     *made = write;
     return CORF_OK;
+}
+
+/* A push that is too large for its type has been refused. A sum of several may still be, and then
+ * goes as it is. */
+void operation_pack(operation *write)
+{
+    size_t count = write->values.size / sizeof(float);
+    if (halves_find_overflow(operation_values(write), count, write->type) < count)
+        write->type = CORF_FLOAT32;
+    halves_pack(operation_values(write), count, write->type);
+    write->write.type = write->type;
 }
 
 void operation_free(operation *freed)
@@ -138,18 +153,23 @@ void copy_of_table(const table *of, float *to, const float *from, size_t count)
         memcpy(to, from, count * sizeof(float));
 }
 
-void operation_put_rows(operation *read, size_t first, const float *rows, size_t count)
+void operation_put_rows(operation *read, size_t first, const void *rows, size_t count,
+                        corf_type type)
 {
     size_t width = read->width;
     if (read->dense_out == NULL) {
-        memcpy(operation_values(read) + first * width, rows, count * width * sizeof(float));
+        halves_unpack(operation_values(read) + first * width, rows, count * width, type);
         return;
     }
     const table_spec *spec = &read->table->spec;
     for (size_t i = 0; i < count; i++) {
         size_t at = (read->plan->keys[first + i] - spec->first_key) * width;
-        copy_of_table(read->table, read->dense_out + at, rows + i * width,
-                      MIN(width, spec->values - at));
+        size_t values = MIN(width, spec->values - at);
+        const void *block = (const uint8_t *)rows + i * width * wire_type_size(type);
+        if (type == CORF_FLOAT32)
+            copy_of_table(read->table, read->dense_out + at, block, values);
+        else
+            halves_unpack(read->dense_out + at, block, values, type);
     }
 }
 
@@ -183,17 +203,17 @@ corf_status operation_take_reply(shipment *answered, const Wire__Reply *reply,
 
     slice values = received->frames[0];
     slice found = received->frames[1];
-    if (values.size != answered->key_count * read->width * sizeof(float) ||
+    if (values.size != answered->key_count * operation_row_bytes(read) ||
         found.size != (read->wants_found ? answered->key_count : 0))
         return fail(CORF_CORRUPT, "its reply is not of the size asked for");
     if (answered->run_count == read->run_count && read->dense_out == NULL &&
-        read->values.owner == NULL) {
+        read->values.owner == NULL && read->type == CORF_FLOAT32) {
         read->values = slice_hold(values);
         read->found = slice_hold(found);
         return CORF_OK;
     }
     TRY(operation_make_room(read, pool));
-    operation_put_rows(read, answered->first_key, values.data, answered->key_count);
+    operation_put_rows(read, answered->first_key, values.data, answered->key_count, read->type);
     if (read->wants_found)
         memcpy((uint8_t *)read->found.data + answered->first_key, found.data, found.size);
     return CORF_OK;

@@ -4,6 +4,7 @@
 
 #include "common/launcher.h"
 #include "communicator/comm.h"
+#include "communicator/elements.h"
 
 void corf_options_init(corf_options *options, size_t size)
 {
@@ -71,6 +72,14 @@ static corf_status find_coordinator(const char *given, discovery *found)
     return status == CORF_OK ? CORF_OK : fail_within(CORF_INVALID, "the coordinator");
 }
 
+corf_status options_check_wire_type(corf_type type)
+{
+    if (is_wire_type(type))
+        return CORF_OK;
+    return fail(CORF_INVALID, "wire_type must be float32, bfloat16 or float16, not %s",
+                element_name(type));
+}
+
 corf_status options_complete(const corf_options *given, corf_options *options, discovery *found)
 {
     if (given->size != sizeof *options)
@@ -80,6 +89,7 @@ corf_status options_complete(const corf_options *given, corf_options *options, d
                     PACKAGE_VERSION);
     *options = *given;
     TRY(check_ranges(options));
+    TRY(options_check_wire_type(options->wire_type));
     if (options->name != NULL)
         TRY(text_check_name("the communicator's name", options->name, CORF_MAX_NAME));
     const char *inherited = getenv("CORF_COORDINATOR");

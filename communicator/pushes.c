@@ -84,6 +84,21 @@ static corf_status fill(operation *write, input given)
     return given.keys == NULL ? fill_blocks(write, given) : fill_rows(write, given);
 }
 
+static corf_status check_range(const operation *write)
+{
+    const table_spec *spec = &write->table->spec;
+    size_t count = write->values.size / sizeof(float);
+    size_t at = halves_find_overflow(operation_values(write), count, write->type);
+    if (at == count)
+        return CORF_OK;
+    char where[VALUE_PLACE_SIZE];
+    table_spec_describe_value(spec, write->plan->keys[at / write->width], at % write->width, where);
+    return fail(CORF_INVALID,
+                "table '%s': the gradient of %s is %g, too large for the wire type %s, so nothing "
+                "was written",
+                spec->name, where, operation_values(write)[at], wire_type_name(write->type));
+}
+
 static corf_status plan_some_blocks(corf_comm *comm, const table_spec *spec, input given,
                                     plan **made)
 {
@@ -113,6 +128,8 @@ static corf_status prepare(corf_comm *comm, table *of, input given, operation **
     plan_drop(keys);
     if (status == CORF_OK)
         status = fill(write, given);
+    if (status == CORF_OK && !comm->mode->has_copy)
+        status = check_range(write);
     pthread_mutex_lock(&comm->lock);
     if (status == CORF_OK)
         status = comm_check_running(comm);

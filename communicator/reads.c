@@ -35,7 +35,8 @@ operation *read_take_ahead(corf_comm *comm, table *of, const plan *keys)
             continue;
         of->ahead[i] = NULL;
         if (read->read == WIRE__READ__KIND__VALUES && read->flushes == comm->flushes &&
-            of->acknowledged <= read->order && comm_now(comm) - read->dispatched_at < longest_ahead)
+            read->type == of->wire_type && of->acknowledged <= read->order &&
+            comm_now(comm) - read->dispatched_at < longest_ahead)
             return read;
         links_cancel(comm, read);
     }

@@ -45,6 +45,7 @@ static Wire__Answer__Verdict verdict_of(const corf_comm *comm, const call *answe
 static corf_status set_up(corf_comm *comm, table *of, const call *answer)
 {
     of->id = answer->table;
+    of->wire_type = comm->options.wire_type;
     TRY(table_spec_decode(&of->spec, answer->payload.data, answer->payload.size));
     of->awaits_values = of->spec.options.init.kind == CORF_VALUES &&
                         verdict_of(comm, answer) != WIRE__ANSWER__VERDICT__READY;

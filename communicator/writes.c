@@ -42,6 +42,7 @@ static void dispatch(corf_comm *comm, operation *write)
     }
     write->table->in_flight++;
     comm->writes_in_flight++;
+    operation_pack(write);
     mirror_prepare_write(comm, write);
     links_dispatch(comm, write);
 }
@@ -66,7 +67,8 @@ typedef LIST(operation *) group;
 static bool choose(operation *first, size_t most, group *chosen)
 {
     for (operation *one = first; one != NULL && chosen->count < most; one = one->next_queued) {
-        if (one->write.kind == first->write.kind && one->rate == first->rate) {
+        if (one->write.kind == first->write.kind && one->rate == first->rate &&
+            one->type == first->type) {
             if (!list_push(chosen, one))
                 return false;
         } else if (one->write.kind == WIRE__WRITE__KIND__PUSH) {
@@ -103,6 +105,7 @@ static corf_status sum(corf_comm *comm, const group *parts, operation **total)
     TRY(status);
     (*total)->write = first->write;
     (*total)->rate = first->rate;
+    (*total)->type = first->type;
     memset(operation_values(*total), 0, (*total)->values.size);
     const uint32_t *places = (*total)->plan->places;
     EACH (part, parts) {

@@ -1,6 +1,7 @@
 /* The rendezvous: who may join, under what name, and when the job can begin. */
 #include <stdio.h>
 
+#include "common/halves.h"
 #include "coordinator/job.h"
 
 /* How long the servers of a restored job are given, once new ones are asking for their place. */
@@ -19,6 +20,8 @@ static void describe_settings(const Wire__Settings *settings, char *text, size_t
     snprintf(text, size, "mode=%s", corf_mode_name((corf_mode)settings->mode));
     if (settings->mode == CORF_SYNC)
         text_append(text, size, ", batches_per_step=%u", settings->batches_per_step);
+    if (settings->mode == CORF_SYNC && settings->wire_type != CORF_FLOAT32)
+        text_append(text, size, ", wire_type=%s", wire_type_name((corf_type)settings->wire_type));
     if (settings->mode == CORF_HALF_ASYNC && settings->staleness >= 0)
         text_append(text, size, ", staleness=%d", settings->staleness);
     if (settings->mode == CORF_GEO)
@@ -30,7 +33,7 @@ static void describe_settings(const Wire__Settings *settings, char *text, size_t
 static corf_status check_settings(const job *self, const Wire__Settings *asked)
 {
     if (asked == NULL || asked->mode > CORF_GEO || asked->max_attempts == 0 ||
-        asked->batches_per_step > MAX_BATCHES_PER_STEP)
+        !is_wire_type(asked->wire_type) || asked->batches_per_step > MAX_BATCHES_PER_STEP)
         return fail(CORF_INVALID, "malformed message: a trainer's settings are out of range");
     if (count_role(self, WIRE__JOIN__ROLE__TRAINER) == 0)
         return CORF_OK;

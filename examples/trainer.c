@@ -21,6 +21,17 @@ static corf_reduce choose_reduce(const char *name, corf_mode mode)
     die(EXIT_USAGE, "--reduce takes mean or sum, not \"%s\"", name);
 }
 
+static corf_type choose_wire_type(const char *name)
+{
+    if (strcasecmp(name, "float32") == 0)
+        return CORF_FLOAT32;
+    if (strcasecmp(name, "bfloat16") == 0)
+        return CORF_BFLOAT16;
+    if (strcasecmp(name, "float16") == 0)
+        return CORF_FLOAT16;
+    die(EXIT_USAGE, "--wire-type takes float32, bfloat16 or float16, not \"%s\"", name);
+}
+
 char **trainer_configure(struct trainer *trainer, int argc, char **argv, const char *usage,
                          const struct flag *own, size_t own_count)
 {
@@ -31,6 +42,7 @@ char **trainer_configure(struct trainer *trainer, int argc, char **argv, const c
     trainer->leave_after = UNSET;
     const char *mode = "async";
     const char *reduce = NULL;
+    const char *wire_type = "float32";
     uint32_t staleness = UNSET;
     const struct flag shared[] = {
         {"mode", "MODE", "sync, async, half_async or geo", .text = &mode},
@@ -44,6 +56,8 @@ char **trainer_configure(struct trainer *trainer, int argc, char **argv, const c
         {"reduce", "HOW", "sync, geo: sum or mean [sum; mean in geo]", .text = &reduce},
         {"prefetch", "N", "async, geo: ask for the rows of N batches ahead",
          .count = &trainer->prefetch},
+        {"wire-type", "TYPE", "of pulls and pushes: float32, bfloat16 or float16",
+         .text = &wire_type},
         {"leave-after", "N", "leave the job to the others after N batches",
          .count = &trainer->leave_after},
         {"max-attempts", "N", "fail the job when N trainers have died on one batch",
@@ -67,6 +81,7 @@ char **trainer_configure(struct trainer *trainer, int argc, char **argv, const c
         options->staleness = (int32_t)staleness;
     if (options->mode != CORF_SYNC)
         options->batches_per_step = 0;
+    options->wire_type = choose_wire_type(wire_type);
     trainer->reduce = choose_reduce(reduce, options->mode);
     return rest;
 }

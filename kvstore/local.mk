@@ -42,6 +42,7 @@ STORE_TEST_LIBS = tests/unit/libstores.la libkvstore.la libcommon.la $(CMOCKA_LI
 STORE_TESTS = \
 	tests/unit/test_memory_plan \
 	tests/unit/test_partitions \
+	tests/unit/test_halves \
 	tests/unit/test_rule \
 	tests/unit/test_snapshot \
 	tests/unit/test_store \
@@ -57,6 +58,7 @@ tests_unit_bench_store_LDADD = libtier.la $(STORE_TEST_LIBS)
 tests_unit_test_memory_plan_SOURCES = server/memory.c tests/unit/test_memory_plan.c
 tests_unit_test_memory_plan_LDADD = libtier.la libcheckpoint_folder.la $(STORE_TEST_LIBS)
 tests_unit_test_partitions_LDADD = $(STORE_TEST_LIBS)
+tests_unit_test_halves_LDADD = $(STORE_TEST_LIBS)
 tests_unit_test_rule_LDADD = $(STORE_TEST_LIBS)
 tests_unit_test_snapshot_LDADD = $(STORE_TEST_LIBS)
 tests_unit_test_store_LDADD = $(STORE_TEST_LIBS)

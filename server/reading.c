@@ -17,6 +17,25 @@ static corf_status add_rows(shard *self, request *asked, size_t floats, float **
     return *rows != NULL ? CORF_OK : fail_no_memory();
 }
 
+static corf_status pack_values(request *asked, const uint64_t *keys)
+{
+    const table_spec *spec = &asked->table->spec;
+    slice *frame = &asked->answer.frames[0];
+    float *values = (float *)frame->data;
+    size_t count = frame->size / sizeof *values;
+    size_t at = halves_find_overflow(values, count, asked->type);
+    if (at < count) {
+        char where[VALUE_PLACE_SIZE];
+        table_spec_describe_value(spec, keys[at / spec->options.dim], at % spec->options.dim,
+                                  where);
+        return fail(CORF_INVALID, "table '%s': %s is %g, too large for the wire type %s",
+                    spec->name, where, values[at], wire_type_name(asked->type));
+    }
+    halves_pack(values, count, asked->type);
+    frame->size = count * wire_type_size(asked->type);
+    return CORF_OK;
+}
+
 corf_status reading_add_values(shard *self, request *asked, const uint64_t *keys, size_t count,
                                bool found)
 {
@@ -25,12 +44,16 @@ corf_status reading_add_values(shard *self, request *asked, const uint64_t *keys
     uint8_t *stored = found ? add_frame(self, &asked->answer, count) : NULL;
     if (found && stored == NULL)
         return fail_no_memory();
-    return store_pull(asked->table->rows, keys, count, values, stored);
+    TRY(store_pull(asked->table->rows, keys, count, values, stored));
+    return pack_values(asked, keys);
 }
 
 static corf_status read_values(shard *self, const Wire__Read *read, request *asked)
 {
     const parcel *load = &asked->load;
+    if (!is_wire_type(read->type))
+        return malformed("a read of unknown type %u", read->type);
+    asked->type = (corf_type)read->type;
     if (!read->versioned)
         return reading_add_values(self, asked, load->keys.data, load->key_count, read->found);
     if (!asked->table->spec.dense || load->values.size != load->keys.size)

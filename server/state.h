@@ -4,6 +4,7 @@
 
 #include "common/address.h"
 #include "common/figures.h"
+#include "common/halves.h"
 #include "common/text.h"
 #include "kvstore/snapshot.h"
 #include "server/shard.h"
@@ -251,6 +252,7 @@ void parcel_drop(parcel *dropped);
 typedef struct request {
     const packet *packet;
     parcel load;
+    corf_type type; /* of the values that come and go */
     writer *writer; /* of a read or a write */
     shard_table *table;
     Wire__Reply reply;

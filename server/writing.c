@@ -209,6 +209,7 @@ static corf_status take_new_runs(shard *self, const Wire__Write *given, request 
     write.ticket = NULL;
     write.answer = false;
     write.read = write.slot = 0;
+    write.type = CORF_FLOAT32;
     write.step = MAX(write.step, self->least_step);
     for (parcel rest = asked->load; rest.run_count > 0;) {
         const run *runs = parcel_runs(&rest);
@@ -223,7 +224,7 @@ static corf_status take_new_runs(shard *self, const Wire__Write *given, request 
     return write.contribution == 0 ? advance(self, asked->table, write.step) : CORF_OK;
 }
 
-corf_status shard_write(shard *self, const Wire__Write *write, request *asked)
+static corf_status write_floats(shard *self, const Wire__Write *write, request *asked)
 {
     TRY(write_check(write, asked->table, &asked->load));
     const run *runs = parcel_runs(&asked->load);
@@ -245,4 +246,25 @@ corf_status shard_write(shard *self, const Wire__Write *write, request *asked)
         packet_drop(&asked->answer);
     asked->confirms = true;
     return CORF_OK;
+}
+
+/* Halves go no further than this: what is staged, applied and relayed is float32. */
+corf_status shard_write(shard *self, const Wire__Write *write, request *asked)
+{
+    if (write->type == CORF_FLOAT32)
+        return write_floats(self, write, asked);
+    slice halves = asked->load.values;
+    if (!is_wire_type(write->type) || halves.size % sizeof(uint16_t) != 0)
+        return malformed("%zu bytes of values of type %u", halves.size, write->type);
+    asked->type = (corf_type)write->type;
+    size_t count = halves.size / sizeof(uint16_t);
+    buffer *floats = buffer_take(self->out->pool, count * sizeof(float));
+    if (floats == NULL)
+        return fail_no_memory();
+    halves_unpack((float *)floats->data, halves.data, count, asked->type);
+    asked->load.values = (slice){floats, floats->data, count * sizeof(float)};
+    corf_status status = write_floats(self, write, asked);
+    asked->load.values = halves;
+    buffer_drop(floats);
+    return status;
 }

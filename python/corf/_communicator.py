@@ -32,7 +32,7 @@ from ._library import (
 from ._peers import PeerCalls
 from ._session import Session
 from ._state import State
-from ._tables import DenseTable, SparseTable, Table, pull_together
+from ._tables import WIRE_TYPES, DenseTable, SparseTable, Table, pull_together
 
 AnyTable = TypeVar("AnyTable", bound=Table)
 
@@ -79,6 +79,7 @@ class Communicator(PeerCalls):
         queue_bytes: int | None = None,
         geo_bytes: int | None = None,
         mirror_bytes: int | None = None,
+        wire_type: str = "float32",
         listen: str | None = None,
         advertise: str | None = None,
         secret_file: FilePath | None = None,
@@ -110,6 +111,7 @@ class Communicator(PeerCalls):
             queue_bytes=queue_bytes,
             geo_bytes=geo_bytes,
             mirror_bytes=mirror_bytes,
+            wire_type=choose("wire_type", wire_type, WIRE_TYPES),
             listen=listen,
             advertise=advertise,
             secret_file=None if secret_file is None else path_text(secret_file, "secret_file"),

@@ -10,10 +10,12 @@ from ._arrays import Keys, Output, Shape, Values, as_keys, as_values
 from ._definitions import table_options
 from ._errors import InvalidError
 from ._files import FilePath, FileReport, Progress, transfer
-from ._library import CData, check, ffi, from_text, lib, to_number
+from ._library import CData, check, choose, ffi, from_text, lib, to_number
 from ._session import Session
 
 Out = TypeVar("Out")
+
+WIRE_TYPES = {"float32": lib.CORF_FLOAT32, "bfloat16": lib.CORF_BFLOAT16, "float16": lib.CORF_FLOAT16}
 
 _KEYS = ffi.typeof("uint64_t[]")
 _FLOATS = ffi.typeof("float[]")
@@ -45,6 +47,17 @@ class Table:
     def lr(self, lr: float) -> None:
         self._session.before_change()  # pushes that are still on a GPU keep the old rate
         check(lib.corf_table_set_lr(self._handle, to_number("double", lr, "lr")))
+
+    @property
+    def wire_type(self) -> str:
+        """What this communicator's pulls and pushes of the table are rounded to on their way."""
+        kind = lib.corf_table_wire_type(self._handle)
+        return next(name for name, each in WIRE_TYPES.items() if each == kind)
+
+    @wire_type.setter
+    def wire_type(self, name: str) -> None:
+        self._session.before_change()
+        check(lib.corf_table_set_wire_type(self._handle, choose("wire_type", name, WIRE_TYPES)))
 
     def size(self) -> int:
         """Rows stored in a sparse table; values in a dense one."""

@@ -27,6 +27,14 @@ class RealData(unittest.TestCase):
                 report = train("ctr", "--mode", mode, *files, servers=2, trainers=4)
                 self.assertAlmostEqual(float(report["AUC"]), REFERENCE[files]["AUC"], delta=0.005)
 
+    def test_bfloat16_costs_little_and_is_the_same_on_any_cluster(self):
+        command = ("ctr", "--mode", "sync", *CRITEO)
+        halved = ("ctr", "--wire-type", "bfloat16", *command[1:])
+        exact, one, many = train(*command), train(*halved), train(*halved, servers=3, trainers=2)
+        self.assertEqual(one["checksum"], many["checksum"])
+        self.assertNotEqual(one["checksum"], exact["checksum"])
+        self.assertAlmostEqual(float(one["AUC"]), float(exact["AUC"]), delta=0.001)
+
     def test_wide_and_deep_learns_criteo(self):
         report = train("ctr", "--model", "wide_deep", *CRITEO, servers=2, trainers=2)
         self.assertGreaterEqual(float(report["AUC"]), 0.755)

@@ -275,6 +275,7 @@ static void malformed_reads_are_refused(void **state)
     assert_spoils(draft.read.kind = WIRE__READ__KIND__CLICKS, as_read, CORF_INVALID, "no click");
     assert_spoils(draft.read.kind = WIRE__READ__KIND__SCAN, as_read, CORF_UNAVAILABLE, "no such");
     assert_spoils(draft.read.versioned = true, as_read, CORF_INVALID, "one version for each");
+    assert_spoils(draft.read.type = CORF_INT32, as_read, CORF_INVALID, "unknown type 3");
     assert_unharmed(1);
 }
 
@@ -285,6 +286,8 @@ static void malformed_writes_are_refused(void **state)
     const uint32_t partition = OWN;
     assert_bad_writes_are_refused(sender, partition, as_write);
     assert_spoils(draft.sender = STRANGER, as_write, CORF_EVICTED, "not a member");
+    assert_spoils(draft.write.type = CORF_INT32, as_write, CORF_INVALID, "of type 3");
+    assert_spoils(draft.write.type = CORF_FLOAT16, as_write, CORF_INVALID, "of width 2");
     assert_unharmed(1);
 }
 

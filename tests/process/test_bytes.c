@@ -174,7 +174,105 @@ static void a_push_names_the_keys_of_its_pull(corf_mode mode)
     assert_copies_are_equal(2);
 }
 
-/* ---- Both, under faults ---- */
+/* ---- 16-bit values ---- */
+
+static member join_in(corf_type type, corf_mode mode)
+{
+    corf_options options = member_options(mode, CORF_TRAINER);
+    options.wire_type = type;
+    return join_with(options);
+}
+
+static void halves_take_half_the_bytes(corf_mode mode)
+{
+    start_cluster(2, "--replicas 2");
+    member self = join_in(mode == CORF_SYNC ? CORF_BFLOAT16 : CORF_FLOAT16, mode);
+    assert_int_equal(push_sparse(&self), RUN_BYTES + KEY_BYTES + ROW_BYTES / 2);
+    newly_received(&self);
+    pull_sparse(&self, 1);
+    assert_in_range(newly_received(&self), ROW_BYTES / 2, ROW_BYTES / 2 + KEYS);
+    for (int pushes = 0; pushes < 3; pushes++) {
+        assert_in_range(pull_dense(&self, pushes), DENSE_BYTES / 2, DENSE_BYTES * 51 / 100);
+        assert_ok(corf_push_dense(self.dense, given, DENSE_VALUES));
+        assert_ok(corf_step(self.comm));
+        assert_ok(corf_flush(self.comm));
+    }
+    assert_copies_are_equal(2);
+}
+
+static void geo_exchanges_halves(void)
+{
+    start_cluster(1, "");
+    member self = join_in(CORF_BFLOAT16, CORF_GEO);
+    pull_sparse(&self, 0);
+    assert_int_equal(newly_received(&self), ROW_BYTES / 2 + KEYS);
+    assert_int_equal(push_sparse(&self), 2 * (RUN_BYTES + KEY_BYTES) + ROW_BYTES / 2);
+    pull_sparse(&self, 1);
+}
+
+static float pull_first(const member *self, corf_type type)
+{
+    assert_ok(corf_table_set_wire_type(self->sparse, type));
+    assert_ok(corf_table_set_wire_type(self->dense, type));
+    float row[DIM];
+    assert_ok(corf_pull_sparse(self->sparse, keys, 1, row));
+    assert_ok(corf_pull_dense(self->dense, pulled, DENSE_VALUES));
+    assert_true(row[0] == pulled[0]);
+    return row[0];
+}
+
+static void only_what_is_pulled_and_pushed_is_rounded(void)
+{
+    start_cluster(1, "");
+    member self = join_in(CORF_BFLOAT16, CORF_ASYNC);
+    const float master = given[0] = 1 + 0x1p-10F + 0x1p-20F;
+    assert_ok(corf_assign_sparse(self.sparse, keys, 1, given, false));
+    assert_ok(corf_assign_dense(self.dense, given, DENSE_VALUES));
+    corf_scan *scan;
+    const void *rows;
+    assert_ok(corf_scan_open(self.sparse, 0, &scan));
+    assert_ok(corf_scan_next(scan, &(const uint64_t *){0}, &rows, &(size_t){0}));
+    assert_memory_equal(rows, given, DIM * sizeof(float));
+    assert_true(pull_first(&self, CORF_FLOAT32) == master);
+    assert_true(pull_first(&self, CORF_FLOAT16) == 1 + 0x1p-10F);
+    assert_true(pull_first(&self, CORF_BFLOAT16) == 1);
+
+    given[0] = 0x1p-12F + 0x1p-22F; /* too small to change a bfloat16, but not the master */
+    assert_ok(corf_push_sparse(self.sparse, keys, 1, given));
+    assert_ok(corf_push_dense(self.dense, given, DENSE_VALUES));
+    assert_true(pull_first(&self, CORF_FLOAT32) == master + 0x1p-12F);
+}
+
+static void what_is_too_large_for_its_type_is_never_silent(void)
+{
+    start_cluster(1, "");
+    member self = join_in(CORF_FLOAT16, CORF_HALF_ASYNC);
+    given[DIM + 2] = given[BLOCK + 1] = 65520;
+    assert_fails(corf_push_sparse(self.sparse, keys, 2, given), CORF_INVALID,
+                 "key 31, column 2 is 65520, too large for the wire type float16");
+    given[DIM + 2] = 60000;
+    assert_fails(corf_push_dense(self.dense, given, DENSE_VALUES), CORF_INVALID, "value 4097 is");
+
+    for (int i = 0; i < 2; i++) /* their sum goes as float32 */
+        assert_ok(corf_push_sparse(self.sparse, keys, 2, given));
+    assert_ok(corf_step(self.comm));
+    assert_fails(corf_pull_sparse(self.sparse, keys, 2, pulled), CORF_INVALID,
+                 "'sparse': key 31, column 2 is 120000, too large");
+    assert_ok(corf_table_set_wire_type(self.sparse, CORF_FLOAT32));
+    assert_ok(corf_pull_sparse(self.sparse, keys, 2, pulled));
+    assert_multiple((size_t)2 * DIM, 2);
+    assert_fails(corf_table_set_wire_type(self.sparse, CORF_INT32), CORF_INVALID, "not int32");
+}
+
+static void sync_trainers_agree_on_the_wire_type(void)
+{
+    start_cluster(1, "");
+    join_in(CORF_BFLOAT16, CORF_SYNC);
+    corf_options options = member_options(CORF_SYNC, CORF_TRAINER);
+    assert_fails(corf_start(&options, &(corf_comm *){0}), CORF_CONFLICT, "wire_type=bfloat16");
+}
+
+/* ---- Under faults ---- */
 
 static void pull_both(member *self, int pushes)
 {
@@ -242,6 +340,12 @@ int main(int argc, char **argv)
         IN_MODE(a_push_names_the_keys_of_its_pull, SYNC),
         IN_MODE(a_push_names_the_keys_of_its_pull, ASYNC),
         IN_MODE(a_push_names_the_keys_of_its_pull, HALF_ASYNC),
+        IN_MODE(halves_take_half_the_bytes, SYNC),
+        IN_MODE(halves_take_half_the_bytes, ASYNC),
+        ONCE(geo_exchanges_halves),
+        ONCE(only_what_is_pulled_and_pushed_is_rounded),
+        ONCE(what_is_too_large_for_its_type_is_never_silent),
+        ONCE(sync_trainers_agree_on_the_wire_type),
         IN_MODE(nothing_is_stale_or_repeated_after_a_failover_or_a_move, SYNC),
         IN_MODE(nothing_is_stale_or_repeated_after_a_failover_or_a_move, ASYNC),
         IN_MODE(nothing_outlives_a_rollback, ASYNC),

@@ -74,6 +74,7 @@ class _Buffer:
         self._module = module
         self._path = path
         self.table = table
+        table.wire_type = "float32"  # counts and constants must not be rounded
         self._base = self._values()
 
     @property
