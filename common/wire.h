@@ -17,9 +17,10 @@ enum {
     WIRE_VERSION = 1,
     MAX_FRAMES = 3, /* after the header */
     MAX_HEADER_BYTES = 4 << 20,
-    MAX_FRAME_BYTES = 32 << 20, /* what a socket accepts */
-    MAX_PARCEL_BYTES = 4 << 20, /* the keys and values of one read or write */
-    MAX_LEASE = 256,            /* batches in one answer */
+    MAX_FRAME_BYTES = 32 << 20,   /* what a socket accepts */
+    MAX_PARCEL_BYTES = 4 << 20,   /* the keys and values of one read or write */
+    MAX_POOLED_VALUES = 64 << 20, /* that one read may have summed */
+    MAX_LEASE = 256,              /* batches in one answer */
     MAX_BATCHES_PER_STEP = 65536,
     MAX_WORKERS = 256, /* of one server */
     MAX_REPLICAS = 5,

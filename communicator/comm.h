@@ -56,9 +56,12 @@ struct operation {
     slice found; /* a byte for each key; of a scan, the keys */
     uint64_t scan, portion;
     bool last;
-    float *dense_out; /* if set, blocks go straight to the caller's array */
-    slice versions;   /* of the mirror's blocks, if the table has one */
-    buffer *held;     /* those blocks */
+    float *dense_out;      /* if set, blocks go straight to the caller's array */
+    slice versions;        /* of the mirror's blocks, if the table has one */
+    buffer *held;          /* those blocks */
+    const corf_bags *bags; /* if the shards are to sum them */
+    buffer *sums;
+    bool sums_whole; /* only a shard that has all the keys may */
     uint64_t rows, least_step, most_step;
     uint64_t flushes; /* the communicator's, when it was dispatched */
     nanoseconds dispatched_at;

@@ -365,6 +365,19 @@ typedef struct corf_pull_request {
 /* Many tables in one round trip; in SYNC, all from one step. */
 corf_status corf_pull(corf_comm *comm, const corf_pull_request *requests, size_t count);
 
+/* Bag b is a request's keys from offsets[b] up to offsets[b + 1]. */
+typedef struct corf_bags {
+    size_t count;
+    const uint64_t *offsets; /* count + 1 of them, from 0 to the number of keys; NULL: no bags */
+    const float *weights;    /* NULL, or a factor for each key; 1 / its bag's size gives the mean */
+} corf_bags;
+
+/* As corf_pull(), with a corf_bags for each request. One that has offsets gets a row for each bag:
+ * the sum of its keys' rows, or zeros. The servers add them up where that takes fewer bytes. In
+ * SYNC the sum is always in the order given; otherwise its last bits may vary. */
+corf_status corf_pull_bags(corf_comm *comm, const corf_pull_request *requests,
+                           const corf_bags *bags, size_t count);
+
 /* A hint that these keys, in this order, will be pulled soon; a table remembers the last 16. In
  * ASYNC, the pull may then give the values as they were at the hint, up to a second ago, unless a
  * later push of this trainer has been acknowledged. It never changes a SYNC result. */

@@ -1,6 +1,7 @@
 /* Getting shipments to shards: a window for each link, and going back to the oldest unanswered
  * one when a reply is overdue. Write numbers make the repeats harmless. */
 #include "communicator/mirror.h"
+#include "communicator/pooling.h"
 
 enum { WINDOW_BYTES = 8 << 20, WINDOW_SHIPMENTS = 256, PROBES_BEFORE_COMPLAINT = 3 };
 static const nanoseconds patience = SECOND;
@@ -65,7 +66,14 @@ static void send_read(corf_comm *comm, shard_link *link, const shipment *one, Wi
     if (read.versioned)
         sent.frames[sent.frame_count++] =
             share_of(one, of->versions.owner, of->versions.data, sizeof(uint64_t));
+    slice terms = {0};
+    if (pooling_is_asked(one)) {
+        terms = sent.frames[sent.frame_count++] = pooling_ask(one, &read, comm->out.pool);
+        if (terms.owner == NULL)
+            return; /* lost, as any message may be */
+    }
     post(comm, link, ENVELOPE(READ, read, &read), sent);
+    slice_drop(&terms);
 }
 
 static void send_shipment(corf_comm *comm, shard_link *link, const shipment *one)

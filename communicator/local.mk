@@ -33,6 +33,7 @@ libcommunicator_la_SOURCES = \
 	communicator/options.c \
 	communicator/peers.c communicator/peers.h \
 	communicator/plan.c communicator/plan.h \
+	communicator/pooling.c communicator/pooling.h \
 	communicator/progress.c \
 	communicator/pulls.c \
 	communicator/pushes.c \

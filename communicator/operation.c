@@ -1,6 +1,7 @@
 /* Cutting a read or a write into shipments, and putting a read's replies together. */
 #include "communicator/elements.h"
 #include "communicator/mirror.h"
+#include "communicator/pooling.h"
 
 /* Small enough that sending overlaps the server's work, large enough to make few wake-ups. */
 enum { SHIPMENT_BYTES = 1 << 20 };
@@ -142,6 +143,7 @@ void operation_free(operation *freed)
     slice_drop(&freed->complaint);
     slice_drop(&freed->versions);
     buffer_drop(freed->held);
+    buffer_drop(freed->sums);
     buffer_drop(freed->owner);
 }
 
@@ -198,6 +200,8 @@ corf_status operation_take_reply(shipment *answered, const Wire__Reply *reply,
         return take_portion(read, reply, received);
     if (read->width == 0)
         return CORF_OK;
+    if (pooling_is_asked(answered))
+        return pooling_take_reply(answered, received);
     if (read->held != NULL)
         return mirror_take_reply(answered, received, pool);
 

@@ -2,12 +2,14 @@
 #include "common/rows.h"
 #include "communicator/mirror.h"
 #include "communicator/mode.h"
+#include "communicator/pooling.h"
 
 /* A reader outside the steps tries this often for one step's values before it holds commits up. */
 enum { HOPEFUL_TRIES = 3, ON_THE_STACK = 32 };
 
 typedef struct part {
     const corf_pull_request *request;
+    const corf_bags *bags; /* or NULL */
     plan *plan;
     operation *read;
 } part;
@@ -28,6 +30,8 @@ static corf_status plan_part(pull *whole, part *one)
     table *of = request->table->table;
     if (whole->kind == WIRE__READ__KIND__SIZE)
         return CORF_OK;
+    if (one->bags != NULL)
+        TRY(pooling_check(request, one->bags));
     if (request->values == NULL && request->count > 0)
         return fail(CORF_INVALID, "table '%s': the array to pull into is NULL", of->spec.name);
     if (of->spec.dense && (request->keys != NULL || request->found != NULL))
@@ -57,6 +61,8 @@ static corf_status begin_read(pull *whole, part *one)
         comm->mode->before_pull(comm, of);
     if (of->spec.dense)
         TRY(mirror_prepare_read(&whole->waiting, one->read));
+    if (one->bags != NULL)
+        pooling_prepare(comm, one->read, one->bags);
     links_dispatch(comm, one->read);
     return CORF_OK;
 }
@@ -120,6 +126,10 @@ static void deliver(const part *one)
 {
     const corf_pull_request *request = one->request;
     const operation *read = one->read;
+    if (one->bags != NULL) {
+        pooling_deliver(read, one->bags, request->values);
+        return;
+    }
     if (read->dense_out != NULL || read->width == 0 || request->count == 0)
         return;
     rows_gather(request->values, operation_values(read), one->plan->places, request->count,
@@ -153,16 +163,18 @@ static corf_status read_all(pull *whole)
     return CORF_OK;
 }
 
-/* Called with the lock, which it releases. `rows` may be NULL. */
+/* Called with the lock, which it releases. `bags` and `rows` may be NULL. */
 static corf_status pull_and_leave(corf_comm *comm, Wire__Read__Kind kind,
-                                  const corf_pull_request *requests, size_t count, uint64_t *rows)
+                                  const corf_pull_request *requests, const corf_bags *bags,
+                                  size_t count, uint64_t *rows)
 {
     part few[ON_THE_STACK];
     part *parts = count <= ON_THE_STACK ? few : calloc(count, sizeof *parts);
     if (parts == NULL)
         return comm_leave(comm, fail_no_memory());
     for (size_t i = 0; i < count; i++)
-        parts[i] = (part){.request = &requests[i]};
+        parts[i] = (part){.request = &requests[i],
+                          .bags = bags != NULL && bags[i].offsets != NULL ? &bags[i] : NULL};
 
     pull whole = {wait_for(comm, "a pull"), kind, parts, count};
     corf_status status = read_all(&whole);
@@ -189,21 +201,33 @@ corf_status corf_pull(corf_comm *comm, const corf_pull_request *requests, size_t
     if (count > 0)
         REQUIRE(requests);
     TRY(comm_enter(comm));
-    return pull_and_leave(comm, WIRE__READ__KIND__VALUES, requests, count, NULL);
+    return pull_and_leave(comm, WIRE__READ__KIND__VALUES, requests, NULL, count, NULL);
+}
+
+corf_status corf_pull_bags(corf_comm *comm, const corf_pull_request *requests,
+                           const corf_bags *bags, size_t count)
+{
+    REQUIRE(comm);
+    if (count > 0) {
+        REQUIRE(requests);
+        REQUIRE(bags);
+    }
+    TRY(comm_enter(comm));
+    return pull_and_leave(comm, WIRE__READ__KIND__VALUES, requests, bags, count, NULL);
 }
 
 corf_status corf_pull_sparse(corf_table *table, const uint64_t *keys, size_t count, float *values)
 {
     TRY(table_enter(table, false, __func__));
     corf_pull_request request = {table, keys, count, values, NULL};
-    return pull_and_leave(table->comm, WIRE__READ__KIND__VALUES, &request, 1, NULL);
+    return pull_and_leave(table->comm, WIRE__READ__KIND__VALUES, &request, NULL, 1, NULL);
 }
 
 corf_status corf_pull_dense(corf_table *table, float *values, size_t count)
 {
     TRY(table_enter(table, true, __func__));
     corf_pull_request request = {table, NULL, count, values, NULL};
-    return pull_and_leave(table->comm, WIRE__READ__KIND__VALUES, &request, 1, NULL);
+    return pull_and_leave(table->comm, WIRE__READ__KIND__VALUES, &request, NULL, 1, NULL);
 }
 
 corf_status corf_pull_clicks(corf_table *table, const uint64_t *keys, size_t count, float *counts)
@@ -212,7 +236,7 @@ corf_status corf_pull_clicks(corf_table *table, const uint64_t *keys, size_t cou
     if (table_check_clicks(table->table) != CORF_OK)
         return comm_leave(table->comm, CORF_INVALID);
     corf_pull_request request = {table, keys, count, counts, NULL};
-    return pull_and_leave(table->comm, WIRE__READ__KIND__CLICKS, &request, 1, NULL);
+    return pull_and_leave(table->comm, WIRE__READ__KIND__CLICKS, &request, NULL, 1, NULL);
 }
 
 corf_status corf_table_size(corf_table *table, uint64_t *size)
@@ -225,5 +249,5 @@ corf_status corf_table_size(corf_table *table, uint64_t *size)
         return comm_leave(table->comm, CORF_OK);
     }
     corf_pull_request request = {.table = table};
-    return pull_and_leave(table->comm, WIRE__READ__KIND__SIZE, &request, 1, size);
+    return pull_and_leave(table->comm, WIRE__READ__KIND__SIZE, &request, NULL, 1, size);
 }

@@ -13,6 +13,7 @@ libshard_la_SOURCES = \
 	server/follow.c \
 	server/kept_keys.c \
 	server/parcel.c \
+	server/pooling.c \
 	server/reading.c \
 	server/relay.c \
 	server/report.c \

@@ -51,6 +51,8 @@ corf_status reading_add_values(shard *self, request *asked, const uint64_t *keys
 static corf_status read_values(shard *self, const Wire__Read *read, request *asked)
 {
     const parcel *load = &asked->load;
+    if (read->bags != 0)
+        return pooling_read(self, read, asked);
     if (!is_wire_type(read->type))
         return malformed("a read of unknown type %u", read->type);
     asked->type = (corf_type)read->type;

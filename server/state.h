@@ -293,6 +293,10 @@ corf_status versions_read(shard *self, request *asked, const uint64_t *known);
 void versions_outdate(shard_table *table, const uint64_t *keys, size_t count);
 void versions_forget(shard *self);
 
+/* ---- pooling.c ---- */
+
+corf_status pooling_read(shard *self, const Wire__Read *read, request *asked);
+
 /* ---- kept_keys.c: those of a read, for a write to name ---- */
 
 /* If the read asks for that, and there is room. */

@@ -15,7 +15,11 @@ from ._session import Session
 
 Out = TypeVar("Out")
 
-WIRE_TYPES = {"float32": lib.CORF_FLOAT32, "bfloat16": lib.CORF_BFLOAT16, "float16": lib.CORF_FLOAT16}
+WIRE_TYPES = {
+    "float32": lib.CORF_FLOAT32,
+    "bfloat16": lib.CORF_BFLOAT16,
+    "float16": lib.CORF_FLOAT16,
+}
 
 _KEYS = ffi.typeof("uint64_t[]")
 _FLOATS = ffi.typeof("float[]")
@@ -143,7 +147,7 @@ class Table:
 class Request:
     """One table's part of a pull."""
 
-    __slots__ = ("count", "found", "keys", "table", "values")
+    __slots__ = ("count", "found", "keys", "offsets", "table", "values", "weights")
 
     def __init__(self, table: Table, keys: Keys | None, values: Output) -> None:
         self.table = table
@@ -151,6 +155,19 @@ class Request:
         self.values = values
         self.count = values.array.size if keys is None else keys.size
         self.found: Output | None = None
+        self.offsets: Keys | None = None  # of its bags, and of the last one's end
+        self.weights: Values | None = None
+
+
+def _bags_of(requests: Sequence[Request]) -> CData:
+    structs = ffi.new("corf_bags[]", len(requests))
+    for struct, request in zip(structs, requests, strict=True):
+        if request.offsets is not None:
+            struct.count = request.offsets.size - 1
+            struct.offsets = _pointer(_KEYS, request.offsets)
+        if request.weights is not None:
+            struct.weights = _pointer(_FLOATS, request.weights)
+    return structs
 
 
 def pull_together(session: Session, requests: Sequence[Request]) -> list[Any]:
@@ -166,7 +183,10 @@ def pull_together(session: Session, requests: Sequence[Request]) -> list[Any]:
             struct.keys = _pointer(_KEYS, request.keys)
         if request.found is not None:
             struct.found = _pointer("bool[]", request.found.array)
-    check(lib.corf_pull(session.handle, structs, len(requests)))
+    if any(request.offsets is not None for request in requests):
+        check(lib.corf_pull_bags(session.handle, structs, _bags_of(requests), len(requests)))
+    else:
+        check(lib.corf_pull(session.handle, structs, len(requests)))
     for request in requests:
         if request.found is not None:
             request.found.finish()
@@ -212,6 +232,19 @@ class SparseTable(Table):
             shape = request.values.array.shape[:-1]
             request.found = Output(found, shape, _BOOL, "`found`", self._name)
         return pull_together(self._session, [request])[0]
+
+    def pull_bags(
+        self,
+        keys: ArrayLike,
+        offsets: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        out: Any = None,
+    ) -> Any:
+        """A row for each bag of keys: the sum of their rows, each times its weight if any.
+
+        Each row of 2-D `keys` is a bag. Of 1-D ones, bag b is keys[offsets[b]:offsets[b + 1]].
+        """
+        return pull_together(self._session, [self._bags_request(keys, offsets, weights, out)])[0]
 
     def prefetch(self, keys: ArrayLike) -> None:
         """A hint that these keys, in this order, will be pulled soon."""
@@ -261,6 +294,26 @@ class SparseTable(Table):
         keys = as_keys(keys)
         shape = (*keys.shape, self._dim)
         return Request(self, keys, Output(out, shape, _FLOAT32, "`out`", self._name))
+
+    def _bags_request(
+        self, keys: ArrayLike, offsets: ArrayLike | None, weights: ArrayLike | None, out: Any
+    ) -> Request:
+        keys = as_keys(keys)
+        if offsets is None and keys.ndim == 2:
+            edges = as_keys(np.arange(len(keys) + 1) * keys.shape[1])
+        elif offsets is None or keys.ndim != 1:
+            raise InvalidError(
+                f"table {self._name!r}: bags are 2-D keys, or 1-D keys with offsets, not keys of "
+                f"shape {keys.shape} {'without' if offsets is None else 'with'} offsets"
+            )
+        elif (edges := as_keys(offsets)).ndim != 1 or not edges.size:
+            raise InvalidError(f"table {self._name!r}: offsets must be 1-D, and begin with 0")
+        sums = Output(out, (edges.size - 1, self._dim), _FLOAT32, "`out`", self._name)
+        request = Request(self, keys, sums)
+        request.offsets = edges
+        if weights is not None:
+            request.weights = as_values(weights, keys.shape, "weights", self._name)
+        return request
 
     def _write(self, keys: ArrayLike, data: ArrayLike, width: int, what: str) -> tuple[Any, ...]:
         """The arguments with which each of the library's writes begins."""

@@ -279,6 +279,24 @@ static void malformed_reads_are_refused(void **state)
     assert_unharmed(1);
 }
 
+static void assert_bags_are_refused(uint32_t bags, bytes terms, const char *text)
+{
+    begin_draft(WRITER, OWN);
+    draft.read.bags = bags;
+    draft.frames[2] = terms;
+    assert_refused(deliver(as_read()), CORF_INVALID, text);
+}
+
+static void malformed_bags_are_refused(void **state)
+{
+    (void)state;
+    assert_bags_are_refused(2, BYTES_OF(((uint32_t[]){0})), "ends of its 2 bags");
+    assert_bags_are_refused(1, BYTES_OF(((uint32_t[]){2, 0})), "the 2 terms");
+    assert_bags_are_refused(2, BYTES_OF(((uint32_t[]){9, 1, 0})), "overlap");
+    assert_bags_are_refused(1, BYTES_OF(((uint32_t[]){1, 1})), "keys that it has not");
+    assert_unharmed(1);
+}
+
 static void malformed_writes_are_refused(void **state)
 {
     (void)state;
@@ -507,6 +525,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         ON_A_SHARD(headers_that_are_no_request_are_refused),
         ON_A_SHARD(malformed_reads_are_refused),
+        ON_A_SHARD(malformed_bags_are_refused),
         ON_A_SHARD(malformed_writes_are_refused),
         ON_A_SHARD(a_write_with_a_nan_uses_its_number_and_nothing_else),
         ON_A_SHARD(malformed_relays_are_refused),

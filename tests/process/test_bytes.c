@@ -1,6 +1,8 @@
 /* What travels between a communicator and its servers, and that sparing bytes changes no result. */
 #include "tests/support/copies.h"
 
+#include <math.h>
+
 enum { BLOCK = 4096, DENSE_VALUES = 150 * BLOCK - 5, DENSE_BYTES = DENSE_VALUES * sizeof(float) };
 enum { KEYS = 3000, DIM = 16, KEY_BYTES = KEYS * 8, ROW_BYTES = KEYS * DIM * sizeof(float) };
 
@@ -272,6 +274,80 @@ static void sync_trainers_agree_on_the_wire_type(void)
     assert_fails(corf_start(&options, &(corf_comm *){0}), CORF_CONFLICT, "wire_type=bfloat16");
 }
 
+/* ---- Bags ---- */
+
+enum { BAGS = 10, SUM_BYTES = sizeof(float) * BAGS * DIM };
+
+/* The second is empty. */
+static const uint64_t offsets[BAGS + 1] = {0,    300,  300,  301,  900, 1000,
+                                           1500, 2000, 2001, 2500, KEYS};
+static float weights[KEYS];
+
+/* Rows whose sum depends on its order. */
+static void assign_awkward_rows(const member *self)
+{
+    for (size_t i = 0; i < (size_t)KEYS * DIM; i++)
+        given[i] = weights[i % KEYS] = 1 / (float)(3 + i % 97);
+    assert_ok(corf_assign_sparse(self->sparse, keys, KEYS, given, false));
+    keys[1] = keys[400] = keys[0];
+}
+
+static corf_status pull_bags(void *argument)
+{
+    const member *self = argument;
+    corf_pull_request request = {self->sparse, keys, KEYS, pulled, NULL};
+    return corf_pull_bags(self->comm, &request, &(corf_bags){BAGS, offsets, weights}, 1);
+}
+
+/* Of what pull_bags() gave, from the sums in the order given. */
+static float largest_error(const member *self)
+{
+    static float rows[KEYS][DIM];
+    assert_ok(corf_pull_sparse(self->sparse, keys, KEYS, rows[0]));
+    float largest = 0;
+    for (size_t at = 0; at < (size_t)BAGS * DIM; at++) {
+        float sum = 0;
+        for (size_t i = offsets[at / DIM]; i < offsets[at / DIM + 1]; i++)
+            sum += weights[i] * rows[i][at % DIM];
+        largest = MAX(largest, fabsf(sum - pulled[at]));
+    }
+    return largest;
+}
+
+static void bags_are_summed_where_it_is_smaller_and_as_exact_as_the_mode(corf_mode mode)
+{
+    start_cluster(1, "");
+    member self = join_as(mode, CORF_TRAINER);
+    assign_awkward_rows(&self);
+    assert_ok(pull_bags(&self));
+    assert_true((newly_received(&self) == SUM_BYTES) == (mode != CORF_GEO));
+    assert_true(largest_error(&self) == 0);
+    assert_ok(corf_table_set_wire_type(self.sparse, CORF_BFLOAT16));
+    assert_ok(pull_bags(&self));
+    assert_true((largest_error(&self) == 0) == (mode != CORF_ASYNC));
+}
+
+static void several_servers_sum_bags_only_outside_sync(corf_mode mode)
+{
+    start_cluster(3, "");
+    member self = join_as(mode, CORF_TRAINER);
+    assign_awkward_rows(&self);
+    assert_ok(pull_bags(&self));
+    assert_true((newly_received(&self) < ROW_BYTES / 50) == (mode != CORF_SYNC));
+    assert_true(largest_error(&self) <= (mode == CORF_SYNC ? 0 : 1e-4));
+
+    newly_received(&self);
+    corf_pull_request request = {self.sparse, keys + 2, 2, pulled, NULL};
+    assert_ok(
+        corf_pull_bags(self.comm, &request, &(corf_bags){3, (uint64_t[]){0, 1, 1, 2}, NULL}, 1));
+    assert_int_equal(newly_received(&self), sizeof(float) * 2 * DIM);
+    assert_fails(corf_pull_bags(self.comm, &request, &(corf_bags){1, offsets, NULL}, 1),
+                 CORF_INVALID, "from 0 to the 2 keys, not from 0 to 300");
+    assert_fails(
+        corf_pull_bags(self.comm, &request, &(corf_bags){2, (uint64_t[]){0, 3, 2}, NULL}, 1),
+        CORF_INVALID, "must not fall");
+}
+
 /* ---- Under faults ---- */
 
 static void pull_both(member *self, int pushes)
@@ -346,6 +422,11 @@ int main(int argc, char **argv)
         ONCE(only_what_is_pulled_and_pushed_is_rounded),
         ONCE(what_is_too_large_for_its_type_is_never_silent),
         ONCE(sync_trainers_agree_on_the_wire_type),
+        IN_MODE(bags_are_summed_where_it_is_smaller_and_as_exact_as_the_mode, SYNC),
+        IN_MODE(bags_are_summed_where_it_is_smaller_and_as_exact_as_the_mode, ASYNC),
+        IN_MODE(bags_are_summed_where_it_is_smaller_and_as_exact_as_the_mode, GEO),
+        IN_MODE(several_servers_sum_bags_only_outside_sync, SYNC),
+        IN_MODE(several_servers_sum_bags_only_outside_sync, ASYNC),
         IN_MODE(nothing_is_stale_or_repeated_after_a_failover_or_a_move, SYNC),
         IN_MODE(nothing_is_stale_or_repeated_after_a_failover_or_a_move, ASYNC),
         IN_MODE(nothing_outlives_a_rollback, ASYNC),

@@ -32,6 +32,10 @@ def pulls(monkeypatch):
             calls.append(count)
             return lib.corf_pull(comm, requests, count)
 
+        def corf_pull_bags(self, comm, requests, bags, count):
+            calls.append(count)
+            return lib.corf_pull_bags(comm, requests, bags, count)
+
     monkeypatch.setattr(_tables, "lib", Counting())
     return calls
 
@@ -313,3 +317,12 @@ def test_a_lookup_that_moves_to_another_device_waits_no_longer(comm):
     assert not rows._round.done
     assert rows.to("meta", non_blocking=True).device.type == "meta"
     assert rows._round.done
+
+
+def test_large_bags_are_summed_by_the_server(comm):
+    bags = corf.torch.EmbeddingBag(comm, "bags", 16)
+    keys = torch.arange(800).reshape(8, 100)
+    before = comm.bytes_received
+    means = bags(keys).detach().numpy()
+    assert comm.bytes_received - before == means.nbytes
+    assert_close(means, bags.table.pull(keys).mean(1))

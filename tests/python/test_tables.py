@@ -297,3 +297,27 @@ def test_a_shrink_keeps_the_rows_with_clicks(comm):
     comm.step()
     table.shrink(decay=0.5, min_score=0.8)
     assert (table.pull_clicks([1, 2]).tolist(), table.size()) == ([[2, 1], [0, 0]], 1)
+
+
+def test_bags_are_sums_of_rows(comm):
+    table = comm.sparse_table("bags", 2)
+    table.assign([1, 2, 3], [[1, 10], [2, 20], [4, 40]])
+    assert table.pull_bags([[1, 2], [3, 3]]).tolist() == [[3, 30], [8, 80]]
+    sums = table.pull_bags([1, 2, 3], [0, 0, 3], weights=[1, 0.5, -1])
+    assert sums.tolist() == [[0, 0], [-2, -20]]
+    for keys, offsets in ([1, 2], None), ([[1]], [0, 1]), ([1], []), ([1, 2], [0, 1]):
+        with pytest.raises(corf.InvalidError, match="offsets"):
+            table.pull_bags(keys, offsets)
+
+
+def test_the_wire_type_rounds_pulls_and_not_the_table(cluster):
+    with corf.Communicator(cluster.address, wire_type="bfloat16") as comm:
+        table = comm.sparse_table("rounded", 1)
+        table.assign(1, [257])
+        assert (table.wire_type, table.pull(1).tolist()) == ("bfloat16", [256])
+        table.wire_type = "float16"
+        assert table.pull(1).tolist() == [257]
+        with pytest.raises(corf.InvalidError, match="too large for the wire type float16"):
+            table.push(1, [1e5])
+        with pytest.raises(corf.InvalidError, match="wire_type must be one of"):
+            table.wire_type = "int8"

@@ -11,7 +11,7 @@ from .._arrays import Keys, as_keys
 from .._communicator import Communicator
 from .._definitions import Init, Normal, Optimizer
 from .._errors import InvalidError
-from .._tables import SparseTable
+from .._tables import Request, SparseTable
 from ._cuda import Gpu
 from ._cuda_embedding import run_on_gpu
 from ._deferred import Deferred, Lookups
@@ -43,10 +43,17 @@ class _Lookup:
         self.table = table
         self.keys = keys
         self.device = device
-        self.rows = torch.zeros((*keys.shape, table.dim), dtype=torch.float32, device="cpu")
+        self.rows = torch.zeros((*self.shape(), table.dim), dtype=torch.float32, device="cpu")
+
+    def shape(self) -> tuple[int, ...]:
+        """Of what is pulled, but for the rows' own axis."""
+        return self.keys.shape
+
+    def request(self) -> Request:
+        return self.table._request(self.keys, self.rows.numpy())
 
     def start(self) -> Deferred:
-        request = self.table._request(self.keys, self.rows.numpy())
+        request = self.request()
         result = self.empty_result()
         complete = None if result is self.rows else lambda: result.copy_(self.result())
         return Lookups.of(self.table._session).add(request, result, complete)
@@ -96,24 +103,43 @@ class _BagLookup(_Lookup):
         sizes: NDArray[np.int64],
         factors: torch.Tensor | None,
     ) -> None:
-        super().__init__(table, keys, device)
-        self.offsets = torch.from_numpy(np.cumsum(sizes) - sizes)
+        self.edges = np.append(0, np.cumsum(sizes))
         self.bag_of_key = torch.from_numpy(np.repeat(np.arange(len(sizes)), sizes))
         self.weights = factors
-        self.factors = None if factors is None else factors.detach().to(self.rows, copy=True)
-
-    def empty_result(self) -> torch.Tensor:
-        return self.rows.new_zeros((len(self.offsets), self.table.dim), device=self.device)
-
-    def result(self) -> torch.Tensor:
-        every_row = torch.arange(len(self.rows), device="cpu")
-        return torch.nn.functional.embedding_bag(
-            every_row, self.rows, self.offsets, mode="sum", per_sample_weights=self.factors
+        self.factors = (
+            None if factors is None else factors.detach().to("cpu", torch.float32, copy=True)
         )
+        super().__init__(table, keys, device)
+
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.edges) - 1,)
+
+    def request(self) -> Request:
+        return self.table._bags_request(self.keys, self.edges, self.factors, self.rows.numpy())
 
     def row_gradients(self, gradient: torch.Tensor) -> torch.Tensor:
         gradients = gradient.index_select(0, self.bag_of_key)
         return gradients if self.factors is None else gradients.mul_(self.factors[:, None])
+
+
+class _LearntBagLookup(_BagLookup):
+    """The factors' gradients need the rows themselves, so these are summed here."""
+
+    def shape(self) -> tuple[int, ...]:
+        return self.keys.shape
+
+    def request(self) -> Request:
+        return self.table._request(self.keys, self.rows.numpy())
+
+    def empty_result(self) -> torch.Tensor:
+        return self.rows.new_zeros((len(self.edges) - 1, self.table.dim), device=self.device)
+
+    def result(self) -> torch.Tensor:
+        every_row = torch.arange(len(self.rows), device="cpu")
+        offsets = torch.from_numpy(self.edges[:-1])
+        return torch.nn.functional.embedding_bag(
+            every_row, self.rows, offsets, mode="sum", per_sample_weights=self.factors
+        )
 
     def weight_gradients(self, gradient: torch.Tensor) -> torch.Tensor:
         self.table._session.before_change()  # nothing else may have needed the rows yet
@@ -282,7 +308,10 @@ class EmbeddingBag(_SparseModule):
         sizes = np.diff(edges)
         if self.mode == "mean":
             factors = torch.from_numpy(1 / np.repeat(sizes, sizes))
-        return _BagLookup(self.table, keys, device, sizes, factors)
+        learnt = factors is not None and factors.requires_grad
+        return (_LearntBagLookup if learnt else _BagLookup)(
+            self.table, keys, device, sizes, factors
+        )
 
     def _edges(self, keys: Keys, offsets: Any) -> NDArray[np.int64]:
         """Where each bag begins in the flattened keys, and where the last ends."""

@@ -1,0 +1,19 @@
+/* The sum of a bag of rows: from zero and in the order given, each product rounded before it is
+ * added. So a trainer and a shard get the same bits, on any processor. Any thread. */
+#ifndef CORF_COMMON_BAGS_H
+#define CORF_COMMON_BAGS_H
+
+#include "common/base.h"
+
+/* Term i is row `places[i]`, times `weights[i]` unless that array is NULL. */
+typedef struct bag_terms {
+    const float *rows;
+    size_t width;
+    const uint32_t *places;
+    const float *weights;
+} bag_terms;
+
+/* Of the terms from `first` up to `end`. */
+void bag_sum(float *sum, const bag_terms *terms, size_t first, size_t end);
+
+#endif
