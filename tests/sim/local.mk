@@ -79,7 +79,9 @@ planted_bugs = \
 	rule-24-collective-ends-two-ways \
 	slots-out-of-order \
 	step-overtakes-a-collective \
-	staleness-exceeded
+	staleness-exceeded \
+	version-outlives-a-write \
+	write-without-keys-believed
 quick_planted_bugs = rule-02-attempts-share-a-name rule-05-record-not-resent \
 	rule-14-stall-counts-as-silence rule-22-merged-after-numbering
 planted_copies = $(planted_bugs:%=tests/sim/planted/%.copy)

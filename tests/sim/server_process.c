@@ -49,6 +49,7 @@ static void start_workers(server *self)
         one->out = (outbox){.pool = self->out.pool, .incarnation = self->out.incarnation};
         one->tick = (timer){.owner = &self->process, .ring = worker_tick, .subject = one};
         shard_config config = {.worker = i,
+                               .most_kept_bytes = 1024,
                                .coordinator = COORDINATOR_ADDRESS,
                                .archive = self->has_folder ? folder_archive(&one->tick) : NULL};
         must(shard_new(&config, &one->out, &one->shard) == CORF_OK);

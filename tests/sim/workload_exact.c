@@ -80,6 +80,16 @@ static corf_status pull_step(life *self, unsigned step, model *pulled)
     return CORF_OK;
 }
 
+/* So that the push names them. */
+static corf_status push_pulled_keys(life *self, const model *pulled)
+{
+    uint64_t keys[ROWS];
+    for (size_t i = 0; i < ROWS; i++)
+        keys[i] = i;
+    CALL(self, corf_push_sparse(shared.embeddings[self->number], keys, ROWS, pulled->rows[0]));
+    return CORF_OK;
+}
+
 static corf_status train_batch(life *self, unsigned epoch, unsigned batch)
 {
     model pulled;
@@ -94,6 +104,8 @@ static corf_status train_batch(life *self, unsigned epoch, unsigned batch)
                 pulled.rows[keys[i]][column] * pulled.weights[i] + 0.3F / (float)(batch + 1);
     }
     corf_table *embeddings = shared.embeddings[self->number];
+    if (shared.weights == MOST_WEIGHTS)
+        TRY(push_pulled_keys(self, &pulled));
     size_t half = KEYS_A_BATCH / 2;
     CALL(self, corf_push_sparse(embeddings, keys, half, gradients[0]));
     for (size_t i = 0; i < shared.weights; i++)

@@ -2,6 +2,7 @@
  * and a dense table, and every pull is held against the ledger. */
 #include <float.h>
 
+#include "communicator/comm.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/scenario.h"
 
@@ -12,6 +13,7 @@ typedef struct member {
     corf_table *sparse, *dense, *scratch;
     unsigned must_see[MOST_LIVES]; /* positions, as of its last flush or barrier */
     unsigned on_heads[MOST_LIVES]; /* positions that the heads in its map are sure to have */
+    size_t first_pulled, pulled;   /* cells, the last time */
     bool prefetches, audits;
     bool waits_for_others;            /* in a step or a barrier */
     unsigned stored;                  /* in the job's state */
@@ -26,6 +28,7 @@ static struct {
     unsigned steps, barrier_every;
     bool barriers_in_pairs; /* no one pushes between the two, so all must read the same */
     size_t dense_values;
+    bool spares_bytes; /* dense pushes are answered, and sparse ones have the keys of a pull */
 } shared;
 
 static void begin(void)
@@ -35,6 +38,7 @@ static void begin(void)
     shared.barrier_every = (unsigned)PICK(2, 5, MOST_STEPS);
     shared.barriers_in_pairs = chance(30);
     shared.dense_values = (size_t)PICK(100, 100, 100, MOST_DENSE_VALUES);
+    shared.spares_bytes = shared.dense_values == MOST_DENSE_VALUES;
 }
 
 /* A deposed head does harm only if one trainer still writes to it, while another has gone on to
@@ -79,6 +83,8 @@ static size_t dense_place(size_t cell, unsigned column)
 static corf_status open_tables(life *self)
 {
     member *me = shared.members[self->number] = world_allocate(sizeof *me);
+    if (shared.spares_bytes)
+        self->comm->least_answered = 0;
     corf_table_options options = CORF_TABLE_OPTIONS_INIT;
     options.optimizer = corf_sum();
     options.reduce = CORF_REDUCE_SUM;
@@ -106,9 +112,10 @@ static corf_status push(life *self)
     } else {
         uint64_t keys[MOST_KEYS];
         float gradients[MOST_KEYS][MOST_LIVES] = {0};
-        size_t count = random_below(MOST_KEYS + 1);
+        bool follows = shared.spares_bytes && chance(70);
+        size_t count = follows ? me->pulled : random_below(MOST_KEYS + 1);
         for (size_t i = 0; i < count; i++) {
-            size_t cell = random_below(SPARSE_CELLS);
+            size_t cell = follows ? me->first_pulled + i : random_below(SPARSE_CELLS);
             keys[i] = key_of(cell);
             amounts[cell] += gradients[i][self->number] = (float)random_between(1, 99);
         }
@@ -152,6 +159,8 @@ static corf_status pull_cells(life *self, size_t first, size_t count, bool dense
     uint64_t keys[SPARSE_CELLS];
     for (size_t i = 0; i < count; i++)
         keys[i] = key_of(first + i);
+    me->first_pulled = first;
+    me->pulled = count;
     unsigned least[MOST_LIVES];
     note_what_must_be_seen(self, least);
     if (me->prefetches && chance(50)) {
@@ -325,7 +334,7 @@ static corf_status work(life *self)
     return CORF_OK;
 }
 
-static corf_status step(life *self)
+static corf_status take_step(life *self)
 {
     member *me = shared.members[self->number];
     account *mine = &me->account;
@@ -354,7 +363,7 @@ static corf_status train(life *self)
         life_start_helper(self, pull);
     unsigned steps = chance(75) ? shared.steps : (unsigned)random_below(shared.steps);
     for (unsigned done = 1; done <= steps; done++) {
-        TRY(step(self));
+        TRY(take_step(self));
         if (done % shared.barrier_every == 0)
             TRY(barrier(self));
         if (done % shared.barrier_every == 0 && shared.barriers_in_pairs)
