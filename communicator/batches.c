@@ -94,7 +94,7 @@ static corf_status next_slot(waiter *waiting, corf_batches *loop)
     contribution_message contribution = {0};
     if (reports) {
         TRY(step_finish(waiting));
-        TRY(step_describe(&comm->ending, &contribution));
+        TRY(step_describe(comm, &contribution));
         loop->in_hand = false;
     }
     Wire__Batches message = loop_message(loop, WIRE__BATCHES__ACTION__TAKE);
@@ -102,7 +102,7 @@ static corf_status next_slot(waiter *waiting, corf_batches *loop)
     message.n_finished = reports;
     message.contribution = reports ? &contribution.message : NULL;
     corf_status status = loop_park(waiting, loop, &message);
-    free(contribution.memory);
+    buffer_drop(contribution.memory);
     TRY(status);
     const call *answer = &comm->talk.calls[LANE_STEP];
     if (answer->batch_count != 1)

@@ -507,10 +507,11 @@ corf_status step_tell_of_rollback(corf_comm *comm, corf_status status);
 
 typedef struct contribution_message {
     Wire__Contribution message;
-    void *memory; /* for free() */
+    buffer *memory; /* for buffer_drop() */
 } contribution_message;
 
-corf_status step_describe(const step *ended, contribution_message *described);
+/* Of `comm->ending`. */
+corf_status step_describe(corf_comm *comm, contribution_message *described);
 
 /* Whether SYNC pushes have been made that no commit is known to include. */
 bool step_is_uncommitted(const corf_comm *comm);

@@ -47,13 +47,15 @@ corf_status step_finish(waiter *waiting)
     return CORF_OK;
 }
 
-corf_status step_describe(const step *ended, contribution_message *described)
+corf_status step_describe(corf_comm *comm, contribution_message *described)
 {
+    const step *ended = &comm->ending;
     size_t count = ended->rates.count;
-    Wire__Rate *rates = calloc(count + 1, sizeof(Wire__Rate) + sizeof(Wire__Rate *));
-    if (rates == NULL)
+    described->memory =
+        buffer_take(comm->out.pool, count * (sizeof(Wire__Rate) + sizeof(Wire__Rate *)));
+    if (described->memory == NULL)
         return fail_no_memory();
-    described->memory = rates;
+    Wire__Rate *rates = (Wire__Rate *)described->memory->data;
     wire__contribution__init(&described->message);
     described->message.serial = ended->contribution;
     described->message.rates = (Wire__Rate **)(rates + count);
@@ -82,12 +84,12 @@ corf_status step_report(waiter *waiting)
     if (!comm->mode->commits && !bounded)
         return CORF_OK;
     contribution_message contribution;
-    TRY(step_describe(&comm->ending, &contribution));
+    TRY(step_describe(comm, &contribution));
     Wire__Step message = WIRE__STEP__INIT;
     message.steps = comm->talk.steps;
     message.contribution = &contribution.message;
     corf_status status = lane_ask(comm, LANE_STEP, &REQUEST(STEP, step, &message));
-    free(contribution.memory);
+    buffer_drop(contribution.memory);
     TRY(status);
     comm->phase = STEP_ASKED;
     return await_verdict(waiting);

@@ -261,9 +261,10 @@ corf_status commit_apply(shard *self, uint64_t position, const parcel *where)
 {
     arena memory;
     arena_init(&memory);
-    parts named = {0};
+    parts named = {self->commit_parts, 0, self->commit_room};
     corf_status status = apply_kept(self, position, parcel_mask(self, where), &memory, &named);
-    free(named.items);
+    self->commit_parts = named.items;
+    self->commit_room = named.capacity;
     arena_free(&memory);
     if (status != CORF_OK)
         return fail_within(status, "cannot commit a step");

@@ -61,6 +61,7 @@ void shard_free(shard *self)
         packet_drop(&one->request);
     EACH (table, &self->tables)
         free(*table);
+    free(self->commit_parts);
     void *arrays[] = {self->holdings,         self->heads,         self->chosen,
                       self->tables.items,     self->commits.items, self->parked.items,
                       self->successors.items, self->owed.items,    self->scans.items};

@@ -195,6 +195,8 @@ struct shard {
     size_t kept_bytes;         /* of their keys */
     nanoseconds sweep_at;      /* for those that no write has named */
     LIST(kept_commit) commits; /* that some partition has yet to apply */
+    struct part *commit_parts; /* scratch, kept from one commit to the next */
+    size_t commit_room;
 
     LIST(parked) parked;
     size_t parked_bytes, ordered;

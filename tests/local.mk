@@ -127,4 +127,16 @@ THREADED_TESTS += $(filter-out %/test_commands %/test_host_faults %/test_run %/t
 	%/test_launching %/test_daemon_faults %/test_server_faults %/test_trainer_faults,$(PROCESS_TESTS))
 
 # These measure memory, which a sanitizer blurs.
-UNSANITIZED_TESTS = tests/process/test_churn
+UNSANITIZED_TESTS = tests/process/test_churn tests/process/test_allocations
+
+# The counter is linked into the test, and preloaded into its server.
+check_PROGRAMS += tests/process/test_allocations
+TESTS += tests/process/test_allocations
+check_LTLIBRARIES += tests/support/allocations.la
+tests_support_allocations_la_SOURCES = tests/support/allocations.c tests/support/allocations.h
+tests_support_allocations_la_CPPFLAGS = $(AM_CPPFLAGS)
+tests_support_allocations_la_LDFLAGS = -module -avoid-version -rpath $(abs_builddir)
+tests_process_test_allocations_SOURCES = tests/process/test_allocations.c \
+	tests/support/allocations.c
+tests_process_test_allocations_LDADD = $(HARNESS_LIBS)
+EXTRA_tests_process_test_allocations_DEPENDENCIES = tests/support/allocations.la
