@@ -54,6 +54,7 @@ include tools/io/local.mk
 include examples/local.mk
 include python/local.mk
 include man/local.mk
+include deploy/local.mk
 include tests/local.mk
 include tests/messages/local.mk
 include tests/sim/local.mk

@@ -1,4 +1,4 @@
-/* The job as JSON. docs/monitoring.md describes the fields. */
+/* The job as JSON. docs/health.md describes the fields. */
 #include <jansson.h>
 #include <math.h>
 

@@ -52,7 +52,8 @@ class _Options:
 class Communicator(PeerCalls):
     """Joins a job, opens its tables and takes part in its steps. Any thread may call it.
 
-    `coordinator` is "HOST:PORT", None for $CORF_COORDINATOR, or "local" for a private cluster.
+    `coordinator` is "HOST:PORT", "file:PATH" for a file that holds that, "local" for a private
+    cluster, or None for $CORF_COORDINATOR or else where the launcher says that the job meets.
     `mode` is "sync", "async", "half_async" or "geo". The rest are the fields of corf_options, and
     times are in seconds. It joins at start(), or on entering a `with` block.
     """

@@ -97,8 +97,8 @@ def to_text(text: str, what: str) -> bytes:
 def to_number(ctype: str, value: Any, what: str) -> Any:
     """The value as C takes it, or an error that names it."""
     try:
-        return ffi.new(f"{ctype} *", value)[0]
-    except (TypeError, OverflowError):
+        return ffi.new(f"{ctype}[]", [value])[0]  # a lone None would be taken for 0
+    except (TypeError, ValueError, OverflowError, RuntimeError):  # the last is PyTorch's
         raise InvalidError(f"{what} cannot be {value!r}") from None
 
 

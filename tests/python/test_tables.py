@@ -321,3 +321,16 @@ def test_the_wire_type_rounds_pulls_and_not_the_table(cluster):
             table.push(1, [1e5])
         with pytest.raises(corf.InvalidError, match="wire_type must be one of"):
             table.wire_type = "int8"
+
+
+@pytest.mark.filterwarnings("error")
+def test_scalars_may_be_any_kind_of_number(comm):
+    address = comm.coordinator
+    values = {"int": 1, "numpy": np.float16(2), "tensor": torch.tensor(3.0, requires_grad=True)}
+    for name, value in (values | {"nan": math.nan}).items():
+        comm.report_scalar(name, value)
+    for wrong in ("4", None, np.ones(2), torch.ones(2), 10**400):
+        with pytest.raises(corf.InvalidError, match="a scalar cannot be"):
+            comm.report_scalar("wrong", wrong)
+    comm.stop()
+    assert corf.job_status(address)["scalars"] == {"int": 1, "numpy": 2, "tensor": 3, "nan": None}
