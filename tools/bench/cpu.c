@@ -161,7 +161,8 @@ static corf_status check_counts(crowd *self)
             self->keys[i] = key_of_rank(first + i);
         TRY(corf_pull_sparse(self->trainers[0].table, self->keys, count, self->pulled[0]));
         for (size_t i = 0; i < (size_t)count * NARROW; i++) {
-            double expected = (double)self->draws[first + i / NARROW] * (self->bench->rounds + 1);
+            size_t rank = first + i / NARROW;
+            double expected = (double)self->draws[rank] * (self->bench->rounds + 1);
             double found = -self->pulled[0][i];
             if (!(fabs(found - expected) <= expected * 1e-4))
                 return bench_fail(CORF_CORRUPT, "a row has had %g pushes where %g were expected",

@@ -73,8 +73,8 @@ def parse_arguments() -> argparse.Namespace:
         help="Criteo's click logs, for wide-deep and DeepFM")  # fmt: skip
     add("--rows", type=int, default=STANDARD_ROWS, metavar="N", help="[%(default)s]")
     add("--rounds", type=int, default=5, metavar="N", help="[%(default)s]")
-    add("--seconds", type=float, default=0.4, help="of a round [%(default)s]")
-    add("--patience", type=float, default=120, metavar="SECONDS",
+    add("--seconds", type=float, default=0.3, help="of a round [%(default)s]")
+    add("--patience", type=float, default=150, metavar="SECONDS",
         help="for preparing a workload; a round has a fifth of it [%(default)s]")  # fmt: skip
     add("--build", type=absolute, default=SOURCE / "build", metavar="DIR", help="Corf's [build]")
     add("--work", type=absolute, metavar="DIR", help="for environments and runs [BUILD/compare]")

@@ -60,7 +60,7 @@ def draw(figures: Figures, path: str) -> None:
         draw_panel(figure.add_subplot(rows, COLUMNS, place), figures, workload)
     keys = [Patch(color=colour, label=label) for colour, label in COLOURS.values()]
     figure.legend(handles=keys, loc="outside upper center", ncols=len(keys), frameon=False)
-    figure.savefig(path, metadata={"Date": None})
+    figure.savefig(path, metadata={"Date": None}, bbox_inches="tight")
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ Trial: TypeAlias = Iterator[Json]
 RATE, EPSILON = 0.05, 1e-10
 WATCH_EVERY = 61  # the ranks that are checked are the multiples of this
 DENSE_VALUES, DENSE_RATE = 16 << 20, 0.5  # with small whole gradients, the arithmetic is exact
-BATCH_SIZE, PASSES, LEAST_AUC = 512, 3, 0.68
+BATCH_SIZE, PASSES, LEAST_AUC = 512, 2, 0.68
 
 
 def expect(found: Array, expected: Array, what: str, tolerance: float = 1e-3) -> None:

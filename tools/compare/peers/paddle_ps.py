@@ -1,7 +1,7 @@
 """Paddle's parameter server, in its asynchronous mode, through fleet and static programs.
 
 Python can reach its tables only through a model, so S is an embedding whose loss has the wanted
-gradient. Paddle cannot wait for a single push: it merges up to 12, sends them in the background,
+gradient. Paddle cannot wait for a single push: it merges several, sends them in the background,
 and applies the mean of a row's gradients. So a round waits once, at its end.
 """
 
@@ -31,7 +31,7 @@ from ..trials import (
 )
 
 FLUSH_SLEEP = 0.1  # seconds that a flush sleeps before it first looks
-SHARDS = 24  # one for each of the table's threads
+SHARDS = 24  # the default of 1,000 is meant for large clusters
 EMBEDDING, UNITS = 8, 32  # as in examples/network.h
 
 

@@ -89,7 +89,6 @@ class RpcTable(Table):
         rows, places = torch.unique(torch.from_numpy(ids), return_inverse=True)
         values = rpc.rpc_sync("server", pull_rows, (rows,))
         self.pulled = values.index_select(0, places)
-        # Several times as fast as index_add_(), which adds one row at a time.
         spread = places[:, None].expand(-1, self.dim)
         sums = values.zero_().scatter_add_(0, spread, self.tensor_gradients)
         rpc.rpc_sync("server", push_rows, (rows, sums))
