@@ -396,8 +396,18 @@ static bool receive_packet(transport *base, packet *received)
     return true;
 }
 
+/* ZeroMQ allocates each frame that it receives, and glibc gives the top of a heap back to the
+ * kernel once it is twice the size of the largest block yet freed. With frames as the largest, they
+ * would keep landing on fresh pages. */
+static void let_the_heap_keep_frames(void)
+{
+    void *volatile block = malloc(8 << 20);
+    free(block);
+}
+
 corf_status transport_tcp(buffer_pool *pool, const trust *given, int epoll, transport **made)
 {
+    let_the_heap_keep_frames();
     tcp *net = malloc(sizeof *net);
     if (net == NULL)
         return fail_no_memory();

@@ -41,18 +41,8 @@ corf_status peers_blame(const peers *all, const Wire__Peer *silent, corf_status 
                     : "");
 }
 
-/* ZeroMQ allocates each frame that it receives, and glibc gives the top of a heap back to the
- * kernel once it is twice the size of the largest block yet freed. With frames as the largest, they
- * would keep landing on fresh pages. */
-static void let_the_heap_keep_frames(void)
-{
-    void *volatile block = malloc(8 << 20);
-    free(block);
-}
-
 static corf_status open_port(corf_comm *comm)
 {
-    let_the_heap_keep_frames();
     peers *made = calloc(1, sizeof *made);
     if (made == NULL)
         return fail_no_memory();

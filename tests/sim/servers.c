@@ -135,7 +135,7 @@ static void make_sick(place *victim, nanoseconds length)
 static bool all_are_sound(void)
 {
     job *state = coordinator_process_job();
-    if (slack(NULL) < 0)
+    if (slack(NULL) < 0 || is_any_draining())
         return false;
     EACH (one, &state->servers)
         if (!is_sound(*one, NULL) || (*one)->draining)
@@ -225,8 +225,7 @@ void servers_add(void)
 void servers_drain(void)
 {
     place *one = some_place();
-    if (one != NULL && all_are_sound() && !is_any_draining() &&
-        coordinator_process_job()->servers.count > 1)
+    if (one != NULL && all_are_sound() && coordinator_process_job()->servers.count > 1)
         server_drain(one->running);
 }
 
