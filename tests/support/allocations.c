@@ -61,20 +61,20 @@ INTERPOSED void *malloc(size_t size)
     return NOTED(__libc_malloc(size));
 }
 
-INTERPOSED void *calloc(size_t count, size_t size)
+INTERPOSED void *calloc(size_t nmemb, size_t size)
 {
-    return NOTED(__libc_calloc(count, size));
+    return NOTED(__libc_calloc(nmemb, size));
 }
 
-INTERPOSED void *realloc(void *old, size_t size)
+INTERPOSED void *realloc(void *ptr, size_t size)
 {
-    return NOTED(__libc_realloc(old, size));
+    return NOTED(__libc_realloc(ptr, size));
 }
 
-INTERPOSED void *reallocarray(void *old, size_t count, size_t size)
+INTERPOSED void *reallocarray(void *ptr, size_t nmemb, size_t size)
 {
     size_t bytes;
-    return __builtin_mul_overflow(count, size, &bytes) ? NULL : NOTED(__libc_realloc(old, bytes));
+    return __builtin_mul_overflow(nmemb, size, &bytes) ? NULL : NOTED(__libc_realloc(ptr, bytes));
 }
 
 INTERPOSED void *aligned_alloc(size_t alignment, size_t size)
@@ -82,16 +82,16 @@ INTERPOSED void *aligned_alloc(size_t alignment, size_t size)
     return NOTED(__libc_memalign(alignment, size));
 }
 
-INTERPOSED int posix_memalign(void **memory, size_t alignment, size_t size)
+INTERPOSED int posix_memalign(void **memptr, size_t alignment, size_t size)
 {
-    *memory = NOTED(__libc_memalign(alignment, size));
-    return *memory != NULL ? 0 : ENOMEM;
+    *memptr = NOTED(__libc_memalign(alignment, size));
+    return *memptr != NULL ? 0 : ENOMEM;
 }
 
-INTERPOSED char *strdup(const char *text)
+INTERPOSED char *strdup(const char *s)
 {
-    size_t size = strlen(text) + 1;
+    size_t size = strlen(s) + 1;
     char *copy = NOTED(__libc_malloc(size));
-    return copy != NULL ? memcpy(copy, text, size) : NULL;
+    return copy != NULL ? memcpy(copy, s, size) : NULL;
 }
 #endif
