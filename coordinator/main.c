@@ -256,9 +256,9 @@ static void do_chores(shell *self)
 
 static corf_status take_turn(shell *self)
 {
+    size_t received = receive_waiting(self);
     if (daemon_take_signal())
         TRY(take_signal(self));
-    size_t received = receive_waiting(self);
     corf_status published;
     if (self->publisher != NULL && publisher_outcome(self->publisher, &published))
         coordinator_published(self->job, published, clock_now());

@@ -115,7 +115,7 @@ tests_process_test_collectives_LDADD = $(HARNESS_LIBS)
 tests_process_test_commands_LDADD = $(HARNESS_LIBS)
 tests_process_test_launching_LDADD = $(HARNESS_LIBS)
 tests_process_test_bytes_LDADD = $(HARNESS_LIBS)
-tests_process_test_watching_LDADD = libhttp.la $(HARNESS_LIBS)
+tests_process_test_watching_LDADD = libhttp.la libjob.la libdaemon.la $(HARNESS_LIBS)
 tests_process_test_calls_LDADD = $(HARNESS_LIBS)
 
 check_PROGRAMS += $(PROCESS_TESTS)

@@ -1,6 +1,6 @@
 /* Seeing a job: --http, scalars and logs. tests/deploy has the checks with a browser. */
 #include "common/secret.h"
-#include "coordinator/http/history.h"
+#include "coordinator/http/board.h"
 #include "tests/support/checks.h"
 
 #include <math.h>
@@ -219,6 +219,30 @@ static void a_long_history_keeps_its_end_and_its_outline(void)
     assert_history(&whole, count * SECOND, (size_t)count / 4, (0 + 1 + 2 + 3) / 4.0);
 }
 
+static void count_call(void *calls)
+{
+    ++*(int *)calls;
+}
+
+static void a_job_that_stands_still_gives_no_status_until_it_goes_on(void)
+{
+    int wakes = 0;
+    board *shared = board_new(count_call, &wakes);
+    char *json;
+    assert_false(board_take_status(shared, &json));
+    assert_false(board_take_status(shared, &json));
+    assert_int_equal(wakes, 2);
+
+    outbox out = {.pool = buffer_pool_new(MIB)};
+    job *woken = coordinator_new(&(job_config){.servers = 1, .replicas = 1}, &out, clock_now());
+    await((board_attend(shared, woken, clock_now()), board_take_status(shared, &json)));
+    assert_contains(json, "\"state\":\"starting\"");
+    free(json);
+    coordinator_free(woken);
+    board_free(shared);
+    buffer_pool_free(out.pool);
+}
+
 static void clients_that_stall_hold_nothing_up(void)
 {
     static const char *const requests[] = {"", "GET /status HTTP/1.1\r\nHost: loc",
@@ -324,6 +348,7 @@ int main(int argc, char **argv)
         ONCE(scalars_and_names_arrive_as_they_are),
         ONCE(scalars_beyond_the_limit_are_refused_or_pointed_out),
         ONCE(a_long_history_keeps_its_end_and_its_outline),
+        ONCE(a_job_that_stands_still_gives_no_status_until_it_goes_on),
         ONCE(clients_that_stall_hold_nothing_up),
         ONCE(health_fails_with_the_job),
         ONCE(on_loopback_the_pages_are_open_and_read_only),
