@@ -1,6 +1,7 @@
 #include "common/forking.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -60,10 +61,9 @@ static bool is_guarded(int descriptor)
 }
 
 /* ZeroMQ does not tell its descriptors, so they are recognised by where they lead. */
-static void after_fork_in_child(void)
+static void close_guarded(void)
 {
-    depth++;
-    DIR *open_files = guards.count > 0 ? opendir("/proc/self/fd") : NULL;
+    DIR *open_files = opendir("/proc/self/fd");
     if (open_files != NULL) {
         for (struct dirent *file; (file = readdir(open_files)) != NULL;) {
             int descriptor = (int)strtol(file->d_name, NULL, 10);
@@ -71,7 +71,18 @@ static void after_fork_in_child(void)
                 close(descriptor);
         }
         closedir(open_files);
+    } else if (errno == EMFILE) { /* so every number is in use */
+        for (int descriptor = getdtablesize(); descriptor-- > 0;)
+            if (is_guarded(descriptor))
+                close(descriptor);
     }
+}
+
+static void after_fork_in_child(void)
+{
+    depth++;
+    if (guards.count > 0)
+        close_guarded();
     guards.count = 0;
     unlock_guards();
 }

@@ -2,8 +2,7 @@
  * reaches each peer.
  *
  * Messages on a connection arrive in order or not at all. A network is used by one thread at a
- * time, except for network_wake() and network_descriptor(), which any thread may
- * call at any time. */
+ * time, except for network_wake() and network_descriptor(), which any thread may call. */
 #ifndef CORF_COMMON_NETWORK_H
 #define CORF_COMMON_NETWORK_H
 
@@ -20,7 +19,7 @@ typedef struct network network;
  * network's trust seems to answer with a refusal, of CORF_DENIED. */
 corf_status network_new(buffer_pool *pool, const trust *given, network **made);
 
-/* Gives what has been sent up to `linger` to leave. Takes NULL. */
+/* Gives what has been sent over TCP up to `linger` to leave. Takes NULL. */
 void network_free(network *net, nanoseconds linger);
 
 /* Port 0 picks a free one, and `at` then tells which. With `watch`, an accepted connection that
@@ -49,7 +48,7 @@ void network_check(network *net);
 /* Ends the present or the next wait. Safe in a signal handler. */
 void network_wake(network *net);
 
-/* Readable when network_wait() would return at once. */
+/* Once network_receive() has given false, readable when network_wait() would return at once. */
 int network_descriptor(const network *net);
 
 #endif

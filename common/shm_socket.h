@@ -20,7 +20,7 @@ typedef struct shm_greeting {
 
 int shm_socket_listen(const endpoint *at);
 
-/* The next caller of the same user. */
+/* The next caller of the same user. -1 with errno EAGAIN means that none is waiting. */
 int shm_socket_accept(int listener);
 
 /* Connects, if `remote` is on this host, and gives the zeroed memory that it has sent. */

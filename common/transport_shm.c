@@ -24,7 +24,7 @@ typedef struct meeting {
     struct {
         _Alignas(2 * SHM_LINE) atomic_uint wishes; /* what it wants to be rung for */
     } of[2];
-    atomic_bool answered;
+    atomic_uchar answered;
     shm_ring from[2];
 } meeting;
 
@@ -54,6 +54,7 @@ typedef struct shm {
     uint64_t serial;
     LIST(connection *) hot; /* has room for all */
     size_t connections, turn;
+    bool called;           /* someone may be waiting to be accepted */
     atomic_bool signalled; /* a peer has rung, called or gone */
 } shm;
 
@@ -99,7 +100,7 @@ static void disconnect(shm *self, connection *one)
     free(one);
 }
 
-/* What is in a ring still arrives. */
+/* What is in a ring still arrives. Only the coordinator lingers, and it has no rings. */
 static void free_transport(transport *base, nanoseconds linger)
 {
     (void)linger;
@@ -183,6 +184,8 @@ static void accept_callers(shm *self)
         else
             close(socket);
     }
+    /* No edge will tell that there are descriptors again, and a caller never dials twice. */
+    self->called = errno != EAGAIN;
 }
 
 static void answer(shm *self, connection *one)
@@ -212,7 +215,7 @@ static void attend(shm *self)
     for (int i = 0; i < count; i++) {
         connection *one = events[i].data.ptr;
         if (one == NULL)
-            accept_callers(self);
+            self->called = true;
         else if (one->shared == NULL)
             answer(self, one);
         else
@@ -309,29 +312,36 @@ static bool serve(shm *self, connection *one, packet *received)
     return whole;
 }
 
-/* One packet from each in turn. */
+static bool is_over(const connection *one)
+{
+    return one->reader.broken || one->writer.broken || (one->ended && !stirs(one));
+}
+
+/* One packet from each in turn. What is over is closed here, since a busy owner never rests. */
 static bool serve_all(shm *self, packet *received)
 {
     for (size_t tried = self->hot.count; tried > 0 && self->hot.count > 0; tried--) {
         connection *one = self->hot.items[self->turn++ % self->hot.count];
         if (serve(self, one, received))
             return true;
+        if (is_over(one))
+            disconnect(self, one);
     }
     return false;
 }
 
-/* Closes what has ended, and lets the rest rest. False if there is more to do. */
+/* False if there is more to do. The longest hot cool first, or quiet ones could stay for ever. */
 static bool rest_all(shm *self)
 {
     bool resting = true;
-    for (size_t i = self->hot.count; i-- > 0;) {
+    for (size_t i = 0; i < self->hot.count;) {
         connection *one = self->hot.items[i];
-        if (one->reader.broken || one->writer.broken || (one->ended && !stirs(one)))
-            disconnect(self, one);
-        else if (!rest(one))
-            resting = false;
-        else if (self->hot.count > MOST_KEPT_HOT)
+        bool rests = rest(one);
+        resting &= rests;
+        if (rests && self->hot.count > MOST_KEPT_HOT)
             cool(self, one);
+        else
+            i++;
     }
     return resting;
 }
@@ -341,6 +351,8 @@ static bool receive_packet(transport *base, packet *received)
     shm *self = (shm *)base;
     if (self->signalled)
         attend(self);
+    if (self->called)
+        accept_callers(self);
     do {
         if (serve_all(self, received))
             return true;

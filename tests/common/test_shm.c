@@ -1,11 +1,18 @@
 /* The rings, and networks that find each other through them. */
 #include "tests/support/testing.h"
 
+#include "common/forking.h"
 #include "common/hash.h"
 #include "common/network.h"
 #include "common/shm_ring.h"
+#include "common/shm_socket.h"
+#include "common/spin.h"
+#include "common/transport.h"
 
+#include <errno.h>
 #include <signal.h>
+#include <sys/epoll.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -270,6 +277,138 @@ static void a_busy_connection_does_not_hide_a_new_one(void **state)
     network_free(server, 0);
 }
 
+static void a_busy_connection_does_not_keep_an_ended_one_open(void **state)
+{
+    (void)state;
+    network *server = open_listener();
+    network *busy = open_network();
+    network *leaving = open_network();
+    send_number(busy, 1, SMALL);
+    await_number(server, busy, SMALL);
+    send_number(leaving, 1, SMALL);
+    await_number(server, leaving, SMALL);
+    network_free(leaving, 0);
+    assert_int_equal(count_mappings(), 3);
+    for (int turns = 0; count_mappings() > 2; turns++) {
+        assert_true(turns < 200);
+        send_number(busy, 1, SMALL);
+        packet received;
+        assert_true(network_receive(server, &received));
+        packet_drop(&received);
+    }
+    network_free(busy, 0);
+    network_free(server, 0);
+}
+
+/* The client is a bare transport, which hears no bell and can be asked what a look finds. */
+static void exchange(transport *client, network *server, peer_id link)
+{
+    packet sent = packet_numbered(SMALL, LARGE);
+    sent.peer = link;
+    sent.address = listening_at;
+    assert_true(client->send(client, &sent));
+    packet_drop(&sent);
+    peer_id caller = await_number(server, NULL, SMALL);
+    packet received;
+    assert_false(client->receive(client, &received));
+    assert_false(client->look(client, true));
+    send_number(server, caller, SMALL);
+    assert_true(client->look(client, true));
+    assert_true(client->receive(client, &received));
+    assert_is_number(&received, SMALL, LARGE);
+}
+
+static void the_latest_connection_needs_no_bell_among_many_quiet_ones(void **state)
+{
+    (void)state;
+    network *server = open_listener();
+    int epoll = epoll_create1(EPOLL_CLOEXEC);
+    transport *client;
+    assert_int_equal(transport_shm(pool, &trusted, epoll, &client), CORF_OK);
+    for (peer_id link = 1; link <= 20; link++)
+        exchange(client, server, link);
+    exchange(client, server, 1);
+    client->free(client, 0);
+    close(epoll);
+    network_free(server, 0);
+}
+
+typedef struct shortage {
+    struct rlimit before;
+    LIST(int) fillers;
+} shortage;
+
+static shortage use_up_descriptors(void)
+{
+    shortage made = {0};
+    getrlimit(RLIMIT_NOFILE, &made.before);
+    assert_int_equal(setrlimit(RLIMIT_NOFILE, &(struct rlimit){256, made.before.rlim_max}), 0);
+    for (int filler; (filler = dup(STDERR_FILENO)) >= 0;)
+        assert_true(list_push(&made.fillers, filler));
+    assert_int_equal(errno, EMFILE);
+    return made;
+}
+
+static void end_shortage(shortage *ended)
+{
+    EACH (filler, &ended->fillers)
+        close(*filler);
+    free(ended->fillers.items);
+    setrlimit(RLIMIT_NOFILE, &ended->before);
+}
+
+static void a_caller_is_taken_once_there_are_descriptors_again(void **state)
+{
+    (void)state;
+    network *server = open_listener();
+    network *client = open_network();
+    send_number(client, 1, SMALL);
+    shortage short_of = use_up_descriptors();
+    network_check(server);
+    bool received = network_receive(server, &(packet){0});
+    end_shortage(&short_of);
+    assert_false(received);
+    await_number(server, client, SMALL);
+    assert_int_equal(count_mappings(), 2);
+    network_free(client, 0);
+    network_free(server, 0);
+}
+
+static int count_sockets(void)
+{
+    int count = 0;
+    for (int descriptor = 0; descriptor < 256; descriptor++)
+        count += shm_socket_is_one(descriptor);
+    return count;
+}
+
+static int count_sockets_of_a_child(void)
+{
+    pid_t child = fork();
+    if (child == 0)
+        _exit(count_sockets());
+    int status;
+    return waitpid(child, &status, 0) == child && WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+}
+
+static void a_child_holds_no_connection_even_at_the_limit_of_descriptors(void **state)
+{
+    (void)state;
+    network *server = open_listener();
+    network *client = open_network();
+    send_number(client, 1, SMALL);
+    await_number(server, client, SMALL);
+    assert_int_equal(forking_guard(client, &(endpoint){0}), CORF_OK); /* as for a coordinator */
+    assert_int_equal(count_sockets(), 3);
+    assert_int_equal(count_sockets_of_a_child(), 0);
+    shortage short_of = use_up_descriptors();
+    int held = count_sockets_of_a_child();
+    end_shortage(&short_of);
+    assert_int_equal(held, 0);
+    network_free(client, 0);
+    network_free(server, 0);
+}
+
 /* It sends some packets, and then waits to be killed. */
 static pid_t start_sender(uid_t user)
 {
@@ -324,6 +463,33 @@ static void another_user_is_left_to_tcp(void **state)
     network_free(server, 0);
 }
 
+/* ---- Spinning ---- */
+
+/* Returns whether the wait began by looking. */
+static bool wait_for(spinner *self, nanoseconds *now, nanoseconds time)
+{
+    bool looks = spin_begin(self, *now, NEVER);
+    spin_end(self, *now += time);
+    return looks;
+}
+
+static void only_short_waits_lead_to_looking(void **state)
+{
+    (void)state;
+    spinner self = {0};
+    nanoseconds now = SECOND;
+    assert_false(wait_for(&self, &now, MILLISECOND / 10));
+    for (int i = 0; i < 100; i++)
+        assert_true(wait_for(&self, &now, MILLISECOND / 10));
+    assert_false(spin_begin(&self, now, now));
+    for (int i = 0; i < 5; i++)
+        wait_for(&self, &now, SECOND);
+    for (int beats = 0; beats < 100; beats++) { /* an idle member's, each answered at once */
+        assert_false(wait_for(&self, &now, MILLISECOND / 10));
+        assert_false(wait_for(&self, &now, SECOND));
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -333,8 +499,13 @@ int main(void)
         cmocka_unit_test(neighbours_share_memory_unless_either_is_told_not_to),
         cmocka_unit_test(only_the_same_secret_shares_memory),
         cmocka_unit_test(a_busy_connection_does_not_hide_a_new_one),
+        cmocka_unit_test(a_busy_connection_does_not_keep_an_ended_one_open),
+        cmocka_unit_test(the_latest_connection_needs_no_bell_among_many_quiet_ones),
+        cmocka_unit_test(a_caller_is_taken_once_there_are_descriptors_again),
+        cmocka_unit_test(a_child_holds_no_connection_even_at_the_limit_of_descriptors),
         cmocka_unit_test(a_killed_sender_leaves_nothing_behind),
         cmocka_unit_test(another_user_is_left_to_tcp),
+        cmocka_unit_test(only_short_waits_lead_to_looking),
     };
     unsetenv("CORF_TRANSPORT");
     pool = buffer_pool_new(16 * MIB);

@@ -193,6 +193,54 @@ static void a_push_with_room_reserved_is_not_refused(void **state)
     store_free(store);
 }
 
+static void a_begun_write_is_seen_by_whatever_comes_next(void **state)
+{
+    (void)state;
+    enum { KEYS = 300 };
+    store *store;
+    corf_table_options options = sparse_options(1, corf_adagrad(1));
+    options.init = corf_constant(0);
+    options.evict_after = 10;
+    store_table *table = open_table(unlimited, options, &store);
+    uint64_t *keys = key_range(0, KEYS);
+    float ones[KEYS];
+    for (size_t i = 0; i < KEYS; i++)
+        ones[i] = 1;
+    store_write add = {WRITE_ADD, keys, KEYS, ones, 1, 1, 1, false};
+    MUST(store_begin(table, &add));
+    assert_range(table, 0, KEYS, true, 1);
+    MUST(store_begin(table, &add));
+    MUST(store_begin(table, &add));
+    store_finish(store);
+    store_finish(store);
+    assert_range(table, 0, KEYS, true, 3);
+    MUST(store_begin(table, &add));
+    MUST(store_advance(table, NULL, 100));
+    assert_range(table, 0, KEYS, false, 0);
+    free(keys);
+    store_free(store);
+}
+
+static void rows_that_move_between_a_pull_and_its_push_are_found(void **state)
+{
+    (void)state;
+    enum { KEYS = 1000 };
+    store *store;
+    corf_table_options options = sparse_options(4, corf_adagrad(1));
+    options.init = corf_constant(0);
+    store_table *table = open_table(unlimited, options, &store);
+    MUST(write_range(table, WRITE_ASSIGN, 0, KEYS, 1, 0));
+    MUST(write_range(table, WRITE_ASSIGN, KEYS, KEYS, 10, 0));
+    assert_range(table, KEYS, KEYS, true, 10);
+    MUST(write_range(table, WRITE_REMOVE, 0, KEYS / 2, 0, 0)); /* the last rows fill the gap */
+    MUST(write_range(table, WRITE_ASSIGN, 5000, KEYS / 4, 7, 0));
+    MUST(write_range(table, WRITE_ADD, KEYS, KEYS, 1, 0));
+    assert_range(table, KEYS, KEYS, true, 11);
+    assert_range(table, 5000, KEYS / 4, true, 7);
+    assert_int_equal(store_rows(table), KEYS + KEYS / 2 + KEYS / 4);
+    store_free(store);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -205,6 +253,8 @@ int main(void)
         cmocka_unit_test(rows_go_by_age_and_by_count),
         cmocka_unit_test(growth_past_the_budget_is_refused_and_nothing_is_lost),
         cmocka_unit_test(a_push_with_room_reserved_is_not_refused),
+        cmocka_unit_test(a_begun_write_is_seen_by_whatever_comes_next),
+        cmocka_unit_test(rows_that_move_between_a_pull_and_its_push_are_found),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
