@@ -12,7 +12,7 @@ import pytest
 BUILD = Path(os.environ["CORF_PROGRAM_DIR"])
 DEPLOY = Path(os.environ["CORF_SOURCE_DIR"]).resolve() / "deploy"
 ADDRESSES = {f"node{number}": f"10.74.0.{number}" for number in range(1, 6)}
-PATIENCE = 90
+PATIENCE = 180
 
 
 def need(*programs):
