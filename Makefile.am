@@ -14,6 +14,7 @@ AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -ffp-contract=off -fno-math-er
 bin_PROGRAMS =
 noinst_PROGRAMS =
 check_PROGRAMS =
+EXTRA_PROGRAMS =
 lib_LTLIBRARIES =
 noinst_LTLIBRARIES =
 check_LTLIBRARIES =
@@ -61,4 +62,5 @@ include tests/sim/local.mk
 include tests/core/local.mk
 include tests/storage/local.mk
 include tests/trust/local.mk
+include tests/fuzz/local.mk
 include tests/cuda/local.mk

@@ -121,8 +121,7 @@ static const nanoseconds complain_every = 5 * SECOND;
 void gate_note_refusal(gate *self, uint16_t event, uint32_t value)
 {
     static const char *const mismatches[] = {
-        [TRUST_OPEN] = "refused a connection that uses a secret, as this process has no "
-                       "--secret-file",
+        [TRUST_OPEN] = "refused a connection with a secret, as this process has no --secret-file",
         [TRUST_AUTHENTICATED] = "refused a connection that has no secret, or lacks --no-encrypt",
         [TRUST_ENCRYPTED] = "refused a connection that has no secret, or has --no-encrypt",
     };

@@ -56,6 +56,8 @@ void outbox_post(outbox *out, const packet *posted)
 {
     if (posted->header.owner != NULL && list_room(&out->packets, 1))
         out->packets.items[out->packets.count++] = packet_hold(posted);
+    else
+        out->starved = true;
 }
 
 void outbox_send(outbox *out, Wire__Envelope *envelope, packet rest)

@@ -80,6 +80,7 @@ typedef struct outbox {
     buffer_pool *pool;
     uint64_t incarnation, rollbacks; /* stamped on every envelope */
     LIST(packet) packets;
+    bool starved; /* a packet was lost for lack of memory; for the owner to clear */
 } outbox;
 
 /* Packs a header under the outbox's incarnation; `owner` is NULL when memory is out. */

@@ -67,11 +67,21 @@ corf_status comm_leave(corf_comm *comm, corf_status status)
     return failure_raise(&kept);
 }
 
+/* Whoever could not be sent to would get the blame. */
+static corf_status own_up_to_starving(corf_comm *comm, corf_status status)
+{
+    bool by_silence =
+        status == CORF_TIMEOUT || status == CORF_UNAVAILABLE || status == CORF_EVICTED;
+    if (!by_silence || comm_now(comm) >= comm->starved_until)
+        return status;
+    return fail_within(status, "this process was out of memory, and lost messages");
+}
+
 void comm_end(corf_comm *comm, corf_status status)
 {
     if (comm->ended.status != CORF_OK)
         return;
-    failure_keep(&comm->ended, status);
+    failure_keep(&comm->ended, own_up_to_starving(comm, status));
     if (comm->talk.joining)
         session_leave(&comm->talk, WIRE__HEARTBEAT__FAREWELL__ABORTING, comm->ended.text,
                       comm_now(comm));
@@ -138,7 +148,7 @@ corf_status wait_more_until(waiter *waiting, awaited whom, nanoseconds until)
     TRY(comm_check_running(comm));
     nanoseconds now = comm_now(comm);
     if (now >= waiting->deadline)
-        return timed_out(waiting, whom, now);
+        return own_up_to_starving(comm, timed_out(waiting, whom, now));
     if (comm->options.interrupted != NULL && now >= waiting->poll_at)
         return poll_interruption(waiting, now);
     if (comm->options.interrupted != NULL)

@@ -8,6 +8,7 @@ enum { IDLE_BUFFER_BYTES = 256 << 20 };
 enum { LEAST_ANSWERED_BYTES = 2 << 20 };
 
 static const nanoseconds trim_every = 5 * SECOND;
+static const nanoseconds starvation_memory = 10 * SECOND; /* longer than any repeat is put off */
 static const nanoseconds farewell_time = 3 * SECOND;
 
 /* corf_free() is often on the way out of a failure, and should not add a long wait to it. */
@@ -133,6 +134,9 @@ void comm_receive(corf_comm *comm, const packet *received, nanoseconds now)
 
 nanoseconds comm_tick(corf_comm *comm, nanoseconds now)
 {
+    if (comm->out.starved)
+        comm->starved_until = now + starvation_memory;
+    comm->out.starved = false;
     nanoseconds next = NEVER;
     if (comm->ended.status == CORF_OK) {
         nanoseconds overdue = progress_tick(comm, now);

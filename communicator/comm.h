@@ -252,6 +252,7 @@ struct corf_comm {
     progress progress;
     LIST(acquaintance) acquaintances;
     nanoseconds trim_at;
+    nanoseconds starved_until; /* a lack of memory may explain a silence until then */
 };
 
 static inline nanoseconds comm_now(corf_comm *comm)

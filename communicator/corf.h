@@ -531,7 +531,7 @@ corf_status corf_check_peer(corf_comm *comm, const char *name, double timeout);
  * `job`, those of every trainer and client that has joined. A new start works. */
 corf_status corf_abort(corf_comm *comm, const char *message, bool job);
 
-/* ---- Looking at a job without joining it; only the address and the time-out count ---- */
+/* ---- Looking at a job without joining it; only the address, time-out and secret count ---- */
 
 /* Members, health, tables and recent events as JSON, for corf_release(). */
 corf_status corf_job_status(const corf_options *options, char **json);

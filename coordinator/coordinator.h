@@ -21,7 +21,8 @@ typedef struct job_config {
     uint64_t folder;              /* the identity of --checkpoint-dir, or 0 */
     nanoseconds checkpoint_every; /* 0: only on request */
     bool exit_when_done;
-    bool durable; /* the shell stores changes */
+    bool spare_servers; /* there may be more than partitions, as the simulator has */
+    bool durable;       /* the shell stores changes */
 } job_config;
 
 /* The outbox must outlast the job. */

@@ -74,6 +74,15 @@ static corf_status check_trainer(const job *self, const Wire__Join *join)
     return join->settings->elastic ? CORF_OK : check_fixed_group(self, join);
 }
 
+/* One that is on its way out may be replaced before it has gone. */
+static size_t count_lasting_servers(const job *self)
+{
+    size_t count = 0;
+    EACH (one, &self->servers)
+        count += !(*one)->draining && (*one)->closed_at == NEVER;
+    return count;
+}
+
 static corf_status check_server(const job *self, const Wire__Join *join)
 {
     if (join->n_shards == 0 || join->n_shards > MAX_WORKERS)
@@ -82,6 +91,11 @@ static corf_status check_server(const job *self, const Wire__Join *join)
         TRY(address_check_remote(join->shards[i]));
     if (self->servers.count >= CORF_MAX_PARTITIONS)
         return fail(CORF_LIMIT, "the job has its maximum of %d servers", CORF_MAX_PARTITIONS);
+    if (!self->config.spare_servers && !self->partitions_open &&
+        count_lasting_servers(self) >= self->config.partitions)
+        return fail(CORF_LIMIT,
+                    "a job may have as many servers as partitions, %u; see --partitions",
+                    self->config.partitions);
     if (join->folder == self->config.folder)
         return CORF_OK;
     if (join->folder == 0 || !job_has_folder(self))

@@ -72,7 +72,8 @@ libharness_la_SOURCES = \
 	tests/support/counting.c tests/support/counting.h \
 	tests/support/hosts.c tests/support/hosts.h \
 	tests/support/load.c tests/support/load.h \
-	tests/support/process.c tests/support/process.h
+	tests/support/process.c tests/support/process.h \
+	tests/support/wiretap.c tests/support/wiretap.h
 HARNESS_LIBS = libharness.la libfamily.la libreport.la libprograms.la libcommon.la libcorf.la \
 	$(CMOCKA_LIBS)
 

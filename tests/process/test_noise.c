@@ -1,10 +1,11 @@
-/* What is not a message of Corf's, on the daemons' real ports. tests/messages has the finer cases.
+/* Slow, silent and babbling clients on the daemons' real ports. tests/messages has the finer cases.
  */
 #include "common/hash.h"
 #include "common/wire.h"
 #include "tests/support/checks.h"
+#include "tests/support/wiretap.h"
 
-#include <netinet/in.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 #include <zmq.h>
@@ -14,12 +15,8 @@ static void send_noise(const char *address)
     uint64_t noise[512];
     for (size_t i = 0; i < COUNT_OF(noise); i++)
         noise[i] = hash_key(i + 1);
-    uint16_t port = (uint16_t)strtol(strchr(address, ':') + 1, NULL, 10);
-    struct sockaddr_in place = {
-        .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
     for (size_t size = 1; size <= sizeof noise; size *= 8) {
-        int caller = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-        assert_int_equal(connect(caller, (struct sockaddr *)&place, sizeof place), 0);
+        int caller = dial_plainly(address);
         assert_int_equal(send(caller, noise, size, MSG_NOSIGNAL), size);
         close(caller);
     }
@@ -55,8 +52,75 @@ static void send_foreign_messages(const char *address)
     zmq_ctx_term(context);
 }
 
-static void training_stays_exact_through_noise(void)
+/* ZeroMQ's first protocol has no security, and a listener may fall back to it. */
+static bool answers_the_old_protocol(const char *address)
 {
+    int caller = dial_plainly(address);
+    assert_int_equal(send(caller, "\1\0\6\0hello", 9, MSG_NOSIGNAL), 9);
+    static tape heard;
+    heard.size = 0;
+    ssize_t got = 1;
+    while (got > 0 && !tape_holds(&heard, "malformed")) {
+        assert_int_equal(poll(&(struct pollfd){caller, POLLIN, 0}, 1, PATIENCE_SECONDS * 1000), 1);
+        got = recv(caller, heard.bytes + heard.size, TAPE_SIZE - heard.size, 0);
+        heard.size += (size_t)MAX(got, 0);
+    }
+    close(caller);
+    return got > 0;
+}
+
+enum { IDLERS = 60, BABBLE = 2000 };
+
+/* Clients that stay, and never read. */
+typedef struct pests {
+    int idlers[IDLERS];
+    void *context, *babbler;
+} pests;
+
+/* Each idler stops at another byte of a greeting that goes on to promise a frame of 16 MiB. */
+static void pests_begin(pests *self, const char *address, const char *mechanism)
+{
+    char opening[80] = {[0] = (char)0xff, [9] = 0x7f, [10] = 3, [64] = 6, [69] = 1};
+    memcpy(opening + 12, mechanism, strlen(mechanism) + 1);
+    for (size_t i = 0; i < IDLERS; i++) {
+        self->idlers[i] = dial_plainly(address);
+        send(self->idlers[i], opening, i * sizeof opening / (IDLERS - 1), MSG_NOSIGNAL);
+    }
+    char url[128];
+    snprintf(url, sizeof url, "tcp://%s", address);
+    self->context = zmq_ctx_new();
+    self->babbler = zmq_socket(self->context, ZMQ_DEALER);
+    zmq_setsockopt(self->babbler, ZMQ_LINGER, &(int){0}, sizeof(int));
+    zmq_setsockopt(self->babbler, ZMQ_RCVHWM, &(int){1}, sizeof(int));
+    zmq_setsockopt(self->babbler, ZMQ_RCVBUF, &(int){1024}, sizeof(int));
+    assert_int_equal(zmq_connect(self->babbler, url), 0);
+}
+
+static void pests_go_on(const pests *self)
+{
+    for (size_t i = 0; i < IDLERS; i += 2)
+        send(self->idlers[i], "", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+    for (uint64_t i = 0; i < BABBLE; i++)
+        zmq_send(self->babbler, &(uint64_t){hash_key(i)}, i % 9, ZMQ_DONTWAIT);
+}
+
+static void pests_end(pests *self)
+{
+    for (size_t i = 0; i < IDLERS; i++)
+        close(self->idlers[i]);
+    zmq_close(self->babbler);
+    zmq_ctx_term(self->context);
+}
+
+static void assert_training_stays_exact(const char *mechanism)
+{
+    bool is_open = strcmp(mechanism, "NULL") == 0;
+    char secret[512];
+    snprintf(secret, sizeof secret, "%s/secret", cluster.folder);
+    assert_ends(shell("corf secret secret"), 0, "");
+    setenv("CORF_SECRET_FILE", is_open ? "" : secret, 1);
+    setenv("CORF_NO_ENCRYPT", strcmp(mechanism, "PLAIN") == 0 ? "1" : "", 1);
+    setenv("CORF_TRANSPORT", "tcp", 1); /* so that the trainer shares the pests' sockets */
     start_cluster(1, "");
     process *trainer = start_trainer(CORF_SYNC, 0, "--pause 1ms");
     char server[64];
@@ -64,19 +128,43 @@ static void training_stays_exact_through_noise(void)
              report_text(find_listed("servers", "server-0"), "address"));
     const char *const addresses[] = {cluster.address, server};
     for (size_t i = 0; i < COUNT_OF(addresses); i++) {
-        await_progress();
+        pests all;
+        pests_begin(&all, addresses[i], mechanism);
         send_noise(addresses[i]);
-        send_foreign_messages(addresses[i]);
+        if (is_open)
+            send_foreign_messages(addresses[i]);
+        assert_int_equal(answers_the_old_protocol(addresses[i]), is_open);
+        for (int round = 0; round < 8; round++) {
+            pests_go_on(&all);
+            await_progress();
+        }
+        pests_end(&all);
     }
-    await_progress();
     assert_int_equal(count_listed("departed"), 0);
     long steps = finish(trainer);
     counting model = join_counting(CORF_SYNC, CORF_CLIENT);
     assert_int_equal(count_of(&model, ALL_STEPS), steps);
 }
 
+static void training_stays_exact_through_noise(void)
+{
+    assert_training_stays_exact("NULL");
+}
+
+static void also_when_it_is_authenticated(void)
+{
+    assert_training_stays_exact("PLAIN");
+}
+
+static void also_when_it_is_encrypted(void)
+{
+    assert_training_stays_exact("CURVE");
+}
+
 int main(int argc, char **argv)
 {
-    const scenario scenarios[] = {ONCE(training_stays_exact_through_noise)};
+    const scenario scenarios[] = {ONCE(training_stays_exact_through_noise),
+                                  ONCE(also_when_it_is_authenticated),
+                                  ONCE(also_when_it_is_encrypted)};
     return run_scenarios(scenarios, COUNT_OF(scenarios), argc, argv);
 }

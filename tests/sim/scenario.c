@@ -63,6 +63,7 @@ static void draw(uint64_t seed)
     scenario.job.checkpoint_every = PICK(0, 100, 1000) * MILLISECOND;
     scenario.disk_fills_up = chance(30);
     scenario.job.partitions = (uint32_t)PICK(3, 7, 16);
+    scenario.job.spare_servers = true;
     scenario.job.heartbeat_timeout = PICK(2, 4) * SECOND;
     scenario.job.orphan_timeout = from_seconds(patience_seconds);
     scenario.job.durable = chance(85);

@@ -2,7 +2,7 @@
 #include "common/network.h"
 #include "corf_peers.h"
 #include "tests/support/load.h"
-#include "tests/trust/wiretap.h"
+#include "tests/support/wiretap.h"
 
 #include <sys/stat.h>
 

@@ -1,6 +1,6 @@
 /* A relay on loopback that records one connection to a daemon of the test, to play it again. */
-#ifndef CORF_TESTS_TRUST_WIRETAP_H
-#define CORF_TESTS_TRUST_WIRETAP_H
+#ifndef CORF_TESTS_SUPPORT_WIRETAP_H
+#define CORF_TESTS_SUPPORT_WIRETAP_H
 
 #include "tests/support/cluster.h"
 

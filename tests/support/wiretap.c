@@ -1,4 +1,4 @@
-#include "tests/trust/wiretap.h"
+#include "tests/support/wiretap.h"
 
 #include <netinet/in.h>
 #include <poll.h>

@@ -1,0 +1,119 @@
+/* The dump formats. The input is four bytes of options, and then a file. */
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "tests/fuzz/fuzz.h"
+#include "tools/io/format.h"
+#include "tools/io/sink.h"
+
+/* Compressed input may rightly unpack to far more than is worth the time. */
+enum { OPTION_BYTES = 4, MOST_BYTES = 4 << 20 };
+
+/* While a .corf file is read, every checksum is 0. Otherwise no change would get past them. */
+static bool has_checksums;
+
+/* NOLINTBEGIN(bugprone-reserved-identifier) */
+uint64_t __real_XXH3_64bits_withSeed(const void *bytes, size_t size, uint64_t seed);
+uint64_t __wrap_XXH3_64bits_withSeed(const void *bytes, size_t size, uint64_t seed);
+uint64_t __wrap_XXH3_64bits(const void *bytes, size_t size);
+
+uint64_t __wrap_XXH3_64bits_withSeed(const void *bytes, size_t size, uint64_t seed)
+{
+    return has_checksums ? 0 : __real_XXH3_64bits_withSeed(bytes, size, seed);
+}
+
+uint64_t __wrap_XXH3_64bits(const void *bytes, size_t size)
+{
+    return __wrap_XXH3_64bits_withSeed(bytes, size, 0);
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+static bool goes_on(void *context, const char *stage, uint64_t done, uint64_t total)
+{
+    (void)context, (void)stage, (void)total;
+    return done < MOST_BYTES;
+}
+
+#define ONE_OF(choice, ...)                                                                        \
+    ((const char *[]){__VA_ARGS__})[(choice) % COUNT_OF(((const char *[]){__VA_ARGS__}))]
+
+static corf_io_options choose_options(const uint8_t *choice)
+{
+    corf_io_options options = {.size = sizeof options, .progress = goes_on};
+    options.format = ONE_OF(choice[0], NULL, "corf", "safetensors", "npy", "npz", "csv", "tsv",
+                            "word2vec", "word2vec-binary", "glove", "fasttext", "paddle");
+    options.keys = (corf_key_form)((choice[1] & 7) % (CORF_KEYS_NONE + 1));
+    options.dense = choice[1] & 8;
+    options.values_only = choice[1] & 16;
+    options.decimal = *ONE_OF(choice[1] >> 5, "", ".", ",");
+    if (options.format != NULL && strcmp(options.format, "paddle") == 0) {
+        options.paddle_rule = ONE_OF(choice[2], "sgd", "adagrad", "std-adagrad", "adam");
+        options.paddle_dim = 1 + (choice[2] >> 6);
+    } else {
+        options.tensor = ONE_OF(choice[2], NULL, "values", "weight");
+        options.key_tensor = ONE_OF(choice[2] >> 4, NULL, "keys");
+    }
+    return options;
+}
+
+/* Reads every byte that the table would. */
+static corf_status set_rows(sink *table, piece rows, bool whole, bool if_absent)
+{
+    (void)if_absent;
+    const table_spec *spec = table->spec;
+    size_t each = whole ? table_spec_row_bytes(spec) : spec->options.dim * sizeof(float);
+    void *copy = malloc(rows.count * each + 1);
+    INSIST(copy != NULL);
+    memcpy(copy, rows.rows, rows.count * each);
+    __asm__ volatile("" : : "r"(copy) : "memory");
+    free(copy);
+    for (size_t i = 0; i < rows.count; i++)
+        INSIST(rows.keys[i] < spec->blocks || !spec->dense);
+    return CORF_OK;
+}
+
+/* With a `size` of 0 the file defines the table. Otherwise its lowest bit says "dense". */
+static corf_status load(task *job, uint8_t size)
+{
+    table_spec spec;
+    if (size != 0) {
+        corf_table_options options = CORF_TABLE_OPTIONS_INIT;
+        options.axes = size & 1 ? 2 : 0;
+        options.shape[0] = size & 1 ? 1 + (size >> 1 & 7) : 0;
+        options.shape[1] = size & 1 ? 1 + (size >> 4) : 0;
+        options.dim = size & 1 ? 0 : size >> 1;
+        INSIST(table_spec_make(&spec, "table", size & 1, &options) == CORF_OK);
+        sink_expect(job, &spec);
+    }
+    source *rows = NULL;
+    corf_status status = format_read(job, &rows);
+    if (status == CORF_OK && size == 0)
+        status = sink_define(job, &rows->layout, "table", &spec);
+    if (status == CORF_OK)
+        status = sink_fill(job, rows, &(sink){&spec, set_rows});
+    source_free(rows);
+    return status;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    if (size < OPTION_BYTES)
+        return 0;
+    const uint8_t *content = data + OPTION_BYTES;
+    size -= OPTION_BYTES;
+    has_checksums = size >= 5 && memcmp(content + 1, "CORF", 4) == 0;
+    int input = memfd_create("input", 0);
+    INSIST(input >= 0 && write(input, content, size) == (ssize_t)size);
+    char path[64];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", input);
+
+    corf_io_options options = choose_options(data);
+    task job;
+    if (TAKES(task_begin(&job, path, &options))) {
+        (void)TAKES(load(&job, data[3]));
+        task_end(&job);
+    }
+    close(input);
+    return 0;
+}

@@ -1,0 +1,68 @@
+/* Messages into a shard, the coordinator or a communicator, in the midst of a job. The input is a
+ * byte that chooses the play and the mode, and blows to what VICTIM receives. With $CORF_TRACE set,
+ * every message is printed. */
+#include "tests/fuzz/damage.h"
+#include "tests/fuzz/fuzz.h"
+#include "tests/fuzz/miniature.h"
+#include "tests/sim/describe.h"
+#include "tests/sim/world.h"
+
+#ifndef VICTIM
+#define VICTIM TO_SHARD
+#endif
+
+enum { PARTS = 16, DROP_FRAME = 14, ADD_FRAME = 15 };
+
+static buffer_pool *pool;
+static const blow *blows;
+static size_t blow_count, received;
+
+/* The simulator's way of failing, which libFuzzer would not notice. */
+_Noreturn void __wrap__Exit(int status); /* NOLINT(bugprone-reserved-identifier) */
+_Noreturn void __wrap__Exit(int status)  /* NOLINT(bugprone-reserved-identifier) */
+{
+    (void)status;
+    abort();
+}
+
+static void strike(packet *message, const blow *how)
+{
+    size_t part = how->part % PARTS;
+    if (part == DROP_FRAME && message->frame_count > 0)
+        slice_drop(&message->frames[--message->frame_count]);
+    else if (part == ADD_FRAME && message->frame_count < MAX_FRAMES)
+        message->frames[message->frame_count++] = slice_copy(pool, how, how->place % sizeof *how);
+    else if (part / 2 < message->frame_count)
+        damage(pool, &message->frames[part / 2], how);
+    else
+        damage(pool, &message->header, how);
+    if (world_traces)
+        trace(NULL, "DAMAGED TO %s", describe_packet(message));
+}
+
+static void meddle(recipient to, packet *message)
+{
+    if (to != VICTIM)
+        return;
+    for (size_t i = 0; i < blow_count; i++)
+        if (blows[i].victim == received)
+            strike(message, &blows[i]);
+    received++;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    if (size == 0)
+        return 0;
+    world_traces = getenv("CORF_TRACE") != NULL;
+    pool = buffer_pool_new(0);
+    blows = (const blow *)(data + 1);
+    blow_count = (size - 1) / sizeof *blows;
+    received = 0;
+    failure outcomes[ACTORS];
+    miniature_run(&plays[data[0] / 4 % play_count], data[0] % 4, meddle, outcomes);
+    for (int i = 0; i < ACTORS; i++)
+        INSIST(outcomes[i].status == CORF_OK || blow_count > 0);
+    buffer_pool_free(pool);
+    return 0;
+}

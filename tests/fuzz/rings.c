@@ -1,0 +1,99 @@
+/* A ring in shared memory. The input is a list of moves: to write, to read, or to scribble on the
+ * ring as a faulty peer might. Until the first scribble, what is read must be what was written. */
+#include "common/shm_ring.h"
+#include "tests/fuzz/fuzz.h"
+
+typedef struct __attribute__((packed)) move {
+    uint8_t kind, scale;
+    uint32_t value;
+} move;
+
+enum { MOST_MOVES = 64, MOST_BYTES = SHM_RING_BYTES + 4096 };
+
+static shm_ring ring;
+static uint8_t pattern[MOST_BYTES + MAX_FRAMES];
+
+typedef struct trial {
+    buffer_pool *pool;
+    shm_end writer, reader;
+    packet sent[MOST_MOVES];
+    size_t begun, written, read;
+    bool scribbled;
+} trial;
+
+static packet make_packet(move how)
+{
+    size_t size = how.value % (how.scale % 32 == 0 ? MOST_BYTES : 1 << how.scale % 18);
+    packet made = {.header = {NULL, pattern, size % 200}, .frame_count = how.kind / 8 % 4};
+    for (size_t i = 0; i < made.frame_count; i++)
+        made.frames[i] = (slice){NULL, pattern + i + 1, size >> 3 * i};
+    return made;
+}
+
+static bool is_same(slice a, slice b)
+{
+    return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
+}
+
+static void write_on(trial *self, move how)
+{
+    if (self->begun == self->written)
+        self->sent[self->begun++] = make_packet(how);
+    self->written += shm_ring_write(&self->writer, &self->sent[self->written]);
+}
+
+static void read_on(trial *self)
+{
+    packet received;
+    if (!shm_ring_read(&self->reader, self->pool, &received)) {
+        INSIST(self->scribbled || (self->read == self->written && !self->reader.broken));
+        return;
+    }
+    INSIST(received.frame_count <= MAX_FRAMES);
+    if (!self->scribbled) {
+        const packet *sent = &self->sent[self->read++];
+        INSIST(self->read <= self->written && received.frame_count == sent->frame_count);
+        INSIST(is_same(received.header, sent->header));
+        for (size_t i = 0; i < received.frame_count; i++)
+            INSIST(is_same(received.frames[i], sent->frames[i]));
+    }
+    packet_drop(&received);
+}
+
+static void scribble(trial *self, move how)
+{
+    uint64_t change = (uint64_t)(int32_t)how.value << (how.scale < 64 ? how.scale : 0);
+    size_t at = (self->reader.position + how.scale * sizeof how.value) % SHM_RING_BYTES;
+    self->scribbled = true;
+    if (how.kind / 8 % 4 == 0)
+        ring.written += change;
+    else if (how.kind / 8 % 4 == 1)
+        ring.taken += change;
+    else
+        memcpy(ring.bytes + at, &(uint32_t){how.value}, MIN(sizeof how.value, SHM_RING_BYTES - at));
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    for (size_t i = 0; i < sizeof pattern && pattern[sizeof pattern - 1] == 0; i++)
+        pattern[i] = 1 + i % 251;
+    if (size == 0)
+        return 0;
+    uint64_t start = (uint64_t)(int8_t)data[0] * SHM_LINE; /* also just before the counts wrap */
+    memset(ring.bytes, 0, sizeof ring.bytes);
+    ring.written = ring.taken = start;
+    shm_end end = {.ring = &ring, .position = start, .limit = start};
+    trial self = {.pool = buffer_pool_new(0), .writer = end, .reader = end};
+    const move *moves = (const move *)(data + 1);
+    for (size_t i = 0; i < MIN((size - 1) / sizeof *moves, MOST_MOVES); i++) {
+        if (moves[i].kind % 8 < 3)
+            write_on(&self, moves[i]);
+        else if (moves[i].kind % 8 < 7)
+            read_on(&self);
+        else
+            scribble(&self, moves[i]);
+    }
+    shm_ring_abandon(&self.reader);
+    buffer_pool_free(self.pool);
+    return 0;
+}
