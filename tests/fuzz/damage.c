@@ -1,5 +1,6 @@
 #include "tests/fuzz/damage.h"
 
+#include "common/hash.h"
 #include "common/list.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -177,4 +178,24 @@ void damage(buffer_pool *pool, slice *bytes, const blow *how)
     *bytes = slice_copy(pool, out.items, MIN(out.count, MIB));
     INSIST(bytes->owner != NULL);
     free(out.items);
+}
+
+size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t most);
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned seed);
+
+/* Inputs are a byte and whole blows. libFuzzer's own changes seldom make a new blow, and shift the
+ * rest when they do. */
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned seed)
+{
+    uint64_t draws[] = {hash_key(seed), hash_key(~(uint64_t)seed), hash_key((uint64_t)seed << 32)};
+    size_t count = size > 0 ? (size - 1) / sizeof(blow) : 0;
+    size_t place = draws[2] / 4 % (count + 1);
+    size_t end = 1 + (place + 1) * sizeof(blow);
+    if (draws[2] % 4 == 0 || size == 0 || end > most)
+        return LLVMFuzzerMutate(data, size, most);
+    blow made;
+    memcpy(&made, draws, sizeof made);
+    made.victim >>= (draws[2] >> 32) % 3; /* most runs have fewer messages than it can count */
+    memcpy(data + end - sizeof made, &made, sizeof made);
+    return MAX(size, end);
 }

@@ -71,6 +71,29 @@ static corf_status steps(corf_comm *comm, int actor)
     return check_pushes(comm, &on, 2 * ACTORS, 2 * ACTORS);
 }
 
+/* What spares the network: narrow types, and bags that the servers add up. */
+static corf_status thrift(corf_comm *comm, int actor)
+{
+    enum { MANY = 48 };
+    uint64_t many[MANY];
+    float weights[MANY], sums[2 * DIM];
+    for (size_t i = 0; i < MANY; i++) {
+        many[i] = i + 1;
+        weights[i] = 2;
+    }
+    model on;
+    TRY(open_model(comm, &on));
+    TRY(corf_table_set_wire_type(on.sparse, CORF_BFLOAT16));
+    TRY(corf_table_set_wire_type(on.dense, actor == 0 ? CORF_FLOAT16 : CORF_FLOAT32));
+    TRY(check_pushes(comm, &on, 0, ACTORS));
+    TRY(take_step(comm, &on));
+    TRY(corf_barrier(comm));
+    TRY(corf_pull_bags(comm, &(corf_pull_request){on.sparse, many, MANY, sums, NULL},
+                       &(corf_bags){2, (uint64_t[]){0, 2, MANY}, weights}, 1));
+    CHECK(sums[0] == 2 * 2 * ACTORS && sums[DIM] == 2 * ACTORS);
+    return check_pushes(comm, &on, ACTORS, ACTORS);
+}
+
 static corf_status count_rows(corf_table *table, size_t *rows)
 {
     corf_scan *scan;
@@ -158,6 +181,7 @@ static corf_status chores(corf_comm *comm, int actor)
     TRY(corf_state_names(comm, &names, &size));
     corf_release(names);
     TRY(corf_section_begin(comm, "section", 100));
+    TRY(corf_report_scalar(comm, "loss", 1));
     TRY(corf_heartbeat(comm));
     TRY(corf_section_end(comm, "section"));
     TRY(corf_calibrate_timeouts(comm, 100));
@@ -299,6 +323,7 @@ const play plays[] = {
     {"failover", lose_a_server, .replicas = 2},
     {"rollback", lose_a_server, .replicas = 1},
     {"restart", restart, .replicas = 1},
+    {"thrift", thrift, .replicas = 2},
 };
 
 const size_t play_count = COUNT_OF(plays);
