@@ -118,6 +118,9 @@ corf_status map_restore(job *self, const Wire__Map *map)
         }
         while (chain_place_of(one, NULL) < one->length)
             chain_remove(self, one, chain_place_of(one, NULL));
+        if (one->length == 0 && job_has_data(self) && !self->stopping &&
+            self->outcome == JOB_GOES_ON)
+            return fail(CORF_CORRUPT, "it gives a partition to none of the job's servers");
     }
     placement_replan(self);
     return CORF_OK;

@@ -113,9 +113,11 @@ static void another_number_of_partitions_is_refused(void **state)
     assert_contains(error_text(), "4 partitions, not 16");
 }
 
-static void assert_entry_is_refused(slice value, const char *why)
+static void assert_entry_is_refused(const char *key, slice value, const char *why)
 {
-    assert_int_equal(disk_write(stored, &(change){"job", value}, 1), CORF_OK);
+    change changed = {.value = value};
+    TEXT_COPY(changed.key, key);
+    assert_int_equal(disk_write(stored, &changed, 1), CORF_OK);
     slice_drop(&value);
     assert_int_equal(disk_restore(stored, restored, 0), CORF_CORRUPT);
     assert_contains(error_text(), folder);
@@ -127,13 +129,29 @@ static void a_later_version_is_refused(void **state)
     (void)state;
     Saved__Job later = SAVED__JOB__INIT;
     later.version = SAVED_VERSION + 1;
-    assert_entry_is_refused(wire_pack(out.pool, &later.base), "format version");
+    assert_entry_is_refused("job", wire_pack(out.pool, &later.base), "format version");
 }
 
 static void a_damaged_entry_is_named(void **state)
 {
     (void)state;
-    assert_entry_is_refused(slice_copy(out.pool, "\xff\xff", 2), "entry 'job': it is damaged");
+    assert_entry_is_refused("job", slice_copy(out.pool, "\xff\xff", 2),
+                            "entry 'job': it is damaged");
+}
+
+static void a_map_of_strangers_is_refused(void **state)
+{
+    (void)state;
+    Wire__Shard stranger = WIRE__SHARD__INIT;
+    Wire__Chain alone = WIRE__CHAIN__INIT;
+    alone.shards = (uint32_t[]){0};
+    alone.n_shards = 1;
+    Wire__Map map = WIRE__MAP__INIT;
+    map.shards = (Wire__Shard *[]){&stranger};
+    map.n_shards = 1;
+    map.chains = (Wire__Chain *[]){&alone, &alone, &alone, &alone};
+    map.n_chains = 4;
+    assert_entry_is_refused("map", wire_pack(out.pool, &map.base), "none of the job's servers");
 }
 
 int main(void)
@@ -144,6 +162,7 @@ int main(void)
                                         remove_sample),
         cmocka_unit_test_setup_teardown(a_later_version_is_refused, open_sample, remove_sample),
         cmocka_unit_test_setup_teardown(a_damaged_entry_is_named, open_sample, remove_sample),
+        cmocka_unit_test_setup_teardown(a_map_of_strangers_is_refused, open_sample, remove_sample),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -17,13 +17,18 @@ static buffer_pool *pool;
 static const blow *blows;
 static size_t blow_count, received;
 
-/* The simulator's way of failing, which libFuzzer would not notice. */
-_Noreturn void __wrap__Exit(int status); /* NOLINT(bugprone-reserved-identifier) */
-_Noreturn void __wrap__Exit(int status)  /* NOLINT(bugprone-reserved-identifier) */
+/* The simulator's way of failing would lose the input. libFuzzer exits this way too. */
+/* NOLINTBEGIN(bugprone-reserved-identifier) */
+_Noreturn void __real__Exit(int status);
+_Noreturn void __wrap__Exit(int status);
+
+_Noreturn void __wrap__Exit(int status)
 {
-    (void)status;
-    abort();
+    if (status == EXIT_FAILURE)
+        abort();
+    __real__Exit(status);
 }
+/* NOLINTEND(bugprone-reserved-identifier) */
 
 static void strike(packet *message, const blow *how)
 {
