@@ -2,6 +2,7 @@
 #include "tests/support/copies.h"
 
 #include <math.h>
+#include <sys/wait.h>
 
 enum { BLOCK = 4096, DENSE_VALUES = 150 * BLOCK - 5, DENSE_BYTES = DENSE_VALUES * sizeof(float) };
 enum { KEYS = 3000, DIM = 16, KEY_BYTES = KEYS * 8, ROW_BYTES = KEYS * DIM * sizeof(float) };
@@ -362,6 +363,13 @@ static void push_both(member *self)
     push_sparse(self);
 }
 
+static void freeze_server(int number)
+{
+    process_signal(cluster.servers[number], SIGSTOP);
+    id_t id = (id_t)process_id(cluster.servers[number]);
+    assert_int_equal(waitid(P_PID, id, &(siginfo_t){0}, WSTOPPED | WEXITED | WNOWAIT), 0);
+}
+
 static void kill_server(int number)
 {
     process_signal(cluster.servers[number], SIGKILL);
@@ -404,6 +412,89 @@ static void nothing_outlives_a_rollback(corf_mode mode)
     pull_both(&self, 2);
 }
 
+enum { SHARDS = 3, SPREAD_KEYS = 240, ROW = DIM * sizeof(float) };
+
+/* A request for each shard, with one bag of keys that it alone has. */
+typedef struct bag_for_each_shard {
+    member self;
+    uint64_t keys[SHARDS][SPREAD_KEYS], offsets[SHARDS][2];
+    float sums[SHARDS][DIM];
+} bag_for_each_shard;
+
+static bool share_a_shard(member *self, uint64_t one, uint64_t other)
+{
+    corf_pull_request request = {self->sparse, (uint64_t[]){one, other}, 2, pulled, NULL};
+    assert_ok(corf_pull_bags(self->comm, &request, &(corf_bags){1, (uint64_t[]){0, 2}, NULL}, 1));
+    return newly_received(self) == ROW;
+}
+
+static void sort_by_shard(bag_for_each_shard *all)
+{
+    for (const uint64_t *key = keys + 1; key <= keys + SPREAD_KEYS; key++) {
+        size_t at = 0;
+        while (all->offsets[at][1] > 0 && !share_a_shard(&all->self, all->keys[at][0], *key))
+            assert_true(++at < SHARDS);
+        all->keys[at][all->offsets[at][1]++] = *key;
+    }
+}
+
+static corf_status pull_each_bag(void *argument)
+{
+    bag_for_each_shard *all = argument;
+    corf_pull_request requests[SHARDS];
+    corf_bags bags[SHARDS];
+    for (size_t i = 0; i < SHARDS; i++) {
+        requests[i] = (corf_pull_request){all->self.sparse, all->keys[i], all->offsets[i][1],
+                                          all->sums[i], NULL};
+        bags[i] = (corf_bags){1, all->offsets[i], weights};
+    }
+    return corf_pull_bags(all->self.comm, requests, bags, SHARDS);
+}
+
+static void a_bag_that_a_failover_splits_keeps_its_sum(corf_mode mode)
+{
+    /* What the first server's one thread loses goes to both of the second's. */
+    start_coordinator(2, "--replicas 2 " NEVER_SILENT);
+    start_server(0);
+    snprintf(cluster.server_options, sizeof cluster.server_options, "--threads 2");
+    start_server(1);
+    await(job_is_whole(2));
+    bag_for_each_shard all = {.self = join_as(mode, CORF_TRAINER)};
+    assign_awkward_rows(&all.self);
+    sort_by_shard(&all);
+    assert_ok(pull_each_bag(&all));
+    assert_int_equal(newly_received(&all.self), SHARDS * ROW);
+    bag_for_each_shard undisturbed = all;
+    memset(all.sums, 0, sizeof all.sums);
+
+    freeze_server(0);
+    background *pull = background_start(pull_each_bag, &all);
+    await(corf_bytes_received(all.self.comm) > all.self.received);
+    kill_server(0);
+    assert_ok(background_wait(pull));
+    assert_true(newly_received(&all.self) > (uint64_t)SHARDS * ROW);
+    for (size_t at = 0; at < (size_t)SHARDS * DIM; at++)
+        assert_true(fabsf(all.sums[at / DIM][at % DIM] - undisturbed.sums[at / DIM][at % DIM]) <=
+                    (mode == CORF_SYNC ? 0 : 1e-5));
+}
+
+static void a_sum_from_before_a_rollback_is_not_counted(void)
+{
+    keep_checkpoints();
+    start_cluster(2, NEVER_SILENT);
+    member self = join_as(CORF_ASYNC, CORF_TRAINER);
+    assign_awkward_rows(&self);
+    assert_ok(corf_checkpoint(self.comm, NULL));
+    freeze_server(1);
+    background *pull = background_start(pull_bags, &self);
+    await(corf_bytes_received(self.comm) >= SUM_BYTES);
+    kill_server(1);
+    start_server(1);
+    assert_ok(background_wait(pull));
+    assert_int_equal(corf_rollbacks(self.comm), 1);
+    assert_true(largest_error(&self) <= 1e-4);
+}
+
 int main(int argc, char **argv)
 {
     const scenario scenarios[] = {
@@ -430,6 +521,11 @@ int main(int argc, char **argv)
         IN_MODE(nothing_is_stale_or_repeated_after_a_failover_or_a_move, SYNC),
         IN_MODE(nothing_is_stale_or_repeated_after_a_failover_or_a_move, ASYNC),
         IN_MODE(nothing_outlives_a_rollback, ASYNC),
+        IN_MODE(a_bag_that_a_failover_splits_keeps_its_sum, SYNC),
+        IN_MODE(a_bag_that_a_failover_splits_keeps_its_sum, ASYNC),
+        ONCE(a_sum_from_before_a_rollback_is_not_counted),
     };
+    /* The bytes depend on the number of shards, and its default on the machine's cores. */
+    setenv("CORF_SERVER_THREADS", "1", 1);
     return run_scenarios(scenarios, COUNT_OF(scenarios), argc, argv);
 }

@@ -12,6 +12,7 @@ for variable in ("CORF_COORDINATOR", "CORF_RANK", "CORF_TRAINERS", "RANK", "WORL
     os.environ.pop(variable, None)
 os.environ["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["CORF_SERVER_THREADS"] = "1"  # by default, what travels depends on the machine's cores
 
 # A shell's background job ignores Ctrl-C, and so would every process that the tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
