@@ -293,6 +293,7 @@ typedef struct corf_table_options {
     uint64_t evict_after;     /* drop a row not written for this many global steps */
     uint64_t max_rows;        /* past this many, drop the least recently written */
     bool clicks;              /* keep show and click counts */
+    uint8_t reserved[7];
 } corf_table_options;
 
 /* SGD at a rate of 0.01, from zeros. */

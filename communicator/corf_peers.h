@@ -65,11 +65,12 @@ typedef struct corf_stage_options {
     size_t size;
     const char *previous, *next; /* the names of its neighbours; NULL at either end */
     uint32_t in_flight; /* unanswered micro-batches of this worker at each of the next stage */
+    uint32_t reserved;
 } corf_stage_options;
 
 #define CORF_STAGE_OPTIONS_INIT                                                                    \
     {                                                                                              \
-        sizeof(corf_stage_options), NULL, NULL, 2                                                  \
+        sizeof(corf_stage_options), NULL, NULL, 2, 0                                               \
     }
 
 typedef struct corf_tensor {

@@ -17,7 +17,7 @@ SECONDS_TO_LEAVE_IN_A_HURRY = 0.5
 class Follower:
     """Holds pulls or gradients of its own, and so must keep in step with the communicator."""
 
-    def before_change(self) -> None:
+    def _before_change(self) -> None:
         """What a pull would see is about to change."""
 
     def push(self) -> None:
@@ -26,10 +26,10 @@ class Follower:
     def pull(self) -> None:
         """A step begins."""
 
-    def drop(self) -> None:
+    def _drop(self) -> None:
         """The step is discarded."""
 
-    def leave(self) -> None:
+    def _leave(self) -> None:
         """The communicator is about to leave without its unfinished step. Raises no Error."""
 
 
@@ -50,7 +50,7 @@ class Session:
 
     def before_change(self) -> None:
         for follower in self.followers:
-            follower.before_change()
+            follower._before_change()
 
     def push(self) -> None:
         self.before_change()
@@ -63,7 +63,7 @@ class Session:
 
     def drop(self) -> None:
         for follower in self.followers:
-            follower.drop()
+            follower._drop()
 
     def step(self) -> None:
         # When only the pull failed, a second call must not end a second step.
@@ -114,7 +114,7 @@ class Session:
     def _dismiss_followers(self) -> None:
         followers, self.followers = self.followers, []
         for follower in followers:
-            follower.leave()
+            follower._leave()
 
     def __del__(self) -> None:
         # The handle is freed only here, where no other thread can be inside a call on it.

@@ -198,7 +198,7 @@ class Gpu(Follower):
             if isinstance(follower, Gpu):
                 follower.finish_lookups()
             else:
-                follower.before_change()
+                follower._before_change()
         self.session.has_written = True
         gradient = _fitted(gradient)
         handles = self._handle, table._handle
@@ -211,16 +211,16 @@ class Gpu(Follower):
 
     def finish_lookups(self) -> None:
         for lookups in list(self._waiting.values()):
-            lookups.before_change()
+            lookups._before_change()
 
     def flush(self) -> None:
         check(self.lib.corf_cuda_flush(self._handle))
 
-    def before_change(self) -> None:
+    def _before_change(self) -> None:
         self.finish_lookups()
         self.flush()
 
-    def drop(self) -> None:
+    def _drop(self) -> None:
         """As corf_drop_step(), this spares pushes that belong to no step."""
         options = self.session.options
         if (
@@ -229,11 +229,11 @@ class Gpu(Follower):
         ):
             check(self.lib.corf_cuda_drop_pushes(self._handle))
 
-    def leave(self) -> None:
+    def _leave(self) -> None:
         if not self._handle:
             return
         try:
-            self.drop()
+            self._drop()
             self.flush()
         except InterruptedError:
             pass
@@ -244,7 +244,7 @@ class Gpu(Follower):
         if not self._handle or self.session.is_inherited():
             return
         if self.session.handle:
-            self.leave()
+            self._leave()
         handle, self._handle = self._handle, ffi.NULL
         # The communicator may be freed by now, so the close must have nothing to hand it.
         self.lib.corf_cuda_drop_pushes(handle)

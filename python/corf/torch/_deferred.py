@@ -103,7 +103,7 @@ class Lookups(Follower):
                         round_.afterwards.append(complete)
                     return Deferred(result, round_)
 
-    def before_change(self) -> None:
+    def _before_change(self) -> None:
         if (round_ := self._round) is not None:
             round_.finish()
 

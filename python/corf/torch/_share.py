@@ -192,7 +192,7 @@ class Shared(Follower):
         for buffer in self._buffers:
             buffer.push(share)
 
-    def drop(self) -> None:
+    def _drop(self) -> None:
         """Forgets the gradients and the changes to buffers that are not yet pushed."""
         for parameter in self._parameters:
             parameter.drop()
