@@ -25,13 +25,13 @@ struct network {
     bool was_quick; /* the last wait */
 };
 
-static corf_status count_wanted(size_t *count)
+/* The variable may be "auto", as it is by default, or `other`. */
+static corf_status read_choice(const char *variable, const char *other, bool *is_other)
 {
-    const char *choice = getenv("CORF_TRANSPORT");
-    bool all = choice == NULL || choice[0] == '\0' || strcasecmp(choice, "auto") == 0;
-    if (!all && strcasecmp(choice, "tcp") != 0)
-        return fail(CORF_INVALID, "CORF_TRANSPORT takes auto or tcp, not '%s'", choice);
-    *count = all ? COUNT_OF(kinds) : 1;
+    const char *choice = getenv(variable);
+    *is_other = choice != NULL && choice[0] != '\0' && strcasecmp(choice, "auto") != 0;
+    if (*is_other && strcasecmp(choice, other) != 0)
+        return fail(CORF_INVALID, "%s takes auto or %s, not '%s'", variable, other, choice);
     return CORF_OK;
 }
 
@@ -43,9 +43,10 @@ static corf_status set_up(network *net, buffer_pool *pool, const trust *given)
     if (net->epoll < 0 || net->wake < 0 ||
         epoll_ctl(net->epoll, EPOLL_CTL_ADD, net->wake, &interest) != 0)
         return fail(CORF_LIMIT, "cannot set up networking: %s", strerror(errno));
-    size_t wanted;
-    TRY(count_wanted(&wanted));
-    for (; net->count < wanted; net->count++)
+    bool tcp_only;
+    TRY(read_choice("CORF_TRANSPORT", "tcp", &tcp_only));
+    TRY(read_choice("CORF_SPIN", "off", &net->spinner.off));
+    for (; net->count < (tcp_only ? 1 : COUNT_OF(kinds)); net->count++)
         TRY(kinds[net->count](pool, given, net->epoll, &net->transports[net->count]));
     return CORF_OK;
 }

@@ -5,15 +5,14 @@
 enum { MOST_CREDIT = 8, COST_OF_A_LONG_WAIT = 2 };
 
 static const nanoseconds longest_spin = MILLISECOND;
-static const nanoseconds taken_away =
-    MILLISECOND; /* a pause this long means a rival that computes */
+static const nanoseconds taken_away = MILLISECOND; /* a pause this long means a busy rival */
 static const nanoseconds longest_crowded = 200 * MILLISECOND;
 
 bool spin_begin(spinner *self, nanoseconds now, nanoseconds deadline)
 {
     self->began = now;
     self->until = MIN(now + longest_spin, deadline);
-    return self->credit > 0 && now >= self->crowded_until && now < self->until;
+    return !self->off && self->credit > 0 && now >= self->crowded_until && now < self->until;
 }
 
 /* A sleeper would have got the core back at once, where one that yields waits out the rival's whole

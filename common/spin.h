@@ -8,6 +8,7 @@
 
 /* What one thread's past waits have shown. Zeroed, it is ready. */
 typedef struct spinner {
+    bool off;
     int credit;                /* from waits that were short */
     nanoseconds began, until;  /* of the present wait; of its looking */
     nanoseconds crowded_until; /* others want the core: no looking before this */

@@ -482,6 +482,8 @@ static void only_short_waits_lead_to_looking(void **state)
     for (int i = 0; i < 100; i++)
         assert_true(wait_for(&self, &now, MILLISECOND / 10));
     assert_false(spin_begin(&self, now, now));
+    assert_true(spin_begin(&self, now, NEVER));
+    assert_false(spin_begin(&(spinner){.off = true, .credit = self.credit}, now, NEVER));
     for (int i = 0; i < 5; i++)
         wait_for(&self, &now, SECOND);
     for (int beats = 0; beats < 100; beats++) { /* an idle member's, each answered at once */
