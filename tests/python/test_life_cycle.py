@@ -23,6 +23,19 @@ def test_a_communicator_says_what_it_lacks():
             corf.Communicator("local", **options)
 
 
+@pytest.mark.parametrize("no_encrypt", [False, True])
+def test_a_local_cluster_keeps_to_its_secret(tmp_path, no_encrypt):
+    secret = tmp_path / "job.secret"
+    secret.write_bytes(os.urandom(32))
+    trust = {"secret_file": secret, "no_encrypt": no_encrypt}
+    with corf.Communicator("local", **trust) as comm:
+        comm.sparse_table("t", 1).assign(7, [3])
+        with pytest.raises(corf.DeniedError, match="needs the job's secret"):
+            corf.Communicator(comm.coordinator, role="client").start()
+        with corf.Communicator(comm.coordinator, role="client", **trust) as client:
+            assert client.table("t").pull(7).tolist() == [3]
+
+
 def test_stop_reports_pushes_that_no_step_committed(cluster):
     comm = cluster.communicator("sync")
     comm.start()
