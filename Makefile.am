@@ -27,7 +27,6 @@ TESTS =
 # Of TESTS: those that CI also runs under ThreadSanitizer, and those that it runs only in the
 # optimised build.
 THREADED_TESTS =
-SLOW_TESTS =
 LONG_TESTS =
 
 pkgconfigdir = $(libdir)/pkgconfig

@@ -263,10 +263,10 @@ static nanoseconds beat_interval(const session *talk)
 static nanoseconds watch_coordinator(session *talk, nanoseconds now)
 {
     /* If this process was stopped, the silence was its own. */
-    if (now - talk->ticked_at > 2 * SECOND) {
+    if (now - talk->ticked_at > 2 * SECOND)
         talk->heard_at = now;
-        talk->closed_at = talk->closed_at == NEVER ? NEVER : now;
-    }
+    if (now - talk->ticked_at > reconnect_grace / 2 && talk->closed_at != NEVER)
+        talk->closed_at = now;
     talk->ticked_at = now;
     if (!talk->member)
         return NEVER;
@@ -283,7 +283,7 @@ static nanoseconds watch_coordinator(session *talk, nanoseconds now)
                           "the coordinator at %s is gone; with --data-dir, a job can wait for it "
                           "to be restarted",
                           talk->address));
-    return MIN(deadline, talk->closed_at + reconnect_grace);
+    return MIN(deadline, now + reconnect_grace / 8);
 }
 
 nanoseconds session_tick(session *talk, nanoseconds now)

@@ -20,7 +20,7 @@ static void describe_settings(const Wire__Settings *settings, char *text, size_t
     snprintf(text, size, "mode=%s", corf_mode_name((corf_mode)settings->mode));
     if (settings->mode == CORF_SYNC)
         text_append(text, size, ", batches_per_step=%u", settings->batches_per_step);
-    if (settings->mode == CORF_SYNC && settings->wire_type != CORF_FLOAT32)
+    if (settings->mode == CORF_SYNC)
         text_append(text, size, ", wire_type=%s", wire_type_name((corf_type)settings->wire_type));
     if (settings->mode == CORF_HALF_ASYNC && settings->staleness >= 0)
         text_append(text, size, ", staleness=%d", settings->staleness);

@@ -28,6 +28,13 @@ _BOOL = np.dtype(np.bool_)
 _pointer = ffi.from_buffer
 
 
+def _as_offsets(offsets: ArrayLike, table: str) -> Keys:
+    try:
+        return as_keys(offsets)
+    except InvalidError:
+        raise InvalidError(f"table {table!r}: offsets must be an array of integers") from None
+
+
 class Table:
     """What sparse and dense tables have in common. A Communicator makes them."""
 
@@ -306,7 +313,7 @@ class SparseTable(Table):
                 f"table {self._name!r}: bags are 2-D keys, or 1-D keys with offsets, not keys of "
                 f"shape {keys.shape} {'without' if offsets is None else 'with'} offsets"
             )
-        elif (edges := as_keys(offsets)).ndim != 1 or not edges.size:
+        elif (edges := _as_offsets(offsets, self._name)).ndim != 1 or not edges.size:
             raise InvalidError(f"table {self._name!r}: offsets must be 1-D, and begin with 0")
         sums = Output(out, (edges.size - 1, self._dim), _FLOAT32, "`out`", self._name)
         request = Request(self, keys, sums)

@@ -322,3 +322,12 @@ def test_job_stop_ends_the_daemons(cluster):
     wait_until(lambda: corf.job_status(cluster.address)["servers"])
     corf.job_stop(cluster.address)
     assert [process.wait(PATIENCE) for process in cluster.processes] == [0, 0]
+
+
+def test_a_visitor_can_give_the_secret(tmp_path):
+    secret = tmp_path / "secret"
+    secret.write_text("s" * 32)
+    with corf.Communicator("local", secret_file=secret) as comm:
+        assert len(corf.job_status(comm.coordinator, secret_file=secret)["trainers"]) == 1
+        with pytest.raises(corf.DeniedError):
+            corf.job_status(comm.coordinator)

@@ -334,3 +334,8 @@ def test_scalars_may_be_any_kind_of_number(comm):
             comm.report_scalar("wrong", wrong)
     comm.stop()
     assert corf.job_status(address)["scalars"] == {"int": 1, "numpy": 2, "tensor": 3, "nan": None}
+
+
+def test_offsets_that_are_not_integers_are_named(comm):
+    with pytest.raises(corf.InvalidError, match="offsets must be an array of integers"):
+        comm.sparse_table("bagged", 2).pull_bags([1, 2], [0.0, 2.0])

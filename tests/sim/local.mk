@@ -46,6 +46,7 @@ planted_bugs = \
 	hang-unnoticed \
 	late-update-counted \
 	meeting-one-short \
+	own-pause-counts-as-absence \
 	repeat-applied-twice \
 	rule-01-repeat-served-anew \
 	rule-02-attempts-share-a-name \

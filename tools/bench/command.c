@@ -71,9 +71,9 @@ static const option options[] = {
     {"mode", OPTION_TEXT, offsetof(settings, mode), "MODE", "async",
      .help = "async, half_async, sync or geo."},
     {"rounds", OPTION_COUNT, offsetof(settings, bench.rounds), "N", "7", 5, MOST_ROUNDS,
-     .help = "Timed rounds, after one to warm up."},
+     .help = "Timed rounds, 5 or more, after one to warm up."},
     {"rows", OPTION_COUNT, offsetof(settings, bench.rows), "N", "4000000", 1000, 4e8,
-     .help = "Rows in the table of S and M. With S's floor, each takes about 320 bytes."},
+     .help = "Rows in the table of S and M, from 1000. With S's floor, each takes about 320 bytes."},
     {"json", OPTION_FLAG, offsetof(settings, json), .help = "Print the figures as JSON."},
     {"paced", OPTION_FLAG, offsetof(settings, bench.is_paced),
      .help = "Print each round and wait for a line of input, to take turns with another program."},
@@ -107,7 +107,7 @@ static const program bench_program = {
         "  S-large    S with ten times the rows; its floor is S\n"
         "  S-replicas S on two servers that both hold every row; its floor is S\n"
         "  S-move     S while a server joins and is drained; its floor is S at rest\n"
-        "  S-stall    the longest step of S when one of three servers with replicas is killed\n"
+        "  S-stall    the longest step of S when a server with replicas is killed\n"
         "  D          push a dense gradient of 64 MiB to SGD, pull the values\n"
         "  L          pull one key\n"
         "  M          the server's memory for each row of S\n"
