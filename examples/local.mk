@@ -45,5 +45,4 @@ example_tests = \
 	tests/examples/test_training.py
 TESTS += $(example_tests)
 LONG_TESTS += tests/examples/test_real_data.py tests/examples/test_restarts.py
-SLOW_TESTS += $(filter-out %/test_guide.py,$(example_tests))
 EXTRA_DIST += $(example_tests) tests/examples/bench_modes.py tests/examples/jobs.py

@@ -9,9 +9,7 @@ AM_TESTS_ENVIRONMENT = \
 
 LOG_COMPILER = $(srcdir)/tests/support/bounded.sh
 
-.PHONY: check-sanitized check-threaded check-unsanitized list-quick-tests tidy
-list-quick-tests:
-	@echo $(filter-out $(SLOW_TESTS),$(TESTS))
+.PHONY: check-sanitized check-threaded check-unsanitized tidy
 check-unsanitized: all tests/support/trainer
 	$(MAKE) $(AM_MAKEFLAGS) check-TESTS TESTS='$(UNSANITIZED_TESTS) $(LONG_TESTS)' check_PROGRAMS=
 check-sanitized:
@@ -121,7 +119,6 @@ tests_process_test_calls_LDADD = $(HARNESS_LIBS)
 
 check_PROGRAMS += $(PROCESS_TESTS)
 TESTS += $(PROCESS_TESTS)
-SLOW_TESTS += $(PROCESS_TESTS)
 
 # But for those that would show ThreadSanitizer nothing that the rest do not.
 THREADED_TESTS += $(filter-out %/test_commands %/test_host_faults %/test_run %/test_start \

@@ -23,7 +23,6 @@ tests_cuda_test_numbers_LDADD = $(CMOCKA_LIBS) -lm
 tests_cuda_test_ordering_LDADD = $(rig_libs)
 check_PROGRAMS += $(fake_gpu_tests)
 TESTS += $(fake_gpu_tests)
-SLOW_TESTS += $(fake_gpu_tests)
 
 # ---- With nvcc ----
 
@@ -35,7 +34,6 @@ tidy: tidy/tests/cuda/on_gpu.c
 if CUDA
 nvcc_tests = tests/cuda/on_gpu tests/cuda/test_library.sh
 TESTS += $(nvcc_tests)
-SLOW_TESTS += $(nvcc_tests)
 check_SCRIPTS = tests/cuda/on_gpu
 CLEANFILES += tests/cuda/on_gpu
 

@@ -1,7 +1,6 @@
 # The seeded simulator. It is the daemons' shell here, so it does without libdaemon.
 check_PROGRAMS += tests/sim/simulate
 TESTS += tests/sim/simulate
-SLOW_TESTS += tests/sim/simulate
 tests_sim_simulate_SOURCES = \
 	tests/sim/coordinator_process.c \
 	tests/sim/daemons.h \
@@ -99,7 +98,6 @@ tests/sim/planted/%.sim: tests/sim/planted/%.copy
 	$(AM_V_at)rm $@.o
 
 TESTS += tests/sim/test_planted.sh
-SLOW_TESTS += tests/sim/test_planted.sh
 check_DATA = $(quick_planted_simulators)
 AM_TESTS_ENVIRONMENT += export CORF_PLANTED='$(quick_planted_simulators)';
 EXTRA_DIST += tests/sim/plant.sh tests/sim/test_planted.sh $(planted_bugs:%=tests/sim/planted/%.bug)

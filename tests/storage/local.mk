@@ -9,7 +9,6 @@ tests_storage_faulty_disk_la_LDFLAGS = -module -avoid-version -shared -rpath '$(
 storage_tests = tests/storage/test_checkpoints tests/storage/test_disk_faults tests/storage/test_resume
 check_PROGRAMS += $(storage_tests) tests/storage/measure
 TESTS += $(storage_tests)
-SLOW_TESTS += $(storage_tests)
 THREADED_TESTS += tests/storage/test_checkpoints
 tests_storage_test_checkpoints_LDADD = tests/storage/libjobs.la $(HARNESS_LIBS)
 tests_storage_test_disk_faults_LDADD = tests/storage/libjobs.la $(HARNESS_LIBS)

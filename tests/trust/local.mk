@@ -9,7 +9,6 @@ TRUST_TESTS = \
 	tests/trust/test_secrets
 check_PROGRAMS += $(TRUST_TESTS)
 TESTS += $(TRUST_TESTS)
-SLOW_TESTS += $(TRUST_TESTS)
 
 # Its cap on memory holds only without a sanitizer.
 LONG_TESTS += tests/trust/test_limits

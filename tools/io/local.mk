@@ -75,7 +75,6 @@ tests_io_test_text_LDADD = $(io_test_libs)
 
 check_PROGRAMS += tests/io/test_commands
 TESTS += tests/io/test_commands
-SLOW_TESTS += tests/io/test_commands
 tests_io_test_commands_LDADD = libcorf-io.la $(HARNESS_LIBS)
 
 EXTRA_DIST += docs/dump.md docs/formats.md tests/samples/formats
