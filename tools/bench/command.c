@@ -73,7 +73,8 @@ static const option options[] = {
     {"rounds", OPTION_COUNT, offsetof(settings, bench.rounds), "N", "7", 5, MOST_ROUNDS,
      .help = "Timed rounds, 5 or more, after one to warm up."},
     {"rows", OPTION_COUNT, offsetof(settings, bench.rows), "N", "4000000", 1000, 4e8,
-     .help = "Rows in the table of S and M, from 1000. With S's floor, each takes about 320 bytes."},
+     .help =
+         "Rows in the table of S and M, from 1000. With S's floor, each takes about 320 bytes."},
     {"json", OPTION_FLAG, offsetof(settings, json), .help = "Print the figures as JSON."},
     {"paced", OPTION_FLAG, offsetof(settings, bench.is_paced),
      .help = "Print each round and wait for a line of input, to take turns with another program."},
