@@ -136,7 +136,8 @@ static bool worker_answers(const char *worker, const trust_options *options, con
          await_again(since, "an answer or a line in the log", __FILE__, __LINE__)) {
         network_check(net);
         for (packet received; network_receive(net, &received); packet_drop(&received))
-            answered |= memmem(received.header.data, received.header.size, "malformed", 9) != NULL;
+            answered |= received.event == PACKET_MESSAGE &&
+                        memmem(received.header.data, received.header.size, "malformed", 9) != NULL;
     }
     packet_drop(&sent);
     outbox_free(&out);
