@@ -138,7 +138,8 @@ WAITS = {
     "barrier": "comm.barrier()",
     "table": "comm.table('never', wait=100)",
     "batches": "list(comm.batches(2))",
-    "pull": "os.kill(int(sys.argv[3]), signal.SIGSTOP); table.push(1, [1]); table.pull(1)",
+    # The server may answer a few more before it stops.
+    "pull": "os.kill(int(sys.argv[3]), signal.SIGSTOP)\n    while True: table.pull(1)",
 }
 WAITER = """
 import corf, os, signal, sys, threading

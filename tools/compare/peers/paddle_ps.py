@@ -7,7 +7,7 @@ and applies the mean of a row's gradients. So a round waits once, at its end.
 
 import os
 import re
-import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ import numpy as np
 import paddle
 from paddle.distributed import fleet
 
-from ..catalog import Setup
+from ..catalog import Failure, Setup
 from ..inputs import FIELDS, STEP_KEYS, Array, keys_of, load_clicks
 from ..trials import (
     BATCH_SIZE,
@@ -138,15 +138,21 @@ class PaddleTable(Table):
         return FLUSH_SLEEP
 
     def count_rows(self) -> int:
-        """Paddle does not return the count, but prints it."""
-        with tempfile.TemporaryFile("w+") as printed:
+        """Paddle does not return the count, but another thread prints it."""
+        path, found = Path("count.txt"), None
+        with path.open("w") as printed:
             output = os.dup(1)
             os.dup2(printed.fileno(), 1)
             self.trainer.client.sparse_table_stat(0)
+            deadline = time.monotonic() + 10
+            while not found and time.monotonic() < deadline:
+                time.sleep(0.01)
+                found = re.search(r"feasign size: (\d+),", path.read_text())
             os.dup2(output, 1)
             os.close(output)
-            printed.seek(0)
-            return int(re.findall(r"feasign size: (\d+)", printed.read())[0])
+        if not found:
+            raise Failure("it did not print its count of rows")
+        return int(found[1])
 
     def check(self, setup: Setup) -> None:
         """Merged pushes count as one, so a row has had from one to as many as its steps."""
