@@ -181,6 +181,9 @@ static corf_status open_table(corf_comm *comm, const char *name, const table_spe
     TRY(comm_call(&waiting, &REQUEST(OPEN, open, &open), (slice){0}, &answer));
     table *opened;
     TRY(find_or_add(comm, answer, &opened));
+    /* The caller's arrays have the sizes that it asked for. */
+    if (spec != NULL && !table_spec_equal(spec, &opened->spec))
+        return fail(CORF_CORRUPT, "table '%s': the coordinator's answer is of another table", name);
     TRY(offer_values(&waiting, opened, values, verdict_of(comm, answer)));
     return new_handle(comm, opened, spec != NULL ? spec : &opened->spec, handle);
 }

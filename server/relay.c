@@ -95,6 +95,8 @@ void relay_route(shard *self, const relayed *whole)
 
 corf_status relay_find_successor(shard *self, const Wire__Shard *wanted, uint32_t *found)
 {
+    if (wanted->server == 0)
+        return malformed("a chain of the map has a shard of no server");
     size_t unused = self->successors.count;
     for (*found = 0; *found < self->successors.count; ++*found) {
         shard_id known = self->successors.items[*found].id;

@@ -153,6 +153,8 @@ static void load_into_store(const checkpoint_load *load, const table_spec *spec)
 {
     store *rows;
     store_table *table;
+    if (!TAKES(table_spec_check_partitions(spec, load->partitions)))
+        return; /* as the coordinator does */
     INSIST(store_new(&(store_config){.partitions = load->partitions}, &rows) == CORF_OK);
     INSIST(store_add_table(rows, spec, &table) == CORF_OK);
     checkpoint_cursor cursor = {.load = load};

@@ -8,7 +8,7 @@ fuzzers = \
 	tests/fuzz/seals tests/fuzz/text
 EXTRA_PROGRAMS += $(fuzzers)
 CLEANFILES += $(fuzzers)
-EXTRA_DIST += tests/fuzz/fuzz.h tests/fuzz/run
+EXTRA_DIST += tests/fuzz/found tests/fuzz/fuzz.h tests/fuzz/run
 damage = tests/fuzz/damage.c tests/fuzz/damage.h
 
 # With flags of its own, the simulator's files are compiled under other names.
