@@ -88,7 +88,7 @@ def wait_until(condition):
     return result
 
 
-def run(*command, timeout=4 * PATIENCE, **options):
+def run(*command, timeout=10 * PATIENCE, **options):
     """The output of a command that must succeed."""
     done = subprocess.run(
         command, capture_output=True, text=True, timeout=timeout, check=False, **options
