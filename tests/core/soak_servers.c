@@ -311,6 +311,8 @@ static void a_job_loses_and_repeats_nothing(void)
     else
         check_steps(&model);
     assert_ballast_is_intact(BALLAST_ROWS);
+    /* A healed cut can still cost a server its place, while TCP waits to try again. */
+    await(job_is_whole(SERVERS) || job_is_whole(SERVERS - 1));
     assert_copies_are_equal(job.kind.replicas);
     print_message("exact after %ld steps and %ld rollbacks\n", (long)corf_global_step(model.comm),
                   (long)corf_rollbacks(model.comm));
