@@ -178,7 +178,7 @@ void *shm_socket_answer(int socket, const shm_greeting *expected)
 {
     letter received;
     letter_init(&received);
-    ssize_t size = recvmsg(socket, &received.message, MSG_CMSG_CLOEXEC);
+    ssize_t size = recvmsg(socket, &received.message, MSG_CMSG_CLOEXEC | MSG_TRUNC);
     if (size < 0)
         return NULL;
     int file = -1;

@@ -1,6 +1,7 @@
 /* corf dump */
 #include "tools/dump_checkpoint.h"
 #include "tools/io/table.h"
+#include "tools/table_flags.h"
 #include "tools/transfer.h"
 
 #include <inttypes.h>

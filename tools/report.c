@@ -3,6 +3,7 @@
 #include "common/base.h"
 #include "common/printable.h"
 
+#include <limits.h>
 #include <string.h>
 
 enum { CELL_SIZE = 1024, MOST_COLUMNS = 10, MOST_HISTORY = 10, MOST_RANGES = 8 };
@@ -252,7 +253,8 @@ static void print_ranges(const json_t *numbers, FILE *out)
         }
         long long first = json_integer_value(json_array_get(numbers, at));
         long long last = first;
-        while (++at < count && json_integer_value(json_array_get(numbers, at)) == last + 1)
+        while (++at < count && last < LLONG_MAX &&
+               json_integer_value(json_array_get(numbers, at)) == last + 1)
             last++;
         fprintf(out, "%s%lld", ranges > 0 ? ", " : "", first);
         if (last > first)

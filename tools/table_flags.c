@@ -1,8 +1,8 @@
 #include "tools/table_flags.h"
 
 #include "common/optimizer_spec.h"
+#include "tools/io/number.h"
 #include "tools/io/span.h"
-#include "tools/transfer.h"
 
 #include <stdlib.h>
 
@@ -149,6 +149,14 @@ static corf_status read_reduce(const char *text, corf_table_options *definition)
         return fail(CORF_INVALID, "%s is neither mean nor sum", span_quote(span_of(text)).text);
     definition->reduce = span_is_one_of(span_of(text), "sum") ? CORF_REDUCE_SUM : CORF_REDUCE_MEAN;
     return CORF_OK;
+}
+
+corf_status read_integer_flag(const char *name, const char *text, uint64_t *value)
+{
+    if (text == NULL || (is_digit(text[0]) && integer_parse(span_of(text), value)))
+        return CORF_OK;
+    return fail(CORF_INVALID, "--%s must be a whole number from 0 to 2^64 - 1, not '%s'", name,
+                text);
 }
 
 static corf_status apply_integers(const table_flags *flags, corf_table_options *definition)

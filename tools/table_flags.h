@@ -18,4 +18,7 @@ bool table_flags_given(const table_flags *flags);
 /* Changes what the flags mention. An error names the flag. */
 corf_status table_flags_apply(const table_flags *flags, corf_table_options *definition);
 
+/* Reads the value of `--name`, if it was given. */
+corf_status read_integer_flag(const char *name, const char *text, uint64_t *value);
+
 #endif

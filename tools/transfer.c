@@ -2,8 +2,8 @@
 
 #include "common/printable.h"
 #include "tools/io/format.h"
-#include "tools/io/number.h"
 #include "tools/io/table.h"
+#include "tools/table_flags.h"
 
 #include <signal.h>
 #include <stdarg.h>
@@ -39,14 +39,6 @@ static bool show_progress(void *context, const char *stage, uint64_t done, uint6
         self->next_progress = now + 100 * MILLISECOND;
     }
     return caught_signal == 0;
-}
-
-corf_status read_integer_flag(const char *name, const char *text, uint64_t *value)
-{
-    if (text == NULL || (is_digit(text[0]) && integer_parse(span_of(text), value)))
-        return CORF_OK;
-    return fail(CORF_INVALID, "--%s must be a whole number from 0 to 2^64 - 1, not '%s'", name,
-                text);
 }
 
 static corf_status check_usage(transfer *self, int operands, char **argv)

@@ -29,9 +29,6 @@ typedef struct transfer {
 bool transfer_parse(const program *program, int argc, char **argv, transfer *settings,
                     int *exit_status);
 
-/* Reads the value of `--name`, if it was given. */
-corf_status read_integer_flag(const char *name, const char *text, uint64_t *value);
-
 /* Runs `work` with progress, until it ends or a signal comes, and gives the exit status. */
 int transfer_run(const program *program, transfer *self, task *job,
                  corf_status (*work)(transfer *self, task *job));

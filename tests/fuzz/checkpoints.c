@@ -2,9 +2,6 @@
  * partitions, and read as `corf dump --from` does. The input is a byte of choices, and blows to the
  * manifest, the table's definition and the pieces. What the coordinator makes of a manifest is in
  * frames.c. This file stands in for the RocksDB files of a part. */
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include "common/list.h"
 #include "common/wire.h"
 #include "kvstore/checkpoint_rows.h"

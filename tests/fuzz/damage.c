@@ -180,7 +180,7 @@ void damage(buffer_pool *pool, slice *bytes, const blow *how)
     free(out.items);
 }
 
-size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t most);
+__attribute__((weak)) size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t most);
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned seed);
 
 /* Inputs are a byte and whole blows. libFuzzer's own changes seldom make a new blow, and shift the

@@ -1,26 +1,35 @@
-/* The dump formats. The input is four bytes of options, and then a file. */
-#include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
+/* The dump formats and --vocab. The input is four bytes of options, and then a file. */
 #include "tests/fuzz/fuzz.h"
 #include "tools/io/format.h"
 #include "tools/io/sink.h"
+#include "tools/io/vocab.h"
 
 /* Compressed input may rightly unpack to far more than is worth the time. */
-enum { OPTION_BYTES = 4, MOST_BYTES = 4 << 20 };
+enum { OPTION_BYTES = 4, MOST_BYTES = 4 << 20, VOCAB = 255 };
 
-/* While a .corf file is read, every checksum is 0. Otherwise no change would get past them. */
+/* A checksum in a .corf file is the last thing read before it is tested. Here it is always right,
+ * or no change would get past it. */
 static bool has_checksums;
+static uint64_t last_read;
 
 /* NOLINTBEGIN(bugprone-reserved-identifier) */
+corf_status __real_file_read_at(const file *self, uint64_t offset, void *bytes, size_t size);
+corf_status __wrap_file_read_at(const file *self, uint64_t offset, void *bytes, size_t size);
 uint64_t __real_XXH3_64bits_withSeed(const void *bytes, size_t size, uint64_t seed);
 uint64_t __wrap_XXH3_64bits_withSeed(const void *bytes, size_t size, uint64_t seed);
 uint64_t __wrap_XXH3_64bits(const void *bytes, size_t size);
 
+corf_status __wrap_file_read_at(const file *self, uint64_t offset, void *bytes, size_t size)
+{
+    TRY(__real_file_read_at(self, offset, bytes, size));
+    if (size >= sizeof last_read)
+        memcpy(&last_read, (char *)bytes + size - sizeof last_read, sizeof last_read);
+    return CORF_OK;
+}
+
 uint64_t __wrap_XXH3_64bits_withSeed(const void *bytes, size_t size, uint64_t seed)
 {
-    return has_checksums ? 0 : __real_XXH3_64bits_withSeed(bytes, size, seed);
+    return has_checksums ? last_read : __real_XXH3_64bits_withSeed(bytes, size, seed);
 }
 
 uint64_t __wrap_XXH3_64bits(const void *bytes, size_t size)
@@ -96,6 +105,18 @@ static corf_status load(task *job, uint8_t size)
     return status;
 }
 
+static corf_status read_vocab(task *job)
+{
+    job->options.vocab = job->path;
+    vocab *words;
+    TRY(vocab_open(job, &words));
+    span word;
+    INSIST(vocab_find(words, __real_XXH3_64bits_withSeed("a", 1, 0), &word) == CORF_OK);
+    INSIST(has_checksums || word.size == 0 || (word.size == 1 && word.bytes[0] == 'a'));
+    vocab_free(words);
+    return CORF_OK;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     if (size < OPTION_BYTES)
@@ -103,17 +124,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const uint8_t *content = data + OPTION_BYTES;
     size -= OPTION_BYTES;
     has_checksums = size >= 5 && memcmp(content + 1, "CORF", 4) == 0;
-    int input = memfd_create("input", 0);
-    INSIST(input >= 0 && write(input, content, size) == (ssize_t)size);
-    char path[64];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", input);
-
+    input_file input = input_file_make(content, size);
     corf_io_options options = choose_options(data);
     task job;
-    if (TAKES(task_begin(&job, path, &options))) {
-        (void)TAKES(load(&job, data[3]));
+    if (TAKES(task_begin(&job, input.path, &options))) {
+        (void)TAKES(data[0] == VOCAB ? read_vocab(&job) : load(&job, data[3]));
         task_end(&job);
     }
-    close(input);
+    close(input.descriptor);
     return 0;
 }

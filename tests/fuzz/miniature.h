@@ -3,7 +3,7 @@
 #ifndef CORF_TESTS_FUZZ_MINIATURE_H
 #define CORF_TESTS_FUZZ_MINIATURE_H
 
-#include "common/wire.h"
+#include "tests/sim/sim_driver.h"
 
 enum { ACTORS = 2 };
 
@@ -24,11 +24,8 @@ typedef enum recipient { TO_SHARD, TO_COORDINATOR, TO_COMMUNICATOR } recipient;
  * as headers. */
 typedef void meddler(recipient to, packet *message);
 
-/* Gives how each trainer ended. `meddle` may be NULL. */
+/* Gives how each trainer ended. `meddle` may be NULL. The first trainer's driver is watched. */
 void miniature_run(const play *chosen, corf_mode mode, meddler *meddle, failure outcomes[ACTORS]);
-
-/* Whether the library's code is running, for the first trainer. */
-extern bool miniature_in_library;
 
 /* For the second trainer's part in a play. A job begins with two servers. */
 void miniature_add_server(void);

@@ -1,11 +1,12 @@
-/* Addresses, the file that holds one, and the values of options. */
-#include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
+/* Addresses, the values of options, and the small files: one that holds an address, a secret, and
+ * a checkpoint folder's identity and manifest. The input is taken for each of them. */
+#include <xxhash.h>
 
+#include "common/checkpoint_folder.h"
 #include "common/discovery.h"
 #include "common/option_values.h"
 #include "common/printable.h"
+#include "common/secret.h"
 #include "common/text.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -31,16 +32,59 @@ static void read_address(const char *text)
         INSIST(address_check_remote(found.name) == CORF_OK);
 }
 
-static void read_address_file(const uint8_t *data, size_t size)
+static void read_address_file(const input_file *input)
 {
-    int file = memfd_create("address", 0);
-    INSIST(file >= 0 && write(file, data, size) == (ssize_t)size);
     char name[64];
-    snprintf(name, sizeof name, "file:/proc/self/fd/%d", file);
+    snprintf(name, sizeof name, "file:%s", input->path);
     address found;
     if (TAKES(discovery_look_up(name, &found)))
         INSIST(found.port != 0 && found.host[0] != '\0');
-    close(file);
+}
+
+static void append(const input_file *input, const void *bytes, size_t size)
+{
+    INSIST(write(input->descriptor, bytes, size) == (ssize_t)size);
+}
+
+/* A line end that an editor adds changes nothing. */
+static void read_secret(const input_file *input, size_t size)
+{
+    secret first, second;
+    if (!TAKES(secret_read(input->path, &first)))
+        return;
+    append(input, "\r\n", 2);
+    INSIST(size >= SECRET_LEAST_BYTES && secret_read(input->path, &second) == CORF_OK);
+    INSIST(memcmp(&first, &second, sizeof first) == 0);
+}
+
+/* Every file in a checkpoint folder is this one. */
+static const input_file *folder_file;
+
+/* NOLINTBEGIN(bugprone-reserved-identifier) */
+corf_status __real_files_read(const char *path, size_t most, uint8_t **bytes, size_t *size);
+corf_status __wrap_files_read(const char *path, size_t most, uint8_t **bytes, size_t *size);
+
+corf_status __wrap_files_read(const char *path, size_t most, uint8_t **bytes, size_t *size)
+{
+    (void)path;
+    return __real_files_read(folder_file->path, most, bytes, size);
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+static void read_checkpoint_folder(const uint8_t *data, size_t size)
+{
+    input_file input = input_file_make(data, size);
+    folder_file = &input;
+    uint64_t identity;
+    if (TAKES(checkpoint_folder_identity(".", &identity)))
+        INSIST(identity != 0);
+    append(&input, &(uint64_t){XXH3_64bits(data, size)}, sizeof(uint64_t));
+    checkpoint_chain chain;
+    if (TAKES(checkpoint_chain_read(".", 1, &chain)))
+        INSIST(chain.count == 1 && chain.links[0]->number == 1);
+    checkpoint_chain_free(&chain);
+    folder_file = NULL;
+    close(input.descriptor);
 }
 
 static void read_option_values(const char *text)
@@ -77,9 +121,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     char *text = strndup((const char *)data, size);
     INSIST(text != NULL);
     read_address(text);
-    read_address_file(data, size);
     read_option_values(text);
+    INSIST(checkpoint_number_of(text, CHECKPOINT_COMPLETE) == 0 || strchr(text, '.') == NULL);
     show(text);
     free(text);
+
+    input_file input = input_file_make(data, size);
+    read_address_file(&input);
+    read_secret(&input, size);
+    close(input.descriptor);
+    read_checkpoint_folder(data, size);
     return 0;
 }

@@ -1,7 +1,5 @@
 #include "tests/sim/life.h"
 
-#include <stdio.h>
-
 #include "tests/sim/scenario.h"
 
 static life *lives[MOST_LIVES];
@@ -22,78 +20,14 @@ life *life_numbered(unsigned number)
     return lives[number];
 }
 
-/* ---- The driver ---- */
-
-static nanoseconds now(driver *base)
+static void wake(void *subject)
 {
-    (void)base;
-    return world_now();
-}
-
-static void pump(driver *base)
-{
-    life *self = (life *)base;
-    if (self->node.closed)
-        return;
-    timer_set(&self->tick, comm_tick(self->comm, world_now()));
-    node_send(&self->node, comm_outbox(self->comm));
-}
-
-static void wait_until(driver *base, nanoseconds deadline)
-{
-    life *self = (life *)base;
-    pump(base);
-    pthread_mutex_unlock(comm_lock(self->comm));
-    self->blocked++;
-    fiber_wait(deadline);
-    self->blocked--;
-    pthread_mutex_lock(comm_lock(self->comm));
-}
-
-static void wake(driver *base)
-{
-    life *self = (life *)base;
+    life *self = subject;
     fiber_wake(self->main);
     fiber_wake(self->helper);
     for (size_t i = 0; i < MOST_THREADS; i++)
         fiber_wake(self->threads[i]);
 }
-
-static corf_status open_port(driver *base, char public_address[ADDRESS_SIZE])
-{
-    life *self = (life *)base;
-    snprintf(self->node.address, sizeof self->node.address, "%.24s:1", self->process.name);
-    snprintf(public_address, ADDRESS_SIZE, "%s", self->node.address);
-    return CORF_OK;
-}
-
-static void halt(driver *base)
-{
-    fabric_unplug(&((life *)base)->process);
-}
-
-/* The communicator's thread. With no packet, its timer has rung. */
-static void receive(void *subject, const packet *received)
-{
-    life *self = subject;
-    if (self->node.closed)
-        return;
-    EXPECT(&self->process, pthread_mutex_trylock(comm_lock(self->comm)) == 0,
-           "a call has returned with the lock held");
-    if (received != NULL) {
-        comm_receive(self->comm, received, world_now());
-        wake(&self->driver);
-    }
-    pump(&self->driver);
-    pthread_mutex_unlock(comm_lock(self->comm));
-}
-
-static void tick(void *subject)
-{
-    receive(subject, NULL);
-}
-
-/* ---- The program ---- */
 
 static bool interrupted(void *context)
 {
@@ -159,25 +93,13 @@ life *life_begin(const char *name, const corf_options *options, routine work, vo
 {
     life *self = world_allocate(sizeof *self);
     process_begin(&self->process, "%s", name);
-    self->driver = (driver){.now = now,
-                            .send = pump,
-                            .wait = wait_until,
-                            .wake = wake,
-                            .listen = open_port,
-                            .halt = halt,
-                            .free = halt};
-    self->node = (node){.owner = &self->process, .receive = receive, .subject = self};
-    self->tick = (timer){.owner = &self->process, .ring = tick, .subject = self};
+    self->driver = (sim_driver){.wake = wake, .subject = self};
     self->options = *options;
     self->options.interrupted = scenario.interruptions > 0 ? interrupted : NULL;
     self->options.context = self;
     self->routine = work;
     self->ended = ended;
-    must(comm_new(&self->options, self->process.incarnation, &self->comm) == CORF_OK);
-    pthread_mutex_lock(comm_lock(self->comm));
-    comm_attach(self->comm, &self->driver);
-    pthread_mutex_unlock(comm_lock(self->comm));
-    node_open(&self->node);
+    must(sim_driver_open(&self->driver, &self->process, &self->options, &self->comm) == CORF_OK);
     self->main = fiber_start(&self->process, live, self);
     return self;
 }

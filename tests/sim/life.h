@@ -2,9 +2,8 @@
 #ifndef CORF_TESTS_SIM_LIFE_H
 #define CORF_TESTS_SIM_LIFE_H
 
-#include "communicator/driver.h"
-#include "tests/sim/fabric.h"
 #include "tests/sim/fiber.h"
+#include "tests/sim/sim_driver.h"
 
 /* Lives that join, in one run. Workloads give each a column of their tables. */
 enum { MOST_LIVES = 32, MOST_THREADS = 3 };
@@ -17,10 +16,8 @@ typedef struct life life;
 typedef corf_status (*routine)(life *self);
 
 struct life {
-    driver driver;
+    sim_driver driver;
     process process;
-    node node;
-    timer tick;
     corf_comm *comm;
     corf_options options;
     routine routine;
@@ -28,7 +25,6 @@ struct life {
     void *seat; /* for `ended` */
 
     fiber *main, *helper, *threads[MOST_THREADS];
-    unsigned blocked; /* threads that wait inside Corf */
     routine helper_routine;
     failure helped;
     bool dismissing_helper;

@@ -17,6 +17,7 @@ tests_sim_simulate_SOURCES = \
 	tests/sim/scenario.c tests/sim/scenario.h \
 	tests/sim/server_process.c \
 	tests/sim/servers.c \
+	tests/sim/sim_driver.c tests/sim/sim_driver.h \
 	tests/sim/verify.c \
 	tests/sim/workload_batches.c \
 	tests/sim/workload_collectives.c \

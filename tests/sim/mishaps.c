@@ -52,7 +52,7 @@ void life_think(life *self)
 static void check_woken(void *subject)
 {
     const life *self = subject;
-    EXPECT(&self->process, self->blocked == 0 || self->leaving || scenario.job_aborted,
+    EXPECT(&self->process, self->driver.blocked == 0 || self->leaving || scenario.job_aborted,
            "a call is still blocked after an abort");
 }
 

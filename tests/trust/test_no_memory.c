@@ -18,7 +18,7 @@ static bool try_without(const play *chosen, corf_mode mode, long nth, bool lasti
 {
     failure outcomes[ACTORS];
     long blocks = scarcity_blocks();
-    scarcity_begin(nth, lasting, &miniature_in_library);
+    scarcity_begin(nth, lasting, &sim_driver_in_library);
     miniature_run(chosen, mode, NULL, outcomes);
     bool has_failed = scarcity_end();
     bool refused = has_failed && outcomes[0].status != CORF_OK &&
