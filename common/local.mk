@@ -19,6 +19,7 @@ libcommon_la_SOURCES = \
 	common/session.c common/session.h \
 	common/shm_ring.c common/shm_ring.h \
 	common/shm_socket.c common/shm_socket.h \
+	common/sized.h \
 	common/spin.c common/spin.h \
 	common/text.c common/text.h \
 	common/timings.c common/timings.h \

@@ -9,10 +9,8 @@
 #include "common/hash.h"
 #include "common/optimizer_spec.h"
 #include "common/schedule.h"
+#include "common/sized.h"
 #include "common/vector.h"
-
-/* A larger `size` is taken for a struct that was never initialised. */
-enum { MAX_OPTIONS_SIZE = 4096 };
 
 corf_init corf_zeros(void)
 {
@@ -41,15 +39,11 @@ corf_init corf_values(const float *values)
 
 void corf_table_options_init(corf_table_options *options, size_t size)
 {
-    if (!options)
-        return;
     corf_table_options defaults;
     memset(&defaults, 0, sizeof defaults);
-    defaults.size = size;
     defaults.optimizer = corf_sgd(0.01);
     defaults.seed = CORF_SEED_FROM_NAME;
-    memset(options, 0, size);
-    memcpy(options, &defaults, MIN(size, sizeof defaults));
+    sized_give(options, size, &defaults, sizeof defaults);
 }
 
 static corf_status check_name(const char *name)
@@ -67,21 +61,13 @@ static corf_status check_name(const char *name)
     return CORF_OK;
 }
 
-/* What an older caller's struct lacks is the default; what a newer one's adds must be off. */
-static corf_status copy_options(corf_table_options *copy, const corf_table_options *options)
+corf_status table_options_take(corf_table_options *copy, const corf_table_options *options)
 {
     if (!options)
         return fail(CORF_INVALID, "the options are NULL");
-    if (options->size < offsetof(corf_table_options, axes) || options->size > MAX_OPTIONS_SIZE)
-        return fail(CORF_INVALID, "options.size is %zu; begin with CORF_TABLE_OPTIONS_INIT",
-                    options->size);
-    for (size_t i = sizeof *copy; i < options->size; i++)
-        if (((const char *)options)[i] != 0)
-            return fail(CORF_INVALID, "the options set a field that this version of Corf lacks");
     corf_table_options_init(copy, sizeof *copy);
-    memcpy(copy, options, MIN(options->size, sizeof *copy));
-    copy->size = sizeof *copy;
-    return CORF_OK;
+    return sized_take(copy, offsetof(corf_table_options, reserved), options,
+                      "CORF_TABLE_OPTIONS_INIT");
 }
 
 static corf_status complete_init(corf_init *init, bool dense)
@@ -93,6 +79,8 @@ static corf_status complete_init(corf_init *init, bool dense)
     bool random = init->kind == CORF_UNIFORM || init->kind == CORF_NORMAL;
     if ((init->a != 0 && !random && init->kind != CORF_CONSTANT) || (init->b != 0 && !random))
         return fail(CORF_INVALID, "init.a or init.b is set, but init.kind does not use it");
+    if (init->reserved[0] != 0 || init->reserved[1] != 0)
+        return fail(CORF_INVALID, "init.reserved must be 0");
     /* No normal draw is as far as 8 deviations from the mean. */
     double reach = fabs(init->a) + fabs(init->b) * (init->kind == CORF_NORMAL ? 8 : 1);
     if (!(reach <= FLT_MAX))
@@ -167,7 +155,7 @@ static corf_status complete_dense(table_spec *spec)
 static corf_status complete(table_spec *spec, const corf_table_options *given)
 {
     corf_table_options *options = &spec->options;
-    TRY(copy_options(options, given));
+    TRY(table_options_take(options, given));
     if (options->seed == CORF_SEED_FROM_NAME)
         options->seed = XXH3_64bits(spec->name, strlen(spec->name));
     TRY(spec->dense ? complete_dense(spec) : complete_sparse(options));

@@ -57,4 +57,7 @@ uint32_t table_spec_state_floats(const table_spec *spec);
 enum { ROW_IMAGE_VERSION = 1 };
 size_t table_spec_row_bytes(const table_spec *spec);
 
+/* Copies a caller's options, which may be those of another version of corf.h. */
+corf_status table_options_take(corf_table_options *copy, const corf_table_options *options);
+
 #endif

@@ -24,6 +24,7 @@ enum {
     MAX_BATCHES_PER_STEP = 65536,
     MAX_WORKERS = 256, /* of one server */
     MAX_REPLICAS = 5,
+    DEFAULT_PARTITIONS = 256,
     KEY_SLOTS = 32, /* in which a shard keeps the keys of one writer's reads */
 };
 

@@ -61,7 +61,7 @@ struct operation {
     buffer *held;          /* those blocks */
     const corf_bags *bags; /* if the shards are to sum them */
     buffer *sums;
-    bool sums_whole; /* only a shard that has all the keys may */
+    bool sums_in_order; /* only a shard that has all the keys may */
     uint64_t rows, least_step, most_step;
     uint64_t flushes; /* the communicator's, when it was dispatched */
     nanoseconds dispatched_at;

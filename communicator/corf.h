@@ -7,6 +7,10 @@
  * A function that can fail returns a corf_status and leaves a sentence in corf_last_error().
  * Every wait ends within corf_options.timeout. The library never exits, prints or installs a
  * signal handler. In a forked child, calls on the parent's handles return CORF_FORKED.
+ *
+ * Structs can grow. Options begin with their size, which their _INIT macro sets; a program built
+ * for a later version works with this one until it sets a field that this lacks. A field named
+ * `reserved` must be 0.
  */
 #ifndef CORF_H
 #define CORF_H
@@ -238,6 +242,7 @@ typedef struct corf_init {
     corf_init_kind kind;
     double a, b;
     const float *values; /* CORF_VALUES: copied; NULL leaves it to another trainer */
+    double reserved[2];
 } corf_init;
 
 corf_init corf_zeros(void);
@@ -370,7 +375,7 @@ corf_status corf_pull(corf_comm *comm, const corf_pull_request *requests, size_t
 typedef struct corf_bags {
     size_t count;
     const uint64_t *offsets; /* count + 1 of them, from 0 to the number of keys; NULL: no bags */
-    const float *weights;    /* NULL, or a factor for each key; 1 / its bag's size gives the mean */
+    const float *weights;    /* NULL, or a finite factor for each key; 1 / its bag's size: a mean */
 } corf_bags;
 
 /* As corf_pull(), with a corf_bags for each request. One that has offsets gets a row for each bag:

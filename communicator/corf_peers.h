@@ -2,6 +2,10 @@
 #ifndef CORF_PEERS_H
 #define CORF_PEERS_H
 
+#ifndef CORF_H
+#error "include corf.h, and not corf_peers.h"
+#endif
+
 #define CORF_MAX_MESSAGE (UINT64_C(1) << 30)
 #define CORF_MAX_TENSORS 1024
 #define CORF_MAX_DEVICE 63
@@ -51,6 +55,7 @@ typedef struct corf_message {
     void *data; /* for corf_release() */
     size_t size;
     int32_t rank; /* the sender's, when it sent */
+    uint64_t reserved[2];
 } corf_message;
 
 /* Takes the oldest message with that tag, from any trainer, waiting up to `timeout` seconds; with
@@ -61,6 +66,7 @@ corf_status corf_recv(corf_comm *comm, uint64_t tag, double timeout, corf_messag
 
 typedef struct corf_stage corf_stage;
 
+/* Begin with CORF_STAGE_OPTIONS_INIT. */
 typedef struct corf_stage_options {
     size_t size;
     const char *previous, *next; /* the names of its neighbours; NULL at either end */
@@ -73,6 +79,8 @@ typedef struct corf_stage_options {
         sizeof(corf_stage_options), NULL, NULL, 2, 0                                               \
     }
 
+void corf_stage_options_init(corf_stage_options *options, size_t size);
+
 typedef struct corf_tensor {
     const char *name;
     corf_type type;
@@ -84,8 +92,9 @@ typedef struct corf_tensor {
 typedef struct corf_micro_batch {
     uint64_t id;
     bool backward;              /* gradients from the next stage, not inputs from the previous */
-    const corf_tensor *tensors; /* valid until the next corf_stage_next() */
+    const corf_tensor *tensors; /* valid until the next corf_stage_recv() */
     size_t count;
+    uint64_t reserved[2];
 } corf_micro_batch;
 
 /* Makes a trainer or a client a worker of one stage. The handle lasts until corf_free(). */
@@ -105,7 +114,7 @@ corf_status corf_stage_backward(corf_stage *stage, uint64_t id, const corf_tenso
  * the previous stage, if any, has ended; a worker that has one has then stopped. CORF_UNAVAILABLE,
  * with the id, if corf_options.max_attempts workers have died with a micro-batch, in any later
  * stage; a middle stage then owes no gradients for it. */
-corf_status corf_stage_next(corf_stage *stage, corf_micro_batch *batch);
+corf_status corf_stage_recv(corf_stage *stage, corf_micro_batch *batch);
 
 /* Waits for the gradients of what is in flight, and takes no more. A stage ends when one of its
  * workers has stopped, the rest have stopped or gone, and every trainer has opened some stage. */
@@ -137,6 +146,8 @@ typedef struct corf_round_options {
         sizeof(corf_round_options), 0, CORF_SELECT_ALL, 1, 1, 1, 60, 0                             \
     }
 
+void corf_round_options_init(corf_round_options *options, size_t size);
+
 typedef struct corf_round_report {
     const char *name;   /* the trainer's; only corf_round_reports() sets it */
     const char *device; /* may be NULL */
@@ -151,6 +162,7 @@ typedef struct corf_round_order {
     corf_verdict verdict;
     uint32_t local_steps;
     uint64_t round;
+    uint64_t reserved[2];
 } corf_round_order;
 
 /* Reports, and waits for the next round. After CORF_JOIN, pull, train, push the change and call

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <xxhash.h>
 
+#include "common/sized.h"
 #include "communicator/comm.h"
 
 static const nanoseconds step_freshness = 50 * MILLISECOND;
@@ -143,11 +144,11 @@ corf_status corf_table_definition(corf_table *table, corf_table_options *options
 {
     REQUIRE(table);
     REQUIRE(options);
-    if (options->size != sizeof *options)
-        return fail(CORF_INVALID, "the table options must begin as CORF_TABLE_OPTIONS_INIT");
-    *options = table->table->spec.options;
-    options->optimizer.lr = corf_table_lr(table);
-    options->schedule = table->schedule;
+    TRY(sized_check(options->size, "CORF_TABLE_OPTIONS_INIT"));
+    corf_table_options own = table->table->spec.options;
+    own.optimizer.lr = corf_table_lr(table);
+    own.schedule = table->schedule;
+    sized_give(options, options->size, &own, sizeof own);
     return CORF_OK;
 }
 

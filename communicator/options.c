@@ -3,17 +3,14 @@
 #include <unistd.h>
 
 #include "common/launcher.h"
+#include "common/sized.h"
 #include "communicator/comm.h"
 #include "communicator/elements.h"
 
 void corf_options_init(corf_options *options, size_t size)
 {
     corf_options defaults = CORF_OPTIONS_INIT;
-    if (options == NULL || size < sizeof options->size)
-        return;
-    memset(options, 0, size);
-    memcpy(options, &defaults, MIN(size, sizeof defaults));
-    options->size = size;
+    sized_give(options, size, &defaults, sizeof defaults);
 }
 
 static corf_status read_launcher(corf_options *options)
@@ -82,12 +79,8 @@ corf_status options_check_wire_type(corf_type type)
 
 corf_status options_complete(const corf_options *given, corf_options *options, discovery *found)
 {
-    if (given->size != sizeof *options)
-        return fail(CORF_INVALID,
-                    "the options must begin as CORF_OPTIONS_INIT, of a corf.h that "
-                    "is no newer than this library, %s",
-                    PACKAGE_VERSION);
-    *options = *given;
+    *options = (corf_options)CORF_OPTIONS_INIT;
+    TRY(sized_take(options, sizeof *options, given, "CORF_OPTIONS_INIT"));
     TRY(check_ranges(options));
     TRY(options_check_wire_type(options->wire_type));
     if (options->name != NULL)

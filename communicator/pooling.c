@@ -28,6 +28,11 @@ corf_status pooling_check(const corf_pull_request *request, const corf_bags *bag
         if (bags->offsets[bag] > bags->offsets[bag + 1])
             return fail(CORF_INVALID, "table '%s': offsets must not fall, as they do at bag %zu",
                         spec->name, bag);
+    size_t weights = bags->weights != NULL ? request->count : 0;
+    size_t bad = floats_find_nonfinite(bags->weights, weights);
+    if (bad < weights)
+        return fail(CORF_INVALID, "table '%s': weights must be finite, and number %zu is %g",
+                    spec->name, bad, bags->weights[bad]);
     return CORF_OK;
 }
 
@@ -55,9 +60,9 @@ void pooling_prepare(corf_comm *comm, operation *read, const corf_bags *bags)
     bool fits = shipments <= MOST_POOLED_SHIPMENTS && ends + terms <= MAX_PARCEL_BYTES &&
                 read->plan->count * read->width <= MAX_POOLED_VALUES;
     /* A shard sums its float32 values, where the trainer would sum rounded ones. */
-    read->sums_whole = comm->talk.view.sync;
+    read->sums_in_order = comm->talk.view.sync;
     bool same_bits = shipments == 1 && read->type == CORF_FLOAT32;
-    if (!smaller || !fits || (read->sums_whole && !same_bits))
+    if (!smaller || !fits || (read->sums_in_order && !same_bits))
         return;
     read->sums = buffer_take(comm->out.pool, sums);
     if (read->sums == NULL)
@@ -70,7 +75,7 @@ void pooling_prepare(corf_comm *comm, operation *read, const corf_bags *bags)
 bool pooling_is_asked(const shipment *one)
 {
     const operation *read = one->of;
-    return read->bags != NULL && (!read->sums_whole || one->run_count == read->run_count);
+    return read->bags != NULL && (!read->sums_in_order || one->run_count == read->run_count);
 }
 
 slice pooling_ask(const shipment *one, Wire__Read *read, buffer_pool *pool)

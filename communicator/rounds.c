@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "common/round_plan.h"
+#include "common/sized.h"
 #include "communicator/mode.h"
 
 enum { ORDER_VERDICT, ORDER_ROUND, ORDER_STEPS, ORDER_SIZE };
@@ -56,6 +57,26 @@ static corf_status enlist_in_lane(corf_comm *comm, Wire__Enlist *message, corf_r
     return status;
 }
 
+void corf_round_options_init(corf_round_options *options, size_t size)
+{
+    corf_round_options defaults = CORF_ROUND_OPTIONS_INIT;
+    sized_give(options, size, &defaults, sizeof defaults);
+}
+
+static corf_status take_rules(const corf_round_options *given, Wire__Plan *rules)
+{
+    corf_round_options options = CORF_ROUND_OPTIONS_INIT;
+    TRY(sized_take(&options, sizeof options, given, "CORF_ROUND_OPTIONS_INIT"));
+    rules->rounds = options.rounds;
+    rules->selection = options.select;
+    rules->share = options.share;
+    rules->local_steps = options.local_steps;
+    rules->quorum = options.quorum;
+    rules->deadline = options.deadline > 0 ? from_seconds(options.deadline) : 0;
+    rules->seed = options.seed;
+    return round_plan_check(rules);
+}
+
 corf_status corf_round_next(corf_comm *comm, const corf_round_options *options,
                             const corf_round_report *report, corf_round_order *order)
 {
@@ -63,16 +84,11 @@ corf_status corf_round_next(corf_comm *comm, const corf_round_options *options,
     REQUIRE(options);
     REQUIRE(report);
     REQUIRE(order);
-    if (options->size != sizeof *options)
-        return fail(CORF_INVALID, "the round's options must begin as CORF_ROUND_OPTIONS_INIT");
     Wire__Plan rules = WIRE__PLAN__INIT;
-    rules.rounds = options->rounds;
-    rules.selection = options->select;
-    rules.share = options->share;
-    rules.local_steps = options->local_steps;
-    rules.quorum = options->quorum;
-    rules.deadline = options->deadline > 0 ? from_seconds(options->deadline) : 0;
-    rules.seed = options->seed;
+    TRY(take_rules(options, &rules));
+    for (size_t i = 0; i < COUNT_OF(report->reserved); i++)
+        if (report->reserved[i] != 0)
+            return fail(CORF_INVALID, "report.reserved must be 0");
     Wire__Offer offer = WIRE__OFFER__INIT;
     offer.device = (char *)(report->device != NULL ? report->device : "");
     offer.samples = report->samples;
@@ -80,7 +96,6 @@ corf_status corf_round_next(corf_comm *comm, const corf_round_options *options,
     offer.bandwidth = report->bandwidth;
     offer.loss = report->loss;
     offer.accuracy = report->accuracy;
-    TRY(round_plan_check(&rules));
     TRY(round_offer_check(&offer));
     Wire__Enlist message = WIRE__ENLIST__INIT;
     message.plan = &rules;

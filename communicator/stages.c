@@ -2,6 +2,7 @@
  * come, so that another worker can do it over. */
 #include <inttypes.h>
 
+#include "common/sized.h"
 #include "communicator/tensors.h"
 
 /* A micro-batch that has gone forward. */
@@ -209,10 +210,17 @@ static corf_status announce(waiter *waiting, corf_stage *self, bool stopped)
     return CORF_OK;
 }
 
-static corf_status check_options(const corf_stage_options *options)
+void corf_stage_options_init(corf_stage_options *options, size_t size)
 {
-    if (options->size != sizeof *options)
-        return fail(CORF_INVALID, "the stage's options must begin as CORF_STAGE_OPTIONS_INIT");
+    corf_stage_options defaults = CORF_STAGE_OPTIONS_INIT;
+    sized_give(options, size, &defaults, sizeof defaults);
+}
+
+static corf_status take_options(const corf_stage_options *given, corf_stage_options *options)
+{
+    *options = (corf_stage_options)CORF_STAGE_OPTIONS_INIT;
+    TRY(sized_take(options, offsetof(corf_stage_options, reserved), given,
+                   "CORF_STAGE_OPTIONS_INIT"));
     if (options->in_flight == 0)
         return fail(CORF_INVALID, "in_flight must be at least 1");
     if (options->previous == NULL && options->next == NULL)
@@ -257,11 +265,12 @@ corf_status corf_stage_open(corf_comm *comm, const char *name, const corf_stage_
     REQUIRE(options);
     REQUIRE(stage);
     TRY(text_check_name("a stage's name", name, CORF_MAX_NAME));
-    TRY(check_options(options));
-    corf_stage wanted = {.comm = comm, .in_flight = options->in_flight};
+    corf_stage_options own;
+    TRY(take_options(options, &own));
+    corf_stage wanted = {.comm = comm, .in_flight = own.in_flight};
     TEXT_COPY(wanted.name, name);
-    TRY(take_neighbour(name, options->previous, wanted.previous));
-    TRY(take_neighbour(name, options->next, wanted.next));
+    TRY(take_neighbour(name, own.previous, wanted.previous));
+    TRY(take_neighbour(name, own.next, wanted.next));
     TRY(comm_enter(comm));
     return comm_leave(comm, open_stage(comm, &wanted, stage));
 }
@@ -443,7 +452,7 @@ static corf_status take_next(corf_stage *self, corf_micro_batch *batch)
     }
 }
 
-corf_status corf_stage_next(corf_stage *stage, corf_micro_batch *batch)
+corf_status corf_stage_recv(corf_stage *stage, corf_micro_batch *batch)
 {
     REQUIRE(stage);
     REQUIRE(batch);

@@ -12,8 +12,6 @@
 
 typedef struct job job;
 
-enum { DEFAULT_PARTITIONS = 256 };
-
 typedef struct job_config {
     uint32_t servers, replicas, least_trainers, most_trainers;
     uint32_t partitions; /* 0: as many as its checkpoint has, or DEFAULT_PARTITIONS */

@@ -43,11 +43,15 @@ static json_t *describe_member(const job *self, const member *one)
 static json_t *describe_traffic(const uint64_t *counts, counter end)
 {
     static const char *const names[COUNTERS] = {
-        "pulls",       "pulled_rows",  "pulled_bytes",      "pull_microseconds", "pushes",
-        "pushed_rows", "pushed_bytes", "push_microseconds", "staleness_samples", "staleness_sum"};
+        "pulls",       "pulled_rows",  "pulled_bytes", "pull_seconds",      "pushes",
+        "pushed_rows", "pushed_bytes", "push_seconds", "staleness_samples", "staleness_sum"};
     json_t *traffic = json_object();
-    for (counter i = 0; i < end; i++)
-        json_object_set_new(traffic, names[i], json_integer(whole(counts[i])));
+    for (counter i = 0; i < end; i++) {
+        bool is_time = i == COUNT_PULL_MICROSECONDS || i == COUNT_PUSH_MICROSECONDS;
+        json_object_set_new(traffic, names[i],
+                            is_time ? json_real((double)counts[i] / 1e6)
+                                    : json_integer(whole(counts[i])));
+    }
     return traffic;
 }
 

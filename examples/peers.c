@@ -29,7 +29,7 @@ static void greet(corf_comm *comm, int rank)
 
 static bool take_next(corf_stage *stage, corf_micro_batch *batch)
 {
-    corf_status status = corf_stage_next(stage, batch);
+    corf_status status = corf_stage_recv(stage, batch);
     check(status == CORF_DONE ? CORF_OK : status);
     return status == CORF_OK;
 }

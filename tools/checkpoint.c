@@ -15,9 +15,9 @@ typedef struct settings {
 } settings;
 
 static const option options[] = {
-    {"list", OPTION_TEXT, offsetof(settings, list), "FOLDER",
+    {"list", OPTION_TEXT, offsetof(settings, list), "DIR",
      .help = "Show the checkpoints in a --checkpoint-dir. No job need be running."},
-    {"verify", OPTION_TEXT, offsetof(settings, verify), "FOLDER",
+    {"verify", OPTION_TEXT, offsetof(settings, verify), "DIR",
      .help = "Check every byte of them, or of one such as DIR/checkpoint-000012 and those that it "
              "builds on. The exit status is 1 if any is damaged."},
     JOB_OPTIONS(settings, job, "3600"),

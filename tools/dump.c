@@ -18,10 +18,10 @@ static const option options[] = {
      .help = "corf, safetensors, npy, npz, csv, tsv, word2vec, word2vec-binary, glove or fasttext; "
              "add .gz to compress. By default the file's extension decides, and without one it is "
              "corf."},
-    {"from", OPTION_TEXT, offsetof(settings, from), "FOLDER",
+    {"from", OPTION_TEXT, offsetof(settings, from), "DIR",
      .help = "Read a checkpoint, with no job running: the newest in a --checkpoint-dir, or one "
              "such as DIR/checkpoint-000012."},
-    {"since", OPTION_TEXT, offsetof(settings, since), "STEP",
+    {"since-step", OPTION_TEXT, offsetof(settings, since), "STEP",
      .help = "Only the rows that have changed since this global step."},
     {"vocab", OPTION_TEXT, offsetof(settings, transfer.io.vocab), "FILE",
      .help = "Write words in place of their keys. Each line of FILE is a word or begins with one."},
@@ -82,7 +82,7 @@ int dump_command(int argc, char **argv)
     int exit_status;
     if (!transfer_parse(&dump, argc, argv, &given.transfer, &exit_status))
         return exit_status;
-    if (read_integer_flag("since", given.since, &given.transfer.io.since_step) != CORF_OK)
+    if (read_integer_flag("since-step", given.since, &given.transfer.io.since_step) != CORF_OK)
         return options_complain(&dump, "%s", error_text());
     if (given.from == NULL && !job_is_named(&dump, &given.transfer.job))
         return EXIT_USAGE;

@@ -3,34 +3,27 @@
 
 #include <unistd.h>
 
-static const uint64_t most_buffer_bytes = UINT64_C(1) << 40;
+#include "common/sized.h"
 
-static void init_options(void *options, size_t size, const void *defaults, size_t known)
-{
-    if (options == NULL || size < sizeof size)
-        return;
-    memset(options, 0, size);
-    memcpy(options, defaults, MIN(size, known));
-    memcpy(options, &size, sizeof size);
-}
+static const uint64_t most_buffer_bytes = UINT64_C(1) << 40;
 
 void corf_cuda_options_init(corf_cuda_options *options, size_t size)
 {
     corf_cuda_options defaults = CORF_CUDA_OPTIONS_INIT;
-    init_options(options, size, &defaults, sizeof defaults);
+    sized_give(options, size, &defaults, sizeof defaults);
 }
 
 void corf_cuda_lookup_options_init(corf_cuda_lookup_options *options, size_t size)
 {
     corf_cuda_lookup_options defaults = CORF_CUDA_LOOKUP_OPTIONS_INIT;
-    init_options(options, size, &defaults, sizeof defaults);
+    sized_give(options, size, &defaults, sizeof defaults);
 }
 
 static corf_status take_options(const corf_cuda_options *given, corf_cuda_options *options)
 {
-    if (given != NULL && given->size != sizeof *given)
-        return fail(CORF_INVALID, "the options must begin as CORF_CUDA_OPTIONS_INIT");
-    *options = given != NULL ? *given : (corf_cuda_options)CORF_CUDA_OPTIONS_INIT;
+    *options = (corf_cuda_options)CORF_CUDA_OPTIONS_INIT;
+    if (given != NULL)
+        TRY(sized_take(options, sizeof *options, given, "CORF_CUDA_OPTIONS_INIT"));
     if (!(options->timeout > 0))
         return fail(CORF_INVALID, "`timeout` must be over 0, not %g", options->timeout);
     if (options->buffer_bytes > most_buffer_bytes)

@@ -22,13 +22,6 @@ extern "C" {
 /* A cudaStream_t or a CUstream, as it is. NULL is the legacy default stream. */
 typedef struct CUstream_st *corf_cuda_stream;
 
-/* Of values and gradients on the device. Tables hold float32, and all sums are made in it. */
-typedef enum corf_cuda_type {
-    CORF_CUDA_FLOAT32 = 0,
-    CORF_CUDA_FLOAT16 = 1, /* a pull rounds to the nearest, ties to even */
-    CORF_CUDA_BFLOAT16 = 2,
-} corf_cuda_type;
-
 /* ---- One communicator's use of one GPU ---- */
 
 typedef struct corf_cuda corf_cuda;
@@ -113,20 +106,21 @@ corf_status corf_cuda_lookup_keys(corf_cuda_lookup *lookup, const uint64_t **key
 /* ---- Pulling and pushing ----
  *
  * Values and gradients are on the device: `dim` of `type` for each of the lookup's keys or bags,
- * or the `count` of a dense table. */
+ * or the `count` of a dense table. `type` is CORF_FLOAT32, CORF_FLOAT16 or CORF_BFLOAT16; a pull
+ * rounds to the nearest, ties to even. Tables hold float32, and all sums are made in it. */
 
 /* A pull flushes, waits for the servers on the calling thread, and queues the rest. */
 corf_status corf_cuda_pull_sparse(corf_cuda *cuda, corf_table *table, corf_cuda_lookup *lookup,
-                                  void *values, corf_cuda_type type, corf_cuda_stream stream);
+                                  void *values, corf_type type, corf_cuda_stream stream);
 corf_status corf_cuda_pull_dense(corf_cuda *cuda, corf_table *table, void *values, size_t count,
-                                 corf_cuda_type type, corf_cuda_stream stream);
+                                 corf_type type, corf_cuda_stream stream);
 
 typedef struct corf_cuda_pull_request {
     corf_table *table;
     corf_cuda_lookup *lookup; /* NULL for a dense table */
     void *values;
     size_t count; /* of a dense table; 0 for a sparse one */
-    corf_cuda_type type;
+    corf_type type;
 } corf_cuda_pull_request;
 
 /* Many tables in one round trip, as corf_pull(). */
@@ -137,10 +131,9 @@ corf_status corf_cuda_pull(corf_cuda *cuda, const corf_cuda_pull_request *reques
  * it over, in order, and returns its failure, such as a NaN; that call then does nothing of its
  * own. A push waits for earlier ones only when both buffers are full. */
 corf_status corf_cuda_push_sparse(corf_cuda *cuda, corf_table *table, corf_cuda_lookup *lookup,
-                                  const void *gradients, corf_cuda_type type,
-                                  corf_cuda_stream stream);
+                                  const void *gradients, corf_type type, corf_cuda_stream stream);
 corf_status corf_cuda_push_dense(corf_cuda *cuda, corf_table *table, const void *gradients,
-                                 size_t count, corf_cuda_type type, corf_cuda_stream stream);
+                                 size_t count, corf_type type, corf_cuda_stream stream);
 
 /* Waits for the queued pushes and hands them to the communicator. Call it before whatever in corf.h
  * must come after them: corf_step(), corf_batches_next(), corf_flush(), corf_table_set_lr().

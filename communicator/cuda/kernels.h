@@ -48,7 +48,7 @@ typedef struct key_index {
 typedef struct row_job {
     key_index index; /* not for a dense table */
     uint32_t dim;
-    corf_cuda_type type;
+    corf_type type;
     void *values;          /* a pull's */
     const void *gradients; /* a push's */
     float *rows;

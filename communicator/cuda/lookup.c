@@ -1,4 +1,5 @@
 /* Lookups: finding a batch's distinct keys on the device. */
+#include "common/sized.h"
 #include "communicator/cuda/context.h"
 
 static corf_status open_lookup(corf_cuda *cuda, corf_cuda_lookup **lookup)
@@ -77,8 +78,6 @@ static corf_status check_bags(corf_cuda *cuda, size_t count, const corf_cuda_loo
 static corf_status check_keys(corf_cuda *cuda, const uint64_t *keys, size_t count,
                               const corf_cuda_lookup_options *given)
 {
-    if (given->size != sizeof *given)
-        return fail(CORF_INVALID, "the options must begin as CORF_CUDA_LOOKUP_OPTIONS_INIT");
     if ((unsigned)given->pooling > CORF_CUDA_POOL_MEAN)
         return fail(CORF_INVALID, "%d is no corf_cuda_pooling", (int)given->pooling);
     if (count > CORF_MAX_KEYS)
@@ -173,11 +172,15 @@ static corf_status set(corf_cuda_lookup *lookup, const uint64_t *keys, size_t co
 corf_status corf_cuda_lookup_set(corf_cuda_lookup *lookup, const uint64_t *keys, size_t count,
                                  const corf_cuda_lookup_options *options, corf_cuda_stream stream)
 {
-    static const corf_cuda_lookup_options defaults = CORF_CUDA_LOOKUP_OPTIONS_INIT;
     CUDA_REQUIRE(lookup);
+    corf_cuda_lookup_options own = CORF_CUDA_LOOKUP_OPTIONS_INIT;
     TRY(cuda_enter(lookup->cuda));
-    return cuda_leave(lookup->cuda,
-                      set(lookup, keys, count, options != NULL ? options : &defaults, stream));
+    corf_status status =
+        options != NULL ? sized_take(&own, sizeof own, options, "CORF_CUDA_LOOKUP_OPTIONS_INIT")
+                        : CORF_OK;
+    if (status == CORF_OK)
+        status = set(lookup, keys, count, &own, stream);
+    return cuda_leave(lookup->cuda, status);
 }
 
 corf_status lookup_await(corf_cuda_lookup *lookup)

@@ -107,26 +107,26 @@ ANYWHERE float float_of_float16(uint16_t bits)
     return float_of_bits(sign | bits_of_float(rounded_product((float)magnitude, 1.0F / (1 << 24))));
 }
 
-ANYWHERE size_t type_size(corf_cuda_type type)
+ANYWHERE size_t type_size(corf_type type)
 {
-    return type == CORF_CUDA_FLOAT32 ? sizeof(float) : sizeof(uint16_t);
+    return type == CORF_FLOAT32 ? sizeof(float) : sizeof(uint16_t);
 }
 
-ANYWHERE float load_value(const void *array, corf_cuda_type type, size_t at)
+ANYWHERE float load_value(const void *array, corf_type type, size_t at)
 {
-    if (type == CORF_CUDA_FLOAT32)
+    if (type == CORF_FLOAT32)
         return ((const float *)array)[at];
     uint16_t bits = ((const uint16_t *)array)[at];
-    return type == CORF_CUDA_FLOAT16 ? float_of_float16(bits) : float_of_bfloat16(bits);
+    return type == CORF_FLOAT16 ? float_of_float16(bits) : float_of_bfloat16(bits);
 }
 
-ANYWHERE void store_value(void *array, corf_cuda_type type, size_t at, float value)
+ANYWHERE void store_value(void *array, corf_type type, size_t at, float value)
 {
-    if (type == CORF_CUDA_FLOAT32)
+    if (type == CORF_FLOAT32)
         ((float *)array)[at] = value;
     else
         ((uint16_t *)array)[at] =
-            type == CORF_CUDA_FLOAT16 ? float16_of_float(value) : bfloat16_of_float(value);
+            type == CORF_FLOAT16 ? float16_of_float(value) : bfloat16_of_float(value);
 }
 
 #endif

@@ -108,7 +108,7 @@ corf_status corf_cuda_pull(corf_cuda *cuda, const corf_cuda_pull_request *reques
 }
 
 corf_status corf_cuda_pull_sparse(corf_cuda *cuda, corf_table *table, corf_cuda_lookup *lookup,
-                                  void *values, corf_cuda_type type, corf_cuda_stream stream)
+                                  void *values, corf_type type, corf_cuda_stream stream)
 {
     CUDA_REQUIRE(lookup);
     corf_cuda_pull_request request = {table, lookup, values, 0, type};
@@ -116,7 +116,7 @@ corf_status corf_cuda_pull_sparse(corf_cuda *cuda, corf_table *table, corf_cuda_
 }
 
 corf_status corf_cuda_pull_dense(corf_cuda *cuda, corf_table *table, void *values, size_t count,
-                                 corf_cuda_type type, corf_cuda_stream stream)
+                                 corf_type type, corf_cuda_stream stream)
 {
     corf_cuda_pull_request request = {table, NULL, values, count, type};
     return corf_cuda_pull(cuda, &request, 1, stream);

@@ -128,8 +128,7 @@ static corf_status queue_push(corf_cuda *cuda, const corf_cuda_pull_request *giv
 }
 
 corf_status corf_cuda_push_sparse(corf_cuda *cuda, corf_table *table, corf_cuda_lookup *lookup,
-                                  const void *gradients, corf_cuda_type type,
-                                  corf_cuda_stream stream)
+                                  const void *gradients, corf_type type, corf_cuda_stream stream)
 {
     CUDA_REQUIRE(cuda);
     CUDA_REQUIRE(lookup);
@@ -139,7 +138,7 @@ corf_status corf_cuda_push_sparse(corf_cuda *cuda, corf_table *table, corf_cuda_
 }
 
 corf_status corf_cuda_push_dense(corf_cuda *cuda, corf_table *table, const void *gradients,
-                                 size_t count, corf_cuda_type type, corf_cuda_stream stream)
+                                 size_t count, corf_type type, corf_cuda_stream stream)
 {
     CUDA_REQUIRE(cuda);
     TRY(cuda_enter(cuda));

@@ -1,5 +1,6 @@
 #include <inttypes.h>
 
+#include "common/halves.h"
 #include "communicator/cuda/context.h"
 #include "communicator/cuda/numbers.h"
 
@@ -36,8 +37,10 @@ static corf_status sparse_shape(corf_cuda *cuda, const corf_cuda_pull_request *r
 static corf_status measure(corf_cuda *cuda, const corf_cuda_pull_request *request, const char *what,
                            shape *found)
 {
-    if ((unsigned)request->type > CORF_CUDA_BFLOAT16)
-        return fail(CORF_INVALID, "%d is no corf_cuda_type", (int)request->type);
+    if (!is_wire_type(request->type))
+        return fail(CORF_INVALID,
+                    "`type` must be CORF_FLOAT32, CORF_FLOAT16 or CORF_BFLOAT16, not %d",
+                    (int)request->type);
     corf_table_options definition = CORF_TABLE_OPTIONS_INIT;
     TRY(cuda_adopt(corf_table_definition(request->table, &definition)));
     TRY(corf_table_is_dense(request->table) ? dense_shape(request, &definition, found)

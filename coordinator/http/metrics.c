@@ -32,11 +32,11 @@ static const metric of_the_job[] = {
     {"corf_pulls_total", "traffic", "pulls", "Pulls of one table that the servers answered."},
     {"corf_pulled_rows_total", "traffic", "pulled_rows", "Distinct sparse rows in them."},
     {"corf_pulled_bytes_total", "traffic", "pulled_bytes", "Bytes of values in them."},
-    {"corf_pull_seconds_total", "traffic", "pull_microseconds", "Their time to the last reply."},
+    {"corf_pull_seconds_total", "traffic", "pull_seconds", "Their time to the last reply."},
     {"corf_pushes_total", "traffic", "pushes", "Pushes acknowledged; merged ones count once."},
     {"corf_pushed_rows_total", "traffic", "pushed_rows", "Distinct sparse rows in them."},
     {"corf_pushed_bytes_total", "traffic", "pushed_bytes", "Bytes of gradients in them."},
-    {"corf_push_seconds_total", "traffic", "push_microseconds", "Their time to the last reply."},
+    {"corf_push_seconds_total", "traffic", "push_seconds", "Their time to the last reply."},
     {"corf_staleness_samples_total", "traffic", "staleness_samples", "Stalenesses measured."},
     {"corf_staleness_total", "traffic", "staleness_sum", "Their sum, in pushes."},
     {0},
@@ -58,7 +58,7 @@ static const metric of_a_trainer[] = {
     {"corf_trainer_steps_total", NULL, "steps", "Steps that it has finished."},
     {"corf_trainer_step_seconds", NULL, "step_seconds", "Its median step, without waits."},
     {"corf_trainer_pulls_total", "traffic", "pulls", "Its pulls of one table."},
-    {"corf_trainer_pull_seconds_total", "traffic", "pull_microseconds", "Their time."},
+    {"corf_trainer_pull_seconds_total", "traffic", "pull_seconds", "Their time."},
     {0},
 };
 
@@ -98,7 +98,7 @@ static double value_of(const metric *wanted, const json_t *entry)
         return json_is_true(value);
     if (!json_is_number(value))
         return NAN;
-    return json_number_value(value) / (strstr(wanted->field, "microseconds") != NULL ? 1e6 : 1);
+    return json_number_value(value);
 }
 
 static void write_heading(const char *name, const char *help, FILE *out)

@@ -66,7 +66,7 @@ def run_embeddings(
             waiting[number] = embeddings(keys)
             stage.forward(number, {**waiting[number], "labels": labels})
             if len(waiting) == in_flight:
-                finish(stage.receive())
+                finish(stage.recv())
         for gradients in stage:
             finish(gradients)
 

@@ -15,10 +15,9 @@ FilePath: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Progress: TypeAlias = Callable[[str, int, int], object]
 
 _OPTION = (
-    r"(?<!\S)--(?P<option>format|vocab|since|keys|key-tensor|tensor|decimal|values-only|paddle-rule"
-    r"|paddle-dim)\b(?: (?P<value>,|(?:csv|glove|none|int|text|mixed)\b))?"
+    r"(?<!\S)--(?P<option>format|vocab|since-step|keys|key-tensor|tensor|decimal|values-only"
+    r"|paddle-rule|paddle-dim)\b(?: (?P<value>,|(?:csv|glove|none|int|text|mixed)\b))?"
 )
-_KEYWORDS = {"since": "since_step=", "values_only": "values_only=True"}
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ def _with_keywords(message: str, path: str) -> str:
             return match[0]
         name = match["option"].replace("-", "_")
         value = f'"{match["value"]}"' if match["value"] else ""
-        return _KEYWORDS.get(name, f"{name}={value}")
+        return f"{name}={True if name == 'values_only' else value}"
 
     return re.sub(f"{_OPTION}|{re.escape(path)}", keyword, message)
 

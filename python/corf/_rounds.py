@@ -45,7 +45,8 @@ class Rounds:
         self._session = session
         self._options = ffi.new("corf_round_options *")
         selection = choose("select", select, _SELECTIONS)
-        fill(self._options, size=ffi.sizeof(self._options[0]), select=selection, **options)
+        lib.corf_round_options_init(self._options, ffi.sizeof(self._options[0]))
+        fill(self._options, select=selection, **options)
 
     def next(
         self,

@@ -20,7 +20,7 @@ class Follower:
     def _before_change(self) -> None:
         """What a pull would see is about to change."""
 
-    def push(self) -> None:
+    def _push(self) -> None:
         """The step is about to end, or its pushes to be flushed."""
 
     def pull(self) -> None:
@@ -55,7 +55,7 @@ class Session:
     def push(self) -> None:
         self.before_change()
         for follower in self.followers:
-            follower.push()
+            follower._push()
 
     def pull(self) -> None:
         for follower in self.followers:

@@ -42,10 +42,11 @@ class Stage:
     def __init__(self, session: Session, name: str, **options: Any) -> None:
         self._session = session
         struct, handle = ffi.new("corf_stage_options *"), ffi.new("corf_stage **")
-        _strings = fill(struct, size=ffi.sizeof(struct[0]), **options)
+        lib.corf_stage_options_init(struct, ffi.sizeof(struct[0]))
+        _strings = fill(struct, **options)
         check(lib.corf_stage_open(session.handle, to_text(name, "a stage's name"), struct, handle))
         self._handle = handle[0]
-        self.given_up: list[int] = []  # the ids for which receive() has raised UnavailableError
+        self.given_up: list[int] = []  # the ids for which recv() has raised UnavailableError
 
     def forward(self, id: int, tensors: Mapping[str, Any]) -> None:
         """Sends a micro-batch to a worker of the next stage. Its gradients come back under `id`."""
@@ -55,10 +56,10 @@ class Stage:
         """Answers a micro-batch that has been received."""
         self._send(lib.corf_stage_backward, id, gradients)
 
-    def receive(self) -> MicroBatch | None:
+    def recv(self) -> MicroBatch | None:
         """Gradients, or else inputs. None when nothing is in flight and nothing more will come."""
         batch = ffi.new("corf_micro_batch *")
-        status = lib.corf_stage_next(self._handle, batch)
+        status = lib.corf_stage_recv(self._handle, batch)
         if status == lib.CORF_UNAVAILABLE and batch.backward:
             self.given_up.append(batch.id)
         check(lib.CORF_OK if status == lib.CORF_DONE else status)
@@ -70,7 +71,7 @@ class Stage:
         )
 
     def __iter__(self) -> Iterator[MicroBatch]:
-        return iter(self.receive, None)
+        return iter(self.recv, None)
 
     def stop(self) -> None:
         """Waits for what is in flight. Once all of a stage have stopped, the next ends."""

@@ -1,17 +1,25 @@
 #!/bin/sh
-# libcorf exports exactly what corf.h declares, and brings no storage engine into a trainer.
+# libcorf and libcorf-io export exactly what their headers declare, and libcorf brings no storage
+# engine into a trainer.
 set -eu
 library=$CORF_PROGRAM_DIR/.libs/libcorf.so
 lists=$(mktemp -d)
 trap 'rm -rf "$lists"' EXIT
 
-# A declaration begins its line with a type; comments, fields and inline functions do not.
-sed -n '/^static/d; s/^[a-z].*[ *]\(corf_[a-z_0-9]*\)(.*/\1/p' \
-    "$CORF_SOURCE_DIR"/communicator/corf.h \
-    "$CORF_SOURCE_DIR"/communicator/corf_peers.h | sort >"$lists/declared"
-nm --dynamic --defined-only "$library" | awk '{ print $NF }' | sort >"$lists/exported"
-grep -qx corf_start "$lists/declared"
-diff -u "$lists/declared" "$lists/exported"
+# exports LIBRARY HEADER...
+exports() {
+    nm --dynamic --defined-only "$CORF_PROGRAM_DIR/.libs/$1" | awk '{ print $NF }' |
+        sort >"$lists/exported"
+    shift
+    # A declaration begins its line with a type; comments, fields and inline functions do not.
+    (cd "$CORF_SOURCE_DIR" && sed -n '/^static/d; s/^[a-z].*[ *]\(corf_[a-z_0-9]*\)(.*/\1/p' "$@") |
+        sort >"$lists/declared"
+    [ -s "$lists/declared" ]
+    diff -u "$lists/declared" "$lists/exported"
+}
+
+exports libcorf.so communicator/corf.h communicator/corf_peers.h
+exports libcorf-io.so tools/io/corf_io.h
 
 readelf --dynamic "$library" | grep 'SONAME.*\[libcorf\.so\.[0-9]*\]'
 ldd "$library" >"$lists/linked"

@@ -33,25 +33,25 @@ static void pull_sparse(const workload *work)
 {
     MUST(corf_cuda_lookup_set(work->lookup, work->keys.device, work->count, NULL, work->stream));
     MUST(corf_cuda_pull_sparse(work->cuda, work->sparse, work->lookup, work->rows.device,
-                               CORF_CUDA_FLOAT32, work->stream));
+                               CORF_FLOAT32, work->stream));
 }
 
 static void push_sparse(const workload *work)
 {
     MUST(corf_cuda_push_sparse(work->cuda, work->sparse, work->lookup, work->rows.device,
-                               CORF_CUDA_FLOAT32, work->stream));
+                               CORF_FLOAT32, work->stream));
 }
 
 static void pull_dense(const workload *work)
 {
     MUST(corf_cuda_pull_dense(work->cuda, work->dense, work->rows.device, work->values,
-                              CORF_CUDA_FLOAT32, work->stream));
+                              CORF_FLOAT32, work->stream));
 }
 
 static void push_dense(const workload *work)
 {
     MUST(corf_cuda_push_dense(work->cuda, work->dense, work->rows.device, work->values,
-                              CORF_CUDA_FLOAT32, work->stream));
+                              CORF_FLOAT32, work->stream));
 }
 
 static int compare_times(const void *first, const void *second)

@@ -9,6 +9,8 @@
 
 enum { PADDING_KEY = 7 };
 
+static const corf_type types[] = {CORF_FLOAT32, CORF_FLOAT16, CORF_BFLOAT16};
+
 static size_t pick(size_t *number, size_t choices)
 {
     size_t choice = *number % choices;
@@ -31,7 +33,7 @@ bool awkward_trial(size_t number, trial *found)
     uint64_t dice = number;
     *found = forms[pick(&number, COUNT_OF(forms))];
     found->count = counts[pick(&number, COUNT_OF(counts))];
-    found->type = (corf_cuda_type)pick(&number, 3);
+    found->type = types[pick(&number, COUNT_OF(types))];
     found->padded = pick(&number, 2);
     if (found->dim == 0) {
         found->count += found->count == 0 || found->padded ? 70001 : 0;
@@ -51,11 +53,11 @@ bool large_trial(size_t number, trial *found)
 {
     enum { OVER = MOST_BLOCKS * BLOCK_THREADS + 77 };
     static const trial trials[] = {
-        {.count = OVER, .type = CORF_CUDA_BFLOAT16},
-        {.count = 17, .vocabulary = SIZE_MAX, .dim = CORF_MAX_DIM, .type = CORF_CUDA_FLOAT16},
+        {.count = OVER, .type = CORF_BFLOAT16},
+        {.count = 17, .vocabulary = SIZE_MAX, .dim = CORF_MAX_DIM, .type = CORF_FLOAT16},
         {.count = 106496, .vocabulary = 30000, .dim = 16},
         {.count = OVER, .vocabulary = SIZE_MAX, .dim = 1, .padded = true},
-        {OVER, 1000, 2, CORF_CUDA_FLOAT32, CORF_CUDA_POOL_MEAN, OVER, true, true},
+        {OVER, 1000, 2, CORF_FLOAT32, CORF_CUDA_POOL_MEAN, OVER, true, true},
     };
     if (number < COUNT_OF(trials))
         *found = trials[number];
@@ -204,7 +206,7 @@ static void *expected_values(const batch *data, const float *rows)
 }
 
 static bool same_bits(trial given, const char *what, const void *found, const void *expected,
-                      size_t count, corf_cuda_type type)
+                      size_t count, corf_type type)
 {
     for (size_t i = 0; i < count; i++) {
         float is = load_value(found, type, i);
@@ -282,10 +284,10 @@ bool paths_agree(corf_comm *comm, corf_cuda *cuda, trial given, uint64_t seed)
     float *expected_rows = pull_on_cpu(comm, by_cpu, &data);
     float *rows = pull_on_cpu(comm, by_gpu, &data);
     void *expected = expected_values(&data, expected_rows);
-    bool agree = same_bits(given, "the table", rows, expected_rows, data.real * data.width,
-                           CORF_CUDA_FLOAT32) &&
-                 same_bits(given, "the pull", data.values.host, expected, data.rows * data.width,
-                           given.type);
+    bool agree =
+        same_bits(given, "the table", rows, expected_rows, data.real * data.width, CORF_FLOAT32) &&
+        same_bits(given, "the pull", data.values.host, expected, data.rows * data.width,
+                  given.type);
     free(expected);
     free(rows);
     free(expected_rows);
@@ -326,7 +328,7 @@ static bool refuses(corf_comm *comm, corf_cuda *cuda, trial given, float bad, co
     float *rows = pull_on_cpu(comm, table, &data);
     float *untouched = zeros(data.real * data.width, sizeof *untouched);
     refused &= same_bits(given, "the table after a refused push", rows, untouched,
-                         data.real * data.width, CORF_CUDA_FLOAT32);
+                         data.real * data.width, CORF_FLOAT32);
     free(untouched);
     free(rows);
     MUST(corf_cuda_lookup_close(lookup));
@@ -337,7 +339,8 @@ static bool refuses(corf_comm *comm, corf_cuda *cuda, trial given, float bad, co
 bool bad_gradients_are_refused(corf_comm *comm, corf_cuda *cuda)
 {
     bool all = true;
-    for (corf_cuda_type type = CORF_CUDA_FLOAT32; type <= CORF_CUDA_BFLOAT16; type++) {
+    for (size_t each = 0; each < COUNT_OF(types); each++) {
+        corf_type type = types[each];
         trial dense = {.count = 1000, .type = type};
         trial sparse = {.count = 1000, .vocabulary = 300, .dim = 3, .type = type};
         trial bags = {1000, 300, 3, type, CORF_CUDA_POOL_MEAN, 200, false, false};
@@ -345,7 +348,7 @@ bool bad_gradients_are_refused(corf_comm *comm, corf_cuda *cuda)
         all &= refuses(comm, cuda, dense, INFINITY, "value 302 is infinite");
         all &= refuses(comm, cuda, sparse, NAN, "row 100, column 2 is NaN");
         all &= refuses(comm, cuda, bags, -INFINITY, "row 100, column 2 is infinite");
-        if (type != CORF_CUDA_FLOAT16)
+        if (type != CORF_FLOAT16)
             all &= refuses(comm, cuda, sparse, 3e38F, "a repeated key sum to an infinity");
     }
     return all;

@@ -9,7 +9,7 @@ typedef struct trial {
     size_t count;      /* keys, or a dense table's values */
     size_t vocabulary; /* the keys are drawn from this many */
     uint32_t dim;      /* 0 for a dense table */
-    corf_cuda_type type;
+    corf_type type;
     corf_cuda_pooling pooling;
     size_t bags;
     bool ragged; /* the bags have offsets, and some are empty */

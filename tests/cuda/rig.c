@@ -50,25 +50,25 @@ void rig_end(void)
 
 corf_status push_sparse(void)
 {
-    return corf_cuda_push_sparse(rig.cuda, rig.sparse, rig.lookup, rig.ones.device,
-                                 CORF_CUDA_FLOAT32, rig.stream);
+    return corf_cuda_push_sparse(rig.cuda, rig.sparse, rig.lookup, rig.ones.device, CORF_FLOAT32,
+                                 rig.stream);
 }
 
 corf_status push_dense(void)
 {
-    return corf_cuda_push_dense(rig.cuda, rig.dense, rig.ones.device, VALUES, CORF_CUDA_FLOAT32,
+    return corf_cuda_push_dense(rig.cuda, rig.dense, rig.ones.device, VALUES, CORF_FLOAT32,
                                 rig.stream);
 }
 
 corf_status pull_sparse(void)
 {
-    return corf_cuda_pull_sparse(rig.cuda, rig.sparse, rig.lookup, rig.values.device,
-                                 CORF_CUDA_FLOAT32, rig.stream);
+    return corf_cuda_pull_sparse(rig.cuda, rig.sparse, rig.lookup, rig.values.device, CORF_FLOAT32,
+                                 rig.stream);
 }
 
 corf_status pull_dense(void)
 {
-    return corf_cuda_pull_dense(rig.cuda, rig.dense, rig.values.device, VALUES, CORF_CUDA_FLOAT32,
+    return corf_cuda_pull_dense(rig.cuda, rig.dense, rig.values.device, VALUES, CORF_FLOAT32,
                                 rig.stream);
 }
 

@@ -19,20 +19,19 @@ static void bad_arrays_and_tables_are_refused(void **state)
         corf_cuda_pull_request request;
         const char *reason;
     } cases[] = {
-        {{NULL, rig.lookup, values, 0, CORF_CUDA_FLOAT32}, "the table for the values is NULL"},
-        {{rig.sparse, rig.lookup, NULL, 0, CORF_CUDA_FLOAT32}, "the values are NULL"},
-        {{rig.sparse, rig.lookup, on_host, 0, CORF_CUDA_FLOAT32}, "not in memory that a GPU can"},
-        {{rig.sparse, rig.lookup, values + 2, 0, CORF_CUDA_FLOAT32}, "not aligned to 4 bytes"},
-        {{rig.sparse, rig.lookup, values, 0, (corf_cuda_type)3}, "3 is no corf_cuda_type"},
-        {{rig.sparse, NULL, values, VALUES, CORF_CUDA_FLOAT32}, "it is sparse"},
-        {{rig.dense, rig.lookup, values, 0, CORF_CUDA_FLOAT32}, "it is dense"},
-        {{rig.dense, NULL, values, 5, CORF_CUDA_FLOAT32}, "it has 1024 values, not 5"},
+        {{NULL, rig.lookup, values, 0, CORF_FLOAT32}, "the table for the values is NULL"},
+        {{rig.sparse, rig.lookup, NULL, 0, CORF_FLOAT32}, "the values are NULL"},
+        {{rig.sparse, rig.lookup, on_host, 0, CORF_FLOAT32}, "not in memory that a GPU can"},
+        {{rig.sparse, rig.lookup, values + 2, 0, CORF_FLOAT32}, "not aligned to 4 bytes"},
+        {{rig.sparse, rig.lookup, values, 0, CORF_INT32}, "or CORF_BFLOAT16, not 3"},
+        {{rig.sparse, NULL, values, VALUES, CORF_FLOAT32}, "it is sparse"},
+        {{rig.dense, rig.lookup, values, 0, CORF_FLOAT32}, "it is dense"},
+        {{rig.dense, NULL, values, 5, CORF_FLOAT32}, "it has 1024 values, not 5"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         assert_fails(pull(cases[i].request), CORF_INVALID, cases[i].reason);
-    assert_fails(
-        corf_cuda_push_dense(rig.cuda, rig.dense, on_host, VALUES, CORF_CUDA_FLOAT32, NULL),
-        CORF_INVALID, "the gradients are not in memory");
+    assert_fails(corf_cuda_push_dense(rig.cuda, rig.dense, on_host, VALUES, CORF_FLOAT32, NULL),
+                 CORF_INVALID, "the gradients are not in memory");
     assert_fails(corf_cuda_flush(NULL), CORF_INVALID, "corf_cuda_flush: `cuda` is NULL");
     assert_int_equal(stand_in.pulls, 0);
     assert_ok(pull_sparse());
@@ -108,7 +107,7 @@ static void each_corf_cuda_keeps_to_its_own_gpu(void **state)
     options.device = 1;
     assert_ok(corf_cuda_open(rig.comm, &options, &second));
     void *values = rig.values.device;
-    assert_fails(corf_cuda_pull_dense(second, rig.dense, values, VALUES, CORF_CUDA_FLOAT32, NULL),
+    assert_fails(corf_cuda_pull_dense(second, rig.dense, values, VALUES, CORF_FLOAT32, NULL),
                  CORF_INVALID, "are on GPU 0, and this corf_cuda is for GPU 1");
     assert_fails(corf_cuda_pull_sparse(second, rig.sparse, rig.lookup, values, 0, NULL),
                  CORF_INVALID, "another corf_cuda's");

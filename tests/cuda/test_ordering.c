@@ -34,8 +34,8 @@ static void many_tables_share_a_round_trip(void **state)
     assert_ok(push_dense());
     array other = array_new(VALUES, sizeof(uint16_t));
     corf_cuda_pull_request requests[] = {
-        {rig.sparse, rig.lookup, rig.values.device, 0, CORF_CUDA_FLOAT32},
-        {rig.dense, NULL, other.device, VALUES, CORF_CUDA_FLOAT16},
+        {rig.sparse, rig.lookup, rig.values.device, 0, CORF_FLOAT32},
+        {rig.dense, NULL, other.device, VALUES, CORF_FLOAT16},
     };
     assert_ok(corf_cuda_pull(rig.cuda, requests, COUNT_OF(requests), rig.stream));
     array_download(rig.values, rig.stream);
@@ -104,8 +104,8 @@ static void a_lookup_is_not_overwritten_while_any_stream_needs_it(void **state)
     (void)state;
     begin_held();
     assert_ok(pull_sparse());
-    assert_ok(corf_cuda_pull_sparse(rig.cuda, rig.sparse, rig.lookup, rig.ones.device,
-                                    CORF_CUDA_FLOAT32, NULL));
+    assert_ok(corf_cuda_pull_sparse(rig.cuda, rig.sparse, rig.lookup, rig.ones.device, CORF_FLOAT32,
+                                    NULL));
     assert_ok(corf_cuda_lookup_set(rig.lookup, rig.keys.device, 3, NULL, NULL));
     const uint64_t *keys;
     size_t count;
@@ -239,13 +239,13 @@ static void make_random_call(program *run, uint64_t *dice)
         assert_ok(corf_cuda_lookup_set(rig.lookup, keys, run->count, NULL, stream));
     } else if (choice <= 2) {
         assert_ok(corf_cuda_push_sparse(rig.cuda, rig.sparse, rig.lookup, rig.ones.device,
-                                        CORF_CUDA_FLOAT32, stream));
+                                        CORF_FLOAT32, stream));
         for (size_t i = 0; i < run->count; i++)
             run->rows[(run->first + i) % DISTINCT]++;
     } else {
         array into = run->pulled[run->pulls] = array_new(run->count * DIM, sizeof(float));
-        assert_ok(corf_cuda_pull_sparse(rig.cuda, rig.sparse, rig.lookup, into.device,
-                                        CORF_CUDA_FLOAT32, stream));
+        assert_ok(corf_cuda_pull_sparse(rig.cuda, rig.sparse, rig.lookup, into.device, CORF_FLOAT32,
+                                        stream));
         array_download(into, stream);
         for (size_t i = 0; i < run->count; i++)
             run->expected[run->pulls][i] = run->rows[(run->first + i) % DISTINCT];

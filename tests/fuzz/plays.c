@@ -229,7 +229,7 @@ static corf_status stages(corf_comm *comm, int actor)
         TRY(corf_stage_forward(stage, id, &tensor, 1));
     corf_status status;
     int taken = 0;
-    for (corf_micro_batch batch; (status = corf_stage_next(stage, &batch)) == CORF_OK; taken++)
+    for (corf_micro_batch batch; (status = corf_stage_recv(stage, &batch)) == CORF_OK; taken++)
         if (!batch.backward)
             TRY(corf_stage_backward(stage, batch.id, batch.tensors, batch.count));
     TRY(status == CORF_DONE ? CORF_OK : status);

@@ -157,7 +157,7 @@ static void dumps_since_the_last_keep_a_copy_up_to_date(void)
     corf_table *table = trained_table(comm, "emb", KEYS);
     long step = process_await_number(shell("corf dump emb all.npz"), "at step ");
     train(comm, table, 10);
-    assert_ends(shell("corf dump emb new.npz --since %ld", step), 0, "dumped 10 rows");
+    assert_ends(shell("corf dump emb new.npz --since-step %ld", step), 0, "dumped 10 rows");
     assert_ends(shell("corf restore served all.npz && corf restore served new.npz"), 0,
                 "restored 10 rows");
     assert_same_values(table, open_table(comm, "served"));
@@ -199,7 +199,7 @@ static void bad_usage_is_found_without_a_job(void)
         {"dump emb", "give a table and a file"},
         {"dump emb f", "--coordinator"},
         {"dump emb f --format xls", "no format is called \"xls\""},
-        {"dump emb f --since -1", "--since must be a whole number"},
+        {"dump emb f --since-step -1", "--since-step must be a whole number"},
         {"restore emb f --keys words", "auto, int, text, mixed or none"},
         {"restore emb f --decimal x", "--decimal must be"},
         {"restore emb f --optimizer adamw", "\"adamw\" is not SGD"},

@@ -347,6 +347,10 @@ static void several_servers_sum_bags_only_outside_sync(corf_mode mode)
     assert_fails(
         corf_pull_bags(self.comm, &request, &(corf_bags){2, (uint64_t[]){0, 3, 2}, NULL}, 1),
         CORF_INVALID, "must not fall");
+    corf_bags spoilt = {1, (uint64_t[]){0, 2}, (float[]){1, NAN}};
+    assert_fails(corf_pull_bags(self.comm, &request, &spoilt, 1), CORF_INVALID, "number 1 is nan");
+    spoilt.weights = (float[]){-INFINITY, 1};
+    assert_fails(corf_pull_bags(self.comm, &request, &spoilt, 1), CORF_INVALID, "number 0 is -inf");
 }
 
 /* ---- Under faults ---- */

@@ -295,6 +295,42 @@ static void bad_arguments_are_refused_and_change_nothing(corf_mode mode)
     assert_int_equal(count_listed("tables"), 3);
 }
 
+/* As from programs that were built with a later corf.h, and with an earlier one. */
+static void options_of_another_size_are_understood(void)
+{
+    start_cluster(1, "");
+    struct {
+        corf_options options;
+        uint64_t added;
+    } newer = {member_options(CORF_ASYNC, CORF_CLIENT), 1};
+    corf_comm *comm;
+    newer.options.size = sizeof newer;
+    assert_fails(corf_start(&newer.options, &comm), CORF_INVALID, "this version of Corf lacks");
+    newer.options.size = 0;
+    assert_fails(corf_start(&newer.options, &comm), CORF_INVALID, "begin with CORF_OPTIONS_INIT");
+    newer.added = 0;
+    newer.options.size = sizeof newer;
+    assert_ok(corf_start(&newer.options, &comm));
+    corf_free(comm);
+
+    newer.options.size = offsetof(corf_options, listen);
+    newer.options.wire_type = CORF_BFLOAT16;
+    assert_ok(corf_start(&newer.options, &comm));
+    corf_table_options older = CORF_TABLE_OPTIONS_INIT;
+    corf_table *table;
+    assert_ok(corf_dense_table(comm, "one", &older, &table));
+    assert_int_equal(corf_table_wire_type(table), CORF_FLOAT32);
+    older.size = offsetof(corf_table_options, max_rows);
+    older.max_rows = 77;
+    assert_ok(corf_table_definition(table, &older));
+    assert_true(older.dim > 0 && older.max_rows == 77);
+
+    corf_stage_options stage = CORF_STAGE_OPTIONS_INIT;
+    stage.reserved = 1;
+    assert_fails(corf_stage_open(comm, "s", &stage, &(corf_stage *){0}), CORF_INVALID, "version");
+    corf_free(comm);
+}
+
 int main(int argc, char **argv)
 {
     const scenario scenarios[] = {
@@ -307,6 +343,7 @@ int main(int argc, char **argv)
         IN_EVERY_MODE(an_abort_ends_a_wait_for_a_frozen_server),
         IN_EVERY_MODE(an_abort_of_the_job_reaches_everyone),
         IN_EVERY_MODE(bad_arguments_are_refused_and_change_nothing),
+        ONCE(options_of_another_size_are_understood),
     };
     return run_scenarios(scenarios, COUNT_OF(scenarios), argc, argv);
 }

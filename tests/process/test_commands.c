@@ -32,6 +32,11 @@ static void bad_usage_gets_one_line_and_status_2(void)
         {"bench S-wid", "did you mean S-wide?"},
         {"bench --mode fast", "half_async"},
         {"bench --rounds 2", "at least 5"},
+        {"bench --replicas 2 L", "--replicas 2 needs as many --servers"},
+        {"bench --servers two L", "--servers must be"},
+        {"bench --threads 0 L", "--threads must be"},
+        {"bench --memory much L", "--memory must be"},
+        {"bench --servers 300 L", "--servers"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         process *command = process_start("corf %s", cases[i][0]);

@@ -18,7 +18,7 @@ DYING_WORKER = """
 import os, sys, corf
 comm = corf.Communicator(sys.argv[1], role="client")
 comm.start()
-comm.stage("last", previous="first").receive()
+comm.stage("last", previous="first").recv()
 os._exit(1)
 """
 
@@ -99,13 +99,13 @@ def test_tensors_keep_their_names_types_and_shapes(cluster):
     sent |= {"ü scalar": np.float32(1), "empty": np.zeros((0, 3)), "large": np.arange(400_001)}
     with two_stages(cluster) as (first, last):
         first.forward(7, {**sent, "half": torch.tensor([1.5], dtype=torch.bfloat16)})
-        batch = last.receive()
+        batch = last.recv()
         assert not batch.backward
         assert list(batch.tensors) == [*sent, "half"]
         for name, array in {**sent, "half": np.float32([1.5])}.items():
             np.testing.assert_array_equal(batch[name], array, strict=True)
         last.backward(batch.id, {})
-        assert first.receive() == corf.MicroBatch(7, True, {})
+        assert first.recv() == corf.MicroBatch(7, True, {})
 
 
 def test_a_full_pipeline_and_bad_calls_say_what_is_wrong(cluster):
@@ -137,8 +137,8 @@ def test_a_dead_workers_micro_batches_are_redone_or_reported(cluster, max_attemp
             dying.kill()
         if max_attempts == 1:
             with pytest.raises(corf.UnavailableError, match="micro-batch 5 is given up"):
-                first.receive()
-            assert (first.given_up, first.receive()) == ([5], None)
+                first.recv()
+            assert (first.given_up, first.recv()) == ([5], None)
             return
         with cluster.communicator(role="client") as other, ThreadPoolExecutor(1) as pool:
             done = pool.submit(double_all, other.stage("last", previous="first"))
@@ -157,14 +157,14 @@ def test_a_micro_batch_that_the_last_stage_loses_is_reported_in_the_first(cluste
         first.forward(5, {})
         with cluster.communicator(role="client") as three:
             last = three.stage("last", previous="middle")
-            middle.forward(middle.receive().id, {})
-            last.receive()
+            middle.forward(middle.recv().id, {})
+            last.recv()
         with pytest.raises(corf.UnavailableError, match="1 workers of stage 'last'"):
-            middle.receive()
+            middle.recv()
         with pytest.raises(corf.UnavailableError, match=r"5 is given up.* a stage after 'middle'"):
-            first.receive()
+            first.recv()
         first.stop()
-        assert (first.given_up, middle.receive()) == ([5], None)
+        assert (first.given_up, middle.recv()) == ([5], None)
 
 
 def test_a_stage_without_workers_is_named(cluster):

@@ -1,6 +1,5 @@
 /* Secrets, on real sockets. test_seals.c has the finer cases of --no-encrypt. */
 #include "common/network.h"
-#include "corf_peers.h"
 #include "tests/support/load.h"
 #include "tests/support/wiretap.h"
 

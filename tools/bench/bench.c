@@ -1,5 +1,6 @@
 #include "tools/bench/bench.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -78,18 +79,22 @@ corf_status run_race(const bench *bench, const race *race, figures *figures)
     return CORF_OK;
 }
 
-/* A private cluster takes its options from the environment, and checks them itself. */
-static void choose_count(const char *variable, int copies, const char *asked)
+/* A private cluster takes its options from the environment, where an empty one counts as unset. */
+static void choose_number(const char *variable, uint64_t number)
 {
-    char text[16];
-    snprintf(text, sizeof text, "%d", copies);
-    setenv(variable, copies > 0 ? text : asked, 1);
+    char text[24] = "";
+    if (number > 0)
+        snprintf(text, sizeof text, "%" PRIu64, number);
+    setenv(variable, text, 1);
 }
 
-corf_status bench_start(bench *bench, int copies)
+corf_status bench_start(bench *bench, uint32_t copies)
 {
-    choose_count("CORF_LOCAL_SERVERS", copies, bench->servers);
-    choose_count("CORF_LOCAL_REPLICAS", copies, bench->replicas);
+    choose_number("CORF_LOCAL_SERVERS", copies > 0 ? copies : bench->servers);
+    choose_number("CORF_LOCAL_REPLICAS", copies > 0 ? copies : bench->replicas);
+    choose_number("CORF_LOCAL_THREADS", bench->threads);
+    choose_number("CORF_LOCAL_MEMORY", bench->memory);
+    setenv("CORF_LOCAL_DATA_DIR", bench->data_dir != NULL ? bench->data_dir : "", 1);
     corf_options trainer = CORF_OPTIONS_INIT;
     trainer.coordinator = "local";
     trainer.mode = bench->mode;

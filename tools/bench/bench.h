@@ -15,7 +15,9 @@ typedef struct bench {
     corf_comm *comm;
     corf_mode mode;
     uint32_t rounds, rows;
-    const char *servers, *replicas; /* as the user typed them */
+    uint32_t servers, replicas, threads; /* the last is 0 for a server's own choice */
+    uint64_t memory;                     /* 0: no limit */
+    const char *data_dir;
     bool is_paced;
 } bench;
 
@@ -57,7 +59,7 @@ void sum_up(double *floors, double *values, uint32_t rounds, figures *figures);
 
 /* Sets bench->comm to a trainer on a new cluster. That has `copies` servers, which each hold every
  * row; or with 0, whatever the user has asked for. */
-corf_status bench_start(bench *bench, int copies);
+corf_status bench_start(bench *bench, uint32_t copies);
 
 /* The job's status, for json_decref(). */
 corf_status bench_report(const bench *bench, json_t **report);

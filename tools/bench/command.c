@@ -1,5 +1,6 @@
 /* corf bench: chooses workloads, gives each a private cluster, and prints the figures. */
 #include "common/base.h"
+#include "common/wire.h"
 #include "tools/bench/bench.h"
 #include "tools/commands.h"
 
@@ -24,10 +25,10 @@ typedef struct workload {
     corf_status (*measure)(const bench *bench, figures *figures);
     goal goals[PATHS];
     bool is_standard;
-    bool is_sync;      /* whatever --mode says */
-    bool is_large;     /* LARGE times --rows */
-    int copies;        /* for bench_start() */
-    const char *crowd; /* so many servers without replicas, in ASYNC */
+    bool is_sync;    /* whatever --mode says */
+    bool is_large;   /* LARGE times --rows */
+    uint32_t copies; /* for bench_start() */
+    uint32_t crowd;  /* so many servers without replicas, in ASYNC */
 } workload;
 
 static const workload workloads[] = {
@@ -45,9 +46,9 @@ static const workload workloads[] = {
     {"L", "us", measure_latency, {[OVER_SHARED_MEMORY] = {.value = 10}}, .is_standard = true},
     {"M", "bytes/row", measure_memory, ON_BOTH(.value = 160, .most = 180), .is_standard = true},
     {"M-large", "bytes/row", measure_memory, ON_BOTH(.value = 160, .most = 180), .is_large = true},
-    {"CPU-1", "ns/key", measure_cpu, .crowd = "1"},
-    {"CPU-4", "ns/key", measure_cpu, .crowd = "4"},
-    {"CPU-16", "ns/key", measure_cpu, .crowd = "16"},
+    {"CPU-1", "ns/key", measure_cpu, .crowd = 1},
+    {"CPU-4", "ns/key", measure_cpu, .crowd = 4},
+    {"CPU-16", "ns/key", measure_cpu, .crowd = 16},
 };
 
 static const char *const path_names[PATHS] = {"tcp", "shm"};
@@ -63,7 +64,6 @@ typedef struct settings {
     bench bench;
     const char *mode;
     bool json;
-    const char *threads, *memory, *data_dir;
     trust_options trust;
 } settings;
 
@@ -78,16 +78,16 @@ static const option options[] = {
     {"json", OPTION_FLAG, offsetof(settings, json), .help = "Print the figures as JSON."},
     {"paced", OPTION_FLAG, offsetof(settings, bench.is_paced),
      .help = "Print each round and wait for a line of input, to take turns with another program."},
-    {"servers", OPTION_TEXT, offsetof(settings, bench.servers), "N", "1",
+    {"servers", OPTION_COUNT, offsetof(settings, bench.servers), "N", "1", 1, DEFAULT_PARTITIONS,
      .help = "Servers to start."},
-    {"replicas", OPTION_TEXT, offsetof(settings, bench.replicas), "N", "1",
+    {"replicas", OPTION_COUNT, offsetof(settings, bench.replicas), "N", "1", 1, MAX_REPLICAS,
      .help = "How many of them hold each row."},
-    {"threads", OPTION_TEXT, offsetof(settings, threads), "N", .variable = "CORF_LOCAL_THREADS",
-     .help = "Worker threads of each."},
-    {"memory", OPTION_TEXT, offsetof(settings, memory), "SIZE", .variable = "CORF_LOCAL_MEMORY",
+    {"threads", OPTION_COUNT, offsetof(settings, bench.threads), "N", .least = 1,
+     .most = MAX_WORKERS, .help = "Worker threads of each."},
+    {"memory", OPTION_SIZE, offsetof(settings, bench.memory), "SIZE",
      .help = "Past this much in each, rows go to disk."},
-    {"data-dir", OPTION_TEXT, offsetof(settings, data_dir), "DIR",
-     .variable = "CORF_LOCAL_DATA_DIR", .help = "Where those rows go, in place of $TMPDIR."},
+    {"data-dir", OPTION_TEXT, offsetof(settings, bench.data_dir), "DIR",
+     .help = "Where those rows go, in place of $TMPDIR."},
     TRUST_OPTIONS(settings, trust),
 };
 
@@ -139,18 +139,6 @@ static corf_status choose(const char *name, bool *chosen)
     return fail(CORF_INVALID, "unknown workload '%s'", name);
 }
 
-/* A private cluster takes its options from the environment, and checks them itself. */
-static void configure_clusters(const settings *settings)
-{
-    for (size_t i = 0; i < COUNT_OF(options); i++) {
-        if (!options[i].variable || options[i].type != OPTION_TEXT)
-            continue;
-        const char *value = *(const char *const *)((const char *)settings + options[i].offset);
-        if (value)
-            setenv(options[i].variable, value, 1);
-    }
-}
-
 static bench adapt(bench bench, const workload *workload)
 {
     if (workload->is_sync)
@@ -160,7 +148,7 @@ static bench adapt(bench bench, const workload *workload)
     if (workload->crowd) {
         bench.mode = CORF_ASYNC;
         bench.servers = workload->crowd;
-        bench.replicas = "1";
+        bench.replicas = 1;
     }
     return bench;
 }
@@ -183,9 +171,8 @@ static corf_status run_workload(const workload *workload, bench bench, outcome *
 static bool has_goals(const settings *settings)
 {
     const bench *bench = &settings->bench;
-    return bench->mode == CORF_ASYNC && bench->rows == STANDARD_ROWS &&
-           strcmp(bench->servers, "1") == 0 && !settings->threads && !settings->memory &&
-           !settings->trust.secret_file;
+    return bench->mode == CORF_ASYNC && bench->rows == STANDARD_ROWS && bench->servers == 1 &&
+           bench->threads == 0 && bench->memory == 0 && !settings->trust.secret_file;
 }
 
 static void judge(const goal *goal, outcome *outcome)
@@ -264,6 +251,9 @@ int bench_command(int argc, char **argv)
     if (corf_parse_mode(settings.mode, &settings.bench.mode) != CORF_OK)
         return options_complain(
             &bench_program, "--mode is async, half_async, sync or geo, not '%s'", settings.mode);
+    if (settings.bench.replicas > settings.bench.servers)
+        return options_complain(&bench_program, "--replicas %u needs as many --servers, not %u",
+                                settings.bench.replicas, settings.bench.servers);
     bool chosen[COUNT_OF(workloads)];
     for (size_t i = 0; i < COUNT_OF(workloads); i++)
         chosen[i] = names == 0 && workloads[i].is_standard;
@@ -273,7 +263,6 @@ int bench_command(int argc, char **argv)
     if (trust_export(&settings.trust) != CORF_OK)
         return options_complain(&bench_program, "%s", error_text());
 
-    configure_clusters(&settings);
     json_t *output = json_pack(
         "{ss ss si si s{}}", "version", corf_version(), "mode", corf_mode_name(settings.bench.mode),
         "rows", (int)settings.bench.rows, "rounds", (int)settings.bench.rounds, "workloads");

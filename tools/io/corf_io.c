@@ -1,9 +1,8 @@
 #include "tools/io/corf_io.h"
 
+#include "common/sized.h"
 #include "tools/io/keys.h"
 #include "tools/io/table.h"
-
-#include <string.h>
 
 static corf_status to_libcorf(corf_status status)
 {
@@ -27,10 +26,8 @@ corf_status corf_parse_key_form(const char *name, corf_key_form *form)
 
 void corf_io_options_init(corf_io_options *options, size_t size)
 {
-    if (options == NULL || size < sizeof options->size)
-        return;
-    memset(options, 0, size);
-    options->size = size;
+    corf_io_options defaults = {0};
+    sized_give(options, size, &defaults, sizeof defaults);
 }
 
 static corf_status begin(task *job, const void *handle, const char *path,
@@ -58,18 +55,7 @@ corf_status corf_load(corf_table *table, const char *path, const corf_io_options
 
 static corf_status take_definition(const void *context, corf_table_options *definition)
 {
-    const corf_table_options *given = context;
-    if (given->size < offsetof(corf_table_options, axes))
-        return fail(CORF_INVALID,
-                    "the definition lacks its size: begin with CORF_TABLE_OPTIONS_INIT");
-    for (size_t i = sizeof *definition; i < given->size; i++)
-        if (((const char *)given)[i] != 0)
-            return fail(CORF_INVALID,
-                        "the definition uses a field that this libcorf-io is too old for");
-    *definition = CORF_TABLE_OPTIONS_INIT;
-    memcpy(definition, given, MIN(given->size, sizeof *definition));
-    definition->size = sizeof *definition;
-    return CORF_OK;
+    return table_options_take(definition, context);
 }
 
 corf_status corf_restore(corf_comm *comm, const char *name, const corf_table_options *definition,

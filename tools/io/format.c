@@ -186,7 +186,7 @@ corf_status format_write(task *job, source *rows)
     TRY(task_blame_file(job, choose_writer(job, &chosen, &gzip)));
     if (spec->dense && (job->options.since_step != 0 || job->options.vocab != NULL))
         return fail(CORF_INVALID,
-                    "--since and --vocab are for sparse tables, and this one is dense");
+                    "--since-step and --vocab are for sparse tables, and this one is dense");
     metered_rows metered = {{rows->layout, next_metered, NULL}, rows, job, 0, false};
     output out;
     file *content;

@@ -43,7 +43,9 @@ pkgconfig_DATA += corf-io.pc
 lib_LTLIBRARIES += libcorf-io.la
 libcorf_io_la_SOURCES = tools/io/corf_io.c
 libcorf_io_la_LIBADD = libtables.la libformats.la libcommon.la libcorf.la
-libcorf_io_la_LDFLAGS = -version-info 0:0:0 -no-undefined
+# libcommon.la has some of corf.h's functions, which are libcorf's to export.
+libcorf_io_la_LDFLAGS = -version-info 0:0:0 -no-undefined \
+	-export-symbols-regex '^corf_(io_|load|parse_key_form|restore|save)'
 
 # corf checkpoint, corf dump and corf restore
 corf_SOURCES += \

@@ -1,18 +1,14 @@
 #include "tools/io/task.h"
 
+#include "common/sized.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 static corf_status copy_options(corf_io_options *own, const corf_io_options *given)
 {
-    if (given->size < offsetof(corf_io_options, paddle_dim) + sizeof given->paddle_dim)
-        return fail(CORF_INVALID, "the options lack their size: begin with CORF_IO_OPTIONS_INIT");
-    for (size_t i = sizeof *own; i < given->size; i++)
-        if (((const char *)given)[i] != 0)
-            return fail(CORF_INVALID,
-                        "the options use a field that this libcorf-io is too old for");
-    memcpy(own, given, MIN(given->size, sizeof *own));
+    TRY(sized_take(own, offsetof(corf_io_options, reserved), given, "CORF_IO_OPTIONS_INIT"));
     if ((unsigned)own->keys > CORF_KEYS_NONE)
         return fail(CORF_INVALID, "%d is not a corf_key_form", (int)own->keys);
     if (own->decimal != 0 && own->decimal != '.' && own->decimal != ',')

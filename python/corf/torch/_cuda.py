@@ -21,9 +21,9 @@ from ._deferred import Deferred, Lookups, Round
 
 _LIBRARY = "libcorf-cuda.so.0"
 _TYPES = {
-    torch.float32: lib.CORF_CUDA_FLOAT32,
-    torch.float16: lib.CORF_CUDA_FLOAT16,
-    torch.bfloat16: lib.CORF_CUDA_BFLOAT16,
+    torch.float32: lib.CORF_FLOAT32,
+    torch.float16: lib.CORF_FLOAT16,
+    torch.bfloat16: lib.CORF_BFLOAT16,
 }
 
 

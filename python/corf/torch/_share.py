@@ -180,8 +180,8 @@ class Shared(Follower):
         self._pull([each for each in self._parameters if whole or each.tensor.requires_grad])
         self._rollbacks = rollbacks
 
-    def push(self) -> None:
-        """Pushes and clears the gradients, and the changes to buffers. Each step does this."""
+    def _push(self) -> None:
+        """Pushes and clears the gradients, and the changes to buffers."""
         self._warn_of_writes()
         for parameter in self._parameters:
             parameter.push()
@@ -227,7 +227,7 @@ class Shared(Follower):
     def _catch_up(self) -> None:
         """Where pushes need no step, a program that never calls step() must train all the same."""
         if self._is_live() and any(each.gradient is not None for each in self._parameters):
-            self.push()
+            self._push()
             self.pull()
 
     def _watch_loads(self, root: torch.nn.Module) -> None:
