@@ -36,6 +36,20 @@
     for (__typeof__(*(list)->items) *item = (list)->items;                                         \
          (item) != NULL && (item) != (list)->items + (list)->count; (item)++)
 
+/* In a sorted list, sets `place` to that of the first `item` for which `is_before` is false. */
+#define list_search(list, place, item, is_before)                                                  \
+    do {                                                                                           \
+        (place) = 0;                                                                               \
+        for (size_t high = (list)->count; (place) < high;) {                                       \
+            size_t middle = ((place) + high) / 2;                                                  \
+            __typeof__(*(list)->items) *item = &(list)->items[middle];                             \
+            if (is_before)                                                                         \
+                (place) = middle + 1;                                                              \
+            else                                                                                   \
+                high = middle;                                                                     \
+        }                                                                                          \
+    } while (0)
+
 static inline bool list_grow(void *items, size_t *capacity, size_t count, size_t item_size)
 {
     if (count <= *capacity)

@@ -22,6 +22,7 @@ libcommon_la_SOURCES = \
 	common/sized.h \
 	common/spin.c common/spin.h \
 	common/text.c common/text.h \
+	common/thread.h \
 	common/timings.c common/timings.h \
 	common/transport.h common/transport_shm.c common/transport_tcp.c \
 	common/trust.c common/trust.h \

@@ -54,7 +54,6 @@ uint32_t table_spec_state_floats(const table_spec *spec);
  *            Adam: the means [dim], the mean squares [dim], 1 - beta1^t, 1 - beta2^t.
  *            FTRL: the sums of squares n [dim], the linear terms z [dim].
  *   counts   with `clicks`: shows, clicks */
-enum { ROW_IMAGE_VERSION = 1 };
 size_t table_spec_row_bytes(const table_spec *spec);
 
 /* Copies a caller's options, which may be those of another version of corf.h. */

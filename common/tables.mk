@@ -1,5 +1,6 @@
 libcommon_la_SOURCES += \
 	common/bags.c common/bags.h \
+	common/float_bits.h \
 	common/halves.c common/halves.h \
 	common/optimizer_spec.c common/optimizer_spec.h \
 	common/rows.c common/rows.h \

@@ -12,8 +12,10 @@
 #include "communicator/driver.h"
 #include "communicator/local.h"
 #include "communicator/plan.h"
+#include "communicator/progress.h"
+#include "communicator/steps.h"
 
-enum { RECENT_PLANS = 2, PREFETCHES = 16, STEP_SAMPLES = 15, SECTION_DEPTH = 16 };
+enum { RECENT_PLANS = 2, PREFETCHES = 16 };
 
 typedef struct table table;
 typedef struct operation operation;
@@ -123,57 +125,6 @@ struct corf_table {
     double lr;
     corf_schedule schedule;
 };
-
-typedef struct table_rate {
-    uint32_t table;
-    double lr;
-} table_rate;
-
-/* The pushes of one step. */
-typedef struct step {
-    uint64_t contribution; /* in SYNC, they are staged under this */
-    uint64_t last_write;   /* once it has ended */
-    bool pushed;
-    LIST(table_rate) rates;
-} step;
-
-/* How far the ending of a step has got. A time-out leaves it here, for the next call. */
-typedef enum step_phase {
-    STEP_NONE,
-    STEP_SEALED,
-    STEP_ASKED,
-    BARRIER_ASKED,
-    ROUND_ASKED
-} step_phase;
-
-/* A thread that gave up waiting while the others were ending the step that it had come to. */
-typedef struct absentee {
-    pthread_t thread;
-    uint64_t round;
-} absentee;
-
-typedef struct meeting {
-    uint32_t arrived, withdrawn;
-    uint64_t round;
-    bool leading;
-    failure outcome;
-    LIST(absentee) absentees;
-} meeting;
-
-/* Times here are on a clock that stands still while a thread waits inside Corf. */
-typedef struct progress {
-    size_t waiting;
-    nanoseconds waited, waiting_since;
-    bool begun; /* there has been a first sign */
-    nanoseconds last_sign, last_step;
-    nanoseconds step_times[STEP_SAMPLES];
-    size_t step_count;
-    size_t depth;
-    struct open_section {
-        char name[SECTION_NAME_SIZE];
-        nanoseconds began, timeout;
-    } sections[SECTION_DEPTH];
-} progress;
 
 typedef struct acquaintance {
     char name[NAME_SIZE];
@@ -491,36 +442,6 @@ void table_close(corf_comm *comm, table *freed);
 /* Overwrites a dense table, and waits for that. */
 corf_status assign_blocks(corf_comm *comm, table *of, const float *values);
 
-/* ---- steps.c ---- */
-
-/* Ends the current step, or goes on with the one that a time-out left, until the servers have all
- * of it. `comm->ending` then describes it. */
-corf_status step_finish(waiter *waiting);
-
-/* Tells the coordinator of a finished step, if the mode needs that, and waits as it says. */
-corf_status step_report(waiter *waiting);
-
-/* Completes a step that a time-out left. */
-corf_status step_resume(waiter *waiting);
-
-/* Takes the result of a step or a report. Tells of a rollback once, and leaves no more to say. */
-corf_status step_tell_of_rollback(corf_comm *comm, corf_status status);
-
-typedef struct contribution_message {
-    Wire__Contribution message;
-    buffer *memory; /* for buffer_drop() */
-} contribution_message;
-
-/* Of `comm->ending`. */
-corf_status step_describe(corf_comm *comm, contribution_message *described);
-
-/* Whether SYNC pushes have been made that no commit is known to include. */
-bool step_is_uncommitted(const corf_comm *comm);
-
-corf_status step_check_outside_loop(const corf_comm *comm, const char *what);
-void step_drop(corf_comm *comm);
-corf_status comm_flush(waiter *waiting);
-
 /* ---- batches.c ---- */
 
 /* Gives the running loop's batches back, if there is one. */
@@ -567,12 +488,5 @@ bool peers_are_owed(const corf_comm *comm);
 
 /* Takes any operation whose last answer has come. */
 void figures_count(corf_comm *comm, const operation *done, nanoseconds now);
-
-/* ---- progress.c ---- */
-
-void progress_begin(corf_comm *comm);
-void progress_step(corf_comm *comm);
-void progress_wait(corf_comm *comm, bool begins);
-nanoseconds progress_tick(corf_comm *comm, nanoseconds now);
 
 #endif

@@ -1,6 +1,5 @@
 /* What a program may ask of a handle at any time, also after a failure or in a forked child. */
 #include <math.h>
-#include <xxhash.h>
 
 #include "common/sized.h"
 #include "communicator/comm.h"
@@ -150,34 +149,4 @@ corf_status corf_table_definition(corf_table *table, corf_table_options *options
     own.schedule = table->schedule;
     sized_give(options, options->size, &own, sizeof own);
     return CORF_OK;
-}
-
-uint64_t corf_key(const void *bytes, size_t size, uint64_t seed)
-{
-    return XXH3_64bits_withSeed(bytes, bytes != NULL ? size : 0, seed);
-}
-
-const char *corf_last_error(void)
-{
-    return error_text();
-}
-
-corf_status corf_set_error(corf_status status, const char *message)
-{
-    return fail(status, "%s", message != NULL ? message : "");
-}
-
-const char *corf_status_name(corf_status status)
-{
-    return status_name(status);
-}
-
-const char *corf_version(void)
-{
-    return PACKAGE_VERSION;
-}
-
-void corf_release(void *memory)
-{
-    free(memory);
 }

@@ -19,7 +19,8 @@ static corf_status take_grant(corf_batches *loop, const call *answer)
     return CORF_OK;
 }
 
-corf_status leases_collect(waiter *waiting, corf_batches *loop, bool wait)
+/* Takes in the answer in LANE_LEASE, if it has come; with `wait`, when it has. */
+static corf_status collect(waiter *waiting, corf_batches *loop, bool wait)
 {
     const call *answer = &loop->comm->talk.calls[LANE_LEASE];
     while (wait && loop->leasing && answer->pending)
@@ -112,7 +113,7 @@ static corf_status wait_for_batch(waiter *waiting, corf_batches *loop)
 {
     if (!loop->parked) {
         TRY(leases_settle(waiting, loop));
-        TRY(leases_collect(waiting, loop, true));
+        TRY(collect(waiting, loop, true));
         if (loop->leased.count > 0)
             return CORF_OK;
     }
@@ -124,7 +125,7 @@ static corf_status wait_for_batch(waiter *waiting, corf_batches *loop)
 corf_status leases_next(waiter *waiting, corf_batches *loop)
 {
     TRY(loop->in_hand ? end_batch(waiting, loop) : step_resume(waiting));
-    TRY(leases_collect(waiting, loop, loop->leased.count == 0));
+    TRY(collect(waiting, loop, loop->leased.count == 0));
     TRY(drop_if_stopped(loop));
     while (loop->leased.count == 0) {
         TRY(wait_for_batch(waiting, loop));
@@ -142,10 +143,10 @@ corf_status leases_next(waiter *waiting, corf_batches *loop)
 
 corf_status leases_reserve(waiter *waiting, corf_batches *loop, uint64_t *batch)
 {
-    TRY(leases_collect(waiting, loop, loop->announced == loop->leased.count));
+    TRY(collect(waiting, loop, loop->announced == loop->leased.count));
     if (loop->announced == loop->leased.count && !loop->parked && loop->announced < MAX_LEASE) {
         TRY(ask_for_more(loop));
-        TRY(leases_collect(waiting, loop, true));
+        TRY(collect(waiting, loop, true));
     }
     if (loop->announced == loop->leased.count)
         return fail(CORF_DONE, "there is no batch to reserve now");

@@ -17,6 +17,7 @@ libcommunicator_la_SOURCES = \
 	communicator/key_slots.c \
 	communicator/leases.c \
 	communicator/letters.c \
+	communicator/library.c \
 	communicator/links.c \
 	communicator/listening.c communicator/listening.h \
 	communicator/local.c communicator/local.h \
@@ -34,7 +35,7 @@ libcommunicator_la_SOURCES = \
 	communicator/peers.c communicator/peers.h \
 	communicator/plan.c communicator/plan.h \
 	communicator/pooling.c communicator/pooling.h \
-	communicator/progress.c \
+	communicator/progress.c communicator/progress.h \
 	communicator/pulls.c \
 	communicator/pushes.c \
 	communicator/reads.c \
@@ -47,7 +48,7 @@ libcommunicator_la_SOURCES = \
 	communicator/stages.c \
 	communicator/start.c \
 	communicator/state.c \
-	communicator/steps.c \
+	communicator/steps.c communicator/steps.h \
 	communicator/tables.c \
 	communicator/tensors.c communicator/tensors.h \
 	communicator/thread_driver.c \

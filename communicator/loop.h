@@ -45,9 +45,6 @@ corf_status loop_park(waiter *waiting, corf_batches *loop, Wire__Batches *messag
 corf_status leases_next(waiter *waiting, corf_batches *loop);
 corf_status leases_reserve(waiter *waiting, corf_batches *loop, uint64_t *batch);
 
-/* Takes in the answer in LANE_LEASE, if it has come; with `wait`, when it has. */
-corf_status leases_collect(waiter *waiting, corf_batches *loop, bool wait);
-
 /* Flushes, and lists all that has been trained as finished. */
 corf_status leases_settle(waiter *waiting, corf_batches *loop);
 

@@ -18,13 +18,13 @@ libjob_la_SOURCES = \
 	coordinator/journal.c \
 	coordinator/manifest.c \
 	coordinator/map.c \
-	coordinator/members.c \
+	coordinator/members.c coordinator/members.h \
 	coordinator/messages.h \
 	coordinator/participants.c \
 	coordinator/peers.h \
 	coordinator/placement.c coordinator/placement.h \
 	coordinator/planner.c \
-	coordinator/queue.c \
+	coordinator/queue.c coordinator/queue.h \
 	coordinator/recovery.c \
 	coordinator/restoring.c \
 	coordinator/roster.c \

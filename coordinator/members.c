@@ -5,16 +5,9 @@
 
 static size_t place_of(const job *self, uint64_t incarnation)
 {
-    size_t low = 0;
-    size_t high = self->members.count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (self->members.items[middle]->incarnation < incarnation)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    size_t place;
+    list_search(&self->members, place, one, (*one)->incarnation < incarnation);
+    return place;
 }
 
 member *member_find(job *self, uint64_t incarnation)

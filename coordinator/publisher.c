@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "common/checkpoint_folder.h"
-#include "common/checkpoint_thread.h"
 #include "common/log.h"
+#include "common/thread.h"
 
 struct publisher {
     file_path dir;
@@ -215,7 +215,7 @@ corf_status publisher_open(const char *dir, uint32_t keep, void (*wake)(void *co
     pthread_cond_init(&self->changed, NULL);
     corf_status status = take_folder(self, dir);
     if (status == CORF_OK)
-        status = checkpoint_thread_start(&self->thread, run, self);
+        status = thread_start(&self->thread, "corf-checkpoint", run, self);
     if (status == CORF_OK)
         *made = self;
     else

@@ -7,7 +7,8 @@
 /* A server that a launcher restarts is back well within this, and saves the others its share. */
 static const nanoseconds return_time = 5 * SECOND;
 
-void recovery_brief(job *self)
+/* Tells the servers that are new what the journal's earlier records did. */
+static void brief_newcomers(job *self)
 {
     numbers fresh = {0};
     EACH (server, &self->servers) {
@@ -44,7 +45,7 @@ static void load_checkpoint(job *self)
             true);
         return;
     }
-    recovery_brief(self);
+    brief_newcomers(self);
     map_reset(self, self->checkpoints.number);
     self->placement.loading = self->checkpoints.number != 0 ? self->position : 0;
     checkpoints_note_reset(self);
@@ -136,7 +137,7 @@ void recovery_settle(job *self)
     if (self->lost.status != CORF_OK)
         recover(self);
     else if (job_is_placed(self))
-        recovery_brief(self);
+        brief_newcomers(self);
     else if (draining_count_staying(self) >= self->config.servers && !self->stopping)
         start(self);
 

@@ -4,17 +4,10 @@
 /* Where the name is, or would go. */
 static size_t place_of(const job *self, const char *name, bool *found)
 {
-    size_t low = 0;
-    size_t high = self->state.count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (strcmp(self->state.items[middle].name, name) < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    *found = low < self->state.count && strcmp(self->state.items[low].name, name) == 0;
-    return low;
+    size_t place;
+    list_search(&self->state, place, one, strcmp(one->name, name) < 0);
+    *found = place < self->state.count && strcmp(self->state.items[place].name, name) == 0;
+    return place;
 }
 
 /* Counting the name's terminator keeps the list of names within the limit too. */

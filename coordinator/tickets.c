@@ -4,17 +4,10 @@
 
 ticket *tickets_find(queue *batches, uint64_t batch)
 {
-    size_t low = 0;
-    size_t high = batches->tickets.count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (batches->tickets.items[middle].batch < batch)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    bool found = low < batches->tickets.count && batches->tickets.items[low].batch == batch;
-    return found ? &batches->tickets.items[low] : NULL;
+    size_t place;
+    list_search(&batches->tickets, place, one, one->batch < batch);
+    bool found = place < batches->tickets.count && batches->tickets.items[place].batch == batch;
+    return found ? &batches->tickets.items[place] : NULL;
 }
 
 void tickets_remove(queue *batches, size_t at, size_t count)

@@ -1,16 +1,14 @@
 #include "kvstore/checkpoint_part.h"
 
-#include <endian.h>
 #include <inttypes.h>
-#include <rocksdb/c.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
 
-#include "common/rocksdb_log.h"
+#include "kvstore/rocksdb_rows.h"
 
-enum { KEY_SIZE = sizeof(uint32_t) + sizeof(uint64_t), NO_CHECKSUM = 0, FORMAT_VERSION = 5 };
+enum { NO_CHECKSUM = 0, FORMAT_VERSION = 5 };
 
 struct part_writer {
     file_path checkpoint, folder;
@@ -41,17 +39,9 @@ static corf_status outcome(const char *doing, const file_path *folder, char *mes
     return CORF_IO;
 }
 
-static void make_key(char key[KEY_SIZE], uint32_t table, uint64_t number)
-{
-    table = htobe32(table);
-    number = htobe64(number);
-    memcpy(key, &table, sizeof table);
-    memcpy(key + sizeof table, &number, sizeof number);
-}
-
 static rocksdb_options_t *make_options(void)
 {
-    rocksdb_options_t *options = rocksdb_options_create();
+    rocksdb_options_t *options = options_for_rows();
     rocksdb_block_based_table_options_t *format = rocksdb_block_based_options_create();
     rocksdb_block_based_options_set_no_block_cache(format, true);
     rocksdb_block_based_options_set_block_size(format, 64 * KIB);
@@ -59,14 +49,10 @@ static rocksdb_options_t *make_options(void)
     rocksdb_block_based_options_set_format_version(format, FORMAT_VERSION);
     rocksdb_options_set_block_based_table_factory(options, format);
     rocksdb_block_based_options_destroy(format);
-    rocksdb_options_set_compression(options, rocksdb_no_compression);
     rocksdb_options_set_disable_auto_compactions(options, true);
     rocksdb_options_set_max_file_opening_threads(options, 1);
     rocksdb_options_set_manifest_preallocation_size(options, 0);
     rocksdb_options_set_advise_random_on_open(options, false);
-    rocksdb_options_set_info_log_level(options, LOG_HEADER_ONLY);
-    rocksdb_options_set_stats_dump_period_sec(options, 0);
-    rocksdb_options_set_stats_persist_period_sec(options, 0);
     return options;
 }
 
@@ -114,10 +100,9 @@ corf_status part_writer_put(part_writer *self, uint32_t table, const void *piece
 {
     if (self->table == NULL)
         TRY(begin_table(self));
-    char key[KEY_SIZE];
+    key next = key_of(table, self->count++);
     char *message = NULL;
-    make_key(key, table, self->count++);
-    rocksdb_sstfilewriter_put(self->table, key, sizeof key, piece, size, &message);
+    rocksdb_sstfilewriter_put(self->table, next.bytes, KEY_SIZE, piece, size, &message);
     TRY(outcome("write", &self->folder, message));
     /* Now, because RocksDB soon drops what it has written from the page cache. */
     return file_hasher_read(self->hasher, NULL);
@@ -207,9 +192,8 @@ static corf_status open_database(part_reader *self, uint32_t first_table)
     TRY(outcome("read", &self->folder, message));
     self->reading = rocksdb_readoptions_create();
     self->cursor = rocksdb_create_iterator(self->database, self->reading);
-    char key[KEY_SIZE];
-    make_key(key, first_table, 0);
-    rocksdb_iter_seek(self->cursor, key, sizeof key);
+    key first = key_of(first_table, 0);
+    rocksdb_iter_seek(self->cursor, first.bytes, KEY_SIZE);
     return CORF_OK;
 }
 
@@ -242,11 +226,10 @@ corf_status part_reader_next(part_reader *self, part_piece *piece)
         return message == NULL ? CORF_DONE : outcome("read", &self->folder, message);
     }
     size_t size;
-    const char *key = rocksdb_iter_key(self->cursor, &size);
+    const char *found = rocksdb_iter_key(self->cursor, &size);
     if (size != KEY_SIZE)
         return fail(CORF_CORRUPT, "%s is not a part of a checkpoint", self->folder.text);
-    memcpy(&piece->table, key, sizeof piece->table);
-    piece->table = be32toh(piece->table);
+    piece->table = space_of(found);
     piece->bytes = rocksdb_iter_value(self->cursor, &piece->size);
     return CORF_OK;
 }

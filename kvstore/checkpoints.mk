@@ -4,7 +4,6 @@ noinst_LTLIBRARIES += libcheckpoint_folder.la libcheckpoint_part.la
 libcheckpoint_folder_la_SOURCES = \
 	common/checkpoint_files.c common/checkpoint_files.h \
 	common/checkpoint_folder.c common/checkpoint_folder.h \
-	common/checkpoint_thread.h \
 	common/rocksdb_log.h
 libcheckpoint_part_la_SOURCES = \
 	kvstore/checkpoint_changes.c kvstore/checkpoint_changes.h \

@@ -1,8 +1,8 @@
 #include "kvstore/courier.h"
 
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
+
+#include "common/thread.h"
 
 struct courier {
     store_config config;
@@ -43,18 +43,6 @@ static void *serve(void *argument)
     }
 }
 
-/* Signals are for the program's own threads. */
-static int start_thread(courier *courier)
-{
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&courier->thread, NULL, serve, courier);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return error;
-}
-
 corf_status courier_new(const store_config *config, courier **made)
 {
     courier *courier = malloc(sizeof *courier);
@@ -62,12 +50,13 @@ corf_status courier_new(const store_config *config, courier **made)
         return fail_no_memory();
     *courier = (struct courier){
         .config = *config, .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
-    if (config->wake && start_thread(courier) != 0) {
+    corf_status status =
+        config->wake ? thread_start(&courier->thread, "corf-tier", serve, courier) : CORF_OK;
+    if (status == CORF_OK)
+        *made = courier;
+    else
         free(courier);
-        return fail(CORF_NO_MEMORY, "cannot start a thread for the disk tier");
-    }
-    *made = courier;
-    return CORF_OK;
+    return status;
 }
 
 void courier_free(courier *courier)

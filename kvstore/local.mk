@@ -32,7 +32,7 @@ libkvstore_la_SOURCES = \
 	kvstore/write.c kvstore/write.h
 
 noinst_LTLIBRARIES += libtier.la
-libtier_la_SOURCES = kvstore/tier_rocksdb.c kvstore/tier_rocksdb.h
+libtier_la_SOURCES = kvstore/rocksdb_rows.h kvstore/tier_rocksdb.c kvstore/tier_rocksdb.h
 libtier_la_LIBADD = $(ROCKSDB_LIBS)
 
 check_LTLIBRARIES += tests/unit/libstores.la

@@ -1,10 +1,7 @@
-/* A key is the space and the number, both big-endian, so RocksDB's order is the tier's. */
 #include "kvstore/tier_rocksdb.h"
 
-#include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <rocksdb/c.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,9 +10,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/rocksdb_log.h"
+#include "kvstore/rocksdb_rows.h"
 
-enum { KEY_SIZE = sizeof(uint32_t) + sizeof(uint64_t), READ_BATCH = 256, OPEN_FILES = 512 };
+enum { READ_BATCH = 256, OPEN_FILES = 512 };
 
 typedef struct database {
     tier tier;
@@ -29,20 +26,6 @@ typedef struct database {
     rocksdb_readoptions_t *reading;
     _Atomic uint32_t spaces;
 } database;
-
-typedef struct key {
-    char bytes[KEY_SIZE];
-} key;
-
-static key key_of(uint32_t space, uint64_t number)
-{
-    key key;
-    space = htobe32(space);
-    number = htobe64(number);
-    memcpy(key.bytes, &space, sizeof space);
-    memcpy(key.bytes + sizeof space, &number, sizeof number);
-    return key;
-}
 
 /* Frees RocksDB's message, if there is one. */
 static corf_status outcome(const database *database, char *message)
@@ -259,7 +242,7 @@ static void set_compaction(rocksdb_options_t *options)
  * and open files need the rest. */
 static rocksdb_options_t *make_options(uint64_t memory)
 {
-    rocksdb_options_t *options = rocksdb_options_create();
+    rocksdb_options_t *options = options_for_rows();
     memory -= 8 * MIB;
     uint64_t memtable = MIN(memory / 6, (uint64_t)256 * MIB);
     rocksdb_options_set_create_if_missing(options, true);
@@ -267,13 +250,9 @@ static rocksdb_options_t *make_options(uint64_t memory)
     rocksdb_options_set_max_write_buffer_number(options, 2);
     rocksdb_options_set_memtable_prefix_bloom_size_ratio(options, 0.02);
     rocksdb_options_set_memtable_whole_key_filtering(options, true);
-    rocksdb_options_set_compression(options, rocksdb_no_compression);
     rocksdb_options_set_target_file_size_base(options, 8 * memtable);
     set_compaction(options);
     rocksdb_options_set_max_open_files(options, OPEN_FILES);
-    rocksdb_options_set_info_log_level(options, LOG_HEADER_ONLY);
-    rocksdb_options_set_stats_dump_period_sec(options, 0);
-    rocksdb_options_set_stats_persist_period_sec(options, 0);
     set_table_format(options, memory / 2);
     return options;
 }

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "common/checkpoint_thread.h"
+#include "common/thread.h"
 #include "kvstore/checkpoint_load.h"
 #include "kvstore/checkpoint_part.h"
 
@@ -268,7 +268,7 @@ corf_status archivist_new(const char *dir, void (*wake)(void *context), void *co
     pthread_cond_init(&self->changed, NULL);
     corf_status status = files_path(&self->dir, "%s", dir);
     if (status == CORF_OK)
-        status = checkpoint_thread_start(&self->thread, run, self);
+        status = thread_start(&self->thread, "corf-checkpoint", run, self);
     if (status == CORF_OK)
         *made = &self->archive;
     else

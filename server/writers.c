@@ -4,16 +4,9 @@
 
 static size_t place_of(const shard *self, uint64_t incarnation)
 {
-    size_t low = 0;
-    size_t high = self->writers.count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (self->writers.items[middle].incarnation < incarnation)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    size_t place;
+    list_search(&self->writers, place, one, one->incarnation < incarnation);
+    return place;
 }
 
 writer *writers_find(shard *self, uint64_t incarnation)

@@ -32,6 +32,7 @@ SUFFIXES = .cu
 		--forward-unknown-to-host-compiler -fvisibility=hidden -Xptxas=--warn-on-spills \
 		$(WERROR_NVCCFLAGS) $(NVCCFLAGS) -I$(srcdir) -I$(srcdir)/communicator -c -o $@ $<
 
-communicator/cuda/kernels.lo: $(addprefix communicator/cuda/,bodies.h kernels.h numbers.h)
+communicator/cuda/kernels.lo: common/float_bits.h \
+	$(addprefix communicator/cuda/,bodies.h kernels.h numbers.h)
 communicator/cuda/kernels.lo communicator/cuda/runtime.lo: \
 	$(addprefix communicator/cuda/,corf_cuda.h cuda_call.cuh runtime.h)

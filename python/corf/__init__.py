@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from . import _library
 from ._arrays import keys
 from ._batches import Batches
-from ._communicator import Communicator, job_drain, job_status, job_stop, job_verify
+from ._communicator import Communicator
 from ._definitions import (
     FTRL,
     SGD,
@@ -54,6 +54,7 @@ from ._errors import (
     UnavailableError,
 )
 from ._files import FileReport
+from ._job import job_drain, job_status, job_stop, job_verify
 from ._rounds import RoundOrder, RoundReport, Rounds
 from ._stages import MicroBatch, Stage
 from ._state import State

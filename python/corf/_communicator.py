@@ -1,7 +1,6 @@
 """A member of a job."""
 
 import contextlib
-import json
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import TracebackType
@@ -18,13 +17,13 @@ from ._errors import AbortedError, Error, InterruptedError, InvalidError, LimitE
 from ._files import FilePath, path_text, transfer
 from ._library import (
     CData,
+    Options,
     check,
     choose,
     ffi,
     fill,
     from_text,
     giving_up,
-    interrupted,
     lib,
     to_number,
     to_text,
@@ -38,15 +37,6 @@ AnyTable = TypeVar("AnyTable", bound=Table)
 
 _ROLES = {"trainer": lib.CORF_TRAINER, "client": lib.CORF_CLIENT}
 _REDUCTIONS = {"mean": lib.CORF_REDUCE_MEAN, "sum": lib.CORF_REDUCE_SUM}
-
-
-class _Options:
-    """A corf_options, with the strings that it points to."""
-
-    def __init__(self, **fields: Any) -> None:
-        self.struct = ffi.new("corf_options *")
-        lib.corf_options_init(self.struct, ffi.sizeof(self.struct[0]))
-        self._strings = fill(self.struct, interrupted=interrupted, **fields)
 
 
 class Communicator(PeerCalls):
@@ -92,7 +82,7 @@ class Communicator(PeerCalls):
         self._is_local = coordinator == "local"
         parsed_mode = ffi.new("corf_mode *")
         check(lib.corf_parse_mode(to_text(mode, "mode"), parsed_mode))
-        self._options = _Options(
+        self._options = Options(
             coordinator=coordinator,
             mode=parsed_mode[0],
             role=choose("role", role, _ROLES),
@@ -422,71 +412,3 @@ def _as_shape(shape: Any, max_axes: int) -> Shape:
     if len(lengths) > max_axes:
         raise LimitError(f"a dense table has at most {max_axes} axes, not {len(lengths)}")
     return lengths
-
-
-def _ask_job(function: Any, options: _Options) -> dict[str, Any]:
-    text = ffi.new("char **")
-    try:
-        check(function(options.struct, text))
-        return dict(json.loads(from_text(text[0])))
-    finally:
-        lib.corf_release(text[0])
-
-
-def _visit(
-    coordinator: str | None, timeout: float, secret_file: FilePath | None, no_encrypt: bool
-) -> _Options:
-    path = None if secret_file is None else path_text(secret_file, "secret_file")
-    return _Options(
-        coordinator=coordinator, timeout=timeout, secret_file=path, no_encrypt=no_encrypt
-    )
-
-
-def job_status(
-    coordinator: str | None = None,
-    *,
-    timeout: float = 10,
-    secret_file: FilePath | None = None,
-    no_encrypt: bool = False,
-) -> dict[str, Any]:
-    """A job's members, health, tables and recent events, as `corf status --json` gives them."""
-    return _ask_job(lib.corf_job_status, _visit(coordinator, timeout, secret_file, no_encrypt))
-
-
-def job_verify(
-    coordinator: str | None = None,
-    *,
-    timeout: float = 300,
-    secret_file: FilePath | None = None,
-    no_encrypt: bool = False,
-) -> dict[str, Any]:
-    """As job_status(), after comparing all copies of every row. Its "verified" has the result."""
-    return _ask_job(lib.corf_job_verify, _visit(coordinator, timeout, secret_file, no_encrypt))
-
-
-def job_drain(
-    coordinator: str | None = None,
-    *,
-    server: str,
-    timeout: float = 300,
-    secret_file: FilePath | None = None,
-    no_encrypt: bool = False,
-) -> None:
-    """Returns when a server has handed its partitions to the others and has gone.
-
-    Training goes on. So does the handover, if this times out.
-    """
-    options = _visit(coordinator, timeout, secret_file, no_encrypt)
-    check(lib.corf_job_drain(options.struct, to_text(server, "a server's name")))
-
-
-def job_stop(
-    coordinator: str | None = None,
-    *,
-    timeout: float = 300,
-    secret_file: FilePath | None = None,
-    no_encrypt: bool = False,
-) -> None:
-    """Ends a job as `corf stop` does, after a checkpoint if it has a folder for them."""
-    options = _visit(coordinator, timeout, secret_file, no_encrypt)
-    check(lib.corf_job_stop(options.struct))

@@ -121,6 +121,15 @@ def fill(struct: CData, **fields: Any) -> list[CData]:
     return strings
 
 
+class Options:
+    """A corf_options, with the strings that it points to."""
+
+    def __init__(self, **fields: Any) -> None:
+        self.struct = ffi.new("corf_options *")
+        lib.corf_options_init(self.struct, ffi.sizeof(self.struct[0]))
+        self._strings = fill(self.struct, interrupted=interrupted, **fields)
+
+
 def choose(what: str, name: str, choices: dict[str, int]) -> int:
     """The constant for a name, in either case."""
     if not isinstance(name, str) or name.lower() not in choices:

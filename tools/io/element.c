@@ -1,5 +1,7 @@
 #include "tools/io/element.h"
 
+#include "common/float_bits.h"
+
 #include <string.h>
 #include <xxhash.h>
 
@@ -8,25 +10,6 @@ static inline uint64_t load(const uint8_t *bytes, uint32_t size, bool big_endian
     uint64_t bits = 0;
     memcpy(&bits, bytes, size);
     return big_endian ? __builtin_bswap64(bits) >> (64 - 8 * size) : bits;
-}
-
-static inline float float_of_bits(uint32_t bits)
-{
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
-static inline float float_of_half(uint32_t half)
-{
-    uint32_t sign = (half & 0x8000) << 16;
-    uint32_t magnitude = half & 0x7fff;
-    if (magnitude >= 0x7c00)
-        return float_of_bits(sign | 0x7f800000 | magnitude << 13);
-    if (magnitude >= 0x0400)
-        return float_of_bits(sign | ((magnitude << 13) + ((127 - 15) << 23)));
-    float subnormal = (float)magnitude * 0x1p-24F;
-    return sign != 0 ? -subnormal : subnormal;
 }
 
 static inline float float_of_double(uint64_t bits)
@@ -40,10 +23,10 @@ void element_to_values(element type, const uint8_t *bytes, size_t count, float *
 {
     if (type.kind == ELEMENT_BFLOAT)
         for (size_t i = 0; i < count; i++)
-            values[i] = float_of_bits((uint32_t)load(bytes + 2 * i, 2, type.big_endian) << 16);
+            values[i] = float_of_bfloat16((uint16_t)load(bytes + 2 * i, 2, type.big_endian));
     else if (type.size == 2)
         for (size_t i = 0; i < count; i++)
-            values[i] = float_of_half((uint32_t)load(bytes + 2 * i, 2, type.big_endian));
+            values[i] = float_of_float16((uint16_t)load(bytes + 2 * i, 2, type.big_endian));
     else if (type.size == 8)
         for (size_t i = 0; i < count; i++)
             values[i] = float_of_double(load(bytes + 8 * i, 8, type.big_endian));

@@ -9,7 +9,7 @@ corf_status from_libcorf(corf_status status)
     return status == CORF_OK ? CORF_OK : fail(status, "%s", corf_last_error());
 }
 
-corf_status table_get_spec(corf_table *table, table_spec *spec)
+static corf_status get_spec(corf_table *table, table_spec *spec)
 {
     corf_table_options options = CORF_TABLE_OPTIONS_INIT;
     TRY(from_libcorf(corf_table_definition(table, &options)));
@@ -37,7 +37,7 @@ static corf_status next_scanned(source *base, piece *rows)
 corf_status table_save(task *job, corf_table *table)
 {
     table_spec spec;
-    TRY(table_get_spec(table, &spec));
+    TRY(get_spec(table, &spec));
     if (job->options.progress != NULL && job->options.since_step == 0)
         TRY(from_libcorf(corf_table_size(table, &job->expected_rows)));
     scanned_rows rows = {{layout_of_table(&spec), next_scanned, NULL}, NULL};
@@ -72,7 +72,7 @@ static corf_status load_into(task *job, corf_table *table, const table_spec *spe
 corf_status table_load(task *job, corf_table *table)
 {
     table_spec spec;
-    TRY(table_get_spec(table, &spec));
+    TRY(get_spec(table, &spec));
     return load_into(job, table, &spec);
 }
 
@@ -113,7 +113,7 @@ static corf_status fill_table(task *job, corf_comm *comm, const char *name, defi
     result->created = status == CORF_NOT_FOUND;
     if (!result->created) {
         TRY(from_libcorf(status));
-        TRY(table_get_spec(table, spec));
+        TRY(get_spec(table, spec));
         TRY(edit_spec(spec, edit, context));
         if (edit != NULL)
             TRY(declare(comm, spec, &table));

@@ -8,8 +8,6 @@
 /* Makes a failure of libcorf this thread's own, since each library has its own sentence. */
 corf_status from_libcorf(corf_status status);
 
-corf_status table_get_spec(corf_table *table, table_spec *spec);
-
 corf_status table_save(task *job, corf_table *table);
 corf_status table_load(task *job, corf_table *table);
 

@@ -1,6 +1,6 @@
-/* Starting a thread that writes checkpoints. */
-#ifndef CORF_COMMON_CHECKPOINT_THREAD_H
-#define CORF_COMMON_CHECKPOINT_THREAD_H
+/* Starting a thread that works on files. */
+#ifndef CORF_COMMON_THREAD_H
+#define CORF_COMMON_THREAD_H
 
 #include <pthread.h>
 #include <signal.h>
@@ -9,8 +9,8 @@
 #include "common/error.h"
 
 /* It takes no signals, so a write past the limit on file sizes fails as one to a full disk does. */
-static inline corf_status checkpoint_thread_start(pthread_t *thread, void *(*run)(void *),
-                                                  void *context)
+static inline corf_status thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
+                                       void *context)
 {
     sigset_t all;
     sigset_t before;
@@ -19,8 +19,8 @@ static inline corf_status checkpoint_thread_start(pthread_t *thread, void *(*run
     int reason = pthread_create(thread, NULL, run, context);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (reason != 0)
-        return fail(CORF_NO_MEMORY, "cannot start a thread: %s", strerror(reason));
-    pthread_setname_np(*thread, "corf-checkpoint");
+        return fail(CORF_NO_MEMORY, "cannot start the thread %s: %s", name, strerror(reason));
+    pthread_setname_np(*thread, name);
     return CORF_OK;
 }
 
