@@ -18,10 +18,11 @@
 /* Longer than "corf local" takes to kill daemons that do not answer. */
 #define STOP_TIMEOUT (30 * SECOND)
 
-enum { LOOK_EVERY_MILLISECONDS = 20 };
+enum { BAD_USAGE = 2, LOOK_EVERY_MILLISECONDS = 20 };
 
 struct local_cluster {
     pid_t owner, child;
+    int ending;  /* as waitpid() gave it, or 0 */
     int channel; /* the child's stdin and stdout: it writes its address, and ends with its input */
     char address[256];
 };
@@ -73,7 +74,7 @@ static corf_status spawn(local_cluster *cluster, char *path, const corf_options 
  * Nor is the child ever signalled, for the host may have reaped it and its number be another's. */
 static bool has_ended(local_cluster *cluster)
 {
-    if (cluster->child && waitpid(cluster->child, NULL, WNOHANG) != 0)
+    if (cluster->child && waitpid(cluster->child, &cluster->ending, WNOHANG) != 0)
         cluster->child = 0;
     return !cluster->child;
 }
@@ -129,6 +130,17 @@ static corf_status launch(local_cluster *cluster, const corf_options *options, n
     return status;
 }
 
+static void wind_down(local_cluster *cluster)
+{
+    if (cluster->owner == getpid() && cluster->channel >= 0) {
+        shutdown(cluster->channel, SHUT_WR); /* unlike close(), acts for the forks' copies too */
+        nanoseconds deadline = clock_now() + STOP_TIMEOUT;
+        while (!has_ended(cluster) && clock_now() < deadline)
+            poll(NULL, 0, 1);
+        close(cluster->channel);
+    }
+}
+
 corf_status local_cluster_start(local_cluster **made, const corf_options *options,
                                 nanoseconds timeout)
 {
@@ -139,7 +151,10 @@ corf_status local_cluster_start(local_cluster **made, const corf_options *option
     *cluster = (local_cluster){.owner = getpid(), .channel = -1};
     corf_status status = launch(cluster, options, timeout);
     if (status != CORF_OK) {
-        local_cluster_stop(cluster);
+        wind_down(cluster);
+        if (WIFEXITED(cluster->ending) && WEXITSTATUS(cluster->ending) == BAD_USAGE)
+            status = CORF_INVALID;
+        free(cluster);
         return fail_within(status, "cannot start a local cluster");
     }
     *made = cluster;
@@ -155,12 +170,6 @@ void local_cluster_stop(local_cluster *cluster)
 {
     if (!cluster)
         return;
-    if (cluster->owner == getpid() && cluster->channel >= 0) {
-        shutdown(cluster->channel, SHUT_WR); /* unlike close(), acts for the forks' copies too */
-        nanoseconds deadline = clock_now() + STOP_TIMEOUT;
-        while (!has_ended(cluster) && clock_now() < deadline)
-            poll(NULL, 0, 1);
-        close(cluster->channel);
-    }
+    wind_down(cluster);
     free(cluster);
 }

@@ -36,6 +36,7 @@ static void bad_usage_gets_one_line_and_status_2(void)
         {"bench --servers two L", "--servers must be"},
         {"bench --threads 0 L", "--threads must be"},
         {"bench --memory much L", "--memory must be"},
+        {"bench --json --memory 1K L", "--memory"},
         {"bench --servers 300 L", "--servers"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

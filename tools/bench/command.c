@@ -272,5 +272,7 @@ int bench_command(int argc, char **argv)
         putchar('\n');
     }
     json_decref(output);
+    if (status == CORF_INVALID) /* such as a --memory that the servers find too small */
+        return options_complain(&bench_program, "%s", error_text());
     return status == CORF_OK ? EXIT_SUCCESS : command_failed(&bench_program, error_text());
 }
