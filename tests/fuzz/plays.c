@@ -246,7 +246,7 @@ static corf_status rounds(corf_comm *comm, int actor)
     options.select = CORF_SELECT_FASTEST;
     options.deadline = 3;
     corf_round_report report = {.device = "phone", .samples = 1 + (uint64_t)actor, .compute = 1};
-    corf_round_order order = {CORF_WAIT, 0, 0};
+    corf_round_order order = {.verdict = CORF_WAIT};
     for (int turn = 0; turn < MOST_TURNS && order.verdict != CORF_FINISH; turn++) {
         TRY(corf_round_next(comm, &options, &report, &order));
         if (order.verdict == CORF_JOIN)
