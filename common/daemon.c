@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <signal.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 #include "common/log.h"
 #include "common/options.h"
@@ -19,6 +20,14 @@ corf_status daemon_load_trust(const trust_options *options, trust *loaded)
 {
     TRY(trust_load(options, loaded));
     loaded->complain = log_refusal;
+    /* Not refused: that is how some schedulers mount secrets, where there is no other user. */
+    struct stat file;
+    if (options->secret_file != NULL && stat(options->secret_file, &file) == 0 &&
+        (file.st_mode & (S_IROTH | S_IWOTH)) != 0)
+        log_line(LOG_WARNING,
+                 "the secret file '%.900s' is open to every user of this machine; close it with "
+                 "chmod o-rw",
+                 options->secret_file);
     return CORF_OK;
 }
 

@@ -4,7 +4,7 @@
 
 #include "common/network.h"
 
-/* As trust_load(), and has refused connections logged. */
+/* As trust_load(), and has refused connections logged. Warns of a secret that all may read. */
 corf_status daemon_load_trust(const trust_options *options, trust *loaded);
 
 /* Resolves --listen, and checks that it is safe to listen there. */

@@ -140,17 +140,16 @@ bool frames_receive(void *socket, bool routed, buffer_pool *pool, packet *receiv
 {
     zmq_msg_t part;
     zmq_msg_init(&part);
-    bool taken = false;
-    while (!taken && receive_part(socket, &part)) {
-        *received = (packet){0};
-        bool addressed = !routed || read_routing_id(&part, &received->peer);
-        if (routed && !receive_part(socket, &part))
-            break;
-        *descriptor = routed ? zmq_msg_get(&part, ZMQ_SRCFD) : -1;
-        taken = receive_rest(socket, &part, pool, received) && addressed;
-        if (!taken)
-            packet_drop(received);
+    *received = (packet){0};
+    bool arrived = receive_part(socket, &part);
+    bool addressed = !routed || (arrived && read_routing_id(&part, &received->peer));
+    if (arrived && routed)
+        arrived = receive_part(socket, &part);
+    *descriptor = arrived && routed ? zmq_msg_get(&part, ZMQ_SRCFD) : -1;
+    if (arrived && !(receive_rest(socket, &part, pool, received) && addressed)) {
+        packet_drop(received);
+        *received = (packet){.event = PACKET_NOISE};
     }
     zmq_msg_close(&part);
-    return taken;
+    return arrived;
 }

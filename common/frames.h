@@ -8,7 +8,7 @@
 int frames_send(void *socket, const packet *sent);
 
 /* With `routed`, the socket is a ROUTER, and the packet's peer and `*descriptor` are set to the
- * connection's. False when nothing has arrived. */
+ * connection's. False when nothing has arrived. What cannot be used gives PACKET_NOISE. */
 bool frames_receive(void *socket, bool routed, buffer_pool *pool, packet *received,
                     int *descriptor);
 

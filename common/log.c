@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 #include <time.h>
 #include <unistd.h>
@@ -60,6 +61,9 @@ void log_line(log_level level, const char *format, ...)
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     text_make_printable(text);
+    for (char *at = text; *at != '\0'; at++)
+        if (text_is_layout_mark(at))
+            memset(at, '?', 3);
 
     char when[32];
     struct tm parts;

@@ -43,8 +43,7 @@ corf_status text_check_name(const char *what, const char *name, size_t most)
     return CORF_OK;
 }
 
-/* The length of the printable UTF-8 character at `text`, or 0. */
-static size_t printable_length(const char *text)
+size_t text_printable_length(const char *text)
 {
     static const uint32_t least[] = {0, 0, 0xa0, 0x800, 0x10000};
     unsigned char first = (unsigned char)*text;
@@ -66,11 +65,19 @@ static size_t printable_length(const char *text)
 void text_make_printable(char *text)
 {
     while (*text != '\0') {
-        size_t length = printable_length(text);
+        size_t length = text_printable_length(text);
         if (length == 0)
             *text++ = '?';
         text += length;
     }
+}
+
+bool text_is_layout_mark(const char *text)
+{
+    /* U+2028 to U+202E, and U+2066 to U+2069. */
+    const unsigned char *bytes = (const unsigned char *)text;
+    return bytes[0] == 0xe2 && ((bytes[1] == 0x80 && bytes[2] >= 0xa8 && bytes[2] <= 0xae) ||
+                                (bytes[1] == 0x81 && bytes[2] >= 0xa6 && bytes[2] <= 0xa9));
 }
 
 bool text_read_flag(const char *text, bool *value)

@@ -18,7 +18,14 @@ corf_status text_check_name(const char *what, const char *name, size_t most);
 /* Reads 1, true, yes or on, or their opposites, in either case. False for anything else. */
 bool text_read_flag(const char *text, bool *value);
 
-/* Replaces control characters and bytes that are not UTF-8, for logs and JSON. */
+/* The bytes of the first character; 0 if that is a control character or not UTF-8. */
+size_t text_printable_length(const char *text);
+
+/* Replaces each byte of those with '?', for logs and JSON. */
 void text_make_printable(char *text);
+
+/* Whether the first character is a line separator or a mark that reorders text, all of 3 bytes.
+ * JSON may carry those, but they would disguise a line that someone reads. */
+bool text_is_layout_mark(const char *text);
 
 #endif

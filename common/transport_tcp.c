@@ -14,23 +14,33 @@
 enum {
     URL_SIZE = ADDRESS_SIZE + 8,
     MOST_QUEUED = 4096,
+    MOST_USELESS = 8, /* messages in a row, before the owner gets a turn */
     MOST_SOCKETS = CORF_MAX_PARTITIONS + CORF_MAX_TRAINERS + 16
 };
 
-/* How long one of the coordinator's addresses is tried before its name is looked up again. */
-static const nanoseconds redial_after = 2 * SECOND;
-static const nanoseconds reread_after = 200 * MILLISECOND; /* if the name is a file's */
+/* How long one of the coordinator's addresses is tried before its name is looked up again. That
+ * doubles from try to try, unless the name is a file's. */
+static const nanoseconds first_patience = 200 * MILLISECOND;
+static const nanoseconds most_patience = 2 * SECOND;
+
+/* What a link's monitor tells, beside GATE_EVENTS. */
+enum {
+    UP_EVENTS = ZMQ_EVENT_CONNECTED | ZMQ_EVENT_HANDSHAKE_SUCCEEDED,
+    /* Dropping a connection to dial elsewhere is not reported, but the next attempt is. */
+    DOWN_EVENTS = ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_CONNECT_DELAYED | ZMQ_EVENT_CONNECT_RETRIED
+};
 
 typedef struct channel {
     void *socket;
     atomic_bool signalled;   /* may have something to receive */
+    struct channel *monitor; /* if it has one */
     struct channel *watched; /* set if this is another channel's monitor */
     peer_id peer;            /* PEER_ACCEPTED for the listener */
     char url[URL_SIZE];      /* what a link has dialled */
     endpoint remote;         /* the same */
-    nanoseconds dialled_at;
-    unsigned dials;
-    bool accepted; /* something is at the other end */
+    nanoseconds tried_since;
+    unsigned choice;    /* among the addresses of its name */
+    packet_event state; /* PACKET_CLOSED, unless its monitor has told better */
 } channel;
 
 typedef struct tcp {
@@ -41,7 +51,7 @@ typedef struct tcp {
     LIST(channel *) channels;
     size_t turn;
     LIST(channel *) links; /* by peer id; NULL until dialled */
-    channel *listener, *listener_monitor;
+    channel *listener;
     bool watches_listener;
     LIST(peer_id) peers; /* accepted ones, by descriptor */
     LIST(packet) news;
@@ -117,16 +127,18 @@ static corf_status open_channel(tcp *net, int type, channel **opened)
     return CORF_OK;
 }
 
-static corf_status watch_channel(tcp *net, channel *watched, int events, channel **monitor)
+static corf_status watch_channel(tcp *net, channel *watched, int events)
 {
+    channel *monitor;
     char url[64];
     snprintf(url, sizeof url, "inproc://monitor-%zu", net->channels.count);
-    TRY(open_channel(net, ZMQ_PAIR, monitor));
-    (*monitor)->watched = watched; /* NOLINT(*NullDereference): failed() never gives CORF_OK */
-    set_option((*monitor)->socket, ZMQ_RCVHWM, 0);
+    TRY(open_channel(net, ZMQ_PAIR, &monitor));
+    monitor->watched = watched; /* NOLINT(*NullDereference): failed() never gives CORF_OK */
+    set_option(monitor->socket, ZMQ_RCVHWM, 0);
     if (zmq_socket_monitor(watched->socket, url, events) != 0 ||
-        zmq_connect((*monitor)->socket, url) != 0)
+        zmq_connect(monitor->socket, url) != 0)
         return failed("cannot watch a socket");
+    watched->monitor = monitor;
     return CORF_OK;
 }
 
@@ -165,7 +177,7 @@ static corf_status listen_at(transport *base, endpoint *at, bool watch)
     int events =
         (watch ? ZMQ_EVENT_DISCONNECTED : 0) | (net->gate.trust.complain != NULL ? GATE_EVENTS : 0);
     if (events != 0)
-        TRY(watch_channel(net, net->listener, events, &net->listener_monitor));
+        TRY(watch_channel(net, net->listener, events));
 
     char url[URL_SIZE];
     aim(net->listener, at, url);
@@ -191,11 +203,10 @@ static corf_status open_link(tcp *net, peer_id peer, channel **link)
         TRY(open_channel(net, ZMQ_DEALER, link));
         TRY(gate_guard(&net->gate, (*link)->socket, false));
         (*link)->peer = peer;
+        (*link)->state = PACKET_CLOSED;
         net->links.items[peer] = *link;
-        channel *monitor;
-        int events = ZMQ_EVENT_CONNECTED | ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_DISCONNECTED;
         if (peer == PEER_COORDINATOR)
-            TRY(watch_channel(net, *link, events | GATE_EVENTS, &monitor));
+            TRY(watch_channel(net, *link, UP_EVENTS | DOWN_EVENTS | GATE_EVENTS));
     }
     *link = net->links.items[peer];
     return CORF_OK;
@@ -205,12 +216,14 @@ static corf_status dial(tcp *net, channel *link, const char *text)
 {
     address parsed;
     endpoint remote;
-    link->dialled_at = clock_now();
+    link->tried_since = clock_now();
     if (link->peer != PEER_COORDINATOR)
         TRY(address_parse(text, &parsed));
     else if (discovery_look_up(text, &parsed) != CORF_OK)
         return CORF_UNAVAILABLE;
-    TRY(address_resolve(&parsed, link->dials++, &remote));
+    TRY(address_resolve(&parsed, link->choice, &remote));
+    /* Any other link is not watched, and would never come back from an address that is deaf. */
+    link->choice += link->peer == PEER_COORDINATOR;
     TRY(forking_guard(net, &remote));
 
     char url[URL_SIZE];
@@ -230,23 +243,16 @@ static corf_status dial(tcp *net, channel *link, const char *text)
 
 static bool needs_dialling(const channel *link, const char *name)
 {
-    bool lost = link->url[0] == '\0' || (link->peer == PEER_COORDINATOR && !link->accepted);
+    bool lost =
+        link->url[0] == '\0' || (link->peer == PEER_COORDINATOR && link->state == PACKET_CLOSED);
     if (!lost)
         return false;
-    nanoseconds patience = discovery_is_by_file(name) ? reread_after : redial_after;
-    return link->dialled_at == 0 || clock_now() - link->dialled_at > patience;
-}
-
-static channel *channel_for(tcp *net, const packet *sent)
-{
-    if (sent->peer >= PEER_ACCEPTED)
-        return net->listener;
-    channel *link;
-    if (open_link(net, sent->peer, &link) != CORF_OK)
-        return NULL;
-    if (needs_dialling(link, sent->address) && dial(net, link, sent->address) == CORF_UNAVAILABLE)
-        tell(net, PACKET_UNRESOLVED, sent->peer);
-    return link;
+    nanoseconds patience = most_patience;
+    if (discovery_is_by_file(name))
+        patience = first_patience;
+    else if (link->choice > 0)
+        patience = MIN(first_patience << MIN(link->choice, 8), most_patience);
+    return link->tried_since == 0 || clock_now() - link->tried_since > patience;
 }
 
 static void hang_up(transport *base, peer_id peer)
@@ -258,8 +264,89 @@ static void hang_up(transport *base, peer_id peer)
     if (link->url[0] != '\0')
         zmq_disconnect(link->socket, link->url);
     link->url[0] = '\0';
-    link->dialled_at = 0;
+    link->tried_since = 0;
     seals_forget(net->seals, peer);
+}
+
+static void note_failed_handshakes(tcp *net, channel *link, unsigned events)
+{
+    corf_status status = gate_diagnose(&net->gate, events, &link->remote);
+    if (status != CORF_OK && list_room(&net->news, 1)) {
+        Wire__Refusal refusal = wire_refusal(status);
+        outbox own = {.pool = net->pool};
+        slice header = outbox_pack(&own, &ENVELOPE(REFUSAL, refusal, &refusal));
+        if (header.owner != NULL)
+            net->news.items[net->news.count++] = (packet){.peer = link->peer, .header = header};
+    }
+    /* After the other failures, ZeroMQ would never try again. */
+    if (events != ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL || status != CORF_OK)
+        hang_up(&net->base, link->peer);
+}
+
+static void note_listener_event(tcp *net, uint16_t event, uint32_t value)
+{
+    if (event & GATE_EVENTS)
+        gate_note_refusal(&net->gate, event, value);
+    else if (value < net->peers.count && net->peers.items[value] != 0)
+        tell(net, PACKET_CLOSED, net->peers.items[value]);
+}
+
+static void note_link_event(tcp *net, channel *link, uint16_t event)
+{
+    packet_event state = PACKET_CLOSED;
+    if (event & UP_EVENTS)
+        state = event == ZMQ_EVENT_CONNECTED ? PACKET_ACCEPTED : PACKET_CONNECTED;
+    if (state == link->state)
+        return;
+    /* The address that has worked gets its chance before the name's others. */
+    if (link->state == PACKET_CONNECTED)
+        link->tried_since = clock_now();
+    if (state == PACKET_CLOSED)
+        seals_forget(net->seals, link->peer);
+    link->state = state;
+    tell(net, state, link->peer);
+}
+
+/* A link's failures are judged together, by what is there now: a proxy whose coordinator had not
+ * started may have hung up many times while nobody was looking. */
+static void read_monitor(tcp *net, channel *monitor)
+{
+    channel *watched = monitor->watched;
+    unsigned failures = 0;
+    packet report;
+    for (int unused; frames_receive(monitor->socket, false, net->pool, &report, &unused);) {
+        if (report.event == PACKET_NOISE)
+            continue;
+        uint16_t event;
+        uint32_t value;
+        memcpy(&event, report.header.data, sizeof event);
+        memcpy(&value, (const char *)report.header.data + sizeof event, sizeof value);
+        packet_drop(&report);
+        if (watched == net->listener)
+            note_listener_event(net, event, value);
+        else if (event & GATE_EVENTS)
+            failures |= event;
+        else
+            note_link_event(net, watched, event);
+        if (event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED)
+            failures = net->gate.hang_ups = 0;
+    }
+    if (failures != 0)
+        note_failed_handshakes(net, watched, failures);
+}
+
+static channel *channel_for(tcp *net, const packet *sent)
+{
+    if (sent->peer >= PEER_ACCEPTED)
+        return net->listener;
+    channel *link;
+    if (open_link(net, sent->peer, &link) != CORF_OK)
+        return NULL;
+    if (link->monitor != NULL && needs_dialling(link, sent->address))
+        read_monitor(net, link->monitor); /* it may have got through meanwhile */
+    if (needs_dialling(link, sent->address) && dial(net, link, sent->address) == CORF_UNAVAILABLE)
+        tell(net, PACKET_UNRESOLVED, sent->peer);
+    return link;
 }
 
 static void transmit(void *context, const packet *sent)
@@ -283,58 +370,6 @@ static bool send_packet(transport *base, const packet *sent)
     return true;
 }
 
-static void note_failed_handshake(tcp *net, channel *link, uint16_t event)
-{
-    corf_status status = gate_diagnose(&net->gate, event, &link->remote);
-    if (status != CORF_OK && list_room(&net->news, 1)) {
-        Wire__Refusal refusal = wire_refusal(status);
-        outbox own = {.pool = net->pool};
-        slice header = outbox_pack(&own, &ENVELOPE(REFUSAL, refusal, &refusal));
-        if (header.owner != NULL)
-            net->news.items[net->news.count++] = (packet){.peer = link->peer, .header = header};
-    }
-    /* After the other failures, ZeroMQ would never try again. */
-    if (event != ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL || status != CORF_OK)
-        hang_up(&net->base, link->peer);
-}
-
-static void note_event(tcp *net, channel *watched, uint16_t event, uint32_t descriptor)
-{
-    if (event & GATE_EVENTS) {
-        if (watched == net->listener)
-            gate_note_refusal(&net->gate, event, descriptor);
-        else
-            note_failed_handshake(net, watched, event);
-        return;
-    }
-    if (watched == net->listener) {
-        if (descriptor < net->peers.count && net->peers.items[descriptor] != 0)
-            tell(net, PACKET_CLOSED, net->peers.items[descriptor]);
-        return;
-    }
-    watched->accepted = event != ZMQ_EVENT_DISCONNECTED;
-    if (!watched->accepted)
-        seals_forget(net->seals, watched->peer);
-    if (event == ZMQ_EVENT_CONNECTED)
-        tell(net, PACKET_ACCEPTED, watched->peer);
-    else
-        tell(net, watched->accepted ? PACKET_CONNECTED : PACKET_CLOSED, watched->peer);
-}
-
-static void read_monitor(tcp *net, channel *monitor)
-{
-    packet report;
-    int unused;
-    while (frames_receive(monitor->socket, false, net->pool, &report, &unused)) {
-        uint16_t event;
-        uint32_t descriptor;
-        memcpy(&event, report.header.data, sizeof event);
-        memcpy(&descriptor, (const char *)report.header.data + sizeof event, sizeof descriptor);
-        note_event(net, monitor->watched, event, descriptor);
-        packet_drop(&report);
-    }
-}
-
 /* The monitor names a closed connection by its descriptor, and descriptors are reused. Routing
  * ids count upwards, which tells a descriptor's new connection from a late message of its old. */
 static void note_sender(tcp *net, peer_id peer, int descriptor)
@@ -347,7 +382,7 @@ static void note_sender(tcp *net, peer_id peer, int descriptor)
     peer_id known = net->peers.items[descriptor];
     if (known != 0 && (int32_t)((uint32_t)peer - (uint32_t)known) <= 0)
         return;
-    read_monitor(net, net->listener_monitor);
+    read_monitor(net, net->listener->monitor);
     net->peers.items[descriptor] = peer;
 }
 
@@ -362,17 +397,21 @@ static bool read_channel(tcp *net, channel *from, packet *received)
         return false;
     }
     bool routed = from == net->listener;
-    for (int descriptor; frames_receive(from->socket, routed, net->pool, received, &descriptor);) {
+    for (int useless = 0, descriptor; useless < MOST_USELESS; useless += routed) {
+        if (!frames_receive(from->socket, routed, net->pool, received, &descriptor))
+            return false;
         if (!routed)
             received->peer = from->peer;
-        if (net->seals == NULL || seals_receive(net->seals, received, descriptor)) {
+        if (received->event == PACKET_MESSAGE &&
+            (net->seals == NULL || seals_receive(net->seals, received, descriptor))) {
             if (routed && net->watches_listener)
                 note_sender(net, received->peer, descriptor);
             return true;
         }
         packet_drop(received);
     }
-    return false;
+    *received = (packet){.event = PACKET_NOISE, .peer = PEER_ACCEPTED};
+    return true;
 }
 
 static bool receive_packet(transport *base, packet *received)

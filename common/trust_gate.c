@@ -216,10 +216,10 @@ static corf_status deny_secret(void)
                              "(CORF_SECRET_FILE)");
 }
 
-corf_status gate_diagnose(gate *self, uint16_t event, const endpoint *remote)
+corf_status gate_diagnose(gate *self, unsigned events, const endpoint *remote)
 {
     trust_level theirs;
-    if (event == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH)
+    if (events & ZMQ_EVENT_HANDSHAKE_FAILED_AUTH)
         return deny_secret();
     if (!ask_level(self, remote, &theirs)) {
         self->hang_ups = 0;

@@ -32,7 +32,7 @@ typedef struct gate {
     trust trust;
     key_pair listener, dialler; /* CURVE's */
     nanoseconds quiet_until[GATE_COMPLAINTS];
-    unsigned hang_ups; /* of one dialled link, in quick succession */
+    unsigned hang_ups; /* of one dialled link, in quick succession; a success is to clear it */
     nanoseconds first_hang_up;
 } gate;
 
@@ -47,8 +47,8 @@ void gate_answer(const gate *self, void *keeper);
 /* Takes one of GATE_EVENTS from a listener, and complains, though not of each in a flood. */
 void gate_note_refusal(gate *self, uint16_t event, uint32_t value);
 
-/* Takes one from a link to `remote`, and fails with CORF_DENIED once it is sure that the two do
- * not trust each other. It may block for half a second. */
-corf_status gate_diagnose(gate *self, uint16_t event, const endpoint *remote);
+/* Takes all that a link to `remote` has had since the last call, and fails with CORF_DENIED once it
+ * is sure that the two do not trust each other. It may block for half a second. */
+corf_status gate_diagnose(gate *self, unsigned events, const endpoint *remote);
 
 #endif

@@ -62,6 +62,7 @@ typedef enum packet_event {
     PACKET_ACCEPTED,   /* something took a dialled connection */
     PACKET_CONNECTED,  /* and it speaks the transport's protocol */
     PACKET_CLOSED,     /* outgoing: hang up, so that the peer's number can be given to another */
+    PACKET_NOISE,      /* what has come was of no use, and there may be more */
 } packet_event;
 
 /* Owns its slices. Frames are aligned to 8 bytes. */

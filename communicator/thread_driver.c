@@ -13,6 +13,9 @@
 #include "common/text.h"
 #include "communicator/driver.h"
 
+/* A flood must not keep heartbeats, deadlines and callers waiting. The thread takes the rest. */
+enum { MOST_AT_ONCE = 1024 };
+
 typedef struct thread_driver {
     driver base;
     corf_comm *comm;
@@ -61,17 +64,19 @@ static bool pump(thread_driver *self)
 {
     outbox *out = comm_outbox(self->comm);
     uint64_t wakes = self->wakes;
-    bool arrived = false;
+    size_t arrived = 0;
     do {
         network_send(self->net, out);
-        for (packet received; network_receive(self->net, &received); arrived = true) {
+        for (packet received; arrived < MOST_AT_ONCE && network_receive(self->net, &received);
+             arrived++) {
             comm_receive(self->comm, &received, clock_now());
             packet_drop(&received);
             network_send(self->net, out);
         }
-        arm(self, comm_tick(self->comm, clock_now()));
+        nanoseconds next = comm_tick(self->comm, clock_now());
+        arm(self, arrived < MOST_AT_ONCE ? next : 0);
     } while (out->packets.count > 0);
-    if (arrived)
+    if (arrived > 0)
         wake(&self->base);
     return self->wakes != wakes;
 }

@@ -13,9 +13,11 @@ IFS=, read -r -a hosts <<<"$HOSTS"
 per_host=${TRAINERS_PER_HOST:-1}
 
 # SIGTERM has the coordinator write a last checkpoint, if it has a folder, and end the servers.
+# A second signal, as after Ctrl-C, would have it give that up.
 finish() {
     local status=$?
-    kill "$coordinator" 2>/dev/null || true
+    [[ $(corf status --json 2>/dev/null) == *'"state": "stopping"'* ]] ||
+        kill "$coordinator" 2>/dev/null || true
     wait "$coordinator" || status=$((status ? status : 1))
     wait
     exit "$status"

@@ -20,10 +20,12 @@ export CORF_TRAINER_LISTEN=0.0.0.0:0
 corf secret "$CORF_SECRET_FILE"
 
 # SIGTERM has the coordinator write a last checkpoint, if it has a folder, and end the servers.
+# A second signal, as after Ctrl-C, would have it give that up.
 finish() {
     local status=$?
     trap '' USR1
-    kill "$coordinator" 2>/dev/null || true
+    [[ $(corf status --json 2>/dev/null) == *'"state": "stopping"'* ]] ||
+        kill "$coordinator" 2>/dev/null || true
     wait "$coordinator" || status=$((status ? status : 1))
     wait
     rm -rf "$folder"

@@ -13,10 +13,12 @@ nodes=${NODES:-1} per_node=${TRAINERS_PER_NODE:-1} port=${PORT:-7400}
 export CORF_COORDINATOR=$MASTER_ADDR:$port CORF_TRAINER_LISTEN=0.0.0.0:0
 
 # SIGTERM has the coordinator write a last checkpoint, if it has a folder, and end the servers.
+# A second signal, as after Ctrl-C, would have it give that up.
 finish() {
     local status=$?
     if [ -n "${coordinator:-}" ]; then
-        kill "$coordinator" 2>/dev/null || true
+        [[ $(corf status --json 2>/dev/null) == *'"state": "stopping"'* ]] ||
+            kill "$coordinator" 2>/dev/null || true
         wait "$coordinator" || status=$((status ? status : 1))
     fi
     wait

@@ -70,6 +70,7 @@ typedef struct server {
     worker *workers[MAX_WORKERS];
     char addresses[MAX_WORKERS][ADDRESS_SIZE];
     char host[HOST_SIZE];
+    bool is_on_loopback;
 } server;
 
 static uint32_t default_threads(void)
@@ -115,6 +116,7 @@ static corf_status make_workers(server *self)
 {
     endpoint first;
     TRY(daemon_resolve(self->settings.listen, &self->trust, &first));
+    self->is_on_loopback = endpoint_is_loopback(&first);
     uint32_t port = endpoint_address(&first).port;
     if (port + self->settings.threads > UINT16_MAX + 1)
         return fail(CORF_INVALID, "--listen: %u threads need ports beyond 65535",
@@ -204,6 +206,21 @@ static corf_status stay(server *self)
     return deadline != NEVER ? CORF_DONE : failure_raise(&self->talk.ended);
 }
 
+/* An easy mistake in a first job on several machines, which trainers would meet only as silence. */
+static void warn_if_out_of_reach(const server *self)
+{
+    address coordinator;
+    endpoint there;
+    if (self->is_on_loopback && self->settings.advertise == NULL &&
+        discovery_look_up(self->talk.address, &coordinator) == CORF_OK &&
+        address_resolve(&coordinator, 0, &there) == CORF_OK && !endpoint_is_loopback(&there) &&
+        !endpoint_is_wildcard(&there))
+        log_line(LOG_WARNING,
+                 "only this machine can reach %s; for a job that spans machines, give "
+                 "--listen 0.0.0.0:0",
+                 self->addresses[0]);
+}
+
 static corf_status prepare_storage(server *self)
 {
     const settings *given = &self->settings;
@@ -230,6 +247,7 @@ static corf_status serve(server *self)
         TRY(worker_start(self->workers[i]));
     log_line(LOG_INFO, "serving on %s with %u thread%s", self->addresses[0], self->settings.threads,
              self->settings.threads == 1 ? "" : "s");
+    warn_if_out_of_reach(self);
     return stay(self);
 }
 

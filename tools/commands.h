@@ -28,7 +28,8 @@ int bench_command(int argc, char **argv);
     TRUST_OPTIONS(type, field)
 /* clang-format on */
 
-/* Whether the user has named a job. If not, this has printed a usage error. */
+/* Whether the user has named a job. If not, this has printed a usage error. Call it before the
+ * options go to the library. */
 bool job_is_named(const program *program, const corf_options *job);
 
 /* Prints `message` as one line and gives EXIT_FAILURE. The command has its own copy of

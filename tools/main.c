@@ -29,6 +29,9 @@ static const program corf = {.name = "corf"};
 
 bool job_is_named(const program *program, const corf_options *job)
 {
+    /* The options have these by now, and the library would let them overrule --no-encrypt=false. */
+    unsetenv("CORF_NO_ENCRYPT");
+    unsetenv("CORF_INSECURE");
     if (job->coordinator && strcmp(job->coordinator, "local") != 0)
         return true;
     options_complain(program, "name a running job with --coordinator HOST:PORT or in "

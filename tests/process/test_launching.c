@@ -151,6 +151,33 @@ static void an_address_file_is_read_as_people_save_it(void)
                 "remove it first\nhush\n");
 }
 
+/* This stands in for torchrun. It signals as Ctrl-C does, while the server is slow to save. */
+#define INTERRUPTED_LAUNCHER                                                                       \
+    "#!/bin/sh\n"                                                                                  \
+    "trainer --steps 1\n"                                                                          \
+    "server=$(corf status --json | sed -n 's/.*\"pid\": *//p' | tr -d , | head -n 1)\n"            \
+    "kill -STOP $server\n"                                                                         \
+    "kill -INT $(cat coordinator)\n"                                                               \
+    "until corf status | grep -q stopping; do sleep 0.05; done\n"                                  \
+    "(sleep 1; kill -CONT $server) &\n"                                                            \
+    "exit 130\n"
+
+static void a_recipe_that_is_interrupted_lets_the_last_checkpoint_finish(void)
+{
+    assert_ends(shell("mkdir bin; cat >bin/torchrun <<'EOF'\n" INTERRUPTED_LAUNCHER "EOF\n"
+                      "cat >bin/corf-coordinator <<EOF\n"
+                      "#!/bin/sh\necho \\$\\$ >coordinator\n"
+                      "exec $(command -v corf-coordinator) \"\\$@\" --listen %s\nEOF\n"
+                      "chmod +x bin/*; corf secret secret\n"
+                      "export CORF_SECRET_FILE=secret CORF_SERVER_ADVERTISE=127.0.0.1 "
+                      "CORF_COORDINATOR_CHECKPOINT_DIR=saved CORF_SERVER_CHECKPOINT_DIR=saved\n"
+                      "PATH=$PWD/bin:$PATH MASTER_ADDR=127.0.0.1 PORT=${CORF_COORDINATOR#*:} "
+                      "NODE_RANK=0 \"$CORF_SOURCE_DIR/deploy/torchrun.sh\"\n"
+                      "echo ended with $? and $(ls saved/*/MANIFEST)",
+                      cluster.address),
+                0, "ended with 130 and saved/checkpoint-");
+}
+
 int main(int argc, char **argv)
 {
     const scenario scenarios[] = {
@@ -160,6 +187,7 @@ int main(int argc, char **argv)
         ONCE(a_host_from_a_launcher_is_explained_when_nobody_is_there),
         ONCE(members_follow_an_address_file_to_the_next_coordinator),
         ONCE(an_address_file_is_read_as_people_save_it),
+        ONCE(a_recipe_that_is_interrupted_lets_the_last_checkpoint_finish),
     };
     return run_scenarios(scenarios, COUNT_OF(scenarios), argc, argv);
 }

@@ -1,10 +1,13 @@
-/* Slow, silent and babbling clients on the daemons' real ports. tests/messages has the finer cases.
+/* Slow, silent and babbling clients on a job's real ports. tests/messages has the finer cases.
  */
 #include "common/hash.h"
 #include "common/wire.h"
+#include "corf_peers.h"
 #include "tests/support/checks.h"
 #include "tests/support/wiretap.h"
 
+#include <errno.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -161,10 +164,60 @@ static void also_when_it_is_encrypted(void)
     assert_training_stays_exact("CURVE");
 }
 
+/* Leaves millions of empty messages waiting in the kernel. */
+static int flood(const char *address)
+{
+    static const char ready[] = "\4\34\5READY\13Socket-Type\0\0\0\6DEALER";
+    static const char empty_frames[1 << 16];
+    char greeting[64] = {[0] = (char)0xff, [9] = 0x7f, [10] = 3, [12] = 'N', 'U', 'L', 'L'};
+    int caller = dial_plainly(address);
+    send(caller, greeting, sizeof greeting, MSG_NOSIGNAL);
+    assert_int_equal(recv(caller, greeting, sizeof greeting, MSG_WAITALL), sizeof greeting);
+    assert_int_equal(recv(caller, greeting, 1, 0), 1);
+    send(caller, ready, sizeof ready - 1, MSG_NOSIGNAL);
+    while (send(caller, empty_frames, sizeof empty_frames, MSG_NOSIGNAL | MSG_DONTWAIT) > 0)
+        continue;
+    assert_int_equal(errno, EAGAIN);
+    return caller;
+}
+
+static int keep_a_port(char address[64])
+{
+    struct sockaddr_in place = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    int keeper = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    setsockopt(keeper, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+    assert_int_equal(bind(keeper, (struct sockaddr *)&place, sizeof place), 0);
+    getsockname(keeper, (struct sockaddr *)&place, &(socklen_t){sizeof place});
+    snprintf(address, 64, "127.0.0.1:%u", ntohs(place.sin_port));
+    return keeper;
+}
+
+static void a_trainer_goes_on_through_a_flood_on_its_own_port(void)
+{
+    unsetenv("CORF_SECRET_FILE");
+    unsetenv("CORF_NO_ENCRYPT");
+    start_cluster(1, "--heartbeat-timeout 3");
+    char port[64];
+    int keeper = keep_a_port(port);
+    corf_options options = member_options(CORF_SYNC, CORF_TRAINER);
+    options.listen = port;
+    corf_comm *comm = join(options);
+    assert_ok(corf_send(comm, 0, "", 0, 0)); /* opens the port */
+    int callers[IDLERS];
+    for (size_t i = 0; i < COUNT_OF(callers); i++)
+        callers[i] = flood(port);
+    for (int step = 0; step < 3; step++)
+        assert_ok(corf_step(comm));
+    assert_ok(corf_stop(comm));
+    for (size_t i = 0; i < COUNT_OF(callers); i++)
+        close(callers[i]);
+    close(keeper);
+}
+
 int main(int argc, char **argv)
 {
-    const scenario scenarios[] = {ONCE(training_stays_exact_through_noise),
-                                  ONCE(also_when_it_is_authenticated),
-                                  ONCE(also_when_it_is_encrypted)};
+    const scenario scenarios[] = {
+        ONCE(training_stays_exact_through_noise), ONCE(also_when_it_is_authenticated),
+        ONCE(also_when_it_is_encrypted), ONCE(a_trainer_goes_on_through_a_flood_on_its_own_port)};
     return run_scenarios(scenarios, COUNT_OF(scenarios), argc, argv);
 }

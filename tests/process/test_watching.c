@@ -325,7 +325,7 @@ static void logs_may_be_json(void)
     start_cluster(1, "--log-format json");
     corf_options named = member_options(CORF_ASYNC, CORF_TRAINER);
     named.name = HOSTILE "\xff";
-    assert_ok(corf_abort(join(named), "one\ntwo", true));
+    assert_ok(corf_abort(join(named), "one\ntwo\xe2\x80\xa8three", true));
     await(process_has_said(cluster.servers[0], "\"program\":\"corf-server\""));
 
     const char *line = strstr(process_output(cluster.coordinator), "aborted the job");
@@ -333,7 +333,8 @@ static void logs_may_be_json(void)
     while (line[-1] != '\n')
         line--;
     json_t *entry = json_loads(line, JSON_DISABLE_EOF_CHECK, NULL);
-    assert_string_equal(report_text(entry, "message"), HOSTILE "? aborted the job: one?two");
+    assert_string_equal(report_text(entry, "message"),
+                        HOSTILE "? aborted the job: one?two???three");
     assert_string_equal(report_text(entry, "level"), "warning");
     assert_int_equal(strlen(report_text(entry, "time")), strlen("2000-01-01T00:00:00.000Z"));
     json_decref(entry);

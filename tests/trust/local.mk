@@ -4,6 +4,11 @@ check_PROGRAMS += tests/trust/test_seals
 TESTS += tests/trust/test_seals
 tests_trust_test_seals_LDADD = libcommon.la $(CMOCKA_LIBS)
 
+check_PROGRAMS += tests/trust/test_dialling
+TESTS += tests/trust/test_dialling
+tests_trust_test_dialling_LDADD = libcommon.la $(CMOCKA_LIBS)
+tests_trust_test_dialling_LDFLAGS = -Wl,--wrap=getaddrinfo
+
 TRUST_TESTS = \
 	tests/trust/test_hosts tests/trust/test_limits tests/trust/test_no_memory_live \
 	tests/trust/test_secrets

@@ -79,6 +79,15 @@ static void authenticated_trainers_reach_one_another_across_hosts(void)
     assert_ends(peers[1], 0, "the mean of all samples is 6");
 }
 
+static void a_server_that_other_hosts_cannot_reach_says_so(void)
+{
+    start_daemons();
+    snprintf(cluster.server_options, sizeof cluster.server_options, "--listen 127.0.0.1:0");
+    hosts_start_server(SERVERS);
+    await(process_has_said(cluster.servers[SERVERS], "only this machine can reach 127.0.0.1:"));
+    assert_false(process_has_said(cluster.servers[0], "only this machine"));
+}
+
 int main(int argc, char **argv)
 {
     if (!hosts_enter(argv) || access("/proc/sys/net/ipv6/conf", F_OK) != 0)
@@ -87,6 +96,7 @@ int main(int argc, char **argv)
     const scenario scenarios[] = {
         ONCE(an_encrypted_job_trains_across_hosts),
         ONCE(authenticated_trainers_reach_one_another_across_hosts),
+        ONCE(a_server_that_other_hosts_cannot_reach_says_so),
     };
     return run_scenarios(scenarios, COUNT_OF(scenarios), argc, argv);
 }

@@ -96,6 +96,7 @@ static void an_encrypted_job_refuses_others(void)
     corf_comm *comm;
     assert_fails(corf_start(&options, &comm), CORF_DENIED, cluster.address);
     assert_ends(without_variables("corf status %s", flags[TRUST_ENCRYPTED]), 0, "server-0");
+    assert_ends(shell("CORF_NO_ENCRYPT=1 corf status --no-encrypt=false"), 0, "server-0");
     assert_int_equal(count_listed("servers"), 1);
 }
 
@@ -231,6 +232,17 @@ static void corf_secret_makes_one_and_keeps_an_old_one(void)
     assert_false(secret_token_matches(&found, SECRET_FOR_HTTP, ""));
 }
 
+static void a_secret_that_everyone_can_read_is_pointed_out(void)
+{
+    use_trust(TRUST_OPEN);
+    const char *warning = "'secret' is open to every user";
+#define WITH_MODE "chmod %s secret; corf-server --secret-file secret --timeout 1ms"
+    assert_ends(shell(WITH_MODE, "644"), 1, warning);
+    process *shared_with_group = shell(WITH_MODE, "440");
+    assert_ends(shared_with_group, 1, "no answer from the coordinator");
+    assert_false(process_has_said(shared_with_group, warning));
+}
+
 static void what_is_no_secret_is_refused_at_the_start(void)
 {
     use_trust(TRUST_OPEN);
@@ -258,6 +270,7 @@ int main(int argc, char **argv)
         ONCE(with_encryption_it_is_of_no_use),
         ONCE(private_clusters_take_the_secret),
         ONCE(corf_secret_makes_one_and_keeps_an_old_one),
+        ONCE(a_secret_that_everyone_can_read_is_pointed_out),
         ONCE(what_is_no_secret_is_refused_at_the_start),
     };
     return run_scenarios(scenarios, COUNT_OF(scenarios), argc, argv);
