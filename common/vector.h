@@ -113,8 +113,7 @@ KERNEL void prefetch_row(const void *row, size_t bytes)
     size_t wanted = MIN(bytes, (size_t)8 * CACHE_LINE);
     for (size_t offset = 0; offset < wanted; offset += CACHE_LINE)
         prefetch_line(at + offset);
-    if (bytes % CACHE_LINE != 0)
-        prefetch_line(at + wanted - 1);
+    prefetch_line(at + wanted - 1);
 }
 
 /* Calling memcpy() costs more than moving a short row. */

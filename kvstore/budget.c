@@ -24,7 +24,7 @@ corf_status budget_exceeded(const store *store)
         store->spill ? "" : ", add servers, or give --data-dir so that cold rows can go to disk");
 }
 
-/* What a row takes beside its floats and its header. */
+/* What a row takes beside its record. */
 static size_t overhead(const store_table *table)
 {
     return INDEX_BYTES + (table->evicts ? sizeof(node) : 0) + (table->admits ? SIGHTING_BYTES : 0);
@@ -32,7 +32,7 @@ static size_t overhead(const store_table *table)
 
 static size_t row_cost(const store_table *table)
 {
-    return table->row_bytes + table->header_bytes + overhead(table);
+    return table->record_bytes + overhead(table);
 }
 
 size_t budget_slice(const store_table *table)
@@ -46,8 +46,7 @@ size_t budget_slice(const store_table *table)
 static uint64_t growth(const store_table *table, size_t new_rows)
 {
     size_t count = table->count + new_rows;
-    return slab_growth(&table->floats, count * table->row_bytes) +
-           slab_growth(&table->headers, count * table->header_bytes) + new_rows * overhead(table);
+    return slab_growth(&table->records, count * table->record_bytes) + new_rows * overhead(table);
 }
 
 corf_status budget_check_growth(const store_table *table, size_t new_rows)

@@ -73,8 +73,7 @@ static void install(store_table *table, uint32_t row, row_header *record)
 {
     row_header *header = header_at(table, row);
     if (record && !eviction_has_dropped(table, record)) {
-        memcpy(header, record, table->header_bytes);
-        memcpy(floats_at(table, row), (char *)record + table->header_bytes, table->row_bytes);
+        memcpy(header, record, table->record_bytes);
         header->flags = ROW_USED;
     } else {
         header->flags = ROW_GHOST | ROW_USED | (record ? ROW_DIRTY : 0);

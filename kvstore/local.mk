@@ -19,6 +19,7 @@ libkvstore_la_SOURCES = \
 	kvstore/optimizers/sgd.c \
 	kvstore/optimizers/sum.c \
 	kvstore/piece.h \
+	kvstore/recall.c kvstore/recall.h \
 	kvstore/rule.c kvstore/rule.h \
 	kvstore/sightings.c kvstore/sightings.h \
 	kvstore/slab.c kvstore/slab.h \

@@ -16,8 +16,8 @@ enum {
 
 shipment *shipment_new(store_table *table, size_t capacity, bool writes)
 {
-    size_t bytes = sizeof(shipment) +
-                   capacity * (sizeof(tier_entry) + sizeof(uint64_t) + spilled_bytes(table));
+    size_t bytes =
+        sizeof(shipment) + capacity * (sizeof(tier_entry) + sizeof(uint64_t) + table->record_bytes);
     shipment *made = malloc(bytes);
     if (!made)
         return NULL;
@@ -37,7 +37,7 @@ void shipment_free(shipment *shipment)
 
 char *shipment_add(shipment *shipment, uint64_t key)
 {
-    size_t size = spilled_bytes(shipment->table);
+    size_t size = shipment->table->record_bytes;
     size_t at = shipment->errand.count++;
     char *record = shipment->records + at * size;
     shipment->keys[at] = key;
@@ -131,9 +131,8 @@ static void add_row(shipment *shipment, uint32_t row)
         uint64_t *word = filter_place(table, header->key, &bits);
         *word |= bits;
         char *record = shipment_add(shipment, header->key);
-        memset(record + spilled_bytes(table) - sizeof(float), 0, sizeof(float)); /* the padding */
-        memcpy(record, header, table->header_bytes);
-        memcpy(record + table->header_bytes, floats_at(table, row), table->row_bytes);
+        memset(record + table->record_bytes - sizeof(float), 0, sizeof(float)); /* the padding */
+        memcpy(record, header, table->header_bytes + table->row_bytes);
     } else {
         add_deletion(shipment, header->key);
     }
@@ -164,7 +163,7 @@ static shipment *begin_write(store_table *table)
 {
     store *store = table->store;
     size_t bytes = MIN(store->config.budget / SHIPMENT_SHARE, (uint64_t)MAX_SHIPMENT);
-    return shipment_new(table, bytes / spilled_bytes(table) + 1, true);
+    return shipment_new(table, bytes / table->record_bytes + 1, true);
 }
 
 static void send_write(shipment *shipment)

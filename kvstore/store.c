@@ -9,7 +9,8 @@
 #include "kvstore/snapshot.h"
 #include "kvstore/spill.h"
 
-enum { ROWS_AHEAD = 24 };
+/* A pull copies this many rows while the processor still knows the pages that it found them on. */
+enum { KEYS_AT_ONCE = 1024, ROWS_AHEAD = 24 };
 
 corf_status store_new(const store_config *config, store **made)
 {
@@ -42,8 +43,8 @@ void store_free(store *store)
     for (size_t i = 0; i < store->table_count; i++)
         table_free(table_at(store, i));
     slab_free(&store->tables, &store->account);
-    for (size_t i = 0; i < LOOKUPS; i++)
-        slab_free(&store->lookups[i].rows, &store->account);
+    slab_free(&store->found, &store->account);
+    recall_free(store);
     free(store);
 }
 
@@ -70,18 +71,16 @@ typedef struct pull {
 KERNEL void copy_width(pull job, size_t dim)
 {
     const store_table *table = job.table;
-    const char *floats = table->floats.bytes;
-    size_t row_bytes = table->row_bytes;
+    const char *floats = (const char *)table->records.bytes + table->header_bytes;
+    size_t stride = table->record_bytes;
     for (size_t i = 0; i < job.count; i++) {
         if (i + ROWS_AHEAD < job.count && job.rows[i + ROWS_AHEAD] != NO_ROW) {
-            const char *coming = floats + job.rows[i + ROWS_AHEAD] * row_bytes;
-            prefetch_row(coming, dim * sizeof(float));
-            prefetch_line(coming + MIN(dim, (size_t)LANES) * sizeof(float) - 1);
+            prefetch_row(floats + job.rows[i + ROWS_AHEAD] * stride, dim * sizeof(float));
         }
         if (job.rows[i] == NO_ROW)
             rule_initial_values(table->rule, job.keys[i], job.out + i * dim);
         else
-            copy_row(job.out + i * dim, (const void *)(floats + job.rows[i] * row_bytes), dim);
+            copy_row(job.out + i * dim, (const void *)(floats + job.rows[i] * stride), dim);
     }
 }
 
@@ -125,13 +124,17 @@ static void note_use(store_table *table, uint32_t *rows, size_t count)
 static corf_status pull_slices(store_table *table, const uint64_t *keys, size_t count,
                                void (*copy)(const pull *), float *out, size_t width, uint8_t *found)
 {
+    store_finish(table->store);
+    past_pull *noted = recall_begin(table, count);
+    size_t most = table->spilled ? budget_slice(table) : MIN(budget_slice(table), KEYS_AT_ONCE);
     corf_status status = CORF_OK;
     for (size_t done = 0, slice; status == CORF_OK && done < count; done += slice) {
-        slice = MIN(count - done, budget_slice(table));
+        slice = MIN(count - done, most);
         uint32_t *rows;
         size_t missing;
         status = table_find(table, keys + done, slice, &rows, &missing);
         if (status == CORF_OK) {
+            recall_add(noted, keys + done, rows, slice);
             note_use(table, rows, slice);
             copy(&(pull){table, keys + done, rows, slice, out + done * width});
             for (size_t i = 0; found && i < slice; i++)

@@ -7,7 +7,7 @@
 #include "kvstore/spill.h"
 #include "kvstore/view.h"
 
-enum { INSERT_AHEAD = 16, FEW_ROWS = 32, WORTH_RECALLING = 256, SAMPLED_KEYS = 8 };
+enum { INSERT_AHEAD = 16, FEW_ROWS = 32 };
 
 corf_status table_new(store *store, const table_spec *spec, store_table **made)
 {
@@ -28,10 +28,12 @@ corf_status table_new(store *store, const table_spec *spec, store_table **made)
     table->row_bytes = (table->dim + table_spec_state_floats(spec)) * sizeof(float);
     table->header_bytes = sizeof(row_header) + (options->clicks ? 2 * sizeof(float) : 0) +
                           (table->evicts ? sizeof(row_node) : 0);
+    table->record_bytes =
+        table->header_bytes + divide_up(table->row_bytes, sizeof(uint64_t)) * sizeof(uint64_t);
 
     corf_status status = rule_new(spec, &table->rule);
     if (status == CORF_OK)
-        status = index_init(&table->index, &table->headers, table->header_bytes, &table->account);
+        status = index_init(&table->index, &table->records, table->record_bytes, &table->account);
     if (status != CORF_OK) {
         table_free(table);
         return status;
@@ -54,8 +56,8 @@ void table_free(store_table *table)
         config->tier->erase(config->tier, table->space);
     account_free(account, table->places, config->partitions * sizeof *table->places);
     account_free(account, table->partition_rows, config->partitions * sizeof(uint64_t));
-    slab *slabs[] = {&table->floats,     &table->headers, &table->dead,
-                     &table->partitions, &table->nodes,   &table->doomed};
+    slab *slabs[] = {&table->records, &table->dead, &table->partitions, &table->nodes,
+                     &table->doomed};
     for (size_t i = 0; i < COUNT_OF(slabs); i++)
         slab_free(slabs[i], account);
     if (table->index.account)
@@ -65,27 +67,6 @@ void table_free(store_table *table)
     free(table);
 }
 
-/* A push mostly has the keys of a recent pull, whose rows are then the best guess. Each guess is
- * checked, so it does no harm that rows have moved since, or that other keys look alike. */
-static lookup *lookup_for(const store_table *table, const uint64_t *keys, size_t count,
-                          uint64_t *signature)
-{
-    store *store = table->store;
-    *signature = 0;
-    if (count < WORTH_RECALLING || count * sizeof(uint32_t) > MIB || store->config.budget != 0)
-        return &store->lookups[0];
-    *signature = (uintptr_t)table + count;
-    for (size_t i = 0; i < SAMPLED_KEYS; i++)
-        *signature = hash_key(*signature + keys[(count - 1) * i / (SAMPLED_KEYS - 1)]);
-    lookup *oldest = &store->lookups[1];
-    for (lookup *one = oldest; one < store->lookups + LOOKUPS; one++) {
-        if (one->signature == *signature)
-            return one;
-        oldest = one->serial < oldest->serial ? one : oldest;
-    }
-    return oldest;
-}
-
 corf_status table_find_resident(store_table *table, const uint64_t *keys, size_t count,
                                 uint32_t **rows, size_t *missing)
 {
@@ -93,18 +74,12 @@ corf_status table_find_resident(store_table *table, const uint64_t *keys, size_t
     store_finish(store);
     if (count > CORF_MAX_KEYS)
         return fail(CORF_LIMIT, "%zu keys in one call; the limit is 2^28", count);
-    uint64_t signature;
-    lookup *into = lookup_for(table, keys, count, &signature);
-    if (into->rows.size > MIB)
-        slab_trim(&into->rows, count * sizeof **rows, &store->account);
-    if (!slab_reserve(&into->rows, count * sizeof **rows, &store->account))
+    if (store->found.size > MIB)
+        slab_trim(&store->found, count * sizeof **rows, &store->account);
+    if (!slab_reserve(&store->found, count * sizeof **rows, &store->account))
         return fail_no_memory();
-    *rows = into->rows.bytes;
-    bool recalled = signature != 0 && signature == into->signature;
-    if (!recalled)
-        index_guess_all(&table->index, keys, count, *rows);
-    into->signature = signature;
-    into->serial = recalled ? 0 : ++store->lookups_made; /* one that has served goes first */
+    *rows = store->found.bytes;
+    index_guess_all(&table->index, keys, count, *rows);
     *missing = index_correct_all(&table->index, keys, count, *rows, table->count);
     return CORF_OK;
 }
@@ -124,8 +99,7 @@ static corf_status add_ghost(store_table *table, uint64_t key, uint32_t *row)
     size_t count = (size_t)table->count + 1;
     if (count == NO_ROW)
         return fail(CORF_LIMIT, "a server thread holds at most 2^32 rows of a table in memory");
-    if (!slab_reserve(&table->floats, count * table->row_bytes, &table->account) ||
-        !slab_reserve(&table->headers, count * table->header_bytes, &table->account))
+    if (!slab_reserve(&table->records, count * table->record_bytes, &table->account))
         return fail_no_memory();
     TRY(index_insert(&table->index, key, table->count));
     *row = table->count++;
@@ -156,7 +130,7 @@ corf_status table_add_ghosts(store_table *table, const uint64_t *keys, size_t co
         if (i + INSERT_AHEAD < count && rows[i + INSERT_AHEAD] == NO_ROW)
             index_prefetch(&table->index, keys[i + INSERT_AHEAD]);
         if (rows[i] == NO_ROW)
-            rows[i] = index_find(&table->index, keys[i]); /* it may be a repeat */
+            rows[i] = index_find(&table->index, keys[i]); /* a repeat, or newer than `rows` */
         if (rows[i] == NO_ROW)
             TRY(add_ghost(table, keys[i], &rows[i]));
     }
@@ -167,18 +141,17 @@ void table_drop(store_table *table, uint32_t row)
 {
     index_remove(&table->index, header_at(table, row)->key, row);
     uint32_t last = --table->count;
+    table->drops++;
     if (row == last)
         return;
     index_move(&table->index, header_at(table, last)->key, last, row);
-    memcpy(header_at(table, row), header_at(table, last), table->header_bytes);
-    if (is_stored(table, row))
-        memcpy(floats_at(table, row), floats_at(table, last), table->row_bytes);
+    memcpy(header_at(table, row), header_at(table, last),
+           is_stored(table, last) ? table->record_bytes : table->header_bytes);
 }
 
 void table_trim(store_table *table)
 {
-    slab_trim(&table->floats, table->count * table->row_bytes, &table->account);
-    slab_trim(&table->headers, table->count * table->header_bytes, &table->account);
+    slab_trim(&table->records, table->count * table->record_bytes, &table->account);
 }
 
 void table_tidy(store_table *table, uint32_t first_new)

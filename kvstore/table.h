@@ -1,8 +1,9 @@
 /* The inside of a store, for the files of this folder only.
  *
- * A table's rows are numbered from 0 without gaps, whatever their partition. Their floats are in
- * one slab and their headers in another. Dropping a row moves the last one into its place, so
- * numbers hold only from table_find() to table_tidy().
+ * A table's rows are numbered from 0 without gaps, whatever their partition. Each is a record: its
+ * header, then its floats, padded to align the next. The two lie together since a large table's
+ * time goes to finding pages, more than lines. The tier holds the same records. Dropping a row
+ * moves the last one into its place, so numbers hold only from table_find() to table_tidy().
  *
  * A ghost is a row that is not there. A write first makes one for each key that it may create,
  * which is all that can fail, and removing a row leaves one. Once a table has spilled, a key with
@@ -12,6 +13,7 @@
 
 #include "common/hash.h"
 #include "kvstore/index.h"
+#include "kvstore/recall.h"
 #include "kvstore/rule.h"
 #include "kvstore/sightings.h"
 #include "kvstore/store.h"
@@ -73,8 +75,9 @@ struct store_table {
     bool admits, evicts; /* selectively; at all */
 
     row_index index;
-    slab floats, headers;
-    size_t dim, row_bytes, header_bytes;
+    slab records;
+    size_t dim, row_bytes, header_bytes, record_bytes;
+    uint64_t drops;           /* while it stays the same, every row keeps its number */
     uint32_t count;           /* in memory, ghosts included */
     uint64_t stored;          /* in memory or in the tier, ghosts left out */
     uint64_t *partition_rows; /* the same by partition; NULL while a few rows are all there is */
@@ -101,15 +104,6 @@ struct store_table {
     table_spec spec;
 };
 
-/* Row numbers from table_find(). */
-typedef struct lookup {
-    slab rows;
-    uint64_t signature; /* of their keys, or 0 */
-    uint64_t serial;
-} lookup;
-
-enum { LOOKUPS = 32 };
-
 /* A write between store_begin() and store_finish(). */
 typedef struct begun_write {
     store_table *table; /* NULL: there is none */
@@ -124,8 +118,8 @@ struct store {
     uint64_t reserved;
     slab tables; /* of pointers */
     size_t table_count;
-    lookup lookups[LOOKUPS]; /* the first is for those that are not worth recalling */
-    uint64_t lookups_made;
+    slab found; /* what table_find() gives */
+    recall recall;
     begun_write begun;
     uint32_t epoch;
     struct snapshot *snapshots;
@@ -138,14 +132,24 @@ static inline store_table *table_at(const store *store, size_t number)
     return ((store_table **)store->tables.bytes)[number];
 }
 
+static inline row_header *record_at(const store_table *table, char *records, size_t at)
+{
+    return (void *)(records + at * table->record_bytes);
+}
+
+static inline float *record_floats(const store_table *table, row_header *record)
+{
+    return (void *)((char *)record + table->header_bytes);
+}
+
 static inline row_header *header_at(const store_table *table, uint32_t row)
 {
-    return (void *)((char *)table->headers.bytes + row * table->header_bytes);
+    return record_at(table, table->records.bytes, row);
 }
 
 static inline float *floats_at(const store_table *table, uint32_t row)
 {
-    return (void *)((char *)table->floats.bytes + row * table->row_bytes);
+    return record_floats(table, header_at(table, row));
 }
 
 static inline float *clicks_of(row_header *header)
@@ -175,22 +179,6 @@ static inline void table_count_row(store_table *table, uint64_t key, int change)
 static inline bool mask_has(const bool *partitions, uint32_t partition)
 {
     return !partitions || partitions[partition];
-}
-
-/* A row as the tier has it: its header, then its floats, padded to align the next header. */
-static inline size_t spilled_bytes(const store_table *table)
-{
-    return table->header_bytes + divide_up(table->row_bytes, sizeof(uint64_t)) * sizeof(uint64_t);
-}
-
-static inline row_header *record_at(const store_table *table, char *records, size_t at)
-{
-    return (void *)(records + at * spilled_bytes(table));
-}
-
-static inline const float *record_floats(const store_table *table, const row_header *record)
-{
-    return (const void *)((const char *)record + table->header_bytes);
 }
 
 corf_status table_new(store *store, const table_spec *spec, store_table **made);

@@ -192,10 +192,10 @@ static corf_status preserve_spilled(view *view, uint64_t key)
 {
     store_table *table = view->table;
     tier *tier = table->store->config.tier;
-    char *record = malloc(spilled_bytes(table));
+    char *record = malloc(table->record_bytes);
     if (!record)
         return fail_no_memory();
-    tier_entry entry = {table->space, (uint32_t)spilled_bytes(table), hash_key(key), record};
+    tier_entry entry = {table->space, (uint32_t)table->record_bytes, hash_key(key), record};
     corf_status status = tier->read(tier, &entry, 1);
     if (status == CORF_OK && !entry.value)
         status = fail(CORF_CORRUPT, "the disk tier has lost a row");

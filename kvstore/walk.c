@@ -35,7 +35,7 @@ corf_status walk_scan(store_table *table, uint64_t first, uint64_t *last, char *
     *count = 0;
     if (!table->spilled)
         return CORF_OK;
-    size_t size = spilled_bytes(table);
+    size_t size = table->record_bytes;
     size_t most = MIN(divide_up(walk_bytes(table->store), size), (size_t)WALK_MAX_SPILLED);
     *records = malloc(most * size);
     if (!*records)

@@ -12,7 +12,7 @@
 #include "kvstore/spill.h"
 #include "kvstore/view.h"
 
-enum { BATCH = 32, HEADERS_AHEAD = 32 };
+enum { BATCH = 32, ROWS_AHEAD = 32 };
 
 static corf_status open_partitions(store_table *table, const uint64_t *keys, size_t count)
 {
@@ -30,7 +30,9 @@ corf_status write_begin(store_table *table, const uint64_t *keys, size_t count, 
                         uint32_t **rows)
 {
     size_t missing;
-    TRY(table_find(table, keys, count, rows, &missing));
+    *rows = needs & NEEDS_ROWS ? recall_take(table, keys, count, &missing) : NULL;
+    if (!*rows)
+        TRY(table_find(table, keys, count, rows, &missing));
     if (needs & NEEDS_ROWS && !(needs & NEEDS_NO_BUDGET))
         TRY(budget_check_growth(table, missing));
     if (needs & NEEDS_ROWS && missing > 0)
@@ -148,10 +150,8 @@ static void update_rows(store_table *table, const store_write *write, const uint
     writer.values = write->values;
     writer.batched = 0;
     for (size_t i = 0; i < write->count; i++) {
-        if (i + HEADERS_AHEAD < write->count) {
-            prefetch_line(header_at(table, rows[i + HEADERS_AHEAD]));
-            prefetch_row(floats_at(table, rows[i + HEADERS_AHEAD]), table->row_bytes);
-        }
+        if (i + ROWS_AHEAD < write->count)
+            prefetch_row(header_at(table, rows[i + ROWS_AHEAD]), table->record_bytes);
         row_header *header = header_at(table, rows[i]);
         float *floats = floats_at(table, rows[i]);
         if (table->evicts || header->flags & ROW_GHOST) {
@@ -231,8 +231,8 @@ static void change_rows(store_table *table, const store_write *write, const uint
     size_t width = store_write_floats(table, write->kind);
     int only = kinds[write->kind].only;
     for (size_t i = 0; i < write->count; i++) {
-        if (i + HEADERS_AHEAD < write->count && rows[i + HEADERS_AHEAD] != NO_ROW)
-            prefetch_row(floats_at(table, rows[i + HEADERS_AHEAD]), table->row_bytes);
+        if (i + ROWS_AHEAD < write->count && rows[i + ROWS_AHEAD] != NO_ROW)
+            prefetch_row(header_at(table, rows[i + ROWS_AHEAD]), table->record_bytes);
         uint64_t step = write->step;
         partition *partition = arrive(table, write->keys[i], &step);
         if (only == (is_stored(table, rows[i]) ? ONLY_ABSENT : ONLY_STORED))
