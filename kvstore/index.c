@@ -6,7 +6,7 @@
 #include "common/vector.h"
 
 enum {
-    AHEAD = 32,
+    AHEAD = 64,
     MOST_DOUBTS = 64,
     FULL_PER_BUCKET = 10, /* a segment grows when its buckets hold this many on average */
     FREE_DEPTH = 24,      /* beyond it, the directory must be in proportion to the segments */

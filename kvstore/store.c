@@ -10,7 +10,7 @@
 #include "kvstore/spill.h"
 
 /* A pull copies this many rows while the processor still knows the pages that it found them on. */
-enum { KEYS_AT_ONCE = 1024, ROWS_AHEAD = 24 };
+enum { KEYS_AT_ONCE = 1 << 20, ROWS_AHEAD = 48 };
 
 corf_status store_new(const store_config *config, store **made)
 {

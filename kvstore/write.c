@@ -12,7 +12,7 @@
 #include "kvstore/spill.h"
 #include "kvstore/view.h"
 
-enum { BATCH = 32, ROWS_AHEAD = 32 };
+enum { BATCH = 32, ROWS_AHEAD = 64 };
 
 static corf_status open_partitions(store_table *table, const uint64_t *keys, size_t count)
 {
