@@ -9,8 +9,7 @@
 #include "kvstore/snapshot.h"
 #include "kvstore/spill.h"
 
-/* A pull copies this many rows while the processor still knows the pages that it found them on. */
-enum { KEYS_AT_ONCE = 1 << 20, ROWS_AHEAD = 48 };
+enum { ROWS_AHEAD = 48 };
 
 corf_status store_new(const store_config *config, store **made)
 {
@@ -126,10 +125,9 @@ static corf_status pull_slices(store_table *table, const uint64_t *keys, size_t 
 {
     store_finish(table->store);
     past_pull *noted = recall_begin(table, count);
-    size_t most = table->spilled ? budget_slice(table) : MIN(budget_slice(table), KEYS_AT_ONCE);
     corf_status status = CORF_OK;
     for (size_t done = 0, slice; status == CORF_OK && done < count; done += slice) {
-        slice = MIN(count - done, most);
+        slice = MIN(count - done, budget_slice(table));
         uint32_t *rows;
         size_t missing;
         status = table_find(table, keys + done, slice, &rows, &missing);
