@@ -13,16 +13,17 @@
 /* A packet is offered to the last first. The first takes all, and chooses a listener's port. */
 static transport_open *const kinds[] = {transport_tcp, transport_shm};
 
-enum { RECEIVES_BETWEEN_SIGNALS = 32 };
+enum { RECEIVES_BETWEEN_SIGNALS = 32, LONGEST_PAUSE = 255 };
 
-static const nanoseconds quick = 8000;
+static const nanoseconds quick = 20000;
 
 struct network {
     int epoll, wake;
     transport *transports[COUNT_OF(kinds)];
     size_t count, turn, receives;
     spinner spinner;
-    bool was_quick; /* the last wait */
+    bool was_quick;          /* the last wait */
+    unsigned pause, backoff; /* glances to leave out; how many were after the last one in vain */
 };
 
 /* The variable may be "auto", as it is by default, or `other`. */
@@ -148,12 +149,17 @@ static bool stare(network *net, nanoseconds time)
     return false;
 }
 
+/* A peer on the same core answers quickly, but not while it is stared at. */
 bool network_glance(network *net)
 {
-    nanoseconds now = clock_now();
-    if (!net->was_quick || !spin_begin(&net->spinner, now, NEVER))
+    if (!net->was_quick || !spin_begin(&net->spinner, clock_now(), NEVER))
         return false;
+    if (net->pause > 0) {
+        net->pause--;
+        return false;
+    }
     net->was_quick = stare(net, quick) || look(net, false);
+    net->pause = net->backoff = net->was_quick ? 0 : MIN(2 * net->backoff + 1, LONGEST_PAUSE);
     return net->was_quick;
 }
 

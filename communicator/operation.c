@@ -1,4 +1,5 @@
 /* Cutting a read or a write into shipments, and putting a read's replies together. */
+#include "common/hash.h"
 #include "communicator/elements.h"
 #include "communicator/mirror.h"
 #include "communicator/pooling.h"
@@ -16,16 +17,14 @@ static size_t keys_per_shipment(uint32_t width)
 
 static void cut_runs(const corf_comm *comm, operation *whole)
 {
+    const plan *keys = whole->plan;
+    for (uint32_t partition = 0; keys == NULL && partition < comm->partitions; partition++)
+        whole->runs[whole->run_count++] = (run){.partition = partition};
     size_t most = keys_per_shipment(whole->width);
-    const uint32_t *starts = whole->plan != NULL ? whole->plan->starts : NULL;
-    for (uint32_t partition = 0; partition < comm->partitions; partition++) {
-        size_t left = starts != NULL ? starts[partition + 1] - starts[partition] : 0;
-        for (bool more = starts == NULL || left > 0; more; more = left > 0) {
-            size_t count = MIN(left, most);
-            whole->runs[whole->run_count++] =
-                (run){.partition = partition, .count = (uint32_t)count};
-            left -= count;
-        }
+    for (size_t at = 0, count; keys != NULL && at < keys->distinct; at += count) {
+        uint32_t partition = partition_of_key(keys->keys[at], comm->partitions);
+        count = MIN(keys->starts[partition + 1] - at, most);
+        whole->runs[whole->run_count++] = (run){.partition = partition, .count = (uint32_t)count};
     }
 }
 

@@ -3,7 +3,6 @@
  * wake-ups a round trip. The thread covers the time in between: acknowledgements, queued pushes
  * and heartbeats. */
 #include <errno.h>
-#include <signal.h>
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
@@ -11,6 +10,7 @@
 #include "common/forking.h"
 #include "common/network.h"
 #include "common/text.h"
+#include "common/thread.h"
 #include "communicator/driver.h"
 
 /* A flood must not keep heartbeats, deadlines and callers waiting. The thread takes the rest. */
@@ -179,22 +179,6 @@ static void free_driver(driver *base)
     free(self);
 }
 
-/* Signals belong to the program, so the thread takes none. */
-static corf_status start_thread(thread_driver *self)
-{
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int problem = pthread_create(&self->thread, NULL, run_thread, self);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (problem != 0)
-        return fail(CORF_LIMIT, "cannot start the communicator's thread: %s", strerror(problem));
-    pthread_setname_np(self->thread, "corf-comm");
-    self->started = true;
-    return CORF_OK;
-}
-
 static corf_status open_descriptors(thread_driver *self)
 {
     self->epoll = epoll_create1(EPOLL_CLOEXEC);
@@ -229,7 +213,8 @@ corf_status thread_driver_attach(corf_comm *comm, const listening *port)
     comm_attach(comm, &self->base);
     corf_status status = open_descriptors(self);
     if (status == CORF_OK)
-        status = start_thread(self);
+        status = thread_start(&self->thread, "corf-comm", run_thread, self);
+    self->started = status == CORF_OK;
     if (status != CORF_OK)
         halt(&self->base);
     pthread_mutex_unlock(self->lock);

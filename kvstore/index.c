@@ -124,19 +124,26 @@ void index_prefetch(const row_index *index, uint64_t key)
 }
 
 /* The first row with the key's tag in its first bucket. */
+static uint32_t guess(const bucket *home, uint8_t tag)
+{
+    unsigned ways = ways_with(home, tag);
+    if (ways)
+        return home->rows[__builtin_ctz(ways)];
+    return home->passed == 0 ? NO_ROW : NO_ROW - 1; /* which is no row's number */
+}
+
 void index_guess_all(const row_index *shared, const uint64_t *keys, size_t count, uint32_t *rows)
 {
     const row_index index = *shared; /* or each store to `rows` would make the compiler reload it */
     struct {
         const bucket *home;
         uint8_t tag;
-    } coming[AHEAD] = {0};
-    for (size_t i = 0; i < count + AHEAD; i++) {
-        if (i >= AHEAD) {
-            const bucket *home = coming[i % AHEAD].home;
-            unsigned ways = ways_with(home, coming[i % AHEAD].tag);
-            rows[i - AHEAD] = ways ? home->rows[__builtin_ctz(ways)] : NO_ROW;
-        }
+    } coming[AHEAD];
+    size_t ahead = MIN(count, (size_t)AHEAD);
+    for (size_t i = 0; i < count + ahead; i++) {
+        if (i >= ahead)
+            rows[i - ahead] =
+                guess(coming[(i - ahead) % AHEAD].home, coming[(i - ahead) % AHEAD].tag);
         if (i < count) {
             uint64_t hash = hash_key(keys[i]);
             coming[i % AHEAD].home = probe(&index, hash, 0);
@@ -193,6 +200,10 @@ size_t index_correct_all(const row_index *shared, const uint64_t *keys, size_t c
             prefetch_line(key_at(&index, rows[i + AHEAD]));
         if (rows[i] < row_count && *key_at(&index, rows[i]) == keys[i])
             continue;
+        if (rows[i] == NO_ROW) {
+            missing++;
+            continue;
+        }
         index_prefetch(&index, keys[i]);
         open.places[open.count++] = (uint32_t)i;
         if (open.count == MOST_DOUBTS)

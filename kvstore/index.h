@@ -30,9 +30,9 @@ void index_free(row_index *index);
 /* NO_ROW if there is none. */
 uint32_t index_find(const row_index *index, uint64_t key);
 
-/* These two do the same for many keys, several times faster. The guess is right for 19 stored keys
- * in 20. Any numbers at all can be corrected, given how many rows there are; that returns how many
- * keys have none. */
+/* These two do the same for many keys, several times faster. The guess is right for 19 keys in 20,
+ * and always if it is NO_ROW. Any other numbers can be corrected, given how many rows there are;
+ * that returns how many keys have none. */
 void index_guess_all(const row_index *shared, const uint64_t *keys, size_t count, uint32_t *rows);
 size_t index_correct_all(const row_index *shared, const uint64_t *keys, size_t count,
                          uint32_t *rows, uint32_t row_count);

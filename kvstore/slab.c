@@ -11,6 +11,8 @@ enum {
     SMALL_STEP = 64 << 10,
     HUGE_PAGE = 2 << 20,
     HUGE_FROM = 4 * HUGE_PAGE, /* below this, a part-used huge page would waste too much */
+    MOST_FORESEEN = 4 * HUGE_PAGE,
+    FORESEEN_SHARE = 32,
 };
 
 void account_add(account *account, size_t bytes)
@@ -98,6 +100,7 @@ static bool copy_over(slab *slab, size_t size)
     release(slab);
     slab->bytes = bytes;
     slab->mapped = mapped;
+    slab->foreseen = 0;
     return true;
 }
 
@@ -127,7 +130,8 @@ static bool resize(slab *slab, size_t size, account *account)
         if (!remap(slab, size))
             return false;
     } else if (size < slab->size) {
-        madvise((char *)slab->bytes + size, slab->size - size, MADV_DONTNEED);
+        madvise((char *)slab->bytes + size, slab->mapped - size, MADV_DONTNEED);
+        slab->foreseen = 0;
     }
     account_subtract(account, slab->size);
     account_add(account, size);
@@ -138,6 +142,17 @@ static bool resize(slab *slab, size_t size, account *account)
 bool slab_grow(slab *slab, size_t size, account *account)
 {
     return resize(slab, slab->size + slab_growth(slab, size), account);
+}
+
+void *slab_foresee(slab *slab, size_t *size)
+{
+    size_t lead = MIN(slab->size / FORESEEN_SHARE, (size_t)MOST_FORESEEN);
+    size_t next = MAX(slab->foreseen, slab->size);
+    if (next + HUGE_PAGE > MIN(slab->size + lead, slab->mapped))
+        return NULL;
+    slab->foreseen = next + HUGE_PAGE;
+    *size = HUGE_PAGE;
+    return (char *)slab->bytes + next;
 }
 
 void slab_trim(slab *slab, size_t size, account *account)

@@ -21,8 +21,9 @@ void account_free(account *account, void *memory, size_t bytes);
 /* Starts as all zeros. */
 typedef struct slab {
     void *bytes;
-    size_t size;   /* that may be used, and is counted */
-    size_t mapped; /* addresses held; 0 on the heap */
+    size_t size;     /* that may be used, and is counted */
+    size_t mapped;   /* addresses held; 0 on the heap */
+    size_t foreseen; /* the end of what slab_foresee() has given */
 } slab;
 
 /* What slab_reserve() would add to the account. */
@@ -36,6 +37,9 @@ static inline bool slab_reserve(slab *slab, size_t size, account *account)
 {
     return size <= slab->size || slab_grow(slab, size, account);
 }
+
+/* The next page that a large slab will grow into, or NULL once enough of them have been given. */
+void *slab_foresee(slab *slab, size_t *size);
 
 /* Gives back most of what lies beyond `size`. The bytes may move. */
 void slab_trim(slab *slab, size_t size, account *account);

@@ -21,6 +21,9 @@ typedef struct store_config {
     /* With a tier: called on another thread when store_poll() has something to do. If NULL, the
      * store starts no threads and waits for the tier itself, as a simulation needs. */
     void (*wake)(void *context);
+    /* If not NULL, it is told of memory that a growing table will soon write. That is not counted,
+     * so a store with a budget tells of none. */
+    void (*will_need)(void *context, void *bytes, size_t size);
     void *context;
 } store_config;
 

@@ -7,7 +7,7 @@
 #include "kvstore/spill.h"
 #include "kvstore/view.h"
 
-enum { INSERT_AHEAD = 16, FEW_ROWS = 32 };
+enum { INSERT_AHEAD = 48, FEW_ROWS = 32 };
 
 corf_status table_new(store *store, const table_spec *spec, store_table **made)
 {
@@ -94,13 +94,24 @@ corf_status table_find(store_table *table, const uint64_t *keys, size_t count, u
     return fetch_now(table, keys, count, *rows);
 }
 
+static corf_status grow_records(store_table *table, size_t size)
+{
+    if (!slab_grow(&table->records, size, &table->account))
+        return fail_no_memory();
+    const store_config *config = &table->store->config;
+    bool tells = config->will_need && config->budget == 0;
+    for (void *page; tells && (page = slab_foresee(&table->records, &size));)
+        config->will_need(config->context, page, size);
+    return CORF_OK;
+}
+
 static corf_status add_ghost(store_table *table, uint64_t key, uint32_t *row)
 {
     size_t count = (size_t)table->count + 1;
     if (count == NO_ROW)
         return fail(CORF_LIMIT, "a server thread holds at most 2^32 rows of a table in memory");
-    if (!slab_reserve(&table->records, count * table->record_bytes, &table->account))
-        return fail_no_memory();
+    if (count * table->record_bytes > table->records.size)
+        TRY(grow_records(table, count * table->record_bytes));
     TRY(index_insert(&table->index, key, table->count));
     *row = table->count++;
     *header_at(table, *row) = (row_header){.key = key, .flags = ROW_GHOST};

@@ -58,7 +58,8 @@ static inline void stamp_step(row_header *header, uint64_t step)
     header->step = MAX(header->step, stamp);
 }
 
-void write_row(store_table *table, partition *partition, uint32_t row, uint64_t step)
+/* Records a write to the row, and stores it if it is a ghost: its floats are then unset. */
+static void write_row(store_table *table, partition *partition, uint32_t row, uint64_t step)
 {
     row_header *header = header_at(table, row);
     row_will_change(table, row);

@@ -25,9 +25,6 @@ static inline partition *write_partition(const store_table *table, uint64_t key)
     return partition_find(table, partition_of_key(key, table->store->config.partitions));
 }
 
-/* Records a write to the row, and stores it if it is a ghost: its floats are then unset. */
-void write_row(store_table *table, partition *partition, uint32_t row, uint64_t step);
-
 /* Sets a row from its image, which need not be aligned. */
 void write_image(store_table *table, uint32_t row, const void *image);
 

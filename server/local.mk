@@ -29,6 +29,7 @@ bin_PROGRAMS += corf-server
 corf_server_SOURCES = \
 	server/main.c \
 	server/memory.c server/memory.h \
+	server/pager.c server/pager.h \
 	server/worker.c server/worker.h
 corf_server_LDADD = libarchivist.la libcheckpoint_part.la libcheckpoint_folder.la \
 	libshard.la libkvstore.la libtier.la libdaemon.la libprograms.la libcommon.la

@@ -1,9 +1,9 @@
 #include "server/worker.h"
 
-#include <pthread.h>
-
 #include "common/daemon.h"
+#include "common/thread.h"
 #include "server/archivist.h"
+#include "server/pager.h"
 #include "server/shard.h"
 
 static const nanoseconds trim_every = 2 * SECOND;
@@ -12,6 +12,7 @@ struct worker {
     outbox out;
     network *net;
     archive *archive;
+    pager *pager;
     shard *shard;
     pthread_t thread;
     bool started;
@@ -20,7 +21,12 @@ struct worker {
 
 static void wake(void *context)
 {
-    network_wake(context);
+    network_wake(((worker *)context)->net);
+}
+
+static void will_need(void *context, void *bytes, size_t size)
+{
+    pager_ask(((worker *)context)->pager, bytes, size);
 }
 
 static corf_status set_up(worker *self, const worker_config *config, endpoint *at)
@@ -32,13 +38,15 @@ static corf_status set_up(worker *self, const worker_config *config, endpoint *a
     TRY(network_new(self->out.pool, config->trust, &self->net));
     TRY(daemon_listen(self->net, at, false));
     if (config->checkpoint_dir != NULL)
-        TRY(archivist_new(config->checkpoint_dir, wake, self->net, &self->archive));
+        TRY(archivist_new(config->checkpoint_dir, wake, self, &self->archive));
+    TRY(pager_new(&self->pager));
     shard_config share = {.worker = config->index,
                           .coordinator = config->coordinator,
                           .store = {.budget = config->memory->store_budget,
                                     .tier = config->memory->tier,
                                     .wake = wake,
-                                    .context = self->net},
+                                    .will_need = will_need,
+                                    .context = self},
                           .archive = self->archive,
                           .most_kept_bytes = config->memory->idle_buffer_bytes / 2};
     return shard_new(&share, &self->out, &self->shard);
@@ -83,10 +91,7 @@ static void *work(void *argument)
 
 corf_status worker_start(worker *self)
 {
-    int problem = pthread_create(&self->thread, NULL, work, self);
-    if (problem != 0)
-        return fail(CORF_IO, "cannot start a worker thread: %s", strerror(problem));
-    pthread_setname_np(self->thread, "corf-worker");
+    TRY(thread_start(&self->thread, "corf-worker", work, self));
     self->started = true;
     return CORF_OK;
 }
@@ -102,6 +107,7 @@ void worker_free(worker *self)
         network_wake(self->net);
         pthread_join(self->thread, NULL);
     }
+    pager_free(self->pager);
     shard_free(self->shard);
     archivist_free(self->archive);
     outbox_free(&self->out);

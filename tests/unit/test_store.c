@@ -241,6 +241,70 @@ static void rows_that_move_between_a_pull_and_its_push_are_found(void **state)
     store_free(store);
 }
 
+static void a_push_is_misled_by_no_earlier_pull(void **state)
+{
+    (void)state;
+    enum { KEYS = 1000 };
+    store *store;
+    table_spec spec = spec_of(sparse_options(1, corf_sum()));
+    store_table *table = open_table(unlimited, spec.options, &store);
+    MUST(write_range(table, WRITE_ASSIGN, 0, KEYS, 1, 0));
+
+    store_table *twin; /* of the same keys in another table */
+    MUST(store_add_table(store, &spec, &twin));
+    MUST(write_range(twin, WRITE_ASSIGN, 7, KEYS, 5, 0));
+    assert_range(table, 7, KEYS - 7, true, 1);
+    MUST(write_range(twin, WRITE_ADD, 7, KEYS - 7, 1, 0));
+    assert_range(twin, 7, KEYS - 7, true, 6);
+
+    assert_range(table, 0, KEYS, true, 1); /* of keys that differ in one place */
+    uint64_t *keys = key_range(0, KEYS);
+    keys[501] = 9000;
+    float zeros[KEYS] = {0};
+    MUST(store_apply(table, &(store_write){WRITE_ASSIGN, keys, KEYS, zeros, 1, 1, 0, false}));
+    assert_range(table, 501, 1, true, 1);
+    assert_range(table, 9000, 1, true, 0);
+    free(keys);
+
+    MUST(write_range(table, WRITE_REMOVE, 0, KEYS, 0, 0)); /* of keys that got their rows since */
+    float values[KEYS];
+    keys = key_range(0, KEYS);
+    MUST(store_pull(table, keys, KEYS, values, NULL));
+    MUST(write_range(table, WRITE_ASSIGN, 0, 10, 3, 0));
+    MUST(write_range(table, WRITE_ASSIGN_IF_ABSENT, 0, KEYS, 4, 0));
+    assert_range(table, 0, 10, true, 3);
+    assert_range(table, 10, KEYS - 10, true, 4);
+    assert_int_equal(store_rows(table), KEYS + 1);
+    free(keys);
+    store_free(store);
+}
+
+/* Does what the server's pager does, but would crash on memory that is not the table's. */
+static void touch_foreseen(void *context, void *bytes, size_t size)
+{
+    for (size_t at = 0; at < size; at += 4 * KIB)
+        assert_int_equal(((char *)bytes)[at], 0);
+    *(size_t *)context += size;
+}
+
+static void only_a_large_table_without_a_budget_asks_for_pages_ahead(void **state)
+{
+    (void)state;
+    enum { DIM = MIB / 4 / sizeof(float), ROWS_IN_MIB = 4 };
+    for (uint64_t budget = 0; budget <= 256 * MIB; budget += 256 * MIB) {
+        size_t asked = 0;
+        store_config config = {1, budget, .will_need = touch_foreseen, .context = &asked};
+        store *store;
+        store_table *table = open_table(config, sparse_options(DIM, corf_sum()), &store);
+        for (size_t mib = 0; mib < 80; mib++) {
+            MUST(write_range(table, WRITE_ASSIGN, mib * ROWS_IN_MIB, ROWS_IN_MIB, 1, 0));
+            assert_true(mib > 60 || asked == 0);
+        }
+        assert_in_range(asked, budget == 0 ? 12 * MIB : 0, budget == 0 ? 22 * MIB : 0);
+        store_free(store);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -255,6 +319,8 @@ int main(void)
         cmocka_unit_test(a_push_with_room_reserved_is_not_refused),
         cmocka_unit_test(a_begun_write_is_seen_by_whatever_comes_next),
         cmocka_unit_test(rows_that_move_between_a_pull_and_its_push_are_found),
+        cmocka_unit_test(a_push_is_misled_by_no_earlier_pull),
+        cmocka_unit_test(only_a_large_table_without_a_budget_asks_for_pages_ahead),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
