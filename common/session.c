@@ -196,8 +196,10 @@ static void take_news(session *talk, packet_event event, nanoseconds now)
     bool was_connected = talk->link == PACKET_CONNECTED;
     talk->link = event;
     talk->ever_accepted |= event == PACKET_ACCEPTED;
-    if (event == PACKET_CLOSED && was_connected)
+    if (event == PACKET_CLOSED && was_connected) {
         talk->closed_at = now;
+        talk->closed_in_silence = now - talk->heard_at > COORDINATOR_DEAF_AFTER - SECOND;
+    }
     if (event != PACKET_CONNECTED || talk->closed_at == NEVER)
         return;
     /* What went into the old connection may be lost. */
@@ -239,6 +241,8 @@ corf_status session_silence(const session *talk, corf_status status, nanoseconds
         why = "there is no address in that file; corf-coordinator --address-file writes it";
     else if (talk->link == PACKET_UNRESOLVED)
         why = "its name does not resolve; check the address";
+    else if (talk->closed_at != NEVER && talk->closed_in_silence)
+        why = "it fell silent; its machine may be down or cut off";
     else if (talk->closed_at != NEVER)
         why = "its connection closed and it has not come back";
     else if (talk->ever_accepted)
@@ -275,7 +279,8 @@ static nanoseconds watch_coordinator(session *talk, nanoseconds now)
     nanoseconds deadline = talk->heard_at + MIN(allowed, NEVER / 2);
     if (now >= deadline)
         failure_keep(&talk->ended, session_silence(talk, CORF_UNAVAILABLE, now - talk->heard_at));
-    if (talk->view.durable || talk->closed_at == NEVER)
+    /* After a long silence, it may have been this end that closed, and the network that failed. */
+    if (talk->view.durable || talk->closed_at == NEVER || talk->closed_in_silence)
         return deadline;
     if (now >= talk->closed_at + reconnect_grace)
         failure_keep(&talk->ended,

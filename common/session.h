@@ -59,6 +59,7 @@ typedef struct session {
     packet_event link;
     bool ever_accepted;
     nanoseconds beat_at, heard_at, closed_at, ticked_at;
+    bool closed_in_silence;
     uint64_t steps_told;
 } session;
 

@@ -205,8 +205,11 @@ static corf_status open_link(tcp *net, peer_id peer, channel **link)
         (*link)->peer = peer;
         (*link)->state = PACKET_CLOSED;
         net->links.items[peer] = *link;
-        if (peer == PEER_COORDINATOR)
+        if (peer == PEER_COORDINATOR) {
+            set_option((*link)->socket, ZMQ_TCP_MAXRT, COORDINATOR_DEAF_AFTER / MILLISECOND);
+            set_option((*link)->socket, ZMQ_CONNECT_TIMEOUT, (int)(most_patience / MILLISECOND));
             TRY(watch_channel(net, *link, UP_EVENTS | DOWN_EVENTS | GATE_EVENTS));
+        }
     }
     *link = net->links.items[peer];
     return CORF_OK;

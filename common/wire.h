@@ -28,6 +28,11 @@ enum {
     KEY_SLOTS = 32, /* in which a shard keeps the keys of one writer's reads */
 };
 
+/* A machine that vanishes closes nothing. So a connection to the coordinator is given up, and its
+ * name looked up again, once that machine has acknowledged nothing for this long. It is within the
+ * default heartbeat time-out, and TCP's own next try would come no sooner. */
+#define COORDINATOR_DEAF_AFTER (12 * SECOND)
+
 /* How long after a read a write may name its keys. A shard keeps them twice as long, at least. */
 #define KEYS_NAMED_FOR (5 * SECOND)
 

@@ -1,4 +1,5 @@
 /* Faults of a machine or of the network, in namespaces. Skipped where those are not allowed. */
+#include "common/wire.h"
 #include "tests/support/copies.h"
 #include "tests/support/hosts.h"
 #include "tests/support/load.h"
@@ -97,6 +98,46 @@ static void a_host_may_die_with_all_its_servers(void)
     assert_steps_are_exact(&running);
 }
 
+static void start_coordinator_on(int host, const char *options)
+{
+    hosts_choose(host);
+    cluster.coordinator =
+        process_start("-C '%s' %s corf-coordinator --servers 1 --heartbeat-timeout 60 "
+                      "--listen 10.0.%d.2:7400 --address-file at %s",
+                      cluster.folder, cluster.launcher, host, options);
+}
+
+static load start_and_cut_the_coordinator_off(const char *options)
+{
+    hosts_make(TRAINER_HOST + 2);
+    snprintf(cluster.address, sizeof cluster.address, "file:%.50s/at", cluster.folder);
+    start_coordinator_on(COORDINATOR_HOST, options);
+    hosts_start_server(0);
+    hosts_choose(TRAINER_HOST);
+    load running = start_steps(CORF_SYNC);
+    hosts_cut(COORDINATOR_HOST, EVERY_HOST);
+    hosts_cut(EVERY_HOST, COORDINATOR_HOST);
+    return running;
+}
+
+static void a_job_follows_a_coordinator_whose_host_has_vanished(void)
+{
+    load running = start_and_cut_the_coordinator_off("--data-dir state");
+    process_signal(cluster.coordinator, SIGKILL);
+    process_wait(cluster.coordinator);
+    start_coordinator_on(TRAINER_HOST + 1, "--data-dir state");
+    assert_steps_are_exact(&running);
+}
+
+static void a_long_cut_is_not_taken_for_the_end_of_a_coordinator_without_a_disk(void)
+{
+    load running = start_and_cut_the_coordinator_off("");
+    nanoseconds until = clock_now() + COORDINATOR_DEAF_AFTER + 3 * SECOND;
+    await(clock_now() > until);
+    hosts_heal();
+    assert_steps_are_exact(&running);
+}
+
 int main(int argc, char **argv)
 {
     if (!hosts_enter(argv))
@@ -107,6 +148,8 @@ int main(int argc, char **argv)
         ONCE(a_trainer_that_alone_cannot_reach_a_server_is_evicted),
         IN_MODE(of_two_servers_that_are_cut_apart_one_goes, HALF_ASYNC),
         ONCE(a_host_may_die_with_all_its_servers),
+        ONCE(a_job_follows_a_coordinator_whose_host_has_vanished),
+        ONCE(a_long_cut_is_not_taken_for_the_end_of_a_coordinator_without_a_disk),
     };
     return run_scenarios(scenarios, COUNT_OF(scenarios), argc, argv);
 }
