@@ -9,6 +9,10 @@
 
 #include "common/thread.h"
 
+#ifndef MADV_POPULATE_WRITE /* glibc has it from 2.35 */
+#define MADV_POPULATE_WRITE 23
+#endif
+
 struct pager {
     int asked[2]; /* a pipe of ranges */
     pthread_t thread;

@@ -1,8 +1,11 @@
 /* Random tables and random writes, cut into random chunks over one to three stores, with and
  * without a tier, saved and resumed along the way, while partitions are copied, handed over and
- * forgotten: always the bits of the model, and the same digest on every copy.
+ * forgotten: always the bits of the model, and the same digest on every copy. A write has the keys
+ * of a pull that was made some rounds before, so that the store recalls their rows.
  * CORF_SEED=N replays one seed, and CORF_SEEDS=N runs more. */
 #include "tests/unit/model.h"
+
+#include "kvstore/table.h"
 
 enum { MAX_STORES = 3, MAX_WRITE = 1500, ROUNDS = 120, MAX_CHAIN = 4, MAX_MISSED = 256 };
 
@@ -29,8 +32,14 @@ typedef struct move {
     size_t missed_count;
 } move;
 
+typedef struct batch {
+    uint64_t keys[MAX_WRITE];
+    size_t count;
+} batch;
+
 typedef struct world {
     uint64_t random, step;
+    batch pulled[3];
     model now, at_checkpoint, at_dump;
     fake_tier *tier;
     shard shards[MAX_STORES];
@@ -45,6 +54,7 @@ typedef struct world {
 /* So that the test notices if it stops reaching something. */
 static struct {
     size_t resumes, deltas, dumps, tier_reads, copies, forgotten, abandoned, compared;
+    size_t recalled, recalled_after_drops;
 } reached;
 
 static uint64_t pick(world *world, uint64_t bound)
@@ -126,7 +136,21 @@ static size_t pick_keys(world *world, uint64_t *keys)
     return count;
 }
 
-static void apply_to(world *world, store_table *table, const bool *partitions, store_write write)
+static void begin_chunk(store_table *table, const store_write *write)
+{
+    store_finish(table->store);
+    const recall *now = &table->store->recall;
+    recall before = *now;
+    MUST(store_begin(table, write));
+    for (size_t i = 0; i < RECALLED_PULLS; i++)
+        if (now->pulls[i].serial != before.pulls[i].serial) {
+            reached.recalled++;
+            reached.recalled_after_drops += before.pulls[i].drops != table->drops;
+        }
+}
+
+/* Finish it before the next call of this. */
+static void begin_write(world *world, store_table *table, const bool *partitions, store_write write)
 {
     size_t width = store_write_floats(table, write.kind);
     static uint64_t keys[MAX_WRITE];
@@ -141,7 +165,7 @@ static void apply_to(world *world, store_table *table, const bool *partitions, s
         write.count = pick(world, 2) ? count - done : 1 + pick(world, count - done);
         write.keys = keys + done;
         write.values = values + done * width;
-        MUST(store_apply(table, &write));
+        begin_chunk(table, &write);
     }
 }
 
@@ -166,10 +190,40 @@ static void note_missed(world *world, missed change)
     move->missed[move->missed_count++] = change;
 }
 
+/* Of those keys that the shard holds. */
+static void check_pull(world *world, const shard *shard, const uint64_t *all, size_t all_count)
+{
+    const model *model = &world->now;
+    static uint64_t keys[MAX_WRITE];
+    static float values[MAX_WRITE * MODEL_FLOATS], clicks[MAX_WRITE][2];
+    static uint8_t found[MAX_WRITE];
+    size_t count = 0;
+    for (size_t i = 0; i < all_count; i++)
+        if (shard->held[model->rows[all[i]].partition])
+            keys[count++] = all[i];
+    MUST(store_pull(shard->table, keys, count, values, found));
+    if (model->spec.options.clicks)
+        MUST(store_pull_clicks(shard->table, keys, count, *clicks));
+    for (size_t i = 0, dim = model->spec.options.dim; i < count; i++) {
+        model_row expected = model->rows[keys[i]];
+        if (!expected.stored) {
+            memset(expected.image, 0, sizeof expected.image);
+            rule_initial_values(model->rule, keys[i], expected.image);
+        }
+        assert_int_equal(found[i], expected.stored);
+        assert_memory_equal(values + i * dim, expected.image, dim * sizeof(float));
+        if (model->spec.options.clicks)
+            assert_memory_equal(clicks[i], expected.image + rule_row_floats(model->rule),
+                                sizeof *clicks);
+    }
+}
+
 static void random_write(world *world)
 {
-    uint64_t keys[MAX_WRITE];
-    store_write write = {.keys = keys, .count = pick_keys(world, keys), .lr = 0.1};
+    batch *next = &world->pulled[pick(world, COUNT_OF(world->pulled))];
+    batch earlier = *next;
+    next->count = pick_keys(world, next->keys);
+    store_write write = {.keys = earlier.keys, .count = earlier.count, .lr = 0.1};
     write.kind = pick(world, 2) ? WRITE_PUSH : (write_kind)pick(world, WRITE_KINDS);
     if (write.kind == WRITE_CLICKS && !world->now.spec.options.clicks)
         write.kind = WRITE_REMOVE;
@@ -181,34 +235,19 @@ static void random_write(world *world)
         values[i] *= values[i]; /* counts and sums of squares */
     write.values = values;
     model_apply(&world->now, &write, width);
-    for (size_t i = 0; i < world->shard_count; i++)
-        apply_to(world, world->shards[i].table, world->shards[i].held, write);
+    for (shard *shard = world->shards; shard < world->shards + world->shard_count; shard++) {
+        begin_write(world, shard->table, shard->held, write);
+        check_pull(world, shard, next->keys, next->count); /* which finishes the write */
+    }
     note_missed(world, (missed){write, false});
     free(values);
 }
 
 static void check_pulls(world *world)
 {
-    const model *model = &world->now;
-    size_t dim = model->spec.options.dim;
     for (int i = 0; i < 50; i++) {
         uint64_t key = pick(world, MODEL_KEYS);
-        model_row expected = model->rows[key];
-        if (!expected.stored) {
-            memset(expected.image, 0, sizeof expected.image);
-            rule_initial_values(model->rule, key, expected.image);
-        }
-        float values[MODEL_FLOATS];
-        uint8_t found;
-        store_table *table = holder_of(world, expected.partition)->table;
-        MUST(store_pull(table, &key, 1, values, &found));
-        assert_int_equal(found, expected.stored);
-        assert_memory_equal(values, expected.image, dim * sizeof(float));
-        if (model->spec.options.clicks) {
-            MUST(store_pull_clicks(table, &key, 1, values));
-            assert_memory_equal(values, expected.image + rule_row_floats(model->rule),
-                                2 * sizeof(float));
-        }
+        check_pull(world, holder_of(world, world->now.rows[key].partition), &key, 1);
     }
 }
 
@@ -271,9 +310,10 @@ static void catch_up(world *world)
         if (at->shrinks)
             MUST(store_shrink(table, move->partition, 0.9F, 0.05F));
         else if (at->write.keys)
-            apply_to(world, table, only, at->write);
+            begin_write(world, table, only, at->write);
         else
             MUST(store_advance(table, only, at->write.step));
+        store_finish(move->shard->store);
     }
     move->shard->held[move->partition] = true;
     move->shard = NULL;
@@ -479,6 +519,8 @@ static void run_seed(uint64_t seed)
     model_init(&world->now, &spec, rule,
                1 + (uint32_t)pick(world, pick(world, 2) ? MODEL_PARTITIONS : 3));
     open_shards(world);
+    for (size_t i = 0; i < COUNT_OF(world->pulled); i++)
+        world->pulled[i].count = pick_keys(world, world->pulled[i].keys);
     for (int round = 0; round < ROUNDS; round++) {
         world->step += pick(world, 40) ? pick(world, 2) : 50;
         random_write(world);
@@ -512,6 +554,10 @@ static void stores_keep_the_bits_of_the_model(void **state)
                   reached.resumes, reached.deltas, reached.dumps, reached.tier_reads);
     print_message("%zu partitions copied, %zu abandoned, %zu forgotten, %zu compared\n",
                   reached.copies, reached.abandoned, reached.forgotten, reached.compared);
+    print_message("%zu pulls recalled, %zu of them after rows were dropped\n", reached.recalled,
+                  reached.recalled_after_drops);
+    assert_true(one ||
+                (reached.recalled > reached.recalled_after_drops && reached.recalled_after_drops));
     assert_true(one || (reached.copies && reached.abandoned && reached.forgotten));
     assert_true(one || (reached.resumes && reached.deltas && reached.dumps && reached.tier_reads));
 }

@@ -43,8 +43,11 @@ static void write_until_taken(store_table *table, write_kind kind, uint64_t firs
     uint64_t *keys = key_range(first, KEYS);
     store_write write = {kind, keys, KEYS, values, 1, 1, step, false};
     uint64_t rows = store_rows(table);
+    float pulled[KEYS * DIM];
     armed = true;
-    corf_status status = store_apply(table, &write);
+    corf_status status = store_pull(table, keys, KEYS, pulled, NULL); /* for the write to recall */
+    if (status == CORF_OK)
+        status = store_apply(table, &write);
     armed = false;
     if (status != CORF_OK) {
         assert_fails(status, CORF_NO_MEMORY, "out of memory");
