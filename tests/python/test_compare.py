@@ -118,6 +118,21 @@ def test_each_transport_is_compared_with_its_own_kind():
     assert "- Redis, TCP, failed in S, L: `'<b>\\1 | gone`\n" in text
 
 
+def test_the_prediction_follows_the_line_of_the_costs():
+    text = report.predict({1: 109, 4: 136, 16: 244})
+    assert text.startswith("**A prediction")
+    assert "1,000 ns a key at 100 servers of one thread: 1.00 M keys/s each, and 100 M" in text
+    assert "At 31 bytes a key, that fills 0.25%" in text
+
+
+def test_runs_of_different_sizes_are_not_reported_as_one(tmp_path):
+    files = [tmp_path / "full.json", tmp_path / "small.json"]
+    files[0].write_text(json.dumps(results()))
+    files[1].write_text(json.dumps({"L": results(rows=2000)["L"]}))
+    with pytest.raises(Failure, match="different numbers of rows"):
+        report.load(files)
+
+
 def test_publishing_replaces_only_the_results_and_only_from_a_full_run(tmp_path):
     (docs := tmp_path / "docs").mkdir()
     page = Path(shutil.copy(ROOT / "docs" / "comparison.md", docs))

@@ -90,7 +90,9 @@ ENTRIES = {
     "corf-torch-host": Entry("Corf", "corf_torch", "torch", ("DeepFM",), False),
     "torch-tcp": Entry("PyTorch RPC", "pytorch_rpc", "torch", _TIMED, True, _MALLOC),
     "torch-shm": Entry("PyTorch RPC", "pytorch_rpc", "torch", _TIMED, False, _MALLOC),
-    "torch-alone": Entry("PyTorch in one process", "pytorch_alone", "torch", ("DeepFM",), False),
+    "torch-alone": Entry(
+        "PyTorch in one process", "pytorch_alone", "torch", ("DeepFM",), False, _MALLOC
+    ),
     "tensorflow": Entry("TensorFlow", "tensorflow_ps", "tensorflow", _TIMED, True, _MALLOC),
     "paddle": Entry("Paddle", "paddle_ps", "paddle", (*SPARSE, "L", "M", "wide-deep")),
     "redis": Entry("Redis", "redis_store", "redis", (*_TIMED, "M")),

@@ -14,8 +14,8 @@ CHART = "comparison.svg"
 BEGIN, END = "<!-- begin results -->\n", "<!-- end results -->\n"
 
 LINK_BYTES = 100e9 / 8  # a second
-# Towards the servers, the busier way: 11,350 distinct keys of 26,624, twice, and their gradients.
-KEY_BYTES = 11_350 / 26_624 * (2 * 8 + 16 * 4)
+# Towards the servers, the busier way: 11,350 distinct keys of 26,624, once, and their gradients.
+KEY_BYTES = 11_350 / 26_624 * (8 + 16 * 4)
 PREDICTED_SERVERS = 100
 
 
@@ -28,6 +28,8 @@ def load(files: Iterable[Path]) -> Json:
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise Failure(f"{file} is not a run's results.json: {error!r}") from None
         results |= more
+    if len({outcome["run"]["rows"] for outcome in results.values()}) > 1:
+        raise Failure("these runs had different numbers of rows, so they make no one report")
     return results
 
 
@@ -135,17 +137,19 @@ def rows_table(figures: Figures) -> Iterator[str]:
 
 
 def predict(costs: dict[int, float]) -> str:
-    """A step is one message to each server, so a key's cost grows in a line with their number."""
+    """A step is one message to each worker thread, so a key's cost grows in a line with their
+    number. For the same reason this says nothing of 100 servers with more threads."""
     slope, base = statistics.linear_regression(list(costs), list(costs.values()))
     cost = max(base + slope * PREDICTED_SERVERS, *costs.values())
-    link = LINK_BYTES / KEY_BYTES
+    rate, link = 1e9 / cost, LINK_BYTES / KEY_BYTES
     return (
-        f"**A prediction, not a measurement:** the straight line through these gives {show(cost)} "
-        f"ns a key at {PREDICTED_SERVERS} servers, so {show(1e3 / cost)} M keys/s for each server "
-        f"core, and {show(PREDICTED_SERVERS * 1e3 / cost)} M keys/s for {PREDICTED_SERVERS} "
-        f"servers of one core. A link of 100 Gb/s carries {show(link / 1e6)} M keys/s, at "
-        f"{KEY_BYTES:.0f} bytes a key, so the cores are the limit until a server has about "
-        f"{link * cost / 1e9:.0f} of them. This takes no account of network cards or hot keys."
+        f"**A prediction, not a measurement:** a step of fixed size is cut into a message for each "
+        f"server, so a key's cost grows with their number. A straight line through these gives "
+        f"{show(cost)} ns a key at {PREDICTED_SERVERS} servers of one thread: {show(rate / 1e6)} M "
+        f"keys/s each, and {show(PREDICTED_SERVERS * rate / 1e6)} M in all. At {KEY_BYTES:.0f} "
+        f"bytes a key, that fills {show(100 * rate / link)}% of each server's link of 100 Gb/s. "
+        f"The line comes from processes that shared one machine's cores and caches, and takes no "
+        f"account of network cards or hot keys."
     )
 
 

@@ -28,6 +28,7 @@ Trial: TypeAlias = Iterator[Json]
 RATE, EPSILON = 0.05, 1e-10
 WATCH_EVERY = 61  # the ranks that are checked are the multiples of this
 DENSE_VALUES, DENSE_RATE = 16 << 20, 0.5  # with small whole gradients, the arithmetic is exact
+HUGE_PAGE = 2 << 20
 BATCH_SIZE, PASSES, LEAST_AUC = 512, 2, 0.68
 
 
@@ -40,6 +41,14 @@ def expect(found: Array, expected: Array, what: str, tolerance: float = 1e-3) ->
             f"wrong result: {wrong.sum()} of {what} differ, "
             f"the first being {found[wrong][0]:g} for {expected[wrong][0]:g}"
         )
+
+
+def step_buffer(dim: int) -> Array:
+    """In huge pages, as `corf bench` has them. NumPy asks for those only for a large array."""
+    size = 4 * STEP_KEYS * dim
+    memory = np.zeros(size + 2 * HUGE_PAGE, np.uint8)
+    start = -memory.ctypes.data % HUGE_PAGE
+    return memory[start : start + size].view(np.float32).reshape(STEP_KEYS, dim)
 
 
 def repeat(action: Callable[[], object], seconds: float, most: int = sys.maxsize) -> int:
@@ -71,7 +80,8 @@ class Table(abc.ABC):
         self.rows = setup.rows_of(workload)
         self.capacity = self.rows + (0 if workload == "S-wide" else inputs.new_rows(setup))
         draws = inputs.uniform_draws(STEP_KEYS * self.dim).reshape(STEP_KEYS, self.dim)
-        self.gradients = (0.005 + 0.01 * draws).astype(np.float32)
+        self.gradients = step_buffer(self.dim)
+        self.gradients[:] = 0.005 + 0.01 * draws
         self.history: list[tuple[str, int]] = []  # the workload and the batch of each step
         self.server_process: int | None = None
         self.bytes_a_row = 0.0

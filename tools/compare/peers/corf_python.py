@@ -8,7 +8,7 @@ import corf
 
 from ..catalog import Setup
 from ..inputs import Array
-from ..trials import DENSE_RATE, DENSE_VALUES, RATE, Layer, System, Table, serve
+from ..trials import DENSE_RATE, DENSE_VALUES, RATE, Layer, System, Table, serve, step_buffer
 
 
 class CorfTable(Table):
@@ -16,7 +16,7 @@ class CorfTable(Table):
         super().__init__(setup, workload)
         self.comm = comm
         self.table = comm.sparse_table("rows", self.dim, optimizer=corf.Adagrad(RATE))
-        self.pulled = np.empty_like(self.gradients)
+        self.pulled = step_buffer(self.dim)
 
     def add(self, ids: Array) -> None:
         self.table.assign(ids, np.zeros((len(ids), self.dim), np.float32))

@@ -25,6 +25,7 @@ class Network(torch.nn.Module):
 class LocalDeepFM(Model):
     def __init__(self, setup: Setup) -> None:
         torch.manual_seed(0)
+        torch.set_num_threads(1)  # faster with batches so small, and what Corf's trainer has
         features, labels = load_clicks(setup, "train")
         self.features = torch.from_numpy(features).split(BATCH_SIZE)
         self.labels = torch.from_numpy(labels).split(BATCH_SIZE)

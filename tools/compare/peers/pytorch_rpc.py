@@ -2,17 +2,20 @@
 
 The table is a tensor, so it is given row numbers. The trainer sends each distinct row once, and the
 server runs Adagrad on those alone, without autograd. Dense values travel in concurrent pieces.
+NumPy, on the tensors' own memory, sorts and moves rows: PyTorch's kernels take much longer.
 """
 
 import os
 import signal
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch.distributed import rpc
 
 from ..catalog import Setup
-from ..inputs import Array
+from ..inputs import STEP_KEYS, Array
 from ..trials import (
     DENSE_RATE,
     DENSE_VALUES,
@@ -26,9 +29,29 @@ from ..trials import (
 )
 
 PIECE = 1 << 20  # values
+PLACE_BITS = STEP_KEYS.bit_length()
 TRANSPORTS = {"torch-tcp": (["uv"], ["basic"]), "torch-shm": (["shm"], ["cma", "basic"])}
 
 held: dict[str, Any] = {}  # on the server
+
+
+def take(table: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+    return torch.from_numpy(table.numpy().take(rows.numpy(), 0))
+
+
+def put(table: torch.Tensor, rows: torch.Tensor, values: torch.Tensor) -> None:
+    whole_row = f"V{table[0].nbytes}"
+    table.numpy().view(whole_row).put(rows.numpy(), values.numpy().view(whole_row))
+
+
+def group(ids: Array) -> Iterator[torch.Tensor]:
+    """The distinct rows; each id's place among them; and the ids of each, as bags with offsets."""
+    packed = np.sort(ids << PLACE_BITS | np.arange(len(ids)))
+    rows, order = packed >> PLACE_BITS, packed & ((1 << PLACE_BITS) - 1)
+    is_first = np.concatenate([[True], rows[1:] != rows[:-1]])
+    offsets, places = np.flatnonzero(is_first), np.empty_like(order)
+    places[order] = np.cumsum(is_first) - 1
+    return map(torch.from_numpy, (rows[offsets], places, order, offsets))
 
 
 def create_table(rows: int, dim: int) -> None:
@@ -36,14 +59,14 @@ def create_table(rows: int, dim: int) -> None:
 
 
 def pull_rows(rows: torch.Tensor) -> torch.Tensor:
-    return torch.index_select(held["values"], 0, rows)
+    return take(held["values"], rows)
 
 
 def push_rows(rows: torch.Tensor, sums: torch.Tensor) -> None:
-    squares = held["squares"].index_select(0, rows).addcmul_(sums, sums)
-    held["squares"].index_copy_(0, rows, squares)
+    squares = take(held["squares"], rows).addcmul_(sums, sums)
+    put(held["squares"], rows, squares)
     values = pull_rows(rows).addcdiv_(sums, squares.sqrt_().add_(EPSILON), value=-RATE)
-    held["values"].index_copy_(0, rows, values)
+    put(held["values"], rows, values)
 
 
 def create_layer() -> None:
@@ -86,11 +109,9 @@ class RpcTable(Table):
         rpc.rpc_sync("server", create_table, (self.capacity, self.dim))
 
     def step(self, ids: Array) -> None:
-        rows, places = torch.unique(torch.from_numpy(ids), return_inverse=True)
-        values = rpc.rpc_sync("server", pull_rows, (rows,))
-        self.pulled = values.index_select(0, places)
-        spread = places[:, None].expand(-1, self.dim)
-        sums = values.zero_().scatter_add_(0, spread, self.tensor_gradients)
+        rows, places, order, offsets = group(ids)
+        self.pulled = take(rpc.rpc_sync("server", pull_rows, (rows,)), places)
+        sums = torch.nn.functional.embedding_bag(order, self.tensor_gradients, offsets, mode="sum")
         rpc.rpc_sync("server", push_rows, (rows, sums))
 
     def pull(self, ids: Array) -> Any:
