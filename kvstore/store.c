@@ -70,7 +70,7 @@ typedef struct pull {
 KERNEL void copy_width(pull job, size_t dim)
 {
     const store_table *table = job.table;
-    const char *floats = (const char *)table->records.bytes + table->header_bytes;
+    const char *floats = table->records.bytes ? (const char *)floats_at(table, 0) : NULL;
     size_t stride = table->record_bytes;
     for (size_t i = 0; i < job.count; i++) {
         if (i + ROWS_AHEAD < job.count && job.rows[i + ROWS_AHEAD] != NO_ROW) {
