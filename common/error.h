@@ -16,8 +16,13 @@ const char *error_text(void);
 /* Sets the sentence and gives `status`. The arguments may include error_text(). */
 #define fail(status, ...) (error_set(__VA_ARGS__), (status))
 
-/* Puts "context: " before the sentence and gives `status`. */
-#define fail_within(status, ...) (error_prefix(__VA_ARGS__), (status))
+/* Puts "context: " before the sentence and gives `status`, which may be the call that sets it. */
+#define fail_within(status, ...)                                                                   \
+    __extension__({                                                                                \
+        corf_status within = (status);                                                             \
+        error_prefix(__VA_ARGS__);                                                                 \
+        within;                                                                                    \
+    })
 
 #define fail_no_memory() fail(CORF_NO_MEMORY, "out of memory")
 

@@ -142,6 +142,7 @@ static void so_does_one_that_fills_when_the_rows_are_written(void)
     await(exists("waiting"));
     run("mv slow full");
     assert_ends(asking, 1, "No space left on device");
+    assert_contains(process_output(asking), "server-0: ");
     train_steps(&self, 2);
 }
 
