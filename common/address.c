@@ -144,6 +144,9 @@ corf_status address_choose_public(const endpoint *at, const char *advertised, ch
     const char *colon = strchr(public.host, ':');
     if (colon != NULL && colon == strrchr(public.host, ':'))
         return fail(CORF_INVALID, "give a host without a port, not '%s'", public.host);
+    if (strcmp(public.host, "0.0.0.0") == 0 || strcmp(public.host, "::") == 0)
+        return fail(CORF_INVALID, "%s is no machine's address; give one that others can reach",
+                    public.host);
     text_copy(host, HOST_SIZE, public.host);
     char text[ADDRESS_SIZE];
     public.port = MAX(public.port, 1); /* it may be still to pick */

@@ -1,10 +1,12 @@
 #include "common/daemon.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
+#include "common/descriptors.h"
 #include "common/log.h"
 #include "common/options.h"
 
@@ -77,6 +79,21 @@ void daemon_begin(network *net)
     sigaction(SIGINT, &action, NULL);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+}
+
+void daemon_watch_descriptors(void)
+{
+    static nanoseconds look_at;
+    nanoseconds now = clock_now();
+    if (now < look_at)
+        return;
+    uint64_t limit = descriptors_limit_reached();
+    look_at = now + (limit != 0 ? 60 * SECOND : SECOND);
+    if (limit != 0)
+        log_line(LOG_WARNING,
+                 "all %" PRIu64 " descriptors are in use, so no one else can connect; raise the "
+                 "hard limit, `ulimit -Hn`",
+                 limit);
 }
 
 void daemon_end(void)

@@ -16,6 +16,9 @@ corf_status daemon_listen(network *net, endpoint *at, bool watch);
 /* Raises the limit on open files, and from now on has SIGTERM and SIGINT wake `net`. */
 void daemon_begin(network *net);
 
+/* Warns when the process has run out of descriptors. Call it from the main loop, however often. */
+void daemon_watch_descriptors(void);
+
 /* Call before freeing the network that signals wake. */
 void daemon_end(void);
 

@@ -4,6 +4,7 @@ libcommon_la_SOURCES = \
 	common/base.h \
 	common/buffer.c common/buffer.h \
 	common/clock.c common/clock.h \
+	common/descriptors.c common/descriptors.h \
 	common/discovery.c common/discovery.h \
 	common/error.c common/error.h \
 	common/figures.c common/figures.h \

@@ -1,4 +1,7 @@
 /* What every call does: enter, wait within a deadline, ask the coordinator, leave. */
+#include <inttypes.h>
+
+#include "common/descriptors.h"
 #include "common/forking.h"
 #include "communicator/comm.h"
 
@@ -72,9 +75,15 @@ static corf_status own_up_to_starving(corf_comm *comm, corf_status status)
 {
     bool by_silence =
         status == CORF_TIMEOUT || status == CORF_UNAVAILABLE || status == CORF_EVICTED;
-    if (!by_silence || comm_now(comm) >= comm->starved_until)
+    if (!by_silence)
         return status;
-    return fail_within(status, "this process was out of memory, and lost messages");
+    if (comm_now(comm) < comm->starved_until)
+        return fail_within(status, "this process was out of memory, and lost messages");
+    uint64_t limit = descriptors_limit_reached();
+    if (limit == 0)
+        return status;
+    return fail_within(
+        status, "this process has used all its %" PRIu64 " descriptors (`ulimit -n`)", limit);
 }
 
 void comm_end(corf_comm *comm, corf_status status)

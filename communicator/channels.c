@@ -284,6 +284,10 @@ void channels_receive(corf_comm *comm, const packet *received, nanoseconds now)
 static nanoseconds tick(corf_comm *comm, channel *through, nanoseconds now)
 {
     if (through->sent > through->acknowledged && now >= through->probe_at) {
+        /* Hosts with two names may yet share a loopback, so it has had some seconds to answer. */
+        if (through->acknowledged == 0 && through->backoff == MOST_BACKOFF &&
+            peers_check_reach(comm->peers, through->incarnation) != CORF_OK)
+            comm_end(comm, CORF_UNAVAILABLE);
         through->backoff = MIN(through->backoff + 1, MOST_BACKOFF);
         through->probe_at = now + (patience << through->backoff);
         channel_ask_for_receipt(comm, through);

@@ -4,6 +4,9 @@
 /* Between heartbeats, while the roster does not yet show what they say. */
 static const nanoseconds urge_every = 100 * MILLISECOND;
 
+static const char on_loopback[] = "; it is on another host and listens on loopback: give every "
+                                  "trainer CORF_TRAINER_LISTEN=0.0.0.0:0";
+
 static const Wire__Roster no_roster = WIRE__ROSTER__INIT;
 static const Wire__Peer no_one = WIRE__PEER__INIT;
 
@@ -36,9 +39,16 @@ corf_status peers_blame(const peers *all, const Wire__Peer *silent, corf_status 
         return status;
     return fail(status, "%s: no word from %s (rank %d)%s%s%s", error_text(), silent->name,
                 silent->rank, silent->address[0] != '\0' ? " at " : "", silent->address,
-                is_out_of_reach(all, silent)
-                    ? "; it is on another host and listens on loopback: see CORF_TRAINER_LISTEN"
-                    : "");
+                is_out_of_reach(all, silent) ? on_loopback : "");
+}
+
+corf_status peers_check_reach(const peers *all, uint64_t incarnation)
+{
+    const Wire__Peer *other = peers_find(all, incarnation);
+    if (other == NULL || !is_out_of_reach(all, other))
+        return CORF_OK;
+    return fail(CORF_UNAVAILABLE, "cannot reach %s at %s%s", other->name, other->address,
+                on_loopback);
 }
 
 static corf_status open_port(corf_comm *comm)

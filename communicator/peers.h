@@ -93,6 +93,9 @@ const Wire__Peer *peers_find_rank(const peers *all, int32_t rank);
 /* Adds to the sentence of a time-out that this member has not been heard. Takes NULL. */
 corf_status peers_blame(const peers *all, const Wire__Peer *silent, corf_status status);
 
+/* For a member that has never answered: CORF_UNAVAILABLE if its address says that it never will. */
+corf_status peers_check_reach(const peers *all, uint64_t incarnation);
+
 /* ---- channels.c ---- */
 
 /* NULL if none is open. Valid until the lock is next released. */

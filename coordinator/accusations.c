@@ -66,13 +66,28 @@ static bool is_serving(const job *self, const member *server)
     return true;
 }
 
+/* Once for all who complain of that server, whose calls would tell only when they time out. */
+static void report_impasse(job *self, const member *accuser, const member *accused)
+{
+    if (accuser->accusation.reported)
+        return;
+    job_event(self, LOG_WARNING,
+              "%s cannot reach %s at %s, which holds a last copy; check its --listen and "
+              "--advertise, its log, and any firewall",
+              accuser->name, accused->name, accused->shards.items[0].address);
+    EACH (trainer, &self->trainers)
+        (*trainer)->accusation.reported |= (*trainer)->accusation.against == accused->incarnation;
+}
+
 /* Returns whether it has evicted someone. */
 static bool judge_trainer(job *self, member *accuser, member *accused)
 {
     bool most = 2 * count_accusers(&self->trainers, accused) > self->trainers.count;
     bool at_fault = most || !is_serving(self, accused);
-    if (at_fault && placement_share(self, accused).sole > 0)
+    if (at_fault && placement_share(self, accused).sole > 0) {
+        report_impasse(self, accuser, accused);
         return false;
+    }
     evict(self, at_fault ? accused : accuser, accuser, accused);
     return true;
 }

@@ -28,11 +28,44 @@ bool catalog_has_unsaved_values(const job *self)
     return false;
 }
 
+static double dense_mebibytes(const table_spec *spec)
+{
+    return spec->dense ? (double)spec->blocks * (double)table_spec_row_bytes(spec) / MIB : 0;
+}
+
+/* A dense table takes its memory at its first push, all at once, in the trainer too. Servers that
+ * are missing count as like the others, since they may be about to return. */
+static corf_status check_fits(const job *self, const table_spec *spec)
+{
+    if (!spec->dense || self->servers.count == 0)
+        return CORF_OK;
+    double capacity = 0;
+    EACH (server, &self->servers) {
+        if ((*server)->capacity == 0)
+            return CORF_OK;
+        capacity += (double)(*server)->capacity / MIB;
+    }
+    capacity *= MAX((double)self->config.servers / (double)self->servers.count, 1);
+    double needed = self->config.replicas * dense_mebibytes(spec);
+    double taken = 0;
+    EACH (table, &self->tables)
+        taken += self->config.replicas * dense_mebibytes(&(*table)->spec);
+    if (needed + taken <= capacity)
+        return CORF_OK;
+    return fail(CORF_LIMIT,
+                "table '%s' needs %.0f MiB with its optimizer's state and its copies, but the "
+                "servers' machines and --memory allow %.0f MiB in all, of which other dense tables "
+                "take %.0f; add servers, or give them --memory and --data-dir so that rows can go "
+                "to disk",
+                spec->name, needed, capacity, taken);
+}
+
 static corf_status create(job *self, const table_spec *spec)
 {
     if (self->tables.count == CORF_MAX_TABLES)
         return fail(CORF_LIMIT, "the job has its maximum of %d tables", CORF_MAX_TABLES);
     TRY(table_spec_check_partitions(spec, self->config.partitions));
+    TRY(check_fits(self, spec));
     catalog_add(self, spec)->awaits_values = spec->options.init.kind == CORF_VALUES;
     save_table(self, self->tables.count - 1);
     catalog_announce(self, self->tables.count - 1);

@@ -80,8 +80,8 @@ struct job {
     uint64_t position;
 
     LIST(table_entry *) tables;
-    LIST(state_entry) state; /* by name, ascending */
-    size_t state_bytes;
+    LIST(state_entry) state;              /* by name, ascending */
+    size_t state_bytes, state_name_bytes; /* of the values; of the names, with their ends */
     queue queue;
     peers peers;
     rounds rounds;

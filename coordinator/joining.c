@@ -184,6 +184,7 @@ static member *enrol(job *self, uint64_t incarnation, const Wire__Join *join)
     }
     if (join->role == WIRE__JOIN__ROLE__SERVER) {
         must(list_push(&self->servers, added));
+        added->capacity = join->capacity;
         for (size_t i = 0; i < join->n_shards; i++) {
             must(list_push(&added->shards, (follower){0}));
             TEXT_COPY(added->shards.items[i].address, join->shards[i]);

@@ -1,5 +1,6 @@
 /* corf-coordinator: the shell that owns the socket, the clock and the disk. */
 #include <stdio.h>
+#include <unistd.h>
 
 #include "common/checkpoint_folder.h"
 #include "common/daemon.h"
@@ -186,7 +187,10 @@ static void announce(const shell *self, const endpoint *at)
     char text[ADDRESS_SIZE], page[ADDRESS_SIZE];
     address bound = endpoint_address(at);
     address_format(&bound, text);
-    address_format(&self->http_address, page);
+    address shown = self->http_address;
+    if (strcmp(shown.host, "0.0.0.0") == 0 || strcmp(shown.host, "::") == 0)
+        gethostname(shown.host, sizeof shown.host - 1); /* a link that others can follow */
+    address_format(&shown, page);
     printf("listening on %s\n", text);
     if (self->http != NULL)
         printf("the job's page is at http://%s/\n", page);
@@ -270,6 +274,7 @@ static corf_status take_turn(shell *self)
     if (count > 0)
         TRY(disk_write(self->disk, changes, count));
     do_chores(self);
+    daemon_watch_descriptors();
     bool sending = self->out.packets.count > 0;
     network_send(self->net, &self->out);
     if (coordinator_outcome(self->job) == JOB_GOES_ON)

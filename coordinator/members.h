@@ -32,6 +32,7 @@ typedef struct exchange {
 typedef struct accusation {
     uint64_t against; /* 0: none */
     nanoseconds since, repeated_at;
+    bool reported; /* in the job's log, as one about which nothing can be done */
 } accusation;
 
 /* One worker of a server, and how far it has followed the journal. */
@@ -98,6 +99,7 @@ typedef struct member {
 
     LIST(follower) shards; /* of a server */
     uint64_t begins;       /* the first record that they follow, or 0 */
+    uint64_t capacity;     /* the most bytes that it could hold; 0: any */
     bool draining;
     bool challenged;         /* a new server has asked for its name or its address */
     nanoseconds unfit_until; /* it is given no new copies */

@@ -18,7 +18,8 @@ enum { SAVED_VERSION = 1 };
      COPY_FIELD(to, from, loop), COPY_FIELD(to, from, epoch), COPY_FIELD(to, from, batch_count),   \
      COPY_FIELD(to, from, in_loop), COPY_FIELD(to, from, want), COPY_FIELD(to, from, begins),      \
      COPY_FIELD(to, from, draining), COPY_FIELD(to, from, scans_opened),                           \
-     COPY_FIELD(to, from, scans_closed), COPY_FIELD(to, from, scan_step))
+     COPY_FIELD(to, from, scans_closed), COPY_FIELD(to, from, scan_step),                          \
+     COPY_FIELD(to, from, capacity))
 
 #define COPY_EXCHANGE(to, from)                                                                    \
     (COPY_FIELD(to, from, number), COPY_FIELD(to, from, answered), COPY_FIELD(to, from, status))

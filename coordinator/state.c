@@ -10,16 +10,11 @@ static size_t place_of(const job *self, const char *name, bool *found)
     return place;
 }
 
-/* Counting the name's terminator keeps the list of names within the limit too. */
-static size_t cost_of(const char *name, slice value)
-{
-    return strlen(name) + 1 + value.size;
-}
-
 static void erase(job *self, size_t place)
 {
     state_entry *entry = &self->state.items[place];
-    self->state_bytes -= cost_of(entry->name, entry->value);
+    self->state_bytes -= entry->value.size;
+    self->state_name_bytes -= strlen(entry->name) + 1;
     slice_drop(&entry->value);
     list_remove(&self->state, place, 1);
 }
@@ -33,7 +28,8 @@ void state_put(job *self, const char *name, slice value)
     state_entry entry = {.value = slice_copy(self->out->pool, value.data, value.size)};
     TEXT_COPY(entry.name, name);
     must(entry.value.owner != NULL && list_insert(&self->state, place, entry));
-    self->state_bytes += cost_of(name, value);
+    self->state_bytes += value.size;
+    self->state_name_bytes += strlen(name) + 1;
 }
 
 void state_store(job *self, const char *name, slice value)
@@ -59,7 +55,7 @@ static void send_value(job *self, const request *asked, slice value)
 
 static void send_names(job *self, const request *asked)
 {
-    buffer *names = buffer_take(self->out->pool, self->state_bytes);
+    buffer *names = buffer_take(self->out->pool, self->state_name_bytes);
     must(names != NULL);
     char *end = (char *)names->data;
     EACH (entry, &self->state)
@@ -72,12 +68,14 @@ static corf_status set(job *self, const char *name, slice value)
 {
     bool found;
     size_t place = place_of(self, name, &found);
-    size_t freed = found ? cost_of(name, self->state.items[place].value) : 0;
-    if (self->state_bytes - freed + cost_of(name, value) > CORF_MAX_STATE)
+    size_t others = self->state_bytes - (found ? self->state.items[place].value.size : 0);
+    if (others + value.size > CORF_MAX_STATE)
         return fail(CORF_LIMIT,
-                    "the job's state is limited to 16 MiB, names included, and holds "
-                    "%zu bytes already",
-                    self->state_bytes);
+                    "the job's state is limited to 16 MiB: '%s' has %zu bytes, and its other "
+                    "entries %zu",
+                    name, value.size, others);
+    if (!found && self->state_name_bytes + strlen(name) + 1 > CORF_MAX_STATE)
+        return fail(CORF_LIMIT, "the names in the job's state are limited to 16 MiB in all");
     state_store(self, name, value);
     return CORF_OK;
 }

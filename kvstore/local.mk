@@ -56,7 +56,8 @@ TESTS += $(STORE_TESTS)
 THREADED_TESTS += tests/unit/test_tier
 
 tests_unit_bench_store_LDADD = libtier.la $(STORE_TEST_LIBS)
-tests_unit_test_memory_plan_SOURCES = server/memory.c tests/unit/test_memory_plan.c
+tests_unit_test_memory_plan_SOURCES = server/headroom.c server/memory.c \
+	tests/unit/test_memory_plan.c
 tests_unit_test_memory_plan_LDADD = libtier.la libcheckpoint_folder.la $(STORE_TEST_LIBS)
 tests_unit_test_partitions_LDADD = $(STORE_TEST_LIBS)
 tests_unit_test_halves_LDADD = $(STORE_TEST_LIBS)

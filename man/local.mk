@@ -1,6 +1,6 @@
 # The manual, and man pages from the programs' own help. That needs programs that run here.
 
-dist_doc_DATA = $(wildcard $(srcdir)/docs/*.md)
+dist_doc_DATA = $(wildcard $(srcdir)/docs/*.md $(srcdir)/docs/*.svg)
 EXTRA_DIST += man/generate.sh
 
 if NATIVE

@@ -27,6 +27,7 @@ libshard_la_SOURCES = \
 
 bin_PROGRAMS += corf-server
 corf_server_SOURCES = \
+	server/headroom.c server/headroom.h \
 	server/main.c \
 	server/memory.c server/memory.h \
 	server/pager.c server/pager.h \

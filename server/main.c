@@ -1,4 +1,5 @@
 /* corf-server. This thread keeps the membership alive, however busy the workers are. */
+#include <inttypes.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -8,6 +9,7 @@
 #include "common/log.h"
 #include "common/options.h"
 #include "common/session.h"
+#include "server/headroom.h"
 #include "server/worker.h"
 
 typedef struct settings {
@@ -66,7 +68,7 @@ typedef struct server {
     network *net;
     session talk;
     memory_plan memory;
-    uint64_t folder;
+    uint64_t capacity, folder;
     worker *workers[MAX_WORKERS];
     char addresses[MAX_WORKERS][ADDRESS_SIZE];
     char host[HOST_SIZE];
@@ -122,6 +124,7 @@ static corf_status make_workers(server *self)
         return fail(CORF_INVALID, "--listen: %u threads need ports beyond 65535",
                     self->settings.threads);
     worker_config config = {.incarnation = self->out.incarnation,
+                            .count = self->settings.threads,
                             .coordinator = self->talk.address,
                             .checkpoint_dir = self->settings.checkpoint_dir,
                             .trust = &self->trust,
@@ -148,6 +151,7 @@ static corf_status ask_to_join(server *self)
     join.pid = (uint32_t)getpid();
     join.launcher_rank = -1;
     join.folder = self->folder;
+    join.capacity = self->capacity;
     join.shards = shards;
     join.n_shards = self->settings.threads;
     return session_ask(&self->talk, LANE_GENERAL, &REQUEST(JOIN, join, &join), (slice){0},
@@ -201,8 +205,11 @@ static corf_status stay(server *self)
             session_leave(&self->talk, WIRE__HEARTBEAT__FAREWELL__LEAVING,
                           "it was told to terminate", clock_now());
         }
+        daemon_watch_descriptors();
         converse(self, deadline);
     }
+    if (self->talk.ended.status == CORF_DONE)
+        log_line(LOG_INFO, "ending: %s", self->talk.ended.text);
     return deadline != NEVER ? CORF_DONE : failure_raise(&self->talk.ended);
 }
 
@@ -211,8 +218,7 @@ static void warn_if_out_of_reach(const server *self)
 {
     address coordinator;
     endpoint there;
-    if (self->is_on_loopback && self->settings.advertise == NULL &&
-        discovery_look_up(self->talk.address, &coordinator) == CORF_OK &&
+    if (self->is_on_loopback && discovery_look_up(self->talk.address, &coordinator) == CORF_OK &&
         address_resolve(&coordinator, 0, &there) == CORF_OK && !endpoint_is_loopback(&there) &&
         !endpoint_is_wildcard(&there))
         log_line(LOG_WARNING,
@@ -225,6 +231,13 @@ static corf_status prepare_storage(server *self)
 {
     const settings *given = &self->settings;
     TRY(memory_plan_make(given->memory, given->data_dir, given->threads, &self->memory));
+    uint64_t ceiling = headroom_measure("").ceiling;
+    if (given->memory > ceiling)
+        log_line(LOG_WARNING,
+                 "--memory is more than the %" PRIu64 " MiB that this process can have",
+                 ceiling / MIB);
+    if (self->memory.tier == NULL)
+        self->capacity = given->memory != 0 ? MIN(given->memory, ceiling) : ceiling;
     if (given->checkpoint_dir == NULL)
         return CORF_OK;
     return checkpoint_folder_identity(given->checkpoint_dir, &self->folder);

@@ -20,6 +20,9 @@ typedef struct shard_config {
     store_config store;     /* but for its partitions; after its wake(), tick the shard */
     archive *archive;       /* NULL without a checkpoint folder */
     size_t most_kept_bytes; /* of reads' keys, for the writes that follow */
+
+    /* NULL, or asked with store.context before a write that may take memory. It may refuse that. */
+    corf_status (*check_room)(void *context, size_t bytes, nanoseconds now);
 } shard_config;
 
 /* The outbox carries the server's incarnation, and must outlast the shard. */

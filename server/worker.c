@@ -3,6 +3,7 @@
 #include "common/daemon.h"
 #include "common/thread.h"
 #include "server/archivist.h"
+#include "server/headroom.h"
 #include "server/pager.h"
 #include "server/shard.h"
 
@@ -13,6 +14,7 @@ struct worker {
     network *net;
     archive *archive;
     pager *pager;
+    headroom_watch room;
     shard *shard;
     pthread_t thread;
     bool started;
@@ -29,6 +31,11 @@ static void will_need(void *context, void *bytes, size_t size)
     pager_ask(((worker *)context)->pager, bytes, size);
 }
 
+static corf_status check_room(void *context, size_t bytes, nanoseconds now)
+{
+    return headroom_spend(&((worker *)context)->room, bytes, now);
+}
+
 static corf_status set_up(worker *self, const worker_config *config, endpoint *at)
 {
     self->out.incarnation = config->incarnation;
@@ -40,6 +47,7 @@ static corf_status set_up(worker *self, const worker_config *config, endpoint *a
     if (config->checkpoint_dir != NULL)
         TRY(archivist_new(config->checkpoint_dir, wake, self, &self->archive));
     TRY(pager_new(&self->pager));
+    self->room = (headroom_watch){.root = "", .workers = config->count};
     shard_config share = {.worker = config->index,
                           .coordinator = config->coordinator,
                           .store = {.budget = config->memory->store_budget,
@@ -48,7 +56,8 @@ static corf_status set_up(worker *self, const worker_config *config, endpoint *a
                                     .will_need = will_need,
                                     .context = self},
                           .archive = self->archive,
-                          .most_kept_bytes = config->memory->idle_buffer_bytes / 2};
+                          .most_kept_bytes = config->memory->idle_buffer_bytes / 2,
+                          .check_room = check_room};
     return shard_new(&share, &self->out, &self->shard);
 }
 

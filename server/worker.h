@@ -10,7 +10,7 @@ typedef struct worker worker;
 /* What it points at must outlast the worker. */
 typedef struct worker_config {
     uint64_t incarnation;
-    uint32_t index;
+    uint32_t index, count;
     const char *coordinator;
     const char *checkpoint_dir; /* or NULL */
     const trust *trust;

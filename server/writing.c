@@ -162,6 +162,15 @@ static corf_status check_finite(const Wire__Write *write, const parcel *part)
     return fail(CORF_INVALID, "it holds a NaN or an infinity");
 }
 
+/* Removing rows is the way out of a shortage, and has no values. */
+static corf_status check_room(const shard *self, const parcel *part)
+{
+    if (self->config.check_room == NULL || part->values.size == 0)
+        return CORF_OK;
+    return self->config.check_room(self->config.store.context, part->keys.size + part->values.size,
+                                   self->now);
+}
+
 static corf_status take(shard *self, Wire__Write *write, request *asked, const parcel *part)
 {
     Wire__Change change = WIRE__CHANGE__INIT;
@@ -170,6 +179,8 @@ static corf_status take(shard *self, Wire__Write *write, request *asked, const p
     change.write = write;
     change.divisor = count_push(self, write, asked);
     corf_status status = check_finite(write, part);
+    if (status == CORF_OK)
+        status = check_room(self, part);
     if (status == CORF_OK)
         status = apply(self, asked->writer, &change, part, false);
     Wire__Refusal refusal;

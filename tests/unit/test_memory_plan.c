@@ -1,7 +1,11 @@
 #include "tests/unit/stores.h"
 
+#include <ftw.h>
+#include <stdio.h>
 #include <unistd.h>
 
+#include "common/checkpoint_files.h"
+#include "server/headroom.h"
 #include "server/memory.h"
 
 static void the_least_budget_that_is_named_works(void **state)
@@ -40,11 +44,102 @@ static void servers_that_share_a_folder_get_a_tier_each(void **state)
     assert_true(rmdir("a/b") == 0 && rmdir("a") == 0 && chdir("..") == 0 && rmdir(top) == 0);
 }
 
+static void put(const char *folder, const char *name, const char *text)
+{
+    char path[256];
+    MUST(files_make_folder(folder));
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    FILE *file = fopen(path, "w");
+    assert_non_null(file);
+    assert_true(fputs(text, file) >= 0 && fclose(file) == 0);
+}
+
+static int enter_pretend_root(void **state)
+{
+    static char top[32];
+    *state = strcpy(top, "root-XXXXXX");
+    assert_true(mkdtemp(top) != NULL && chdir(top) == 0);
+    put("proc", "meminfo", "MemTotal:  8388608 kB\nMemFree: 1 kB\nMemAvailable:  4194304 kB\n");
+    put("proc/self", "status", "Name:\tcorf-server\nRssAnon:\t  102400 kB\n");
+    return 0;
+}
+
+static int remove_one(const char *path, const struct stat *file, int kind, struct FTW *walk)
+{
+    (void)file, (void)kind, (void)walk;
+    return remove(path);
+}
+
+static int leave_pretend_root(void **state)
+{
+    return chdir("..") == 0 ? nftw(*state, remove_one, 8, FTW_DEPTH | FTW_PHYS) : -1;
+}
+
+/* The resource limits are the real ones, under any root. */
+static void skip_if_capped(void)
+{
+    if (headroom_measure("nowhere").ceiling != UINT64_MAX)
+        skip();
+}
+
+static void assert_headroom(uint64_t ceiling, uint64_t left, const char *set_by)
+{
+    headroom found = headroom_measure(".");
+    assert_int_equal(found.ceiling, ceiling * MIB);
+    assert_int_equal(found.left, left * MIB);
+    assert_contains(found.set_by, set_by);
+}
+
+static void the_nearest_cap_is_found(void **state)
+{
+    (void)state;
+    skip_if_capped();
+    assert_headroom(8192, 4096, "machine");
+    put("proc/self", "cgroup", "4:memory:/docker/unseen\n0::/job/step\n");
+    put("sys/fs/cgroup/job/step", "memory.max", "max\n");
+    put("sys/fs/cgroup/memory", "memory.limit_in_bytes", "9223372036854771712\n");
+    assert_headroom(8192, 4096, "machine");
+    put("sys/fs/cgroup/job", "memory.max", "2147483648\n");
+    put("sys/fs/cgroup/job", "memory.stat", "anon_thp 1\nanon 536870912\nfile 1073741824\n");
+    assert_headroom(2048, 1536, "control group");
+    put("sys/fs/cgroup/memory", "memory.limit_in_bytes", "1073741824\n");
+    put("sys/fs/cgroup/memory", "memory.stat", "total_rss 1048576\ntotal_rss_huge 0\n");
+    assert_headroom(1024, 1023, "control group");
+    put("proc", "meminfo",
+        "MemTotal: 8388608 kB\nMemAvailable: 1024 kB\nSwapTotal: 2048 kB\nSwapFree: 1024 kB\n");
+    assert_headroom(1026, 2, "machine");
+}
+
+static void writes_are_refused_before_the_last_of_the_memory_goes(void **state)
+{
+    (void)state;
+    skip_if_capped();
+    headroom_watch watch = {.root = ".", .workers = 2};
+    MUST(headroom_spend(&watch, MIB, SECOND));
+    put("proc", "meminfo", "MemTotal: 8388608 kB\nMemAvailable: 10240 kB\n");
+    headroom_watch idle = watch;
+    assert_fails(headroom_spend(&idle, 1, 2 * SECOND), CORF_NO_MEMORY, "only 10 MiB");
+    size_t taken = 0;
+    while (taken < 4096 && headroom_spend(&watch, MIB, SECOND) == CORF_OK)
+        taken++;
+    assert_in_range(taken, 1, 4096 / 16 / 2);
+    assert_fails(headroom_spend(&watch, 1, SECOND), CORF_NO_MEMORY,
+                 "8192 MiB that its machine has");
+    put("proc/self", "status", "RssAnon: 1024 kB\n");
+    MUST(headroom_spend(&watch, 1, SECOND));
+    watch = (headroom_watch){.root = "nowhere", .workers = 1};
+    MUST(headroom_spend(&watch, MIB, SECOND));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_least_budget_that_is_named_works),
         cmocka_unit_test(servers_that_share_a_folder_get_a_tier_each),
+        cmocka_unit_test_setup_teardown(the_nearest_cap_is_found, enter_pretend_root,
+                                        leave_pretend_root),
+        cmocka_unit_test_setup_teardown(writes_are_refused_before_the_last_of_the_memory_goes,
+                                        enter_pretend_root, leave_pretend_root),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

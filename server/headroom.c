@@ -1,0 +1,149 @@
+#include "server/headroom.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "common/base.h"
+
+enum {
+    MOST_MARGIN = 64 << 20, /* is kept for messages, and so for refusals */
+    MARGIN_SHARE = 16,
+    GROWTH = 16, /* more than the bytes of rows that a byte of a write can make */
+};
+
+/* The two versions of control groups. */
+static const struct hierarchy {
+    const char *mark; /* before the group's path in /proc/self/cgroup */
+    const char *mount, *limit, *anonymous;
+} hierarchies[] = {
+    {"::", "/sys/fs/cgroup", "memory.max", "anon "},
+    {":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss "},
+};
+
+static FILE *open_in(const char *folder, const char *name)
+{
+    char path[PATH_MAX];
+    int length = snprintf(path, sizeof path, "%s/%s", folder, name);
+    return length < PATH_MAX ? fopen(path, "re") : NULL;
+}
+
+/* The size on the line that begins with `label`, if there is one. */
+static uint64_t read_size(const char *folder, const char *name, const char *label,
+                          uint64_t otherwise)
+{
+    FILE *file = open_in(folder, name);
+    if (file == NULL)
+        return otherwise;
+    uint64_t size = otherwise;
+    for (char line[256]; fgets(line, sizeof line, file) != NULL;) {
+        if (strncmp(line, label, strlen(label)) != 0)
+            continue;
+        char *unit;
+        uint64_t number = strtoull(line + strlen(label), &unit, 10);
+        if (unit != line + strlen(label))
+            size = strncmp(unit, " kB", 3) == 0 ? number << 10 : number;
+        break;
+    }
+    fclose(file);
+    return size;
+}
+
+static void note_cap(headroom *found, const char *set_by, uint64_t most, uint64_t used)
+{
+    uint64_t left = most - MIN(used, most);
+    found->ceiling = MIN(found->ceiling, most);
+    if (left < found->left)
+        *found = (headroom){found->ceiling, found->held, most, left, set_by};
+}
+
+static bool find_group(const char *root, const struct hierarchy *in, char folder[PATH_MAX])
+{
+    FILE *file = open_in(root, "proc/self/cgroup");
+    if (file == NULL)
+        return false;
+    char line[PATH_MAX];
+    char *group = NULL;
+    while (group == NULL && fgets(line, sizeof line, file) != NULL)
+        group = strstr(line, in->mark);
+    fclose(file);
+    if (group == NULL)
+        return false;
+    group += strlen(in->mark);
+    group[strcspn(group, "\n")] = '\0';
+    return snprintf(folder, PATH_MAX, "%s%s%s", root, in->mount, group) < PATH_MAX;
+}
+
+/* Any group above this process's may have the cap, and a container sees only the top of the path.
+ * Cached files do not count, as the kernel drops those first. */
+static void note_groups(headroom *found, const char *root, const struct hierarchy *in,
+                        uint64_t swap)
+{
+    char folder[PATH_MAX];
+    if (!find_group(root, in, folder))
+        return;
+    char *top = folder + strlen(root) + strlen(in->mount);
+    for (char *end = top + strlen(top); end != NULL; end = strrchr(top, '/')) {
+        *end = '\0';
+        uint64_t most = read_size(folder, in->limit, "", UINT64_MAX);
+        if (most < INT64_MAX / 2) /* version 1 writes no limit as a number too */
+            note_cap(found, "its control group allows", most + swap,
+                     read_size(folder, "memory.stat", in->anonymous, found->held));
+    }
+}
+
+static void note_limit(headroom *found, const char *root, int resource, const char *label,
+                       const char *set_by)
+{
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
+        note_cap(found, set_by, limit.rlim_cur, read_size(root, "proc/self/status", label, 0));
+}
+
+headroom headroom_measure(const char *root)
+{
+    headroom found = {.ceiling = UINT64_MAX, .most = UINT64_MAX, .left = UINT64_MAX, .set_by = ""};
+    found.held = read_size(root, "proc/self/status", "RssAnon:", 0);
+    uint64_t memory = read_size(root, "proc/meminfo", "MemTotal:", 0);
+    uint64_t swap = read_size(root, "proc/meminfo", "SwapTotal:", 0);
+    uint64_t unused = read_size(root, "proc/meminfo", "MemAvailable:", memory) +
+                      (swap > 0 ? read_size(root, "proc/meminfo", "SwapFree:", swap) : 0);
+    if (memory > 0)
+        note_cap(&found, "its machine has", memory + swap,
+                 memory + swap - MIN(unused, memory + swap));
+    for (size_t i = 0; i < COUNT_OF(hierarchies); i++)
+        note_groups(&found, root, &hierarchies[i], swap);
+    note_limit(&found, root, RLIMIT_AS, "VmSize:", "its `ulimit -v` allows");
+    note_limit(&found, root, RLIMIT_DATA, "VmData:", "its `ulimit -d` allows");
+    return found;
+}
+
+static corf_status look(headroom_watch *watch, nanoseconds now)
+{
+    headroom found = headroom_measure(watch->root);
+    uint64_t margin = MIN(found.most / MARGIN_SHARE, (uint64_t)MOST_MARGIN);
+    /* A server that holds next to nothing is not the cause: others have the memory, or malloc()
+     * has reserved addresses that are still to be used. */
+    if (found.left >= margin || found.held < margin) {
+        watch->credit = (MAX(found.left, margin) - margin / 2) / GROWTH / watch->workers;
+        watch->look_at = now + SECOND;
+        return CORF_OK;
+    }
+    watch->credit = 0;
+    return fail(CORF_NO_MEMORY,
+                "the server has only %" PRIu64 " MiB of memory left, of the %" PRIu64
+                " MiB that %s; add servers, or give it a lower --memory and a --data-dir so that "
+                "cold rows can go to disk",
+                found.left / MIB, found.most / MIB, found.set_by);
+}
+
+corf_status headroom_spend(headroom_watch *watch, size_t bytes, nanoseconds now)
+{
+    if (bytes >= watch->credit || now >= watch->look_at)
+        TRY(look(watch, now));
+    watch->credit -= MIN(bytes, watch->credit);
+    return CORF_OK;
+}
