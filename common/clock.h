@@ -20,6 +20,12 @@ static inline nanoseconds from_seconds(double seconds)
     return seconds < 1e9 ? (nanoseconds)(seconds * 1e9) : SECOND * SECOND;
 }
 
+/* For a length of time in a message or a file, so that no sum with it can overflow. */
+static inline nanoseconds duration_from_wire(int64_t given)
+{
+    return given < 0 ? 0 : given < SECOND * SECOND ? given : SECOND * SECOND;
+}
+
 static inline double to_seconds(nanoseconds time)
 {
     return (double)time / 1e9;

@@ -131,6 +131,8 @@ static void take_view(session *talk, const Wire__View *view, nanoseconds now)
     uint64_t step = view->rollbacks == talk->view.rollbacks ? talk->view.global_step : 0;
     talk->view = *view;
     talk->view.global_step = MAX(step, view->global_step);
+    talk->view.heartbeat_timeout = duration_from_wire(view->heartbeat_timeout);
+    talk->view.orphan_timeout = duration_from_wire(view->orphan_timeout);
     talk->view.waiting_for = NULL;
     talk->view.timeouts = NULL;
     talk->viewed_at = now;
@@ -275,8 +277,7 @@ static nanoseconds watch_coordinator(session *talk, nanoseconds now)
     if (!talk->member)
         return NEVER;
 
-    nanoseconds allowed = talk->view.orphan_timeout + beat_interval(talk);
-    nanoseconds deadline = talk->heard_at + MIN(allowed, NEVER / 2);
+    nanoseconds deadline = talk->heard_at + talk->view.orphan_timeout + beat_interval(talk);
     if (now >= deadline)
         failure_keep(&talk->ended, session_silence(talk, CORF_UNAVAILABLE, now - talk->heard_at));
     /* After a long silence, it may have been this end that closed, and the network that failed. */

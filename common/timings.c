@@ -18,7 +18,7 @@ nanoseconds *timings_section(timings *all, const char *name)
 static void raise_to(nanoseconds *time, nanoseconds other)
 {
     if (time != NULL && other > *time)
-        *time = MIN(other, SECOND * SECOND);
+        *time = duration_from_wire(other);
 }
 
 void timings_raise(timings *all, const Wire__Timings *message)

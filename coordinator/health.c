@@ -73,7 +73,7 @@ void health_beat(job *self, member *from, const Wire__Heartbeat *beat)
     figures_hear(self, from, beat);
     if (from->role == WIRE__JOIN__ROLE__TRAINER && from->admitted) {
         steps_count(self, from, beat->steps);
-        from->step_time = beat->step_time;
+        from->step_time = duration_from_wire(beat->step_time);
         timings_raise(&self->longest, beat->longest);
     }
     if (beat->farewell != WIRE__HEARTBEAT__FAREWELL__STAYING) {
