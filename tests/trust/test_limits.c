@@ -108,6 +108,10 @@ static void a_server_at_its_cap_refuses_and_goes_on(corf_mode mode)
     assert_ok(corf_open_table(comm, "wide", 0, &table));
     assert_ok(corf_pull_sparse(table, &(uint64_t){0}, 1, row));
     assert_ok(corf_remove(table, &(uint64_t){0}, 1));
+
+    strcpy(cluster.server_options, "--memory 1G");
+    start_server(1);
+    await(process_has_said(cluster.servers[1], "--memory is more than the 190 MiB"));
 }
 
 static void limit_descriptors(pid_t process, rlim_t most)
