@@ -118,7 +118,8 @@ static void adopt_queue(queue *batches, const Checkpoint__Queue *saved)
 
 static void adopt_timeouts(timings *timeouts, const Checkpoint__Job *saved)
 {
-    *timeouts = (timings){.first = duration_from_wire(saved->first_timeout), .between = duration_from_wire(saved->between_timeout)};
+    *timeouts = (timings){.first = duration_from_wire(saved->first_timeout),
+                          .between = duration_from_wire(saved->between_timeout)};
     for (size_t i = 0; i < saved->n_sections; i++) {
         nanoseconds *timeout = timings_section(timeouts, saved->sections[i]->name);
         if (timeout != NULL)
