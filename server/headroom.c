@@ -103,10 +103,15 @@ static void note_limit(headroom *found, const char *root, int resource, const ch
         note_cap(found, set_by, limit.rlim_cur, read_size(root, "proc/self/status", label, 0));
 }
 
+static uint64_t read_held(const char *root)
+{
+    return read_size(root, "proc/self/status", "RssAnon:", 0);
+}
+
 headroom headroom_measure(const char *root)
 {
     headroom found = {.ceiling = UINT64_MAX, .most = UINT64_MAX, .left = UINT64_MAX, .set_by = ""};
-    found.held = read_size(root, "proc/self/status", "RssAnon:", 0);
+    found.held = read_held(root);
     uint64_t memory = read_size(root, "proc/meminfo", "MemTotal:", 0);
     uint64_t swap = read_size(root, "proc/meminfo", "SwapTotal:", 0);
     uint64_t unused = read_size(root, "proc/meminfo", "MemAvailable:", memory) +
@@ -128,11 +133,13 @@ static corf_status look(headroom_watch *watch, nanoseconds now)
     /* A server that holds next to nothing is not the cause: others have the memory, or malloc()
      * has reserved addresses that are still to be used. */
     if (found.left >= margin || found.held < margin) {
-        watch->credit = (MAX(found.left, margin) - margin / 2) / GROWTH / watch->workers;
+        watch->allowance = (MAX(found.left, margin) - margin / 2) / GROWTH / watch->workers;
+        watch->credit = watch->allowance;
+        watch->held = found.held;
         watch->look_at = now + SECOND;
         return CORF_OK;
     }
-    watch->credit = 0;
+    watch->look_at = 0;
     return fail(CORF_NO_MEMORY,
                 "the server has only %" PRIu64 " MiB of memory left, of the %" PRIu64
                 " MiB that %s; add servers, or give it a lower --memory and a --data-dir so that "
@@ -140,9 +147,19 @@ static corf_status look(headroom_watch *watch, nanoseconds now)
                 found.left / MIB, found.most / MIB, found.set_by);
 }
 
+/* A look reads a dozen files, and in a small container the credit lasts for a write or two. Writes
+ * to stored rows take no memory, which one file can tell. */
+static bool renew(headroom_watch *watch)
+{
+    if (read_held(watch->root) >= watch->held + watch->allowance)
+        return false;
+    watch->credit = watch->allowance;
+    return true;
+}
+
 corf_status headroom_spend(headroom_watch *watch, size_t bytes, nanoseconds now)
 {
-    if (bytes >= watch->credit || now >= watch->look_at)
+    if (now >= watch->look_at || (bytes >= watch->credit && !renew(watch)))
         TRY(look(watch, now));
     watch->credit -= MIN(bytes, watch->credit);
     return CORF_OK;

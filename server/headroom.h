@@ -23,7 +23,8 @@ headroom headroom_measure(const char *root);
 typedef struct headroom_watch {
     const char *root;
     uint32_t workers;
-    uint64_t credit; /* bytes of writes until the next look */
+    uint64_t allowance, credit; /* bytes of writes between checks; until the next */
+    uint64_t held;              /* at the last look */
     nanoseconds look_at;
 } headroom_watch;
 

@@ -119,10 +119,13 @@ static void writes_are_refused_before_the_last_of_the_memory_goes(void **state)
     put("proc", "meminfo", "MemTotal: 8388608 kB\nMemAvailable: 10240 kB\n");
     headroom_watch idle = watch;
     assert_fails(headroom_spend(&idle, 1, 2 * SECOND), CORF_NO_MEMORY, "only 10 MiB");
+    for (int i = 0; i < 4096; i++) /* while the process does not grow, the next look can wait */
+        MUST(headroom_spend(&watch, MIB, SECOND));
+    put("proc/self", "status", "RssAnon: 307200 kB\n");
     size_t taken = 0;
     while (taken < 4096 && headroom_spend(&watch, MIB, SECOND) == CORF_OK)
         taken++;
-    assert_in_range(taken, 1, 4096 / 16 / 2);
+    assert_in_range(taken, 0, 4096 / 16 / 2);
     assert_fails(headroom_spend(&watch, 1, SECOND), CORF_NO_MEMORY,
                  "8192 MiB that its machine has");
     put("proc/self", "status", "RssAnon: 1024 kB\n");
