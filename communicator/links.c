@@ -69,6 +69,7 @@ static void send_read(corf_comm *comm, shard_link *link, const shipment *one, Wi
     slice terms = {0};
     if (pooling_is_asked(one)) {
         terms = sent.frames[sent.frame_count++] = pooling_ask(one, &read, comm->out.pool);
+        comm->out.starved |= terms.owner == NULL;
         if (terms.owner == NULL)
             return; /* lost, as any message may be */
     }

@@ -1,6 +1,7 @@
 /* Messages into a shard, the coordinator or a communicator, in the midst of a job. The input is a
  * byte that chooses the play and the mode, and blows to what VICTIM receives. With $CORF_TRACE set,
  * every message is printed. */
+#include "communicator/peers.h"
 #include "tests/fuzz/damage.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/miniature.h"
@@ -27,6 +28,16 @@ _Noreturn void __wrap__Exit(int status)
     if (status == EXIT_FAILURE)
         abort();
     __real__Exit(status);
+}
+
+/* A shuffle's hand may have any size, and a lack of memory for it is reported. AddressSanitizer
+ * would abort instead. Any other allocation of that size is still a finding. */
+corf_status __real_body_new(corf_comm *comm, size_t size, slice *body, uint8_t **bytes);
+corf_status __wrap_body_new(corf_comm *comm, size_t size, slice *body, uint8_t **bytes);
+
+corf_status __wrap_body_new(corf_comm *comm, size_t size, slice *body, uint8_t **bytes)
+{
+    return size > CORF_MAX_MESSAGE ? fail_no_memory() : __real_body_new(comm, size, body, bytes);
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 

@@ -29,7 +29,7 @@ libminiature_la_SOURCES = \
 libminiature_la_CPPFLAGS = $(AM_CPPFLAGS)
 MINIATURE_LIBS = libminiature.la libjob.la libshard.la libcommunicator.la libkvstore.la libcommon.la
 
-frames_flags = $(FUZZ_ENGINE) -Wl,--wrap=_Exit
+frames_flags = $(FUZZ_ENGINE) -Wl,--wrap=_Exit,--wrap=body_new
 tests_fuzz_shard_SOURCES = tests/fuzz/frames.c
 tests_fuzz_shard_CPPFLAGS = $(AM_CPPFLAGS) -DVICTIM=TO_SHARD
 tests_fuzz_shard_LDADD = libfuzz.la $(MINIATURE_LIBS)

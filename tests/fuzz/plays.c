@@ -71,26 +71,55 @@ static corf_status steps(corf_comm *comm, int actor)
     return check_pushes(comm, &on, 2 * ACTORS, 2 * ACTORS);
 }
 
-/* What spares the network: narrow types, and bags that the servers add up. */
-static corf_status thrift(corf_comm *comm, int actor)
+/* The rows are wide enough for the servers to be asked to add them up. */
+static corf_status pull_bags(corf_comm *comm)
 {
-    enum { MANY = 48 };
+    enum { MANY = 12, WIDE = 16 };
     uint64_t many[MANY];
-    float weights[MANY], sums[2 * DIM];
+    float weights[MANY], sums[2 * WIDE];
     for (size_t i = 0; i < MANY; i++) {
         many[i] = i + 1;
         weights[i] = 2;
     }
+    corf_table_options options = CORF_TABLE_OPTIONS_INIT;
+    options.dim = WIDE;
+    options.init = corf_constant(1);
+    corf_table *wide;
+    TRY(corf_sparse_table(comm, "wide", &options, &wide));
+    TRY(corf_pull_bags(comm, &(corf_pull_request){wide, many, MANY, sums, NULL},
+                       &(corf_bags){2, (uint64_t[]){0, 2, MANY}, weights}, 1));
+    CHECK(sums[0] == 2 * 2 && sums[WIDE] == 2 * (MANY - 2));
+    return CORF_OK;
+}
+
+/* What spares the network: narrow types, bags, and a dense table large enough for a mirror. */
+static corf_status thrift(corf_comm *comm, int actor)
+{
+    enum { LARGE = 1024 };
+    float values[LARGE];
     model on;
     TRY(open_model(comm, &on));
     TRY(corf_table_set_wire_type(on.sparse, CORF_BFLOAT16));
     TRY(corf_table_set_wire_type(on.dense, actor == 0 ? CORF_FLOAT16 : CORF_FLOAT32));
+    corf_table_options options = CORF_TABLE_OPTIONS_INIT;
+    options.optimizer = corf_sum();
+    options.reduce = CORF_REDUCE_SUM;
+    options.axes = 1;
+    options.shape[0] = LARGE;
+    comm->least_answered = 0; /* so that a push asks for the new values */
+    corf_table *large;
+    TRY(corf_dense_table(comm, "large", &options, &large));
     TRY(check_pushes(comm, &on, 0, ACTORS));
+    TRY(corf_pull_dense(large, values, LARGE));
+    values[0] = 1;
+    TRY(corf_push_dense(large, values, LARGE));
     TRY(take_step(comm, &on));
     TRY(corf_barrier(comm));
-    TRY(corf_pull_bags(comm, &(corf_pull_request){on.sparse, many, MANY, sums, NULL},
-                       &(corf_bags){2, (uint64_t[]){0, 2, MANY}, weights}, 1));
-    CHECK(sums[0] == 2 * 2 * ACTORS && sums[DIM] == 2 * ACTORS);
+    for (int again = 0; again < 2; again++) {
+        TRY(corf_pull_dense(large, values, LARGE));
+        CHECK(values[0] == ACTORS);
+    }
+    TRY(pull_bags(comm));
     return check_pushes(comm, &on, ACTORS, ACTORS);
 }
 
