@@ -70,16 +70,13 @@ typedef struct pull {
 KERNEL void copy_width(pull job, size_t dim)
 {
     const store_table *table = job.table;
-    const char *floats = table->records.bytes ? (const char *)floats_at(table, 0) : NULL;
-    size_t stride = table->record_bytes;
     for (size_t i = 0; i < job.count; i++) {
-        if (i + ROWS_AHEAD < job.count && job.rows[i + ROWS_AHEAD] != NO_ROW) {
-            prefetch_row(floats + job.rows[i + ROWS_AHEAD] * stride, dim * sizeof(float));
-        }
+        if (i + ROWS_AHEAD < job.count && job.rows[i + ROWS_AHEAD] != NO_ROW)
+            prefetch_row(floats_at(table, job.rows[i + ROWS_AHEAD]), dim * sizeof(float));
         if (job.rows[i] == NO_ROW)
             rule_initial_values(table->rule, job.keys[i], job.out + i * dim);
         else
-            copy_row(job.out + i * dim, (const void *)(floats + job.rows[i] * stride), dim);
+            copy_row(job.out + i * dim, floats_at(table, job.rows[i]), dim);
     }
 }
 

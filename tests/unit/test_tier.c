@@ -22,7 +22,7 @@ static void wake(void *context)
 
 static store_config config_of(fixture *fixture, tier *tier)
 {
-    return (store_config){16, BUDGET, tier, wake, fixture};
+    return (store_config){16, BUDGET, tier, wake, .context = fixture};
 }
 
 static void push_all(store *store, store_table *table)
