@@ -1,26 +1,13 @@
 /* With an argument N, this tries every Nth float; 1 takes about half an hour. */
 #include "tests/io/memory_table.h"
 
+#include "common/float_bits.h"
 #include "tools/io/number.h"
 
 #include <inttypes.h>
 #include <math.h>
 
 static uint32_t stride = 10007;
-
-static uint32_t bits_of(float value)
-{
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
-
-static float float_of(uint32_t bits)
-{
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
 
 static const char *printed(float value)
 {
@@ -33,16 +20,17 @@ static void assert_parsed_as_strtof(const char *text)
 {
     number parsed;
     if (!number_parse(span_of(text), &parsed) ||
-        bits_of(parsed.value) != bits_of(strtof(text, NULL)))
+        bits_of_float(parsed.value) != bits_of_float(strtof(text, NULL)))
         fail_msg("%s is misread", text);
 }
 
 static void assert_survives(uint32_t bits)
 {
-    const char *text = printed(float_of(bits));
+    const char *text = printed(float_of_bits(bits));
     number parsed;
-    if (!number_parse(span_of(text), &parsed) || bits_of(parsed.value) != bits ||
-        bits_of(strtof(text, NULL)) != bits || bits_of((float)strtod(text, NULL)) != bits)
+    if (!number_parse(span_of(text), &parsed) || bits_of_float(parsed.value) != bits ||
+        bits_of_float(strtof(text, NULL)) != bits ||
+        bits_of_float((float)strtod(text, NULL)) != bits)
         fail_msg("%08" PRIx32 " is printed as %s", bits, text);
 }
 
@@ -73,7 +61,7 @@ static void text_on_and_beside_a_boundary_rounds_correctly(void **state)
     uint64_t seed = 1;
     for (int i = 0; i < 20000; i++) {
         uint32_t bits = (uint32_t)(next_random(&seed) % 0x7f7fffff);
-        double boundary = ((double)float_of(bits) + float_of(bits + 1)) / 2;
+        double boundary = ((double)float_of_bits(bits) + float_of_bits(bits + 1)) / 2;
         char text[256];
         snprintf(text, sizeof text, "%.*e", (int)(next_random(&seed) % 24), boundary);
         assert_parsed_as_strtof(text);
