@@ -17,6 +17,16 @@ typedef struct table_spec {
     uint64_t first_key;         /* dense: follows from the seed; its low 32 bits are 0 */
 } table_spec;
 
+/* A table keeps its number for good. At most one that is live or sealed has a given name. The
+ * numbers are stored. */
+typedef enum table_status {
+    TABLE_LIVE = 0,
+    TABLE_SEALED = 1,  /* takes no writes, while its values are copied to a draft */
+    TABLE_DRAFT = 2,   /* has no name yet, and will replace the sealed table */
+    TABLE_DROPPED = 3, /* has no name and no rows; only a rollback brings it back */
+    TABLE_STATUSES
+} table_status;
+
 /* Checks a user's options, of any `size`, and completes them. An error names the field. */
 corf_status table_spec_make(table_spec *spec, const char *name, bool dense,
                             const corf_table_options *options);

@@ -13,7 +13,7 @@ struct arena_block {
 
 uint32_t wire_write_width(Wire__Write__Kind kind, const table_spec *spec)
 {
-    if (kind == WIRE__WRITE__KIND__REMOVE || kind == WIRE__WRITE__KIND__SHRINK)
+    if (kind == WIRE__WRITE__KIND__REMOVE || kind >= WIRE__WRITE__KIND__SHRINK)
         return 0;
     if (wire_writes_images(kind))
         return (uint32_t)(table_spec_row_bytes(spec) / sizeof(float));

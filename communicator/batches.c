@@ -15,7 +15,7 @@ void loop_start_over(corf_batches *loop)
 {
     loop->leased.count = loop->trained.count = loop->finished.count = 0;
     loop->announced = loop->told = 0;
-    loop->in_hand = loop->leasing = false;
+    loop->in_hand = loop->granted = loop->leasing = false;
 }
 
 Wire__Batches loop_message(corf_batches *loop, Wire__Batches__Action action)
@@ -87,7 +87,8 @@ corf_status corf_batches_open(corf_comm *comm, uint64_t count, int64_t epoch, co
     return comm_leave(comm, open_loop(comm, count, epoch, loop));
 }
 
-static corf_status next_slot(waiter *waiting, corf_batches *loop)
+/* Reports the batch in hand, if any, and waits for the next slot or only for the commit. */
+static corf_status exchange_slot(waiter *waiting, corf_batches *loop, bool reports_only)
 {
     corf_comm *comm = loop->comm;
     bool reports = loop->in_hand;
@@ -100,15 +101,27 @@ static corf_status next_slot(waiter *waiting, corf_batches *loop)
     Wire__Batches message = loop_message(loop, WIRE__BATCHES__ACTION__TAKE);
     message.finished = &loop->batch;
     message.n_finished = reports;
+    message.reports_only = reports_only;
     message.contribution = reports ? &contribution.message : NULL;
     corf_status status = loop_park(waiting, loop, &message);
     buffer_drop(contribution.memory);
     TRY(status);
     const call *answer = &comm->talk.calls[LANE_STEP];
-    if (answer->batch_count != 1)
+    if (answer->batch_count > 1)
         return fail(CORF_CORRUPT, "the coordinator has given %zu slots at once",
                     answer->batch_count);
-    loop->batch = answer->batches[0];
+    /* The answer may be to the other kind of request, which a time-out had left. */
+    loop->granted = answer->batch_count == 1;
+    if (loop->granted)
+        loop->batch = answer->batches[0];
+    return CORF_OK;
+}
+
+static corf_status next_slot(waiter *waiting, corf_batches *loop)
+{
+    while (!loop->granted)
+        TRY(exchange_slot(waiting, loop, false));
+    loop->granted = false;
     return CORF_OK;
 }
 
@@ -140,22 +153,29 @@ static corf_status take_batch(waiter *waiting, corf_batches *loop)
     return status;
 }
 
-static corf_status advance(waiter *waiting, corf_batches *loop)
+static corf_status check_unspoiled(const corf_batches *loop)
+{
+    if (loop->refusals == loop->comm->refusals)
+        return CORF_OK;
+    corf_status status = failure_raise(&loop->comm->refusal);
+    return fail_within(status, "the loop cannot go on, and its batches must be given back");
+}
+
+/* Takes the result of asking the coordinator, and ends the loop if that is CORF_DONE. */
+static corf_status note_progress(waiter *waiting, corf_batches *loop, corf_status status)
 {
     corf_comm *comm = loop->comm;
-    if (loop->refusals != comm->refusals) {
-        corf_status status = failure_raise(&comm->refusal);
-        return fail_within(status, "the loop cannot go on, and its batches must be given back");
+    if (status == CORF_DONE) {
+        TRY(comm_flush(waiting));
+        loop->done = true;
+        comm->loop = NULL;
+        error_set("the loop has no more batches");
     }
-    TRY(prepare(waiting, loop));
-    corf_status status = take_batch(waiting, loop);
-    loop->in_hand |= status == CORF_OK;
-    if (status != CORF_DONE)
-        return status;
-    TRY(comm_flush(waiting));
-    loop->done = true;
-    comm->loop = NULL;
-    return fail(CORF_DONE, "the loop has no more batches");
+    if (status == CORF_OK || status == CORF_DONE) {
+        comm->epochs_passed = loop->epoch + loop->done;
+        comm->passed_in = comm->rollbacks;
+    }
+    return status;
 }
 
 /* Does `action` in a lane, unless the loop is over. */
@@ -176,14 +196,13 @@ static corf_status in_lane(corf_batches *loop, lane in, const char *what,
 
 static corf_status next(waiter *waiting, corf_batches *loop, uint64_t *batch)
 {
-    corf_status status = advance(waiting, loop);
-    if (status == CORF_OK)
-        *batch = loop->batch;
-    if (status == CORF_OK || status == CORF_DONE) {
-        loop->comm->epochs_passed = loop->epoch + loop->done;
-        loop->comm->passed_in = loop->comm->rollbacks;
-    }
-    return status;
+    TRY(check_unspoiled(loop));
+    TRY(prepare(waiting, loop));
+    TRY(note_progress(waiting, loop, take_batch(waiting, loop)));
+    loop->in_hand = true;
+    loop->stepped = false;
+    *batch = loop->batch;
+    return CORF_OK;
 }
 
 corf_status corf_batches_next(corf_batches *loop, uint64_t *batch)
@@ -191,6 +210,32 @@ corf_status corf_batches_next(corf_batches *loop, uint64_t *batch)
     REQUIRE(loop);
     REQUIRE(batch);
     return in_lane(loop, LANE_STEP, "the next batch", next, batch);
+}
+
+static corf_status end_slot(waiter *waiting, corf_batches *loop)
+{
+    if (loop->in_hand || loop->parked)
+        return exchange_slot(waiting, loop, true);
+    if (!loop->comm->step.pushed || loop->comm->undone)
+        return CORF_OK;
+    return fail(CORF_INVALID, "a batch is one step in SYNC, and this batch's has ended: its later "
+                              "pushes belong to the next batch");
+}
+
+/* A rollback is left for the next batch to deal with. */
+static corf_status step_in_loop(waiter *waiting, corf_batches *loop, uint64_t *no_batch)
+{
+    (void)no_batch;
+    TRY(check_unspoiled(loop));
+    corf_status status = loop->comm->mode->commits ? end_slot(waiting, loop) : step_end(waiting);
+    loop->stepped = status == CORF_OK;
+    return status == CORF_ROLLED_BACK ? CORF_OK : note_progress(waiting, loop, status);
+}
+
+corf_status corf_batches_step(corf_batches *loop)
+{
+    REQUIRE(loop);
+    return in_lane(loop, LANE_STEP, "the end of the step", step_in_loop, NULL);
 }
 
 /* A reservation that a time-out has left is still the trainer's, and simply comes unannounced. */
@@ -264,6 +309,8 @@ corf_status loop_leave(waiter *waiting)
         return CORF_OK;
     comm->loop = NULL;
     loop->done = true;
+    if (loop->in_hand && leases_batch_has_stepped(loop))
+        TRY(leases_end_batch(waiting, loop));
     if (loop->in_hand || comm->undone)
         step_drop(comm);
     if (!loop->entered)

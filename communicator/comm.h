@@ -102,6 +102,7 @@ typedef struct shard_link {
 /* What all of a communicator's handles on one table share. */
 struct table {
     uint32_t id;
+    uint64_t named_at; /* the catalog's version when it was last known to have its name, or 0 */
     table_spec spec;
     _Atomic(corf_type) wire_type; /* needs no lock */
     bool awaits_values, uploading;
@@ -121,7 +122,7 @@ struct table {
 
 struct corf_table {
     corf_comm *comm;
-    table *table;
+    _Atomic(table *) table; /* moves on to the table that has taken its name */
     double lr;
     corf_schedule schedule;
 };
@@ -174,6 +175,7 @@ struct corf_comm {
 
     LIST(table *) tables;
     LIST(corf_table *) handles;
+    bool altering; /* a thread is changing some table's optimizer */
     plan *last_plan;
     uint64_t named_plans;
 
@@ -425,7 +427,14 @@ operation *read_take_ahead(corf_comm *comm, table *of, const plan *keys);
 
 /* ---- tables.c ---- */
 
-/* As comm_enter(), and waits until a dense table has its first values. */
+/* The table that an answer describes, which is added if it is new here. */
+corf_status table_of_answer(corf_comm *comm, const call *answer, table **found);
+
+/* Moves a handle on to the table that has its name now. CORF_NOT_FOUND if none of its shape has.
+ * This asks the coordinator only when some table has been dropped since it last did. */
+corf_status table_follow(waiter *waiting, corf_table *handle);
+
+/* As comm_enter(), then follows, and waits until a dense table has its first values. */
 corf_status table_enter(corf_table *handle, bool dense, const char *function);
 corf_status table_await_values(waiter *waiting, table *of);
 
@@ -441,6 +450,10 @@ void table_close(corf_comm *comm, table *freed);
 
 /* Overwrites a dense table, and waits for that. */
 corf_status assign_blocks(corf_comm *comm, table *of, const float *values);
+
+/* Likewise for some whole rows. A dense table's keys are the numbers of its blocks. */
+corf_status assign_rows(corf_comm *comm, table *of, const uint64_t *keys, size_t count,
+                        const void *rows);
 
 /* ---- batches.c ---- */
 
@@ -469,6 +482,10 @@ corf_status rollback_end_change(corf_comm *comm, corf_status status);
 
 corf_status checkpoint_await(waiter *waiting, uint64_t *number);
 void scan_free(corf_scan *scan);
+
+/* As corf_scan_open() and corf_scan_next(), with the lock held. */
+corf_status scan_open(corf_comm *comm, table *of, uint64_t since_step, corf_scan **scan);
+corf_status scan_next(corf_scan *scan, const uint64_t **keys, const void **rows, size_t *count);
 
 /* ---- peers.c; peers.h has the rest ---- */
 

@@ -347,6 +347,21 @@ corf_status corf_table_set_lr(corf_table *table, double lr);
 corf_type corf_table_wire_type(const corf_table *table);
 corf_status corf_table_set_wire_type(corf_table *table, corf_type type);
 
+/* Gives the table another optimizer, and this handle its rate. The values and click counts stay,
+ * and so does the state if it has the same form. Unless the table has that optimizer already, its
+ * rows are copied through this process, and the servers need room for both copies. Meanwhile it can
+ * be read, and refuses writes. Every trainer may make the same call: one copies, and the others
+ * wait. All handles follow the change. */
+corf_status corf_table_set_optimizer(corf_table *table, const corf_optimizer *optimizer);
+
+/* Removes every row, at once in every mode. A dense table reads as its initial values again, or as
+ * zeros if those were CORF_VALUES. */
+corf_status corf_table_clear(corf_table *table);
+
+/* Removes the table from the job, and frees its name. Its handles then give CORF_NOT_FOUND, until
+ * a table of that name and shape is made. */
+corf_status corf_table_drop(corf_table *table);
+
 /* The key for a piece of text: XXH3-64. A seed for each field keeps fields apart. */
 uint64_t corf_key(const void *bytes, size_t size, uint64_t seed);
 
@@ -445,6 +460,12 @@ corf_status corf_batches_open(corf_comm *comm, uint64_t count, int64_t epoch, co
  * whichever trainer. */
 corf_status corf_batches_next(corf_batches *loop, uint64_t *batch);
 
+/* Ends the step now, without taking the next batch. Leaving the loop then counts the batch in hand
+ * as finished. In SYNC this waits for the commit, unless the step still needs this trainer, and a
+ * batch is one step. In the other modes a batch may take any number. CORF_DONE may say that all
+ * batches are finished. */
+corf_status corf_batches_step(corf_batches *loop);
+
 /* Names a batch that corf_batches_next() will give this trainer later, so that its data can be
  * read ahead. Never waits for other trainers: CORF_DONE when there is none for now.
  * corf_batches_next() may also give batches that were not reserved, and in another order. */
@@ -480,7 +501,8 @@ corf_status corf_checkpoint(corf_comm *comm, uint64_t *number);
 
 typedef struct corf_scan corf_scan;
 
-/* The bytes of a whole row: `dim` floats, then the optimizer's state and any counts. */
+/* The bytes of a whole row: `dim` floats, then the optimizer's state and any counts. Another
+ * optimizer may change that, so ask after opening a scan. */
 size_t corf_table_row_size(const corf_table *table);
 
 /* Flushes, and takes a snapshot of the table while training goes on; in SYNC, of one step. With a
@@ -500,7 +522,8 @@ void corf_scan_close(corf_scan *scan);
 
 typedef enum corf_row_form {
     CORF_WHOLE_ROWS = 0,
-    CORF_VALUES_ONLY = 1, /* `dim` floats; the rest of the row is reset */
+    CORF_VALUES_ONLY = 1,          /* `dim` floats; the rest of the row is reset */
+    CORF_VALUES_KEEPING_STATE = 2, /* `dim` floats; the rest of a stored row stays */
 } corf_row_form;
 
 /* Sets rows, or a dense table's blocks, as corf_assign_sparse() does. A dense table that awaits its

@@ -56,7 +56,7 @@ corf_status exchange_absorb(waiter *waiting, table *of, bool wait)
     if (status == CORF_OK)
         status = exchange_take_rows(copy, answer, geo_copy_rebase);
     operation_free(answer);
-    return status;
+    return status == CORF_NOT_FOUND ? CORF_OK : status; /* a dropped table has no news */
 }
 
 static corf_status new_changes(corf_comm *comm, table *of, operation **changes)

@@ -79,20 +79,27 @@ static corf_status ask_for_more(corf_batches *loop)
     return CORF_OK;
 }
 
-static corf_status end_batch(waiter *waiting, corf_batches *loop)
+bool leases_batch_has_stepped(const corf_batches *loop)
+{
+    return loop->stepped && !loop->comm->step.pushed;
+}
+
+corf_status leases_end_batch(waiter *waiting, corf_batches *loop)
 {
     corf_comm *comm = loop->comm;
     if (!list_room(&loop->trained, 1))
         return fail_no_memory();
     trained done = {loop->batch, UINT64_MAX, comm->exchanges};
-    TRY(step_finish(waiting));
+    bool has_stepped = leases_batch_has_stepped(loop);
+    if (!has_stepped)
+        TRY(step_finish(waiting));
     if (!comm->mode->has_copy)
         done.last_write = comm->ending.last_write;
     loop->trained.items[loop->trained.count++] = done;
     loop->in_hand = false;
     nanoseconds took = comm_now(comm) - loop->handed_at;
     loop->pace = loop->pace == 0 ? took + 1 : (3 * loop->pace + took) / 4 + 1;
-    return step_report(waiting);
+    return has_stepped ? CORF_OK : step_report(waiting);
 }
 
 /* After a stop, batches that have not begun are reported as if finished: no one will train them. */
@@ -124,7 +131,7 @@ static corf_status wait_for_batch(waiter *waiting, corf_batches *loop)
 
 corf_status leases_next(waiter *waiting, corf_batches *loop)
 {
-    TRY(loop->in_hand ? end_batch(waiting, loop) : step_resume(waiting));
+    TRY(loop->in_hand ? leases_end_batch(waiting, loop) : step_resume(waiting));
     TRY(collect(waiting, loop, loop->leased.count == 0));
     TRY(drop_if_stopped(loop));
     while (loop->leased.count == 0) {

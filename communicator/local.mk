@@ -1,6 +1,7 @@
 # All but the real driver is also run by the simulator.
 noinst_LTLIBRARIES += libcommunicator.la
 libcommunicator_la_SOURCES = \
+	communicator/alterations.c \
 	communicator/batches.c \
 	communicator/calls.c \
 	communicator/channels.c \

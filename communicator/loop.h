@@ -19,9 +19,11 @@ struct corf_batches {
     bool entered;      /* the coordinator has heard of it */
     bool in_hand, done;
     uint64_t batch;
-    bool parked; /* its request in LANE_STEP waits for a batch */
+    bool parked;  /* its request in LANE_STEP waits for a batch, or for a commit */
+    bool granted; /* SYNC: `batch` is this trainer's, and the caller has yet to be given it */
 
     /* Outside SYNC. */
+    bool stepped; /* a step has ended since the batch in hand was given */
     LIST(uint64_t) leased;
     size_t announced; /* of those, given out as reserved */
     LIST(trained) trained;
@@ -44,6 +46,12 @@ corf_status loop_park(waiter *waiting, corf_batches *loop, Wire__Batches *messag
 
 corf_status leases_next(waiter *waiting, corf_batches *loop);
 corf_status leases_reserve(waiter *waiting, corf_batches *loop, uint64_t *batch);
+
+/* Whether corf_batches_step() has ended all the work on the batch in hand so far. */
+bool leases_batch_has_stepped(const corf_batches *loop);
+
+/* Counts the batch in hand as trained, after ending its step if need be. */
+corf_status leases_end_batch(waiter *waiting, corf_batches *loop);
 
 /* Flushes, and lists all that has been trained as finished. */
 corf_status leases_settle(waiter *waiting, corf_batches *loop);

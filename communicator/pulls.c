@@ -10,6 +10,7 @@ enum { HOPEFUL_TRIES = 3, ON_THE_STACK = 32 };
 typedef struct part {
     const corf_pull_request *request;
     const corf_bags *bags; /* or NULL */
+    table *table;
     plan *plan;
     operation *read;
 } part;
@@ -27,7 +28,10 @@ static corf_status plan_part(pull *whole, part *one)
     const corf_pull_request *request = one->request;
     if (request->table == NULL || request->table->comm != comm)
         return fail(CORF_INVALID, "a table to pull is NULL, or another communicator's");
-    table *of = request->table->table;
+    TRY(table_follow(&whole->waiting, request->table));
+    table *of = one->table = request->table->table;
+    plan_drop(one->plan);
+    one->plan = NULL;
     if (whole->kind == WIRE__READ__KIND__SIZE)
         return CORF_OK;
     if (one->bags != NULL)
@@ -42,7 +46,7 @@ static corf_status plan_part(pull *whole, part *one)
 static corf_status begin_read(pull *whole, part *one)
 {
     corf_comm *comm = whole->waiting.comm;
-    table *of = one->request->table->table;
+    table *of = one->table;
     bool values = whole->kind == WIRE__READ__KIND__VALUES;
     bool local = values && comm->mode->pull != NULL;
     links_cancel(comm, one->read);
@@ -146,19 +150,41 @@ static void note_clocks(operation *read)
         read->table->seen[one->link] = one->clock;
 }
 
+static corf_status read_tables(pull *whole)
+{
+    part *end = whole->parts + whole->count;
+    whole->waiting.rollbacks = whole->waiting.comm->rollbacks;
+    for (part *one = whole->parts; one < end; one++)
+        TRY(plan_part(whole, one));
+    for (part *one = whole->parts; one < end; one++)
+        TRY(table_await_values(&whole->waiting, one->table));
+    return read_one_step(whole);
+}
+
+/* A shard may hear that a table was dropped before this member does. CORF_OK if another table has
+ * the name now, and the pull can be made again. */
+static corf_status follow_dropped(pull *whole)
+{
+    failure refusal = {0};
+    failure_keep(&refusal, CORF_NOT_FOUND);
+    bool moved = wait_was_rolled_back(&whole->waiting);
+    for (part *one = whole->parts; one < whole->parts + whole->count && one->table != NULL; one++) {
+        one->table->named_at = 0;
+        TRY(table_follow(&whole->waiting, one->request->table));
+        moved |= one->request->table->table != one->table;
+    }
+    return moved ? CORF_OK : failure_raise(&refusal);
+}
+
 /* After a rollback some of the values may be from before it, and some tables may be empty. */
 static corf_status read_all(pull *whole)
 {
-    part *end = whole->parts + whole->count;
-    for (part *one = whole->parts; one < end; one++)
-        TRY(plan_part(whole, one));
+    corf_status status;
     do {
-        whole->waiting.rollbacks = whole->waiting.comm->rollbacks;
-        for (part *one = whole->parts; one < end; one++)
-            TRY(table_await_values(&whole->waiting, one->request->table->table));
-        TRY(read_one_step(whole));
-    } while (wait_was_rolled_back(&whole->waiting));
-    for (part *one = whole->parts; one < end; one++)
+        status = read_tables(whole);
+        TRY(status == CORF_NOT_FOUND ? follow_dropped(whole) : status);
+    } while (status != CORF_OK || wait_was_rolled_back(&whole->waiting));
+    for (part *one = whole->parts; one < whole->parts + whole->count; one++)
         note_clocks(one->read);
     return CORF_OK;
 }
@@ -245,8 +271,9 @@ corf_status corf_table_size(corf_table *table, uint64_t *size)
     REQUIRE(size);
     TRY(comm_enter(table->comm));
     if (table->table->spec.dense) {
+        waiter waiting = wait_for(table->comm, "a table's size");
         *size = table->table->spec.values;
-        return comm_leave(table->comm, CORF_OK);
+        return comm_leave(table->comm, table_follow(&waiting, table));
     }
     corf_pull_request request = {.table = table};
     return pull_and_leave(table->comm, WIRE__READ__KIND__SIZE, &request, NULL, 1, size);

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "common/rows.h"
+#include "communicator/geo_copy.h"
 #include "communicator/mode.h"
 
 /* What a call was given. */
@@ -177,7 +178,8 @@ static corf_status perform(waiter *waiting, operation *write)
     }
     plan *keys = plan_hold(write->plan);
     bool resets = keys != NULL && write->write.kind != WIRE__WRITE__KIND__ASSIGN_IF_ABSENT &&
-                  write->write.kind != WIRE__WRITE__KIND__ROWS_IF_ABSENT;
+                  write->write.kind != WIRE__WRITE__KIND__ROWS_IF_ABSENT &&
+                  write->write.kind != WIRE__WRITE__KIND__SET;
     status = writes_perform(waiting, write);
     comm->flushes++;
     if (rules->after_assign != NULL)
@@ -250,9 +252,16 @@ corf_status corf_remove(corf_table *table, const uint64_t *keys, size_t count)
                       (input){keys, count, NULL, WIRE__WRITE__KIND__REMOVE});
 }
 
-static corf_status set_rows(corf_comm *comm, table *of, input given)
+static corf_status set_rows(corf_table *handle, input given)
 {
+    corf_comm *comm = handle->comm;
     waiter waiting = wait_for(comm, "a write");
+    size_t row_bytes = corf_table_row_size(handle);
+    TRY(table_follow(&waiting, handle));
+    table *of = handle->table;
+    if (wire_writes_images(given.kind) && table_spec_row_bytes(&of->spec) != row_bytes)
+        return fail(CORF_CONFLICT, "table '%s' has another optimizer now, and rows of another size",
+                    of->spec.name);
     TRY(assign(comm, of, given));
     of->blocks_set += given.count;
     if (!of->awaits_values || of->blocks_set < of->spec.blocks)
@@ -266,6 +275,7 @@ corf_status corf_set_rows(corf_table *table, const uint64_t *keys, size_t count,
     static const Wire__Write__Kind kinds[][2] = {
         [CORF_WHOLE_ROWS] = {WIRE__WRITE__KIND__ROWS, WIRE__WRITE__KIND__ROWS_IF_ABSENT},
         [CORF_VALUES_ONLY] = {WIRE__WRITE__KIND__ASSIGN, WIRE__WRITE__KIND__ASSIGN_IF_ABSENT},
+        [CORF_VALUES_KEEPING_STATE] = {WIRE__WRITE__KIND__SET, WIRE__WRITE__KIND__ASSIGN_IF_ABSENT},
     };
     REQUIRE(table);
     if ((size_t)form >= COUNT_OF(kinds))
@@ -278,7 +288,31 @@ corf_status corf_set_rows(corf_table *table, const uint64_t *keys, size_t count,
     corf_comm *comm = table->comm;
     TRY(comm_enter(comm));
     input given = {keys, count, rows, kinds[form][if_absent]};
-    return comm_leave(comm, rollback_end_change(comm, set_rows(comm, table->table, given)));
+    return comm_leave(comm, rollback_end_change(comm, set_rows(table, given)));
+}
+
+corf_status assign_rows(corf_comm *comm, table *of, const uint64_t *keys, size_t count,
+                        const void *rows)
+{
+    return assign(comm, of, (input){keys, count, rows, WIRE__WRITE__KIND__ROWS});
+}
+
+static corf_status clear(corf_comm *comm, table *of)
+{
+    operation *write;
+    TRY(operation_new_write(comm, of, NULL, WIRE__WRITE__KIND__CLEAR, &write));
+    waiter waiting = wait_for(comm, "a table to be cleared");
+    TRY(perform(&waiting, write));
+    if (of->copy != NULL)
+        geo_copy_reset(of->copy); /* it holds the optimizer's state */
+    return CORF_OK;
+}
+
+corf_status corf_table_clear(corf_table *table)
+{
+    TRY(table_enter(table, corf_table_is_dense(table), __func__));
+    corf_comm *comm = table->comm;
+    return comm_leave(comm, rollback_end_change(comm, clear(comm, table->table)));
 }
 
 static corf_status shrink(corf_comm *comm, table *of, double decay, double min_score)

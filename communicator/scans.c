@@ -119,7 +119,7 @@ static corf_status prepare_blocks(corf_scan *scan)
     return rule_new(spec, &scan->rule);
 }
 
-static corf_status open_scan(corf_scan *scan, uint64_t since_step)
+static corf_status prepare_scan(corf_scan *scan, uint64_t since_step)
 {
     waiter waiting = wait_for(scan->comm, "a snapshot of the table");
     TRY(comm_flush(&waiting));
@@ -128,25 +128,29 @@ static corf_status open_scan(corf_scan *scan, uint64_t since_step)
     return scan->table->spec.dense && since_step == 0 ? prepare_blocks(scan) : CORF_OK;
 }
 
+corf_status scan_open(corf_comm *comm, table *of, uint64_t since_step, corf_scan **scan)
+{
+    corf_scan *made = malloc(sizeof *made);
+    if (made == NULL || !list_push(&comm->scans, made)) {
+        free(made);
+        return fail_no_memory();
+    }
+    *made = (corf_scan){.comm = comm, .table = of, .serial = comm->scan_count + 1};
+    corf_status status = prepare_scan(made, since_step);
+    if (status == CORF_OK)
+        *scan = made;
+    else
+        scan_free(made);
+    return status;
+}
+
 corf_status corf_scan_open(corf_table *table, uint64_t since_step, corf_scan **scan)
 {
     REQUIRE(table);
     REQUIRE(scan);
     *scan = NULL;
-    corf_comm *comm = table->comm;
-    TRY(comm_enter(comm));
-    corf_scan *made = malloc(sizeof *made);
-    if (made == NULL || !list_push(&comm->scans, made)) {
-        free(made);
-        return comm_leave(comm, fail_no_memory());
-    }
-    *made = (corf_scan){.comm = comm, .table = table->table, .serial = comm->scan_count + 1};
-    corf_status status = open_scan(made, since_step);
-    if (status == CORF_OK)
-        *scan = made;
-    else
-        scan_free(made);
-    return comm_leave(comm, status);
+    TRY(table_enter(table, corf_table_is_dense(table), __func__));
+    return comm_leave(table->comm, scan_open(table->comm, table->table, since_step, scan));
 }
 
 static corf_status ask_ahead(corf_scan *scan)
@@ -218,8 +222,7 @@ static bool make_block(corf_scan *scan)
     return true;
 }
 
-static corf_status next_rows(corf_scan *scan, const uint64_t **keys, const void **rows,
-                             size_t *count)
+corf_status scan_next(corf_scan *scan, const uint64_t **keys, const void **rows, size_t *count)
 {
     while (scan->partitions.count > 0) {
         operation_free(scan->given);
@@ -248,5 +251,5 @@ corf_status corf_scan_next(corf_scan *scan, const uint64_t **keys, const void **
     REQUIRE(count);
     *count = 0;
     TRY(comm_enter(scan->comm));
-    return comm_leave(scan->comm, next_rows(scan, keys, rows, count));
+    return comm_leave(scan->comm, scan_next(scan, keys, rows, count));
 }

@@ -113,7 +113,7 @@ corf_status step_check_outside_loop(const corf_comm *comm, const char *what)
                 what);
 }
 
-static corf_status end_step(waiter *waiting)
+corf_status step_end(waiter *waiting)
 {
     corf_comm *comm = waiting->comm;
     bool resumed = is_ending(comm);
@@ -139,7 +139,7 @@ static corf_status lead(waiter *waiting, meeting *threads)
     threads->leading = true;
     corf_status status = lane_take(waiting, LANE_STEP);
     if (status == CORF_OK) {
-        status = step_tell_of_rollback(waiting->comm, end_step(waiting));
+        status = step_tell_of_rollback(waiting->comm, step_end(waiting));
         lane_give_back(waiting->comm, LANE_STEP);
     }
     threads->outcome.status = CORF_OK;

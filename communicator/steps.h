@@ -57,6 +57,9 @@ corf_status step_report(struct waiter *waiting);
 /* Completes a step that a time-out left. */
 corf_status step_resume(struct waiter *waiting);
 
+/* All of these: a whole step, or the rest of one. */
+corf_status step_end(struct waiter *waiting);
+
 /* Takes the result of a step or a report. Tells of a rollback once, and leaves no more to say. */
 corf_status step_tell_of_rollback(corf_comm *comm, corf_status status);
 

@@ -55,7 +55,7 @@ static corf_status set_up(corf_comm *comm, table *of, const call *answer)
     return of->spec.dense ? plan_blocks(comm, of) : CORF_OK;
 }
 
-static corf_status find_or_add(corf_comm *comm, const call *answer, table **found)
+corf_status table_of_answer(corf_comm *comm, const call *answer, table **found)
 {
     EACH (known, &comm->tables) {
         *found = *known;
@@ -71,6 +71,56 @@ static corf_status find_or_add(corf_comm *comm, const call *answer, table **foun
         return status;
     }
     *found = comm->tables.items[comm->tables.count++] = added;
+    return CORF_OK;
+}
+
+/* Names pass to other tables only by a drop or a rollback. The version is never 0. */
+static uint64_t catalog_version(const corf_comm *comm)
+{
+    return (comm->talk.view.rollbacks << 32 | comm->talk.view.dropped) + 1;
+}
+
+/* The caller's arrays have the old table's sizes. */
+static bool has_same_shape(const table_spec *a, const table_spec *b)
+{
+    return a->dense == b->dense && a->options.dim == b->options.dim && a->values == b->values;
+}
+
+static void hand_down(table *from, table *to)
+{
+    to->wire_type = from->wire_type;
+    if (to->first_values == NULL) {
+        to->first_values = from->first_values;
+        from->first_values = NULL;
+    }
+}
+
+corf_status table_follow(waiter *waiting, corf_table *handle)
+{
+    corf_comm *comm = waiting->comm;
+    table *old = handle->table;
+    uint64_t version = catalog_version(comm);
+    if (old->named_at == version)
+        return CORF_OK;
+    Wire__Open open = WIRE__OPEN__INIT;
+    open.name = old->spec.name;
+    open.looks_only = true;
+    const call *answer;
+    corf_status status = comm_call(waiting, &REQUEST(OPEN, open, &open), (slice){0}, &answer);
+    if (status == CORF_NOT_FOUND)
+        return fail(status, "table '%s' was dropped", old->spec.name);
+    TRY(status);
+    table *named;
+    TRY(table_of_answer(comm, answer, &named));
+    if (!has_same_shape(&old->spec, &named->spec))
+        return fail(CORF_NOT_FOUND,
+                    "table '%s' was dropped, and its name has gone to a table of "
+                    "another shape: open that one",
+                    old->spec.name);
+    if (named != old && !old->uploading)
+        hand_down(old, named);
+    named->named_at = version;
+    handle->table = named;
     return CORF_OK;
 }
 
@@ -177,10 +227,12 @@ static corf_status open_table(corf_comm *comm, const char *name, const table_spe
     if (spec != NULL)
         open.definition = (ProtobufCBinaryData){table_spec_encode(spec, definition), definition};
     waiter waiting = wait_for(comm, "a table to open");
+    uint64_t version = catalog_version(comm);
     const call *answer;
     TRY(comm_call(&waiting, &REQUEST(OPEN, open, &open), (slice){0}, &answer));
     table *opened;
-    TRY(find_or_add(comm, answer, &opened));
+    TRY(table_of_answer(comm, answer, &opened));
+    opened->named_at = version;
     /* The caller's arrays have the sizes that it asked for. */
     if (spec != NULL && !table_spec_equal(spec, &opened->spec))
         return fail(CORF_CORRUPT, "table '%s': the coordinator's answer is of another table", name);
@@ -250,7 +302,9 @@ corf_status table_enter(corf_table *handle, bool dense, const char *function)
                     of->spec.dense ? "dense" : "sparse");
     TRY(comm_enter(handle->comm));
     waiter waiting = wait_for(handle->comm, "a table's first values");
-    corf_status status = table_await_values(&waiting, of);
+    corf_status status = table_follow(&waiting, handle);
+    if (status == CORF_OK)
+        status = table_await_values(&waiting, handle->table);
     return status == CORF_OK ? CORF_OK : comm_leave(handle->comm, status);
 }
 

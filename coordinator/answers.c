@@ -19,6 +19,7 @@ Wire__View view_for(job *self, const member *to)
     view.routes = self->placement.epoch;
     view.checkpoints = job_has_folder(self);
     view.values_unsaved = view.checkpoints && catalog_has_unsaved_values(self);
+    view.dropped = self->dropped_tables;
     view.suspect = self->suspect;
     view.rank = to->rank;
     view.world_size = (uint32_t)self->trainers.count;

@@ -14,15 +14,36 @@ void catalog_announce(job *self, size_t table)
     uint8_t bytes[TABLE_SPEC_MAX_ENCODED];
     Wire__NewTable made = WIRE__NEW_TABLE__INIT;
     made.table = (uint32_t)table;
+    made.status = self->tables.items[table]->status;
     made.definition =
         (ProtobufCBinaryData){table_spec_encode(&self->tables.items[table]->spec, bytes), bytes};
     journal_append(self, &RECORD(TABLE, table, &made));
 }
 
+void catalog_set_status(job *self, size_t table, table_status status)
+{
+    table_entry *entry = self->tables.items[table];
+    if (entry->status == status)
+        return;
+    self->dropped_tables += (status == TABLE_DROPPED) - (entry->status == TABLE_DROPPED);
+    entry->status = status;
+    save_table(self, table);
+    catalog_announce(self, table);
+}
+
+uint32_t catalog_find(const job *self, const char *name)
+{
+    uint32_t table = 0;
+    while (table < self->tables.count && (!table_has_name(self->tables.items[table]) ||
+                                          strcmp(self->tables.items[table]->spec.name, name) != 0))
+        table++;
+    return table;
+}
+
 bool catalog_has_unsaved_values(const job *self)
 {
     for (size_t i = 0; i < self->tables.count; i++)
-        if (!self->checkpoints.has_values[i] &&
+        if (!self->checkpoints.has_values[i] && table_has_name(self->tables.items[i]) &&
             self->tables.items[i]->spec.options.init.kind == CORF_VALUES)
             return true;
     return false;
@@ -49,7 +70,8 @@ static corf_status check_fits(const job *self, const table_spec *spec)
     double needed = self->config.replicas * dense_mebibytes(spec);
     double taken = 0;
     EACH (table, &self->tables)
-        taken += self->config.replicas * dense_mebibytes(&(*table)->spec);
+        if ((*table)->status != TABLE_DROPPED)
+            taken += self->config.replicas * dense_mebibytes(&(*table)->spec);
     if (needed + taken <= capacity)
         return CORF_OK;
     return fail(CORF_LIMIT,
@@ -60,13 +82,16 @@ static corf_status check_fits(const job *self, const table_spec *spec)
                 spec->name, needed, capacity, taken);
 }
 
-static corf_status create(job *self, const table_spec *spec)
+corf_status catalog_create(job *self, const table_spec *spec, table_status status)
 {
     if (self->tables.count == CORF_MAX_TABLES)
-        return fail(CORF_LIMIT, "the job has its maximum of %d tables", CORF_MAX_TABLES);
+        return fail(CORF_LIMIT, "the job has its maximum of %d tables%s", CORF_MAX_TABLES,
+                    self->dropped_tables > 0 ? ", counting each drop and change of optimizer" : "");
     TRY(table_spec_check_partitions(spec, self->config.partitions));
     TRY(check_fits(self, spec));
-    catalog_add(self, spec)->awaits_values = spec->options.init.kind == CORF_VALUES;
+    table_entry *added = catalog_add(self, spec);
+    added->status = status;
+    added->awaits_values = status == TABLE_LIVE && spec->options.init.kind == CORF_VALUES;
     save_table(self, self->tables.count - 1);
     catalog_announce(self, self->tables.count - 1);
     return CORF_OK;
@@ -87,20 +112,17 @@ static corf_status check_same(const table_spec *kept, const table_spec *asked)
 static corf_status no_such_table(const job *self, const char *name)
 {
     char names[SENTENCE_SIZE] = "";
-    for (size_t i = 0; i < MIN(self->tables.count, 8); i++)
-        text_append(names, sizeof names, "%s'%s'", i > 0 ? ", " : "",
-                    self->tables.items[i]->spec.name);
+    size_t count = 0;
+    EACH (table, &self->tables)
+        if (table_has_name(*table) && count++ < 8)
+            text_append(names, sizeof names, "%s'%s'", count > 1 ? ", " : "", (*table)->spec.name);
     return fail(CORF_NOT_FOUND, "there is no table '%.255s'; the job has %s%s", name,
-                self->tables.count == 0 ? "none" : names,
-                self->tables.count > 8 ? " and more" : "");
+                count == 0 ? "none" : names, count > 8 ? " and more" : "");
 }
 
 static corf_status find_or_create(job *self, const Wire__Open *open, uint32_t *table)
 {
-    *table = 0;
-    while (*table < self->tables.count &&
-           strcmp(self->tables.items[*table]->spec.name, open->name) != 0)
-        ++*table;
+    *table = catalog_find(self, open->name);
     bool exists = *table < self->tables.count;
     if (open->definition.len == 0)
         return exists ? CORF_OK : no_such_table(self, open->name);
@@ -110,7 +132,7 @@ static corf_status find_or_create(job *self, const Wire__Open *open, uint32_t *t
         return fail(CORF_INVALID, "malformed message: a table has two names");
     if (exists)
         return check_same(&self->tables.items[*table]->spec, &asked);
-    return create(self, &asked);
+    return catalog_create(self, &asked, TABLE_LIVE);
 }
 
 static bool has_none(const table_entry *table, const member *trainer)
@@ -145,7 +167,7 @@ static void arrange_values(job *self, const request *asked, Wire__Answer *answer
         save_table(self, answer->table);
         return;
     }
-    if (!open->has_values && !has_none(table, asked->from))
+    if (!open->has_values && !open->looks_only && !has_none(table, asked->from))
         must(list_push(&table->without_values, asked->from->incarnation));
     const member *first = goes_before(self, table, asked->from, open->needs_values);
     answer->verdict = WIRE__ANSWER__VERDICT__WAIT;
@@ -157,18 +179,22 @@ static void arrange_values(job *self, const request *asked, Wire__Answer *answer
     }
 }
 
+void catalog_answer(job *self, const request *asked, Wire__Answer *answer)
+{
+    const table_spec *spec = &self->tables.items[answer->table]->spec;
+    uint8_t bytes[TABLE_SPEC_MAX_ENCODED];
+    slice definition = slice_copy(self->out->pool, bytes, table_spec_encode(spec, bytes));
+    must(definition.owner != NULL);
+    answer_now(self, asked->from, asked->from->peer, answer, CORF_OK, definition);
+    slice_drop(&definition);
+}
+
 corf_status catalog_open(job *self, const request *asked)
 {
     Wire__Answer answer = answer_to(asked->lane, asked->message->number);
     TRY(find_or_create(self, asked->message->open, &answer.table));
-    const table_entry *table = self->tables.items[answer.table];
-    if (table->awaits_values)
+    if (self->tables.items[answer.table]->awaits_values)
         arrange_values(self, asked, &answer);
-
-    uint8_t bytes[TABLE_SPEC_MAX_ENCODED];
-    slice definition = slice_copy(self->out->pool, bytes, table_spec_encode(&table->spec, bytes));
-    must(definition.owner != NULL);
-    answer_now(self, asked->from, asked->from->peer, &answer, CORF_OK, definition);
-    slice_drop(&definition);
+    catalog_answer(self, asked, &answer);
     return CORF_OK;
 }

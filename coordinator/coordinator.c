@@ -94,6 +94,7 @@ static const struct handler {
     bool trainers_only;
 } handlers[] = {
     [WIRE__REQUEST__WHAT_OPEN] = {catalog_open, LANE_GENERAL, false},
+    [WIRE__REQUEST__WHAT_ALTER] = {alterations_serve, LANE_GENERAL, false},
     [WIRE__REQUEST__WHAT_STEP] = {steps_end, LANE_STEP, true},
     [WIRE__REQUEST__WHAT_BARRIER] = {steps_barrier, LANE_STEP, true},
     [WIRE__REQUEST__WHAT_BATCHES] = {queue_serve, LANES, true},
@@ -115,6 +116,7 @@ static bool builds_on_the_past(const Wire__Request *message)
     switch (message->what_case) {
     case WIRE__REQUEST__WHAT_STEP:
     case WIRE__REQUEST__WHAT_SCAN:
+    case WIRE__REQUEST__WHAT_ALTER:
     case WIRE__REQUEST__WHAT_CHECKPOINT:
     case WIRE__REQUEST__WHAT_ENLIST:
     case WIRE__REQUEST__WHAT_DECISION:

@@ -19,8 +19,9 @@ enum { MOST_DEPARTED = 1024, MOST_EVENTS = 64, MOST_CLIENTS = 8192 };
 
 typedef struct table_entry {
     table_spec spec;
+    table_status status;
     bool awaits_values;
-    uint64_t uploader;
+    uint64_t uploader;      /* the member that gives it its first values, or fills it as a draft */
     numbers without_values; /* members that have opened it and have none to give */
 } table_entry;
 
@@ -80,6 +81,7 @@ struct job {
     uint64_t position;
 
     LIST(table_entry *) tables;
+    uint32_t dropped_tables;
     LIST(state_entry) state;              /* by name, ascending */
     size_t state_bytes, state_name_bytes; /* of the values; of the names, with their ends */
     queue queue;
@@ -226,11 +228,33 @@ corf_status scans_open(job *self, const request *asked);
 void scans_end(job *self, member *reader, uint64_t up_to);
 bool scans_are_open(const job *self);
 
-/* ---- catalog.c, state.c ---- */
+/* ---- catalog.c, alterations.c, state.c ---- */
 
 corf_status catalog_open(job *self, const request *asked);
 table_entry *catalog_add(job *self, const table_spec *spec);
 void catalog_announce(job *self, size_t table);
+
+/* Adds a table that fits the job's limits, stores it and tells the shards. */
+corf_status catalog_create(job *self, const table_spec *spec, table_status status);
+
+/* Stores a change of status, and tells the shards. */
+void catalog_set_status(job *self, size_t table, table_status status);
+
+/* The number of the table that has this name now, or else the count of tables. */
+uint32_t catalog_find(const job *self, const char *name);
+
+static inline bool table_has_name(const table_entry *table)
+{
+    return table->status == TABLE_LIVE || table->status == TABLE_SEALED;
+}
+
+/* Answers with a table's number and definition. */
+void catalog_answer(job *self, const request *asked, Wire__Answer *answer);
+
+corf_status alterations_serve(job *self, const request *asked);
+
+/* Gives up the drafts of a member that has gone. */
+void alterations_release(job *self, uint64_t incarnation);
 
 /* Whether a rollback would ask for the first values of some dense table again. */
 bool catalog_has_unsaved_values(const job *self);

@@ -2,6 +2,7 @@
 noinst_LTLIBRARIES += libjob.la
 libjob_la_SOURCES = \
 	coordinator/accusations.c \
+	coordinator/alterations.c \
 	coordinator/answers.c \
 	coordinator/audit.c \
 	coordinator/catalog.c \

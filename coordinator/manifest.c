@@ -50,6 +50,7 @@ slice manifest_capture(job *self)
         Checkpoint__Table *table = message_of(&memory, &checkpoint__table__descriptor);
         table->definition = describe_definition(&memory, &(*entry)->spec);
         table->awaits_values = (*entry)->awaits_values;
+        table->dropped = !table_has_name(*entry);
         told.tables[told.n_tables++] = table;
     }
     told.state = array_of(&memory, self->state.count, sizeof(Checkpoint__Entry *));
@@ -66,7 +67,16 @@ slice manifest_capture(job *self)
     return packed;
 }
 
-/* A table that is newer than the checkpoint stays, as if it had just been made. */
+/* A table that is newer than the checkpoint stays, as if it had just been made, unless an older one
+ * takes its name back. Those before it have their statuses already. */
+static table_status status_after(const job *self, const Checkpoint__Job *saved, size_t table)
+{
+    const table_entry *entry = self->tables.items[table];
+    bool stays = table < saved->n_tables ? !saved->tables[table]->dropped
+                                         : catalog_find(self, entry->spec.name) == table;
+    return stays ? TABLE_LIVE : TABLE_DROPPED;
+}
+
 static corf_status adopt_tables(job *self, const Checkpoint__Job *saved)
 {
     for (size_t i = 0; i < saved->n_tables; i++) {
@@ -85,6 +95,7 @@ static corf_status adopt_tables(job *self, const Checkpoint__Job *saved)
                                                    : table->spec.options.init.kind == CORF_VALUES;
         table->uploader = 0;
         table->without_values.count = 0;
+        catalog_set_status(self, i, status_after(self, saved, i));
         save_table(self, i);
     }
     return CORF_OK;
@@ -165,7 +176,8 @@ corf_status manifest_remember(job *self, slice packed)
         all->full_bytes = read->full_bytes;
         all->delta_bytes = read->delta_bytes;
         for (size_t i = 0; i < CORF_MAX_TABLES; i++)
-            all->has_values[i] = i < read->job->n_tables && !read->job->tables[i]->awaits_values;
+            all->has_values[i] = i < read->job->n_tables && !read->job->tables[i]->awaits_values &&
+                                 !read->job->tables[i]->dropped;
     }
     arena_free(&memory);
     return whole ? CORF_OK : fail(CORF_CORRUPT, "the checkpoint's manifest is damaged");

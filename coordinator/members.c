@@ -118,6 +118,7 @@ static departure remove_member(job *self, member *gone, cause why, corf_status s
     view_send_dismissal(self, gone->peer, status, record.text);
     if (gone->role == WIRE__JOIN__ROLE__TRAINER && gone->admitted)
         close_ranks(self, gone);
+    alterations_release(self, gone->incarnation);
     if (gone->role != WIRE__JOIN__ROLE__SERVER && gone->admitted)
         journal_append(self, &RECORD(RETIRE, retire, gone->incarnation));
     if (gone->role == WIRE__JOIN__ROLE__SERVER && placement_lose(self, gone) && !self->releasing)

@@ -93,6 +93,7 @@ typedef struct member {
     uint64_t loop, epoch, batch_count; /* its latest loop; `loop` is 0 before the first */
     bool in_loop;
     uint32_t want;
+    bool reports_only;       /* it waits for its step's commit, and not for a slot */
     nanoseconds holds_until; /* commits wait for its reading */
     presence presence;
     participant participant;

@@ -180,6 +180,7 @@ corf_status queue_serve(job *self, const request *asked)
 
     if (waits) {
         from->activity = WANTS_BATCH;
+        from->reports_only = message->reports_only;
         return CORF_OK;
     }
     if (message->action == WIRE__BATCHES__ACTION__CLOSE && current) {

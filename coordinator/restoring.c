@@ -124,13 +124,15 @@ static corf_status restore_job(job *self, const Saved__Job *saved)
 
 static corf_status restore_table(job *self, const Saved__Table *saved)
 {
-    if (saved == NULL)
+    if (saved == NULL || saved->status >= TABLE_STATUSES)
         return damaged();
     table_spec spec;
     TRY(table_spec_decode(&spec, saved->definition.data, saved->definition.len));
     table_entry *entry = catalog_add(self, &spec);
     entry->awaits_values = saved->awaits_values;
     entry->uploader = saved->uploader;
+    entry->status = (table_status)saved->status;
+    self->dropped_tables += entry->status == TABLE_DROPPED;
     return CORF_OK;
 }
 

@@ -41,6 +41,7 @@ void save_table(job *self, size_t table)
         (ProtobufCBinaryData){table_spec_encode(&entry->spec, definition), definition};
     saved.awaits_values = entry->awaits_values;
     saved.uploader = entry->uploader;
+    saved.status = entry->status;
     char key[32];
     snprintf(key, sizeof key, "table/%04zu", table);
     save_message(self, &saved.base, key);

@@ -184,7 +184,8 @@ static json_t *describe_tables(const job *self)
 {
     json_t *list = json_array();
     for (size_t table = 0; table < self->tables.count; table++)
-        json_array_append_new(list, describe_table(self, table));
+        if (table_has_name(self->tables.items[table]))
+            json_array_append_new(list, describe_table(self, table));
     return list;
 }
 

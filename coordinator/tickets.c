@@ -116,9 +116,14 @@ void tickets_commit(job *self)
     batches->finished += count;
 }
 
-static bool wants_slot(const job *self, const member *trainer)
+static bool waits_in_epoch(const job *self, const member *trainer)
 {
     return trainer->activity == WANTS_BATCH && trainer->epoch == self->queue.epoch;
+}
+
+static bool wants_slot(const job *self, const member *trainer)
+{
+    return waits_in_epoch(self, trainer) && !trainer->reports_only;
 }
 
 static void give_slot(job *self, ticket *one, member *to)
@@ -127,10 +132,8 @@ static void give_slot(job *self, ticket *one, member *to)
     answer_once(self, to, LANE_STEP, CORF_OK);
 }
 
-void tickets_deal_slots(job *self)
+static void deal(job *self, ticket *slots, size_t count)
 {
-    size_t count = fill(&self->queue, self->settings.batches_per_step);
-    ticket *slots = self->queue.tickets.items;
     for (size_t i = 0; i < count; i++)
         if (slots[i].state == RESERVED && wants_slot(self, slots[i].holder))
             give_slot(self, &slots[i], slots[i].holder);
@@ -146,4 +149,26 @@ void tickets_deal_slots(job *self)
         if (wants_slot(self, trainer))
             give_slot(self, &slots[next], trainer);
     }
+}
+
+/* A trainer that only reports goes on after the commit, or at once if the step needs it again. */
+static bool may_go_on(const member *trainer, const ticket *slots, size_t count)
+{
+    bool uncommitted = false;
+    for (const ticket *one = slots; one < slots + count; one++) {
+        if (one->state == FREE || (one->state == RESERVED && one->holder == trainer))
+            return true;
+        uncommitted |= one->holder == trainer;
+    }
+    return count > 0 && !uncommitted;
+}
+
+void tickets_deal_slots(job *self)
+{
+    size_t count = fill(&self->queue, self->settings.batches_per_step);
+    ticket *slots = self->queue.tickets.items;
+    deal(self, slots, count);
+    EACH (one, &self->trainers)
+        if ((*one)->reports_only && waits_in_epoch(self, *one) && may_go_on(*one, slots, count))
+            answer_once(self, *one, LANE_STEP, CORF_OK);
 }

@@ -135,3 +135,14 @@ corf_status store_forget(store *store, uint32_t partition)
     }
     return CORF_DONE;
 }
+
+corf_status store_clear(store_table *table, uint32_t partition)
+{
+    if (partition >= table->store->config.partitions)
+        return fail(CORF_INVALID, "there is no partition %" PRIu32, partition);
+    store_finish(table->store);
+    corf_status status = CORF_OK;
+    while (status == CORF_OK)
+        status = forget_in_table(table, partition, &(size_t){0});
+    return status == CORF_DONE ? CORF_OK : fail_within(status, "table \"%s\"", table->spec.name);
+}

@@ -52,6 +52,7 @@ typedef enum write_kind {
     WRITE_CLICKS,           /* add 2 values a key to the counts of stored rows */
     WRITE_ROWS,             /* set whole rows from images (table_spec_row_bytes); admits at once */
     WRITE_ROWS_IF_ABSENT,   /* the same, only for keys with no row */
+    WRITE_SET,              /* set values and keep the optimizer state; admits at once */
     WRITE_KINDS
 } write_kind;
 
@@ -86,6 +87,9 @@ corf_status store_advance(store_table *table, const bool *partitions, uint64_t s
  * the partition is as if never used. Do not write to it in between. Open snapshots stay true, and
  * a later delta says that the partition was cleared. */
 corf_status store_forget(store *store, uint32_t partition);
+
+/* The same for one table, and at one go. */
+corf_status store_clear(store_table *table, uint32_t partition);
 
 /* These take constant time, and count the rows in the tier too. */
 uint64_t store_rows(const store_table *table);

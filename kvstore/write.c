@@ -168,9 +168,14 @@ static void update_rows(store_table *table, const store_write *write, const uint
     flush(&writer);
 }
 
-static void set_values(store_table *table, uint32_t row, const float *values)
+static void set_values_alone(store_table *table, uint32_t row, const float *values)
 {
     memcpy(floats_at(table, row), values, table->dim * sizeof *values);
+}
+
+static void set_values(store_table *table, uint32_t row, const float *values)
+{
+    set_values_alone(table, row, values);
     rule_reset_state(table->rule, floats_at(table, row));
 }
 
@@ -214,6 +219,7 @@ static const struct {
     [WRITE_CLICKS] = {change_rows, 0, TAKES_CLICKS, add_clicks, ONLY_STORED},
     [WRITE_ROWS] = {change_rows, NEEDS_ROWS, TAKES_IMAGE, set_image, 0},
     [WRITE_ROWS_IF_ABSENT] = {change_rows, NEEDS_ROWS, TAKES_IMAGE, set_image, ONLY_ABSENT},
+    [WRITE_SET] = {change_rows, NEEDS_ROWS, TAKES_VALUES, set_values_alone, 0},
 };
 
 size_t store_write_floats(const store_table *table, write_kind kind)
@@ -236,9 +242,12 @@ static void change_rows(store_table *table, const store_write *write, const uint
             prefetch_row(header_at(table, rows[i + ROWS_AHEAD]), table->record_bytes);
         uint64_t step = write->step;
         partition *partition = arrive(table, write->keys[i], &step);
-        if (only == (is_stored(table, rows[i]) ? ONLY_ABSENT : ONLY_STORED))
+        bool is_new = !is_stored(table, rows[i]);
+        if (only == (is_new ? ONLY_STORED : ONLY_ABSENT))
             continue;
         write_row(table, partition, rows[i], step);
+        if (is_new && write->kind == WRITE_SET)
+            rule_reset_state(table->rule, floats_at(table, rows[i]));
         kinds[write->kind].change(table, rows[i], write->values + i * width);
         if (table->evicts)
             eviction_enforce_share(table, partition);

@@ -26,6 +26,8 @@ static corf_status take(shard *self, const Wire__Change *change, const parcel *l
     TRY(chains_clear_litter(self, partition));
     if (change->kind == WIRE__CHANGE__KIND__FILLED)
         return take_ending(self, change, partition, parcel_mask(self, load));
+    if (self->tables.items[change->table]->status == TABLE_DROPPED)
+        return CORF_OK;
     if (change->kind == WIRE__CHANGE__KIND__PIECE)
         return snapshot_load(self->tables.items[change->table]->rows, load->values.data,
                              load->values.size, parcel_mask(self, load));

@@ -12,6 +12,8 @@ static corf_status apply(shard *self, const Wire__Change *change, const parcel *
     case WIRE__CHANGE__KIND__COMMIT:
         return commit_apply(self, change->number, part);
     case WIRE__CHANGE__KIND__ADVANCE:
+        if (self->tables.items[change->table]->status == TABLE_DROPPED)
+            return CORF_OK;
         return store_advance(self->tables.items[change->table]->rows, parcel_mask(self, part),
                              change->number);
     default:

@@ -122,6 +122,8 @@ static corf_status load_piece(void *context, uint32_t table, const void *piece, 
     shard *self = context;
     shard_table *into;
     TRY(shard_find_table(self, table, &into));
+    if (into->status == TABLE_DROPPED)
+        return CORF_OK;
     return snapshot_load(into->rows, piece, size, self->chosen);
 }
 

@@ -171,6 +171,8 @@ static corf_status apply_group(shard *self, const Wire__Commit *commit, const pa
 {
     const staged *first = group[0].staged;
     shard_table *table = self->tables.items[first->table];
+    if (table->status == TABLE_DROPPED)
+        return CORF_OK;
     bool mean = table->spec.options.reduce == CORF_REDUCE_MEAN;
     uint64_t weight = commit->weight != 0 ? commit->weight : commit->n_slots;
     store_write change = {.kind = (write_kind)first->kind,
@@ -206,7 +208,8 @@ static corf_status apply_all(shard *self, const Wire__Commit *commit, const bool
         first = end;
     }
     EACH (table, &self->tables)
-        if ((*table)->spec.options.evict_after != 0 && (*table)->number < commit->tables)
+        if ((*table)->spec.options.evict_after != 0 && (*table)->number < commit->tables &&
+            (*table)->status != TABLE_DROPPED)
             TRY(store_advance((*table)->rows, mask, commit->step + 1));
     return CORF_OK;
 }

@@ -50,10 +50,22 @@ static corf_status reset(shard *self, const Wire__Reset *order)
     return CORF_OK;
 }
 
+static corf_status set_status(shard *self, shard_table *table, table_status status)
+{
+    bool drops = status == TABLE_DROPPED && table->status != TABLE_DROPPED;
+    table->status = status;
+    for (uint32_t partition = 0; drops && partition < self->partitions; partition++)
+        TRY(store_clear(table->rows, partition));
+    self->changed |= drops;
+    return CORF_OK;
+}
+
 static corf_status take_table(shard *self, const Wire__NewTable *made)
 {
+    if (made->status >= TABLE_STATUSES)
+        return malformed("a table has the status %u", made->status);
     if (made->table < self->tables.count)
-        return CORF_OK; /* this is for a server that has just begun */
+        return set_status(self, self->tables.items[made->table], (table_status)made->status);
     if (made->table > self->tables.count)
         return fail(CORF_INVALID, "table %u is out of order", made->table);
     shard_table *table = calloc(1, sizeof *table);
@@ -62,6 +74,7 @@ static corf_status take_table(shard *self, const Wire__NewTable *made)
         return fail_no_memory();
     }
     table->number = made->table;
+    table->status = (table_status)made->status;
     TRY(table_spec_decode(&table->spec, made->definition.data, made->definition.len));
     return store_add_table(self->store, &table->spec, &table->rows);
 }

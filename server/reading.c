@@ -83,6 +83,8 @@ corf_status shard_read(shard *self, const Wire__Read *read, request *asked)
     if (reply->again)
         return CORF_OK;
 
+    if (read->kind != WIRE__READ__KIND__SCAN) /* a snapshot outlives its table */
+        TRY(shard_check_kept(asked->table));
     reply->step = self->step;
     reply->clock = asked->table->clock;
     switch (read->kind) {

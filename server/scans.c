@@ -21,6 +21,22 @@ void scans_close(shard *self, uint64_t of_writer, uint64_t up_to_serial)
     }
 }
 
+/* A sealed table is scanned to be replaced, and pushes that are staged would be left behind. */
+static corf_status check_settled(const shard *self, const shard_table *table)
+{
+    TRY(shard_check_kept(table));
+    if (table->status != TABLE_SEALED)
+        return CORF_OK;
+    EACH (by, &self->writers)
+        EACH (push, &by->staged)
+            if (push->table == table->number && self->heads[push->partition] && by->retired == 0)
+                return fail(CORF_CONFLICT,
+                            "table '%s' has pushes that no step has committed: end the step "
+                            "before its optimizer is changed",
+                            table->spec.name);
+    return CORF_OK;
+}
+
 corf_status scans_follow(shard *self, const Wire__Scan *record)
 {
     if (record->close) {
@@ -36,7 +52,10 @@ corf_status scans_follow(shard *self, const Wire__Scan *record)
                                .partitions = self->heads,
                                .rows_only = true,
                                .since_step = record->since_step};
-    failure_keep(&opened.failed, snapshot_take(self->store, &wanted, &opened.snapshot));
+    corf_status status = check_settled(self, opened.table);
+    if (status == CORF_OK)
+        status = snapshot_take(self->store, &wanted, &opened.snapshot);
+    failure_keep(&opened.failed, status);
     self->scans.items[self->scans.count++] = opened;
     return CORF_OK;
 }

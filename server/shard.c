@@ -86,6 +86,14 @@ corf_status shard_find_table(const shard *self, uint32_t number, shard_table **f
     return CORF_OK;
 }
 
+corf_status shard_check_kept(const shard_table *table)
+{
+    if (table->status != TABLE_DROPPED)
+        return CORF_OK;
+    return fail(CORF_NOT_FOUND, "table '%s' was dropped, or given another optimizer, meanwhile",
+                table->spec.name);
+}
+
 uint32_t shard_table_number(const shard *self, const store_table *rows)
 {
     uint32_t number = 0;

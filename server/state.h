@@ -12,6 +12,7 @@
 typedef struct shard_table {
     uint32_t number;
     table_spec spec;
+    table_status status; /* once dropped, each copy empties it and ignores its changes */
     store_table *rows;
     uint64_t clock;     /* pushes applied, by which staleness is measured */
     uint64_t step;      /* the latest that a write has brought */
@@ -225,6 +226,10 @@ void shard_break(shard *self, corf_status status);
 corf_status shard_renew(shard *self);
 
 corf_status shard_find_table(const shard *self, uint32_t number, shard_table **found);
+
+/* CORF_NOT_FOUND if it was dropped. */
+corf_status shard_check_kept(const shard_table *table);
+
 uint32_t shard_table_number(const shard *self, const store_table *rows);
 
 /* ---- parcel.c ---- */

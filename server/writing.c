@@ -12,7 +12,8 @@ _Static_assert((int)WIRE__WRITE__KIND__PUSH == WRITE_PUSH &&
                    (int)WIRE__WRITE__KIND__REMOVE == WRITE_REMOVE &&
                    (int)WIRE__WRITE__KIND__CLICKS == WRITE_CLICKS &&
                    (int)WIRE__WRITE__KIND__ROWS == WRITE_ROWS &&
-                   (int)WIRE__WRITE__KIND__ROWS_IF_ABSENT == WRITE_ROWS_IF_ABSENT,
+                   (int)WIRE__WRITE__KIND__ROWS_IF_ABSENT == WRITE_ROWS_IF_ABSENT &&
+                   (int)WIRE__WRITE__KIND__SET == WRITE_SET,
                "the store's kinds of write have the wire's numbers");
 
 corf_status write_check(const Wire__Write *write, const shard_table *table, const parcel *load)
@@ -24,7 +25,7 @@ corf_status write_check(const Wire__Write *write, const shard_table *table, cons
         write->kind == WIRE__WRITE__KIND__CLICKS || write->kind == WIRE__WRITE__KIND__SHRINK;
     bool stageable =
         write->kind == WIRE__WRITE__KIND__PUSH || write->kind == WIRE__WRITE__KIND__CLICKS;
-    if ((unsigned)write->kind > WIRE__WRITE__KIND__SHRINK || (counts && !spec->options.clicks) ||
+    if ((unsigned)write->kind > WIRE__WRITE__KIND__CLEAR || (counts && !spec->options.clicks) ||
         (write->contribution != 0 && !stageable))
         return malformed("table '%s' takes no such write of kind %d", spec->name, write->kind);
     if (!(write->lr >= 0) || !isfinite(write->lr) || !isfinite(write->decay) ||
@@ -93,6 +94,8 @@ static corf_status apply(shard *self, writer *by, const Wire__Change *change, co
     write_finish(self);
     const Wire__Write *write = change->write;
     store_table *rows = self->tables.items[change->table]->rows;
+    if (self->tables.items[change->table]->status == TABLE_DROPPED)
+        return CORF_OK;
     if (write->contribution != 0)
         return by != NULL ? stage(self, by, change, part, decided) : CORF_OK;
     self->changed = true;
@@ -101,6 +104,12 @@ static corf_status apply(shard *self, writer *by, const Wire__Change *change, co
         for (size_t i = 0; i < part->run_count; i++)
             shard_break(self, store_shrink(rows, parcel_runs(part)[i].partition, write->decay,
                                            write->min_score));
+        return CORF_OK;
+    }
+    if (write->kind == WIRE__WRITE__KIND__CLEAR) {
+        versions_forget(self);
+        for (size_t i = 0; i < part->run_count; i++)
+            shard_break(self, store_clear(rows, parcel_runs(part)[i].partition));
         return CORF_OK;
     }
     store_write taken = {.kind = (write_kind)write->kind,
@@ -162,6 +171,13 @@ static corf_status check_finite(const Wire__Write *write, const parcel *part)
     return fail(CORF_INVALID, "it holds a NaN or an infinity");
 }
 
+static corf_status check_writable(const shard_table *table)
+{
+    if (table->status == TABLE_SEALED)
+        return fail(CORF_CONFLICT, "another member is changing its optimizer");
+    return shard_check_kept(table);
+}
+
 /* Removing rows is the way out of a shortage, and has no values. */
 static corf_status check_room(const shard *self, const parcel *part)
 {
@@ -178,7 +194,9 @@ static corf_status take(shard *self, Wire__Write *write, request *asked, const p
     change.writer = asked->writer->incarnation;
     change.write = write;
     change.divisor = count_push(self, write, asked);
-    corf_status status = check_finite(write, part);
+    corf_status status = check_writable(asked->table);
+    if (status == CORF_OK)
+        status = check_finite(write, part);
     if (status == CORF_OK)
         status = check_room(self, part);
     if (status == CORF_OK)

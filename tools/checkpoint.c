@@ -112,6 +112,9 @@ static void print_row(const survey *self, const Checkpoint__Manifest *manifest)
     for (size_t i = 0; i < manifest->n_parts; i++)
         for (size_t file = 0; file < manifest->parts[i]->n_files; file++)
             bytes += manifest->parts[i]->files[file]->size;
+    size_t tables = 0;
+    for (size_t i = 0; i < manifest->job->n_tables; i++)
+        tables += !manifest->job->tables[i]->dropped;
     file_path folder;
     struct stat found;
     struct tm local;
@@ -121,7 +124,7 @@ static void print_row(const survey *self, const Checkpoint__Manifest *manifest)
         stat(folder.text, &found) == 0 && localtime_r(&found.st_mtime, &local) != NULL)
         strftime(written, sizeof written, "%F %T", &local);
     printf(ROW_FORMAT(PRIu64, PRIu64, "zu", PRIu64), manifest->number, written,
-           manifest->job->global_step, manifest->job->n_tables, bytes);
+           manifest->job->global_step, tables, bytes);
     if (manifest->parent == 0)
         puts("full");
     else

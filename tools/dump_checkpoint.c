@@ -42,17 +42,19 @@ static corf_status find_table(saved_table *self, const Checkpoint__Manifest *man
     char others[SENTENCE_SIZE] = "";
     for (self->number = 0; self->number < manifest->job->n_tables; self->number++) {
         const Checkpoint__Table *table = manifest->job->tables[self->number];
+        if (table->dropped)
+            continue;
         TRY(table_spec_decode(&self->spec, table->definition.data, table->definition.len));
         if (strcmp(self->spec.name, name) == 0 && table->awaits_values)
             return fail(CORF_NOT_FOUND, "at checkpoint %" PRIu64 ", table \"%s\" had no values yet",
                         manifest->number, name);
         if (strcmp(self->spec.name, name) == 0)
             return CORF_OK;
-        text_append(others, sizeof others, "%s\"%s\"", self->number > 0 ? ", " : "",
+        text_append(others, sizeof others, "%s\"%s\"", others[0] != '\0' ? ", " : "",
                     self->spec.name);
     }
     return fail(CORF_NOT_FOUND, "checkpoint %" PRIu64 " has no table \"%s\"; it has %s",
-                manifest->number, name, self->number > 0 ? others : "none");
+                manifest->number, name, others[0] != '\0' ? others : "none");
 }
 
 static corf_status find_checkpoint(const char *from, file_path *dir, uint64_t *number)

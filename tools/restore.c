@@ -21,6 +21,7 @@ static const option options[] = {
     {"format", OPTION_TEXT, IO(format), "NAME",
      .help = "As for corf dump, or paddle. By default the file's content decides."},
     {"if-absent", OPTION_FLAG, IO(if_absent), .help = "Leave the rows that the table has already."},
+    {"replace", OPTION_FLAG, IO(replace), .help = "Remove the rows that the file lacks."},
     {"values-only", OPTION_FLAG, IO(values_only),
      .help = "Leave out the optimizer's state in a .corf file."},
     {"keys", OPTION_TEXT, offsetof(settings, keys), "FORM", "auto",

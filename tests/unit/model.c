@@ -101,7 +101,8 @@ static void change(const model *model, float *image, const store_write *write, c
         image[rule_row_floats(model->rule)] += values[0];
         image[rule_row_floats(model->rule) + 1] += values[1];
     } else {
-        rule_reset_state(model->rule, image);
+        if (write->kind != WRITE_SET)
+            rule_reset_state(model->rule, image);
         memcpy(image, values, width * sizeof *values);
     }
 }

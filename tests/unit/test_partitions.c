@@ -163,7 +163,7 @@ static void a_replica_is_not_refused_by_its_budget(void **state)
                 MUST(store_apply(table, &(store_write){kind, keys, 1000, values, 1, 1, 0, true}));
             free(keys);
         }
-        assert_int_equal(store_rows(table), 6000);
+        assert_int_equal(store_rows(table), 7000);
         assert_int_not_equal(write_range(table, WRITE_ASSIGN, ROWS, 1, 1, 0), CORF_OK);
         store_free(store);
     }

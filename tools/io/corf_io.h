@@ -54,7 +54,8 @@ typedef struct corf_io_options {
     const char *tensor, *key_tensor; /* which arrays of a safetensors or npz file; NULL: guess */
     const char *paddle_rule;         /* "sgd", "adagrad", "std-adagrad" or "adam" */
     uint32_t paddle_dim;             /* Paddle's embedx_dim, one less than the table's dim */
-    uint32_t reserved;
+    bool replace;                    /* the table's other rows go, once the file has been checked */
+    uint8_t reserved[3];
 } corf_io_options;
 
 #define CORF_IO_OPTIONS_INIT corf_io_defaults()

@@ -9,8 +9,10 @@ corf_status from_libcorf(corf_status status)
     return status == CORF_OK ? CORF_OK : fail(status, "%s", corf_last_error());
 }
 
+/* Asking for the size brings the handle up to date, in case the optimizer has been changed. */
 static corf_status get_spec(corf_table *table, table_spec *spec)
 {
+    TRY(from_libcorf(corf_table_size(table, &(uint64_t){0})));
     corf_table_options options = CORF_TABLE_OPTIONS_INIT;
     TRY(from_libcorf(corf_table_definition(table, &options)));
     return table_spec_make(spec, corf_table_name(table), corf_table_is_dense(table), &options);
@@ -43,7 +45,11 @@ corf_status table_save(task *job, corf_table *table)
     scanned_rows rows = {{layout_of_table(&spec), next_scanned, NULL}, NULL};
     TRY(from_libcorf(corf_scan_open(table, job->options.since_step, &rows.scan)));
     job->report.step = corf_scan_step(rows.scan);
-    corf_status status = format_write(job, &rows.source);
+    corf_status status =
+        corf_table_row_size(table) == table_spec_row_bytes(&spec)
+            ? format_write(job, &rows.source)
+            : fail(CORF_CONFLICT, "table '%s' has just been given another optimizer; begin again",
+                   spec.name);
     corf_scan_close(rows.scan);
     return status;
 }
@@ -59,12 +65,26 @@ static corf_status set_rows(sink *base, piece rows, bool whole, bool if_absent)
                                       whole ? CORF_WHOLE_ROWS : CORF_VALUES_ONLY, if_absent));
 }
 
+/* The readers have been through the whole file by now, so a bad one has removed nothing. */
+static corf_status make_way(const task *job, const source *rows, corf_table *table,
+                            const table_spec *spec)
+{
+    if (!job->options.replace || spec->dense)
+        return CORF_OK;
+    if (job->options.if_absent)
+        return fail(CORF_INVALID, "a load cannot both replace a table's rows and leave them");
+    TRY(sink_check(job, &rows->layout, spec));
+    return from_libcorf(corf_table_clear(table));
+}
+
 static corf_status load_into(task *job, corf_table *table, const table_spec *spec)
 {
     sink_expect(job, spec);
     source *rows;
     TRY(format_read(job, &rows));
-    corf_status status = sink_fill(job, rows, &(table_sink){{spec, set_rows}, table}.sink);
+    corf_status status = make_way(job, rows, table, spec);
+    if (status == CORF_OK)
+        status = sink_fill(job, rows, &(table_sink){{spec, set_rows}, table}.sink);
     source_free(rows);
     return status;
 }
