@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 from ._errors import Error, InvalidError, RollbackWarning
 from ._library import CData, check, ffi, lib, to_number
-from ._session import Session
+from ._session import OptimizerStep, Session
 
 ENDLESS = 2**64 - 1
 NEXT_EPOCH = -1
@@ -27,7 +27,8 @@ def _refuse_pytorch_loader() -> None:
 class Batches:
     """This trainer's share of an epoch. Asking for the next batch ends the last as a step.
 
-    Leaving a `for` loop early closes it, and gives the batch in hand back to the other trainers.
+    Leaving a `for` loop early closes it, and gives the batch in hand back to the other trainers,
+    unless an optimizer's step has ended it.
     """
 
     _handle: CData = None
@@ -39,11 +40,17 @@ class Batches:
         self._begun = False
         self._finished = False
         self._undelivered: int | None = None
+        self._has_batch = False
+        self._has_stepped = False  # since the batch in hand was given
+        self._pulled_at: int | None = None  # the global step at that time
+        self._is_last = False  # the caller has been given every batch, so it may ask for no more
         self._rollbacks = lib.corf_rollbacks(session.handle)
         count = ENDLESS if count is None else to_number("uint64_t", count, "the number of batches")
         if epoch is not None and to_number("int64_t", epoch, "epoch") < 0:
             raise InvalidError(f"epoch cannot be {epoch}")
-        session.push()
+        if (previous := session.loop) and previous._is_last:
+            previous.close()
+        session.flush()
         handle = ffi.new("corf_batches **")
         status = lib.corf_batches_open(
             session.handle, count, NEXT_EPOCH if epoch is None else epoch, handle
@@ -51,6 +58,7 @@ class Batches:
         self._handle = handle[0]
         check(status)
         self._epoch = int(lib.corf_batches_epoch(self._handle))
+        session.enter_loop(self)
 
     @property
     def epoch(self) -> int:
@@ -83,15 +91,48 @@ class Batches:
                 return None
             # If the pull fails, a second call must give this batch, not end it untrained.
             if self._undelivered is None:
-                self._session.push()
+                self._hand_in()
                 self._undelivered = self._ask(lib.corf_batches_next)
             if self._undelivered is None:
                 self._finished = True
                 self.close()
-            self._warn_of_rollback()
-            self._session.pull()
+            if self._warn_of_rollback() or self._finished or not self._is_up_to_date():
+                self._session.pull()
             batch, self._undelivered = self._undelivered, None
+            self._has_stepped, self._has_batch, self._pulled_at = False, True, None
+            self._session.has_work = False
             return batch
+
+    def _hand_in(self) -> None:
+        if self._has_batch and not self._is_spent():
+            self._session.push()
+        else:
+            self._session.flush()
+
+    def _is_spent(self) -> bool:
+        """Whether the batch in hand can take no further step."""
+        return self._has_stepped and self._session.options.mode == lib.CORF_SYNC
+
+    def _is_up_to_date(self) -> bool:
+        """Whether what _step() has pulled will do for the next batch."""
+        if self._pulled_at is None:
+            return False
+        return not self._is_spent() or self._pulled_at == lib.corf_global_step(self._session.handle)
+
+    def _step(self) -> None:
+        """Ends the step without asking for the next batch."""
+        with self._turn:
+            self._hand_in()
+            status = lib.corf_batches_step(self._handle)
+            check(lib.CORF_OK if status == lib.CORF_DONE else status)
+            self._has_stepped = True
+            if status == lib.CORF_DONE:
+                self._finished = True
+                self.close()
+            self._warn_of_rollback()
+            step = lib.corf_global_step(self._session.handle) if self._is_spent() else 0
+            self._session.pull()
+            self._pulled_at = step
 
     def reserve(self) -> int | None:
         """Names a batch that this trainer will be given later, so that it can be read ahead.
@@ -114,12 +155,24 @@ class Batches:
     def close(self) -> None:
         """Leaves the loop. Unfinished batches go back to the other trainers."""
         with self._turn, self._open:
-            handle, self._handle = self._handle, None
-            if not handle or not self._session.handle or self._session.is_inherited():
+            session = self._session
+            if not self._handle or not session.handle or session.is_inherited():
+                self._handle = None
                 return
-            if not self._finished:
-                self._session.drop()
-            check(lib.corf_batches_close(handle))
+            try:
+                if not self._finished and lib.corf_is_running(session.handle):
+                    self._end_trained_batch()
+            finally:
+                handle, self._handle = self._handle, None
+                status = lib.corf_batches_close(handle or ffi.NULL)
+            if not self._finished and not self._has_stepped:
+                session.drop()
+            check(status)
+
+    def _end_trained_batch(self) -> None:
+        is_open = self._session.optimizer_step is OptimizerStep.OPEN
+        if is_open or (self._is_last and self._session.has_work and not self._has_stepped):
+            self._step()
 
     def _close_quietly(self) -> None:
         # A failure here would hide the one that ended the loop, and the next call repeats it.
@@ -137,7 +190,7 @@ class Batches:
         check(lib.CORF_OK if done else status)
         return None if done else int(batch[0])
 
-    def _warn_of_rollback(self) -> None:
+    def _warn_of_rollback(self) -> bool:
         before, self._rollbacks = self._rollbacks, lib.corf_rollbacks(self._session.handle)
         if self._rollbacks != before:
             warnings.warn(
@@ -146,3 +199,4 @@ class Batches:
                 RollbackWarning,
                 stacklevel=4,
             )
+        return bool(self._rollbacks != before)

@@ -280,6 +280,10 @@ class Communicator(PeerCalls):
 
     def table(self, name: str, wait: float = 0) -> Any:
         """Opens a SparseTable or a DenseTable, waiting up to `wait` seconds for its creation."""
+        self._session.flush()
+        return self._open_by_name(name, wait)
+
+    def _open_by_name(self, name: str, wait: float = 0) -> Any:
         handle = self._open(lib.corf_open_table, name, to_number("double", wait, "wait"))
         kind = DenseTable if lib.corf_table_is_dense(handle) else SparseTable
         return kind(self._session, handle)
@@ -291,7 +295,7 @@ class Communicator(PeerCalls):
         With `dense`, a matrix without keys makes a dense table. The rest is as for Table.load().
         """
         session = self._session
-        session.before_change()
+        session.flush()
         subject = session.handle, to_text(name, "a table's name"), ffi.NULL
         transfer("corf_restore", subject, path, dense=bool(dense), **options)
         return self.table(name)
@@ -314,6 +318,7 @@ class Communicator(PeerCalls):
     def step(self) -> None:
         """Ends this trainer's step. After a time-out or Ctrl-C, a second call goes on waiting.
 
+        Straight after the step of a torch.optim optimizer, which has ended it, this does nothing.
         Raises RolledBackError once when the job has gone back to a checkpoint.
         """
         self._session.step()
@@ -324,27 +329,27 @@ class Communicator(PeerCalls):
         check(lib.corf_withdraw(self._session.handle))
 
     def drop_step(self) -> None:
-        """Discards the pushes of the unfinished step, in SYNC and HALF_ASYNC."""
+        """Discards modules' gradients, and in SYNC and HALF_ASYNC the unfinished step's pushes."""
         check(lib.corf_drop_step(self._session.handle))
         self._session.drop()
 
     def flush(self) -> None:
         """Returns when all earlier pushes are acknowledged."""
         session = self._session
-        session.push()
+        session.flush()
         check(lib.corf_flush(session.handle))
 
     def barrier(self) -> None:
         """Flushes, then waits until every trainer has called it or left."""
         session = self._session
-        session.push()
+        session.flush()
         check(lib.corf_barrier(session.handle))
         session.pull()
 
     def checkpoint(self) -> int:
         """Flushes, and returns the number of a checkpoint that has all that was acknowledged."""
         session, number = self._session, ffi.new("uint64_t *")
-        session.push()
+        session.flush()
         check(lib.corf_checkpoint(session.handle, number))
         return int(number[0])
 

@@ -2,13 +2,18 @@
 
 import atexit
 import contextlib
+import enum
 import os
 import time
 import warnings
 import weakref
+from typing import TYPE_CHECKING
 
 from ._errors import Error, InterruptedError, RolledBackError
 from ._library import CData, check, ffi, giving_up, lib
+
+if TYPE_CHECKING:
+    from ._batches import Batches
 
 # Ctrl-C must not be followed by a long wait for servers that do not answer.
 SECONDS_TO_LEAVE_IN_A_HURRY = 0.5
@@ -20,17 +25,34 @@ class Follower:
     def _before_change(self) -> None:
         """What a pull would see is about to change."""
 
-    def _push(self) -> None:
-        """The step is about to end, or its pushes to be flushed."""
+    def _flush(self) -> None:
+        """What the program has written to its own copies must reach the tables now."""
 
-    def pull(self) -> None:
+    def _push(self) -> None:
+        """The step is about to end."""
+
+    def _pull(self) -> None:
         """A step begins."""
 
     def _drop(self) -> None:
         """The step is discarded."""
 
+    def _forget(self, table: str) -> None:
+        """The table has been dropped."""
+
+    def _stop(self) -> None:
+        """The communicator is about to stop in good order."""
+
     def _leave(self) -> None:
         """The communicator is about to leave without its unfinished step. Raises no Error."""
+
+
+class OptimizerStep(enum.Enum):
+    """What a torch.optim optimizer has done about the communicator's step."""
+
+    NONE = enum.auto()
+    OPEN = enum.auto()  # it has pushed, and left the end of the step to another optimizer
+    ENDED = enum.auto()  # it has ended the step, and nothing has been computed for the next
 
 
 class Session:
@@ -39,6 +61,12 @@ class Session:
         self.options = options
         self.followers: list[Follower] = []
         self.has_written = False  # to a table, since a loader last cleared this
+        self.has_work = False  # for a step, since a loop gave the batch in hand
+        self.optimizer_step = OptimizerStep.NONE
+        self.changes = 0  # rises whenever a pull might give other values than before
+        self.advances = 0  # rises with each step and each batch loop
+        self.next_epoch = 0
+        self._loop: weakref.ref[Batches] | None = None
         self._step_lacks_pull = False
         self._untold_rollback: str | None = None
         self._pid = os.getpid()
@@ -48,24 +76,80 @@ class Session:
         """Whether this process is a forked child of the one that started it."""
         return os.getpid() != self._pid
 
+    @property
+    def loop(self) -> "Batches | None":
+        """The batch loop that is running."""
+        loop = self._loop and self._loop()
+        return loop if loop and loop._handle else None
+
+    def enter_loop(self, loop: "Batches") -> None:
+        self._loop = weakref.ref(loop)
+        self.next_epoch = loop.epoch + 1
+        self.advances += 1
+
     def before_change(self) -> None:
         for follower in self.followers:
             follower._before_change()
+        self.changes += 1
+
+    def before_write(self) -> None:
+        self.before_change()
+        self.has_written = True
+        self.note_work()
+
+    def note_work(self) -> None:
+        """There is something for the next step, so comm.step() is not the last one over again."""
+        self.has_work = True
+        if self.optimizer_step is OptimizerStep.ENDED:
+            self.optimizer_step = OptimizerStep.NONE
+
+    def flush(self) -> None:
+        """Hands the library all but gradients, which wait for a step."""
+        self.end_open_step()
+        self.before_change()
+        for follower in self.followers:
+            follower._flush()
 
     def push(self) -> None:
         self.before_change()
         for follower in self.followers:
             follower._push()
+        self.optimizer_step = OptimizerStep.NONE
+        self.advances += 1
 
     def pull(self) -> None:
+        self.changes += 1
         for follower in self.followers:
-            follower.pull()
+            follower._pull()
 
     def drop(self) -> None:
+        self.optimizer_step = OptimizerStep.NONE
         for follower in self.followers:
             follower._drop()
 
     def step(self) -> None:
+        if self.optimizer_step is OptimizerStep.OPEN:
+            self.step_for_optimizer()
+        if self.optimizer_step is OptimizerStep.ENDED:
+            self.optimizer_step = OptimizerStep.NONE
+        else:
+            self._step()
+
+    def step_for_optimizer(self) -> None:
+        """Ends the step, in a batch loop too."""
+        self.optimizer_step = OptimizerStep.NONE
+        if loop := self.loop:
+            loop._step()
+        else:
+            self._step()
+        self.optimizer_step = OptimizerStep.ENDED
+
+    def end_open_step(self) -> None:
+        """Comes before a read, which must see what an optimizer has done."""
+        if self.optimizer_step is OptimizerStep.OPEN:
+            self.step_for_optimizer()
+
+    def _step(self) -> None:
         # When only the pull failed, a second call must not end a second step.
         rollback = self._untold_rollback if self._step_lacks_pull else self._end_step()
         try:
@@ -82,8 +166,10 @@ class Session:
     def _end_step(self) -> str | None:
         """The message of a rollback, if there was one."""
         self.push()
+        # A client has no part in the job's steps, but its modules' gradients wait for one too.
+        only_flushes = self.options.role == lib.CORF_CLIENT and self.followers
         try:
-            check(lib.corf_step(self.handle))
+            check((lib.corf_flush if only_flushes else lib.corf_step)(self.handle))
         except RolledBackError as error:
             return str(error)
         return None
@@ -91,7 +177,11 @@ class Session:
     def stop(self) -> None:
         try:
             if lib.corf_is_running(self.handle):
-                self.push()
+                if loop := self.loop:
+                    loop.close()
+                self.flush()
+                for follower in self.followers:
+                    follower._stop()
         except BaseException as error:
             self.abandon(hurry=isinstance(error, KeyboardInterrupt))
             raise

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._arrays import Keys, Output, Shape, Values, as_keys, as_values
-from ._definitions import table_options
+from ._definitions import Optimizer, table_options
 from ._errors import InvalidError
 from ._files import FilePath, FileReport, Progress, transfer
 from ._library import CData, check, choose, ffi, from_text, lib, to_number
@@ -42,12 +42,17 @@ class Table:
         self._session = session
         self._handle = handle
         self._name = from_text(lib.corf_table_name(handle))
-        self._definition = table_options()
-        check(lib.corf_table_definition(handle, self._definition))
 
     @property
     def name(self) -> str:
         return self._name
+
+    @property
+    def _definition(self) -> CData:
+        """As of the handle's last call to the job: the optimizer may be changed by anyone."""
+        options = table_options()
+        check(lib.corf_table_definition(self._handle, options))
+        return options
 
     @property
     def lr(self) -> float:
@@ -76,6 +81,31 @@ class Table:
         check(lib.corf_table_size(self._handle, size))
         return int(size[0])
 
+    def set_optimizer(self, optimizer: Optimizer) -> None:
+        """Gives the table another optimizer, and this handle its rate. The values stay.
+
+        So does the state, if it has the same form. The rows are copied through this process, and
+        meanwhile the table refuses writes. Every trainer may make the same call.
+        """
+        if optimizer is None:
+            raise InvalidError("set_optimizer() needs an optimizer, such as corf.Adagrad(lr=0.05)")
+        options = table_options(optimizer=optimizer)
+        self._session.before_change()
+        check(lib.corf_table_set_optimizer(self._handle, ffi.addressof(options, "optimizer")))
+
+    def clear(self) -> None:
+        """Removes every row at once. A dense table has its initial values again, or zeros."""
+        self._session.flush()
+        check(lib.corf_table_clear(self._handle))
+        self._session.pull()
+
+    def drop(self) -> None:
+        """Removes the table from the job, and frees its name."""
+        self._session.flush()
+        check(lib.corf_table_drop(self._handle))
+        for follower in self._session.followers:
+            follower._forget(self._name)
+
     def save(
         self,
         path: FilePath,
@@ -91,7 +121,7 @@ class Table:
         The keywords are the fields of corf_io_options. `progress(stage, done, total)` is called
         often, and ends the call by raising an exception.
         """
-        self._session.push()
+        self._session.flush()
         return transfer(
             "corf_save",
             [self._handle],
@@ -108,6 +138,7 @@ class Table:
         path: FilePath,
         if_absent: bool = False,
         *,
+        replace: bool = False,
         format: str | None = None,
         values_only: bool = False,
         keys: str = "auto",
@@ -121,14 +152,16 @@ class Table:
     ) -> FileReport:
         """Sets the rows that the file has, as `corf restore` does. A bad file changes nothing.
 
-        With `if_absent`, rows that the table has already stay. The keywords are as for save().
+        With `if_absent`, rows that the table has already stay. With `replace`, those that the
+        file lacks go. The other keywords are as for save().
         """
-        self._session.before_change()
+        self._session.flush()
         return transfer(
             "corf_load",
             [self._handle],
             path,
             if_absent=bool(if_absent),
+            replace=bool(replace),
             format=format,
             values_only=bool(values_only),
             keys=keys,
@@ -209,7 +242,8 @@ class SparseTable(Table):
 
     def __init__(self, session: Session, handle: CData) -> None:
         super().__init__(session, handle)
-        self._dim = int(self._definition.dim)
+        definition = self._definition
+        self._dim = int(definition.dim)
 
     @property
     def dim(self) -> int:
@@ -326,8 +360,7 @@ class SparseTable(Table):
         """The arguments with which each of the library's writes begins."""
         keys = as_keys(keys)
         values = as_values(data, (*keys.shape, width), what, self._name)
-        self._session.before_change()
-        self._session.has_written = True
+        self._session.before_write()
         return self._handle, _pointer(_KEYS, keys), keys.size, _pointer(_FLOATS, values)
 
 
@@ -336,7 +369,8 @@ class DenseTable(Table):
 
     def __init__(self, session: Session, handle: CData) -> None:
         super().__init__(session, handle)
-        self._shape: Shape = tuple(self._definition.shape)[: self._definition.axes]
+        definition = self._definition
+        self._shape: Shape = tuple(definition.shape)[: definition.axes]
 
     @property
     def shape(self) -> Shape:
@@ -368,6 +402,5 @@ class DenseTable(Table):
 
     def _write(self, data: ArrayLike, what: str) -> tuple[Any, ...]:
         values = as_values(data, self._shape, what, self._name)
-        self._session.before_change()
-        self._session.has_written = True
+        self._session.before_write()
         return self._handle, _pointer(_FLOATS, values), values.size

@@ -16,7 +16,7 @@ from .._arrays import Values
 from .._errors import Error, InterruptedError, InvalidError, UnavailableError
 from .._library import CData, check, ffi, fill, interrupted, lib, load
 from .._session import Follower, Session
-from .._tables import DenseTable, Table, pull_together
+from .._tables import DenseTable, SparseTable, Table, pull_together
 from ._deferred import Deferred, Lookups, Round
 
 _LIBRARY = "libcorf-cuda.so.0"
@@ -50,6 +50,13 @@ def _is_on_gpu(data: object) -> bool:
     return isinstance(data, torch.Tensor) and data.is_cuda
 
 
+def is_capturing(data: object) -> bool:
+    """Whether what is done to a tensor now goes into a CUDA graph."""
+    return (
+        isinstance(data, torch.Tensor) and data.is_cuda and torch.cuda.is_current_stream_capturing()
+    )
+
+
 def _address(tensor: torch.Tensor) -> CData:
     return ffi.cast("void *", tensor.data_ptr())
 
@@ -68,7 +75,7 @@ def _fitted(tensor: torch.Tensor) -> torch.Tensor:
     return (tensor if tensor.dtype in _TYPES else tensor.float()).resolve_neg().contiguous()
 
 
-class Lookup:
+class DistinctKeys:
     """A batch's distinct keys, on the GPU. Its memory is used again once nothing refers to it."""
 
     handle: CData = None
@@ -94,7 +101,7 @@ class Lookup:
 
 class Pull(NamedTuple):
     table: Table
-    lookup: Lookup | None
+    lookup: DistinctKeys | None
     values: torch.Tensor
 
 
@@ -190,7 +197,7 @@ class Gpu(Follower):
                 struct.lookup = lookup.handle
         check(self.lib.corf_cuda_pull(self._handle, structs, len(pulls), _pointer_to(self.stream)))
 
-    def queue_push(self, table: Table, lookup: Lookup | None, gradient: torch.Tensor) -> None:
+    def queue_push(self, table: Table, lookup: DistinctKeys | None, gradient: torch.Tensor) -> None:
         if self not in self.session.followers:  # it has stopped, and no one would flush this
             check(lib.corf_flush(self.session.handle))
         # As Session.before_change(), but without waiting for the earlier pushes.
@@ -200,6 +207,7 @@ class Gpu(Follower):
             else:
                 follower._before_change()
         self.session.has_written = True
+        self.session.changes += 1
         gradient = _fitted(gradient)
         handles = self._handle, table._handle
         rest = _TYPES[gradient.dtype], _pointer_to(self.stream)
@@ -257,6 +265,14 @@ def push_dense(table: DenseTable, gradient: torch.Tensor) -> None:
         gpu.queue_push(table, None, gradient)
     else:
         table.push(gradient)
+
+
+def push_sparse(table: SparseTable, keys: torch.Tensor, rows: torch.Tensor) -> None:
+    """Likewise. The keys are int64, on the rows' device."""
+    if gpu := Gpu.holding(table._session, rows):
+        gpu.queue_push(table, DistinctKeys(gpu, keys.contiguous()), rows)
+    else:
+        table.push(keys, rows)
 
 
 def hand_over(session: Session) -> None:

@@ -115,10 +115,10 @@ def _on_plain_tensor(name: str) -> Callable[..., Any]:
     return method
 
 
-def _refuse_direct_access(wrapper: torch.Tensor) -> None:
+def refuse_direct_access(wrapper: torch.Tensor, message: str) -> None:
     """A wrapper has no memory of its own, and C code that asked for it would get a null pointer."""
     if refuse := getattr(torch._C, "_set_storage_data_ptr_access_error_msg", None):
-        refuse(wrapper.untyped_storage()._cdata, _NO_MEMORY)
+        refuse(wrapper.untyped_storage()._cdata, message)
     elif refuse := getattr(torch._C, "_set_throw_on_mutable_data_ptr", None):  # an older PyTorch
         refuse(wrapper)
 
@@ -140,7 +140,7 @@ class Deferred(torch.Tensor):
             dtype=value.dtype,
             device=value.device,
         )
-        _refuse_direct_access(self)
+        refuse_direct_access(self, _NO_MEMORY)
         self._value = value
         self._round = round_
         return self

@@ -1,20 +1,29 @@
-"""torch.nn's embedding modules, over sparse tables."""
+"""torch.nn's embedding modules, over sparse tables that have a row for every key."""
 
+import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from .._arrays import Keys, as_keys
+from .._arrays import as_keys
 from .._communicator import Communicator
 from .._definitions import Init, Normal, Optimizer
 from .._errors import InvalidError
-from .._tables import Request, SparseTable
-from ._cuda import Gpu
-from ._cuda_embedding import run_on_gpu
-from ._deferred import Deferred, Lookups
+from .._tables import SparseTable
+from . import _model_state
+from ._binding import open_table
+from ._extent import Extent
+from ._functional import look_up
+from ._local_rows import InitialValues, find
+from ._lookups import Bags
+from ._share import training_of
+from ._sparse_binding import SparseBinding
+from ._weight import TableWeight
+
+Module = TypeVar("Module", bound="_SparseModule")
 
 _STANDARD_NORMAL = Normal(0, 1)
 
@@ -27,147 +36,20 @@ _PYTORCH_KEYWORDS = {
     "max_norm": "an optimizer's bounds= limits each value",
     "norm_type": "an optimizer's bounds= limits each value",
     "scale_grad_by_freq": "scale the gradient with register_hook() on the result",
-    "_weight": "use module.table.assign()",
+    "_weight": "use from_pretrained()",
     "_freeze": "use freeze=",
     "device": "the result is on the keys' device",
     "dtype": "use module.to(dtype)",
 }
 
 
-class _Lookup:
-    """One forward call: the keys to pull, and how their rows become its result."""
-
-    weights: torch.Tensor | None = None  # an input that may need a gradient
-
-    def __init__(self, table: SparseTable, keys: Keys, device: torch.device) -> None:
-        self.table = table
-        self.keys = keys
-        self.device = device
-        self.rows = torch.zeros((*self.shape(), table.dim), dtype=torch.float32, device="cpu")
-
-    def shape(self) -> tuple[int, ...]:
-        """Of what is pulled, but for the rows' own axis."""
-        return self.keys.shape
-
-    def request(self) -> Request:
-        return self.table._request(self.keys, self.rows.numpy())
-
-    def start(self) -> Deferred:
-        request = self.request()
-        result = self.empty_result()
-        complete = None if result is self.rows else lambda: result.copy_(self.result())
-        return Lookups.of(self.table._session).add(request, result, complete)
-
-    def empty_result(self) -> torch.Tensor:
-        return self.rows.to(self.device)
-
-    def result(self) -> torch.Tensor:
-        return self.rows
-
-    def row_gradients(self, gradient: torch.Tensor) -> torch.Tensor:
-        return gradient
-
-    def weight_gradients(self, gradient: torch.Tensor) -> torch.Tensor:
-        raise NotImplementedError
-
-
-class _PaddedLookup(_Lookup):
-    """Padding is zeros, and is neither pulled nor pushed."""
-
-    def __init__(
-        self, table: SparseTable, keys: Keys, device: torch.device, real: NDArray[np.bool_]
-    ) -> None:
-        super().__init__(table, keys[real], device)
-        self.real = torch.from_numpy(np.asarray(real))
-
-    def empty_result(self) -> torch.Tensor:
-        return self.rows.new_zeros((*self.real.shape, self.table.dim), device=self.device)
-
-    def result(self) -> torch.Tensor:
-        result = self.rows.new_zeros((*self.real.shape, self.table.dim))
-        result[self.real] = self.rows
-        return result
-
-    def row_gradients(self, gradient: torch.Tensor) -> torch.Tensor:
-        return gradient[self.real]
-
-
-class _BagLookup(_Lookup):
-    """Each bag is the sum of its rows, each times a factor if there are any."""
-
-    def __init__(
-        self,
-        table: SparseTable,
-        keys: Keys,
-        device: torch.device,
-        sizes: NDArray[np.int64],
-        factors: torch.Tensor | None,
-    ) -> None:
-        self.edges = np.append(0, np.cumsum(sizes))
-        self.bag_of_key = torch.from_numpy(np.repeat(np.arange(len(sizes)), sizes))
-        self.weights = factors
-        self.factors = (
-            None if factors is None else factors.detach().to("cpu", torch.float32, copy=True)
-        )
-        super().__init__(table, keys, device)
-
-    def shape(self) -> tuple[int, ...]:
-        return (len(self.edges) - 1,)
-
-    def request(self) -> Request:
-        return self.table._bags_request(self.keys, self.edges, self.factors, self.rows.numpy())
-
-    def row_gradients(self, gradient: torch.Tensor) -> torch.Tensor:
-        gradients = gradient.index_select(0, self.bag_of_key)
-        return gradients if self.factors is None else gradients.mul_(self.factors[:, None])
-
-
-class _LearntBagLookup(_BagLookup):
-    """The factors' gradients need the rows themselves, so these are summed here."""
-
-    def shape(self) -> tuple[int, ...]:
-        return self.keys.shape
-
-    def request(self) -> Request:
-        return self.table._request(self.keys, self.rows.numpy())
-
-    def empty_result(self) -> torch.Tensor:
-        return self.rows.new_zeros((len(self.edges) - 1, self.table.dim), device=self.device)
-
-    def result(self) -> torch.Tensor:
-        every_row = torch.arange(len(self.rows), device="cpu")
-        offsets = torch.from_numpy(self.edges[:-1])
-        return torch.nn.functional.embedding_bag(
-            every_row, self.rows, offsets, mode="sum", per_sample_weights=self.factors
-        )
-
-    def weight_gradients(self, gradient: torch.Tensor) -> torch.Tensor:
-        self.table._session.before_change()  # nothing else may have needed the rows yet
-        return (gradient.index_select(0, self.bag_of_key) * self.rows).sum(1).to(self.device)
-
-
-class _PullAndPush(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, anchor: torch.Tensor, weights: Any, lookup: _Lookup, wait: bool
-    ) -> torch.Tensor:
-        ctx.lookup = lookup
-        result = lookup.start()
-        return result.wait() if wait else result
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        lookup: _Lookup = ctx.lookup
-        trains_rows, trains_weights = ctx.needs_input_grad[:2]
-        gradient = gradient.detach().cpu()
-        of_weights = lookup.weight_gradients(gradient) if trains_weights else None
-        if trains_rows:
-            lookup.table.push(lookup.keys, lookup.row_gradients(gradient))
-        return None, of_weights, None, None
-
-
 class _SparseModule(torch.nn.Module):
+    """A copy or a pickle has no table. It holds the rows in `stored_keys` and `stored_rows`."""
+
+    stored_keys: torch.Tensor
+    stored_rows: torch.nn.Parameter
+    _initial_values: InitialValues
+
     def __init__(
         self,
         comm: Communicator,
@@ -179,25 +61,97 @@ class _SparseModule(torch.nn.Module):
         padding_key: int | None = None,
         freeze: bool = False,
         defer: bool = True,
+        _table: SparseTable | None = None,
         **table_options: Any,
     ) -> None:
         super().__init__()
         for keyword in table_options:
             if advice := _PYTORCH_KEYWORDS.get(keyword):
                 raise InvalidError(f"Corf's embeddings take no {keyword}=: {advice}")
-        # It stands for the rows: freezing or casting a model reaches only its parameters.
-        self.stand_in = torch.nn.Parameter(torch.empty(0), requires_grad=not freeze)
         self.padding_key = None if padding_key is None else int(as_keys(padding_key))
         self.defer = defer
-        self.table = comm.sparse_table(name, dim, optimizer=optimizer, init=init, **table_options)
+        make = functools.partial(comm.sparse_table, name, dim, init=init, **table_options)
+        table = _table or open_table(comm, name, make, optimizer)
+        self._extent = Extent(name, table.dim, vocabulary=None)
+        # It stands for the rows, and has their gradient.
+        self.stand_in: torch.nn.Parameter = TableWeight(
+            (0,), torch.get_default_dtype(), torch.device("cpu"), not freeze
+        )
+        assert isinstance(self.stand_in, TableWeight)
+        training = training_of(comm)
+        has_own = optimizer is not None or _table is not None
+        training.sparse.append(
+            SparseBinding(
+                training,
+                table,
+                self.stand_in,
+                self._extent,
+                own_optimizer=has_own,
+                trains_alone=True,
+            )
+        )
+        _model_state.add_hooks(self)
+
+    @classmethod
+    def open(
+        cls: type[Module], comm: Communicator, name: str, wait: float = 0, **options: Any
+    ) -> Module:
+        """Over a table that the job has, or makes within `wait` seconds, with its definition."""
+        table = comm.table(name, wait)
+        if not isinstance(table, SparseTable):
+            raise InvalidError(f"table {name!r} is dense, and an embedding needs a sparse one")
+        known = {"padding_key", "freeze", "defer", "mode", "include_last_offset"}
+        if unknown := options.keys() - known:
+            raise InvalidError(f"open() takes no {min(unknown)}=: the table has its definition")
+        return cls(comm, name, table.dim, _table=table, **options)
+
+    @classmethod
+    def from_pretrained(
+        cls: type[Module],
+        comm: Communicator,
+        name: str,
+        weights: torch.Tensor | ArrayLike,
+        *,
+        freeze: bool = True,
+        **options: Any,
+    ) -> Module:
+        """Row i of `weights` is that of key i, unless the job has the table already.
+
+        As in PyTorch, the module is frozen unless `freeze=False`.
+        """
+        weights = torch.as_tensor(weights).detach()
+        if weights.dim() != 2:
+            raise InvalidError(f"weights must be a matrix, not of shape {tuple(weights.shape)}")
+        module = cls(comm, name, weights.shape[1], freeze=freeze, **options)
+        binding = module._binding
+        binding.write_first_values(np.arange(len(weights)), weights)
+        binding.training.write_back()
+        return module
+
+    @property
+    def _binding(self) -> SparseBinding:
+        if not isinstance(self.stand_in, TableWeight):
+            raise InvalidError(
+                f"this embedding is a copy, or its parameter was replaced, so it is not tied to "
+                f"table {self._extent.name!r}: use the original, or Embedding.open()"
+            )
+        return self.stand_in.binding
+
+    @property
+    def table(self) -> SparseTable:
+        return self._binding.table
+
+    @property
+    def weight(self) -> torch.nn.Parameter:
+        return self.stand_in
 
     @property
     def embedding_dim(self) -> int:
-        return self.table.dim
+        return self._extent.dim
 
     def extra_repr(self) -> str:
         padding = "" if self.padding_key is None else f", padding_key={self.padding_key}"
-        return f"{self.table.name!r}, {self.table.dim}{padding}"
+        return f"{self._extent.name!r}, {self._extent.dim}{padding}"
 
     @property
     def freeze(self) -> bool:
@@ -205,47 +159,101 @@ class _SparseModule(torch.nn.Module):
 
     @freeze.setter
     def freeze(self, freeze: bool) -> None:
-        self.stand_in.requires_grad_(not freeze)
+        self.requires_grad_(not freeze)
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, torch.nn.Parameter]]:
-        # DistributedDataParallel asks each module for its own, and then awaits their gradients.
+        # FSDP asks each module for its own, and would replace them with shards.
         for name, parameter in super().named_parameters(prefix, recurse, remove_duplicate):
             if recurse or parameter is not self.stand_in:
                 yield name, parameter
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any, **more: Any) -> None:
-        state_dict.setdefault(f"{prefix}stand_in", self.stand_in)
-        super()._load_from_state_dict(state_dict, prefix, *rest, **more)
-
-    def _forward(self, *inputs: Any) -> torch.Tensor:
+    def _forward(self, keys: Any, bags: Bags | None) -> torch.Tensor:
+        if "stored_rows" in self._parameters:
+            return self._look_up_in_copy(keys, bags)
         if torch.compiler.is_compiling():
             # Not a decorator: that would import the compiler, which takes seconds, for everyone.
-            return torch.compiler.disable(self._run)(*inputs, wait=True)  # type: ignore[no-any-return]
-        return self._run(*inputs, wait=not self.defer)
+            return torch.compiler.disable(self._look_up)(keys, bags, True)  # type: ignore[no-any-return]
+        return self._look_up(keys, bags, not self.defer)
 
-    def _run(self, keys: Any, *more: Any, wait: bool) -> torch.Tensor:
-        result, dtype = self._pull(keys, *more, wait=wait), self.stand_in.dtype
-        return result if dtype == torch.float32 else result.to(dtype)
+    def _look_up(self, keys: Any, bags: Bags | None, wait: bool) -> torch.Tensor:
+        return look_up(self._binding, keys, bags, padding=self.padding_key, wait=wait)
 
-    def _pull(self, keys: Any, *more: Any, wait: bool) -> torch.Tensor:
-        if gpu := Gpu.holding(self.table._session, keys):
-            return run_on_gpu(gpu, self, keys, *more, wait=wait)
-        device = keys.device if isinstance(keys, torch.Tensor) else torch.device("cpu")
-        # The keys are copied, since they are used again in backward().
-        lookup = self._lookup(as_keys(keys).copy(), device, *more)
-        # Autograd records only what has an input that needs a gradient. The stand-in would not
-        # do: it may be on another device.
-        anchor = torch.empty(0, device="cpu", requires_grad=not self.freeze)
-        return _PullAndPush.apply(anchor, lookup.weights, lookup, wait)  # type: ignore[no-any-return]
+    # Copies
 
-    def _lookup(self, keys: Keys, device: torch.device, *more: Any) -> _Lookup:
-        raise NotImplementedError
+    def __getstate__(self) -> dict[str, Any]:
+        state: dict[str, Any] = super().__getstate__()
+        if isinstance(weight := self.stand_in, TableWeight):
+            keys, rows = weight.binding.stray_rows()
+            is_trained, rows = weight.requires_grad, rows.to(weight.device, weight.dtype)
+            state["_parameters"] = self._parameters | {
+                "stand_in": torch.nn.Parameter(rows.new_empty(0), is_trained),
+                "stored_rows": torch.nn.Parameter(rows, is_trained),
+            }
+            state["_buffers"] = self._buffers | {"stored_keys": keys.to(weight.device)}
+            state["_initial_values"] = InitialValues.of(self.table)
+            state["_extent"] = Extent(self._extent.name, self._extent.dim, vocabulary=None)
+        return state
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any, **more: Any) -> None:
+        keys = state_dict.get(prefix + _model_state.KEYS)
+        if "stored_rows" in self._parameters and keys is not None:
+            if keys.shape != self.stored_keys.shape:
+                self.stored_keys = self.stored_keys.new_empty(len(keys))
+                self.stored_rows.data = self.stored_rows.new_empty(len(keys), self._extent.dim)
+        super()._load_from_state_dict(state_dict, prefix, *rest, **more)
+
+    def _look_up_in_copy(self, given: Any, bags: Bags | None) -> torch.Tensor:
+        is_plain = isinstance(given, torch.Tensor) and given.dtype in (torch.int64, torch.int32)
+        keys = given.long() if is_plain else torch.from_numpy(as_keys(given).copy())
+        device, keys = keys.device, keys.to(self.stored_keys.device)
+        rows = self._initial_values(keys).to(self.stored_rows.dtype)
+        is_real = keys == keys if self.padding_key is None else keys != self.padding_key
+        is_missing = is_real
+        if self.stored_keys.shape[0]:
+            places, is_stored = find(self.stored_keys, keys)
+            stored = torch.nn.functional.embedding(places, self.stored_rows)
+            rows, is_missing = (
+                torch.where(is_stored.unsqueeze(-1), stored, rows),
+                is_real & ~is_stored,
+            )
+        if self.stored_rows.requires_grad and torch.is_grad_enabled():
+            self._refuse_training_of(rows, is_missing)
+        rows = rows * is_real.unsqueeze(-1)
+        return (rows if bags is None else _pool(rows, is_real, bags)).to(device)
+
+    def _refuse_training_of(self, rows: torch.Tensor, is_missing: torch.Tensor) -> None:
+        def refuse(_: torch.Tensor) -> None:
+            if is_missing.any():
+                raise InvalidError(
+                    f"a copy of table {self._extent.name!r} cannot make rows for new keys, so it "
+                    "cannot train them: freeze it, or load its state_dict() into a new Embedding"
+                )
+
+        if not torch.compiler.is_compiling() and not torch.jit.is_tracing():
+            rows.requires_grad_().register_hook(refuse)
+
+
+def _pool(rows: torch.Tensor, is_real: torch.Tensor, bags: Bags) -> torch.Tensor:
+    if bags.weights is not None:
+        rows = rows * bags.weights.to(rows).unsqueeze(-1)
+    if bags.offsets is None:
+        sums, sizes = rows.sum(1), is_real.sum(1)
+    else:
+        starts = torch.as_tensor(bags.offsets, device=rows.device).long()
+        starts = starts[:-1] if bags.include_last_offset else starts
+        # A key's bag is the number of bags that have begun by its place, less one.
+        begun = starts.new_zeros(rows.shape[0] + 1).scatter_add(0, starts, torch.ones_like(starts))
+        bag_of_key = begun.cumsum(0)[:-1] - 1
+        every_column = bag_of_key.unsqueeze(1).expand_as(rows)
+        sums = rows.new_zeros(starts.shape[0], rows.shape[1]).scatter_add(0, every_column, rows)
+        sizes = torch.zeros_like(starts).scatter_add(0, bag_of_key, is_real.long())
+    return sums / sizes.clamp(min=1).unsqueeze(1) if bags.mode == "mean" else sums
 
 
 class Embedding(_SparseModule):
-    """torch.nn.Embedding with no vocabulary size: forward() pulls, and backward() pushes.
+    """torch.nn.Embedding with no vocabulary size.
 
     Rows start from Normal(0, 1), as PyTorch's do. `padding_key` gives zeros and is never trained;
     with `freeze`, nothing is. The pull waits until the values are needed, so that lookups share a
@@ -254,12 +262,7 @@ class Embedding(_SparseModule):
     """
 
     def forward(self, input: torch.Tensor | ArrayLike) -> torch.Tensor:
-        return self._forward(input)
-
-    def _lookup(self, keys: Keys, device: torch.device, *more: Any) -> _Lookup:
-        if self.padding_key is None:
-            return _Lookup(self.table, keys, device)
-        return _PaddedLookup(self.table, keys, device, keys != self.padding_key)
+        return self._forward(input, None)
 
 
 class EmbeddingBag(_SparseModule):
@@ -294,47 +297,5 @@ class EmbeddingBag(_SparseModule):
         per_sample_weights: torch.Tensor | None = None,
     ) -> torch.Tensor:
         """Each row of a 2-D `input` is a bag; in a 1-D one, bags begin at `offsets`."""
-        return self._forward(input, offsets, per_sample_weights)
-
-    def _lookup(self, keys: Keys, device: torch.device, *more: Any) -> _Lookup:
-        offsets, weights = more
-        edges = self._edges(keys, offsets)
-        factors = None if weights is None else self._weights(keys, weights)
-        keys = keys.reshape(-1)
-        if self.padding_key is not None:
-            real = np.flatnonzero(keys != self.padding_key)
-            keys, edges = keys[real], np.searchsorted(real, edges)
-            factors = None if factors is None else factors[torch.from_numpy(real)]
-        sizes = np.diff(edges)
-        if self.mode == "mean":
-            factors = torch.from_numpy(1 / np.repeat(sizes, sizes))
-        learnt = factors is not None and factors.requires_grad
-        return (_LearntBagLookup if learnt else _BagLookup)(
-            self.table, keys, device, sizes, factors
-        )
-
-    def _edges(self, keys: Keys, offsets: Any) -> NDArray[np.int64]:
-        """Where each bag begins in the flattened keys, and where the last ends."""
-        if keys.ndim == 2 and offsets is None:
-            return np.asarray(np.arange(len(keys) + 1) * keys.shape[1])
-        if keys.ndim != 1 or offsets is None:
-            raise InvalidError(
-                "EmbeddingBag takes 2-D keys, or 1-D keys with offsets, not keys of shape "
-                f"{keys.shape} {'without' if offsets is None else 'with'} offsets"
-            )
-        starts = as_keys(offsets)
-        edges = starts if self.include_last_offset else np.append(starts, keys.size)
-        if starts.ndim != 1 or not edges.size or edges[0] != 0 or edges[-1] != keys.size:
-            raise InvalidError(f"offsets must run from 0 to the {keys.size} keys, not {starts}")
-        if (np.diff(edges) < 0).any():
-            raise InvalidError(f"offsets must not fall, nor pass the {keys.size} keys: {starts}")
-        return np.asarray(edges)
-
-    def _weights(self, keys: Keys, weights: torch.Tensor) -> torch.Tensor:
-        if self.mode != "sum":
-            raise InvalidError('per_sample_weights need mode="sum"')
-        if tuple(weights.shape) != keys.shape:
-            raise InvalidError(
-                f"per_sample_weights need the keys' shape {keys.shape}, not {tuple(weights.shape)}"
-            )
-        return weights.reshape(-1)
+        bags = Bags(self.mode, offsets, self.include_last_offset, per_sample_weights)
+        return self._forward(input, bags)

@@ -164,6 +164,17 @@ class _Feed:
             yield None if self.source is None else self.source.next_task()
 
 
+class _Sampler:
+    """What trainers such as Lightning's tell each epoch's number, as they would a DistributedSampler."""
+
+    def __init__(self, loader: "DataLoader") -> None:
+        self._loader = loader
+
+    def set_epoch(self, epoch: int) -> None:
+        # They count from 0 again in each fit(), and a job's epochs only rise.
+        self._loader.set_epoch(max(epoch, self._loader._comm._session.next_epoch))
+
+
 class DataLoader:
     """torch.utils.data.DataLoader over comm.batches(): each pass is an epoch that trainers share.
 
@@ -220,6 +231,10 @@ class DataLoader:
         return whole + bool(rest and not self.drop_last)
 
     @property
+    def sampler(self) -> _Sampler:
+        return _Sampler(self)
+
+    @property
     def batch_seed(self) -> int:
         """A seed of the batch in hand alone. Give it to torch.manual_seed() for exact dropout."""
         return _mix("model", self.seed, self.epoch, self.batch)
@@ -237,26 +252,31 @@ class DataLoader:
     def __iter__(self) -> Iterator[Any]:
         if not torch.is_grad_enabled():
             raise InvalidError(f"gradients are off, but {_HOW_TO_VALIDATE}")
+        if self._loop is not None:
+            self._loop.close()  # the program may still hold the last pass's iterator
         epoch, self._next_epoch = self._next_epoch, None
         self._loop = loop = self._comm.batches(len(self), epoch)
         self.epoch = loop.epoch
         session = self._comm._session
         session.has_written = False
         depth = self._loader.num_workers * (self._loader.prefetch_factor or 0)
-        results = None
+        source = results = None
         try:
-            for batch in loop:
+            for given, batch in enumerate(loop, 1):
                 # Nothing is shuffled or started for an epoch that turns out to be finished.
-                if self._feed.source is None:
+                if source is None:
                     _agree_on_order(self._comm, loop.epoch, self._describe_order())
-                    self._feed.source = _ReadAhead(loop, depth, self._tasks(loop.epoch))
-                self._feed.source.need(batch)
+                    source = self._feed.source = _ReadAhead(loop, depth, self._tasks(loop.epoch))
+                source.need(batch)
                 if results is None:
                     results = iter(self._loader)
                 self.batch = batch
-                yield self._feed.source.take(batch, results)
+                samples = source.take(batch, results)
+                loop._is_last = given == len(self)
+                yield samples
         finally:
-            self._feed.source = None
+            if self._feed.source is source:
+                self._feed.source = None
         # Embeddings and shared modules are followers: without any, there is no model to train.
         if results is not None and session.followers and not session.has_written:
             message = f"corf: this pass trained nothing, but {_HOW_TO_VALIDATE}"

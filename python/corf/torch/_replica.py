@@ -8,6 +8,8 @@ import torch
 
 from .._communicator import Communicator
 from .._errors import ConflictError, InvalidError, MembershipChangedError
+from ._binding import binding_of
+from ._model_state import without_rows
 
 
 class Replica:
@@ -64,6 +66,7 @@ class Replica:
 
         groups = self._optimizer.param_groups
         parameters = [each for group in groups for each in group["params"] if each.requires_grad]
+        parameters = [each for each in parameters if not binding_of(each)]  # the servers sum those
         wide = any(each.dtype == torch.float64 for each in parameters)
         sizes = [each.numel() for each in parameters]
         flat = torch.zeros(sum(sizes) + len(sizes) + 1, dtype=torch.double if wide else torch.float)
@@ -101,7 +104,8 @@ class Replica:
     def _take_size(self) -> None:
         file = io.BytesIO()
         if self._rank == 0:
-            states = [part.state_dict() for part in self._parts]
+            with without_rows(self._parts[0]):
+                states = [part.state_dict() for part in self._parts]
             torch.save((self._batches_per_step, self.steps, states), file)
         size = int(self._comm.broadcast(file.tell()))
         self._saved = file.getvalue() if self._rank == 0 else bytes(size)
@@ -115,5 +119,6 @@ class Replica:
             raise ConflictError(
                 f"batches_per_step is {batches} on rank 0, but {self._batches_per_step} here"
             )
-        for part, state in zip(self._parts, states, strict=True):
-            part.load_state_dict(state)
+        with without_rows(self._parts[0]):
+            for part, state in zip(self._parts, states, strict=True):
+                part.load_state_dict(state)

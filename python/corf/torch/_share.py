@@ -1,293 +1,246 @@
-"""A module whose parameters and buffers are dense tables."""
+"""A module whose parameters and buffers are tables."""
 
 import functools
-import warnings
+import gc
+import weakref
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 import torch
 
-from .._arrays import Values
 from .._communicator import Communicator
 from .._definitions import Optimizer, Schedule, Sum
 from .._errors import InvalidError
-from .._session import Follower
-from .._tables import DenseTable
-from ._cuda import hand_over, pull_dense, push_dense
+from .._tables import Table
+from . import _ddp, _model_state, _optimizers
+from ._binding import Binding, ParameterBinding, binding_of, has_table, open_table
+from ._dense_binding import BufferBinding, DenseBinding
+from ._sparse_binding import SparseBinding
+from ._training import Training
+from ._weight import TableWeight
+
+Parameters = dict[str, torch.nn.Parameter]
+Buffers = dict[str, tuple[torch.nn.Module, str]]  # each with its module and its name there
 
 
-class _Parameter:
-    def __init__(self, tensor: torch.nn.Parameter, table: DenseTable) -> None:
-        self.tensor = tensor
-        self.table = table
-        self._gradient: torch.Tensor | None = None
-        self.mark_unchanged()
-        if tensor.requires_grad:
-            tensor.register_post_accumulate_grad_hook(self._remember)
-
-    def _remember(self, tensor: torch.Tensor) -> None:
-        # A zero_grad() left at the end of a loop's body comes before the step, not after it.
-        self._gradient = tensor.grad
-
-    @property
-    def gradient(self) -> torch.Tensor | None:
-        return self._gradient if self.tensor.grad is None else self.tensor.grad
-
-    def push(self) -> None:
-        if (gradient := self.gradient) is not None:
-            push_dense(self.table, gradient.to_dense())
-            self.drop()
-
-    def assign(self) -> None:
-        self.table.assign(self.tensor)
-        self.mark_unchanged()
-
-    def mark_unchanged(self, *, by_value: bool = False) -> None:
-        """A write through `.data` leaves no trace but the values, which are slow to compare."""
-        self._version = self._current_version()
-        self._checksum = self._current_checksum() if by_value else None
-
-    def take_change(self) -> bool:
-        """Whether the program has written to the tensor since the last mark or call."""
-        changed = self._version != self._current_version() or (
-            self._checksum is not None and self._checksum != self._current_checksum()
-        )
-        self.mark_unchanged()
-        return changed
-
-    def _current_version(self) -> int:
-        return 0 if self.tensor.is_inference() else self.tensor._version
-
-    def _current_checksum(self) -> int:
-        return zlib.crc32(self.tensor.detach().to("cpu", torch.float32).contiguous().numpy().data)
-
-    def drop(self) -> None:
-        self.tensor.grad = self._gradient = None
+def training_of(comm: Communicator) -> Training:
+    _optimizers.install()
+    _ddp.install()
+    return Training.of(comm)
 
 
-class _Buffer:
-    """Its table adds up the changes that trainers make. Those are found against `_base`."""
-
-    def __init__(self, module: torch.nn.Module, path: str, table: DenseTable) -> None:
-        self._module = module
-        self._path = path
-        self.table = table
-        table.wire_type = "float32"  # counts and constants must not be rounded
-        self._base = self._values()
-
-    @property
-    def tensor(self) -> torch.Tensor:
-        # Looked up each time: modules replace their buffers as well as change them.
-        return self._module.get_buffer(self._path)
-
-    def _values(self) -> Values:
-        return self.tensor.detach().to("cpu", torch.float32, copy=True).numpy()
-
-    def push(self, share: float) -> None:
-        values = self._values()
-        if not np.array_equal(values, self._base):
-            self.table.push((values - self._base) * share)
-            self._base = values
-
-    def take(self, values: Values) -> None:
-        # Only what differs is written, so a constant that float32 cannot hold stays exact.
-        tensor = self.tensor.detach()
-        if not tensor.is_floating_point():
-            values = np.asarray(np.rint(values))
-        differs = torch.from_numpy(np.asarray(values != self._values())).to(tensor.device)
-        if differs.any():
-            tensor.copy_(torch.where(differs, torch.from_numpy(values).to(tensor), tensor))
-        self._base = self._values()
-
-    def assign(self) -> None:
-        self.table.assign(values := self._values())
-        self._base = values
-
-    def drop(self) -> None:
-        self.take(self._base)
+def _table_name(prefix: str, path: str) -> str:
+    """Wrappers that torch.compile() and checkpointing add are no part of a name."""
+    wrappers = "_orig_mod", "_checkpoint_wrapped_module"
+    return prefix + ".".join(part for part in path.split(".") if part not in wrappers)
 
 
-class _Hook:
-    """A module's hook that its copies and pickles leave behind: they are not shared."""
+def unbound_parameters(comm: Communicator, module: torch.nn.Module, prefix: str) -> Parameters:
+    """By the names of their tables."""
+    parameters = {}
+    for path, parameter in module.named_parameters():
+        if torch.nn.parameter.is_lazy(parameter):
+            raise InvalidError(f"{path} has no shape yet: run the model on one batch first")
+        binding = parameter.binding if isinstance(parameter, TableWeight) else binding_of(parameter)
+        if binding is None and parameter.numel():
+            parameters[_table_name(prefix, path)] = parameter
+        elif binding is not None and (binding.session is not comm._session or not binding.is_live):
+            raise InvalidError(
+                f"{path} belongs to another communicator, or has lost its table: build the model "
+                "anew, or use corf.torch.to_torch(model) while it has its tables"
+            )
+    return parameters
+
+
+def unbound_buffers(training: Training, module: torch.nn.Module, prefix: str) -> Buffers:
+    """Those in the module's state_dict(), but for masks: no table holds an infinity."""
+    seen = {id(each.tensor) for each in training.buffers}
+    buffers = {}
+    for path, owner in module.named_modules():
+        for name, buffer in owner.named_buffers(recurse=False):
+            is_saved = name not in owner._non_persistent_buffers_set
+            if is_saved and id(buffer) not in seen and buffer.numel() and buffer.isfinite().all():
+                buffers[_table_name(prefix, f"{path}.{name}".lstrip("."))] = owner, name
+                seen.add(id(buffer))
+    return buffers
+
+
+class _FirstForward:
+    """A module's hook that its copies and pickles leave behind."""
 
     def __init__(self, action: Callable[[], None] | None = None) -> None:
         self._action = action
 
     def __call__(self, *_: Any) -> None:
-        if self._action is not None:
-            self._action()
+        if not torch.compiler.is_compiling() and (action := self._action) is not None:
+            self._action = None
+            action()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Hook, ()
+        return _FirstForward, ()
 
 
-class Shared(Follower):
+class Shared:
     """A module's link to its tables, as share() returns it."""
 
-    def __init__(
-        self,
-        comm: Communicator,
-        module: torch.nn.Module,
-        prefix: str,
-        make_table: Callable[..., DenseTable],
-    ) -> None:
-        self._comm = comm
-        self._session = comm._session
-        parameters = {name: value for name, value in module.named_parameters() if value.numel()}
-        buffers = _changeable_buffers(module)
-        self._refuse_names_in_use({prefix + name for name in parameters | buffers})
-        self._parameters = [
-            _Parameter(value, make_table(prefix + name, value.shape, init=value))
-            for name, value in parameters.items()
-        ]
-        adding_table = functools.partial(comm.dense_table, optimizer=Sum())
-        self._buffers = [
-            _Buffer(module, name, adding_table(prefix + name, value.shape, init=value))
-            for name, value in buffers.items()
-        ]
-        self._rollbacks = comm.rollbacks
-        self._pull(self._parameters)
-        for parameter in self._parameters:
-            parameter.mark_unchanged(by_value=True)  # an initialiser that comes too late
-        self._session.followers.append(self)
-        self._watch_loads(module)
-        if comm.mode in ("async", "geo") or comm.role == "client":
-            module.register_forward_pre_hook(_Hook(self._catch_up))
+    def __init__(self, training: Training, module: torch.nn.Module, names: list[str]) -> None:
+        """`names` are those of the tables that it is about to open."""
+        self._training = training
+        self._module = weakref.ref(module)
+        self._bindings: list[Binding] = []
+        self._owners: list[tuple[weakref.ref[torch.nn.Module], str]] = []  # and parameters' names
+        self._has_layers = False
+        self._checked: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self._existing = {name for name in names if has_table(training.comm, name)}
+        self._is_resumed = self._has_job_trained(names)
+
+    def _has_job_trained(self, names: list[str]) -> bool:
+        """Whether the job has taken a step since the tables were made, which a mark records."""
+        comm = self._training.comm
+        mark = f"corf.made.{zlib.crc32(' '.join(sorted(names)).encode()):08x}"
+        if not (step := comm.global_step) or not names:
+            return False
+        if not self._existing:
+            comm.state[mark] = str(step).encode()
+        return step > int(comm.state.get(mark, b"0"))
 
     @property
-    def tables(self) -> dict[str, DenseTable]:
+    def tables(self) -> dict[str, Table]:
         """The tables of parameters and buffers, by name."""
-        parts: list[_Parameter | _Buffer] = [*self._parameters, *self._buffers]
-        return {part.table.name: part.table for part in parts}
+        return {each.table.name: each.table for each in self._bindings}
+
+    def _trained_tables(self) -> Iterator[Table]:
+        return (each.table for each in self._bindings if isinstance(each, ParameterBinding))
 
     @property
     def lr(self) -> float:
         """The learning rate. Setting it sets every parameter's."""
-        return self._parameters[0].table.lr if self._parameters else 0.0
+        return next((table.lr for table in self._trained_tables()), 0.0)
 
     @lr.setter
     def lr(self, lr: float) -> None:
-        for parameter in self._parameters:
-            parameter.table.lr = lr
+        for table in self._trained_tables():
+            table.lr = lr
 
     def pull(self) -> None:
         """Brings the module up to date, in one round trip. Each step does this."""
-        # A rollback may go back to before a parameter was frozen.
-        rollbacks = self._comm.rollbacks
-        whole = rollbacks != self._rollbacks
-        self._pull([each for each in self._parameters if whole or each.tensor.requires_grad])
-        self._rollbacks = rollbacks
+        session = self._training.session
+        session.end_open_step()
+        session.changes += 1
+        self._training._pull()
 
-    def _push(self) -> None:
-        """Pushes and clears the gradients, and the changes to buffers."""
-        self._warn_of_writes()
-        for parameter in self._parameters:
-            parameter.push()
-        hand_over(self._session)
-        # Statistics are averaged over the trainers. SYNC and GEO do that; the others only add.
-        adds = self._comm.mode in ("async", "half_async")
-        share = 1 / max(self._comm.world_size, 1) if adds else 1
-        for buffer in self._buffers:
-            buffer.push(share)
+    def _add(self, binding: Binding) -> None:
+        binding.is_new = binding.table.name not in self._existing
+        binding.was_trained = self._is_resumed and not binding.is_new
+        self._bindings.append(binding)
 
-    def _drop(self) -> None:
-        """Forgets the gradients and the changes to buffers that are not yet pushed."""
-        for parameter in self._parameters:
-            parameter.drop()
-        for buffer in self._buffers:
-            buffer.drop()
+    def _add_layers(
+        self, parameters: Parameters, buffers: Buffers, optimizer: Optimizer | None, **options: Any
+    ) -> None:
+        training, comm = self._training, self._training.comm
+        self._has_layers = True
+        rule = dict.fromkeys(("own_optimizer", "trains_alone"), optimizer is not None)
+        for name, value in parameters.items():
+            make = functools.partial(comm.dense_table, name, value.shape, init=value, **options)
+            binding = DenseBinding(training, open_table(comm, name, make, optimizer), value, **rule)
+            training.dense.append(binding)
+            self._add(binding)
+        for name, (owner, own_name) in buffers.items():
+            tensor = owner.get_buffer(own_name)
+            table = comm.dense_table(name, tensor.shape, init=tensor, optimizer=Sum())
+            training.buffers.append(buffer := BufferBinding(training, table, owner, own_name))
+            buffer.is_stale = True
+            self._add(buffer)
 
-    def _pull(self, parameters: list[_Parameter]) -> None:
-        self._warn_of_writes()
-        into = [(each.table, each.tensor) for each in parameters]
-        pulled = pull_dense(self._session, into, [each.table for each in self._buffers])
-        for parameter in parameters:
-            # Lets autograd refuse a backward() whose forward() saw the old values.
-            torch.autograd.graph.increment_version(parameter.tensor)
-        for buffer, values in zip(self._buffers, pulled, strict=True):
-            buffer.take(values)
-        for parameter in self._parameters:
-            parameter.mark_unchanged()
+    def _finish(self, module: torch.nn.Module) -> None:
+        bound = {
+            id(each.parameter) for each in self._bindings if isinstance(each, ParameterBinding)
+        }
+        for owner in module.modules():
+            _model_state.add_hooks(owner)
+            own = [name for name, each in owner._parameters.items() if id(each) in bound]
+            self._owners += [(weakref.ref(owner), name) for name in own]
+        if not isinstance(module, torch.jit.ScriptModule):
+            module.register_forward_pre_hook(_FirstForward(self._end_initialisation))
+        self._training.models.append(self)
+        self._training.settle()
 
-    def _warn_of_writes(self) -> None:
-        if changed := [each.table.name for each in self._parameters if each.take_change()]:
-            warnings.warn(
-                f"corf: the shared parameter {changed[0]!r} was written to here, and its table "
-                "does not take that change: initialise before share(), use no torch.optim on it, "
-                "or keep a change with module.load_state_dict(module.state_dict())",
-                RuntimeWarning,
-                stacklevel=2,
-            )
+    def _end_initialisation(self) -> None:
+        """The first forward pass sees the job's values, whatever this trainer has written."""
+        if self._training.is_live:
+            self._training.settle()
+        for binding in self._bindings:
+            if isinstance(binding, BufferBinding):
+                binding.is_initialised = True
 
-    def _is_live(self) -> bool:
-        return self in self._session.followers
-
-    def _catch_up(self) -> None:
-        """Where pushes need no step, a program that never calls step() must train all the same."""
-        if self._is_live() and any(each.gradient is not None for each in self._parameters):
-            self._push()
-            self.pull()
-
-    def _watch_loads(self, root: torch.nn.Module) -> None:
-        """Or the next pull would undo load_state_dict(), of the module or of any within it."""
-        parts: list[_Parameter | _Buffer] = [*self._parameters, *self._buffers]
-        by_tensor = {id(part.tensor): part for part in parts}
-        for module in root.modules():
-            if module is root or not _is_compiled(module):
-                own = [by_tensor[each] for each in _own_tensors(module) if each in by_tensor]
-                action = functools.partial(self._assign, module, own)
-                module.register_load_state_dict_post_hook(_Hook(action))
-
-    def _assign(self, module: torch.nn.Module, parts: list[_Parameter | _Buffer]) -> None:
-        if not self._is_live():
+    def _refuse_strangers(self, optimizer: torch.optim.Optimizer) -> None:
+        """A parameter that has come later would be trained by each trainer alone, and not saved."""
+        count = sum(len(group["params"]) for group in optimizer.param_groups)
+        if self._checked.get(optimizer) == count or (module := self._module()) is None:
             return
-        held = _own_tensors(module)
-        for part in parts:
-            if isinstance(part, _Parameter) and id(part.tensor) not in held:
+        held = {id(each) for group in optimizer.param_groups for each in group["params"]}
+        mine = {id(owner._parameters.get(name)) for ref, name in self._owners if (owner := ref())}
+        for path, parameter in module.named_parameters():
+            is_stranger = id(parameter) in held and parameter.numel() and not binding_of(parameter)
+            if is_stranger and (self._has_layers or id(parameter) in mine):
                 raise InvalidError(
-                    f"the parameter of table {part.table.name!r} was replaced, and would no longer "
-                    "be trained: load without assign=True, or before share()"
+                    f"{path} was added or replaced after its model went to Corf, and has no "
+                    "table: call convert() or share() once the model is complete, or again"
                 )
-            part.assign()
-
-    def _refuse_names_in_use(self, names: set[str]) -> None:
-        for other in self._session.followers:
-            if isinstance(other, Shared) and (both := names & other.tables.keys()):
-                raise InvalidError(
-                    f"another shared module has the table {min(both)!r}: "
-                    "give each call of share() its own name="
-                )
+        self._checked[optimizer] = count
 
 
-def _is_compiled(module: torch.nn.Module) -> bool:
-    """TorchScript's modules take no hooks."""
-    return isinstance(module, torch.jit.ScriptModule)
+def take_over(training: Training, module: torch.nn.Module, names: set[str], always: bool) -> None:
+    """Frees the names of an earlier model, as a notebook's cell needs that is run again.
+
+    That model keeps its values, and can no longer be trained. Tables that this trainer made for it
+    go, so the new model starts from its own values. Unless `always`, it must be out of use.
+    """
+    for earlier in list(training.models):
+        clashing = [each for each in earlier._bindings if each.is_live and each.table.name in names]
+        if not clashing:
+            continue
+        is_same = earlier._module() is module
+        leaving = clashing if is_same else [each for each in earlier._bindings if each.is_live]
+        loses_rows = any(isinstance(e, SparseBinding) and not e.can_hand_back() for e in leaving)
+        if not is_same and (loses_rows or not always):
+            gc.collect()
+        is_free = is_same or earlier._module() is None or (always and not loses_rows)
+        if not is_free or training.comm.world_size > 1:
+            raise InvalidError(
+                f"another shared module has the table {clashing[0].table.name!r}: give each call "
+                "of convert() its own prefix=, and of share() its own name=, or delete that module"
+            )
+        training.session.flush()
+        for binding in leaving:
+            binding.hand_back()
+        training.retire(leaving)
+        for binding in leaving:
+            if binding.is_new:
+                binding.table.drop()
+                binding.forget_marks()
+        if not is_same:
+            training.models.remove(earlier)
 
 
-def _own_tensors(module: torch.nn.Module) -> dict[int, torch.Tensor]:
-    """By id: its parameters and buffers, with those of children that cannot have a hook."""
-    tensors = [*module.parameters(recurse=False), *module.buffers(recurse=False)]
-    for child in filter(_is_compiled, module.children()):
-        tensors += [*child.parameters(), *child.buffers()]
-    return {id(tensor): tensor for tensor in tensors}
-
-
-def _changeable_buffers(module: torch.nn.Module) -> dict[str, torch.Tensor]:
-    """The buffers in the module's state_dict(), but for masks: no table holds an infinity."""
-    saved = module.state_dict().keys()
-    return {
-        name: buffer
-        for name, buffer in module.named_buffers()
-        if name in saved and buffer.numel() and buffer.isfinite().all()
-    }
+def check_layers(comm: Communicator, parameters: Parameters) -> None:
+    if comm.threads > 1:
+        raise InvalidError(
+            "sharing layers needs threads=1: give each thread a communicator of its own"
+        )
+    for name, parameter in parameters.items():
+        if parameter.is_complex() or parameter.is_meta or type(parameter.data) is not torch.Tensor:
+            raise InvalidError(
+                f"a table holds real numbers from a plain tensor, and {name} has none: convert() "
+                'with layers="local", and before wrappers that shard or quantise parameters'
+            )
 
 
 def share(
     comm: Communicator,
     module: torch.nn.Module,
-    optimizer: Optimizer,
+    optimizer: Optimizer | None = None,
     *,
     name: str | None = None,
     reduce: str = "mean",
@@ -295,13 +248,18 @@ def share(
 ) -> Shared:
     """Keeps a module's parameters and buffers on the servers, in dense tables of their names.
 
-    comm.step(), or the next turn of a batch loop, then stands for a PyTorch optimizer's step() and
-    zero_grad(): it pushes the gradients and brings the module up to date. New tables start from
-    the lowest rank's values. `name` is a prefix for the tables' names.
+    Without `optimizer`, they follow the torch.optim optimizer that holds them. New tables start
+    from the lowest rank's values. `name` is a prefix for the tables' names.
     """
-    if comm.threads > 1:
-        raise InvalidError("share() needs threads=1: give each thread a communicator of its own")
-    make_table = functools.partial(
-        comm.dense_table, optimizer=optimizer, reduce=reduce, schedule=schedule
-    )
-    return Shared(comm, module, f"{name}." if name else "", make_table)
+    training, prefix = training_of(comm), f"{name}." if name else ""
+    parameters = unbound_parameters(comm, module, prefix)
+    check_layers(comm, parameters)
+    buffers = unbound_buffers(training, module, prefix)
+    earlier = [each for each in training.models if each._module() is module and each._has_layers]
+    if earlier and not parameters and not buffers:
+        return earlier[-1]  # type: ignore[no-any-return]
+    take_over(training, module, {*parameters, *buffers}, always=False)
+    shared = Shared(training, module, [*parameters, *buffers])
+    shared._add_layers(parameters, buffers, optimizer, reduce=reduce, schedule=schedule)
+    shared._finish(module)
+    return shared

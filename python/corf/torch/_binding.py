@@ -1,0 +1,292 @@
+"""A tensor of the program's, tied to the table that holds its values."""
+
+import abc
+import dataclasses
+import time
+import warnings
+import weakref
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import torch
+
+from .. import _whole_rows
+from .._arrays import keys
+from .._communicator import Communicator
+from .._definitions import SGD, Optimizer, table_options
+from .._errors import ConflictError, InvalidError, NotFoundError, TimeoutError
+from .._library import CData, lib
+from .._tables import Table
+from ._rules import WAYS_OUT
+
+if TYPE_CHECKING:
+    from ._training import Training
+
+AnyTable = TypeVar("AnyTable", bound=Table)
+
+_POLL_SECONDS = 0.01
+
+# By the id of their parameters, which they keep alive. An attribute would go into its pickles.
+_bindings: "weakref.WeakValueDictionary[int, ParameterBinding]" = weakref.WeakValueDictionary()
+
+
+def binding_of(parameter: torch.Tensor) -> "ParameterBinding | None":
+    binding = _bindings.get(id(parameter))
+    return binding if binding is not None and binding.is_live else None
+
+
+@dataclass(frozen=True)
+class _Stored(Optimizer):
+    """The optimizer that a table has."""
+
+    definition: CData
+
+    def _defaults(self) -> CData:
+        return self.definition.optimizer
+
+    def _write(self, options: CData) -> None:
+        options.optimizer = self._defaults()
+
+
+def open_table(
+    comm: Communicator, name: str, make: Callable[..., AnyTable], optimizer: Optimizer | None
+) -> AnyTable:
+    """Calls make(optimizer=...). With None, a table that exists may have any optimizer."""
+    if optimizer is not None:
+        return make(optimizer=optimizer)
+    try:
+        return make(optimizer=None)
+    except ConflictError:
+        return make(optimizer=_Stored(comm._open_by_name(name)._definition))
+
+
+def has_table(comm: Communicator, name: str) -> bool:
+    try:
+        comm._open_by_name(name)
+    except NotFoundError:
+        return False
+    return True
+
+
+def checksum(*tensors: torch.Tensor) -> str:
+    value = 0
+    for tensor in tensors:
+        flat = tensor.detach().cpu().contiguous().reshape(-1)
+        value = zlib.crc32(flat.view(torch.uint8).numpy().data, value)
+    return f"{value:08x}"
+
+
+class Binding(abc.ABC):
+    """Writes that a program makes before it trains are its initialisation.
+
+    Every trainer makes them, and so does each that is restarted or resumes the job. They reach the
+    table only once: from rank 0, which then leaves a mark in the job's state. The others wait for
+    the mark, so no one trains before it.
+    """
+
+    def __init__(self, training: "Training", table: Table) -> None:
+        self.training = training
+        self.session = training.session
+        self.table = table
+        self.is_retired = False  # another model has taken the table, or it has been dropped
+        self.is_stale = False  # the tensor may differ from the table
+        self.is_new = False  # this trainer has created the table
+        self.was_trained = False  # before this trainer came to it
+        self._bound_at = self.session.advances
+        self._initialisations = 0
+        self._marks = f"corf.wrote.{int(keys(table.name)) % 2**64:016x}."  # a name may be too long
+
+    @property
+    def is_live(self) -> bool:
+        return not self.is_retired and self.training.is_live
+
+    @property
+    def is_starting(self) -> bool:
+        return self._bound_at == self.session.advances
+
+    @abc.abstractmethod
+    def flush(self) -> None:
+        """Gives the table what the program has written to the tensor."""
+
+    def hand_back(self) -> None:
+        """Gives the tensor what it needs to do without the table."""
+        return
+
+    def forget_marks(self) -> None:
+        """The table is new, and any marks are those of one that was dropped."""
+        state = self.training.comm.state
+        for name in [name for name in state if name.startswith(self._marks)]:
+            del state[name]
+
+    def write_once(self, what: str, write: Callable[[], object]) -> bool:
+        """Returns whether this trainer was the one to write."""
+        comm, mark = self.training.comm, self._marks + what
+        deadline = time.monotonic() + self.session.options.timeout
+        while mark not in comm.state:
+            if comm.rank <= 0:
+                write()
+                comm.state[mark] = b""
+                self.training.lacks_checkpoint = True
+                return True
+            if time.monotonic() > deadline:
+                raise TimeoutError(
+                    f"timed out waiting for rank 0 to write to table {self.table.name!r} ({what}): "
+                    "before training, every trainer must initialise and load the same tensors"
+                )
+            time.sleep(_POLL_SECONDS)
+        return False
+
+    def write_in_place(self, write: Callable[[], object]) -> None:
+        """For what the program has done to the tensor. Afterwards the table's values count."""
+        comm = self.training.comm
+        if self.is_starting:
+            self._initialisations += 1
+            what = f"initialisation {self._initialisations}"
+            wrote = not self.was_trained and self.write_once(what, write)
+            if not wrote and comm.world_size == 1:
+                warnings.warn(
+                    "corf: the job has initialised its tables before, so they keep their values, "
+                    "and not what this program has written to parameters before its first step",
+                    RuntimeWarning,
+                    stacklevel=1,
+                )
+        elif comm.world_size > 1:
+            raise InvalidError(
+                f"the parameter of table {self.table.name!r} was changed in place, which would "
+                "undo the other trainers' work. Use an optimizer's bounds= or weight_decay=, or "
+                "have one trainer call load_state_dict() between two comm.barrier()"
+            )
+        else:
+            write()
+
+    def write_loaded(self, write: Callable[[], object], *loaded: torch.Tensor) -> None:
+        """For load_state_dict(). Of many trainers that start from one state, one writes it."""
+        if self.is_starting and self.training.comm.world_size > 1:
+            self.write_once(f"state {checksum(*loaded)}", write)
+        else:
+            write()
+
+
+class ParameterBinding(Binding):
+    """A parameter's gradient waits in its .grad for a step.
+
+    Its table has `own_optimizer`, or else follows the torch.optim optimizer that holds it. If none
+    does, it is trained only if it `trains_alone`.
+    """
+
+    def __init__(
+        self,
+        training: "Training",
+        table: Table,
+        parameter: torch.nn.Parameter,
+        *,
+        own_optimizer: bool,
+        trains_alone: bool,
+    ) -> None:
+        super().__init__(training, table)
+        self.parameter = parameter
+        self.has_own_optimizer = own_optimizer
+        self.trains_alone = trains_alone
+        self.is_omitted = False  # from the state_dict() of its module and its optimizer
+        self.passes = 0  # backward passes that have reached it since its last step
+        self.steps = 0  # as its optimizer would have counted them
+        self.rule: Optimizer | None = None  # that follow() has given the table
+        self._rule_set_at = -1, -2  # the job's rollbacks and this one's steps
+        self._stepper: weakref.ref[torch.optim.Optimizer] | None = None
+        self._past_steppers: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
+        _bindings[id(parameter)] = self
+        if not parameter.is_inference():
+            # A frozen parameter takes no hook, but keeps one.
+            is_frozen = not parameter.requires_grad
+            parameter.requires_grad_(True).register_post_accumulate_grad_hook(self._note_gradient)
+            parameter.requires_grad_(not is_frozen)
+
+    def refuse_if_retired(self) -> None:
+        if self.is_retired and self.training.is_live:
+            raise InvalidError(
+                f"table {self.table.name!r} has been dropped, or has gone to a later model with "
+                "the same names. To train two models, give each its own prefix= in convert(), or "
+                "name= in share()"
+            )
+
+    def _note_gradient(self, parameter: torch.Tensor) -> None:
+        if _bindings.get(id(parameter)) is self:
+            self.refuse_if_retired()
+        if self.is_live:
+            self.passes += 1
+            self.training.note_gradient(self)
+
+    @abc.abstractmethod
+    def take_gradient(self, *, clear: bool) -> list[Any]:
+        """The parts whose sum is the gradient."""
+
+    @abc.abstractmethod
+    def push_parts(self, parts: list[Any], factor: float) -> None: ...
+
+    def discard_gradient(self) -> None:
+        self.parameter.grad = None
+
+    def has_rule(self, rule: Optimizer) -> bool:
+        """Whether the table's state is of the kind that this rule keeps."""
+        stored = self.training.comm._open_by_name(self.table.name)._definition.optimizer
+        options = table_options(optimizer=rule)
+        wanted = options.optimizer
+        return bool(stored.kind == wanted.kind and bool(stored.momentum) == bool(wanted.momentum))
+
+    def is_stepped_by(self, optimizer: torch.optim.Optimizer) -> bool:
+        return self._stepper is not None and self._stepper() is optimizer
+
+    def follow(self, optimizer: torch.optim.Optimizer, rule: Optimizer, rate: float) -> None:
+        """Makes the table step as the optimizer would."""
+        is_another = self._stepper is not None and self._stepper() is not optimizer
+        rollbacks = lib.corf_rollbacks(self.session.handle)
+        if is_another:
+            self._change_stepper(optimizer, rule)
+        elif self.rule not in (None, rule) and self._rule_set_at[1] == self.steps - 1:
+            raise InvalidError(
+                f"the optimizer of table {self.table.name!r} changes from step to step, from "
+                f"{self.rule} to {rule}, and each change copies the table: vary only the "
+                f"learning rate, {WAYS_OUT}"
+            )
+        if rule != self.rule or rollbacks != self._rule_set_at[0]:
+            self.table.set_optimizer(dataclasses.replace(rule, lr=rate))  # type: ignore[call-arg]
+            self.rule, self._rule_set_at = rule, (rollbacks, self.steps)
+        if self._stepper is None or is_another:
+            self._stepper = weakref.ref(optimizer)
+        if self.table.lr != rate:
+            self.table.lr = rate
+
+    def _change_stepper(self, optimizer: torch.optim.Optimizer, rule: Optimizer) -> None:
+        """A new optimizer starts from a fresh state."""
+        assert self._stepper is not None
+        assert self.rule is not None
+        is_stateless = isinstance(rule, SGD) and not rule.momentum
+        if is_stateless and rule == self.rule:
+            return
+        if optimizer in self._past_steppers:
+            raise InvalidError(
+                f"two optimizers take turns with table {self.table.name!r}, which has one "
+                "optimizer's state: give the parameter to one of them"
+            )
+        if type(rule) is type(self.rule) and self.steps > 0 and not is_stateless:
+            self._reset_state()
+        if (previous := self._stepper()) is not None:
+            self._past_steppers.add(previous)
+        self.steps = 0
+
+    def _reset_state(self) -> None:
+        if self.training.comm.world_size > 1:
+            raise InvalidError(
+                f"a second optimizer of the same kind would reset the state of table "
+                f"{self.table.name!r} once for each trainer: keep the first, and change its "
+                "param_groups"
+            )
+        self.table.set_optimizer(SGD())  # which has no state to keep
+        self.rule = None
+
+    def state_floats(self) -> int:
+        definition = self.table._definition
+        counts = 2 if definition.clicks else 0
+        return _whole_rows.row_floats(self.table) - int(definition.dim) - counts

@@ -1,0 +1,158 @@
+"""The ties of a layer's parameters and buffers to their dense tables."""
+
+import weakref
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from .. import _whole_rows
+from .._arrays import Values
+from .._library import ffi
+from .._tables import DenseTable
+from ._binding import Binding, ParameterBinding
+from ._cuda import is_capturing, push_dense
+
+if TYPE_CHECKING:
+    from ._training import Training
+
+
+def _memory(tensor: torch.Tensor) -> object:
+    return ffi.buffer(ffi.cast("char *", tensor.data_ptr()), tensor.nbytes)
+
+
+def _are_equal(tensor: torch.Tensor, shadow: torch.Tensor) -> bool:
+    # Every step asks this of every parameter, and memcmp() is many times as fast as torch.equal().
+    if tensor.is_cpu and shadow.is_cpu and tensor.dtype == shadow.dtype:
+        if tensor.is_contiguous() and _memory(tensor) == _memory(shadow):
+            return True
+    return torch.equal(tensor, shadow.to(tensor))
+
+
+class DenseBinding(ParameterBinding):
+    """A write through .data leaves no trace but the values, so those are compared with a copy."""
+
+    table: DenseTable
+
+    def __init__(
+        self, training: "Training", table: DenseTable, parameter: torch.nn.Parameter, **rule: bool
+    ) -> None:
+        super().__init__(training, table, parameter, **rule)
+        self.is_stale = True  # it needs a pull, even if it is frozen
+        self._is_replayed = False  # a CUDA graph writes the gradient, always to the same memory
+        self._was_pushed = False
+        self._shadow = self._snapshot()
+
+    def _snapshot(self) -> torch.Tensor:
+        with torch.inference_mode(False):
+            return self.parameter.data.clone(memory_format=torch.contiguous_format)
+
+    def _note_gradient(self, parameter: torch.Tensor) -> None:
+        self._is_replayed = self._is_replayed or is_capturing(parameter)
+        super()._note_gradient(parameter)
+
+    def flush(self) -> None:
+        if not _are_equal(self.parameter, self._shadow):
+            self._shadow, self.is_stale = self._snapshot(), True
+            self.write_in_place(lambda: _whole_rows.set_dense_values(self.table, self._shadow))
+
+    def load(self, values: torch.Tensor) -> None:
+        self.parameter.data.copy_(values.detach())
+        self._shadow, self.is_stale = self._snapshot(), True
+        self.write_loaded(lambda: _whole_rows.set_dense_values(self.table, values), values)
+
+    def take_gradient(self, *, clear: bool) -> list[torch.Tensor]:
+        if (gradient := self.parameter.grad) is None:
+            return []
+        if clear and self._is_replayed:
+            gradient = gradient.clone()
+        if clear:
+            self.discard_gradient()
+        return [gradient.to_dense()]
+
+    def discard_gradient(self) -> None:
+        if self._is_replayed and self.parameter.grad is not None:
+            self.parameter.grad.zero_()
+        else:
+            self.parameter.grad = None
+
+    def push_parts(self, parts: list[torch.Tensor], factor: float) -> None:
+        (gradient,) = parts
+        push_dense(self.table, gradient if factor == 1 else gradient * factor)
+        self._was_pushed = True
+
+    def note_pull(self) -> None:
+        parameter, shadow = self.parameter.data, self._shadow
+        if (parameter.dtype, parameter.device) == (shadow.dtype, shadow.device):
+            shadow.copy_(parameter)
+        else:
+            self._shadow = self._snapshot()
+        if self._was_pushed:
+            # Lets autograd refuse a backward() whose forward() saw the old values.
+            torch.autograd.graph.increment_version(self.parameter)
+        self.is_stale = self._was_pushed = False
+
+
+class BufferBinding(Binding):
+    """Its table adds up the changes that trainers make. Those are found against `_base`."""
+
+    table: DenseTable
+
+    def __init__(
+        self, training: "Training", table: DenseTable, module: torch.nn.Module, name: str
+    ) -> None:
+        super().__init__(training, table)
+        table.wire_type = "float32"  # counts and constants must not be rounded
+        # Modules replace their buffers as well as change them, so it is looked up each time.
+        self.module = weakref.ref(module)
+        self.name = name
+        self.is_initialised = False  # later changes are those of training
+        self._tensor = module.get_buffer(name)
+        self._base = self._values()
+
+    @property
+    def tensor(self) -> torch.Tensor:
+        if (module := self.module()) is not None:
+            self._tensor = module.get_buffer(self.name)
+        return self._tensor
+
+    def _values(self) -> Values:
+        return self.tensor.detach().to("cpu", torch.float32, copy=True).numpy()
+
+    def flush(self) -> None:
+        if self.is_initialised or not self.is_starting:
+            return
+        if not np.array_equal(values := self._values(), self._base):
+            self._base, self.is_stale = values, True
+            self.write_in_place(lambda: self.table.assign(values))
+
+    def load(self, values: torch.Tensor) -> None:
+        self.tensor.data.copy_(values.detach())
+        self._base, self.is_stale = self._values(), True
+        self.write_loaded(lambda: self.table.assign(self._base), values)
+
+    def push(self, share: float) -> None:
+        values = self._values()
+        if not np.array_equal(values, self._base):
+            self.table.push((values - self._base) * share)
+            self._base = values
+
+    def take(self, pulled: Values) -> None:
+        """Changes that wait for a step stay on top of the table's values."""
+        if not self.tensor.is_floating_point():
+            pulled = np.asarray(np.rint(pulled))
+        if not np.array_equal(pulled, self._base):
+            unpushed = self._values() - self._base
+            self._write(np.asarray(pulled + unpushed))
+            self._base = pulled if unpushed.any() else self._values()
+        self.is_stale = False
+
+    def drop(self) -> None:
+        self._write(self._base)
+
+    def _write(self, values: Values) -> None:
+        # Only what differs is written, so a constant that float32 cannot hold stays exact.
+        tensor = self.tensor.data
+        differs = torch.from_numpy(np.asarray(values != self._values())).to(tensor.device)
+        if differs.any():
+            tensor.copy_(torch.where(differs, torch.from_numpy(values).to(tensor), tensor))

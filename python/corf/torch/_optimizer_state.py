@@ -1,0 +1,254 @@
+"""Puts the tables' optimizer state in a torch.optim optimizer's state_dict(), and takes it back.
+
+A table that follows the optimizer has PyTorch's own entries, so a plain model's optimizer can load
+them. The state of rows outside a parameter's matrix, and all state of one of Corf's own optimizers,
+is in `stored_keys` and `stored_state`, as the servers hold it.
+"""
+
+import math
+import weakref
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from .. import _whole_rows
+from .._arrays import Keys, Values, as_keys, as_values
+from .._definitions import SGD, Adagrad, Adam, Optimizer
+from .._errors import InvalidError
+from .._library import lib
+from ._binding import ParameterBinding, binding_of
+from ._dense_binding import DenseBinding
+from ._rules import Group, is_known, rule_of
+from ._sparse_binding import SparseBinding
+
+if TYPE_CHECKING:
+    from ._training import Training
+
+Entry = dict[str, Any]
+TorchOptimizer = torch.optim.Optimizer
+
+_loading: "weakref.WeakKeyDictionary[TorchOptimizer, dict[ParameterBinding, Entry]]" = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def add_hooks(optimizer: TorchOptimizer) -> None:
+    optimizer.register_state_dict_post_hook(_save, prepend=True)
+    optimizer.register_load_state_dict_pre_hook(_set_aside)
+    optimizer.register_load_state_dict_post_hook(_load, prepend=True)
+
+
+def _bound(
+    optimizer: TorchOptimizer, saved_groups: list[Group]
+) -> Iterator[tuple[ParameterBinding, Group, int]]:
+    """With its group, and its number in a state_dict()."""
+    for group, saved in zip(optimizer.param_groups, saved_groups, strict=False):
+        for parameter, number in zip(group["params"], saved["params"], strict=False):
+            if binding := binding_of(parameter):
+                yield binding, group, number
+
+
+def _names(rule: Optimizer | None) -> tuple[str, ...]:
+    """PyTorch's names for the vectors that follow a row's values, in their order."""
+    if isinstance(rule, Adam):
+        return "exp_avg", "exp_avg_sq"
+    if isinstance(rule, Adagrad):
+        return ("sum",)
+    return ("momentum_buffer",) if isinstance(rule, SGD) and rule.momentum else ()
+
+
+def _rule(binding: ParameterBinding, optimizer: TorchOptimizer, group: Group) -> Optimizer | None:
+    """None if the table has an optimizer of its own."""
+    return None if binding.has_own_optimizer else rule_of(optimizer, group, binding.table.name)
+
+
+def _matrix_rows(binding: ParameterBinding) -> int:
+    """How many of the table's rows make up the parameter."""
+    if isinstance(binding, SparseBinding):
+        return binding.extent.vocabulary or 0
+    return math.ceil(binding.parameter.numel() / _whole_rows.value_floats(binding.table))
+
+
+def _refuse_geo(binding: ParameterBinding) -> None:
+    if binding.session.options.mode == lib.CORF_GEO:
+        raise InvalidError(
+            f"in GEO each trainer steps its own copy of table {binding.table.name!r}, whose "
+            "optimizer state cannot be saved or loaded: leave the optimizer's state_dict() out, "
+            "or use another mode"
+        )
+
+
+# ---- Saving ----
+
+
+def _save(optimizer: TorchOptimizer, state: dict[str, Any]) -> None:
+    for binding, group, number in _bound(optimizer, state["param_groups"]):
+        if binding.is_omitted:
+            state["state"][number] = {"omitted": True}
+        elif entry := _read(binding, optimizer, group):
+            state["state"][number] = entry
+
+
+def hand_back(optimizer: TorchOptimizer, training: "Training") -> None:
+    """The optimizer goes on without the tables, for parameters that will be in this process."""
+    if not is_known(optimizer) or training.session.options.mode == lib.CORF_GEO:
+        return
+    for binding, group, _ in _bound(optimizer, optimizer.param_groups):
+        leaves = isinstance(binding, SparseBinding) and not binding.can_hand_back()
+        if binding.training is not training or binding.has_own_optimizer or leaves:
+            continue
+        if entry := _read(binding, optimizer, group):
+            entry.pop("corrections", None)
+            optimizer.state[binding.parameter] = entry
+
+
+def _read(binding: ParameterBinding, optimizer: TorchOptimizer, group: Group) -> Entry:
+    binding.session.flush()
+    rule = _rule(binding, optimizer, group)
+    if rule is not None and not binding.has_rule(rule):
+        return _untouched(binding, optimizer)
+    if not binding.state_floats():
+        return {}
+    _refuse_geo(binding)
+    is_sparse = isinstance(binding, SparseBinding)
+    keys, rows = binding.stored_rows() if is_sparse else _whole_rows.read(binding.table)  # type: ignore[attr-defined]
+    dim = _whole_rows.value_floats(binding.table)
+    state = rows[:, dim : dim + binding.state_floats()]
+    count = 0 if rule is None else _matrix_rows(binding)
+    inside = keys.view(np.uint64) < count
+    entry = {"step": torch.tensor(float(binding.steps))}
+    if count:
+        assert rule is not None
+        entry = _as_matrices(binding, optimizer, rule, keys[inside], state[inside])
+    if not count or not inside.all():
+        entry["stored_keys"] = torch.from_numpy(keys[~inside])
+        entry["stored_state"] = torch.from_numpy(state[~inside])
+    return entry
+
+
+def _untouched(binding: ParameterBinding, optimizer: TorchOptimizer) -> Entry:
+    """What the optimizer has itself, before its first step on the table."""
+    if (entry := optimizer.state.get(binding.parameter)) and isinstance(binding, SparseBinding):
+        binding.extent.check_fits(binding.parameter.numel(), 1)
+    items = (entry or {}).items()
+    return {name: each.contiguous() if torch.is_tensor(each) else each for name, each in items}
+
+
+def _as_matrices(
+    binding: ParameterBinding,
+    optimizer: TorchOptimizer,
+    rule: Optimizer,
+    keys: Keys,
+    stored: Values,
+) -> Entry:
+    count, parameter = _matrix_rows(binding), binding.parameter
+    if isinstance(binding, SparseBinding):
+        binding.extent.check_fits(count, stored.shape[1])
+    start = rule.initial_accumulator if isinstance(rule, Adagrad) else 0
+    state = np.full((count, stored.shape[1]), start, np.float32)
+    state[keys] = stored
+    dim, entry = _whole_rows.value_floats(binding.table), {}
+    for place, name in enumerate(_names(rule)):
+        flat = state[:, place * dim : (place + 1) * dim].reshape(-1)[: parameter.numel()]
+        tensor = torch.from_numpy(flat.copy()).view(parameter.shape)
+        entry[name] = tensor.to(parameter.device, parameter.dtype)
+    steps = binding.steps
+    if isinstance(rule, Adam):
+        # Each row has counted its own steps, as the two corrections 1 - beta ** steps.
+        steps = max(steps, _steps_of(float(state[:, -1].max()), rule.betas[1]))
+        if isinstance(binding, SparseBinding):
+            entry["corrections"] = torch.from_numpy(state[:, -2:].copy())
+    if isinstance(rule, SGD):
+        return entry
+    is_sparse_adam = isinstance(optimizer, torch.optim.SparseAdam)
+    return {"step": steps if is_sparse_adam else torch.tensor(float(steps)), **entry}
+
+
+def _steps_of(correction: float, beta: float) -> int:
+    """Once the correction has reached 1, any larger count has the same effect."""
+    remainder = max(1 - correction, 2.0**-25)
+    return round(math.log(remainder) / math.log(beta)) if 0 < beta < 1 else int(correction > 0)
+
+
+# ---- Loading ----
+
+
+def _set_aside(optimizer: TorchOptimizer, state: dict[str, Any]) -> None:
+    """PyTorch would keep these entries, and cast their keys to the parameter's type."""
+    state["state"] = dict(state["state"])
+    bound = _bound(optimizer, state["param_groups"])
+    _loading[optimizer] = {binding: state["state"].pop(number, {}) for binding, _, number in bound}
+
+
+def _load(optimizer: TorchOptimizer) -> None:
+    entries = _loading.pop(optimizer, {})
+    for binding, group, _ in _bound(optimizer, optimizer.param_groups):
+        entry = entries.get(binding, {})
+        if entry.get("omitted") or (binding.has_own_optimizer and "stored_state" not in entry):
+            continue
+        binding.session.flush()
+        if (rule := _rule(binding, optimizer, group)) is not None:
+            binding.follow(optimizer, rule, float(group["lr"]))
+        _write(binding, rule, entry)
+
+
+def adopt(optimizer: TorchOptimizer, binding: ParameterBinding) -> None:
+    """Gives the table the state of steps that were taken before it was made."""
+    entry = optimizer.state.pop(binding.parameter, {})
+    if not binding.was_trained and (entry.get("step") or entry.get("momentum_buffer") is not None):
+        _write(binding, binding.rule, entry)
+
+
+def _write(binding: ParameterBinding, rule: Optimizer | None, entry: Entry) -> None:
+    """Rows of which the entry says nothing start afresh. Values and click counts stay."""
+    table, floats = binding.table, binding.state_floats()
+    binding.steps = int(entry.get("step", binding.steps))
+    if not floats:
+        return
+    _refuse_geo(binding)
+    keys, state = _from_entry(binding, rule, entry)
+
+    def write() -> None:
+        stored_keys, stored = _whole_rows.read(table)
+        dim, others = _whole_rows.value_floats(table), ~np.isin(stored_keys, keys)
+        _whole_rows.write(table, stored_keys[others], stored[others, :dim], lib.CORF_VALUES_ONLY)
+        if isinstance(binding, SparseBinding):
+            counts = [binding.table.pull_clicks(keys)] if table._definition.clicks else []
+            rows = np.hstack([binding.table.pull(keys), state, *counts])
+        else:
+            assert isinstance(binding, DenseBinding)
+            rows = np.hstack(
+                [_whole_rows.as_blocks(binding.table, binding.table.pull())[keys], state]
+            )
+        _whole_rows.write(table, keys, rows, lib.CORF_WHOLE_ROWS)
+
+    binding.write_loaded(write, torch.from_numpy(keys), torch.from_numpy(state))
+
+
+def _from_entry(
+    binding: ParameterBinding, rule: Optimizer | None, entry: Entry
+) -> tuple[Keys, Values]:
+    floats, name = binding.state_floats(), binding.table.name
+    keys = as_keys(entry.get("stored_keys", []))
+    state = entry.get("stored_state", torch.empty(0, floats)).float().numpy(force=True)
+    if state.shape != (len(keys), floats):
+        raise InvalidError(f"the state that is loaded is not that of table {name!r}'s optimizer")
+    names, count = _names(rule), _matrix_rows(binding)
+    if not count or all(entry.get(each) is None for each in names):
+        return keys, state
+    columns = [_as_rows(binding, entry[each]) for each in names]
+    if isinstance(rule, Adam):
+        same = [[1 - beta ** int(entry["step"]) for beta in rule.betas]]
+        corrections = entry.get("corrections", torch.tensor(same).expand(count, 2))
+        columns.append(corrections.float().numpy(force=True))
+    return np.append(keys, np.arange(count)), np.vstack([state, np.hstack(columns)])
+
+
+def _as_rows(binding: ParameterBinding, tensor: torch.Tensor) -> Values:
+    tensor = tensor.to_dense()  # SGD's momentum is sparse if the gradients were
+    if isinstance(binding, DenseBinding):
+        return _whole_rows.as_blocks(binding.table, tensor)
+    shape = tuple(binding.parameter.shape)
+    return as_values(tensor, shape, "optimizer state", binding.table.name)

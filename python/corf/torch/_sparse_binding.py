@@ -1,0 +1,176 @@
+"""A TableWeight's tie to its sparse table."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from .. import _whole_rows
+from .._arrays import Keys, Values, as_keys
+from .._errors import InvalidError
+from .._library import lib
+from .._tables import SparseTable
+from ._binding import ParameterBinding
+from ._extent import Extent
+from ._gradient import KeyedRows, Part, RowGradient, join, nonzero_rows
+from ._matrix import Matrix
+from ._swap import become
+from ._weight import TableWeight
+
+if TYPE_CHECKING:
+    from ._training import Training
+
+
+class SparseBinding(ParameterBinding):
+    table: SparseTable
+
+    def __init__(
+        self,
+        training: "Training",
+        table: SparseTable,
+        parameter: TableWeight,
+        extent: Extent,
+        **rule: bool,
+    ) -> None:
+        super().__init__(training, table, parameter, **rule)
+        self.extent = extent
+        self.matrix = Matrix(self)
+        self.wrote_first_values = False
+        self.is_in_same_job = False  # as the state without rows that is being loaded
+        parameter.binding = self
+
+    # Reading
+
+    def before_use(self) -> None:
+        self.refuse_if_retired()
+        if not self.training.is_live:
+            raise InvalidError(
+                f"the rows of table {self.table.name!r} are out of reach, since its communicator "
+                "has stopped: take corf.torch.to_torch(model) or model.state_dict() before that"
+            )
+        self.session.end_open_step()
+
+    def before_read(self) -> None:
+        self.before_use()
+        self.matrix.write_back()
+
+    def stored_rows(self) -> tuple[Keys, Values]:
+        """Whole rows, by ascending key."""
+        self.before_read()
+        self.extent.check_fits(self.table.size(), _whole_rows.row_floats(self.table))
+        return _whole_rows.read(self.table)
+
+    def is_stray(self, keys: Keys) -> Any:
+        """Which keys are outside the matrix that PyTorch sees."""
+        return keys.view(np.uint64) >= (self.extent.vocabulary or 0)
+
+    def stray_rows(self) -> KeyedRows:
+        keys, rows = self.stored_rows()
+        stray = self.is_stray(keys)
+        values = rows[stray, : self.table.dim]
+        return KeyedRows(torch.from_numpy(keys[stray]), torch.from_numpy(values).contiguous())
+
+    def copy_matrix(self) -> torch.Tensor:
+        """All that there is of the table, or an error."""
+        values = self.matrix.values().clone()
+        if not self.extent.is_closed and len(strays := self.stray_rows().keys):
+            raise InvalidError(
+                f"table {self.table.name!r} has {len(strays)} keys beyond its embedding's "
+                f"{self.extent.vocabulary} rows, which a plain copy would lose: give the embedding "
+                "room for all its keys, or use corf.torch.Embedding, whose copies take any key"
+            )
+        return values
+
+    # Writing
+
+    def flush(self) -> None:
+        self.matrix.write_back()
+
+    def write_first_values(self, keys: Keys, values: torch.Tensor) -> None:
+        """Rows that the table has already stay."""
+        if self.training.comm.rank <= 0 and self.extent.is_closed and not self.table.size():
+            self.forget_marks()
+        self.wrote_first_values = self.write_once(
+            f"first values {len(keys)}",
+            lambda: _whole_rows.write(self.table, keys, values, lib.CORF_VALUES_ONLY, True),
+        )
+
+    def load(self, matrix: torch.Tensor | None, strays: KeyedRows | None) -> None:
+        """The table gets these rows and no others. Their optimizer state stays."""
+        self.before_read()
+        parts = [] if strays is None else [strays]
+        if matrix is not None:
+            parts.append(KeyedRows(torch.arange(len(matrix), device="cpu"), matrix))
+
+        def write() -> None:
+            for keys, rows in parts:
+                _whole_rows.write(self.table, keys, rows, lib.CORF_VALUES_KEEPING_STATE)
+            loaded = np.concatenate([as_keys(part.keys) for part in parts])
+            if not self.extent.is_closed and self.table.size() > len(loaded):
+                self.table.remove(np.setdiff1d(_whole_rows.stored_keys(self.table), loaded))
+
+        self.write_loaded(write, *(tensor for part in parts for tensor in part))
+        self.wrote_first_values = False
+        self.matrix.follow_write()
+
+    def has_trained_rows(self) -> bool:
+        """Whether the table holds more than what this program has started it with."""
+        is_new = self.wrote_first_values and self.is_starting
+        return not is_new and self.table.size() > 0
+
+    def renormalise(self, keys: torch.Tensor, max_norm: float, norm_type: float) -> None:
+        if self.training.comm.world_size > 1:
+            raise InvalidError(
+                f"max_norm rewrites rows of table {self.table.name!r} as they are read, which "
+                "would undo the other trainers' work: use an optimizer's bounds=, or normalise "
+                "the embedding's result"
+            )
+        self.before_read()
+        distinct = np.unique(as_keys(keys))
+        rows = torch.from_numpy(self.table.pull(distinct))
+        bounded = rows.clone()
+        torch.embedding_renorm_(bounded, torch.arange(len(rows), device="cpu"), max_norm, norm_type)
+        changed = bounded.ne(rows).any(1)
+        if changed.any():
+            some = distinct[changed.numpy()]
+            _whole_rows.write(self.table, some, bounded[changed], lib.CORF_VALUES_KEEPING_STATE)
+
+    # Stepping
+
+    def take_gradient(self, *, clear: bool) -> list[Part]:
+        gradient = self.parameter.grad
+        if isinstance(gradient, RowGradient):
+            return gradient.held.parts(clear=clear)
+        if gradient is None or self.extent.vocabulary is None:
+            return []
+        if clear:
+            self.parameter.grad = None
+        if not gradient.is_sparse:
+            return [nonzero_rows(gradient.detach())]
+        gradient = gradient.coalesce()
+        return [KeyedRows(gradient.indices()[0], gradient.values())]
+
+    def push_parts(self, parts: list[Part], factor: float) -> None:
+        part = join(parts)
+        if factor != 1:
+            keys, rows = part.by_key()
+            part = KeyedRows(keys, rows * factor)
+        if self.matrix.exists:
+            self.matrix.note_push(part.by_key().keys)
+        part.push(self.table)
+
+    def begin_step(self) -> None:
+        if self.matrix.exists:
+            self.matrix.follow_step(is_alone=self.training.comm.world_size == 1)
+
+    # Leaving
+
+    def can_hand_back(self) -> bool:
+        return self.extent.is_closed and not self.is_omitted
+
+    def hand_back(self) -> None:
+        if self.can_hand_back():
+            values = self.matrix.data()
+            self.matrix.release()
+            become(self.parameter, torch.nn.Parameter(values))
+            del self.parameter.binding  # type: ignore[attr-defined]

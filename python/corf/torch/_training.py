@@ -1,0 +1,217 @@
+"""All of a communicator's bindings, and what becomes of them as its steps begin and end."""
+
+import contextlib
+import threading
+import warnings
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from .._communicator import Communicator
+from .._errors import InvalidError
+from .._library import check, ffi, lib
+from .._session import Follower, OptimizerStep
+from . import _holders, _optimizer_state
+from ._binding import Binding, ParameterBinding
+from ._cuda import hand_over, pull_dense
+from ._dense_binding import BufferBinding, DenseBinding
+from ._sparse_binding import SparseBinding
+
+# More than programs accumulate for their first step, and few enough to come within seconds.
+_MOST_PASSES_BEFORE_A_STEP = 64
+_MOST_WASTED_STEPS = 8
+
+_HOW_TO_STEP = (
+    "gradients wait for a step: call the step() of a torch.optim optimizer that holds the "
+    "parameters, or give them one of Corf's and call comm.step() or loop over corf.torch.DataLoader"
+)
+
+ONE_STEP_A_BATCH = (
+    "in SYNC a batch of Corf's loader is one step, and an optimizer has taken it: call every "
+    "optimizer's step() after the batch's last backward(), or use PyTorch's own DataLoader"
+)
+
+live_trainings: "weakref.WeakSet[Training]" = weakref.WeakSet()
+
+
+class Training(Follower):
+    _making = threading.Lock()
+
+    def __init__(self, comm: Communicator) -> None:
+        self.comm = comm
+        self.session = comm._session
+        self.is_live = comm.is_running()
+        self.sparse: list[SparseBinding] = []
+        self.dense: list[DenseBinding] = []
+        self.buffers: list[BufferBinding] = []
+        self.models: list[Any] = []  # the Shared of each call of share() or convert()
+        self.lacks_checkpoint = False  # of values that a rollback could not make again
+        self.awaits_layers = False  # an optimizer has pushed their gradients, and the step is open
+        self._rollbacks = comm.rollbacks
+        self._has_stepped = False
+        self._has_pushed = False
+        self._wasted_steps = 0
+
+    @classmethod
+    def of(cls, comm: Communicator) -> "Training":
+        with cls._making:
+            for follower in comm._session.followers:
+                if isinstance(follower, cls):
+                    return follower
+            comm._session.followers.append(training := cls(comm))
+            live_trainings.add(training)
+            return training
+
+    @property
+    def parameters(self) -> list[ParameterBinding]:
+        return [*self.sparse, *self.dense]
+
+    @property
+    def bindings(self) -> list[Binding]:
+        return [*self.sparse, *self.dense, *self.buffers]
+
+    def retire(self, bindings: Iterable[Binding]) -> None:
+        for binding in bindings:
+            binding.is_retired = True
+        self.sparse = [each for each in self.sparse if not each.is_retired]
+        self.dense = [each for each in self.dense if not each.is_retired]
+        self.buffers = [each for each in self.buffers if not each.is_retired]
+
+    # Gradients
+
+    def unheld(self) -> list[ParameterBinding]:
+        """Those whose step is the communicator's, since no torch.optim optimizer holds them."""
+        able = [each for each in self.parameters if each.trains_alone]
+        held = _holders.held_ids() if able else ()
+        return [each for each in able if id(each.parameter) not in held]
+
+    def note_gradient(self, binding: ParameterBinding) -> None:
+        session = self.session
+        if session.optimizer_step is OptimizerStep.OPEN and self.awaits_layers:
+            raise InvalidError(ONE_STEP_A_BATCH)
+        session.note_work()
+        if not self._has_stepped and binding.passes == _MOST_PASSES_BEFORE_A_STEP:
+            message = f"{binding.passes} backward passes have trained nothing, since {_HOW_TO_STEP}"
+            if binding in self.unheld():
+                raise InvalidError(message)
+            warnings.warn(f"corf: {message}", RuntimeWarning, stacklevel=1)
+
+    def push_gradients(self, factors: dict[ParameterBinding, float], *, clear: bool) -> None:
+        """Modules that share a table make one push, so that each row takes one step."""
+        self._has_stepped = True
+        pushes: dict[tuple[str, float], tuple[ParameterBinding, list[Any]]] = {}
+        for binding, factor in factors.items():
+            binding.passes = 0
+            if parts := binding.take_gradient(clear=clear):
+                binding.steps += 1
+                pushes.setdefault((binding.table.name, factor), (binding, []))[1].extend(parts)
+        for (_, factor), (binding, parts) in pushes.items():
+            binding.push_parts(parts, factor)
+            self._has_pushed = True
+
+    def _warn_of_waste(self) -> None:
+        self._wasted_steps += 1
+        if self._wasted_steps == _MOST_WASTED_STEPS:
+            warnings.warn(
+                f"corf: {self._wasted_steps} steps have trained nothing, since zero_grad() came "
+                "between backward() and the step: call it before backward(), or not at all",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+
+    # The communicator's steps
+
+    def write_back(self) -> None:
+        """Gives the tables what the program has written to its tensors."""
+        for binding in self.bindings:
+            binding.flush()
+        if self.lacks_checkpoint:
+            self.lacks_checkpoint = False
+            with contextlib.suppress(InvalidError):  # the job keeps no checkpoints
+                check(lib.corf_checkpoint(self.session.handle, ffi.NULL))
+
+    def pull(self, *, only_stale: bool = False) -> None:
+        """Brings the layers up to date, in one round trip."""
+        if (rollbacks := self.comm.rollbacks) != self._rollbacks:
+            for binding in self.dense:  # it may go back to before a parameter was frozen
+                binding.is_stale = True
+            self._rollbacks = rollbacks
+        dense = [
+            each
+            for each in self.dense
+            if each.is_stale or (each.parameter.requires_grad and not only_stale)
+        ]
+        buffers = [each for each in self.buffers if each.is_stale or not only_stale]
+        if not dense and not buffers:
+            return
+        into = [(each.table, each.parameter.data) for each in dense]
+        pulled = pull_dense(self.session, into, [each.table for each in buffers])
+        for binding in dense:
+            binding.note_pull()
+        for buffer, values in zip(buffers, pulled, strict=True):
+            buffer.take(values)
+
+    def settle(self) -> None:
+        """Afterwards tensors that the program has written to agree with their tables."""
+        self.write_back()
+        self.pull(only_stale=True)
+
+    def _flush(self) -> None:
+        with torch._C.DisableTorchFunctionSubclass():
+            self.settle()
+
+    def _push(self) -> None:
+        with torch._C.DisableTorchFunctionSubclass():
+            for buffer in self.buffers:
+                buffer.is_initialised = True
+            self.write_back()
+            unheld = self.unheld()
+            had_gradients = any(each.passes for each in unheld)
+            self.push_gradients(dict.fromkeys(unheld, 1), clear=True)
+        if had_gradients and not self._has_pushed:
+            self._warn_of_waste()
+        hand_over(self.session)
+        # Statistics are averaged over the trainers. SYNC and GEO do that; the others only add.
+        adds = self.comm.mode in ("async", "half_async")
+        for buffer in self.buffers:
+            buffer.push(1 / max(self.comm.world_size, 1) if adds else 1)
+        self.awaits_layers = False
+
+    def _pull(self) -> None:
+        with torch._C.DisableTorchFunctionSubclass():
+            for binding in self.dense:
+                binding.flush()
+            self.pull()
+            for sparse in self.sparse:
+                sparse.begin_step()
+
+    def _drop(self) -> None:
+        for binding in self.parameters:
+            binding.discard_gradient()
+            binding.passes = 0
+        for buffer in self.buffers:
+            buffer.drop()
+        self.awaits_layers = False
+
+    def _forget(self, table: str) -> None:
+        dropped = [each for each in self.bindings if each.table.name == table]
+        for binding in dropped:
+            binding.forget_marks()
+        self.retire(dropped)
+
+    def _stop(self) -> None:
+        """A model that came from this process's memory goes back there, with its optimizer's state."""
+        for optimizer in _holders.optimizers():
+            _optimizer_state.hand_back(optimizer, self)
+        for binding in self.sparse:
+            binding.hand_back()
+        if not self._has_stepped and any(each.passes for each in self.parameters):
+            message = f"corf: the program has trained nothing, since {_HOW_TO_STEP}"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+        self._leave()
+
+    def _leave(self) -> None:
+        self.is_live = False
+        live_trainings.discard(self)
