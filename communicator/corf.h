@@ -327,6 +327,9 @@ corf_status corf_dense_table(corf_comm *comm, const char *name, const corf_table
 /* Opens a table, waiting up to `wait` seconds for someone to create it. */
 corf_status corf_open_table(corf_comm *comm, const char *name, double wait, corf_table **table);
 
+/* Whether the job has a table of this name. */
+corf_status corf_has_table(corf_comm *comm, const char *name, bool *exists);
+
 const char *corf_table_name(const corf_table *table);
 bool corf_table_is_dense(const corf_table *table);
 

@@ -272,6 +272,23 @@ corf_status corf_dense_table(corf_comm *comm, const char *name, const corf_table
     return create_table(comm, name, true, options, table);
 }
 
+corf_status corf_has_table(corf_comm *comm, const char *name, bool *exists)
+{
+    REQUIRE(comm);
+    REQUIRE(exists);
+    TRY(text_check_name("the table's name", name, CORF_MAX_NAME));
+    TRY(comm_enter(comm));
+    /* Opening it would tell the coordinator that this trainer has no first values for it. */
+    Wire__Open open = WIRE__OPEN__INIT;
+    open.name = (char *)name;
+    open.looks_only = true;
+    waiter waiting = wait_for(comm, "the coordinator to look for a table");
+    const call *answer;
+    corf_status status = comm_call(&waiting, &REQUEST(OPEN, open, &open), (slice){0}, &answer);
+    *exists = status == CORF_OK;
+    return comm_leave(comm, status == CORF_NOT_FOUND ? CORF_OK : status);
+}
+
 corf_status corf_open_table(corf_comm *comm, const char *name, double wait, corf_table **table)
 {
     REQUIRE(comm);

@@ -283,6 +283,11 @@ class Communicator(PeerCalls):
         self._session.flush()
         return self._open_by_name(name, wait)
 
+    def has_table(self, name: str) -> bool:
+        exists, text = ffi.new("bool *"), to_text(name, "a table's name")
+        check(lib.corf_has_table(self._session.handle, text, exists))
+        return bool(exists[0])
+
     def _open_by_name(self, name: str, wait: float = 0) -> Any:
         handle = self._open(lib.corf_open_table, name, to_number("double", wait, "wait"))
         kind = DenseTable if lib.corf_table_is_dense(handle) else SparseTable

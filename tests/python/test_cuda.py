@@ -144,6 +144,67 @@ def test_a_lookup_leaves_the_table_with_the_bits_of_the_cpu_path(gpu, comm, case
     torch.testing.assert_close(found[2:], expected[2:], check_device=False, **exactly)
 
 
+@pytest.mark.parametrize("case", LOOKUPS)
+def test_a_gradient_that_is_looked_at_is_that_of_the_cpu_path(gpu, comm, case):
+    kind, options, inputs = LOOKUPS[case]
+
+    def train(name):
+        module = kind(comm, name, 5, optimizer=corf.SGD(1), seed=1, **options)
+        for _ in range(2):
+            module(*map(gpu.put, inputs)).square().sum().backward()
+        norm = torch.nn.utils.clip_grad_norm_(module.parameters(), 0.5)
+        comm.step()
+        return norm, module.table.size(), module.table.pull(KEYS)
+
+    with gpu.unused():
+        expected = train("by-cpu")
+    torch.testing.assert_close(train("by-gpu"), expected, check_device=False)
+
+
+def test_a_converted_model_trains_as_the_plain_one(gpu, comm):
+    torch.manual_seed(0)
+    plain = gpu.put(
+        torch.nn.Sequential(torch.nn.Embedding(12, 4, padding_idx=3), torch.nn.Linear(4, 12))
+    )
+    converted = corf.torch.convert(comm, copy.deepcopy(plain))
+    keys = gpu.put(KEYS + 3)
+    for model in (plain, converted):
+        optimizer = torch.optim.Adagrad(model.parameters(), 0.1)
+        for _ in range(3):
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(model(keys), keys).backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+            optimizer.step()
+    assert len(gpu.spy.calls("push_sparse")) == 3
+    torch.testing.assert_close(converted.state_dict(), plain.state_dict())
+    with pytest.raises(IndexError, match="has 12 rows"):
+        converted(gpu.keys(12))
+
+
+def test_gradients_that_a_cuda_graph_replays_are_trained(gpu, comm, monkeypatch):
+    layer = gpu.put(torch.nn.Linear(1, 1, bias=False))
+    layer.weight.data.zero_()
+    corf.torch.share(comm, layer, corf.SGD(1))
+    one = gpu.put(torch.ones(1))
+    if gpu.device == "cuda":
+        torch.ones(1, 1, device="cuda").mm(one[None])  # cuBLAS cannot start within a capture
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            layer(one).backward()
+        replay = graph.replay
+    else:
+        # A replay writes the memory that the capture gave the gradient, and runs no hook.
+        with monkeypatch.context() as patch:
+            patch.setattr(corf.torch._dense_binding, "is_capturing", lambda _: True)
+            layer(one).backward()
+        memory = layer.weight.grad.numpy()
+        replay = lambda: memory.fill(1)  # noqa: E731
+    for _ in range(3):
+        replay()
+        comm.step()
+    assert layer.weight.item() == -3
+
+
 def test_many_fields_share_a_round_trip_and_backward_never_waits(gpu, comm):
     fields = [ones(comm, f"field-{i}") for i in range(5)]
     for step in range(3):
@@ -189,15 +250,16 @@ def test_a_lookup_sees_the_values_from_before_a_later_push(gpu, cluster):
         first.tolist()
         waiting = module(gpu.keys(1))
         first.sum().backward()
+        comm.step()
         assert (module(gpu.keys(1)).tolist(), waiting.tolist()) == ([[1, 1]], [[0, 0]])
 
 
-def test_a_queued_push_keeps_its_learning_rate(gpu, comm):
+def test_a_gradient_takes_the_learning_rate_of_its_step(gpu, comm):
     module = corf.torch.Embedding(comm, "rates", 2, optimizer=corf.SGD(1), init=None)
     module(gpu.keys(1)).sum().backward()
     module.table.lr = 100
     comm.step()
-    assert stored(module, 1) == [-1]
+    assert stored(module, 1) == [-100]
 
 
 def test_a_nan_fails_the_step_and_a_dropped_step_leaves_nothing(gpu, comm):
@@ -231,11 +293,12 @@ def test_bad_input_is_refused_at_once_and_harms_no_other_lookup(gpu, comm):
 def test_queued_pushes_arrive_however_the_trainer_ends(gpu, cluster, ending):
     comm = cluster.communicator("async")
     comm.start()
-    ones(comm)(gpu.keys(1)).sum().backward()
+    table = ones(comm).table
+    _cuda.push_sparse(table, gpu.keys(1), gpu.put(torch.ones(1, 2)))
     comm.drop_step()  # which discards nothing in this mode
     if ending != "forgotten":
         comm.__exit__(None, ValueError() if ending == "exception" else None, None)
-    del comm
+    del comm, table
     gc.collect()
     assert len(gpu.spy.calls("close")) == 1
     with cluster.communicator(role="client") as client:

@@ -108,13 +108,13 @@ def test_a_step_stands_for_the_optimizers(comm):
     assert weight_after_step() == -3
     model(one).backward()
     model.zero_grad()
-    assert weight_after_step() == -4
+    assert weight_after_step() == -3
     model(one).backward()
     comm.drop_step()
-    assert weight_after_step() == -4
+    assert weight_after_step() == -3
     shared.lr = 0.5
     model(one).backward()
-    assert weight_after_step() == -4.5
+    assert weight_after_step() == -3.5
 
 
 def test_a_batch_that_is_given_back_leaves_nothing_behind(comm):
@@ -134,7 +134,7 @@ def test_a_call_whose_pull_failed_can_be_repeated(comm, monkeypatch):
 
     def fail_once(call):
         with monkeypatch.context() as patch:
-            patch.setattr(corf.torch._share, "pull_dense", time_out)
+            patch.setattr(corf.torch._training, "pull_dense", time_out)
             with pytest.raises(corf.TimeoutError):
                 call()
         return call()
@@ -146,13 +146,28 @@ def test_a_call_whose_pull_failed_can_be_repeated(comm, monkeypatch):
     assert fail_once(comm.batches(2).__next__) == 0
 
 
-def test_async_trains_without_steps(cluster):
+def test_a_program_that_never_steps_is_told(cluster):
     with cluster.communicator("async") as comm:
-        model, _ = scalar_model(comm)
-        for _ in range(5):
+        model, shared = scalar_model(comm)
+        for _ in range(63):
             model(torch.ones(1)).backward()
-    with cluster.communicator(role="client") as client:
-        assert client.table("weight").pull() == -5
+        with pytest.raises(corf.InvalidError, match=r"trained nothing.*comm\.step\(\)"):
+            model(torch.ones(1)).backward()
+        assert shared.tables["weight"].pull() == 0
+        with pytest.warns(RuntimeWarning, match="trained nothing"):
+            comm.stop()
+
+
+def test_a_program_that_zeroes_every_gradient_before_its_step_is_told(comm):
+    model, _ = scalar_model(comm)
+
+    def train():
+        for _ in comm.batches(10):
+            model(torch.ones(1)).backward()
+            model.zero_grad()
+
+    with pytest.warns(RuntimeWarning, match=r"zero_grad\(\) came between"):
+        train()
 
 
 def test_a_loaded_state_reaches_the_servers_but_a_copys_does_not(comm):
@@ -174,26 +189,22 @@ def test_a_state_loaded_into_a_part_of_the_module_stays(comm):
         comm.step()
         assert_close(model.state_dict(), loaded)
     assert shared.tables["1.running_mean"].pull().tolist() == [6, 6]
-    with pytest.raises(corf.InvalidError, match=r"'0\.weight' was replaced"):
+    with pytest.raises(corf.InvalidError, match="'scale' was replaced"):
         model.load_state_dict(loaded, assign=True)
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-def test_a_write_that_the_table_does_not_take_is_pointed_out(comm):
+def test_a_write_to_a_parameter_reaches_its_table(comm):
     model, shared = scalar_model(comm)
-    for write, then in (
-        (lambda: model.weight.data.fill_(3), comm.step),
-        (lambda: torch.nn.init.constant_(model.weight, 3), shared.pull),
-        (lambda: (model.weight.backward(), torch.optim.SGD([model.weight], 1).step()), comm.step),
+    for value, write, then in (
+        (3, lambda: model.weight.data.fill_(3), comm.step),
+        (4, lambda: torch.nn.init.constant_(model.weight, 4), shared.pull),
+        (5, lambda: model.weight.detach().numpy().fill(5), comm.flush),
+        (6, lambda: setattr(model.weight, "data", torch.tensor([[6.0]])), comm.step),
     ):
         write()
-        with pytest.warns(RuntimeWarning, match="'weight' was written to"):
-            then()
-        comm.step()
-    torch.nn.init.constant_(model.weight, 3)
-    model.load_state_dict(model.state_dict())
-    comm.step()
-    assert model.weight.item() == 3
+        then()
+        assert model.weight.item() == shared.tables["weight"].pull() == value
 
 
 def test_parameters_of_other_types_and_layouts_train(comm):
@@ -209,7 +220,11 @@ def test_parameters_of_other_types_and_layouts_train(comm):
 
 
 def test_two_modules_do_not_share_a_table_by_accident(comm):
-    scalar_model(comm)
+    first, _ = scalar_model(comm)
     with pytest.raises(corf.InvalidError, match=r"'weight'.*name="):
         scalar_model(comm)
     assert list(scalar_model(comm, name="critic")[1].tables) == ["critic.weight"]
+    first(torch.ones(1)).backward()
+    comm.step()
+    del first
+    assert scalar_model(comm)[0].weight.item() == 0

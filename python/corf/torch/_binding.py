@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
 from .. import _whole_rows
 from .._arrays import keys
 from .._communicator import Communicator
 from .._definitions import SGD, Optimizer, table_options
-from .._errors import ConflictError, InvalidError, NotFoundError, TimeoutError
+from .._errors import ConflictError, InvalidError, TimeoutError
 from .._library import CData, lib
 from .._tables import Table
 from ._rules import WAYS_OUT
@@ -30,6 +31,24 @@ _POLL_SECONDS = 0.01
 
 # By the id of their parameters, which they keep alive. An attribute would go into its pickles.
 _bindings: "weakref.WeakValueDictionary[int, ParameterBinding]" = weakref.WeakValueDictionary()
+
+# Parameters that have lost their tables, with the names of those.
+_orphans = WeakIdKeyDictionary()
+
+
+def _lost_table(name: str) -> InvalidError:
+    return InvalidError(
+        f"table {name!r} has been dropped, or has gone to a later model with the same names. To "
+        "train two models, give each its own prefix= in convert(), or name= in share()"
+    )
+
+
+def _on_gradient(parameter: torch.Tensor) -> None:
+    """No method: Python cannot collect a cycle that passes through such a hook."""
+    if (binding := _bindings.get(id(parameter))) is not None:
+        binding.note_gradient()
+    elif parameter in _orphans:
+        raise _lost_table(_orphans[parameter])
 
 
 def binding_of(parameter: torch.Tensor) -> "ParameterBinding | None":
@@ -60,14 +79,6 @@ def open_table(
         return make(optimizer=None)
     except ConflictError:
         return make(optimizer=_Stored(comm._open_by_name(name)._definition))
-
-
-def has_table(comm: Communicator, name: str) -> bool:
-    try:
-        comm._open_by_name(name)
-    except NotFoundError:
-        return False
-    return True
 
 
 def checksum(*tensors: torch.Tensor) -> str:
@@ -109,6 +120,9 @@ class Binding(abc.ABC):
     @abc.abstractmethod
     def flush(self) -> None:
         """Gives the table what the program has written to the tensor."""
+
+    def retire(self) -> None:
+        self.is_retired = True
 
     def hand_back(self) -> None:
         """Gives the tensor what it needs to do without the table."""
@@ -197,23 +211,28 @@ class ParameterBinding(Binding):
         self._stepper: weakref.ref[torch.optim.Optimizer] | None = None
         self._past_steppers: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
         _bindings[id(parameter)] = self
-        if not parameter.is_inference():
+        _orphans.pop(parameter, None)
+        hooks = parameter._post_accumulate_grad_hooks or {}
+        if not parameter.is_inference() and _on_gradient not in hooks.values():
             # A frozen parameter takes no hook, but keeps one.
             is_frozen = not parameter.requires_grad
-            parameter.requires_grad_(True).register_post_accumulate_grad_hook(self._note_gradient)
+            parameter.requires_grad_(True).register_post_accumulate_grad_hook(_on_gradient)
             parameter.requires_grad_(not is_frozen)
 
-    def refuse_if_retired(self) -> None:
-        if self.is_retired and self.training.is_live:
-            raise InvalidError(
-                f"table {self.table.name!r} has been dropped, or has gone to a later model with "
-                "the same names. To train two models, give each its own prefix= in convert(), or "
-                "name= in share()"
-            )
+    def retire(self) -> None:
+        super().retire()
+        _orphans[self.parameter] = self.table.name
 
-    def _note_gradient(self, parameter: torch.Tensor) -> None:
-        if _bindings.get(id(parameter)) is self:
-            self.refuse_if_retired()
+    def unbind(self) -> None:
+        """Undoes a binding that could not be completed."""
+        del _bindings[id(self.parameter)]
+
+    def refuse_if_retired(self) -> None:
+        if self.is_retired:
+            raise _lost_table(self.table.name)
+
+    def note_gradient(self) -> None:
+        self.refuse_if_retired()
         if self.is_live:
             self.passes += 1
             self.training.note_gradient(self)

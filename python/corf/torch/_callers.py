@@ -7,7 +7,7 @@ _DEPTH = 12
 
 
 def called_from(module: str, function: str | None = None) -> bool:
-    """Whether one of the nearest callers is in this module, and is this function if one is named."""
+    """Whether one of the nearest callers is in this module, and is `function` if that is given."""
     frame: FrameType | None = sys._getframe(1)
     for _ in range(_DEPTH):
         if frame is None:

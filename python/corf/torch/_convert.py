@@ -146,8 +146,9 @@ def _bind(
             zeros = torch.zeros(len(paddings), table.dim, device="cpu")
             binding.write_first_values(np.array(sorted(paddings)), zeros)
     except BaseException:
-        binding.is_retired = True
+        binding.unbind()
         become(weight, torch.nn.Parameter(values))
+        del weight.binding
         raise
     training.sparse.append(binding)
 

@@ -1,4 +1,4 @@
-"""Keeps DistributedDataParallel away from tables' parameters, whose gradients the servers average."""
+"""Keeps DistributedDataParallel away from tables' parameters: the servers average those."""
 
 import functools
 

@@ -23,9 +23,9 @@ def _memory(tensor: torch.Tensor) -> object:
 
 def _are_equal(tensor: torch.Tensor, shadow: torch.Tensor) -> bool:
     # Every step asks this of every parameter, and memcmp() is many times as fast as torch.equal().
-    if tensor.is_cpu and shadow.is_cpu and tensor.dtype == shadow.dtype:
-        if tensor.is_contiguous() and _memory(tensor) == _memory(shadow):
-            return True
+    is_alike = tensor.is_cpu and shadow.is_cpu and tensor.dtype == shadow.dtype
+    if is_alike and tensor.is_contiguous() and _memory(tensor) == _memory(shadow):
+        return True
     return torch.equal(tensor, shadow.to(tensor))
 
 
@@ -47,9 +47,9 @@ class DenseBinding(ParameterBinding):
         with torch.inference_mode(False):
             return self.parameter.data.clone(memory_format=torch.contiguous_format)
 
-    def _note_gradient(self, parameter: torch.Tensor) -> None:
-        self._is_replayed = self._is_replayed or is_capturing(parameter)
-        super()._note_gradient(parameter)
+    def note_gradient(self) -> None:
+        self._is_replayed = self._is_replayed or is_capturing(self.parameter)
+        super().note_gradient()
 
     def flush(self) -> None:
         if not _are_equal(self.parameter, self._shadow):

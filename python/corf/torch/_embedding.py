@@ -16,7 +16,7 @@ from .._tables import SparseTable
 from . import _model_state
 from ._binding import open_table
 from ._extent import Extent
-from ._functional import look_up
+from ._functional import is_tracing, look_up
 from ._local_rows import InitialValues, find
 from ._lookups import Bags
 from ._share import training_of
@@ -133,7 +133,8 @@ class _SparseModule(torch.nn.Module):
         if not isinstance(self.stand_in, TableWeight):
             raise InvalidError(
                 f"this embedding is a copy, or its parameter was replaced, so it is not tied to "
-                f"table {self._extent.name!r}: use the original, or Embedding.open()"
+                f"table {self._extent.name!r}: use the original. To export a model, or to call "
+                "it with other parameters, take corf.torch.to_torch(model)"
             )
         return self.stand_in.binding
 
@@ -183,7 +184,7 @@ class _SparseModule(torch.nn.Module):
     # Copies
 
     def __getstate__(self) -> dict[str, Any]:
-        state: dict[str, Any] = super().__getstate__()
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
         if isinstance(weight := self.stand_in, TableWeight):
             keys, rows = weight.binding.stray_rows()
             is_trained, rows = weight.requires_grad, rows.to(weight.device, weight.dtype)
@@ -198,10 +199,10 @@ class _SparseModule(torch.nn.Module):
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any, **more: Any) -> None:
         keys = state_dict.get(prefix + _model_state.KEYS)
-        if "stored_rows" in self._parameters and keys is not None:
-            if keys.shape != self.stored_keys.shape:
-                self.stored_keys = self.stored_keys.new_empty(len(keys))
-                self.stored_rows.data = self.stored_rows.new_empty(len(keys), self._extent.dim)
+        is_copy = "stored_rows" in self._parameters
+        if is_copy and keys is not None and keys.shape != self.stored_keys.shape:
+            self.stored_keys = self.stored_keys.new_empty(len(keys))
+            self.stored_rows.data = self.stored_rows.new_empty(len(keys), self._extent.dim)
         super()._load_from_state_dict(state_dict, prefix, *rest, **more)
 
     def _look_up_in_copy(self, given: Any, bags: Bags | None) -> torch.Tensor:
@@ -231,7 +232,7 @@ class _SparseModule(torch.nn.Module):
                     "cannot train them: freeze it, or load its state_dict() into a new Embedding"
                 )
 
-        if not torch.compiler.is_compiling() and not torch.jit.is_tracing():
+        if not torch.compiler.is_compiling() and not is_tracing():
             rows.requires_grad_().register_hook(refuse)
 
 

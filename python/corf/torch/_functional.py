@@ -111,11 +111,15 @@ def _check_range(binding: "SparseBinding", keys: Any) -> None:
         )
 
 
+def is_tracing() -> bool:
+    return bool(torch.jit.is_tracing())  # type: ignore[attr-defined,no-untyped-call]
+
+
 def _refuse_recording(binding: "SparseBinding", keys: Any) -> None:
     """A recording would replay the rows of the keys that it was made with."""
     name = binding.extent.name
     is_fake = isinstance(keys, torch._subclasses.FakeTensor)
-    if is_fake or torch._C._get_tracing_state():
+    if is_fake or is_tracing():
         raise InvalidError(
             f"a lookup in table {name!r} cannot be traced or exported: use "
             "corf.torch.to_torch(model), which has the rows"

@@ -176,6 +176,7 @@ class RowSum:
             return self._dense
 
     def _check_within(self, keys: torch.Tensor) -> None:
+        assert self.extent.vocabulary is not None
         if ((keys < 0) | (keys >= self.extent.vocabulary)).any():
             raise InvalidError(
                 f"table {self.extent.name!r} has a gradient for keys outside its "
@@ -208,14 +209,14 @@ class RowGradient(torch.Tensor):
     def of(cls, part: Part, extent: Extent, device: torch.device, dtype: torch.dtype) -> Any:
         held = RowSum(extent, device, dtype)
         held._parts = [part]
-        return cls(held)
+        return RowGradient(held)
 
     @classmethod
     def __torch_dispatch__(  # type: ignore[override]
         cls, operation: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        shortcut = _SHORTCUTS.get(operation, _elementwise)
+        shortcut: Callable[..., Any] = _SHORTCUTS.get(operation, _elementwise)
         result = shortcut(operation, *args, **kwargs)
         if result is not NotImplemented:
             return result

@@ -165,7 +165,7 @@ class _Feed:
 
 
 class _Sampler:
-    """What trainers such as Lightning's tell each epoch's number, as they would a DistributedSampler."""
+    """Lightning tells it each epoch's number, as it would a DistributedSampler."""
 
     def __init__(self, loader: "DataLoader") -> None:
         self._loader = loader

@@ -125,6 +125,8 @@ def _load(module: torch.nn.Module, state: State, prefix: str, options: State, *l
         given, key = state.get(prefix + name), prefix + name
         own = module._parameters.get(name, module._buffers.get(name))
         assert own is not None
+        if given is None and not own.numel() and _has_rows(binding):
+            state[key] = own  # a state of the layers alone is whole in a job that has the rows
         if not isinstance(given, torch.Tensor) or given is own:
             continue
         if isinstance(binding, SparseBinding):
@@ -144,13 +146,17 @@ def _load(module: torch.nn.Module, state: State, prefix: str, options: State, *l
             binding.training.pull(only_stale=True)
 
 
+def _has_rows(binding: Any) -> bool:
+    binding.before_read()
+    return bool(binding.is_in_same_job or binding.has_trained_rows())
+
+
 def _load_rows(binding: SparseBinding, given: torch.Tensor, keys: Any, rows: Any) -> str | None:
     """Returns what is wrong with the state, if anything is. Nothing has changed then."""
     extent, table = binding.extent, binding.table
     has_strays = keys is not None or rows is not None
     if given.shape == (0,) and not has_strays:
-        binding.before_read()
-        if binding.is_in_same_job or binding.has_trained_rows():
+        if _has_rows(binding):
             return None
         return (
             f"the state has no rows for table {table.name!r}, and neither has this job. Resume "

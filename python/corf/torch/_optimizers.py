@@ -29,9 +29,7 @@ from ._training import ONE_STEP_A_BATCH, Training, live_trainings
 
 Held = dict[ParameterBinding, Group]
 
-_hidden: "weakref.WeakKeyDictionary[Optimizer, list[tuple[torch.Tensor, Any]]]" = (
-    weakref.WeakKeyDictionary()
-)
+_hidden: "weakref.WeakKeyDictionary[Optimizer, list[tuple[Any, Any]]]" = weakref.WeakKeyDictionary()
 
 
 @functools.cache

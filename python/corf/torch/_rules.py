@@ -2,8 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, cast
 
 import torch
 
@@ -55,7 +55,7 @@ _KINDS: dict[type[torch.optim.Optimizer], Callable[[Group], Optimizer]] = {
 
 
 @functools.cache
-def _translator(kind: type[torch.optim.Optimizer]) -> Callable[[Group], Optimizer] | None:
+def _translator(kind: Any) -> Callable[[Group], Optimizer] | None:
     """A subclass counts only if it has left step() alone."""
     for known, translate in _KINDS.items():
         if issubclass(kind, known) and inspect.unwrap(kind.step) is inspect.unwrap(known.step):
@@ -64,13 +64,13 @@ def _translator(kind: type[torch.optim.Optimizer]) -> Callable[[Group], Optimize
 
 
 def is_known(optimizer: torch.optim.Optimizer) -> bool:
-    return _translator(type(optimizer)) is not None
+    return _translator(cast(Hashable, type(optimizer))) is not None
 
 
 def rule_of(optimizer: torch.optim.Optimizer, group: Group, table: str) -> Optimizer:
     """Its rate is 0, since that travels with each push. `table` is for errors."""
     name = type(optimizer).__name__
-    if (translate := _translator(type(optimizer))) is None:
+    if (translate := _translator(cast(Hashable, type(optimizer)))) is None:
         raise InvalidError(
             f"the servers cannot run {name} on table {table!r}: use torch.optim's SGD, Adagrad, "
             f"Adam, AdamW or SparseAdam, {WAYS_OUT}"

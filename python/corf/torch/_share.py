@@ -14,7 +14,7 @@ from .._definitions import Optimizer, Schedule, Sum
 from .._errors import InvalidError
 from .._tables import Table
 from . import _ddp, _model_state, _optimizers
-from ._binding import Binding, ParameterBinding, binding_of, has_table, open_table
+from ._binding import Binding, ParameterBinding, binding_of, open_table
 from ._dense_binding import BufferBinding, DenseBinding
 from ._sparse_binding import SparseBinding
 from ._training import Training
@@ -92,7 +92,7 @@ class Shared:
         self._owners: list[tuple[weakref.ref[torch.nn.Module], str]] = []  # and parameters' names
         self._has_layers = False
         self._checked: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
-        self._existing = {name for name in names if has_table(training.comm, name)}
+        self._existing = {name for name in names if training.comm.has_table(name)}
         self._is_resumed = self._has_job_trained(names)
 
     def _has_job_trained(self, names: list[str]) -> bool:
@@ -195,7 +195,8 @@ def take_over(training: Training, module: torch.nn.Module, names: set[str], alwa
     """Frees the names of an earlier model, as a notebook's cell needs that is run again.
 
     That model keeps its values, and can no longer be trained. Tables that this trainer made for it
-    go, so the new model starts from its own values. Unless `always`, it must be out of use.
+    go, so the new model starts from its own values. If that opens tables by name, those keep their
+    rows, and so its layers keep their values too. Unless `always`, the earlier must be out of use.
     """
     for earlier in list(training.models):
         clashing = [each for each in earlier._bindings if each.is_live and each.table.name in names]
@@ -217,11 +218,15 @@ def take_over(training: Training, module: torch.nn.Module, names: set[str], alwa
             binding.hand_back()
         training.retire(leaving)
         for binding in leaving:
-            if binding.is_new:
+            if binding.is_new and (is_same or not _has_named_tables(module)):
                 binding.table.drop()
                 binding.forget_marks()
         if not is_same:
             training.models.remove(earlier)
+
+
+def _has_named_tables(module: torch.nn.Module) -> bool:
+    return any(isinstance(each, TableWeight) for each in module.parameters())
 
 
 def check_layers(comm: Communicator, parameters: Parameters) -> None:

@@ -41,13 +41,16 @@ class SparseBinding(ParameterBinding):
 
     # Reading
 
-    def before_use(self) -> None:
+    def _refuse_if_out_of_reach(self) -> None:
         self.refuse_if_retired()
         if not self.training.is_live:
             raise InvalidError(
                 f"the rows of table {self.table.name!r} are out of reach, since its communicator "
                 "has stopped: take corf.torch.to_torch(model) or model.state_dict() before that"
             )
+
+    def before_use(self) -> None:
+        self._refuse_if_out_of_reach()
         self.session.end_open_step()
 
     def before_read(self) -> None:
@@ -136,6 +139,11 @@ class SparseBinding(ParameterBinding):
             _whole_rows.write(self.table, some, bounded[changed], lib.CORF_VALUES_KEEPING_STATE)
 
     # Stepping
+
+    def note_gradient(self) -> None:
+        if isinstance(self.parameter, TableWeight):
+            self._refuse_if_out_of_reach()
+        super().note_gradient()
 
     def take_gradient(self, *, clear: bool) -> list[Part]:
         gradient = self.parameter.grad

@@ -74,7 +74,7 @@ class Training(Follower):
 
     def retire(self, bindings: Iterable[Binding]) -> None:
         for binding in bindings:
-            binding.is_retired = True
+            binding.retire()
         self.sparse = [each for each in self.sparse if not each.is_retired]
         self.dense = [each for each in self.dense if not each.is_retired]
         self.buffers = [each for each in self.buffers if not each.is_retired]
@@ -202,7 +202,7 @@ class Training(Follower):
         self.retire(dropped)
 
     def _stop(self) -> None:
-        """A model that came from this process's memory goes back there, with its optimizer's state."""
+        """A model that came from this process's memory goes back, with its optimizer's state."""
         for optimizer in _holders.optimizers():
             _optimizer_state.hand_back(optimizer, self)
         for binding in self.sparse:

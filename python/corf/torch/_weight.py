@@ -175,13 +175,24 @@ def _index_select(
     return _functional.look_up(weight.binding, index, wait=True)
 
 
-def _grad(_: bool, outputs: Any, inputs: Any, **options: Any) -> Any:
-    """Checkpointing repeats lookups within this call, so they must still be recognised there."""
+def _as_edges(inputs: Any) -> list[Any] | None:
+    """A backward pass over these still recognises the lookups that checkpointing repeats in it."""
     weights = [each for each in inputs if isinstance(each, TableWeight)]
     if not weights or not all(each.requires_grad for each in weights):
-        return NotImplemented
+        return None
     edge = torch.autograd.graph.get_gradient_edge
-    edges = [edge(each) if isinstance(each, TableWeight) else each for each in inputs]
+    return [edge(each) if isinstance(each, TableWeight) else each for each in inputs]
+
+
+def _backward(_: bool, tensors: Any, *, inputs: Any = None, **options: Any) -> Any:
+    if (edges := _as_edges(inputs or ())) is None:
+        return NotImplemented
+    return torch.autograd.backward(tensors, inputs=edges, **options)
+
+
+def _grad(_: bool, outputs: Any, inputs: Any, **options: Any) -> Any:
+    if (edges := _as_edges(inputs)) is None:
+        return NotImplemented
     materialise = options.pop("materialize_grads", False)
     gradients = torch.autograd.grad(outputs, edges, **options)
     return tuple(
@@ -196,6 +207,7 @@ _BY_ROWS: dict[Any, Callable[..., Any]] = {
     torch.Tensor.__getitem__: _index,
     torch.Tensor.index_select: _index_select,
     torch.index_select: _index_select,
+    torch.autograd.backward: _backward,
     torch.autograd.grad: _grad,
 }
 
