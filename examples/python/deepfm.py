@@ -46,7 +46,7 @@ def loss(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
 
 
 @torch.no_grad()
-def report(model: DeepFM, path: str) -> None:
+def report(model: torch.nn.Module, path: str) -> None:
     keys, labels = criteo.read(path).tensors
     logits = torch.cat([model(part) for part in keys.split(4096)])
     print(f"auc {criteo.auc(logits, labels):.5f} logloss {loss(logits, labels) / len(labels):.5f}")

@@ -20,7 +20,7 @@ def main() -> None:
 
     # DDP cannot go on without a rank, so Corf must not either. The ranks are torchrun's.
     with corf.Communicator(mode="sync", elastic=False) as comm:
-        # Corf's checkpoints lack DDP's layers. So a rollback, too, ends this program, at step().
+        # Corf's checkpoints lack DDP's layers. So a rollback, too, ends this program, at a step.
         if comm.global_step > 0:
             sys.exit(
                 "this job's embeddings were trained with layers that are gone: start a new one"
@@ -37,7 +37,6 @@ def main() -> None:
                 optimizer.zero_grad()
                 loss(parallel(keys), labels).backward()
                 optimizer.step()
-                comm.step()
         if comm.rank == 0:
             report(model, args.test)
     torch.distributed.destroy_process_group()

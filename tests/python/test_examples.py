@@ -67,6 +67,42 @@ def test_deepfm_learns_criteo_on_two_trainers():
     assert auc_on_criteo("--", sys.executable, EXAMPLES / "deepfm.py") >= 0.755
 
 
+DIES_ONCE = """
+import itertools, os, runpy, signal, sys
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+def die_once(*_, steps=itertools.count()):
+    if next(steps) == 20:
+        try:
+            open("died", "x").close()
+        except FileExistsError:
+            return
+        os.kill(os.getpid(), signal.SIGKILL)
+
+register_optimizer_step_pre_hook(die_once)
+del sys.argv[0]
+sys.path.insert(0, os.path.dirname(sys.argv[0]))
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+
+def test_a_converted_deepfm_has_the_same_bits_on_any_trainers_and_through_a_kill(tmp_path):
+    files = real_data("criteo/train.tsv.gz"), real_data("criteo/test.tsv.gz")
+
+    def outcome(trainers, *wrapper):
+        program = sys.executable, *wrapper, EXAMPLES / "deepfm_converted.py", *files
+        options = "--trainers", trainers, "--max-restarts", "1"
+        output = run("corf", "run", *options, "--", *program, cwd=tmp_path)
+        # A restarted trainer that finds the epoch finished reports too.
+        (found,) = set(re.findall(r"auc (\S+).*?checksum (\S+)", output, re.DOTALL))
+        return found
+
+    auc, checksum = outcome("1")
+    assert float(auc) >= 0.755
+    assert outcome("3", "-c", DIES_ONCE) == (auc, checksum)
+    assert (tmp_path / "died").exists()
+
+
 def test_deepfm_learns_criteo_beside_ddp(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]

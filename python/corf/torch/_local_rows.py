@@ -17,7 +17,7 @@ def _signed(bits: int) -> int:
 
 def _shifted(bits: torch.Tensor, places: int) -> torch.Tensor:
     """As an unsigned >>. The division is exact, so it does not matter how a runtime rounds."""
-    whole = torch.div(bits & -(1 << places), 1 << places, rounding_mode="trunc")
+    whole = (bits & -(1 << places)) // (1 << places)
     return whole & ((1 << (64 - places)) - 1)
 
 
