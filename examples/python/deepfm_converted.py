@@ -31,7 +31,7 @@ class DeepFM(torch.nn.Module):
 
 
 def make_optimizer(model: DeepFM) -> torch.optim.Optimizer:
-    groups = [
+    groups: list[dict[str, object]] = [
         {"params": model.weights.parameters(), "lr": 0.05, "initial_accumulator_value": 1},
         {"params": model.vectors.parameters(), "initial_accumulator_value": 1},
         {"params": model.layers.parameters()},

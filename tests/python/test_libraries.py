@@ -59,7 +59,7 @@ def din():
 
 
 class Ranker(MatchTrainer):
-    """The library's own validation takes only models that give one score, so this one's is given."""
+    """The library's validation takes only models that give one score, so its scores are given."""
 
     def __init__(self, model, **options):
         super().__init__(model, **options)

@@ -85,7 +85,7 @@ def test_a_state_without_rows_loads_only_where_the_job_has_them(comm):
     model = unbounded(comm)
     state_of_0_1_0 = {"0.stand_in": torch.empty(0), **model[1].state_dict(prefix="1.")}
     for strict in (True, False):
-        with pytest.raises(RuntimeError, match="no rows for table 'items'.*checkpoints"):
+        with pytest.raises(RuntimeError, match=r"no rows for table 'items'.*checkpoints"):
             model.load_state_dict(state_of_0_1_0, strict=strict)
     train(model, sgd(model))
     rows = model[0].table.pull(KEYS)
@@ -142,7 +142,7 @@ def test_what_needs_all_rows_of_an_embedding_with_any_key_is_refused(comm):
         lambda: nn.init.normal_(model[0].weight),
         lambda: average.update_parameters(model),
     ):
-        with pytest.raises(corf.InvalidError, match="init=.*weight_decay="):
+        with pytest.raises(corf.InvalidError, match=r"init=.*weight_decay="):
             whole()
     with pytest.raises(corf.InvalidError, match="cannot make rows for new keys"):
         average(KEYS).sum().backward()
