@@ -157,7 +157,11 @@ class Communicator(PeerCalls):
         if error is None:
             self.stop()
         else:
-            self._started.abandon(hurry=isinstance(error, KeyboardInterrupt))
+            hurry = isinstance(error, KeyboardInterrupt)
+            try:
+                self._started.hand_back(hurry=hurry)
+            finally:
+                self._started.abandon(hurry=hurry)
 
     def __reduce__(self) -> str:
         raise InvalidError("a Communicator cannot be copied or pickled: start one in each process")

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 # Ctrl-C must not be followed by a long wait for servers that do not answer.
 SECONDS_TO_LEAVE_IN_A_HURRY = 0.5
+SECONDS_TO_HAND_BACK_IN_A_HURRY = 5
 
 
 class Follower:
@@ -40,6 +41,9 @@ class Follower:
     def _forget(self, table: str) -> None:
         """The table has been dropped."""
 
+    def _hand_back(self) -> None:
+        """The program will go on without the communicator, after an exception."""
+
     def _stop(self) -> None:
         """The communicator is about to stop in good order."""
 
@@ -61,7 +65,7 @@ class Session:
         self.options = options
         self.followers: list[Follower] = []
         self.has_written = False  # to a table, since a loader last cleared this
-        self.has_work = False  # for a step, since a loop gave the batch in hand
+        self.has_work = False  # that the end of the batch in hand would train
         self.optimizer_step = OptimizerStep.NONE
         self.changes = 0  # rises whenever a pull might give other values than before
         self.advances = 0  # rises with each step and each batch loop
@@ -95,11 +99,11 @@ class Session:
     def before_write(self) -> None:
         self.before_change()
         self.has_written = True
-        self.note_work()
+        self.note_work(needs_no_optimizer=True)
 
-    def note_work(self) -> None:
+    def note_work(self, *, needs_no_optimizer: bool) -> None:
         """There is something for the next step, so comm.step() is not the last one over again."""
-        self.has_work = True
+        self.has_work = self.has_work or needs_no_optimizer
         if self.optimizer_step is OptimizerStep.ENDED:
             self.optimizer_step = OptimizerStep.NONE
 
@@ -187,6 +191,14 @@ class Session:
             raise
         self.followers = []
         check(lib.corf_stop(self.handle))
+
+    def hand_back(self, *, hurry: bool) -> None:
+        """Lets a program that catches an exception outside its `with` block save its model."""
+        deadline = time.monotonic() + SECONDS_TO_HAND_BACK_IN_A_HURRY
+        with giving_up(lambda: hurry and time.monotonic() > deadline), contextlib.suppress(Error):
+            self.optimizer_step = OptimizerStep.NONE
+            for follower in self.followers if lib.corf_is_running(self.handle) else ():
+                follower._hand_back()
 
     def abandon(self, *, hurry: bool) -> Error | None:
         """Leaves without the unfinished step. Returns what went wrong, if anything did."""

@@ -1,11 +1,14 @@
 """convert(): what moves to tables, and how the program's optimizer reaches them."""
 
+import contextlib
 import copy
 import gc
+import threading
 import weakref
 
 import pytest
 import torch
+from support import PATIENCE, wait_until
 from torch import nn
 from torch.testing import assert_close
 
@@ -363,3 +366,57 @@ def test_a_rollback_to_before_the_first_step_keeps_the_first_values(start_cluste
         with pytest.warns(corf.RollbackWarning):
             train_through_rollback()
         assert_same(model, plain)
+
+
+def test_a_second_optimizer_with_nothing_to_do_takes_no_step(comm):
+    model = convert(comm, network())
+    model[0].requires_grad_(False)
+    optimizers = sgd(model[2]), torch.optim.RMSprop(model[0].parameters())
+    for _ in comm.batches(3):
+        train(model, *optimizers, steps=1)
+    assert comm.global_step == 3
+    optimizers[1].load_state_dict(optimizers[1].state_dict())
+
+
+def test_an_optimizers_step_can_be_repeated_after_a_time_out(start_cluster):
+    plain, cluster = network(), start_cluster(trainers=2)
+    models, may_step = [network(), network()], threading.Event()
+    train(plain, sgd(plain), steps=1)
+
+    def trainer(comm):
+        optimizer = sgd(model := convert(comm, models[comm.rank]))
+        loss_of(model).backward()
+        if comm.rank == 0:
+            with pytest.raises(corf.TimeoutError):
+                optimizer.step()
+            may_step.set()
+        assert may_step.wait(PATIENCE)
+        optimizer.step()
+        assert_same(model, plain)
+
+    cluster.in_threads(2, trainer, "sync", timeout=3)
+
+
+@pytest.mark.parametrize("kind", [ValueError, KeyboardInterrupt])
+def test_a_model_can_be_saved_after_an_exception(kind):
+    plain, model = network(), network()
+    train(plain, sgd(plain))
+    with contextlib.suppress(kind), corf.Communicator("local") as comm:
+        train(convert(comm, model), sgd(model))
+        loss_of(model).backward()
+        raise kind
+    assert_same(model, plain)
+
+
+def test_a_client_sees_the_newest_model_and_writes_nothing(cluster, comm):
+    model = convert(comm, network(max_norm=0.1))
+    with cluster.communicator(role="client") as client, torch.no_grad():
+        served = convert(client, network(1))
+        for _ in range(2):
+            with torch.enable_grad():
+                train(model, sgd(model))
+            expected = model(KEYS)
+            wait_until(lambda expected=expected: torch.allclose(served(KEYS), expected))
+        served[0].max_norm = 0.01
+        with pytest.raises(corf.InvalidError, match="max_norm rewrites rows"):
+            served(KEYS)

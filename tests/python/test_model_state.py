@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import warnings
 
 import onnxruntime
 import pytest
@@ -210,3 +211,40 @@ def test_from_pretrained_is_frozen_and_spares_a_table_that_the_job_has(comm, kin
     again = kind.from_pretrained(comm, "items", -weights, freeze=False)
     assert not again.freeze
     assert_close(torch.from_numpy(again.table.pull(range(3))), weights)
+
+
+def test_no_trainer_of_a_new_job_loads_a_state_without_rows(start_cluster):
+    models = [network(), network()]
+    state = network().state_dict() | {"0.weight": torch.empty(0)}
+
+    def trainer(comm):
+        with pytest.raises(RuntimeError, match="no rows for table"):
+            convert(comm, models[comm.rank]).load_state_dict(state)
+        comm.barrier()
+
+    start_cluster(trainers=2).in_threads(2, trainer)
+
+
+@pytest.mark.parametrize("elastic", [True, False])
+def test_trainers_that_start_from_a_state_write_it_once(start_cluster, tmp_path, elastic):
+    first, second, trained = network(1), network(2), network(1)
+    train(trained, sgd(trained))
+
+    def trainer(comm):
+        model = convert(comm, models[comm.rank])
+        for each in (first, second, first):
+            model.load_state_dict(each.state_dict())
+        found = copy.deepcopy(model.state_dict())
+        train(model, sgd(model))
+        comm.checkpoint()
+        comm.barrier()
+        return found
+
+    for expected in (first, trained if elastic else first):
+        models, job = [network(), network()], start_cluster(trainers=2, checkpoints=tmp_path)
+        with warnings.catch_warnings(record=True) as said:
+            warnings.simplefilter("always")
+            states = job.in_threads(2, trainer, "sync", elastic=elastic)
+        job.close()
+        assert_close(states, [expected.state_dict()] * 2)
+        assert any("keep their values" in str(e.message) for e in said) == (expected is trained)

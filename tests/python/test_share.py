@@ -166,7 +166,7 @@ def test_a_program_that_zeroes_every_gradient_before_its_step_is_told(comm):
             model(torch.ones(1)).backward()
             model.zero_grad()
 
-    with pytest.warns(RuntimeWarning, match=r"zero_grad\(\) came between"):
+    with pytest.raises(corf.InvalidError, match=r"zero_grad\(\) came between"):
         train()
 
 
@@ -228,3 +228,13 @@ def test_two_modules_do_not_share_a_table_by_accident(comm):
     comm.step()
     del first
     assert scalar_model(comm)[0].weight.item() == 0
+
+
+def test_statistics_that_are_found_after_the_last_step_are_kept(comm):
+    norm = torch.nn.BatchNorm1d(1)
+    shared = corf.torch.share(comm, norm, corf.SGD(1))
+    norm(torch.randn(4, 1)).sum().backward()
+    comm.step()
+    torch.optim.swa_utils.update_bn([torch.tensor([[4.0], [6.0]])], norm)
+    comm.flush()
+    assert shared.tables["running_mean"].pull() == 5

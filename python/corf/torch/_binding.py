@@ -16,7 +16,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from .. import _whole_rows
 from .._arrays import keys
 from .._communicator import Communicator
-from .._definitions import SGD, Optimizer, table_options
+from .._definitions import SGD, Optimizer, Schedule, table_options
 from .._errors import ConflictError, InvalidError, TimeoutError
 from .._library import CData, lib
 from .._tables import Table
@@ -44,7 +44,7 @@ def _lost_table(name: str) -> InvalidError:
 
 
 def _on_gradient(parameter: torch.Tensor) -> None:
-    """No method: Python cannot collect a cycle that passes through such a hook."""
+    """A bound method here would leak: Python cannot collect a cycle through a gradient hook."""
     if (binding := _bindings.get(id(parameter))) is not None:
         binding.note_gradient()
     elif parameter in _orphans:
@@ -134,15 +134,23 @@ class Binding(abc.ABC):
         for name in [name for name in state if name.startswith(self._marks)]:
             del state[name]
 
+    def mark(self, what: str) -> str:
+        """The name of an entry in the job's state, which holds the global step of `what`."""
+        return self._marks + what
+
+    def write_and_mark(self, what: str, write: Callable[[], object]) -> None:
+        comm = self.training.comm
+        write()
+        comm.state[self.mark(what)] = str(comm.global_step).encode()
+        self.training.lacks_checkpoint = True
+
     def write_once(self, what: str, write: Callable[[], object]) -> bool:
         """Returns whether this trainer was the one to write."""
-        comm, mark = self.training.comm, self._marks + what
+        comm = self.training.comm
         deadline = time.monotonic() + self.session.options.timeout
-        while mark not in comm.state:
+        while self.mark(what) not in comm.state:
             if comm.rank <= 0:
-                write()
-                comm.state[mark] = b""
-                self.training.lacks_checkpoint = True
+                self.write_and_mark(what, write)
                 return True
             if time.monotonic() > deadline:
                 raise TimeoutError(
@@ -154,33 +162,50 @@ class Binding(abc.ABC):
 
     def write_in_place(self, write: Callable[[], object]) -> None:
         """For what the program has done to the tensor. Afterwards the table's values count."""
-        comm = self.training.comm
-        if self.is_starting:
-            self._initialisations += 1
-            what = f"initialisation {self._initialisations}"
-            wrote = not self.was_trained and self.write_once(what, write)
-            if not wrote and comm.world_size == 1:
-                warnings.warn(
-                    "corf: the job has initialised its tables before, so they keep their values, "
-                    "and not what this program has written to parameters before its first step",
-                    RuntimeWarning,
-                    stacklevel=1,
-                )
-        elif comm.world_size > 1:
+        if not self.is_starting and not self.training.is_alone:
             raise InvalidError(
                 f"the parameter of table {self.table.name!r} was changed in place, which would "
                 "undo the other trainers' work. Use an optimizer's bounds= or weight_decay=, or "
                 "have one trainer call load_state_dict() between two comm.barrier()"
             )
-        else:
+        if not self.is_starting:
             write()
+        elif self.was_trained:
+            _warn_of_kept_values("written to parameters")
+        else:
+            self._initialisations += 1
+            self.write_once(f"initialisation {self._initialisations}", write)
 
     def write_loaded(self, write: Callable[[], object], *loaded: torch.Tensor) -> None:
-        """For load_state_dict(). Of many trainers that start from one state, one writes it."""
-        if self.is_starting and self.training.comm.world_size > 1:
-            self.write_once(f"state {checksum(*loaded)}", write)
-        else:
+        """For load_state_dict().
+
+        A state that several trainers load as they start is written once. Or else one that comes
+        late, or is restarted, would undo the others' training.
+        """
+        comm = self.training.comm
+        if not self.is_starting or self.training.is_alone or comm.role == "client":
             write()
+            return
+        self._initialisations += 1
+        what = f"initialisation {self._initialisations}, of state {checksum(*loaded)}"
+        if not comm.elastic and comm.mode == "sync":
+            # These all start together, and each such start counts.
+            self.write_once(f"{what}, at {comm.generation}.{comm.global_step}", write)
+        elif not self.was_trained:
+            self.write_once(what, write)
+        elif (step := comm.state.get(self.mark(what))) is None:
+            self.write_and_mark(what, write)
+        elif int(step) < comm.global_step:
+            _warn_of_kept_values("loaded again")
+
+
+def _warn_of_kept_values(how: str) -> None:
+    warnings.warn(
+        "corf: the job has trained its tables since it initialised them, so they keep their "
+        f"values, and not what this program has {how} before its first step",
+        RuntimeWarning,
+        stacklevel=1,
+    )
 
 
 class ParameterBinding(Binding):
@@ -205,6 +230,8 @@ class ParameterBinding(Binding):
         self.trains_alone = trains_alone
         self.is_omitted = False  # from the state_dict() of its module and its optimizer
         self.passes = 0  # backward passes that have reached it since its last step
+        self.wasted_steps = 0  # at which zero_grad() had discarded what those passes gave
+        self.schedule: Schedule | None = None  # of its table's handle
         self.steps = 0  # as its optimizer would have counted them
         self.rule: Optimizer | None = None  # that follow() has given the table
         self._rule_set_at = -1, -2  # the job's rollbacks and this one's steps
@@ -296,7 +323,7 @@ class ParameterBinding(Binding):
         self.steps = 0
 
     def _reset_state(self) -> None:
-        if self.training.comm.world_size > 1:
+        if not self.training.is_alone:
             raise InvalidError(
                 f"a second optimizer of the same kind would reset the state of table "
                 f"{self.table.name!r} once for each trainer: keep the first, and change its "

@@ -73,6 +73,7 @@ def convert(
     if layers == "shared":
         options = {name: table_options[name] for name in ("reduce",) if name in table_options}
         shared._add_layers(others, buffers, None, **options)
+    shared._follows_job = comm.role == "client"
     shared._finish(model)
     return model
 

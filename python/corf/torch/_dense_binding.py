@@ -126,6 +126,12 @@ class BufferBinding(Binding):
             self._base, self.is_stale = values, True
             self.write_in_place(lambda: self.table.assign(values))
 
+    def keep_changes(self) -> None:
+        """For those that belong to no step, such as statistics that were found anew."""
+        if not np.array_equal(values := self._values(), self._base):
+            self.table.assign(values)
+            self._base = values
+
     def load(self, values: torch.Tensor) -> None:
         self.tensor.data.copy_(values.detach())
         self._base, self.is_stale = self._values(), True

@@ -1,6 +1,7 @@
 """torch.nn's embedding modules, over sparse tables that have a row for every key."""
 
 import functools
+import weakref
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
@@ -43,6 +44,11 @@ _PYTORCH_KEYWORDS = {
 }
 
 
+def _note_unused(reference: "weakref.ref[SparseBinding]") -> None:
+    if (binding := reference()) is not None:
+        binding.is_unused = True
+
+
 class _SparseModule(torch.nn.Module):
     """A copy or a pickle has no table. It holds the rows in `stored_keys` and `stored_rows`."""
 
@@ -80,16 +86,12 @@ class _SparseModule(torch.nn.Module):
         assert isinstance(self.stand_in, TableWeight)
         training = training_of(comm)
         has_own = optimizer is not None or _table is not None
-        training.sparse.append(
-            SparseBinding(
-                training,
-                table,
-                self.stand_in,
-                self._extent,
-                own_optimizer=has_own,
-                trains_alone=True,
-            )
+        binding = SparseBinding(
+            training, table, self.stand_in, self._extent, own_optimizer=has_own, trains_alone=True
         )
+        binding.schedule = table_options.get("schedule")
+        training.sparse.append(binding)
+        weakref.finalize(self, _note_unused, weakref.ref(binding))
         _model_state.add_hooks(self)
 
     @classmethod

@@ -375,7 +375,7 @@ def _mean_over_ranks(held: RowSum) -> RowSum:
 
 
 def _unscale(operation: Any, tensors: Any, found_inf: torch.Tensor, factor: torch.Tensor) -> None:
-    """Likewise, they must all skip the same steps."""
+    """DistributedDataParallel's ranks must all skip a step in which one has overflowed."""
     operation(list(map(_compacted, tensors)), found_inf, factor)
     group = next(
         each for each in tensors if isinstance(each, RowGradient)

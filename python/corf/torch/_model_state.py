@@ -101,7 +101,7 @@ def _save(module: torch.nn.Module, state: State, prefix: str, _: Any) -> None:
             continue
         if isinstance(binding, SparseBinding):
             _save_rows(binding, state, prefix, key)
-        if binding.is_live and binding.training.comm.world_size > 1:
+        if binding.is_live and not binding.training.is_alone:
             # A view would follow the other trainers' steps, at the cost of a pull of it each step.
             state[key] = state[key].clone()
 

@@ -50,6 +50,17 @@ def _bound(
                 yield binding, group, number
 
 
+def _flush(optimizer: TorchOptimizer) -> None:
+    for session in {binding.session for binding, _, _ in _bound(optimizer, optimizer.param_groups)}:
+        session.flush()
+
+
+def _is_left_alone(binding: ParameterBinding) -> bool:
+    """A frozen parameter may be in an optimizer whose rule the servers lack."""
+    has_rule = binding.has_own_optimizer or binding.rule is not None or binding.was_trained
+    return not has_rule and not binding.parameter.requires_grad
+
+
 def _names(rule: Optimizer | None) -> tuple[str, ...]:
     """PyTorch's names for the vectors that follow a row's values, in their order."""
     if isinstance(rule, Adam):
@@ -84,6 +95,7 @@ def _refuse_geo(binding: ParameterBinding) -> None:
 
 
 def _save(optimizer: TorchOptimizer, state: dict[str, Any]) -> None:
+    _flush(optimizer)
     for binding, group, number in _bound(optimizer, state["param_groups"]):
         if binding.is_omitted:
             state["state"][number] = {"omitted": True}
@@ -99,13 +111,18 @@ def hand_back(optimizer: TorchOptimizer, training: "Training") -> None:
         leaves = isinstance(binding, SparseBinding) and not binding.can_hand_back()
         if binding.training is not training or binding.has_own_optimizer or leaves:
             continue
-        if entry := _read(binding, optimizer, group):
+        if binding.rule is None and not binding.was_trained:
+            entry = _untouched(binding, optimizer)
+        else:
+            entry = _read(binding, optimizer, group)
+        if entry:
             entry.pop("corrections", None)
             optimizer.state[binding.parameter] = entry
 
 
 def _read(binding: ParameterBinding, optimizer: TorchOptimizer, group: Group) -> Entry:
-    binding.session.flush()
+    if _is_left_alone(binding):
+        return _untouched(binding, optimizer)
     rule = _rule(binding, optimizer, group)
     if rule is not None and not binding.has_rule(rule):
         return _untouched(binding, optimizer)
@@ -184,14 +201,17 @@ def _set_aside(optimizer: TorchOptimizer, state: dict[str, Any]) -> None:
 
 def _load(optimizer: TorchOptimizer) -> None:
     entries = _loading.pop(optimizer, {})
+    _flush(optimizer)
     for binding, group, _ in _bound(optimizer, optimizer.param_groups):
         entry = entries.get(binding, {})
         if entry.get("omitted") or (binding.has_own_optimizer and "stored_state" not in entry):
             continue
-        binding.session.flush()
+        if not entry and _is_left_alone(binding):
+            continue
         if (rule := _rule(binding, optimizer, group)) is not None:
             binding.follow(optimizer, rule, float(group["lr"]))
         _write(binding, rule, entry)
+    _flush(optimizer)
 
 
 def adopt(optimizer: TorchOptimizer, binding: ParameterBinding) -> None:

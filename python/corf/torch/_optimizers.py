@@ -15,7 +15,7 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from .._errors import InvalidError
+from .._errors import InterruptedError, InvalidError, TimeoutError
 from .._library import lib
 from .._session import OptimizerStep
 from . import _holders, _optimizer_state
@@ -124,29 +124,50 @@ def _step(optimizer: Optimizer, held: Held) -> None:
 
 
 def _step_tables(training: Training, optimizer: Optimizer, held: Held) -> None:
-    session = training.session
-    loop = session.loop
+    session, loop = training.session, training.session.loop
+    if training.is_ending and training.last_stepper == id(optimizer):
+        _end_step(training)
+        return
+    gradients = [each.parameter.grad for each in held if each.parameter.grad is not None]
     if loop and loop._is_spent():
-        if any(each.parameter.grad is not None for each in held):
+        if any(each.any() for each in gradients):
             raise InvalidError(ONE_STEP_A_BATCH)
         return
+    is_second = training.last_stepper != id(optimizer)
+    if is_second and not gradients and session.optimizer_step is OptimizerStep.ENDED:
+        return
+    has_layers = any(isinstance(each, DenseBinding) and each.passes for each in held)
+    _push(training, optimizer, held)
+    # Layers must have their new values when step() returns, but a SYNC batch has only one step.
+    can_wait = not has_layers or (loop and session.options.mode == lib.CORF_SYNC)
+    if session.options.threads > 1:
+        hand_over(session)  # the step ends when all the threads meet in comm.step()
+    elif can_wait and _awaits_another(training):
+        session.optimizer_step = OptimizerStep.OPEN
+        training.awaits_layers = training.awaits_layers or has_layers
+    else:
+        _end_step(training)
+
+
+def _push(training: Training, optimizer: Optimizer, held: Held) -> None:
     training.write_back()
     # Every table has its rule before any gets a push, since a table refuses those while it changes.
     _follow(optimizer, held)
     scale = getattr(optimizer, "grad_scale", None)
     unscale = 1 if scale is None else 1 / float(scale)
     factors = {each: -unscale if group.get("maximize") else unscale for each, group in held.items()}
-    has_layers = any(isinstance(each, DenseBinding) and each.passes for each in held)
     training.push_gradients(factors, clear=False)
-    if session.options.threads > 1:
-        hand_over(session)  # the step ends when all the threads meet in comm.step()
-    elif _awaits_another(training) and (
-        not has_layers or (loop and session.options.mode == lib.CORF_SYNC)
-    ):
-        session.optimizer_step = OptimizerStep.OPEN
-        training.awaits_layers = training.awaits_layers or has_layers
-    else:
-        session.step_for_optimizer()
+    training.last_stepper = id(optimizer)
+
+
+def _end_step(training: Training) -> None:
+    """After a time-out or Ctrl-C, a second call of the optimizer's step() goes on waiting."""
+    training.is_ending = False
+    try:
+        training.session.step_for_optimizer()
+    except (TimeoutError, InterruptedError, KeyboardInterrupt):
+        training.is_ending = True
+        raise
 
 
 def _follow(optimizer: Optimizer, held: Held) -> None:

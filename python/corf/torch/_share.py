@@ -66,19 +66,18 @@ def unbound_buffers(training: Training, module: torch.nn.Module, prefix: str) ->
     return buffers
 
 
-class _FirstForward:
-    """A module's hook that its copies and pickles leave behind."""
+class _BeforeForward:
+    """A module's hook that its copies and pickles leave behind. It acts until that gives False."""
 
-    def __init__(self, action: Callable[[], None] | None = None) -> None:
+    def __init__(self, action: Callable[[], bool] | None = None) -> None:
         self._action = action
 
     def __call__(self, *_: Any) -> None:
-        if not torch.compiler.is_compiling() and (action := self._action) is not None:
+        if not torch.compiler.is_compiling() and self._action is not None and not self._action():
             self._action = None
-            action()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _FirstForward, ()
+        return _BeforeForward, ()
 
 
 class Shared:
@@ -91,6 +90,7 @@ class Shared:
         self._bindings: list[Binding] = []
         self._owners: list[tuple[weakref.ref[torch.nn.Module], str]] = []  # and parameters' names
         self._has_layers = False
+        self._follows_job = False  # each forward pass pulls, since no step would
         self._checked: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._existing = {name for name in names if training.comm.has_table(name)}
         self._is_resumed = self._has_job_trained(names)
@@ -162,17 +162,21 @@ class Shared:
             own = [name for name, each in owner._parameters.items() if id(each) in bound]
             self._owners += [(weakref.ref(owner), name) for name in own]
         if not isinstance(module, torch.jit.ScriptModule):
-            module.register_forward_pre_hook(_FirstForward(self._end_initialisation))
+            module.register_forward_pre_hook(_BeforeForward(self._before_forward))
         self._training.models.append(self)
         self._training.settle()
 
-    def _end_initialisation(self) -> None:
+    def _before_forward(self) -> bool:
         """The first forward pass sees the job's values, whatever this trainer has written."""
-        if self._training.is_live:
-            self._training.settle()
+        if not self._training.is_live:
+            return False
+        self._training.settle()
+        if self._follows_job:
+            self.pull()
         for binding in self._bindings:
             if isinstance(binding, BufferBinding):
                 binding.is_initialised = True
+        return self._follows_job
 
     def _refuse_strangers(self, optimizer: torch.optim.Optimizer) -> None:
         """A parameter that has come later would be trained by each trainer alone, and not saved."""
@@ -208,7 +212,7 @@ def take_over(training: Training, module: torch.nn.Module, names: set[str], alwa
         if not is_same and (loses_rows or not always):
             gc.collect()
         is_free = is_same or earlier._module() is None or (always and not loses_rows)
-        if not is_free or training.comm.world_size > 1:
+        if not is_free or not training.is_alone:
             raise InvalidError(
                 f"another shared module has the table {clashing[0].table.name!r}: give each call "
                 "of convert() its own prefix=, and of share() its own name=, or delete that module"

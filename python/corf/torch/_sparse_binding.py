@@ -1,5 +1,6 @@
 """A TableWeight's tie to its sparse table."""
 
+import contextlib
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from ._weight import TableWeight
 if TYPE_CHECKING:
     from ._training import Training
 
+_UNTRAINED = "an empty table"  # the mark of one that began with nothing but its first values
+
 
 class SparseBinding(ParameterBinding):
     table: SparseTable
@@ -35,7 +38,7 @@ class SparseBinding(ParameterBinding):
         super().__init__(training, table, parameter, **rule)
         self.extent = extent
         self.matrix = Matrix(self)
-        self.wrote_first_values = False
+        self.is_unused = False  # its module is gone
         self.is_in_same_job = False  # as the state without rows that is being loaded
         parameter.binding = self
 
@@ -93,10 +96,13 @@ class SparseBinding(ParameterBinding):
         """Rows that the table has already stay."""
         if self.training.comm.rank <= 0 and self.extent.is_closed and not self.table.size():
             self.forget_marks()
-        self.wrote_first_values = self.write_once(
-            f"first values {len(keys)}",
-            lambda: _whole_rows.write(self.table, keys, values, lib.CORF_VALUES_ONLY, True),
-        )
+
+        def write() -> None:
+            if not self.table.size():
+                self.write_and_mark(_UNTRAINED, lambda: None)
+            _whole_rows.write(self.table, keys, values, lib.CORF_VALUES_ONLY, if_absent=True)
+
+        self.write_once(f"first values {len(keys)}", write)
 
     def load(self, matrix: torch.Tensor | None, strays: KeyedRows | None) -> None:
         """The table gets these rows and no others. Their optimizer state stays."""
@@ -111,18 +117,21 @@ class SparseBinding(ParameterBinding):
             loaded = np.concatenate([as_keys(part.keys) for part in parts])
             if not self.extent.is_closed and self.table.size() > len(loaded):
                 self.table.remove(np.setdiff1d(_whole_rows.stored_keys(self.table), loaded))
+            with contextlib.suppress(KeyError):
+                del self.training.comm.state[self.mark(_UNTRAINED)]
 
         self.write_loaded(write, *(tensor for part in parts for tensor in part))
-        self.wrote_first_values = False
         self.matrix.follow_write()
 
     def has_trained_rows(self) -> bool:
-        """Whether the table holds more than what this program has started it with."""
-        is_new = self.wrote_first_values and self.is_starting
-        return not is_new and self.table.size() > 0
+        """Whether the table holds more than the values that a program has started it with."""
+        comm = self.training.comm
+        made_at = comm.state.get(self.mark(_UNTRAINED))
+        is_untrained = self.is_starting and made_at is not None and int(made_at) >= comm.global_step
+        return not is_untrained and self.table.size() > 0
 
     def renormalise(self, keys: torch.Tensor, max_norm: float, norm_type: float) -> None:
-        if self.training.comm.world_size > 1:
+        if not self.training.is_alone:
             raise InvalidError(
                 f"max_norm rewrites rows of table {self.table.name!r} as they are read, which "
                 "would undo the other trainers' work: use an optimizer's bounds=, or normalise "
@@ -169,7 +178,7 @@ class SparseBinding(ParameterBinding):
 
     def begin_step(self) -> None:
         if self.matrix.exists:
-            self.matrix.follow_step(is_alone=self.training.comm.world_size == 1)
+            self.matrix.follow_step(is_alone=self.training.is_alone)
 
     # Leaving
 

@@ -49,10 +49,10 @@ class Training(Follower):
         self.models: list[Any] = []  # the Shared of each call of share() or convert()
         self.lacks_checkpoint = False  # of values that a rollback could not make again
         self.awaits_layers = False  # an optimizer has pushed their gradients, and the step is open
+        self.last_stepper = 0  # the id of the optimizer that pushed last
+        self.is_ending = False  # its step has raised after the push, so a retry must not push
         self._rollbacks = comm.rollbacks
         self._has_stepped = False
-        self._has_pushed = False
-        self._wasted_steps = 0
 
     @classmethod
     def of(cls, comm: Communicator) -> "Training":
@@ -63,6 +63,11 @@ class Training(Follower):
             comm._session.followers.append(training := cls(comm))
             live_trainings.add(training)
             return training
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether no other member trains."""
+        return self.comm.world_size <= (self.comm.role == "trainer")
 
     @property
     def parameters(self) -> list[ParameterBinding]:
@@ -91,7 +96,8 @@ class Training(Follower):
         session = self.session
         if session.optimizer_step is OptimizerStep.OPEN and self.awaits_layers:
             raise InvalidError(ONE_STEP_A_BATCH)
-        session.note_work()
+        session.note_work(needs_no_optimizer=binding.trains_alone)
+        self.is_ending = False
         if not self._has_stepped and binding.passes == _MOST_PASSES_BEFORE_A_STEP:
             message = f"{binding.passes} backward passes have trained nothing, since {_HOW_TO_STEP}"
             if binding in self.unheld():
@@ -101,25 +107,28 @@ class Training(Follower):
     def push_gradients(self, factors: dict[ParameterBinding, float], *, clear: bool) -> None:
         """Modules that share a table make one push, so that each row takes one step."""
         self._has_stepped = True
-        pushes: dict[tuple[str, float], tuple[ParameterBinding, list[Any]]] = {}
+        pushes: dict[tuple[Any, ...], tuple[ParameterBinding, list[Any]]] = {}
         for binding, factor in factors.items():
             binding.passes = 0
             if parts := binding.take_gradient(clear=clear):
                 binding.steps += 1
-                pushes.setdefault((binding.table.name, factor), (binding, []))[1].extend(parts)
-        for (_, factor), (binding, parts) in pushes.items():
-            binding.push_parts(parts, factor)
-            self._has_pushed = True
+                alike = binding.table.name, binding.table.lr, binding.schedule, factor
+                pushes.setdefault(alike, (binding, []))[1].extend(parts)
+        for binding, parts in pushes.values():
+            binding.push_parts(parts, factors[binding])
 
-    def _warn_of_waste(self) -> None:
-        self._wasted_steps += 1
-        if self._wasted_steps == _MOST_WASTED_STEPS:
-            warnings.warn(
-                f"corf: {self._wasted_steps} steps have trained nothing, since zero_grad() came "
-                "between backward() and the step: call it before backward(), or not at all",
-                RuntimeWarning,
-                stacklevel=1,
-            )
+    @staticmethod
+    def _refuse_waste(unheld: list[ParameterBinding]) -> None:
+        """One step's gradient may be discarded on purpose, but not that of every step."""
+        for binding in unheld:
+            if binding.passes and not binding.steps and binding.parameter.grad is None:
+                binding.wasted_steps += 1
+                if binding.wasted_steps == _MOST_WASTED_STEPS:
+                    raise InvalidError(
+                        f"{binding.wasted_steps} steps have not trained table "
+                        f"{binding.table.name!r}, since zero_grad() came between backward() and "
+                        "the step: call it before backward(), or not at all"
+                    )
 
     # The communicator's steps
 
@@ -161,6 +170,9 @@ class Training(Follower):
     def _flush(self) -> None:
         with torch._C.DisableTorchFunctionSubclass():
             self.settle()
+            if not self.session.loop and not any(each.passes for each in self.parameters):
+                for buffer in self.buffers:
+                    buffer.keep_changes()
 
     def _push(self) -> None:
         with torch._C.DisableTorchFunctionSubclass():
@@ -168,10 +180,9 @@ class Training(Follower):
                 buffer.is_initialised = True
             self.write_back()
             unheld = self.unheld()
-            had_gradients = any(each.passes for each in unheld)
+            self._refuse_waste(unheld)
             self.push_gradients(dict.fromkeys(unheld, 1), clear=True)
-        if had_gradients and not self._has_pushed:
-            self._warn_of_waste()
+        self.sparse = [each for each in self.sparse if not each.is_unused]
         hand_over(self.session)
         # Statistics are averaged over the trainers. SYNC and GEO do that; the others only add.
         adds = self.comm.mode in ("async", "half_async")
@@ -193,7 +204,7 @@ class Training(Follower):
             binding.passes = 0
         for buffer in self.buffers:
             buffer.drop()
-        self.awaits_layers = False
+        self.awaits_layers = self.is_ending = False
 
     def _forget(self, table: str) -> None:
         dropped = [each for each in self.bindings if each.table.name == table]
@@ -201,12 +212,15 @@ class Training(Follower):
             binding.forget_marks()
         self.retire(dropped)
 
-    def _stop(self) -> None:
+    def _hand_back(self) -> None:
         """A model that came from this process's memory goes back, with its optimizer's state."""
         for optimizer in _holders.optimizers():
             _optimizer_state.hand_back(optimizer, self)
         for binding in self.sparse:
             binding.hand_back()
+
+    def _stop(self) -> None:
+        self._hand_back()
         if not self._has_stepped and any(each.passes for each in self.parameters):
             message = f"corf: the program has trained nothing, since {_HOW_TO_STEP}"
             warnings.warn(message, RuntimeWarning, stacklevel=1)
