@@ -53,11 +53,11 @@ CHOICES = {
     "norm": ["none", "batch"],
     "initialiser": ["none", "nn.init", "data", "assignment"],
     "checkpointing": ["none", "reentrant", "non-reentrant"],
-    "penalty": ["none", "all parameters"],
+    "penalty": ["none", "all parameters", "gradient"],
     "backward": ["plain", "inputs", "twice", "grad first", "grad assigned", "hooked"],
     "accumulate": [1, 2, 3],
     "zero": ["before", "after", "to zeros", "model"],
-    "clip": ["none", "norm", "value", "by hand"],
+    "clip": ["none", "norm", "value", "by hand", "assigned"],
     "scaler": [False, True],
     "closure": [False, True],
     "scheduler": [False, True],
@@ -73,12 +73,18 @@ CHOICES = {
         "average",
         "hold a view",
         "new optimizer",
+        "swap values",
+        "edit the state",
+        "copy the optimizer",
     ],
     "comm_step": [False, True],
 }
 
 
 def _is_valid_in_pytorch(habits):
+    is_twice_differentiable = habits.lookup != "sparse" and habits.checkpointing != "reentrant"
+    if habits.penalty == "gradient" and not is_twice_differentiable:
+        return False
     if habits.lookup == "sparse":
         dense_only = habits.clip != "none" or habits.optimizer in ("fused sgd", "foreach adagrad")
         return not (dense_only or habits.scaler or habits.backward == "grad assigned")
@@ -209,6 +215,9 @@ class Program:
         loss = nn.functional.cross_entropy(self.model(keys), keys[:, 1])
         if self.habits.penalty == "all parameters":
             loss = loss + 0.01 * sum(each.square().sum() for each in self.model.parameters())
+        if self.habits.penalty == "gradient" and loss.requires_grad:
+            weight = self.model.items.weight if self.model.items.weight.requires_grad else loss
+            loss = loss + torch.autograd.grad(loss, weight, create_graph=True)[0].square().sum()
         self.seen.append(loss.detach())
         sign = -1 if "maxim" in self.habits.optimizer else 1
         return self.scaler.scale(loss * (torch.inf if overflows else sign))
@@ -248,6 +257,9 @@ class Program:
         elif habits.clip == "by hand":
             for parameter in (each for each in parameters if each.grad is not None):
                 parameter.grad.data.div_(1 + parameter.grad.data.norm())
+        elif habits.clip == "assigned":
+            for parameter in (each for each in parameters if each.grad is not None):
+                parameter.grad.data = parameter.grad.data.clamp(-0.02, 0.02)
 
     def step(self, step):
         if self.habits.closure:
@@ -300,6 +312,20 @@ class Program:
             self.seen.append(self.view.clone())
         elif what == "new optimizer" and step == 2:
             self.make_optimizers()
+        elif what == "swap values":
+            backups = [each.data for each in model.parameters()]
+            for parameter in model.parameters():
+                parameter.data = parameter.data / 2
+            with torch.no_grad():
+                self.loss()
+            for parameter, backup in zip(model.parameters(), backups, strict=True):
+                parameter.data = backup
+        elif what == "edit the state":
+            for state in self.optimizers[0].state.values():
+                state["sum"].mul_(2)
+        elif what == "copy the optimizer":
+            _, optimizer = copy.deepcopy((model, self.optimizers[0]))
+            self.seen.append([each["sum"] for each in optimizer.state_dict()["state"].values()])
 
     def run(self):
         for step in range(5):

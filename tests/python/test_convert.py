@@ -3,12 +3,13 @@
 import contextlib
 import copy
 import gc
+import os
 import threading
 import weakref
 
 import pytest
 import torch
-from support import PATIENCE, wait_until
+from support import PATIENCE, in_processes, wait_until
 from torch import nn
 from torch.testing import assert_close
 
@@ -207,7 +208,6 @@ def test_a_lookup_pulls_only_its_rows(comm):
     optimizer.step()
     assert isinstance(model, nn.Embedding)
     assert comm.bytes_received + comm.bytes_sent - before < 1000
-    assert not optimizer.state
 
 
 def test_a_key_outside_the_vocabulary_is_pytorchs_error(comm):
@@ -420,3 +420,61 @@ def test_a_client_sees_the_newest_model_and_writes_nothing(cluster, comm):
         served[0].max_norm = 0.01
         with pytest.raises(corf.InvalidError, match="max_norm rewrites rows"):
             served(KEYS)
+
+
+def test_clearing_an_optimizers_state_starts_it_afresh(comm):
+    plain, model = network(), convert(comm, network())
+    for each in (plain, model):
+        train(each, optimizer := torch.optim.Adam(each.parameters(), 0.1))
+        assert optimizer.state[each[0].weight]["step"] == 4
+        optimizer.state.clear()
+        train(each, optimizer)
+    assert_same(model, plain)
+
+
+def test_all_trainers_begin_from_rank_0s_initialisation_whichever_part_runs(start_cluster):
+    models = [network(), network()]
+
+    def trainer(comm):
+        model = convert(comm, models[comm.rank])
+        nn.init.constant_(model[2].bias, 5 + comm.rank)
+        return model[2](torch.zeros(6)).item()
+
+    assert start_cluster(trainers=2).in_threads(2, trainer) == [5, 5]
+
+
+def test_a_buffer_that_changes_its_shape_is_named(comm):
+    (model := network()).register_buffer("cache", torch.zeros(1))
+    convert(comm, model).cache = torch.zeros(2)
+    with pytest.raises(corf.InvalidError, match=r"'cache'.*persistent=False"):
+        train(model, sgd(model))
+    model.cache = torch.zeros(1)
+    comm.drop_step()
+
+
+def train_beside_ddp(rank, address, meeting):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.distributed.init_process_group("gloo", f"file://{meeting}", rank=rank, world_size=2)
+
+    def run(model):
+        parallel = nn.parallel.DistributedDataParallel(model)
+        optimizer = torch.optim.Adagrad(model.parameters(), 0.1, initial_accumulator_value=0.1)
+        for _ in range(3):
+            optimizer.zero_grad()
+            loss_of(parallel, KEYS[rank:]).backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+            optimizer.step()
+        return parallel
+
+    with corf.Communicator(address, "sync", rank=rank, elastic=False, timeout=PATIENCE) as comm:
+        plain = run(network())
+        assert_same(run(convert(comm, network(), layers="local")), plain)
+        with pytest.raises(corf.InvalidError, match="before DistributedDataParallel"):
+            convert(comm, plain)
+    with corf.Communicator("local") as comm, pytest.raises(corf.InvalidError, match="only in SYNC"):
+        run(convert(comm, network()))
+    torch.distributed.destroy_process_group()
+
+
+def test_ddp_clips_and_steps_as_with_a_plain_model(start_cluster, tmp_path):
+    in_processes(2, train_beside_ddp, start_cluster(trainers=2).address, tmp_path / "meeting")

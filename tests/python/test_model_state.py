@@ -1,5 +1,6 @@
 """The states and copies of a model whose rows are in tables."""
 
+import contextlib
 import copy
 import io
 import pickle
@@ -248,3 +249,19 @@ def test_trainers_that_start_from_a_state_write_it_once(start_cluster, tmp_path,
         job.close()
         assert_close(states, [expected.state_dict()] * 2)
         assert any("keep their values" in str(e.message) for e in said) == (expected is trained)
+
+
+@pytest.mark.parametrize("in_loop", [True, False])
+def test_a_restart_repeats_a_warm_start_only_if_it_repeats_the_training(cluster, in_loop):
+    trained = network(1)
+    train(trained, sgd(trained))
+    for run in range(2):
+        with cluster.communicator("sync", batches_per_step=1) as comm:
+            model = convert(comm, network())
+            is_spared = in_loop and run == 1
+            with pytest.warns(match="loaded again") if is_spared else contextlib.nullcontext():
+                model.load_state_dict(network(1).state_dict())
+            optimizer = sgd(model)
+            for _ in comm.batches(4) if in_loop else range(4):
+                train(model, optimizer, steps=1)
+        assert_same(model, trained)

@@ -14,12 +14,12 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from .. import _whole_rows
-from .._arrays import keys
 from .._communicator import Communicator
 from .._definitions import SGD, Optimizer, Schedule, table_options
 from .._errors import ConflictError, InvalidError, TimeoutError
 from .._library import CData, lib
 from .._tables import Table
+from ._marks import HAS_LOOPED, Marks
 from ._rules import WAYS_OUT
 
 if TYPE_CHECKING:
@@ -90,11 +90,10 @@ def checksum(*tensors: torch.Tensor) -> str:
 
 
 class Binding(abc.ABC):
-    """Writes that a program makes before it trains are its initialisation.
+    """A binding is *starting* until the communicator's next step or batch loop.
 
-    Every trainer makes them, and so does each that is restarted or resumes the job. They reach the
-    table only once: from rank 0, which then leaves a mark in the job's state. The others wait for
-    the mark, so no one trains before it.
+    What the program writes to the tensor meanwhile is its initialisation, which counts once for the
+    job. Later writes go straight to the table. A binding is *retired* when it loses its table.
     """
 
     def __init__(self, training: "Training", table: Table) -> None:
@@ -107,7 +106,8 @@ class Binding(abc.ABC):
         self.was_trained = False  # before this trainer came to it
         self._bound_at = self.session.advances
         self._initialisations = 0
-        self._marks = f"corf.wrote.{int(keys(table.name)) % 2**64:016x}."  # a name may be too long
+        self._loads = 0
+        self.marks = Marks(training.comm, table.name)
 
     @property
     def is_live(self) -> bool:
@@ -128,37 +128,24 @@ class Binding(abc.ABC):
         """Gives the tensor what it needs to do without the table."""
         return
 
-    def forget_marks(self) -> None:
-        """The table is new, and any marks are those of one that was dropped."""
-        state = self.training.comm.state
-        for name in [name for name in state if name.startswith(self._marks)]:
-            del state[name]
-
-    def mark(self, what: str) -> str:
-        """The name of an entry in the job's state, which holds the global step of `what`."""
-        return self._marks + what
-
-    def write_and_mark(self, what: str, write: Callable[[], object]) -> None:
-        comm = self.training.comm
+    def _write_and_mark(self, name: str, write: Callable[[], object], content: str) -> None:
         write()
-        comm.state[self.mark(what)] = str(comm.global_step).encode()
+        self.marks.set(name, content)
         self.training.lacks_checkpoint = True
 
-    def write_once(self, what: str, write: Callable[[], object]) -> bool:
-        """Returns whether this trainer was the one to write."""
-        comm = self.training.comm
+    def write_once(self, name: str, write: Callable[[], object], content: str = "") -> None:
+        """Rank 0 writes, unless that is marked as done, and the others wait for the mark."""
         deadline = time.monotonic() + self.session.options.timeout
-        while self.mark(what) not in comm.state:
-            if comm.rank <= 0:
-                self.write_and_mark(what, write)
-                return True
+        while (mark := self.marks.get(name)) is None or mark.content != content:
+            if self.training.comm.rank <= 0:
+                self._write_and_mark(name, write, content)
+                return
             if time.monotonic() > deadline:
                 raise TimeoutError(
-                    f"timed out waiting for rank 0 to write to table {self.table.name!r} ({what}): "
+                    f"timed out waiting for rank 0 to write to table {self.table.name!r} ({name}): "
                     "before training, every trainer must initialise and load the same tensors"
                 )
             time.sleep(_POLL_SECONDS)
-        return False
 
     def write_in_place(self, write: Callable[[], object]) -> None:
         """For what the program has done to the tensor. Afterwards the table's values count."""
@@ -177,26 +164,30 @@ class Binding(abc.ABC):
             self.write_once(f"initialisation {self._initialisations}", write)
 
     def write_loaded(self, write: Callable[[], object], *loaded: torch.Tensor) -> None:
-        """For load_state_dict().
-
-        A state that several trainers load as they start is written once. Or else one that comes
-        late, or is restarted, would undo the others' training.
-        """
+        """For load_state_dict(). A warm start must not undo the training that has followed it."""
         comm = self.training.comm
-        if not self.is_starting or self.training.is_alone or comm.role == "client":
+        if not self.is_starting or comm.role == "client":
             write()
             return
-        self._initialisations += 1
-        what = f"initialisation {self._initialisations}, of state {checksum(*loaded)}"
-        if not comm.elastic and comm.mode == "sync":
-            # These all start together, and each such start counts.
-            self.write_once(f"{what}, at {comm.generation}.{comm.global_step}", write)
+        self._loads += 1
+        name, content = f"load {self._loads}", checksum(*loaded)
+        mark = self.marks.get(name)
+        is_repeat = mark is not None and mark.content.startswith(content)
+        start_together = not comm.elastic and comm.mode == "sync"
+        if mark is not None and is_repeat and mark.step < comm.global_step:
+            # Unless the program is about to do all of that training again.
+            if HAS_LOOPED in comm.state or (mark.among_many and not start_together):
+                _warn_of_kept_values("loaded again")
+                return
+            is_repeat = False
+        if self.training.is_alone:
+            self._write_and_mark(name, write, content)
+        elif start_together:
+            self.write_once(name, write, f"{content} {comm.generation} {comm.global_step}")
         elif not self.was_trained:
-            self.write_once(what, write)
-        elif (step := comm.state.get(self.mark(what))) is None:
-            self.write_and_mark(what, write)
-        elif int(step) < comm.global_step:
-            _warn_of_kept_values("loaded again")
+            self.write_once(name, write, content)
+        elif not is_repeat:
+            self._write_and_mark(name, write, content)  # rank 0 may be training, and never come
 
 
 def _warn_of_kept_values(how: str) -> None:

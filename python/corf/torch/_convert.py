@@ -51,6 +51,8 @@ def convert(
         raise InvalidError(f"convert() takes a torch.nn.Module, not {type(model).__name__}")
     if layers not in ("shared", "local"):
         raise InvalidError(f'layers must be "shared" or "local", not {layers!r}')
+    if any(isinstance(each, torch.nn.parallel.DistributedDataParallel) for each in model.modules()):
+        raise InvalidError("convert() the model before DistributedDataParallel wraps it")
     training = training_of(comm)
     others = unbound_parameters(comm, model, prefix)
     paddings = _paddings(model)
@@ -73,8 +75,9 @@ def convert(
     if layers == "shared":
         options = {name: table_options[name] for name in ("reduce",) if name in table_options}
         shared._add_layers(others, buffers, None, **options)
-    shared._follows_job = comm.role == "client"
     shared._finish(model)
+    if comm.role == "client":
+        shared._follow_job(model)
     return model
 
 

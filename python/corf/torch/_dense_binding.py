@@ -8,6 +8,7 @@ import torch
 
 from .. import _whole_rows
 from .._arrays import Values
+from .._errors import InvalidError
 from .._library import ffi
 from .._tables import DenseTable
 from ._binding import Binding, ParameterBinding
@@ -117,7 +118,13 @@ class BufferBinding(Binding):
         return self._tensor
 
     def _values(self) -> Values:
-        return self.tensor.detach().to("cpu", torch.float32, copy=True).numpy()
+        tensor = self.tensor
+        if tensor is None or tensor.shape != self.table.shape:
+            raise InvalidError(
+                f"the buffer of table {self.table.name!r} no longer has the shape "
+                f"{self.table.shape}: register it with persistent=False, which keeps it local"
+            )
+        return tensor.detach().to("cpu", torch.float32, copy=True).numpy()
 
     def flush(self) -> None:
         if self.is_initialised or not self.is_starting:

@@ -39,15 +39,25 @@ class _Pull(torch.autograd.Function):
         return result.wait() if wait else result
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        lookup: Lookup = ctx.lookup
-        trains_rows, trains_factors = ctx.needs_input_grad[:2]
-        of_factors = lookup.factor_gradients(gradient) if trains_factors else None
         if ctx.untrained is not None:
             gradient = gradient.masked_fill(ctx.untrained.unsqueeze(-1), 0)
-        of_rows = RowGradient.of(lookup.row_gradients(gradient), *ctx.form) if trains_rows else None
-        return of_rows, of_factors, None, None, None, None
+        extent, device, dtype = ctx.form
+        if torch.is_grad_enabled() and extent.fits and not ctx.needs_input_grad[1]:
+            # With create_graph=True, the gradient must be made by operations that have gradients.
+            keys, rows = ctx.lookup.row_gradients(gradient).by_key()
+            matrix = rows.new_zeros(extent.shape).index_add(0, keys, rows)
+            return matrix.to(device, dtype), None, None, None, None, None
+        return *_first_order_gradients(ctx, gradient), None, None, None, None
+
+
+@torch.autograd.function.once_differentiable
+def _first_order_gradients(ctx: Any, gradient: torch.Tensor) -> tuple[Any, Any]:
+    lookup: Lookup = ctx.lookup
+    trains_rows, trains_factors = ctx.needs_input_grad[:2]
+    of_factors = lookup.factor_gradients(gradient) if trains_factors else None
+    of_rows = RowGradient.of(lookup.row_gradients(gradient), *ctx.form) if trains_rows else None
+    return of_rows, of_factors
 
 
 def look_up(

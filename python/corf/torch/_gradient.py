@@ -89,6 +89,16 @@ class RowSum:
         other._keys, other._compact = self._keys, compact
         return other
 
+    def with_matrix(self, matrix: torch.Tensor) -> "RowSum":
+        """Another, in which the same rows count as used."""
+        if matrix.shape != (self.extent.check_matrix(), self.extent.dim):
+            raise InvalidError(
+                f"table {self.extent.name!r} has no gradient of shape {matrix.shape}"
+            )
+        other = RowSum(self.extent, self.device, self.dtype)
+        other._keys, other._dense = self._keys if self.is_dense else self.keys(), matrix
+        return other
+
     @property
     def is_dense(self) -> bool:
         return self._dense is not None
@@ -227,6 +237,18 @@ class RowGradient(torch.Tensor):
 
     def __repr__(self) -> str:  # type: ignore[override]
         return f"<the gradient of table {self.held.extent.name!r}>"
+
+    @property
+    def data(self) -> torch.Tensor:
+        return RowGradient(self.held)
+
+    @data.setter
+    def data(self, values: torch.Tensor) -> None:
+        if isinstance(values, RowGradient):
+            torch.Tensor.data.__set__(self, values)  # type: ignore[attr-defined]
+            self.held = values.held
+        else:
+            self.held = self.held.with_matrix(values.detach())
 
     def to_dense(self, *_: Any, **__: Any) -> torch.Tensor:
         return self.held.dense()

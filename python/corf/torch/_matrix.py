@@ -23,16 +23,15 @@ def _users(tensor: torch.Tensor) -> int:
 
 
 class _Copy:
-    def __init__(self, like: torch.Tensor) -> None:
-        self.values = torch.empty(like.shape, dtype=like.dtype, device=like.device)
-        self.shadow = torch.empty_like(self.values)
-        self.data = self.values.data  # whose version counts the writes through a parameter's .data
-        self._own_users = _users(self.values)
+    def __init__(self, values: torch.Tensor, shadow: torch.Tensor) -> None:
+        self.values = values
+        self.shadow = shadow
+        self.data = values.data  # whose version counts the writes through a parameter's .data
 
     @property
     def is_held(self) -> bool:
-        """Whether the program has a view of it."""
-        return _users(self.values) > self._own_users
+        """Whether the program has a view of it. The shadow has one user, and this has two."""
+        return _users(self.values) > _users(self.shadow) + 1
 
 
 class Matrix:
@@ -61,11 +60,22 @@ class Matrix:
         self._binding.before_use()
         if self._copy is None or self._read_at != self._session.changes:
             self.write_back(surely=True)
-            with torch.inference_mode(False):
-                self._copy = self._copy or _Copy(self._binding.parameter)
+            self._copy = self._copy or _Copy(self._new_matrix(), self._new_matrix())
             self._read_all()
         self._is_exposed = True
         return self._copy
+
+    def _new_matrix(self) -> torch.Tensor:
+        like = self._binding.parameter
+        with torch.inference_mode(False):
+            return torch.empty(like.shape, dtype=like.dtype, device=like.device)
+
+    def replace(self, values: torch.Tensor) -> None:
+        """As assigning to .data: their memory becomes the parameter's, and the old stays."""
+        old = self._up_to_date()
+        if type(values.data) is not torch.Tensor or values.is_inference() or 0 in values.stride():
+            values = self._new_matrix().copy_(values.detach())
+        self._copy = _Copy(values.data, old.shadow)
 
     def _read_all(self) -> None:
         assert self._copy is not None

@@ -5,9 +5,10 @@ them. The state of rows outside a parameter's matrix, and all state of one of Co
 is in `stored_keys` and `stored_state`, as the servers hold it.
 """
 
+import copy
 import math
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -53,6 +54,9 @@ def _bound(
 def _flush(optimizer: TorchOptimizer) -> None:
     for session in {binding.session for binding, _, _ in _bound(optimizer, optimizer.param_groups)}:
         session.flush()
+    for entry in optimizer.state.values():
+        if isinstance(entry, _LiveEntry) and entry.binding.is_live:
+            entry.write_back()
 
 
 def _is_left_alone(binding: ParameterBinding) -> bool:
@@ -101,6 +105,8 @@ def _save(optimizer: TorchOptimizer, state: dict[str, Any]) -> None:
             state["state"][number] = {"omitted": True}
         elif entry := _read(binding, optimizer, group):
             state["state"][number] = entry
+        else:
+            state["state"].pop(number, None)
 
 
 def hand_back(optimizer: TorchOptimizer, training: "Training") -> None:
@@ -108,6 +114,8 @@ def hand_back(optimizer: TorchOptimizer, training: "Training") -> None:
     if not is_known(optimizer) or training.session.options.mode == lib.CORF_GEO:
         return
     for binding, group, _ in _bound(optimizer, optimizer.param_groups):
+        if isinstance(live := optimizer.state.get(binding.parameter), _LiveEntry):
+            live.write_back()
         leaves = isinstance(binding, SparseBinding) and not binding.can_hand_back()
         if binding.training is not training or binding.has_own_optimizer or leaves:
             continue
@@ -147,7 +155,9 @@ def _read(binding: ParameterBinding, optimizer: TorchOptimizer, group: Group) ->
 
 def _untouched(binding: ParameterBinding, optimizer: TorchOptimizer) -> Entry:
     """What the optimizer has itself, before its first step on the table."""
-    if (entry := optimizer.state.get(binding.parameter)) and isinstance(binding, SparseBinding):
+    if isinstance(entry := optimizer.state.get(binding.parameter), _LiveEntry):
+        return {}  # a rollback has given the table its earlier optimizer
+    if entry and isinstance(binding, SparseBinding):
         binding.extent.check_fits(binding.parameter.numel(), 1)
     items = (entry or {}).items()
     return {name: each.contiguous() if torch.is_tensor(each) else each for name, each in items}
@@ -204,6 +214,8 @@ def _load(optimizer: TorchOptimizer) -> None:
     _flush(optimizer)
     for binding, group, _ in _bound(optimizer, optimizer.param_groups):
         entry = entries.get(binding, {})
+        if entry.get("omitted"):
+            _show_state(optimizer, binding)
         if entry.get("omitted") or (binding.has_own_optimizer and "stored_state" not in entry):
             continue
         if not entry and _is_left_alone(binding):
@@ -211,14 +223,103 @@ def _load(optimizer: TorchOptimizer) -> None:
         if (rule := _rule(binding, optimizer, group)) is not None:
             binding.follow(optimizer, rule, float(group["lr"]))
         _write(binding, rule, entry)
+        _show_state(optimizer, binding)
     _flush(optimizer)
 
 
-def adopt(optimizer: TorchOptimizer, binding: ParameterBinding) -> None:
-    """Gives the table the state of steps that were taken before it was made."""
-    entry = optimizer.state.pop(binding.parameter, {})
-    if not binding.was_trained and (entry.get("step") or entry.get("momentum_buffer") is not None):
-        _write(binding, binding.rule, entry)
+def take_entry(optimizer: TorchOptimizer, binding: ParameterBinding, *, is_first: bool) -> None:
+    """Before a step, gives the table what the program has done to optimizer.state."""
+    entry = optimizer.state.get(binding.parameter, {})
+    if isinstance(entry, _LiveEntry) and entry.binding is binding:
+        entry.write_back()
+        return
+    if is_first:
+        # It holds the state of any steps that were taken before the table was made.
+        has_stepped = entry.get("step") or entry.get("momentum_buffer") is not None
+        if has_stepped and not binding.was_trained:
+            _write(binding, binding.rule, entry)
+    elif _names(binding.rule):
+        _overwrite(binding, entry)
+    _show_state(optimizer, binding)
+
+
+def _show_state(optimizer: TorchOptimizer, binding: ParameterBinding) -> None:
+    optimizer.state.pop(binding.parameter, None)
+    if _names(binding.rule):
+        optimizer.state[binding.parameter] = _LiveEntry(optimizer, binding)
+
+
+def _overwrite(binding: ParameterBinding, entry: Entry) -> None:
+    if not binding.training.is_alone:
+        raise InvalidError(
+            f"optimizer.state was changed for table {binding.table.name!r}, which would undo the "
+            "other trainers' work: have one call load_state_dict() between two comm.barrier()"
+        )
+    _write(binding, binding.rule, {"step": 0, **entry})
+
+
+class _LiveEntry(MutableMapping[str, Any]):
+    """What optimizer.state has for a table's parameter. It is fetched when the program looks."""
+
+    def __init__(self, optimizer: TorchOptimizer, binding: ParameterBinding) -> None:
+        self.binding = binding
+        self._optimizer = weakref.ref(optimizer)
+        self._entry: Entry | None = None
+        self._shadow: Entry = {}
+
+    def _fetched(self) -> Entry:
+        if self._entry is None:
+            optimizer, binding = self._optimizer(), self.binding
+            groups = () if optimizer is None else _bound(optimizer, optimizer.param_groups)
+            group = next((group for each, group, _ in groups if each is binding), None)
+            if optimizer is None or group is None:
+                raise InvalidError(f"the state of table {binding.table.name!r} is out of reach")
+            binding.session.flush()
+            self._entry = _read(binding, optimizer, group)
+            self._shadow = copy.deepcopy(self._entry)
+        return self._entry
+
+    def _listed(self) -> Entry:
+        """Code that moves every entry to a device finds none if they cannot be fetched."""
+        binding = self.binding
+        is_large = isinstance(binding, SparseBinding) and not binding.extent.is_closed
+        is_geo = binding.session.options.mode == lib.CORF_GEO
+        is_out_of_reach = is_large or is_geo or binding.is_omitted or not binding.is_live
+        return {} if is_out_of_reach else self._fetched()
+
+    def write_back(self) -> None:
+        entry, shadow, self._entry, self._shadow = self._entry, self._shadow, None, {}
+        if entry is not None and not _are_equal(entry, shadow):
+            _overwrite(self.binding, entry)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._fetched()[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._fetched()[name] = value
+
+    def __delitem__(self, name: str) -> None:
+        del self._fetched()[name]
+
+    def clear(self) -> None:
+        self._entry, self._shadow = {}, {"step": None}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._listed())
+
+    def __len__(self) -> int:
+        return len(self._listed())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is a plain dictionary."""
+        return dict, ({} if self.binding.is_omitted else self._fetched(),)
+
+
+def _are_equal(first: Entry, second: Entry) -> bool:
+    return first.keys() == second.keys() and all(
+        torch.equal(torch.as_tensor(first[name]).cpu(), torch.as_tensor(second[name]).cpu())
+        for name in first
+    )
 
 
 def _write(binding: ParameterBinding, rule: Optimizer | None, entry: Entry) -> None:

@@ -180,8 +180,7 @@ def _follow(optimizer: Optimizer, held: Held) -> None:
             rules[id(group)] = rule_of(optimizer, group, binding.table.name)
         is_first = not binding.is_stepped_by(optimizer)
         binding.follow(optimizer, rules[id(group)], float(group["lr"]))
-        if is_first:
-            _optimizer_state.adopt(optimizer, binding)
+        _optimizer_state.take_entry(optimizer, binding, is_first=is_first)
 
 
 def _awaits_another(training: Training) -> bool:

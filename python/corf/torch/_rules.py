@@ -13,8 +13,8 @@ from .._errors import InvalidError
 Group = dict[str, Any]
 
 WAYS_OUT = (
-    "or give the embeddings one of Corf's, and keep the other parameters local: "
-    'convert(comm, model, optimizer=corf.Adagrad(0.05), layers="local")'
+    "or give the embeddings one of Corf's, which has its own rate, and keep the other "
+    'parameters local: convert(comm, model, optimizer=corf.Adagrad(0.05), layers="local")'
 )
 
 # Settings that the servers' optimizers lack. OneCycleLR and CyclicLR add max_momentum to a group.

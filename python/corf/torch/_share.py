@@ -67,14 +67,14 @@ def unbound_buffers(training: Training, module: torch.nn.Module, prefix: str) ->
 
 
 class _BeforeForward:
-    """A module's hook that its copies and pickles leave behind. It acts until that gives False."""
+    """A module's hook that its copies and pickles leave behind."""
 
-    def __init__(self, action: Callable[[], bool] | None = None) -> None:
+    def __init__(self, action: Callable[[], None] | None = None) -> None:
         self._action = action
 
     def __call__(self, *_: Any) -> None:
-        if not torch.compiler.is_compiling() and self._action is not None and not self._action():
-            self._action = None
+        if not torch.compiler.is_compiling() and self._action is not None:
+            self._action()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _BeforeForward, ()
@@ -90,7 +90,7 @@ class Shared:
         self._bindings: list[Binding] = []
         self._owners: list[tuple[weakref.ref[torch.nn.Module], str]] = []  # and parameters' names
         self._has_layers = False
-        self._follows_job = False  # each forward pass pulls, since no step would
+        self._first_hooks: list[torch.utils.hooks.RemovableHandle] = []
         self._checked: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._existing = {name for name in names if training.comm.has_table(name)}
         self._is_resumed = self._has_job_trained(names)
@@ -161,22 +161,30 @@ class Shared:
             _model_state.add_hooks(owner)
             own = [name for name, each in owner._parameters.items() if id(each) in bound]
             self._owners += [(weakref.ref(owner), name) for name in own]
-        if not isinstance(module, torch.jit.ScriptModule):
-            module.register_forward_pre_hook(_BeforeForward(self._before_forward))
+            if (own or owner is module) and not isinstance(owner, torch.jit.ScriptModule):
+                hook = _BeforeForward(self._end_initialisation)
+                self._first_hooks.append(owner.register_forward_pre_hook(hook))
         self._training.models.append(self)
         self._training.settle()
 
-    def _before_forward(self) -> bool:
+    def _follow_job(self, module: torch.nn.Module) -> None:
+        """For a client, which takes no steps that would bring its layers up to date."""
+
+        def pull() -> None:
+            if self._training.is_live:
+                self.pull()
+
+        module.register_forward_pre_hook(_BeforeForward(pull))
+
+    def _end_initialisation(self) -> None:
         """The first forward pass sees the job's values, whatever this trainer has written."""
-        if not self._training.is_live:
-            return False
-        self._training.settle()
-        if self._follows_job:
-            self.pull()
+        if self._training.is_live:
+            self._training.settle()
         for binding in self._bindings:
             if isinstance(binding, BufferBinding):
                 binding.is_initialised = True
-        return self._follows_job
+        while self._first_hooks:
+            self._first_hooks.pop().remove()
 
     def _refuse_strangers(self, optimizer: torch.optim.Optimizer) -> None:
         """A parameter that has come later would be trained by each trainer alone, and not saved."""
@@ -224,7 +232,7 @@ def take_over(training: Training, module: torch.nn.Module, names: set[str], alwa
         for binding in leaving:
             if binding.is_new and (is_same or not _has_named_tables(module)):
                 binding.table.drop()
-                binding.forget_marks()
+                binding.marks.clear()
         if not is_same:
             training.models.remove(earlier)
 

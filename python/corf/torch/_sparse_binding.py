@@ -1,6 +1,5 @@
 """A TableWeight's tie to its sparse table."""
 
-import contextlib
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -95,14 +94,14 @@ class SparseBinding(ParameterBinding):
     def write_first_values(self, keys: Keys, values: torch.Tensor) -> None:
         """Rows that the table has already stay."""
         if self.training.comm.rank <= 0 and self.extent.is_closed and not self.table.size():
-            self.forget_marks()
+            self.marks.clear()
 
         def write() -> None:
             if not self.table.size():
-                self.write_and_mark(_UNTRAINED, lambda: None)
+                self.marks.set(_UNTRAINED)
             _whole_rows.write(self.table, keys, values, lib.CORF_VALUES_ONLY, if_absent=True)
 
-        self.write_once(f"first values {len(keys)}", write)
+        self.write_once("first values", write, str(len(keys)))
 
     def load(self, matrix: torch.Tensor | None, strays: KeyedRows | None) -> None:
         """The table gets these rows and no others. Their optimizer state stays."""
@@ -117,17 +116,15 @@ class SparseBinding(ParameterBinding):
             loaded = np.concatenate([as_keys(part.keys) for part in parts])
             if not self.extent.is_closed and self.table.size() > len(loaded):
                 self.table.remove(np.setdiff1d(_whole_rows.stored_keys(self.table), loaded))
-            with contextlib.suppress(KeyError):
-                del self.training.comm.state[self.mark(_UNTRAINED)]
+            self.marks.discard(_UNTRAINED)
 
         self.write_loaded(write, *(tensor for part in parts for tensor in part))
         self.matrix.follow_write()
 
     def has_trained_rows(self) -> bool:
         """Whether the table holds more than the values that a program has started it with."""
-        comm = self.training.comm
-        made_at = comm.state.get(self.mark(_UNTRAINED))
-        is_untrained = self.is_starting and made_at is not None and int(made_at) >= comm.global_step
+        mark, step = self.marks.get(_UNTRAINED), self.training.comm.global_step
+        is_untrained = self.is_starting and mark is not None and mark.step >= step
         return not is_untrained and self.table.size() > 0
 
     def renormalise(self, keys: torch.Tensor, max_norm: float, norm_type: float) -> None:

@@ -17,6 +17,7 @@ from . import _holders, _optimizer_state
 from ._binding import Binding, ParameterBinding
 from ._cuda import hand_over, pull_dense
 from ._dense_binding import BufferBinding, DenseBinding
+from ._marks import HAS_LOOPED
 from ._sparse_binding import SparseBinding
 
 # More than programs accumulate for their first step, and few enough to come within seconds.
@@ -53,6 +54,7 @@ class Training(Follower):
         self.is_ending = False  # its step has raised after the push, so a retry must not push
         self._rollbacks = comm.rollbacks
         self._has_stepped = False
+        self._has_looped = False
 
     @classmethod
     def of(cls, comm: Communicator) -> "Training":
@@ -175,6 +177,8 @@ class Training(Follower):
                     buffer.keep_changes()
 
     def _push(self) -> None:
+        if self.session.loop and not self._has_looped:
+            self.comm.state[HAS_LOOPED], self._has_looped = b"", True
         with torch._C.DisableTorchFunctionSubclass():
             for buffer in self.buffers:
                 buffer.is_initialised = True
@@ -209,7 +213,7 @@ class Training(Follower):
     def _forget(self, table: str) -> None:
         dropped = [each for each in self.bindings if each.table.name == table]
         for binding in dropped:
-            binding.forget_marks()
+            binding.marks.clear()
         self.retire(dropped)
 
     def _hand_back(self) -> None:

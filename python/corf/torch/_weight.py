@@ -79,7 +79,7 @@ class TableWeight(torch.nn.Parameter):
             with torch._C.DisableTorchFunctionSubclass():
                 torch.Tensor.data.__set__(self, self._alias(values.dtype, values.device))  # type: ignore[attr-defined]
         if not (isinstance(values, TableWeight) and values.binding is self.binding):
-            self.binding.matrix.data().copy_(values.detach())
+            self.binding.matrix.replace(values)
 
     @classmethod
     def __torch_function__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
