@@ -226,7 +226,7 @@ class Training(Follower):
     def _stop(self) -> None:
         self._hand_back()
         if not self._has_stepped and any(each.passes for each in self.parameters):
-            message = f"corf: the program has trained nothing, since {_HOW_TO_STEP}"
+            message = f"corf: the program has trained nothing in Corf, since {_HOW_TO_STEP}"
             warnings.warn(message, RuntimeWarning, stacklevel=1)
         self._leave()
 
