@@ -40,13 +40,20 @@ corf_status comm_take_background(corf_comm *comm)
     return status;
 }
 
-corf_status comm_enter(corf_comm *comm)
+corf_status comm_enter_to_clean_up(corf_comm *comm)
 {
     TRY(comm_check_process(comm));
     pthread_mutex_lock(&comm->lock);
     corf_status status = comm_check_running(comm);
-    if (status == CORF_OK)
-        status = comm_take_background(comm);
+    if (status != CORF_OK)
+        pthread_mutex_unlock(&comm->lock);
+    return status;
+}
+
+corf_status comm_enter(corf_comm *comm)
+{
+    TRY(comm_enter_to_clean_up(comm));
+    corf_status status = comm_take_background(comm);
     if (status != CORF_OK)
         pthread_mutex_unlock(&comm->lock);
     return status;

@@ -175,11 +175,16 @@ static corf_status finish_work(corf_comm *comm)
         bool unsent = comm->oldest != NULL || peers_are_owed(comm) ||
                       (comm->mode->has_copy && comm->pushes > comm->pushes_flushed);
         TRY(comm_take_background(comm));
+        TRY(rollback_take_losses(comm));
         return unsent || uncommitted ? failure_raise(&comm->ended) : CORF_OK;
     }
     waiter waiting = wait_for(comm, "the last pushes");
-    TRY(loop_leave(&waiting));
-    TRY(comm_flush(&waiting));
+    failure outcome = {0};
+    failure_keep(&outcome, loop_leave(&waiting));
+    /* One refused push is no reason to lose the others. */
+    if (outcome.status != CORF_INTERRUPTED)
+        failure_keep(&outcome, comm_flush(&waiting));
+    TRY(failure_raise(&outcome));
     if (uncommitted)
         return fail(CORF_INVALID, "pushes were discarded, because no step committed them: in SYNC, "
                                   "end the step before stopping");

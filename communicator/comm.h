@@ -237,6 +237,10 @@ corf_status comm_check_process(const corf_comm *comm);
 corf_status comm_enter(corf_comm *comm);
 corf_status comm_enter_as_trainer(corf_comm *comm, const char *doing);
 
+/* The same, but a failure from the background is left for a later call. This is for calls that
+ * clean up after another failure: they must do their work, and their result is seldom looked at. */
+corf_status comm_enter_to_clean_up(corf_comm *comm);
+
 /* Sends what is ready, releases the lock and returns `status`. */
 corf_status comm_leave(corf_comm *comm, corf_status status);
 

@@ -178,6 +178,6 @@ corf_status corf_section_end(corf_comm *comm, const char *name)
 {
     REQUIRE(comm);
     TRY(text_check_name("the section's name", name, SECTION_NAME_SIZE - 1));
-    TRY(comm_enter(comm));
+    TRY(comm_enter_to_clean_up(comm));
     return comm_leave(comm, end_section(comm, name));
 }

@@ -234,7 +234,7 @@ void step_drop(corf_comm *comm)
 corf_status corf_drop_step(corf_comm *comm)
 {
     REQUIRE(comm);
-    TRY(comm_enter(comm));
+    TRY(comm_enter_to_clean_up(comm));
     step_drop(comm);
     return comm_leave(comm, CORF_OK);
 }

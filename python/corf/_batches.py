@@ -1,13 +1,12 @@
 """A loop over batch numbers that the trainers share."""
 
-import contextlib
 import sys
 import threading
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
 
-from ._errors import Error, InvalidError, RollbackWarning
+from ._errors import Error, InterruptedError, InvalidError, RollbackWarning, TimeoutError
 from ._library import CData, check, ffi, lib, to_number
 from ._session import OptimizerStep, Session
 
@@ -175,9 +174,13 @@ class Batches:
             self._step()
 
     def _close_quietly(self) -> None:
-        # A failure here would hide the one that ended the loop, and the next call repeats it.
-        with contextlib.suppress(Error):
+        # A failure raised here would be ignored, or would hide the one that ended the loop.
+        try:
             self.close()
+        except (TimeoutError, InterruptedError):
+            pass  # nothing is lost: the next flush waits for the same pushes
+        except Error as error:
+            self._session.keep(error.with_traceback(None))
 
     def __del__(self) -> None:
         if self._handle and not self._session.is_inherited():

@@ -32,6 +32,7 @@ from ._peers import PeerCalls
 from ._session import Session
 from ._state import State
 from ._tables import WIRE_TYPES, DenseTable, SparseTable, Table, pull_together
+from ._untold import tell_beside
 
 AnyTable = TypeVar("AnyTable", bound=Table)
 
@@ -117,7 +118,9 @@ class Communicator(PeerCalls):
         if self.is_running():
             raise InvalidError("the communicator is running already")
         if self._started is not None and not self._started.is_inherited():
-            self._started.abandon(hurry=False)
+            loss = self._started.abandon(hurry=False)
+            if loss is not None:
+                raise loss
         self._started = self._abort_message = None
         if self._is_local and (problem := missing_libraries(*PROGRAMS)):
             raise ImportError(f"cannot start a local cluster: {problem}")
@@ -156,12 +159,14 @@ class Communicator(PeerCalls):
             return
         if error is None:
             self.stop()
-        else:
-            hurry = isinstance(error, KeyboardInterrupt)
-            try:
-                self._started.hand_back(hurry=hurry)
-            finally:
-                self._started.abandon(hurry=hurry)
+            return
+        hurry = isinstance(error, KeyboardInterrupt)
+        try:
+            self._started.hand_back(hurry=hurry)
+        finally:
+            loss = self._started.abandon(hurry=hurry)
+        if loss is not None and not hurry:
+            tell_beside(error, loss)
 
     def __reduce__(self) -> str:
         raise InvalidError("a Communicator cannot be copied or pickled: start one in each process")

@@ -3,6 +3,7 @@
 cffi releases the GIL around every call.
 """
 
+import collections
 import contextlib
 import os
 import threading
@@ -43,6 +44,7 @@ class _Wait(threading.local):
 
 
 _wait = _Wait()
+_raised_messages: collections.deque[str] = collections.deque(maxlen=256)
 
 
 def _keep_exception(_: type, error: BaseException, traceback: TracebackType | None) -> None:
@@ -78,8 +80,19 @@ def check(status: int) -> None:
         _wait.raised = None
         raise raised
     if status:
-        message = from_text(lib.corf_last_error())
-        raise BY_STATUS.get(from_text(lib.corf_status_name(status)), Error)(message)
+        _raised_messages.append(from_text(lib.corf_last_error()))
+        raise to_error(status)
+
+
+def to_error(status: int) -> Error:
+    """The failure of this thread's last call."""
+    message = from_text(lib.corf_last_error())
+    return BY_STATUS.get(from_text(lib.corf_status_name(status)), Error)(message)
+
+
+def was_raised(error: Error) -> bool:
+    """Whether check() has lately raised the same."""
+    return str(error) in _raised_messages
 
 
 def from_text(pointer: CData) -> str:

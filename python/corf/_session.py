@@ -1,16 +1,16 @@
 """One start of a communicator: the C handle, which its tables and loops keep alive."""
 
 import atexit
-import contextlib
 import enum
+import math
 import os
 import time
-import warnings
 import weakref
 from typing import TYPE_CHECKING
 
-from ._errors import Error, InterruptedError, RolledBackError
-from ._library import CData, check, ffi, giving_up, lib
+from ._errors import AbortedError, Error, InterruptedError, RolledBackError, TimeoutError
+from ._library import CData, check, ffi, giving_up, lib, to_error, was_raised
+from ._untold import fail_the_exit, set_exit_status
 
 if TYPE_CHECKING:
     from ._batches import Batches
@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 # Ctrl-C must not be followed by a long wait for servers that do not answer.
 SECONDS_TO_LEAVE_IN_A_HURRY = 0.5
 SECONDS_TO_HAND_BACK_IN_A_HURRY = 5
+
+# Nor may the garbage collector hold a program up for a whole time-out.
+SECONDS_TO_LEAVE_AS_GARBAGE = 10
 
 
 class Follower:
@@ -73,6 +76,8 @@ class Session:
         self._loop: weakref.ref[Batches] | None = None
         self._step_lacks_pull = False
         self._untold_rollback: str | None = None
+        self._kept: Error | None = None
+        self._has_left = False
         self._pid = os.getpid()
         _sessions.add(self)
 
@@ -109,12 +114,26 @@ class Session:
 
     def flush(self) -> None:
         """Hands the library all but gradients, which wait for a step."""
+        self._raise_kept()
         self.end_open_step()
         self.before_change()
         for follower in self.followers:
             follower._flush()
 
+    def keep(self, error: Error | None) -> None:
+        """Takes a failure that cannot be raised now, for the next step, flush or stop to raise."""
+        self._kept = self._kept or error
+
+    def _take_kept(self) -> Error | None:
+        kept, self._kept = self._kept, None
+        return kept
+
+    def _raise_kept(self) -> None:
+        if self._kept is not None and (kept := self._take_kept()):
+            raise kept
+
     def push(self) -> None:
+        self._raise_kept()
         self.before_change()
         for follower in self.followers:
             follower._push()
@@ -179,6 +198,7 @@ class Session:
         return None
 
     def stop(self) -> None:
+        kept = self._take_kept()
         try:
             if lib.corf_is_running(self.handle):
                 if loop := self.loop:
@@ -190,38 +210,57 @@ class Session:
             self.abandon(hurry=isinstance(error, KeyboardInterrupt))
             raise
         self.followers = []
-        check(lib.corf_stop(self.handle))
+        self._has_left = True
+        status = lib.corf_stop(self.handle)
+        check(status if kept is None else lib.CORF_OK)
+        if kept is not None:
+            raise kept
 
     def hand_back(self, *, hurry: bool) -> None:
         """Lets a program that catches an exception outside its `with` block save its model."""
         deadline = time.monotonic() + SECONDS_TO_HAND_BACK_IN_A_HURRY
-        with giving_up(lambda: hurry and time.monotonic() > deadline), contextlib.suppress(Error):
-            self.optimizer_step = OptimizerStep.NONE
-            for follower in self.followers if lib.corf_is_running(self.handle) else ():
-                follower._hand_back()
+        self.optimizer_step = OptimizerStep.NONE
+        try:
+            with giving_up(lambda: hurry and time.monotonic() > deadline):
+                for follower in self.followers if lib.corf_is_running(self.handle) else ():
+                    follower._hand_back()
+        except Error as error:
+            self.keep(error)
 
     def abandon(self, *, hurry: bool) -> Error | None:
-        """Leaves without the unfinished step. Returns what went wrong, if anything did."""
-        deadline = time.monotonic() + SECONDS_TO_LEAVE_IN_A_HURRY
-        with giving_up(lambda: hurry and time.monotonic() > deadline):
+        """Leaves without the unfinished step. Returns a loss that the program has not heard of."""
+        loss = self._leave(SECONDS_TO_LEAVE_IN_A_HURRY if hurry else math.inf)
+        check(lib.CORF_OK)  # raises what a signal handler has raised meanwhile
+        return loss
+
+    def _leave(self, seconds: float) -> Error | None:
+        self._has_left = True
+        deadline = time.monotonic() + seconds
+        with giving_up(lambda: time.monotonic() > deadline):
             self._dismiss_followers()
-            with contextlib.suppress(Error):
-                check(lib.corf_drop_step(self.handle))
-            try:
-                check(lib.corf_stop(self.handle))
-            except Error as error:
-                return error
-        return None
+            ending = to_error(status) if (status := lib.corf_drop_step(self.handle)) else None
+            loss = to_error(status) if (status := lib.corf_stop(self.handle)) else None
+        if isinstance(loss, InterruptedError) and time.monotonic() > deadline:
+            loss = TimeoutError(f"gave up after {seconds:g} s: {loss}")
+        # What was unsent when the communicator ended is no news to a program that knows of the end.
+        is_known = ending is not None and (isinstance(ending, AbortedError) or was_raised(ending))
+        return self._take_kept() or (None if is_known and str(loss) == str(ending) else loss)
 
     def _dismiss_followers(self) -> None:
         followers, self.followers = self.followers, []
         for follower in followers:
             follower._leave()
 
+    def leave_unasked(self, seconds: float) -> None:
+        """For a communicator that the program has not stopped, and will not call again."""
+        loss = self._take_kept() if self._has_left else self._leave(seconds)
+        if loss is not None:
+            fail_the_exit(loss)
+
     def __del__(self) -> None:
         # The handle is freed only here, where no other thread can be inside a call on it.
         if not self.is_inherited():
-            self._dismiss_followers()
+            self.leave_unasked(SECONDS_TO_LEAVE_AS_GARBAGE)
             handle, self.handle = self.handle, ffi.NULL
             lib.corf_free(handle)
 
@@ -233,7 +272,6 @@ _sessions: weakref.WeakSet[Session] = weakref.WeakSet()
 def _leave_jobs() -> None:
     """Flushes communicators that were never stopped: Python need not finalise them."""
     for session in list(_sessions):
-        if session.handle and not session.is_inherited() and lib.corf_is_running(session.handle):
-            error = session.abandon(hurry=False)
-            if error is not None and not isinstance(error, InterruptedError):
-                warnings.warn(f"corf: {error}", RuntimeWarning, stacklevel=1)
+        if session.handle and not session.is_inherited():
+            session.leave_unasked(math.inf)
+    set_exit_status()
