@@ -1,5 +1,6 @@
 #include "common/address.h"
 
+#include <arpa/inet.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -60,7 +61,16 @@ void address_format(const address *from, char text[ADDRESS_SIZE])
     snprintf(text, ADDRESS_SIZE, v6 ? "[%s]:%u" : "%s:%u", from->host, from->port);
 }
 
-corf_status address_resolve(const address *from, unsigned choice, endpoint *resolved)
+bool address_is_numeric(const address *from)
+{
+    char host[HOST_SIZE];
+    TEXT_COPY(host, from->host);
+    host[strcspn(host, "%")] = '\0'; /* an IPv6 address may name its interface */
+    struct in6_addr number;
+    return inet_pton(AF_INET, from->host, &number) == 1 || inet_pton(AF_INET6, host, &number) == 1;
+}
+
+corf_status address_resolve_all(const address *from, endpoints *resolved)
 {
     char port[8];
     snprintf(port, sizeof port, "%u", from->port);
@@ -71,16 +81,22 @@ corf_status address_resolve(const address *from, unsigned choice, endpoint *reso
         return fail(CORF_UNAVAILABLE, "cannot resolve '%s': %s", from->host, gai_strerror(problem));
 
     static const int families[] = {AF_INET, AF_INET6};
-    endpoint choices[16] = {0};
-    unsigned count = 0;
+    *resolved = (endpoints){0};
     for (size_t i = 0; i < COUNT_OF(families); i++)
         for (struct addrinfo *one = found; one != NULL; one = one->ai_next)
-            if (one->ai_family == families[i] && count < COUNT_OF(choices))
-                memcpy(&choices[count++], one->ai_addr, one->ai_addrlen);
+            if (one->ai_family == families[i] && resolved->count < COUNT_OF(resolved->items))
+                memcpy(&resolved->items[resolved->count++], one->ai_addr, one->ai_addrlen);
     freeaddrinfo(found);
-    if (count == 0)
+    if (resolved->count == 0)
         return fail(CORF_UNAVAILABLE, "'%s' has no IPv4 or IPv6 address", from->host);
-    *resolved = choices[choice % count];
+    return CORF_OK;
+}
+
+corf_status address_resolve(const address *from, unsigned choice, endpoint *resolved)
+{
+    endpoints all = {0};
+    TRY(address_resolve_all(from, &all));
+    *resolved = all.items[choice % MAX(all.count, 1)];
     return CORF_OK;
 }
 

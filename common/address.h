@@ -19,6 +19,11 @@ typedef union endpoint {
     struct sockaddr_in6 v6;
 } endpoint;
 
+typedef struct endpoints {
+    endpoint items[16];
+    unsigned count;
+} endpoints;
+
 corf_status address_parse(const char *text, address *parsed);
 
 /* The same, for somewhere to connect to: port 0 is refused. */
@@ -26,7 +31,13 @@ corf_status address_check_remote(const char *text);
 
 void address_format(const address *from, char text[ADDRESS_SIZE]);
 
-/* Looks the host up, which may block. `choice` goes round its addresses, IPv4 first. */
+/* Whether the host is a number, so that resolving it cannot block. */
+bool address_is_numeric(const address *from);
+
+/* Looks the host up, which may block. Its IPv4 addresses come first. */
+corf_status address_resolve_all(const address *from, endpoints *resolved);
+
+/* The same, for one of them. `choice` goes round. */
 corf_status address_resolve(const address *from, unsigned choice, endpoint *resolved);
 
 /* The host under which others find a listener: `advertised` if that is not NULL; for a wildcard,

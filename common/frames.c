@@ -136,7 +136,7 @@ static bool receive_rest(void *socket, zmq_msg_t *part, buffer_pool *pool, packe
     return whole;
 }
 
-bool frames_receive(void *socket, bool routed, buffer_pool *pool, packet *received, int *descriptor)
+bool frames_receive(void *socket, bool routed, buffer_pool *pool, packet *received, origin *from)
 {
     zmq_msg_t part;
     zmq_msg_init(&part);
@@ -145,7 +145,9 @@ bool frames_receive(void *socket, bool routed, buffer_pool *pool, packet *receiv
     bool addressed = !routed || (arrived && read_routing_id(&part, &received->peer));
     if (arrived && routed)
         arrived = receive_part(socket, &part);
-    *descriptor = arrived && routed ? zmq_msg_get(&part, ZMQ_SRCFD) : -1;
+    from->descriptor = arrived ? zmq_msg_get(&part, ZMQ_SRCFD) : -1;
+    const char *stamp = arrived && routed ? zmq_msg_gets(&part, "User-Id") : NULL;
+    from->stamp = stamp != NULL ? strtoull(stamp, NULL, 10) : 0;
     if (arrived && !(receive_rest(socket, &part, pool, received) && addressed)) {
         packet_drop(received);
         *received = (packet){.event = PACKET_NOISE};

@@ -13,8 +13,10 @@ libcommon_la_SOURCES = \
 	common/hash.h \
 	common/key_set.c common/key_set.h \
 	common/launcher.c common/launcher.h \
+	common/lookup.c common/lookup.h \
 	common/mode.c \
 	common/network.c common/network.h \
+	common/resolver.c common/resolver.h \
 	common/round_plan.c common/round_plan.h \
 	common/secret.c common/secret.h \
 	common/session.c common/session.h \
@@ -22,6 +24,8 @@ libcommon_la_SOURCES = \
 	common/shm_socket.c common/shm_socket.h \
 	common/sized.h \
 	common/spin.c common/spin.h \
+	common/tcp_gauge.c common/tcp_gauge.h \
+	common/tcp_owner.c common/tcp_owner.h \
 	common/text.c common/text.h \
 	common/thread.h \
 	common/timings.c common/timings.h \
@@ -29,7 +33,9 @@ libcommon_la_SOURCES = \
 	common/trust.c common/trust.h \
 	common/trust_gate.c common/trust_gate.h \
 	common/trust_seals.c common/trust_seals.h \
+	common/trust_users.c common/trust_users.h \
 	common/list.h \
+	common/window.c common/window.h \
 	common/wire.c common/wire.h
 nodist_libcommon_la_SOURCES = \
 	common/checkpoint.pb-c.c common/checkpoint.pb-c.h \

@@ -19,6 +19,7 @@ static const nanoseconds quick = 20000;
 
 struct network {
     int epoll, wake;
+    resolver *names;
     transport *transports[COUNT_OF(kinds)];
     size_t count, turn, receives;
     spinner spinner;
@@ -44,11 +45,13 @@ static corf_status set_up(network *net, buffer_pool *pool, const trust *given)
     if (net->epoll < 0 || net->wake < 0 ||
         epoll_ctl(net->epoll, EPOLL_CTL_ADD, net->wake, &interest) != 0)
         return fail(CORF_LIMIT, "cannot set up networking: %s", strerror(errno));
+    if ((net->names = resolver_new(net->wake)) == NULL)
+        return fail_no_memory();
     bool tcp_only;
     TRY(read_choice("CORF_TRANSPORT", "tcp", &tcp_only));
     TRY(read_choice("CORF_SPIN", "off", &net->spinner.off));
     for (; net->count < (tcp_only ? 1 : COUNT_OF(kinds)); net->count++)
-        TRY(kinds[net->count](pool, given, net->epoll, &net->transports[net->count]));
+        TRY(kinds[net->count](pool, given, net->names, net->epoll, &net->transports[net->count]));
     return CORF_OK;
 }
 
@@ -71,6 +74,7 @@ void network_free(network *net, nanoseconds linger)
         return;
     for (size_t i = net->count; i-- > 0;)
         net->transports[i]->free(net->transports[i], linger);
+    resolver_free(net->names);
     forking_forget(net);
     close(net->epoll);
     close(net->wake);
@@ -86,12 +90,19 @@ corf_status network_listen(network *net, endpoint *at, bool watch)
 
 static void send_one(network *net, const packet *sent)
 {
+    bool is_message = sent->event == PACKET_MESSAGE;
+    if (is_message && sent->peer < PEER_ACCEPTED && !resolver_admit(net->names, sent))
+        return;
+    if (sent->event == PACKET_CLOSED)
+        resolver_forget(net->names, sent->peer);
     for (size_t i = net->count; i-- > 0;) {
         transport *way = net->transports[i];
+        if (is_message && way->send(way, sent))
+            return;
         if (sent->event == PACKET_CLOSED)
             way->hang_up(way, sent->peer);
-        else if (way->send(way, sent))
-            return;
+        if (sent->event == PACKET_INQUIRY && way->inquire != NULL)
+            way->inquire(way, sent->peer);
     }
 }
 
@@ -118,8 +129,26 @@ static bool take_signals(network *net, int timeout, bool waits)
     return count != 0;
 }
 
+endpoint network_locate(const network *net, peer_id peer)
+{
+    return resolver_find(net->names, peer, &(unsigned){0})->items[0];
+}
+
+static bool collect_names(network *net, packet *received)
+{
+    outbox released = {0};
+    bool has_news = resolver_collect(net->names, &released, received);
+    if (released.packets.count > 0) {
+        network_send(net, &released);
+        outbox_free(&released);
+    }
+    return has_news;
+}
+
 bool network_receive(network *net, packet *received)
 {
+    if (collect_names(net, received))
+        return true;
     /* Busy connections must not keep the others from being noticed. */
     if (++net->receives % RECEIVES_BETWEEN_SIGNALS == 0)
         take_signals(net, 0, false);

@@ -15,8 +15,9 @@
 
 typedef struct network network;
 
-/* With a secret, messages come only from those who have it. A coordinator that does not share the
- * network's trust seems to answer with a refusal, of CORF_DENIED. */
+/* With a secret, messages come only from those who have it; without, only from the same user,
+ * unless the trust is `insecure`. A coordinator that does not share the network's trust seems to
+ * answer with a refusal, of CORF_DENIED. */
 corf_status network_new(buffer_pool *pool, const trust *given, network **made);
 
 /* Gives what has been sent over TCP up to `linger` to leave. Takes NULL. */
@@ -26,11 +27,14 @@ void network_free(network *net, nanoseconds linger);
  * ends is reported as PACKET_CLOSED. */
 corf_status network_listen(network *net, endpoint *at, bool watch);
 
-/* Sends all that the outbox holds, dialling as needed. Never blocks, except to look a name up.
+/* Sends all that the outbox holds, dialling as needed. Never blocks, not even for a name.
  * Call network_receive() afterwards: sending may swallow the signal of an arrival. */
 void network_send(network *net, outbox *out);
 
-/* The next message, or news of the link to the coordinator. False when there is none now. */
+/* The first address of a dialled peer, which must have answered. It looks no name up. */
+endpoint network_locate(const network *net, peer_id peer);
+
+/* The next message, or news of a connection. False when there is none now. */
 bool network_receive(network *net, packet *received);
 
 /* Waits until something may have arrived, a wake-up, a signal or the deadline: by looking for a

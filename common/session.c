@@ -9,6 +9,9 @@ static const nanoseconds most_patience = 2 * SECOND;
  * keeps the global step under 100 ms old. */
 static const nanoseconds eager_beat = 40 * MILLISECOND;
 
+/* How often a visitor, which has no heartbeats, asks whether its answer is on the way. */
+static const nanoseconds inquire_every = 100 * MILLISECOND;
+
 /* A coordinator that stores nothing cannot come back, so only a broken connection is waited for. */
 static const nanoseconds reconnect_grace = SECOND;
 
@@ -38,6 +41,7 @@ void session_free(session *talk)
 static void send_request(session *talk, call *asked, nanoseconds now)
 {
     outbox_post(talk->out, &asked->request);
+    asked->beats = talk->beats;
     asked->resend_at = now + asked->patience;
     asked->patience = MIN(2 * asked->patience, most_patience);
 }
@@ -63,6 +67,7 @@ corf_status session_ask(session *talk, lane in, Wire__Request *request, slice pa
     asked->rollbacks = talk->view.rollbacks;
     asked->pending = true;
     asked->patience = first_patience;
+    talk->inquire_at = now + inquire_every;
     talk->joining |= request->what_case == WIRE__REQUEST__WHAT_JOIN;
     send_request(talk, asked, now);
     return CORF_OK;
@@ -195,6 +200,10 @@ static corf_status take_message(session *talk, arena *memory, const packet *rece
 
 static void take_news(session *talk, packet_event event, nanoseconds now)
 {
+    if (event == PACKET_RESOLVING || event == PACKET_RESOLVED || event == PACKET_UNRESOLVED) {
+        talk->naming = event;
+        return;
+    }
     bool was_connected = talk->link == PACKET_CONNECTED;
     talk->link = event;
     talk->ever_accepted |= event == PACKET_ACCEPTED;
@@ -204,7 +213,7 @@ static void take_news(session *talk, packet_event event, nanoseconds now)
     }
     if (event != PACKET_CONNECTED || talk->closed_at == NEVER)
         return;
-    /* What went into the old connection may be lost. */
+    /* What went into the old connection may be lost. A member learns that from the next echo. */
     talk->closed_at = NEVER;
     for (lane in = 0; in < LANES; in++)
         if (talk->calls[in].resend_at != NEVER)
@@ -213,14 +222,24 @@ static void take_news(session *talk, packet_event event, nanoseconds now)
         session_beat(talk, now);
 }
 
+/* A large request or answer is on its way, and all else is behind it. */
+static void take_motion(session *talk, nanoseconds now)
+{
+    talk->heard_at = now;
+    for (call *asked = talk->calls; asked < talk->calls + LANES; asked++)
+        asked->resend_at = MAX(asked->resend_at, now + asked->patience);
+}
+
 void session_receive(session *talk, const packet *received, nanoseconds now)
 {
     if (talk->ended.status != CORF_OK)
         return;
-    if (received->event != PACKET_MESSAGE) {
+    if (received->event == PACKET_MOVING)
+        take_motion(talk, now);
+    else if (received->event != PACKET_MESSAGE)
         take_news(talk, received->event, now);
+    if (received->event != PACKET_MESSAGE)
         return;
-    }
     arena memory;
     arena_init(&memory);
     corf_status status = take_message(talk, &memory, received, now);
@@ -237,11 +256,16 @@ bool session_is_connected(const session *talk)
 corf_status session_silence(const session *talk, corf_status status, nanoseconds waited)
 {
     const char *why = "nothing listens there; check the address and that corf-coordinator runs";
+    bool by_file = discovery_is_by_file(talk->address);
     if (talk->link == PACKET_CONNECTED)
         why = "it is connected but silent; it may be frozen or cut off";
-    else if (talk->link == PACKET_UNRESOLVED && discovery_is_by_file(talk->address))
+    else if (talk->naming == PACKET_RESOLVING && by_file)
+        why = "that file, or the host in it, is still being looked up";
+    else if (talk->naming == PACKET_RESOLVING)
+        why = "no name server has answered for its name";
+    else if (talk->naming == PACKET_UNRESOLVED && by_file)
         why = "there is no address in that file; corf-coordinator --address-file writes it";
-    else if (talk->link == PACKET_UNRESOLVED)
+    else if (talk->naming == PACKET_UNRESOLVED)
         why = "its name does not resolve; check the address";
     else if (talk->closed_at != NEVER && talk->closed_in_silence)
         why = "it fell silent; its machine may be down or cut off";
@@ -259,11 +283,13 @@ static nanoseconds beat_interval(const session *talk)
     bool lacks_map = talk->routes != 0 && talk->routes < talk->view.routes;
     bool news = talk->beat_at < talk->explain_until || lacks_map ||
                 (talk->steps != talk->steps_told && !talk->view.sync);
+    nanoseconds usual = MAX(MIN(talk->view.heartbeat_timeout / 8, SECOND), MILLISECOND);
+    /* Each answer would bring the map, and on a slow link the first may still be coming. */
+    if (lacks_map && !leaving && talk->echo < talk->beats)
+        return MIN(first_patience, usual);
     if ((leaving || news) && session_is_connected(talk))
         return eager_beat;
-    if (!talk->member)
-        return first_patience;
-    return MAX(MIN(talk->view.heartbeat_timeout / 8, SECOND), MILLISECOND);
+    return talk->member ? usual : first_patience;
 }
 
 static nanoseconds watch_coordinator(session *talk, nanoseconds now)
@@ -292,17 +318,44 @@ static nanoseconds watch_coordinator(session *talk, nanoseconds now)
     return MIN(deadline, now + reconnect_grace / 8);
 }
 
+/* A member's heartbeats are its probes: they queue behind a request, and their echoes behind its
+ * answer. Returns when to call again, unless an echo comes first. */
+static nanoseconds repeat_if_lost(session *talk, call *asked, nanoseconds now)
+{
+    if (now < asked->resend_at)
+        return asked->resend_at;
+    if (!talk->member || !talk->joining || talk->echo > asked->beats) {
+        send_request(talk, asked, now);
+        return asked->resend_at;
+    }
+    if (talk->beats == asked->beats)
+        session_beat(talk, now);
+    return NEVER;
+}
+
+static nanoseconds inquire(session *talk, nanoseconds now)
+{
+    bool is_awaited = talk->member ? talk->echo < talk->beats : talk->calls[LANE_GENERAL].pending;
+    if (!is_awaited || !session_is_connected(talk))
+        return NEVER;
+    if (now >= talk->inquire_at && now - talk->heard_at >= inquire_every) {
+        outbox_inquire(talk->out, PEER_COORDINATOR);
+        talk->inquire_at = now + (talk->member ? SECOND : inquire_every);
+    }
+    /* A member is woken by its next heartbeat. */
+    return talk->member ? NEVER : MAX(talk->inquire_at, talk->heard_at + inquire_every);
+}
+
 nanoseconds session_tick(session *talk, nanoseconds now)
 {
     nanoseconds next = watch_coordinator(talk, now);
     if (talk->ended.status != CORF_OK)
         return NEVER;
-    for (lane in = 0; in < LANES; in++) {
-        call *asked = &talk->calls[in];
-        if (asked->pending && now >= asked->resend_at)
-            send_request(talk, asked, now);
-        if (asked->pending)
-            next = MIN(next, asked->resend_at);
+    nanoseconds inquire_at = inquire(talk, now);
+    next = MIN(next, inquire_at);
+    for (call *asked = talk->calls; asked < talk->calls + LANES; asked++) {
+        nanoseconds due = asked->pending ? repeat_if_lost(talk, asked, now) : NEVER;
+        next = MIN(next, due);
     }
     if (!talk->joining)
         return next;

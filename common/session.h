@@ -14,6 +14,7 @@ typedef struct call {
     bool pending;       /* asked and not yet answered */
     packet request;
     nanoseconds resend_at, patience;
+    uint64_t beats; /* the session's when it was last sent; a later one's echo shows a loss */
 
     failure outcome; /* of the answer, as the rest is */
     Wire__Answer__Verdict verdict;
@@ -56,9 +57,9 @@ typedef struct session {
     bool joining, member;
     Wire__Heartbeat__Farewell farewell;
     char reason[SENTENCE_SIZE];
-    packet_event link;
+    packet_event link, naming; /* the last news of its connection, and of its name */
     bool ever_accepted;
-    nanoseconds beat_at, heard_at, closed_at, ticked_at;
+    nanoseconds beat_at, heard_at, closed_at, ticked_at, inquire_at;
     bool closed_in_silence;
     uint64_t steps_told;
 } session;
@@ -66,7 +67,7 @@ typedef struct session {
 void session_init(session *talk, outbox *out, const char *coordinator, nanoseconds now);
 void session_free(session *talk);
 
-/* Sends a request, in place of any that the lane has pending, and repeats it until answered. */
+/* Sends a request, in place of any that the lane has pending, and repeats it if it is lost. */
 corf_status session_ask(session *talk, lane in, Wire__Request *request, slice payload,
                         nanoseconds now);
 

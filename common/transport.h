@@ -4,6 +4,7 @@
 #define CORF_COMMON_TRANSPORT_H
 
 #include "common/clock.h"
+#include "common/resolver.h"
 #include "common/trust.h"
 #include "common/wire.h"
 
@@ -17,6 +18,9 @@ struct transport {
     bool (*send)(transport *self, const packet *sent);
     void (*hang_up)(transport *self, peer_id peer);
 
+    /* Takes a PACKET_INQUIRY. NULL if messages cannot be slow to cross. */
+    void (*inquire)(transport *self, peer_id peer);
+
     /* False when there is nothing now. The next arrival is then signalled. */
     bool (*receive)(transport *self, packet *received);
 
@@ -28,9 +32,10 @@ struct transport {
 };
 
 /* A transport adds its descriptors to `epoll`, each with a pointer to an atomic_bool. Any thread
- * sets that when the descriptor is readable: it is the signal. */
-typedef corf_status transport_open(buffer_pool *pool, const trust *given, int epoll,
-                                   transport **made);
+ * sets that when the descriptor is readable: it is the signal. It is sent packets only for dialled
+ * peers that `names` has admitted. */
+typedef corf_status transport_open(buffer_pool *pool, const trust *given, resolver *names,
+                                   int epoll, transport **made);
 
 /* ZeroMQ over TCP. It takes every packet. */
 transport_open transport_tcp;

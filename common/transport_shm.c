@@ -48,6 +48,7 @@ typedef LIST(place) places;
 typedef struct shm {
     transport base;
     buffer_pool *pool;
+    const resolver *names;
     shm_greeting greeting;
     int epoll, listener;
     places dialled, accepted;
@@ -144,14 +145,11 @@ static void attach(connection *one, meeting *shared)
     one->reader.ring = &shared->from[!one->side];
 }
 
-static bool dial(shm *self, peer_id peer, const char *text)
+static bool dial(shm *self, peer_id peer)
 {
-    address parsed;
-    endpoint remote;
-    if (address_parse(text, &parsed) != CORF_OK || address_resolve(&parsed, 0, &remote) != CORF_OK)
-        return false;
+    const endpoints *remote = resolver_find(self->names, peer, &(unsigned){0});
     void *memory;
-    int socket = shm_socket_dial(&remote, &self->greeting, &memory);
+    int socket = shm_socket_dial(&remote->items[0], &self->greeting, &memory);
     connection *made = socket >= 0 ? add_connection(self, peer, socket) : NULL;
     if (made != NULL)
         attach(made, memory);
@@ -252,7 +250,7 @@ static connection *link_to(shm *self, const packet *sent)
             return NULL;
     place *at = place_of(self, sent->peer);
     if (at->open == NULL && !at->ruled_out)
-        at->ruled_out = !dial(self, sent->peer, sent->address);
+        at->ruled_out = !dial(self, sent->peer);
     return at->open;
 }
 
@@ -375,16 +373,19 @@ static bool look(transport *base, bool again)
     return found;
 }
 
-corf_status transport_shm(buffer_pool *pool, const trust *given, int epoll, transport **made)
+corf_status transport_shm(buffer_pool *pool, const trust *given, resolver *names, int epoll,
+                          transport **made)
 {
     shm *self = malloc(sizeof *self);
     if (self == NULL)
         return fail_no_memory();
-    *self = (shm){.base = {listen_at, send_packet, hang_up, receive_packet, look, free_transport},
-                  .pool = pool,
-                  .greeting = {.version = SHM_VERSION, .size = sizeof(meeting)},
-                  .epoll = epoll_create1(EPOLL_CLOEXEC),
-                  .listener = -1};
+    *self =
+        (shm){.base = {listen_at, send_packet, hang_up, NULL, receive_packet, look, free_transport},
+              .pool = pool,
+              .names = names,
+              .greeting = {.version = SHM_VERSION, .size = sizeof(meeting)},
+              .epoll = epoll_create1(EPOLL_CLOEXEC),
+              .listener = -1};
     if (given->level != TRUST_OPEN)
         secret_derive(&given->secret, "shared memory", self->greeting.key);
     struct epoll_event interest = {.events = EPOLLIN, .data.ptr = &self->signalled};

@@ -19,7 +19,7 @@ typedef struct trust_options {
     {"no-encrypt", OPTION_FLAG, offsetof(type, field.no_encrypt), .variable = "CORF_NO_ENCRYPT",   \
      .help = "Only authenticate, which is faster. The whole job must agree."},                     \
     {"insecure", OPTION_FLAG, offsetof(type, field.insecure), .variable = "CORF_INSECURE",         \
-     .help = "Allow listening beyond loopback without a secret."}
+     .help = "Without a secret, admit other users, and allow listening beyond loopback."}
 /* clang-format on */
 
 typedef enum trust_level {
@@ -28,7 +28,7 @@ typedef enum trust_level {
     TRUST_ENCRYPTED,
 } trust_level;
 
-/* A zeroed one is open, on loopback only. It may be copied. */
+/* A zeroed one is open to the same user, on loopback only. It may be copied. */
 typedef struct trust {
     trust_level level;
     bool insecure;
@@ -37,6 +37,12 @@ typedef struct trust {
     /* If set, told of refused connections by the thread that uses the network. */
     void (*complain)(const char *sentence);
 } trust;
+
+/* Whether only the processes of this one's user get in. */
+static inline bool trust_is_by_user(const trust *self)
+{
+    return self->level == TRUST_OPEN && !self->insecure;
+}
 
 /* Reads the secret, if there is one. Fails with CORF_INVALID. */
 corf_status trust_load(const trust_options *options, trust *loaded);

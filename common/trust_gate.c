@@ -1,12 +1,15 @@
 #include "common/trust_gate.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <poll.h>
 #include <sodium.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "common/base.h"
+#include "common/text.h"
 
 static const char password_purpose[] = "gate password";
 static const char *const mechanisms[] = {
@@ -37,6 +40,8 @@ static bool guard_listener(const gate *self, void *socket)
     const int yes = 1;
     if (!set(socket, ZMQ_ZAP_DOMAIN, "corf", strlen("corf")))
         return false;
+    if (self->trust.level == TRUST_OPEN)
+        return true;
     if (self->trust.level == TRUST_AUTHENTICATED)
         return set(socket, ZMQ_PLAIN_SERVER, &yes, sizeof yes);
     return set(socket, ZMQ_CURVE_SERVER, &yes, sizeof yes) &&
@@ -57,8 +62,8 @@ static bool guard_dialler(const gate *self, void *socket)
 
 corf_status gate_guard(const gate *self, void *socket, bool listens)
 {
-    if (self->trust.level == TRUST_OPEN ||
-        (listens ? guard_listener(self, socket) : guard_dialler(self, socket)))
+    if (listens ? !gate_is_kept(self) || guard_listener(self, socket)
+                : self->trust.level == TRUST_OPEN || guard_dialler(self, socket))
         return CORF_OK;
     return fail(CORF_IO, "this build of ZeroMQ does not take %s security: %s",
                 mechanisms[self->trust.level], zmq_strerror(errno));
@@ -92,6 +97,8 @@ static size_t read_request(void *keeper, zap_part parts[ZAP_PARTS])
 
 static bool admits(const gate *self, const zap_part *credential)
 {
+    if (self->trust.level == TRUST_OPEN)
+        return true;
     if (self->trust.level == TRUST_AUTHENTICATED)
         return secret_token_matches(&self->trust.secret, password_purpose, credential->text);
     return credential->size == GATE_KEY_SIZE &&
@@ -107,16 +114,36 @@ void gate_answer(const gate *self, void *keeper)
 {
     zap_part parts[ZAP_PARTS] = {0};
     for (size_t count; (count = read_request(keeper, parts)) > 0;) {
+        char user[24] = "";
+        if (self->stamp != NULL)
+            snprintf(user, sizeof user, "%" PRIu64, self->stamp(self->context));
         send_part(keeper, "1.0", 3, true);
         send_part(keeper, parts[ZAP_REQUEST_ID].text, parts[ZAP_REQUEST_ID].size, true);
         send_part(keeper, admits(self, &parts[count - 1]) ? "200" : "400", 3, true);
-        send_part(keeper, "", 0, true);  /* the status as text */
-        send_part(keeper, "", 0, true);  /* the user */
+        send_part(keeper, "", 0, true); /* the status as text */
+        send_part(keeper, user, strlen(user), true);
         send_part(keeper, "", 0, false); /* metadata */
     }
 }
 
 static const nanoseconds complain_every = 5 * SECOND;
+
+enum complaint { WRONG_SECRET, MISMATCH, OTHER_USER };
+
+static void complain(gate *self, enum complaint kind, const char *sentence)
+{
+    if (self->trust.complain == NULL || clock_now() < self->quiet_until[kind])
+        return;
+    self->quiet_until[kind] = clock_now() + complain_every;
+    self->trust.complain(sentence);
+}
+
+void gate_note_stranger(gate *self)
+{
+    char sentence[SENTENCE_SIZE + 32];
+    snprintf(sentence, sizeof sentence, "refused a connection: %s", error_text());
+    complain(self, OTHER_USER, sentence);
+}
 
 void gate_note_refusal(gate *self, uint16_t event, uint32_t value)
 {
@@ -130,12 +157,10 @@ void gate_note_refusal(gate *self, uint16_t event, uint32_t value)
     bool wrong = event == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH ||
                  (broke_rules && value == ZMQ_PROTOCOL_ERROR_ZMTP_CRYPTOGRAPHIC);
     /* Anything else is a port scan or a health check. */
-    if (!(mismatch || wrong) || self->trust.complain == NULL ||
-        clock_now() < self->quiet_until[mismatch])
-        return;
-    self->quiet_until[mismatch] = clock_now() + complain_every;
-    self->trust.complain(mismatch ? mismatches[self->trust.level]
-                                  : "refused a connection whose secret is not this job's");
+    if (mismatch)
+        complain(self, MISMATCH, mismatches[self->trust.level]);
+    else if (wrong)
+        complain(self, WRONG_SECRET, "refused a connection whose secret is not this job's");
 }
 
 /* ---- The dialler's side ---- */

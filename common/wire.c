@@ -72,6 +72,11 @@ void outbox_hang_up(outbox *out, peer_id peer)
     (void)list_push(&out->packets, ((packet){.event = PACKET_CLOSED, .peer = peer}));
 }
 
+void outbox_inquire(outbox *out, peer_id peer)
+{
+    (void)list_push(&out->packets, ((packet){.event = PACKET_INQUIRY, .peer = peer}));
+}
+
 void outbox_refuse(outbox *out, peer_id peer, corf_status status)
 {
     Wire__Refusal refusal = wire_refusal(status);

@@ -63,11 +63,15 @@ static inline bool wire_writes_images(Wire__Write__Kind kind)
 
 typedef enum packet_event {
     PACKET_MESSAGE,
-    PACKET_UNRESOLVED, /* a dialled name has no address */
+    PACKET_RESOLVING, /* a dialled name is being looked up for the first time */
+    PACKET_RESOLVED,
+    PACKET_UNRESOLVED, /* it has no address */
     PACKET_ACCEPTED,   /* something took a dialled connection */
     PACKET_CONNECTED,  /* and it speaks the transport's protocol */
     PACKET_CLOSED,     /* outgoing: hang up, so that the peer's number can be given to another */
     PACKET_NOISE,      /* what has come was of no use, and there may be more */
+    PACKET_INQUIRY,    /* outgoing: asks whether the connection is moving; a no is not told */
+    PACKET_MOVING,     /* it has carried part of a message since the inquiry before */
 } packet_event;
 
 /* Owns its slices. Frames are aligned to 8 bytes. */
@@ -100,6 +104,7 @@ void outbox_post(outbox *out, const packet *posted);
 void outbox_send(outbox *out, Wire__Envelope *envelope, packet rest);
 
 void outbox_hang_up(outbox *out, peer_id peer);
+void outbox_inquire(outbox *out, peer_id peer);
 
 /* Tells the sender of something unintelligible this thread's failure. */
 void outbox_refuse(outbox *out, peer_id peer, corf_status status);

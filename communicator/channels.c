@@ -1,12 +1,23 @@
 /* Getting letters to another member: in pieces, under a window, and going back to the oldest piece
- * that is not acknowledged when the receiver reports a gap. An overdue receipt only leads to a
- * probe, which queues behind the pieces: on a slow link, repeating those would crowd out the rest.
- * Receipts ride on letters where they can. */
+ * that is not acknowledged when the receiver reports a gap. Receipts ride on letters where they
+ * can. */
 #include "communicator/peers.h"
 
-enum { PIECE_BYTES = 1 << 20, WINDOW_BYTES = 8 << 20, RECEIPT_BYTES = 2 << 20, MOST_BACKOFF = 3 };
-static const nanoseconds patience = 250 * MILLISECOND;
+enum { PIECE_BYTES = 1 << 20, RECEIPT_BYTES = 2 << 20, PROBES_BEFORE_DOUBT = 4 };
+static const window_limits limits = {
+    .messages = SIZE_MAX, .bytes = 8 << 20, .patience = 250 * MILLISECOND};
 static const nanoseconds receipt_delay = 40 * MILLISECOND;
+
+/* The position up to which the stream has been sent. */
+static uint64_t sent_of(const channel *through)
+{
+    return through->acknowledged + through->window.bytes;
+}
+
+static uint64_t pass_of(const channel *through)
+{
+    return (uint64_t)through->window.round + 1;
+}
 
 static uint64_t end_of(const letter *one)
 {
@@ -38,10 +49,8 @@ static channel *channel_to(peers *all, const Wire__Peer *other)
         at++;
     if (!list_room(&all->channels, 1) || (found = malloc(sizeof *found)) == NULL)
         return NULL;
-    *found = (channel){.incarnation = other->incarnation,
-                       .dialled = PEER_CHANNELS + at,
-                       .pass = 1,
-                       .receipt_at = NEVER};
+    *found = (channel){
+        .incarnation = other->incarnation, .dialled = PEER_CHANNELS + at, .receipt_at = NEVER};
     TEXT_COPY(found->name, other->name);
     TEXT_COPY(found->address, other->address);
     all->channels.count += at == all->channels.count;
@@ -55,7 +64,7 @@ static void send_parcel(corf_comm *comm, channel *through, Wire__Parcel *parcel,
 {
     parcel->received = through->receipted = through->received;
     parcel->consumed = through->consumed;
-    parcel->pass = through->pass;
+    parcel->pass = pass_of(through);
     parcel->gap = through->gap;
     through->receipt_at = NEVER;
     Wire__Envelope envelope = ENVELOPE(PARCEL, parcel, parcel);
@@ -64,10 +73,10 @@ static void send_parcel(corf_comm *comm, channel *through, Wire__Parcel *parcel,
     outbox_send(&comm->out, &envelope, rest);
 }
 
-static void send_piece(corf_comm *comm, channel *through)
+static void send_piece(corf_comm *comm, channel *through, nanoseconds now)
 {
     const letter *one = through->unsent;
-    size_t offset = through->sent - one->start;
+    size_t offset = sent_of(through) - one->start;
     slice piece = {one->body.owner, (const uint8_t *)one->body.data + offset,
                    MIN(one->body.size - offset, PIECE_BYTES)};
     Wire__Label marked = WIRE__LABEL__INIT;
@@ -79,31 +88,21 @@ static void send_piece(corf_comm *comm, channel *through)
     Wire__Parcel parcel = WIRE__PARCEL__INIT;
     parcel.label = &marked;
     parcel.size = one->body.size;
-    parcel.position = through->sent;
+    parcel.position = sent_of(through);
     parcel.prompt = !is_collective(marked.kind);
     send_parcel(comm, through, &parcel,
                 (packet){.peer = through->dialled, .frames = {piece}, .frame_count = 1});
-    through->sent += piece.size;
-    if (offset + piece.size == one->body.size) {
-        through->sent = end_of(one);
+    bool is_last = offset + piece.size == one->body.size;
+    window_add(&through->window, &limits, piece.size + (is_last ? LETTER_OVERHEAD : 0), now);
+    if (is_last)
         through->unsent = one->next;
-    }
 }
 
 static void fill_window(corf_comm *comm, channel *through, nanoseconds now)
 {
     while (through->unsent != NULL && through->address[0] != '\0' &&
-           through->sent - through->acknowledged < WINDOW_BYTES) {
-        if (through->sent == through->acknowledged)
-            through->probe_at = now + (patience << through->backoff);
-        send_piece(comm, through);
-    }
-}
-
-static void go_on_from_receipt(channel *through)
-{
-    through->sent = through->acknowledged;
-    through->unsent = through->queue.first;
+           window_has_room(&through->window, &limits))
+        send_piece(comm, through, now);
 }
 
 static letters *inbox_for(peers *all, Wire__Label__Kind kind)
@@ -149,7 +148,7 @@ void channel_ask_for_receipt(corf_comm *comm, channel *through)
 {
     Wire__Parcel parcel = WIRE__PARCEL__INIT;
     parcel.prompt = true;
-    parcel.position = through->sent;
+    parcel.position = sent_of(through);
     if (through->posted > 0 && through->address[0] != '\0')
         send_parcel(comm, through, &parcel, (packet){.peer = through->dialled});
 }
@@ -178,11 +177,15 @@ static corf_status take_receipt(channel *through, uint64_t received, nanoseconds
     const letter *next = through->queue.first;
     if (next != NULL && received - next->start > next->body.size)
         return malformed();
+    window *flight = &through->window;
+    if (received < sent_of(through)) {
+        window_remove(flight, 0, received - through->acknowledged);
+    } else {
+        window_remove(flight, flight->messages, flight->bytes);
+        through->unsent = through->queue.first;
+    }
+    window_advance(flight, &limits, now);
     through->acknowledged = received;
-    through->backoff = 0;
-    through->probe_at = now + patience;
-    if (through->sent <= received)
-        go_on_from_receipt(through);
     return CORF_OK;
 }
 
@@ -231,11 +234,13 @@ static corf_status take_parcel(corf_comm *comm, channel *through, const Wire__Pa
 {
     if (received->peer >= PEER_ACCEPTED)
         through->accepted = received->peer;
+    else
+        window_hear(&through->window);
     TRY(take_receipt(through, parcel->received, now));
     through->credited = MAX(through->credited, MIN(parcel->consumed, through->charged));
-    if (parcel->gap == through->pass) {
-        through->pass++;
-        go_on_from_receipt(through);
+    if (parcel->gap == pass_of(through)) {
+        window_go_back(&through->window);
+        through->unsent = through->queue.first;
     }
     if (parcel->position > through->received)
         through->gap = MAX(through->gap, parcel->pass);
@@ -271,6 +276,12 @@ static void take_envelope(corf_comm *comm, const Wire__Envelope *envelope, const
 
 void channels_receive(corf_comm *comm, const packet *received, nanoseconds now)
 {
+    size_t at = received->peer - PEER_CHANNELS;
+    channel *dialled = at < comm->peers->channels.count ? comm->peers->channels.items[at] : NULL;
+    if (received->event == PACKET_MOVING && dialled != NULL)
+        window_hear(&dialled->window);
+    if (received->event != PACKET_MESSAGE)
+        return;
     arena memory;
     arena_init(&memory);
     const Wire__Envelope *envelope;
@@ -283,20 +294,20 @@ void channels_receive(corf_comm *comm, const packet *received, nanoseconds now)
 
 static nanoseconds tick(corf_comm *comm, channel *through, nanoseconds now)
 {
-    if (through->sent > through->acknowledged && now >= through->probe_at) {
+    window *flight = &through->window;
+    if (window_is_waiting(flight) && now >= flight->probe_at) {
         /* Hosts with two names may yet share a loopback, so it has had some seconds to answer. */
-        if (through->acknowledged == 0 && through->backoff == MOST_BACKOFF &&
+        if (through->acknowledged == 0 && flight->silence >= PROBES_BEFORE_DOUBT &&
             peers_check_reach(comm->peers, through->incarnation) != CORF_OK)
             comm_end(comm, CORF_UNAVAILABLE);
-        through->backoff = MIN(through->backoff + 1, MOST_BACKOFF);
-        through->probe_at = now + (patience << through->backoff);
+        window_probe(flight, &limits, &comm->out, through->dialled, now);
         channel_ask_for_receipt(comm, through);
     }
     fill_window(comm, through, now);
     if (now >= through->receipt_at && through->accepted != 0)
         send_parcel(comm, through, &(Wire__Parcel)WIRE__PARCEL__INIT,
                     (packet){.peer = through->accepted});
-    nanoseconds probe_at = through->sent > through->acknowledged ? through->probe_at : NEVER;
+    nanoseconds probe_at = window_is_waiting(flight) ? flight->probe_at : NEVER;
     return through->accepted != 0 ? MIN(probe_at, through->receipt_at) : probe_at;
 }
 

@@ -9,6 +9,7 @@
 #include "common/halves.h"
 #include "common/session.h"
 #include "common/table_spec.h"
+#include "common/window.h"
 #include "communicator/driver.h"
 #include "communicator/local.h"
 #include "communicator/plan.h"
@@ -30,6 +31,7 @@ typedef struct shipment {
     run *runs;
     size_t run_count;
     uint64_t clock; /* the table's on the shard: that a write has seen, or a reply has given */
+    uint32_t mark;  /* the window's, when it was last sent */
     bool in_flight, was_sent;
 } shipment;
 
@@ -84,17 +86,13 @@ typedef struct key_slot {
     bool kept;
 } key_slot;
 
-/* The way to one shard. What is unanswered is sent again, from the oldest on. */
+/* The way to one shard. After a loss, what is unanswered is sent again, from the oldest on. */
 typedef struct shard_link {
     uint64_t server; /* 0: the link is not in use */
     uint32_t worker;
     char name[NAME_SIZE], address[ADDRESS_SIZE];
     shipment *first, *last, *unsent;
-    size_t bytes_in_flight, in_flight;
-    uint32_t round;
-    uint32_t probes;  /* since it was last heard */
-    uint32_t backoff; /* how often the wait before a repeat has been doubled */
-    nanoseconds resend_at, probe_at;
+    window window;
     char complaint[SENTENCE_SIZE]; /* the last refusal that came over it */
     key_slot slots[KEY_SLOTS];
 } shard_link;
@@ -359,6 +357,12 @@ void links_cancel(corf_comm *comm, operation *read);
 
 /* Takes every shipment off its link, and lists them as they were dispatched. */
 shipment *links_recall(corf_comm *comm);
+
+/* These add to such a list. The first hangs up on a link, and takes all of its shipments. After
+ * `owners` has changed, the second takes each link's from the first that has a run for another. */
+shipment *links_close(corf_comm *comm, shard_link *link, shipment *recalled);
+shipment *links_recall_misrouted(corf_comm *comm, shipment *recalled);
+
 void links_reship(corf_comm *comm, shipment *recalled);
 
 /* Forgets the writes, and begins every read again. */

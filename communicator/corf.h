@@ -142,7 +142,7 @@ typedef struct corf_options {
     /* The job's secret authenticates and encrypts every connection. */
     const char *secret_file; /* NULL: $CORF_SECRET_FILE, or none */
     bool no_encrypt;         /* it only authenticates; also set by $CORF_NO_ENCRYPT */
-    bool insecure; /* allows a `listen` beyond loopback without one; also set by $CORF_INSECURE */
+    bool insecure;       /* without one, trusts other users and hosts; also set by $CORF_INSECURE */
     corf_type wire_type; /* of every table, until corf_table_set_wire_type() */
 } corf_options;
 

@@ -1,11 +1,10 @@
 /* Getting shipments to shards: a window for each link, and going back to the oldest unanswered
- * one when a reply is overdue. Write numbers make the repeats harmless. */
+ * one when the shard has missed any. Write numbers make the repeats harmless. */
 #include "communicator/mirror.h"
 #include "communicator/pooling.h"
 
-enum { WINDOW_BYTES = 8 << 20, WINDOW_SHIPMENTS = 256, PROBES_BEFORE_COMPLAINT = 3 };
-static const nanoseconds patience = SECOND;
-enum { MOST_BACKOFF = 3 };
+enum { PROBES_BEFORE_COMPLAINT = 3 };
+static const window_limits limits = {.messages = 256, .bytes = 8 << 20, .patience = SECOND};
 
 static size_t bytes_of(const shipment *one)
 {
@@ -82,7 +81,7 @@ static void send_shipment(corf_comm *comm, shard_link *link, const shipment *one
     const operation *of = one->of;
     Wire__Ticket ticket = WIRE__TICKET__INIT;
     ticket.id = one->id;
-    ticket.round = link->round;
+    ticket.round = link->window.round;
     ticket.position = comm->talk.view.position;
     ticket.table = of->table->id;
     packet sent = {.frames = {{of->owner, one->runs, one->run_count * sizeof(run)}},
@@ -94,13 +93,11 @@ static void send_shipment(corf_comm *comm, shard_link *link, const shipment *one
 
 static void fill_window(corf_comm *comm, shard_link *link, nanoseconds now)
 {
-    while (link->unsent != NULL && link->bytes_in_flight < WINDOW_BYTES &&
-           link->in_flight < WINDOW_SHIPMENTS && comm->ended.status == CORF_OK) {
+    while (link->unsent != NULL && window_has_room(&link->window, &limits) &&
+           comm->ended.status == CORF_OK) {
         shipment *one = link->unsent;
         link->unsent = one->next;
-        if (link->in_flight++ == 0)
-            link->resend_at = now + (patience << link->backoff);
-        link->bytes_in_flight += bytes_of(one);
+        one->mark = window_add(&link->window, &limits, bytes_of(one), now);
         one->in_flight = true;
         send_shipment(comm, link, one);
         one->was_sent = true;
@@ -112,8 +109,7 @@ static void go_back(corf_comm *comm, shard_link *link, nanoseconds now)
     for (shipment *one = link->first; one != link->unsent; one = one->next)
         one->in_flight = false;
     link->unsent = link->first;
-    link->in_flight = link->bytes_in_flight = 0;
-    link->round++;
+    window_go_back(&link->window);
     fill_window(comm, link, now);
 }
 
@@ -129,8 +125,6 @@ static void ship(corf_comm *comm, operation *sent, size_t first, size_t end, siz
         one->id = ++comm->shipments;
         one->clock = sent->table->seen[one->link];
         shard_link *link = &comm->links.items[one->link];
-        if (link->first == NULL && link->probes == 0)
-            link->probe_at = now + patience;
         *(link->first != NULL ? &link->last->next : &link->first) = one;
         link->last = one;
         if (link->unsent == NULL)
@@ -169,10 +163,8 @@ static void take_off(shard_link *link, shipment *one, shipment *before)
         link->last = before;
     if (link->unsent == one)
         link->unsent = one->next;
-    if (one->in_flight) {
-        link->in_flight--;
-        link->bytes_in_flight -= bytes_of(one);
-    }
+    if (one->in_flight)
+        window_remove(&link->window, 1, bytes_of(one));
     one->of->unanswered--;
 }
 
@@ -198,18 +190,66 @@ static shard_link *link_of_oldest(const corf_comm *comm)
     return oldest;
 }
 
+/* Both lists, and the result, are in the order of their ids. */
+static shipment *merge(shipment *one, shipment *other)
+{
+    shipment *first;
+    shipment **end = &first;
+    while (one != NULL && other != NULL) {
+        shipment **older = one->id < other->id ? &one : &other;
+        *end = *older;
+        end = &(*end)->next;
+        *older = *end;
+    }
+    *end = one != NULL ? one : other;
+    return first;
+}
+
+/* Takes off the shipments that follow `kept`, or with NULL all, and returns them as a list. */
+static shipment *take_off_after(shard_link *link, shipment *kept)
+{
+    shipment *first = kept != NULL ? kept->next : link->first;
+    for (shipment *one = first; one != NULL; one = one->next)
+        take_off(link, one, kept);
+    return first;
+}
+
 shipment *links_recall(corf_comm *comm)
 {
-    shipment *first = NULL;
-    shipment **end = &first;
-    for (shard_link *link; (link = link_of_oldest(comm)) != NULL; end = &(*end)->next) {
-        *end = link->first;
-        take_off(link, link->first, NULL);
-    }
-    *end = NULL;
+    shipment *recalled = NULL;
     EACH (link, &comm->links)
-        link->backoff = 0;
-    return first;
+        recalled = merge(recalled, take_off_after(link, NULL));
+    return recalled;
+}
+
+shipment *links_close(corf_comm *comm, shard_link *link, shipment *recalled)
+{
+    outbox_hang_up(&comm->out, link_peer(comm, link));
+    link->server = 0;
+    return merge(recalled, take_off_after(link, NULL));
+}
+
+static bool is_well_routed(const corf_comm *comm, const shipment *one)
+{
+    for (size_t i = 0; i < one->run_count; i++)
+        if (comm->owners[one->runs[i].partition] != one->link)
+            return false;
+    return true;
+}
+
+/* Those behind a misrouted shipment go too, or a partition's numbers would be out of order. */
+shipment *links_recall_misrouted(corf_comm *comm, shipment *recalled)
+{
+    EACH (link, &comm->links) {
+        shipment *kept = NULL;
+        shipment *one = link->first;
+        for (; one != NULL && is_well_routed(comm, one); one = one->next)
+            kept = one;
+        if (one != NULL && one->in_flight)
+            window_drain(&link->window, comm_now(comm));
+        recalled = merge(recalled, take_off_after(link, kept));
+    }
+    return recalled;
 }
 
 /* The runs keep their numbers, so a new head can tell which it has had from the old one. */
@@ -276,13 +316,35 @@ static void take_answer(corf_comm *comm, shard_link *link, shipment *one, const 
     }
 }
 
+static bool has_lost_any(const shard_link *link, const Wire__Reply *reply, const packet *received)
+{
+    for (const shipment *one = link->first; one != link->unsent; one = one->next)
+        if (window_has_lost(&link->window, reply, received, one->id, one->mark))
+            return true;
+    return false;
+}
+
+static void take_probe_reply(corf_comm *comm, shard_link *link, const Wire__Reply *reply,
+                             const packet *received, nanoseconds now)
+{
+    if (reply->refusal != NULL)
+        TEXT_COPY(link->complaint, reply->refusal->text);
+    else if (reply->busy)
+        TEXT_COPY(link->complaint, "it is waiting for the other copies");
+    if (has_lost_any(link, reply, received) && window_may_repeat(&link->window, &limits, now))
+        go_back(comm, link, now);
+    fill_window(comm, link, now);
+}
+
 static void take_reply(corf_comm *comm, shard_link *link, const Wire__Reply *reply,
                        const packet *received, nanoseconds now)
 {
     corf_status refused = reply->refusal != NULL ? wire_raise(reply->refusal) : CORF_OK;
-    if (refused != CORF_RESTARTED) {
-        link->probes = 0;
-        link->probe_at = now + patience;
+    if (refused != CORF_RESTARTED)
+        window_hear(&link->window);
+    if (window_take_probe_reply(&link->window, reply)) {
+        take_probe_reply(comm, link, reply, received, now);
+        return;
     }
     shipment *before;
     shipment *one = find(link, reply->id, &before);
@@ -296,16 +358,15 @@ static void take_reply(corf_comm *comm, shard_link *link, const Wire__Reply *rep
     } else if (reply->busy) {
         TEXT_COPY(link->complaint, "it is waiting for the other copies");
     } else if (reply->again) {
-        if (reply->round == link->round)
+        if (reply->round == link->window.round)
             go_back(comm, link, now);
     } else if (refused != CORF_OK && one->of->writes) {
         comm_end(comm, blame(link, refused));
     } else {
         take_off(link, one, before);
-        if (before == NULL) { /* answers to later ones must not put off the oldest's repeat */
-            link->backoff = 0;
+        if (before == NULL) {
             link->complaint[0] = '\0';
-            link->resend_at = now + patience;
+            window_advance(&link->window, &limits, now);
         }
         if (one->of->unanswered == 0)
             figures_count(comm, one->of, now);
@@ -314,13 +375,25 @@ static void take_reply(corf_comm *comm, shard_link *link, const Wire__Reply *rep
     }
 }
 
+static void take_news(shard_link *link, packet_event event)
+{
+    static const char *const complaints[] = {
+        [PACKET_RESOLVING] = "no name server has answered for its name",
+        [PACKET_RESOLVED] = "",
+        [PACKET_UNRESOLVED] = "its name does not resolve here; see its --advertise",
+        [PACKET_MOVING] = "its connection is moving, but slowly"};
+    if (event < COUNT_OF(complaints) && complaints[event] != NULL)
+        TEXT_COPY(link->complaint, complaints[event]);
+    if (event == PACKET_MOVING)
+        window_hear(&link->window);
+}
+
 void links_receive(corf_comm *comm, const packet *received, nanoseconds now)
 {
     if (received->peer - 1 >= comm->links.count)
         return;
     shard_link *link = &comm->links.items[received->peer - 1];
-    if (received->event == PACKET_UNRESOLVED)
-        TEXT_COPY(link->complaint, "its name does not resolve here; see its --advertise");
+    take_news(link, received->event);
     if (received->event != PACKET_MESSAGE || link->server == 0)
         return;
     comm->bytes_received += bytes_in_frames(received);
@@ -337,23 +410,11 @@ void links_receive(corf_comm *comm, const packet *received, nanoseconds now)
     arena_free(&memory);
 }
 
-/* An empty read. Repeats become rare, and this tells meanwhile whether the shard can be reached. */
-static void probe(corf_comm *comm, shard_link *link, nanoseconds now)
-{
-    Wire__Ticket ticket = WIRE__TICKET__INIT;
-    Wire__Read read = WIRE__READ__INIT;
-    read.ticket = &ticket;
-    read.kind = WIRE__READ__KIND__PROBE;
-    post(comm, link, ENVELOPE(READ, read, &read), (packet){0});
-    link->probes++;
-    link->probe_at = now + patience;
-}
-
 /* The coordinator gives its verdict on a suspect within a heartbeat time-out. */
-static void hasten_probes(const corf_comm *comm, shard_link *link, nanoseconds now)
+static void hasten_probes(const corf_comm *comm, window *flight, nanoseconds now)
 {
-    link->probe_at =
-        MIN(link->probe_at, now + MAX(comm->talk.view.heartbeat_timeout / 8, MILLISECOND));
+    flight->probe_at =
+        MIN(flight->probe_at, now + MAX(comm->talk.view.heartbeat_timeout / 8, MILLISECOND));
 }
 
 nanoseconds links_tick(corf_comm *comm, nanoseconds now)
@@ -361,21 +422,22 @@ nanoseconds links_tick(corf_comm *comm, nanoseconds now)
     nanoseconds next = NEVER;
     comm->talk.unreachable = 0;
     EACH (link, &comm->links) {
-        if (link->in_flight > 0 && now >= link->resend_at) {
-            link->backoff = MIN(link->backoff + 1, MOST_BACKOFF);
-            go_back(comm, link, now);
-        }
-        fill_window(comm, link, now);
-        bool is_suspect = link->server != 0 && link->server == comm->talk.view.suspect;
-        if (link->in_flight == 0 && !is_suspect)
+        if (link->server == 0)
             continue;
-        if (now >= link->probe_at)
-            probe(comm, link, now);
+        fill_window(comm, link, now);
+        window *flight = &link->window;
+        bool is_suspect = link->server == comm->talk.view.suspect;
+        if (!window_is_waiting(flight) && !is_suspect)
+            continue;
+        if (now >= flight->probe_at)
+            window_probe_shard(flight, &limits, &comm->out, link->server, 0,
+                               (packet){.peer = link_peer(comm, link), .address = link->address},
+                               now);
         if (is_suspect)
-            hasten_probes(comm, link, now);
-        if (link->probes >= PROBES_BEFORE_COMPLAINT)
+            hasten_probes(comm, flight, now);
+        if (flight->silence >= PROBES_BEFORE_COMPLAINT)
             comm->talk.unreachable = link->server;
-        next = MIN(next, MIN(link->in_flight > 0 ? link->resend_at : NEVER, link->probe_at));
+        next = MIN(next, flight->probe_at);
     }
     return next;
 }

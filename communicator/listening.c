@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/lookup.h"
 #include "common/text.h"
 
 static const char *setting(const char *given, const char *variable, const char *otherwise)
@@ -35,7 +36,7 @@ corf_status listening_plan(const corf_options *options, listening *plan)
     address parsed;
     corf_status status = address_parse(listen, &parsed);
     if (status == CORF_OK)
-        status = address_resolve(&parsed, 0, &plan->at);
+        status = lookup_within(&parsed, from_seconds(options->timeout), &plan->at);
     if (status != CORF_OK)
         return fail_within(status, "the address to listen on");
     TRY(trust_check_listener(&plan->trust, &plan->at, listen));

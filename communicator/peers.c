@@ -157,7 +157,7 @@ bool peers_receive(corf_comm *comm, const packet *received, nanoseconds now)
 {
     if (received->peer < PEER_CHANNELS)
         return false;
-    if (received->event == PACKET_MESSAGE && comm->peers != NULL && comm->ended.status == CORF_OK)
+    if (comm->peers != NULL && comm->ended.status == CORF_OK)
         channels_receive(comm, received, now);
     return true;
 }

@@ -37,10 +37,8 @@ typedef struct channel {
 
     letters queue; /* until they are acknowledged */
     letter *unsent;
-    uint64_t posted, sent, acknowledged;
-    uint64_t pass; /* 1, plus how often it has gone back */
-    nanoseconds probe_at;
-    uint32_t backoff;
+    uint64_t posted, acknowledged;
+    window window;              /* its bytes are those of the stream that follow `acknowledged` */
     uint64_t owed;              /* a flush waits for the stream up to here */
     uint64_t charged, credited; /* messages that have been posted; that have been read */
 

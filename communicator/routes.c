@@ -19,9 +19,11 @@ static bool leads_to(const shard_link *link, const Wire__Shard *shard)
     return link->server == shard->server && link->worker == shard->worker;
 }
 
-/* Notes the links of the shards that are still heads, and closes the rest. */
-static void keep_links(corf_comm *comm, const Wire__Map *map, uint32_t *link_of)
+/* Notes the links of the shards that are still heads, and closes the rest. Returns the shipments of
+ * those. */
+static shipment *keep_links(corf_comm *comm, const Wire__Map *map, uint32_t *link_of)
 {
+    shipment *recalled = NULL;
     for (uint32_t at = 0; at < comm->links.count; at++) {
         shard_link *link = &comm->links.items[at];
         size_t partition = 0;
@@ -31,10 +33,10 @@ static void keep_links(corf_comm *comm, const Wire__Map *map, uint32_t *link_of)
         if (partition < map->n_chains && link_of[map->chains[partition]->shards[0]] == NO_LINK) {
             link_of[map->chains[partition]->shards[0]] = at;
         } else if (link->server != 0) {
-            outbox_hang_up(&comm->out, link_peer(comm, link));
-            link->server = 0;
+            recalled = links_close(comm, link, recalled);
         }
     }
+    return recalled;
 }
 
 static uint32_t open_link(corf_comm *comm, const Wire__Shard *shard)
@@ -67,8 +69,7 @@ static corf_status take_map(corf_comm *comm, arena *memory, const Wire__Map *map
     for (size_t i = 0; i < map->n_shards; i++)
         link_of[i] = NO_LINK;
 
-    shipment *unanswered = links_recall(comm);
-    keep_links(comm, map, link_of);
+    shipment *unanswered = keep_links(comm, map, link_of);
     for (uint32_t partition = 0; partition < comm->partitions; partition++) {
         uint32_t head = map->chains[partition]->shards[0];
         if (link_of[head] == NO_LINK)
@@ -76,7 +77,7 @@ static corf_status take_map(corf_comm *comm, arena *memory, const Wire__Map *map
         comm->owners[partition] = link_of[head];
     }
     comm->talk.routes = map->epoch;
-    links_reship(comm, unanswered);
+    links_reship(comm, links_recall_misrouted(comm, unanswered));
     return CORF_OK;
 }
 

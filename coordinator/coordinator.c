@@ -231,6 +231,8 @@ void coordinator_receive(job *self, const packet *received, nanoseconds now)
         health_closed(self, received->peer);
         visitors_closed(self, received->peer);
     }
+    if (received->event == PACKET_MOVING)
+        health_moving(self, received->peer);
     if (received->event != PACKET_MESSAGE)
         return;
     arena memory;

@@ -24,6 +24,21 @@ void health_hear(job *self, member *from, peer_id peer)
     self->restored_at = NEVER;
 }
 
+void health_moving(job *self, peer_id peer)
+{
+    EACH (one, &self->members)
+        if ((*one)->peer == peer)
+            (*one)->heard_at = self->now;
+}
+
+/* A member's heartbeats may be queued behind a large request. */
+static void inquire_of_the_silent(job *self)
+{
+    EACH (one, &self->members)
+        if ((*one)->peer != 0 && self->now - (*one)->spoke_at > self->config.heartbeat_timeout / 4)
+            outbox_inquire(self->out, (*one)->peer);
+}
+
 void health_closed(job *self, peer_id peer)
 {
     EACH (one, &self->members) {
@@ -130,6 +145,7 @@ void health_sweep(job *self)
     }
     self->swept_at = self->now;
     self->sweep_at = self->now + interval;
+    inquire_of_the_silent(self);
     for (size_t i = 0; i < self->members.count;) {
         nanoseconds deadline = deadline_of(self, self->members.items[i]);
         if (self->now >= deadline) {

@@ -195,10 +195,13 @@ static member *enrol(job *self, uint64_t incarnation, const Wire__Join *join)
     return added;
 }
 
+/* A server has the map from the journal. On a slow link, a copy here would keep it from serving
+ * while others already call on it. */
 static void welcome(job *self, const member *admitted)
 {
     Wire__Answer answer = answer_to(LANE_GENERAL, admitted->lanes[LANE_GENERAL].number);
-    answer_now(self, admitted, admitted->peer, &answer, CORF_OK, self->map);
+    slice map = admitted->role != WIRE__JOIN__ROLE__SERVER ? self->map : (slice){0};
+    answer_now(self, admitted, admitted->peer, &answer, CORF_OK, map);
 }
 
 /* While no member of a restored job has shown itself, newcomers are left to ask again. The job is

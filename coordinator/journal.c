@@ -1,25 +1,29 @@
 /* The one ordered stream from the coordinator to the shards: the map, tables, writers and
- * commits. A record is kept, and sent again, until every shard has applied it. */
+ * commits. A record is kept until every shard has applied it, and sent again to one that has missed
+ * it. */
 #include <inttypes.h>
 
 #include "coordinator/job.h"
 
-enum { WINDOW = 1024 };
-static const nanoseconds patience = 400 * MILLISECOND;
+static const window_limits limits = {
+    .messages = 1024, .bytes = SIZE_MAX, .patience = 400 * MILLISECOND};
+
+static uint64_t last_sent(const follower *shard)
+{
+    return shard->applied + shard->window.messages;
+}
 
 static void feed(job *self, const member *server, follower *shard)
 {
-    if (server->begins == 0)
+    if (server->begins == 0 || shard->peer == 0)
         return;
     uint64_t before_first = self->position - self->journal.count;
-    uint64_t end = MIN(self->position, shard->applied + WINDOW);
-    if (shard->sent <= shard->applied)
-        shard->resend_at = self->now + patience;
-    shard->sent = MAX(shard->sent, MAX(shard->applied, before_first));
-    for (; shard->peer != 0 && shard->sent < end; shard->sent++)
-        outbox_post(self->out,
-                    &(packet){.peer = shard->peer,
-                              .header = self->journal.items[shard->sent - before_first]});
+    shard->applied = MAX(shard->applied, before_first);
+    while (last_sent(shard) < self->position && window_has_room(&shard->window, &limits)) {
+        slice record = self->journal.items[last_sent(shard) - before_first];
+        outbox_post(self->out, &(packet){.peer = shard->peer, .header = record});
+        window_add(&shard->window, &limits, 0, self->now);
+    }
 }
 
 void journal_append(job *self, Wire__Record *record)
@@ -37,8 +41,10 @@ void journal_append(job *self, Wire__Record *record)
 void journal_enlist(member *server, uint64_t begins)
 {
     server->begins = begins;
-    EACH (shard, &server->shards)
-        shard->applied = shard->sent = begins > 0 ? begins - 1 : 0;
+    EACH (shard, &server->shards) {
+        shard->applied = begins > 0 ? begins - 1 : 0;
+        window_go_back(&shard->window);
+    }
 }
 
 uint64_t journal_census(job *self)
@@ -86,6 +92,20 @@ static void take_failure(job *self, member *server, const Wire__Report *report)
         member_dismiss(self, server, CAUSE_BROKEN, CORF_EVICTED);
 }
 
+static void take_progress(job *self, follower *shard, peer_id peer, const Wire__Report *report)
+{
+    window *flight = &shard->window;
+    window_hear(flight);
+    if (report->position > shard->applied) {
+        window_remove(flight, MIN(report->position - shard->applied, flight->messages), 0);
+        window_advance(flight, &limits, self->now);
+        shard->applied = report->position;
+    }
+    if (shard->peer != peer || (report->resend && window_may_repeat(flight, &limits, self->now)))
+        window_go_back(flight);
+    shard->peer = peer;
+}
+
 void journal_report(job *self, member *server, peer_id peer, const Wire__Report *report)
 {
     if (report->worker >= server->shards.count)
@@ -105,13 +125,7 @@ void journal_report(job *self, member *server, peer_id peer, const Wire__Report 
     }
 
     follower *shard = &server->shards.items[report->worker];
-    if (report->position > shard->applied) {
-        shard->applied = report->position;
-        shard->resend_at = self->now + patience;
-    }
-    if (report->resend || shard->peer != peer)
-        shard->sent = shard->applied;
-    shard->peer = peer;
+    take_progress(self, shard, peer, report);
     if (report->n_rows > 0) {
         keep_numbers(&shard->rows, report->rows, report->n_rows);
         keep_numbers(&shard->bytes, report->bytes, report->n_bytes);
@@ -130,12 +144,14 @@ void journal_report(job *self, member *server, peer_id peer, const Wire__Report 
 void journal_resend(job *self)
 {
     trim(self);
+    if (self->data_lost)
+        return;
     EACH (server, &self->servers) {
         EACH (shard, &(*server)->shards) {
-            if (self->now >= shard->resend_at && !self->data_lost) {
-                shard->sent = shard->applied;
-                feed(self, *server, shard);
-            }
+            feed(self, *server, shard);
+            if (window_is_waiting(&shard->window) && self->now >= shard->window.probe_at)
+                window_probe_shard(&shard->window, &limits, self->out, (*server)->incarnation,
+                                   last_sent(shard), (packet){.peer = shard->peer}, self->now);
         }
     }
 }

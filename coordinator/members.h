@@ -3,6 +3,7 @@
 #define CORF_COORDINATOR_MEMBERS_H
 
 #include "common/address.h"
+#include "common/window.h"
 #include "coordinator/coordinator.h"
 #include "coordinator/figures.h"
 #include "coordinator/messages.h"
@@ -39,8 +40,9 @@ typedef struct accusation {
 typedef struct follower {
     char address[ADDRESS_SIZE];
     peer_id peer;
-    uint64_t applied, sent;
-    nanoseconds resend_at, reported_at;
+    uint64_t applied;
+    window window; /* its messages are the records that follow `applied` */
+    nanoseconds reported_at;
     numbers rows, bytes; /* by table, at the last census */
     tally tally;
     accusation accusation;
@@ -140,6 +142,9 @@ member *member_add(job *self, uint64_t incarnation);
 void member_free(member *gone);
 const departure *departure_find(const job *self, uint64_t incarnation);
 const char *member_role_name(Wire__Join__Role role);
+
+/* Part of a message has come over that connection, which is a sign of its member's life. */
+void health_moving(job *self, peer_id peer);
 
 /* Removes and frees a member. `status` and this thread's sentence are what it is told. The
  * consequences may remove other members too. */

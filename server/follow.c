@@ -144,3 +144,10 @@ void shard_follow(shard *self, const Wire__Envelope *envelope)
         self->report_at = self->now;
     }
 }
+
+/* The coordinator's probe has followed the records up to its ticket's position. */
+void shard_take_probe(shard *self, const Wire__Ticket *ticket)
+{
+    self->missed_records |= ticket != NULL && ticket->position > self->position;
+    self->report_at = self->now;
+}

@@ -216,11 +216,8 @@ static corf_status stay(server *self)
 /* An easy mistake in a first job on several machines, which trainers would meet only as silence. */
 static void warn_if_out_of_reach(const server *self)
 {
-    address coordinator;
-    endpoint there;
-    if (self->is_on_loopback && discovery_look_up(self->talk.address, &coordinator) == CORF_OK &&
-        address_resolve(&coordinator, 0, &there) == CORF_OK && !endpoint_is_loopback(&there) &&
-        !endpoint_is_wildcard(&there))
+    endpoint there = network_locate(self->net, PEER_COORDINATOR);
+    if (self->is_on_loopback && !endpoint_is_loopback(&there) && !endpoint_is_wildcard(&there))
         log_line(LOG_WARNING,
                  "only this machine can reach %s; for a job that spans machines, give "
                  "--listen 0.0.0.0:0",

@@ -1,8 +1,12 @@
-/* A change is kept, and sent again from the oldest on, until the rest of its chain has it. */
+/* A change is kept until the rest of its chain has it. After a loss, all that are unconfirmed are
+ * sent again, from the oldest on. */
 #include "server/state.h"
 
-enum { WINDOW = 1024, ROUNDS_BEFORE_COMPLAINT = 2 };
-static const nanoseconds patience = SECOND;
+enum { PROBES_BEFORE_COMPLAINT = 2, REFUSALS_BEFORE_COMPLAINT = 2 };
+
+/* The writers' windows bound the bytes. A bound here could deadlock chains that form a ring, each
+ * window being full of changes that wait for room in the next. */
+static const window_limits limits = {.messages = 1024, .bytes = SIZE_MAX, .patience = SECOND};
 
 static peer_id peer_of(const shard *self, const successor *next)
 {
@@ -30,13 +34,13 @@ void relay_list_clear(relay_list *list)
 
 static void fill_window(shard *self, successor *next)
 {
-    for (; next->sent < MIN(next->queue.count, WINDOW); next->sent++) {
-        const relayed *entry = &next->queue.items[next->sent];
-        if (next->sent == 0)
-            next->resend_at = self->now + patience;
+    window *flight = &next->window;
+    while (flight->messages < next->queue.count && window_has_room(flight, &limits)) {
+        relayed *entry = &next->queue.items[flight->messages];
+        entry->mark = window_add(flight, &limits, 0, self->now);
         Wire__Ticket ticket = WIRE__TICKET__INIT;
         ticket.id = entry->id;
-        ticket.round = next->round;
+        ticket.round = flight->round;
         ticket.position = self->position;
         Wire__Relay relay = WIRE__RELAY__INIT;
         relay.ticket = &ticket;
@@ -54,8 +58,7 @@ static void fill_window(shard *self, successor *next)
 
 static void go_back(shard *self, successor *next)
 {
-    next->sent = 0;
-    next->round++;
+    window_go_back(&next->window);
     fill_window(self, next);
 }
 
@@ -66,8 +69,10 @@ void relay_send(shard *self, uint32_t to, const relayed *entry)
         shard_break(self, fail_no_memory());
         return;
     }
-    next->queue.items[next->queue.count++] = (relayed){
-        ++self->relays, entry->kind, slice_hold(entry->change), parcel_hold(&entry->load)};
+    next->queue.items[next->queue.count++] = (relayed){.id = ++self->relays,
+                                                       .kind = entry->kind,
+                                                       .change = slice_hold(entry->change),
+                                                       .load = parcel_hold(&entry->load)};
     next->copy_bytes += is_portion(entry) ? entry->load.values.size : 0;
     fill_window(self, next);
 }
@@ -85,7 +90,8 @@ void relay_route(shard *self, const relayed *whole)
         size_t alike = 1;
         while (alike < rest.run_count && go_together(held, &self->holdings[runs[alike].partition]))
             alike++;
-        relayed part = {0, whole->kind, whole->change, parcel_take(&rest, alike)};
+        relayed part = {
+            .kind = whole->kind, .change = whole->change, .load = parcel_take(&rest, alike)};
         if (held->feed == FEED_COPY && !is_portion(&part))
             copying_hold_back(self, &part);
         else if (held->feed >= FEED_COPY)
@@ -122,18 +128,47 @@ static bool is_next_anywhere(const shard *self, const successor *next)
     return false;
 }
 
+/* Whether relay_route() would give that successor the whole of it. */
+static bool is_well_routed(const shard *self, const successor *next, const relayed *entry)
+{
+    for (size_t i = 0; i < entry->load.run_count; i++) {
+        const holding *held = &self->holdings[parcel_runs(&entry->load)[i].partition];
+        bool is_sent = held->feed == FEED_CHANGES || (held->feed == FEED_COPY && is_portion(entry));
+        if (!is_sent || &self->successors.items[held->next] != next)
+            return false;
+    }
+    return true;
+}
+
+/* Moves the first misrouted entry of a queue to `recalled`, with all behind it so that each
+ * partition's changes stay in order. */
+static corf_status recall_misrouted(shard *self, successor *next, relay_list *recalled)
+{
+    size_t kept = 0;
+    next->copy_bytes = 0;
+    for (; kept < next->queue.count && is_well_routed(self, next, &next->queue.items[kept]); kept++)
+        if (is_portion(&next->queue.items[kept]))
+            next->copy_bytes += next->queue.items[kept].load.values.size;
+    if (!list_room(recalled, next->queue.count - kept))
+        return fail_no_memory();
+    for (size_t i = kept; i < next->queue.count; i++)
+        recalled->items[recalled->count++] = next->queue.items[i];
+    next->queue.count = kept;
+    if (next->window.messages > kept) {
+        window_remove(&next->window, next->window.messages - kept, 0);
+        window_drain(&next->window, self->now);
+    }
+    if (kept == 0)
+        next->refusals = 0;
+    return CORF_OK;
+}
+
 /* What a partition has unconfirmed is all in one queue, so its order is kept. */
 void relay_reroute(shard *self)
 {
     relay_list all = {0};
     EACH (next, &self->successors) {
-        if (!list_room(&all, next->queue.count)) {
-            shard_break(self, fail_no_memory());
-            break;
-        }
-        EACH (entry, &next->queue)
-            all.items[all.count++] = *entry;
-        next->queue.count = next->sent = next->copy_bytes = 0;
+        shard_break(self, recall_misrouted(self, next, &all));
         if (next->id.server == 0 || is_next_anywhere(self, next))
             continue;
         outbox_hang_up(self->out, peer_of(self, next));
@@ -149,9 +184,11 @@ static void confirm(shard *self, successor *next, size_t place)
 {
     relayed entry = next->queue.items[place];
     list_remove(&next->queue, place, 1);
-    next->sent -= place < next->sent;
-    if (place == 0)
-        next->resend_at = self->now + patience;
+    window_remove(&next->window, place < next->window.messages, 0);
+    if (place == 0) {
+        window_advance(&next->window, &limits, self->now);
+        next->refusals = 0;
+    }
     if (is_portion(&entry)) {
         next->copy_bytes -= entry.load.values.size;
         copying_confirmed(self, &entry);
@@ -169,10 +206,34 @@ static void confirm(shard *self, successor *next, size_t place)
     fill_window(self, next);
 }
 
-static void take_reply(shard *self, successor *next, const Wire__Reply *reply)
+static bool has_lost_any(const successor *next, const Wire__Reply *reply, const packet *received)
 {
-    if (reply->refusal == NULL && !reply->moved)
-        next->unanswered_rounds = 0;
+    for (size_t i = 0; i < next->window.messages; i++)
+        if (window_has_lost(&next->window, reply, received, next->queue.items[i].id,
+                            next->queue.items[i].mark))
+            return true;
+    return false;
+}
+
+static void take_probe_reply(shard *self, successor *next, const Wire__Reply *reply,
+                             const packet *received)
+{
+    if (!has_lost_any(next, reply, received))
+        next->refusals = 0;
+    else if (window_may_repeat(&next->window, &limits, self->now))
+        window_go_back(&next->window);
+    fill_window(self, next);
+}
+
+static void take_reply(shard *self, successor *next, const Wire__Reply *reply,
+                       const packet *received)
+{
+    if (reply->refusal == NULL)
+        window_hear(&next->window);
+    if (window_take_probe_reply(&next->window, reply)) {
+        take_probe_reply(self, next, reply, received);
+        return;
+    }
     size_t place = 0;
     while (place < next->queue.count && next->queue.items[place].id != reply->id)
         place++;
@@ -180,12 +241,15 @@ static void take_reply(shard *self, successor *next, const Wire__Reply *reply)
         return;
     const relayed *entry = &next->queue.items[place];
     const Wire__Refusal *refusal = reply->refusal;
+    bool refused = refusal != NULL || reply->moved;
+    if (place == 0)
+        next->refusals = refused ? next->refusals + 1 : 0;
     if (refusal != NULL && refusal->status != CORF_RESTARTED && is_portion(entry))
         copying_give_up(self, parcel_runs(&entry->load)->partition,
                         fail((corf_status)refusal->status, "%s", refusal->text));
-    if (refusal != NULL || reply->moved)
+    if (refused)
         return; /* the coordinator has news for this shard, or will hear its complaint */
-    if (reply->again && reply->round == next->round)
+    if (reply->again && reply->round == next->window.round)
         go_back(self, next);
     else if (!reply->again && !reply->busy)
         confirm(self, next, place);
@@ -193,13 +257,19 @@ static void take_reply(shard *self, successor *next, const Wire__Reply *reply)
 
 void relay_receive(shard *self, const packet *received)
 {
+    if (received->peer - 1 >= self->successors.count || self->broken.status != CORF_OK)
+        return;
+    successor *next = &self->successors.items[received->peer - 1];
+    if (received->event == PACKET_MOVING)
+        window_hear(&next->window);
+    if (received->event != PACKET_MESSAGE)
+        return;
     arena memory;
     arena_init(&memory);
     const Wire__Envelope *envelope;
-    if (received->peer - 1 < self->successors.count && self->broken.status == CORF_OK &&
-        wire_open(&memory, received, &envelope) == CORF_OK &&
+    if (wire_open(&memory, received, &envelope) == CORF_OK &&
         envelope->body_case == WIRE__ENVELOPE__BODY_REPLY)
-        take_reply(self, &self->successors.items[received->peer - 1], envelope->reply);
+        take_reply(self, next, envelope->reply, received);
     arena_free(&memory);
 }
 
@@ -207,12 +277,13 @@ nanoseconds relay_tick(shard *self)
 {
     nanoseconds due = NEVER;
     EACH (next, &self->successors) {
-        if (next->sent > 0 && self->now >= next->resend_at) {
-            next->unanswered_rounds++;
-            go_back(self, next);
-        }
-        if (next->sent > 0)
-            due = MIN(due, next->resend_at);
+        if (!window_is_waiting(&next->window))
+            continue;
+        if (self->now >= next->window.probe_at)
+            window_probe_shard(&next->window, &limits, self->out, next->id.server, 0,
+                               (packet){.peer = peer_of(self, next), .address = next->address},
+                               self->now);
+        due = MIN(due, next->window.probe_at);
     }
     return due;
 }
@@ -220,7 +291,8 @@ nanoseconds relay_tick(shard *self)
 uint64_t relay_unreachable(const shard *self)
 {
     EACH (next, &self->successors)
-        if (next->queue.count > 0 && next->unanswered_rounds >= ROUNDS_BEFORE_COMPLAINT)
+        if (next->queue.count > 0 && (next->window.silence >= PROBES_BEFORE_COMPLAINT ||
+                                      next->refusals >= REFUSALS_BEFORE_COMPLAINT))
             return next->id.server;
     return 0;
 }

@@ -1,7 +1,7 @@
 /* A request is checked, parked if it cannot be served yet, served, and answered. */
 #include "server/state.h"
 
-/* A sender repeats what goes unanswered, so parked requests may be dropped. */
+/* A sender's probe finds out what is no longer held, so parked requests may be dropped. */
 enum { MOST_PARKED = 65536, LEAST_PARKED_BYTES = 16 << 20, MOST_PARKED_BYTES = 256 << 20 };
 static const nanoseconds longest_parked = 10 * SECOND;
 
@@ -133,6 +133,32 @@ static corf_status open_load(shard *self, arrival *come)
     return parcel_open(self, asked->packet, come->named->keys, &asked->load);
 }
 
+/* Lists the connection's requests that will be answered later. The rest were, or are lost. */
+static corf_status answer_probe(shard *self, request *asked)
+{
+    peer_id peer = asked->packet->peer;
+    size_t most = self->parked.count + self->owed.count;
+    buffer *list = buffer_take(self->out->pool, most * sizeof(uint64_t));
+    if (list == NULL)
+        return fail_no_memory();
+    uint64_t *ids = (uint64_t *)list->data;
+    size_t count = 0;
+    EACH (one, &self->owed)
+        if (one->reply.peer == peer)
+            ids[count++] = one->id;
+    asked->reply.busy = count > 0;
+    EACH (one, &self->parked) {
+        if (one->request.peer != peer)
+            continue;
+        ids[count++] = one->id;
+        /* A handover on a slow link can take long, and the write would only be sent again. */
+        if (one->ordered)
+            one->since = self->now;
+    }
+    asked->answer.frames[asked->answer.frame_count++] = (slice){list, ids, count * sizeof *ids};
+    return CORF_OK;
+}
+
 static corf_status perform(shard *self, arrival *come)
 {
     const Wire__Envelope *envelope = come->envelope;
@@ -143,7 +169,7 @@ static corf_status perform(shard *self, arrival *come)
         return fail(CORF_RESTARTED, "%s", self->broken.text);
     if (envelope->body_case == WIRE__ENVELOPE__BODY_READ &&
         envelope->read->kind == WIRE__READ__KIND__PROBE)
-        return CORF_OK;
+        return answer_probe(self, asked);
     come->wait.position = MAX(come->ticket->position, 1);
     come->must_wait = come->wait.position > self->position;
     asked->reply.moved = envelope->rollbacks != self->out->rollbacks;
@@ -175,7 +201,7 @@ static corf_status perform(shard *self, arrival *come)
 static void serve(shard *self, arrival *come)
 {
     request *asked = &come->asked;
-    asked->reply.id = come->ticket->id;
+    asked->reply.id = come->wait.id = come->ticket->id;
     asked->reply.round = come->ticket->round;
     corf_status status = perform(self, come);
     Wire__Refusal refusal = wire_refusal(status);

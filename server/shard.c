@@ -24,8 +24,10 @@ static void drop_store(shard *self)
     versions_forget(self);
     confirming_clear(self);
     writers_forget(self, NULL);
-    EACH (next, &self->successors)
+    EACH (next, &self->successors) {
         relay_list_clear(&next->queue);
+        window_go_back(&next->window);
+    }
     EACH (commit, &self->commits)
         slice_drop(&commit->packed);
     self->commits.count = 0;
@@ -107,10 +109,12 @@ static void receive_record(shard *self, const packet *received)
     arena memory;
     arena_init(&memory);
     const Wire__Envelope *envelope;
-    if (wire_open(&memory, received, &envelope) == CORF_OK &&
-        envelope->body_case == WIRE__ENVELOPE__BODY_RECORD) {
+    bool opened = wire_open(&memory, received, &envelope) == CORF_OK;
+    if (opened && envelope->body_case == WIRE__ENVELOPE__BODY_RECORD) {
         shard_follow(self, envelope);
         requests_resume(self);
+    } else if (opened && envelope->body_case == WIRE__ENVELOPE__BODY_READ) {
+        shard_take_probe(self, envelope->read->ticket);
     }
     arena_free(&memory);
 }
@@ -123,13 +127,11 @@ void shard_receive(shard *self, const packet *received, nanoseconds now)
         self->missed_records = true;
         self->report_at = now;
     }
-    if (received->event != PACKET_MESSAGE)
-        return;
-    if (received->peer == PEER_COORDINATOR)
-        receive_record(self, received);
-    else if (received->peer < PEER_ACCEPTED)
+    if (received->peer != PEER_COORDINATOR && received->peer < PEER_ACCEPTED)
         relay_receive(self, received);
-    else
+    else if (received->event == PACKET_MESSAGE && received->peer == PEER_COORDINATOR)
+        receive_record(self, received);
+    else if (received->event == PACKET_MESSAGE)
         requests_receive(self, received);
 }
 

@@ -6,6 +6,7 @@
 #include "common/figures.h"
 #include "common/halves.h"
 #include "common/text.h"
+#include "common/window.h"
 #include "kvstore/snapshot.h"
 #include "server/shard.h"
 
@@ -99,6 +100,7 @@ typedef struct relayed {
     Wire__Change__Kind kind;
     slice change;
     parcel load;
+    uint32_t mark; /* the window's, when it was last sent */
 } relayed;
 
 typedef LIST(relayed) relay_list;
@@ -108,9 +110,9 @@ typedef struct successor {
     shard_id id;
     char address[ADDRESS_SIZE];
     relay_list queue;
-    size_t sent, copy_bytes;
-    uint32_t round, unanswered_rounds;
-    nanoseconds resend_at;
+    window window; /* its messages are the first of the queue */
+    size_t copy_bytes;
+    uint32_t refusals; /* rounds in a row in which it has not taken the oldest */
 } successor;
 
 /* A reply that waits for the other copies. */
@@ -123,7 +125,7 @@ typedef struct owed {
 /* A request that waits for a journal record or for the disk. */
 typedef struct parked {
     packet request;
-    uint64_t position, fetch;
+    uint64_t id, position, fetch;
     bool ordered; /* later requests on its connection wait behind it */
     nanoseconds since;
 } parked;
@@ -377,7 +379,7 @@ void relay_send(shard *self, uint32_t to, const relayed *entry);
 
 corf_status relay_find_successor(shard *self, const Wire__Shard *wanted, uint32_t *found);
 
-/* After a new map: sends again all that is unconfirmed, and hangs up on those no longer next. */
+/* After a new map: sends again what has another way to go, and hangs up on those no longer next. */
 void relay_reroute(shard *self);
 
 void relay_receive(shard *self, const packet *received);
@@ -434,6 +436,7 @@ void audit_clear(shard *self);
 /* ---- follow.c, report.c: the conversation with the coordinator ---- */
 
 void shard_follow(shard *self, const Wire__Envelope *envelope);
+void shard_take_probe(shard *self, const Wire__Ticket *ticket);
 void shard_report(shard *self, bool with_census);
 
 #endif

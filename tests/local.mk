@@ -54,6 +54,12 @@ check_PROGRAMS += tests/common/test_shm
 TESTS += tests/common/test_shm
 tests_common_test_shm_LDADD = libcommon.la $(CMOCKA_LIBS)
 
+# ---- The sending window ----
+
+check_PROGRAMS += tests/common/test_window
+TESTS += tests/common/test_window
+tests_common_test_window_LDADD = libcommon.la $(CMOCKA_LIBS)
+
 # ---- The coordinator's plan ----
 
 check_PROGRAMS += tests/unit/test_planner
@@ -123,6 +129,16 @@ TESTS += $(PROCESS_TESTS)
 # But for those that would show ThreadSanitizer nothing that the rest do not.
 THREADED_TESTS += $(filter-out %/test_commands %/test_host_faults %/test_run %/test_start \
 	%/test_launching %/test_daemon_faults %/test_server_faults %/test_trainer_faults,$(PROCESS_TESTS))
+
+# It mostly waits for the link, and a sanitizer would add little.
+check_PROGRAMS += tests/process/test_slow_links
+TESTS += tests/process/test_slow_links
+LONG_TESTS += tests/process/test_slow_links
+tests_process_test_slow_links_LDADD = $(HARNESS_LIBS)
+
+.PHONY: measure-slow-links
+measure-slow-links: all tests/process/test_slow_links
+	$(AM_TESTS_ENVIRONMENT) CORF_TEST_LARGE=1 tests/process/test_slow_links
 
 # These measure memory, which a sanitizer blurs.
 UNSANITIZED_TESTS = tests/process/test_churn tests/process/test_allocations

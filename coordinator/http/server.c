@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/log.h"
+#include "common/trust_users.h"
 #include "coordinator/http/metrics.h"
 
 /* Clients must not use up the job's descriptors, nor one host the places of all others. */
@@ -42,7 +43,7 @@ struct http_server {
     struct MHD_Daemon *daemon;
     board *board;
     address given;
-    bool is_local, needs_token;
+    bool is_local, has_secret, is_insecure;
     secret secret;
     json_t *status;
     reply replies[ROUTES];
@@ -201,6 +202,20 @@ static bool has_token(const http_server *self, struct MHD_Connection *client)
     return token != NULL && secret_token_matches(&self->secret, SECRET_FOR_HTTP, token);
 }
 
+static bool is_own_user(struct MHD_Connection *client)
+{
+    const union MHD_ConnectionInfo *info =
+        MHD_get_connection_info(client, MHD_CONNECTION_INFO_CONNECTION_FD);
+    return info != NULL && users_check_caller(info->connect_fd) == CORF_OK;
+}
+
+static bool is_admitted(const http_server *self, struct MHD_Connection *client)
+{
+    if (self->has_secret ? has_token(self, client) : self->is_insecure)
+        return true;
+    return self->is_local && is_own_user(client);
+}
+
 /* A web site can point its own name at 127.0.0.1, and so have a visitor's browser read from it. */
 static bool is_meant_for_here(const http_server *self, struct MHD_Connection *client)
 {
@@ -220,7 +235,13 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *client, cons
 {
     (void)version, (void)upload;
     http_server *self = context;
-    if (self->needs_token && !has_token(self, client))
+    bool admitted = *request != NULL || is_admitted(self, client);
+    if (!admitted && !self->has_secret)
+        return refuse(
+            client, MHD_HTTP_FORBIDDEN,
+            "without a secret, only the job's own user may read these pages; give the job "
+            "a --secret-file and use its token, or give the coordinator --insecure\n");
+    if (!admitted)
         return refuse(client, MHD_HTTP_UNAUTHORIZED,
                       "the token is missing or wrong: `corf secret --token FILE` prints it; add "
                       "?token=TOKEN, or send Authorization: Bearer TOKEN\n");
@@ -264,7 +285,8 @@ static corf_status start(http_server *self, const char *text, const trust *given
     TRY(address_resolve(&self->given, 0, &at));
     TRY(trust_check_listener(given, &at, text));
     self->is_local = endpoint_is_loopback(&at);
-    self->needs_token = !self->is_local && given->level != TRUST_OPEN;
+    self->has_secret = given->level != TRUST_OPEN;
+    self->is_insecure = given->insecure;
     self->secret = given->secret;
     TRY(open_listener(text, &at, &listener));
     *bound = endpoint_address(&at);

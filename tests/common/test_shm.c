@@ -23,22 +23,22 @@ static uint64_t below(uint64_t *state, uint64_t limit)
     return hash_key(++*state) % limit;
 }
 
-static slice make_slice(uint64_t *state, size_t most)
+static slice make_slice(uint64_t *state, size_t least, size_t most)
 {
-    size_t size = below(state, 1 + (most >> below(state, 20)));
+    size_t size = least + below(state, 1 + (most >> below(state, 20)));
     buffer *memory = buffer_take(pool, size + sizeof(uint64_t));
     for (size_t i = 0; i * sizeof(uint64_t) < size; i++)
         ((uint64_t *)memory->data)[i] = *state << 32 | i;
     return (slice){memory, memory->data, size};
 }
 
-/* Its parts have up to `most` bytes, but mostly far fewer. */
+/* Its parts have up to about `most` bytes, but mostly far fewer. A header is never empty. */
 static packet packet_numbered(uint64_t number, size_t most)
 {
     uint64_t state = number << 8;
-    packet made = {.header = make_slice(&state, most), .frame_count = number % (MAX_FRAMES + 1)};
+    packet made = {.header = make_slice(&state, 1, most), .frame_count = number % (MAX_FRAMES + 1)};
     for (size_t i = 0; i < made.frame_count; i++)
-        made.frames[i] = make_slice(&state, most);
+        made.frames[i] = make_slice(&state, 0, most);
     return made;
 }
 
@@ -301,11 +301,12 @@ static void a_busy_connection_does_not_keep_an_ended_one_open(void **state)
 }
 
 /* The client is a bare transport, which hears no bell and can be asked what a look finds. */
-static void exchange(transport *client, network *server, peer_id link)
+static void exchange(transport *client, resolver *names, network *server, peer_id link)
 {
     packet sent = packet_numbered(SMALL, LARGE);
     sent.peer = link;
     sent.address = listening_at;
+    assert_true(resolver_admit(names, &sent));
     assert_true(client->send(client, &sent));
     packet_drop(&sent);
     peer_id caller = await_number(server, NULL, SMALL);
@@ -324,11 +325,13 @@ static void the_latest_connection_needs_no_bell_among_many_quiet_ones(void **sta
     network *server = open_listener();
     int epoll = epoll_create1(EPOLL_CLOEXEC);
     transport *client;
-    assert_int_equal(transport_shm(pool, &trusted, epoll, &client), CORF_OK);
+    resolver *names = resolver_new(-1);
+    assert_int_equal(transport_shm(pool, &trusted, names, epoll, &client), CORF_OK);
     for (peer_id link = 1; link <= 20; link++)
-        exchange(client, server, link);
-    exchange(client, server, 1);
+        exchange(client, names, server, link);
+    exchange(client, names, server, 1);
     client->free(client, 0);
+    resolver_free(names);
     close(epoll);
     network_free(server, 0);
 }
@@ -455,12 +458,14 @@ static void another_user_is_left_to_tcp(void **state)
     (void)state;
     if (getuid() != 0)
         skip();
+    trusted = (trust){.insecure = true};
     network *server = open_listener();
     pid_t child = start_sender(SOME_USER);
     await_number(server, NULL, 0);
     assert_int_equal(count_mappings(), 0);
     end_sender(child);
     network_free(server, 0);
+    trusted = (trust){0};
 }
 
 /* ---- Spinning ---- */

@@ -67,7 +67,7 @@ const packet *post_last_for(uint64_t sender, const Wire__Envelope **envelope)
     arena_free(&opened);
     for (size_t i = posted.packets.count; i-- > 0;) {
         const packet *sent = &posted.packets.items[i];
-        if (sent->peer == peer_of(sender)) {
+        if (sent->event == PACKET_MESSAGE && sent->peer == peer_of(sender)) {
             assert_int_equal(wire_open(&opened, sent, envelope), CORF_OK);
             return sent;
         }

@@ -31,6 +31,8 @@ static void assert_parts_are_refused(void *link, int parts, const char *why)
         assert_int_equal(zmq_send(link, "hello", 5, i < parts ? ZMQ_SNDMORE : 0), 5);
     uint8_t header[512];
     int size = zmq_recv(link, header, sizeof header, 0);
+    if (size == 0) /* a server's greeting */
+        size = zmq_recv(link, header, sizeof header, 0);
     assert_in_range(size, 1, sizeof header);
     Wire__Envelope *answer = wire__envelope__unpack(NULL, (size_t)size, header);
     assert_non_null(answer);
@@ -136,7 +138,7 @@ static void assert_training_stays_exact(const char *mechanism)
         send_noise(addresses[i]);
         if (is_open)
             send_foreign_messages(addresses[i]);
-        assert_int_equal(answers_the_old_protocol(addresses[i]), is_open);
+        assert_false(answers_the_old_protocol(addresses[i]));
         for (int round = 0; round < 8; round++) {
             pests_go_on(&all);
             await_progress();

@@ -1,5 +1,7 @@
 #include "tests/sim/fabric.h"
 
+#include <inttypes.h>
+
 #include "common/text.h"
 #include "tests/sim/describe.h"
 
@@ -23,6 +25,8 @@ typedef struct pipe_end {
     peer_id peer; /* under which `to` knows the sender */
     unsigned mishaps;
     nanoseconds last_arrival;
+    nanoseconds busy_until; /* when all that is in its queue will have left */
+    nanoseconds heard_at;   /* when `to` last received a message */
 } pipe_end;
 
 typedef struct connection {
@@ -33,7 +37,7 @@ typedef struct connection {
 
 typedef struct delivery {
     const connection *through;
-    const pipe_end *end;
+    pipe_end *end;
     nanoseconds arrives_at;
     packet message;
 } delivery;
@@ -43,9 +47,22 @@ typedef struct gap {
     nanoseconds until;
 } gap;
 
+typedef struct throttle {
+    const process *slow;
+    uint64_t bytes_per_second;
+    nanoseconds until;
+} throttle;
+
+/* A request in the queue of a slow connection. */
+typedef struct queued {
+    const pipe_end *end;
+    uint64_t name;
+    nanoseconds leaves_at;
+} queued;
+
 typedef struct straggler {
     const connection *through;
-    const pipe_end *end;
+    pipe_end *end;
     packet message;
 } straggler;
 
@@ -57,6 +74,8 @@ static struct fabric {
     LIST(link *) links;
     LIST(connection *) connections;
     LIST(gap) gaps;
+    LIST(throttle) throttles;
+    LIST(queued) queued;
     LIST(straggler) stragglers;
 } fabric;
 
@@ -82,6 +101,8 @@ void fabric_end(void)
     free(fabric.links.items);
     free(fabric.connections.items);
     free(fabric.gaps.items);
+    free(fabric.throttles.items);
+    free(fabric.queued.items);
     buffer_pool_free(fabric.pool);
 }
 
@@ -111,6 +132,24 @@ void fabric_deafen(const process *listener, const process *speaker, nanoseconds 
 void fabric_mend(void)
 {
     fabric.gaps.count = 0;
+}
+
+void fabric_throttle(const process *slow, uint64_t bytes_per_second, nanoseconds until)
+{
+    trace(slow, "IS SLOWED to %" PRIu64 " bytes a second for %.3f s", bytes_per_second,
+          to_seconds(until - world_now()));
+    must(list_push(&fabric.throttles, ((throttle){slow, bytes_per_second, until})));
+}
+
+process *fabric_pick_process(void)
+{
+    size_t first = random_below(fabric.nodes.count + 1);
+    for (size_t i = 0; i < fabric.nodes.count; i++) {
+        const node *one = fabric.nodes.items[(first + i) % fabric.nodes.count];
+        if (!one->closed)
+            return one->owner;
+    }
+    return NULL;
 }
 
 static bool is_cut(const process *from, const process *to)
@@ -145,14 +184,15 @@ static void arrive(void *subject)
                   describe_packet(&one->message));
         if (one->message.event == PACKET_CLOSED)
             trace(to->owner, "has lost its connection with %s", one->end->from->owner->name);
+        if (message)
+            one->end->heard_at = world_now();
         to->receive(to->subject, &one->message);
     }
     packet_drop(&one->message);
     free(one);
 }
 
-static void deliver(const connection *through, const pipe_end *end, packet message,
-                    nanoseconds delay)
+static void deliver(const connection *through, pipe_end *end, packet message, nanoseconds delay)
 {
     delivery *one = malloc(sizeof *one);
     must(one != NULL);
@@ -171,6 +211,61 @@ void fabric_release_stragglers(void)
     fabric.stragglers.count = 0;
 }
 
+/* What a request has in common with its repeats; 0 for any other message. */
+static uint64_t name_of(const packet *message)
+{
+    arena memory;
+    arena_init(&memory);
+    const Wire__Envelope *envelope;
+    must(wire_open(&memory, message, &envelope) == CORF_OK);
+    uint64_t name = 0;
+    if (envelope->body_case == WIRE__ENVELOPE__BODY_READ)
+        name = envelope->read->ticket->id;
+    else if (envelope->body_case == WIRE__ENVELOPE__BODY_WRITE)
+        name = envelope->write->ticket->id;
+    else if (envelope->body_case == WIRE__ENVELOPE__BODY_RELAY)
+        name = envelope->relay->ticket->id;
+    else if (envelope->body_case == WIRE__ENVELOPE__BODY_REQUEST && message->frame_count > 0)
+        name = envelope->request->number * LANES + envelope->request->lane;
+    arena_free(&memory);
+    return name;
+}
+
+static void check_for_repeat(const connection *through, const packet *message)
+{
+    uint64_t name = name_of(message);
+    size_t kept = 0;
+    EACH (one, &fabric.queued) {
+        if (one->leaves_at <= world_now())
+            continue;
+        EXPECT(through->up.from->owner,
+               one->end != &through->up || one->name != name ||
+                   through->down.heard_at == world_now(),
+               "it repeats what is still in its own queue: %s", describe_packet(message));
+        fabric.queued.items[kept++] = *one;
+    }
+    fabric.queued.count = kept;
+    if (name != 0)
+        must(list_push(&fabric.queued, ((queued){&through->up, name, through->up.busy_until})));
+}
+
+/* Returns how long the message takes to leave. */
+static nanoseconds enqueue(connection *through, pipe_end *end, const packet *message)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < message->frame_count; i++)
+        bytes += message->frames[i].size;
+    nanoseconds begins = end->busy_until = MAX(end->busy_until, world_now());
+    EACH (one, &fabric.throttles) {
+        nanoseconds ends = begins + (nanoseconds)(bytes * SECOND / one->bytes_per_second);
+        if (one->slow == end->from->owner || one->slow == end->to->owner)
+            end->busy_until = MAX(end->busy_until, MIN(ends, one->until));
+    }
+    if (end == &through->up && end->busy_until > world_now())
+        check_for_repeat(through, message);
+    return end->busy_until - world_now();
+}
+
 static void transmit(connection *through, pipe_end *end, const packet *message)
 {
     const weather *sky = &fabric.weather;
@@ -182,17 +277,20 @@ static void transmit(connection *through, pipe_end *end, const packet *message)
             trace(end->from->owner, "-x %s: %s", end->to->owner->name, describe_packet(message));
         return;
     }
-    if (chance(sky->stragglers))
+    nanoseconds wait = enqueue(through, end, message);
+    if (wait == 0 && chance(sky->stragglers))
         must(list_push(&fabric.stragglers, ((straggler){through, end, packet_hold(message)})));
     if (chance(sky->repeats))
-        deliver(through, end, *message, random_between(0, PICK(4 * sky->latency, longest_delay)));
+        deliver(through, end, *message,
+                wait + random_between(0, PICK(4 * sky->latency, longest_delay)));
     if (exposed && chance(sky->delays)) {
         end->mishaps++;
-        deliver(through, end, *message, random_between(0, PICK(8 * sky->latency, longest_delay)));
+        deliver(through, end, *message,
+                wait + random_between(0, PICK(8 * sky->latency, longest_delay)));
         return;
     }
     end->mishaps = 0;
-    nanoseconds arrival = now + random_between(sky->latency / 2, sky->latency);
+    nanoseconds arrival = now + wait + random_between(sky->latency / 2, sky->latency);
     end->last_arrival = MAX(end->last_arrival, arrival);
     deliver(through, end, *message, end->last_arrival - now);
 }
@@ -302,11 +400,31 @@ static void hang_up(const node *self, peer_id number)
     }
 }
 
+static bool is_moving(const pipe_end *end)
+{
+    return end->busy_until > world_now() && !is_cut(end->from->owner, end->to->owner);
+}
+
+static void inquire(const node *self, peer_id peer)
+{
+    connection *through =
+        peer >= PEER_ACCEPTED ? fabric.connections.items[peer - PEER_ACCEPTED] : NULL;
+    if (through != NULL && through->closed_at == NEVER && is_moving(&through->up))
+        deliver(through, &through->up, (packet){.event = PACKET_MOVING}, 0);
+    EACH (one, &fabric.links) {
+        through = (*one)->dialler == self && (*one)->number == peer ? (*one)->connection : NULL;
+        if (through != NULL && (is_moving(&through->up) || is_moving(&through->down)))
+            deliver(through, &through->down, (packet){.event = PACKET_MOVING}, 0);
+    }
+}
+
 void node_send(node *self, outbox *out)
 {
     EACH (sent, &out->packets) {
         if (sent->event == PACKET_CLOSED)
             hang_up(self, sent->peer);
+        else if (sent->event == PACKET_INQUIRY)
+            inquire(self, sent->peer);
         else if (!self->closed)
             send_packet(self, sent);
     }

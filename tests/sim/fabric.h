@@ -36,6 +36,14 @@ void fabric_mend(void);
 /* The same, in one direction. */
 void fabric_deafen(const process *listener, const process *speaker, nanoseconds until);
 
+/* Until then, each connection of that process carries so many bytes of frames a second. Headers
+ * take no time, but wait their turn. Whoever repeats a request that is still in such a queue,
+ * without having been told to, fails the run. */
+void fabric_throttle(const process *slow, uint64_t bytes_per_second, nanoseconds until);
+
+/* The owner of some open node, or NULL. */
+process *fabric_pick_process(void);
+
 void fabric_release_stragglers(void);
 
 /* Whether an eviction is for a link that has failed, and so much is lost that one may seem to. */

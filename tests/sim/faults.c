@@ -104,6 +104,16 @@ static void sever_link(void)
     servers_sever(trainer != NULL ? &trainer->process : NULL, 2 * some_time());
 }
 
+/* However slow, a link that is moving is no reason for an eviction. */
+static void throttle_link(void)
+{
+    process *victim = fabric_pick_process();
+    uint64_t bytes_per_second = (uint64_t)PICK(2, 100, 5000);
+    nanoseconds length = PICK(1, 4) * scenario.job.heartbeat_timeout;
+    if (victim != NULL)
+        fabric_throttle(victim, bytes_per_second, world_now() + length);
+}
+
 static void fill_disk(void)
 {
     if (scenario.disk_fills_up)
@@ -145,6 +155,8 @@ static void strike(void *unused)
     }
     if (chance(scenario.depositions))
         depose_server();
+    else if (chance(10))
+        throttle_link();
     else if (chance(scenario.may_lose_data ? 35 : 5))
         servers_crash();
     else

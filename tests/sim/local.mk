@@ -46,8 +46,10 @@ planted_bugs = \
 	hang-unnoticed \
 	late-update-counted \
 	meeting-one-short \
+	moving-link-counts-as-silence \
 	own-pause-counts-as-absence \
 	repeat-applied-twice \
+	repeated-by-a-timer \
 	rule-01-repeat-served-anew \
 	rule-02-attempts-share-a-name \
 	rule-03-commit-drops-later-pushes \

@@ -19,8 +19,20 @@ static void hang(life *self)
     }
 }
 
+/* Returns just before the life can hear that it has been evicted meanwhile. */
+static void drop_out_of_touch(life *self)
+{
+    nanoseconds length = 2 * scenario.job.heartbeat_timeout;
+    trace(&self->process, "IS CUT OFF for %.3f s", to_seconds(length));
+    self->process.excused = true;
+    self->process.cut_until = MAX(self->process.cut_until, world_now() + length);
+    fiber_sleep(length - MILLISECOND);
+}
+
 static void abort_job(life *self)
 {
+    if (chance(25))
+        drop_out_of_touch(self);
     trace(&self->process, "ABORTS THE JOB");
     scenario.job_aborted = true;
     unsigned joined = lives_count();

@@ -107,6 +107,18 @@ void hosts_cut(int from, int to)
                                selector(from, source), selector(to, destination)));
 }
 
+void hosts_drop_connection(int from, const char *to)
+{
+    char label[32];
+    snprintf(label, sizeof label, "10.0.%d.2:", from);
+    process *listing = process_start("nsenter --target %d --net ss -Htn state established dst %s",
+                                     (int)process_id(holders[from]), to);
+    must_succeed(listing);
+    must_succeed(
+        process_start("ip rule add priority %d from 10.0.%d.2 ipproto tcp sport %ld blackhole",
+                      ++cuts, from, process_await_number(listing, label)));
+}
+
 void hosts_heal(void)
 {
     for (; cuts > 0; cuts--)

@@ -23,6 +23,9 @@ void hosts_start_server(int number);
 
 /* From now on, packets from one host to the other vanish. Either may be EVERY_HOST. */
 void hosts_cut(int from, int to);
+
+/* From now on, the packets of one connection vanish: that of a host to a listener at HOST:PORT. */
+void hosts_drop_connection(int from, const char *to);
 void hosts_heal(void);
 
 #endif

@@ -6,12 +6,13 @@ tests_trust_test_seals_LDADD = libcommon.la $(CMOCKA_LIBS)
 
 check_PROGRAMS += tests/trust/test_dialling
 TESTS += tests/trust/test_dialling
+THREADED_TESTS += tests/trust/test_dialling
 tests_trust_test_dialling_LDADD = libcommon.la $(CMOCKA_LIBS)
 tests_trust_test_dialling_LDFLAGS = -Wl,--wrap=getaddrinfo
 
 TRUST_TESTS = \
 	tests/trust/test_hosts tests/trust/test_limits tests/trust/test_no_memory_live \
-	tests/trust/test_secrets
+	tests/trust/test_secrets tests/trust/test_users
 check_PROGRAMS += $(TRUST_TESTS)
 TESTS += $(TRUST_TESTS)
 
@@ -21,6 +22,8 @@ LONG_TESTS += tests/trust/test_limits
 tests_trust_test_hosts_LDADD = $(HARNESS_LIBS)
 tests_trust_test_limits_LDADD = $(HARNESS_LIBS)
 tests_trust_test_secrets_LDADD = $(HARNESS_LIBS)
+tests_trust_test_users_LDADD = $(HARNESS_LIBS)
+tests_trust_test_users_LDFLAGS = -Wl,--wrap=socket
 
 scarcity = tests/trust/scarcity.c tests/trust/scarcity.h
 SCARCITY_FLAGS = -Wl,--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=posix_memalign \

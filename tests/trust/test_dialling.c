@@ -1,5 +1,6 @@
 /* Which address a link dials, and what it makes of hang-ups and noise. Both ends are in this
  * process. */
+#include "common/lookup.h"
 #include "common/network.h"
 #include "tests/support/process.h"
 
@@ -8,7 +9,9 @@
 #include <unistd.h>
 #include <zmq.h>
 
-static void (*during_lookup)(void); /* the next one only */
+static atomic_bool name_server_is_silent;
+static atomic_int lookups_begun, lookups_ended;
+static const char *_Atomic nomad; /* the address of that name, or NULL for none */
 
 /* NOLINTBEGIN(*reserved-identifier,cert-dcl*): the linker chooses these names */
 int __real_getaddrinfo(const char *host, const char *port, const struct addrinfo *hints,
@@ -16,18 +19,22 @@ int __real_getaddrinfo(const char *host, const char *port, const struct addrinfo
 int __wrap_getaddrinfo(const char *host, const char *port, const struct addrinfo *hints,
                        struct addrinfo **found);
 
-/* The name "twin" has two addresses. */
+/* The name "twin" has two addresses, and "nomad" one at most. */
 int __wrap_getaddrinfo(const char *host, const char *port, const struct addrinfo *hints,
                        struct addrinfo **found)
 {
-    if (strcmp(host, "twin") != 0)
+    bool is_twin = strcmp(host, "twin") == 0;
+    if (!is_twin && strcmp(host, "nomad") != 0)
         return __real_getaddrinfo(host, port, hints, found);
-    void (*meanwhile)(void) = during_lookup;
-    during_lookup = NULL;
-    if (meanwhile != NULL)
-        meanwhile();
-    assert_int_equal(__real_getaddrinfo("127.0.0.1", port, hints, found), 0);
-    return __real_getaddrinfo("127.0.0.2", port, hints, &(*found)->ai_next);
+    lookups_begun++;
+    while (name_server_is_silent)
+        poll(NULL, 0, 1);
+    const char *first = is_twin ? "127.0.0.1" : nomad;
+    int problem = first != NULL ? __real_getaddrinfo(first, port, hints, found) : EAI_NONAME;
+    if (problem == 0 && is_twin)
+        problem = __real_getaddrinfo("127.0.0.2", port, hints, &(*found)->ai_next);
+    lookups_ended++;
+    return problem;
 }
 /* NOLINTEND(*reserved-identifier,cert-dcl*) */
 
@@ -39,6 +46,11 @@ static network *dialler, *listener;
 static endpoint at;
 static char name[ADDRESS_SIZE];
 static int closings, refusals; /* that the dialler has been told of */
+static packet_event naming;    /* the last that it has been told of a name */
+
+#define until(condition)                                                                           \
+    for (nanoseconds since = clock_now(); !(condition); poll(NULL, 0, 5))                          \
+    assert_true(clock_now() - since < PATIENCE_SECONDS * SECOND)
 
 static int set_up(void **state)
 {
@@ -47,6 +59,10 @@ static int set_up(void **state)
     out = (outbox){.pool = buffer_pool_new(0)};
     listener = NULL;
     closings = refusals = 0;
+    lookups_begun = 0;
+    lookups_ended = 0;
+    naming = PACKET_MESSAGE;
+    nomad = "127.0.0.1";
     assert_int_equal(address_resolve(&(address){.host = "127.0.0.1"}, 0, &at), CORF_OK);
     return network_new(out.pool, &secure, &dialler);
 }
@@ -55,6 +71,8 @@ static int tear_down(void **state)
 {
     (void)state;
     network_free(dialler, 0);
+    name_server_is_silent = false;
+    until(lookups_ended == lookups_begun);
     network_free(listener, 0);
     outbox_free(&out);
     buffer_pool_free(out.pool);
@@ -95,12 +113,20 @@ static void take_news(void)
     for (packet received; network_receive(dialler, &received); packet_drop(&received)) {
         closings += received.event == PACKET_CLOSED;
         refusals += received.event == PACKET_MESSAGE;
+        if (received.event >= PACKET_RESOLVING && received.event <= PACKET_UNRESOLVED)
+            naming = received.event;
     }
 }
 
-#define until(condition)                                                                           \
-    for (nanoseconds since = clock_now(); !(condition); poll(NULL, 0, 5))                          \
-    assert_true(clock_now() - since < PATIENCE_SECONDS * SECOND)
+/* Says the first thing to the coordinator, and takes no news of the connection. */
+static void begin_saying(char letter)
+{
+    say(PEER_COORDINATOR, letter);
+    for (packet received = {0}; received.event != PACKET_RESOLVED;) {
+        until((network_check(dialler), network_receive(dialler, &received)));
+        packet_drop(&received);
+    }
+}
 
 static void repeat_until_heard(peer_id peer, char letter)
 {
@@ -129,7 +155,7 @@ static void the_coordinator_is_sought_at_the_next_address_soon(void **state)
     assert_int_equal(address_resolve(&(address){.host = "127.0.0.2"}, 0, &at), CORF_OK);
     start_listener();
     call_it("twin");
-    say(PEER_COORDINATOR, 'a');
+    begin_saying('a');
     outwait_patience();
     say(PEER_COORDINATOR, 'b');
     until(listener_hears('b'));
@@ -140,31 +166,63 @@ static void a_connection_that_is_noticed_late_is_kept(void **state)
     (void)state;
     start_listener();
     call_it("twin");
-    say(PEER_COORDINATOR, 'a');
+    begin_saying('a');
     until(listener_hears('a'));
     outwait_patience();
     say(PEER_COORDINATOR, 'b');
     until(listener_hears('b'));
 }
 
-static void let_it_through(void)
-{
-    start_listener();
-    until(listener_hears('a'));
-}
-
-static void one_that_is_made_just_as_it_is_given_up_is_made_again(void **state)
+static void a_silent_name_server_holds_up_only_the_peers_that_need_it(void **state)
 {
     (void)state;
-    start_listener(); /* to pick a port */
+    start_listener();
+    name_server_is_silent = true;
+    call_it("nomad");
+    say(A_SERVER, 'a');
+    say(A_SERVER + 1, 'a');
+    call_it("127.0.0.1");
+    repeat_until_heard(PEER_COORDINATOR, 'b');
+    assert_int_equal(naming, PACKET_RESOLVING);
+    name_server_is_silent = false;
+    until((take_news(), listener_hears('a')));
+    assert_int_equal(lookups_begun, 1);
+}
+
+static void the_last_address_serves_while_the_name_server_is_silent(void **state)
+{
+    (void)state;
+    start_listener();
+    call_it("nomad");
+    repeat_until_heard(PEER_COORDINATOR, 'a');
+    name_server_is_silent = true;
     network_free(listener, 0);
-    call_it("twin");
-    say(PEER_COORDINATOR, 'a');
-    outwait_patience();
-    during_lookup = let_it_through;
-    say(PEER_COORDINATOR, 'b');
-    assert_null(during_lookup);
+    until((say(PEER_COORDINATOR, 'b'), take_news(), lookups_begun > lookups_ended));
+    start_listener();
     repeat_until_heard(PEER_COORDINATOR, 'c');
+}
+
+static void a_wait_for_a_name_ends_at_its_deadline(void **state)
+{
+    (void)state;
+    name_server_is_silent = true;
+    assert_int_equal(lookup_within(&(address){.host = "nomad"}, MILLISECOND, &at),
+                     CORF_UNAVAILABLE);
+    assert_contains(error_text(), "no name server has answered");
+    until(lookups_begun == 1);
+}
+
+static void a_name_is_followed_as_it_appears_and_moves(void **state)
+{
+    (void)state;
+    start_listener();
+    call_it("nomad");
+    nomad = NULL;
+    until((say(A_SERVER, 'a'), take_news(), naming == PACKET_UNRESOLVED));
+    nomad = "127.0.0.2";
+    until((say(A_SERVER, 'a'), take_news(), naming == PACKET_RESOLVED));
+    nomad = "127.0.0.1";
+    repeat_until_heard(A_SERVER, 'b');
 }
 
 static void a_broken_connection_is_first_made_again_where_it_was(void **state)
@@ -172,7 +230,7 @@ static void a_broken_connection_is_first_made_again_where_it_was(void **state)
     (void)state;
     start_listener();
     call_it("twin");
-    say(PEER_COORDINATOR, 'a');
+    begin_saying('a');
     until(listener_hears('a'));
     outwait_patience();
     network_free(listener, 0);
@@ -237,7 +295,10 @@ int main(void)
         TEST(a_link_that_is_given_to_another_server_dials_the_first_address_again),
         TEST(the_coordinator_is_sought_at_the_next_address_soon),
         TEST(a_connection_that_is_noticed_late_is_kept),
-        TEST(one_that_is_made_just_as_it_is_given_up_is_made_again),
+        TEST(a_silent_name_server_holds_up_only_the_peers_that_need_it),
+        TEST(the_last_address_serves_while_the_name_server_is_silent),
+        TEST(a_wait_for_a_name_ends_at_its_deadline),
+        TEST(a_name_is_followed_as_it_appears_and_moves),
         TEST(a_broken_connection_is_first_made_again_where_it_was),
         TEST(hang_ups_from_before_the_coordinator_came_are_no_refusal),
         TEST(a_flood_of_useless_messages_gives_the_owner_its_turns),

@@ -1,0 +1,28 @@
+/* What the kernel knows of a TCP connection, and ZeroMQ does not tell: whether bytes are crossing
+ * it while no message is complete yet, and whether the other end has stopped acknowledging them. */
+#ifndef CORF_COMMON_TCP_GAUGE_H
+#define CORF_COMMON_TCP_GAUGE_H
+
+#include <stdbool.h>
+
+#include "common/clock.h"
+
+/* Zero it whenever a message has arrived. The next reading then only sets a baseline. */
+typedef struct tcp_gauge {
+    bool has_baseline;
+    uint64_t acknowledged, received; /* bytes */
+    int backlog;                     /* bytes that the other end had yet to acknowledge */
+    nanoseconds stalled_since;
+} tcp_gauge;
+
+typedef enum tcp_motion {
+    MOTION_NONE,
+    MOTION_SENDING,   /* the other end's kernel is taking a backlog */
+    MOTION_RECEIVING, /* whether or not it is also sending */
+    MOTION_DROPPED,   /* nothing comes back, as when a firewall has forgotten the connection */
+} tcp_motion;
+
+/* What has happened since the last reading. */
+tcp_motion tcp_gauge_read(tcp_gauge *self, int descriptor, nanoseconds now);
+
+#endif
