@@ -66,6 +66,14 @@ static void abort_member(void)
         life_abort(victim);
 }
 
+/* The pause outlasts a member's grace for a coordinator that stores nothing. */
+static void pause_while_redialling(void *subject)
+{
+    process *victim = subject;
+    victim->excused = true;
+    pause_process(victim, 3 * SECOND / 2);
+}
+
 /* One short upset is no reason for an eviction. */
 static void upset_member(void)
 {
@@ -75,6 +83,8 @@ static void upset_member(void)
     nanoseconds length = some_time();
     size_t kind = random_below(COUNT_OF(upsets));
     upsets[kind](&victim->process, length);
+    if (upsets[kind] == reset_process && !scenario.job.durable && chance(50))
+        world_after(15 * MILLISECOND, &victim->process, pause_while_redialling, &victim->process);
     victim->process.excused |= ++victim->process.faults > 1 || upsets[kind] == cut_process ||
                                upsets[kind] == estrange_process ||
                                length > scenario.job.heartbeat_timeout / 8;

@@ -33,6 +33,8 @@ static void abort_job(life *self)
 {
     if (chance(25))
         drop_out_of_touch(self);
+    if (scenario.job_aborted)
+        return; /* another has done it meanwhile */
     trace(&self->process, "ABORTS THE JOB");
     scenario.job_aborted = true;
     unsigned joined = lives_count();
