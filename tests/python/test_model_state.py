@@ -265,3 +265,12 @@ def test_a_restart_repeats_a_warm_start_only_if_it_repeats_the_training(cluster,
             for _ in comm.batches(4) if in_loop else range(4):
                 train(model, optimizer, steps=1)
         assert_same(model, trained)
+
+
+def test_loading_an_optimizers_state_does_not_round_the_rows(cluster):
+    with cluster.communicator(wire_type="bfloat16") as comm:
+        model = convert(comm, network())
+        optimizer = torch.optim.Adagrad(model.parameters())
+        optimizer.load_state_dict(optimizer.state_dict())
+        (table := model[0].weight.table).wire_type = "float32"
+        assert_close(torch.from_numpy(table.pull(range(8))), network()[0].weight, atol=0, rtol=0)

@@ -343,9 +343,16 @@ def _write(binding: ParameterBinding, rule: Optimizer | None, entry: Entry) -> N
             rows = np.hstack(
                 [_whole_rows.as_blocks(binding.table, binding.table.pull())[keys], state]
             )
+        # A pull may have rounded the values on their way.
+        rows[np.isin(keys, stored_keys), :dim] = stored[_places(stored_keys, keys), :dim]
         _whole_rows.write(table, keys, rows, lib.CORF_WHOLE_ROWS)
 
     binding.write_loaded(write, torch.from_numpy(keys), torch.from_numpy(state))
+
+
+def _places(ascending: Keys, keys: Keys) -> Any:
+    """Of those of the keys that are there."""
+    return np.searchsorted(ascending, keys[np.isin(keys, ascending)])
 
 
 def _from_entry(
