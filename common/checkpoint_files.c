@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -88,6 +89,41 @@ corf_status files_remove(const char *path)
     return errno == ENOENT ? CORF_OK : files_fail("remove", path);
 }
 
+bool files_is_missing(const char *path)
+{
+    return access(path, F_OK) != 0 && (errno == ENOENT || errno == ESTALE);
+}
+
+/* When an NFS server's reply is lost, the client asks again, and is told that the name is gone. */
+corf_status files_rename(const char *from, const char *to)
+{
+    if (rename(from, to) == 0)
+        return CORF_OK;
+    int reason = errno;
+    if (files_is_missing(from) && access(to, F_OK) == 0)
+        return CORF_OK;
+    errno = reason;
+    return files_fail("create", to);
+}
+
+/* NFS grants a lock only on a descriptor that is open for that kind of access. */
+corf_status files_lock(const char *path, int operation, int *descriptor, int *unsupported)
+{
+    *unsupported = 0;
+    *descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (*descriptor < 0)
+        return files_fail("open", path);
+    if (flock(*descriptor, operation | LOCK_NB) == 0)
+        return CORF_OK;
+    if (errno != EWOULDBLOCK) {
+        *unsupported = errno;
+        return CORF_OK;
+    }
+    close(*descriptor);
+    *descriptor = -1;
+    return fail(CORF_CONFLICT, "another process has locked %s", path);
+}
+
 corf_status files_sync(const char *path)
 {
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
@@ -110,6 +146,17 @@ corf_status files_write(const char *path, const void *bytes, size_t size)
     corf_status status = written ? CORF_OK : files_fail("write", path);
     if (fclose(file) != 0 && written)
         return files_fail("write", path);
+    return status;
+}
+
+corf_status files_replace(const char *path, const void *bytes, size_t size)
+{
+    file_path draft;
+    TRY(files_path(&draft, "%s.new", path));
+    corf_status status = files_write(draft.text, bytes, size);
+    if (status == CORF_OK)
+        return files_rename(draft.text, path);
+    unlink(draft.text);
     return status;
 }
 

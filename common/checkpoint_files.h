@@ -28,11 +28,25 @@ corf_status files_each(const char *folder, files_visitor *visit, void *context);
 /* A file, or a folder with all that it holds. It may be gone already. Follows no link. */
 corf_status files_remove(const char *path);
 
+/* Like rename(), to a name that is free. */
+corf_status files_rename(const char *from, const char *to);
+
+/* Whether the name is known not to exist. */
+bool files_is_missing(const char *path);
+
+/* Opens or creates the file, and takes flock()'s LOCK_SH or LOCK_EX on it without waiting. Closing
+ * `descriptor` releases that. CORF_CONFLICT if another holds it. On a file system without locks it
+ * succeeds, and sets `unsupported` to errno; otherwise that is 0. */
+corf_status files_lock(const char *path, int operation, int *descriptor, int *unsupported);
+
 /* A file or a folder. */
 corf_status files_sync(const char *path);
 
 /* Replaces the file, and syncs it. */
 corf_status files_write(const char *path, const void *bytes, size_t size);
+
+/* Replaces the file in one step, so that a reader never sees part of it. */
+corf_status files_replace(const char *path, const void *bytes, size_t size);
 
 /* The caller frees `bytes`. CORF_NOT_FOUND if it is missing, CORF_CORRUPT if over `most` bytes. */
 corf_status files_read(const char *path, size_t most, uint8_t **bytes, size_t *size);

@@ -1,6 +1,5 @@
 #include "common/checkpoint_folder.h"
 
-#include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -10,16 +9,14 @@
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <xxhash.h>
 
-static const char MAGIC[8] = {'C', 'O', 'R', 'F', 'C', 'K', 'P', 'T'};
+#include "common/checkpoint_envelope.h"
 
-enum {
-    MANIFEST_VERSION = 1,
-    HEAD_SIZE = sizeof MAGIC + sizeof(uint32_t),
-    TAIL_SIZE = sizeof(uint64_t),
-    IDENTITY_DIGITS = 16,
-};
+enum { IDENTITY_DIGITS = 16 };
+
+/* A reader of version 1 would load dropped tables, and every copy in a rescued part. */
+static const envelope_kind manifests = {"CORFCKPT", 2, "manifest",
+                                        &checkpoint__manifest__descriptor};
 
 #define NAME_FORMAT "checkpoint-%06" PRIu64 "%s"
 
@@ -88,6 +85,30 @@ corf_status checkpoint_folder_identity(const char *dir, uint64_t *identity)
     return read_identity(path.text, identity);
 }
 
+corf_status checkpoint_folder_restore(const char *dir, uint64_t identity)
+{
+    file_path path;
+    uint64_t found = 0;
+    TRY(files_path(&path, "%s/IDENTITY", dir));
+    corf_status status = read_identity(path.text, &found);
+    if (status == CORF_OK && found == identity)
+        return CORF_OK;
+    if (status != CORF_OK && status != CORF_NOT_FOUND && status != CORF_CORRUPT)
+        return status;
+    TRY(files_make_folder(dir));
+    uint64_t latest = 0;
+    TRY(checkpoint_folder_latest(dir, &latest));
+    if (status == CORF_OK && latest != 0)
+        return fail(CORF_CONFLICT,
+                    "%s now holds the checkpoints of another job; move it away, and this job "
+                    "makes its own folder again",
+                    dir);
+    char text[IDENTITY_DIGITS + 2];
+    snprintf(text, sizeof text, "%016" PRIx64 "\n", identity);
+    TRY(files_replace(path.text, text, strlen(text)));
+    return files_sync(dir);
+}
+
 corf_status checkpoint_path(file_path *path, const char *dir, uint64_t number,
                             checkpoint_stage stage)
 {
@@ -97,8 +118,14 @@ corf_status checkpoint_path(file_path *path, const char *dir, uint64_t number,
 corf_status checkpoint_part_path(file_path *path, const char *dir, uint64_t number,
                                  checkpoint_stage stage, uint32_t part)
 {
-    return files_path(path, "%s/" NAME_FORMAT "/part-%04" PRIu32, dir, number, suffixes[stage],
-                      part);
+    file_path folder;
+    TRY(checkpoint_path(&folder, dir, number, stage));
+    return checkpoint_part_in(path, folder.text, part);
+}
+
+corf_status checkpoint_part_in(file_path *path, const char *folder, uint32_t part)
+{
+    return files_path(path, "%s/part-%04" PRIu32, folder, part);
 }
 
 uint64_t checkpoint_number_of(const char *name, checkpoint_stage stage)
@@ -211,71 +238,44 @@ void checkpoint_manifest_free(Checkpoint__Manifest *manifest)
         checkpoint__manifest__free_unpacked(manifest, NULL);
 }
 
-static corf_status open_envelope(const char *path, const uint8_t *bytes, size_t size,
-                                 Checkpoint__Manifest **made)
+static corf_status manifest_path(file_path *path, const char *dir, uint64_t number)
 {
-    if (size < HEAD_SIZE + TAIL_SIZE || memcmp(bytes, MAGIC, sizeof MAGIC) != 0)
-        return fail(CORF_CORRUPT, "%s is damaged: it does not begin as a manifest does", path);
-    uint32_t version;
-    uint64_t hash;
-    memcpy(&version, bytes + sizeof MAGIC, sizeof version);
-    memcpy(&hash, bytes + size - TAIL_SIZE, sizeof hash);
-    if (le64toh(hash) != XXH3_64bits(bytes, size - TAIL_SIZE))
-        return fail(CORF_CORRUPT, "%s is damaged: its checksum is wrong", path);
-    if (le32toh(version) != MANIFEST_VERSION)
-        return fail(CORF_CORRUPT, "%s is of version %" PRIu32 ", which needs a newer Corf", path,
-                    le32toh(version));
-    corf_status status =
-        checkpoint_manifest_unpack(bytes + HEAD_SIZE, size - HEAD_SIZE - TAIL_SIZE, made);
-    return status == CORF_OK ? status : fail_within(status, "%s", path);
-}
-
-static corf_status manifest_path(file_path *path, const char *dir, uint64_t number,
-                                 checkpoint_stage stage)
-{
-    return files_path(path, "%s/" NAME_FORMAT "/MANIFEST", dir, number, suffixes[stage]);
+    return files_path(path, "%s/" NAME_FORMAT "/MANIFEST", dir, number,
+                      suffixes[CHECKPOINT_COMPLETE]);
 }
 
 corf_status checkpoint_manifest_read(const char *dir, uint64_t number, Checkpoint__Manifest **made)
 {
     file_path path;
-    uint8_t *bytes = NULL;
-    size_t size = 0;
-    TRY(manifest_path(&path, dir, number, CHECKPOINT_COMPLETE));
-    corf_status status = files_read(path.text, INT32_MAX, &bytes, &size);
+    void *message;
+    TRY(manifest_path(&path, dir, number));
+    corf_status status = envelope_read(&manifests, path.text, &message);
     if (status != CORF_OK)
         return status == CORF_NOT_FOUND ? CORF_CORRUPT : status;
-    Checkpoint__Manifest *manifest = NULL;
-    status = open_envelope(path.text, bytes, size, &manifest);
-    free(bytes);
-    TRY(status);
-    if (manifest->number != number) {
-        error_set("%s belongs to checkpoint %" PRIu64 ": its folder was renamed", path.text,
-                  manifest->number);
+    Checkpoint__Manifest *manifest = message;
+    if (!is_sound(manifest))
+        status = fail(CORF_CORRUPT, "%s: the manifest is malformed", path.text);
+    else if (manifest->number != number)
+        status = fail(CORF_CORRUPT, "%s belongs to checkpoint %" PRIu64 ": its folder was renamed",
+                      path.text, manifest->number);
+    if (status == CORF_OK)
+        *made = manifest;
+    else
         checkpoint_manifest_free(manifest);
-        return CORF_CORRUPT;
-    }
-    *made = manifest;
-    return CORF_OK;
+    return status;
 }
 
-corf_status checkpoint_manifest_write(const char *dir, uint64_t number, const void *packed,
-                                      size_t size)
+corf_status checkpoint_complete(const char *dir, const char *draft, uint64_t number,
+                                const void *packed, size_t size)
 {
     file_path path;
-    TRY(manifest_path(&path, dir, number, CHECKPOINT_PARTIAL));
-    uint8_t *bytes = malloc(HEAD_SIZE + size + TAIL_SIZE);
-    if (bytes == NULL)
-        return fail_no_memory();
-    uint32_t version = htole32(MANIFEST_VERSION);
-    memcpy(bytes, MAGIC, sizeof MAGIC);
-    memcpy(bytes + sizeof MAGIC, &version, sizeof version);
-    memcpy(bytes + HEAD_SIZE, packed, size);
-    uint64_t hash = htole64(XXH3_64bits(bytes, HEAD_SIZE + size));
-    memcpy(bytes + HEAD_SIZE + size, &hash, sizeof hash);
-    corf_status status = files_write(path.text, bytes, HEAD_SIZE + size + TAIL_SIZE);
-    free(bytes);
-    return status;
+    TRY(files_make_folder(draft));
+    TRY(files_path(&path, "%s/MANIFEST", draft));
+    TRY(envelope_write(&manifests, path.text, packed, size));
+    TRY(files_sync(draft));
+    TRY(checkpoint_path(&path, dir, number, CHECKPOINT_COMPLETE));
+    TRY(files_rename(draft, path.text));
+    return files_sync(dir);
 }
 
 static corf_status prepend_link(const char *dir, uint64_t number, checkpoint_chain *chain)
@@ -314,20 +314,61 @@ void checkpoint_chain_free(checkpoint_chain *chain)
     *chain = (checkpoint_chain){0};
 }
 
-corf_status checkpoint_check_sizes(const char *folder, const Checkpoint__Part *part)
+/* NFS answers stat() from a cache, and asks its server only when a file is opened. */
+static corf_status describe_file(const char *path, struct stat *found)
+{
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return errno == ENOENT || errno == ESTALE ? fail(CORF_CORRUPT, "%s is missing", path)
+                                                  : files_fail("read", path);
+    corf_status status = fstat(descriptor, found) == 0 ? CORF_OK : files_fail("read", path);
+    close(descriptor);
+    return status;
+}
+
+static corf_status check_size(const char *path, const Checkpoint__File *file, struct stat *found)
+{
+    TRY(describe_file(path, found));
+    if ((uint64_t)found->st_size != file->size)
+        return fail(CORF_CORRUPT, "%s is damaged: it has %jd bytes and should have %" PRIu64, path,
+                    (intmax_t)found->st_size, file->size);
+    return CORF_OK;
+}
+
+static corf_status check_hash(const char *path, const Checkpoint__File *file,
+                              const atomic_bool *interrupted)
+{
+    uint64_t size = 0;
+    uint64_t hash = 0;
+    TRY(files_hash(path, interrupted, &size, &hash));
+    if (size != file->size || hash != file->hash)
+        return fail(CORF_CORRUPT, "%s is damaged: its checksum is wrong", path);
+    return CORF_OK;
+}
+
+static bool is_later(struct timespec one, struct timespec other)
+{
+    return one.tv_sec != other.tv_sec ? one.tv_sec > other.tv_sec : one.tv_nsec > other.tv_nsec;
+}
+
+/* Checks every size, and with `written`, the contents of the files that were touched after it. */
+static corf_status check_files(const char *folder, const Checkpoint__Part *part,
+                               const struct timespec *written)
 {
     for (size_t i = 0; i < part->n_files; i++) {
         file_path path;
-        struct stat found;
+        struct stat found = {0};
         TRY(files_path(&path, "%s/%s", folder, part->files[i]->name));
-        if (stat(path.text, &found) != 0)
-            return errno == ENOENT ? fail(CORF_CORRUPT, "%s is missing", path.text)
-                                   : files_fail("read", path.text);
-        if ((uint64_t)found.st_size != part->files[i]->size)
-            return fail(CORF_CORRUPT, "%s is damaged: it has %jd bytes and should have %" PRIu64,
-                        path.text, (intmax_t)found.st_size, part->files[i]->size);
+        TRY(check_size(path.text, part->files[i], &found));
+        if (written != NULL && is_later(found.st_ctim, *written))
+            TRY(check_hash(path.text, part->files[i], NULL));
     }
     return CORF_OK;
+}
+
+corf_status checkpoint_check_sizes(const char *folder, const Checkpoint__Part *part)
+{
+    return check_files(folder, part, NULL);
 }
 
 corf_status checkpoint_check_contents(const char *folder, const Checkpoint__Part *part,
@@ -336,12 +377,33 @@ corf_status checkpoint_check_contents(const char *folder, const Checkpoint__Part
     TRY(checkpoint_check_sizes(folder, part));
     for (size_t i = 0; i < part->n_files; i++) {
         file_path path;
-        uint64_t size = 0;
-        uint64_t hash = 0;
         TRY(files_path(&path, "%s/%s", folder, part->files[i]->name));
-        TRY(files_hash(path.text, interrupted, &size, &hash));
-        if (size != part->files[i]->size || hash != part->files[i]->hash)
-            return fail(CORF_CORRUPT, "%s is damaged: its checksum is wrong", path.text);
+        TRY(check_hash(path.text, part->files[i], interrupted));
     }
     return CORF_OK;
+}
+
+static corf_status check_link(const char *dir, const Checkpoint__Manifest *manifest,
+                              checkpoint_scrutiny scrutiny)
+{
+    file_path path;
+    struct stat found = {0};
+    TRY(manifest_path(&path, dir, manifest->number));
+    TRY(describe_file(path.text, &found));
+    for (size_t i = 0; i < manifest->n_parts; i++) {
+        const Checkpoint__Part *part = manifest->parts[i];
+        TRY(checkpoint_part_path(&path, dir, manifest->number, CHECKPOINT_COMPLETE, part->number));
+        TRY(check_files(path.text, part, scrutiny == CHECK_TOUCHED_FILES ? &found.st_mtim : NULL));
+    }
+    return CORF_OK;
+}
+
+corf_status checkpoint_check(const char *dir, uint64_t number, checkpoint_scrutiny scrutiny)
+{
+    checkpoint_chain chain;
+    corf_status status = checkpoint_chain_read(dir, number, &chain);
+    for (size_t i = 0; status == CORF_OK && i < chain.count; i++)
+        status = check_link(dir, chain.links[i], scrutiny);
+    checkpoint_chain_free(&chain);
+    return status;
 }

@@ -3,10 +3,10 @@
  *   IDENTITY                     a random number, in 16 hexadecimal digits and a newline
  *   LOCK                         empty; the coordinator holds a lock on it
  *   checkpoint-NNNNNN/           complete
- *     MANIFEST                   "CORFCKPT", u32 version (1), a checkpoint.Manifest, and the u64
- *                                XXH3-64 of all before it; little-endian
+ *     MANIFEST                   a checkpoint.Manifest (common/checkpoint_envelope.h)
  *     part-NNNN/                 the files that the manifest lists (kvstore/checkpoint_part.h)
  *   checkpoint-NNNNNN.partial/   being written or removed
+ *   PROGRESS, RESCUING, rescue/  see common/rescue_folder.h
  *
  * Any thread may call these. */
 #ifndef CORF_COMMON_CHECKPOINT_FOLDER_H
@@ -19,12 +19,19 @@
  * which is never 0, see the same folder. */
 corf_status checkpoint_folder_identity(const char *dir, uint64_t *identity);
 
+/* Makes the folder and its identity again if they are gone or damaged. CORF_CONFLICT if another
+ * job's checkpoints have taken their place. */
+corf_status checkpoint_folder_restore(const char *dir, uint64_t identity);
+
 typedef enum checkpoint_stage { CHECKPOINT_COMPLETE, CHECKPOINT_PARTIAL } checkpoint_stage;
 
 corf_status checkpoint_path(file_path *path, const char *dir, uint64_t number,
                             checkpoint_stage stage);
 corf_status checkpoint_part_path(file_path *path, const char *dir, uint64_t number,
                                  checkpoint_stage stage, uint32_t part);
+
+/* Of a part in a checkpoint's own folder, whatever that is called. */
+corf_status checkpoint_part_in(file_path *path, const char *folder, uint32_t part);
 
 /* The number in a name that checkpoint_path() ends with; 0 for any other name. */
 uint64_t checkpoint_number_of(const char *name, checkpoint_stage stage);
@@ -50,9 +57,10 @@ corf_status checkpoint_manifest_unpack(const void *packed, size_t size,
 /* Of a complete checkpoint. */
 corf_status checkpoint_manifest_read(const char *dir, uint64_t number, Checkpoint__Manifest **made);
 
-/* Into the partial checkpoint, synced. */
-corf_status checkpoint_manifest_write(const char *dir, uint64_t number, const void *packed,
-                                      size_t size);
+/* Writes the manifest into the folder `draft`, which holds the parts, and renames that to be the
+ * complete checkpoint. All is synced. */
+corf_status checkpoint_complete(const char *dir, const char *draft, uint64_t number,
+                                const void *packed, size_t size);
 
 /* Takes NULL. */
 void checkpoint_manifest_free(Checkpoint__Manifest *manifest);
@@ -73,5 +81,13 @@ corf_status checkpoint_check_sizes(const char *folder, const Checkpoint__Part *p
 /* And with their checksums. `interrupted` may be NULL. */
 corf_status checkpoint_check_contents(const char *folder, const Checkpoint__Part *part,
                                       const atomic_bool *interrupted);
+
+typedef enum checkpoint_scrutiny {
+    CHECK_SIZES,
+    CHECK_TOUCHED_FILES, /* also reads each file that has been touched since its manifest */
+} checkpoint_scrutiny;
+
+/* That a complete checkpoint, and those that it builds on, are still there. */
+corf_status checkpoint_check(const char *dir, uint64_t number, checkpoint_scrutiny scrutiny);
 
 #endif

@@ -29,8 +29,10 @@ static inline corf_status check_room_for_log(const char *folder)
     for (int i = 0; problem == 0 && i < BLOCKS; i++)
         problem = write(file, block, sizeof block) < 0 ? errno : 0;
     if (file >= 0) {
+        /* NFS reports a full disk on closing, and cannot remove a file that is open. */
+        if (close(file) != 0 && problem == 0)
+            problem = errno;
         unlink(path);
-        close(file);
     }
     return problem == 0 ? CORF_OK
                         : fail(CORF_IO, "cannot write in %s: %s", folder, strerror(problem));

@@ -158,11 +158,30 @@ void comm_sleep(corf_comm *comm, nanoseconds deadline)
     progress_wait(comm, false);
 }
 
+/* A slow checkpoint can hold up any trainer, through the coordinator, a server or another trainer.
+ * So the communicator's own time-out starts anew for as long as the job says that it is waiting for
+ * one. Gives the time at which to look again. */
+static nanoseconds excuse_checkpoint(waiter *waiting, nanoseconds now)
+{
+    const corf_comm *comm = waiting->comm;
+    nanoseconds length = waiting->deadline - waiting->began;
+    if (!comm->talk.view.folder_is_awaited || comm->options.role != CORF_TRAINER ||
+        length != from_seconds(comm->options.timeout) ||
+        now - comm->talk.heard_at > 3 * refresh_time)
+        return NEVER;
+    waiting->began = now;
+    waiting->deadline = now + length;
+    waiting->explaining = false;
+    return now + length / 4;
+}
+
 corf_status wait_more_until(waiter *waiting, awaited whom, nanoseconds until)
 {
     corf_comm *comm = waiting->comm;
     TRY(comm_check_running(comm));
     nanoseconds now = comm_now(comm);
+    nanoseconds look_at = excuse_checkpoint(waiting, now);
+    until = MIN(until, look_at);
     if (now >= waiting->deadline)
         return own_up_to_starving(comm, timed_out(waiting, whom, now));
     if (comm->options.interrupted != NULL && now >= waiting->poll_at)

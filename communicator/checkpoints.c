@@ -1,4 +1,4 @@
-/* Asking for a checkpoint, and polling until it is there. */
+/* Asking for a checkpoint, and saying how the next job is to take it up. */
 #include "communicator/comm.h"
 
 static corf_status explain_timeout(const waiter *waiting)
@@ -38,4 +38,21 @@ corf_status corf_checkpoint(corf_comm *comm, uint64_t *number)
     TRY(comm_enter(comm));
     waiter waiting = wait_for(comm, "a checkpoint");
     return comm_leave(comm, checkpoint_await(&waiting, number != NULL ? number : &(uint64_t){0}));
+}
+
+/* Within a loop there is nothing to say: the epoch that the trainer leaves is unfinished, or others
+ * finish it. The lane of leases is otherwise idle, and the farewell follows on the same connection.
+ */
+corf_status corf_interrupt_run(corf_comm *comm)
+{
+    REQUIRE(comm);
+    TRY(comm_check_process(comm));
+    pthread_mutex_lock(&comm->lock);
+    Wire__Batches message = WIRE__BATCHES__INIT;
+    message.action = WIRE__BATCHES__ACTION__CLOSE;
+    message.interrupts_run = true;
+    bool is_between_loops = comm->loop_count > 0 && comm->loop == NULL;
+    return comm_leave(comm, is_between_loops && comm_check_running(comm) == CORF_OK
+                                ? lane_ask(comm, LANE_LEASE, &REQUEST(BATCHES, batches, &message))
+                                : CORF_OK);
 }

@@ -207,7 +207,7 @@ static corf_status stop(corf_comm *comm)
     comm_await_dismissal(comm);
     comm->stopped = true;
     comm->driver->halt(comm->driver);
-    local_cluster_stop(comm->local);
+    failure_keep(&outcome, local_cluster_stop(comm->local));
     comm->local = NULL;
     return failure_raise(&outcome);
 }

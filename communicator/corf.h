@@ -144,13 +144,17 @@ typedef struct corf_options {
     bool no_encrypt;         /* it only authenticates; also set by $CORF_NO_ENCRYPT */
     bool insecure;       /* without one, trusts other users and hosts; also set by $CORF_INSECURE */
     corf_type wire_type; /* of every table, until corf_table_set_wire_type() */
+    /* Only for a "local" cluster, as the options of `corf run`. */
+    const char *checkpoint_dir; /* NULL: its tables end with it */
+    const char *run_name;
+    const char *memory; /* such as "16G", beyond which rows go to disk; NULL: no limit */
 } corf_options;
 
 #define CORF_OPTIONS_INIT                                                                          \
     {                                                                                              \
         sizeof(corf_options), NULL, NULL, CORF_ASYNC, CORF_TRAINER, -1, -1, 16, 1, -1, 10, 0, 3,   \
             true, 300, 0, 0, UINT64_C(128) << 20, UINT64_C(1) << 30, UINT64_C(1) << 30, NULL,      \
-            NULL, NULL, NULL, NULL, false, false, CORF_FLOAT32                                     \
+            NULL, NULL, NULL, NULL, false, false, CORF_FLOAT32, NULL, NULL, NULL                   \
     }
 
 /* The same defaults for bindings, which have no macros. `size` is their sizeof(corf_options). */
@@ -160,8 +164,14 @@ void corf_options_init(corf_options *options, size_t size);
 corf_status corf_start(const corf_options *options, corf_comm **comm);
 
 /* Flushes, leaves the job and wakes blocked callers. CORF_INVALID reports SYNC pushes that no
- * step committed; the communicator has stopped all the same. A second call does nothing. */
+ * step committed; the communicator has stopped all the same. A second call does nothing. It also
+ * ends a "local" cluster, and fails if that cannot write its last checkpoint. */
 corf_status corf_stop(corf_comm *comm);
+
+/* For a trainer that is about to leave with its work undone, as after an error between two batch
+ * loops: the run then counts as interrupted, and the next job resumes it unasked. It does not wait.
+ */
+corf_status corf_interrupt_run(corf_comm *comm);
 
 /* Frees the communicator with its tables and loops. If it still runs, it leaves first, as after
  * corf_drop_step(). No other call on them may be in progress. Takes NULL. */
@@ -520,6 +530,10 @@ corf_status corf_scan_next(corf_scan *scan, const uint64_t **keys, const void **
 /* The `since_step` with which a later scan gives every row that has changed after this one. */
 uint64_t corf_scan_step(const corf_scan *scan);
 
+/* Tells the job that all of a scan without a `since_step` is now safe in a file, so that the table
+ * counts as saved until it changes. corf_save() does this. */
+corf_status corf_scan_mark_saved(corf_scan *scan);
+
 /* Takes NULL. corf_free() closes those that are still open. */
 void corf_scan_close(corf_scan *scan);
 
@@ -576,8 +590,18 @@ corf_status corf_job_verify(const corf_options *options, char **json);
 corf_status corf_job_drain(const corf_options *options, const char *server);
 
 /* Ends the job, after a checkpoint if it has a folder for them, and returns when its servers have
- * gone. If that checkpoint fails, they stay, with the tables. */
+ * gone. If that checkpoint fails, they stay, with the tables. CORF_CONFLICT if the job has no
+ * folder, and tables that no dump has saved; it then goes on. */
 corf_status corf_job_stop(const corf_options *options);
+
+typedef enum corf_ending {
+    CORF_END_PLAIN = 0,       /* as corf_job_stop() */
+    CORF_END_DISCARD = 1,     /* without a last checkpoint, whatever is lost */
+    CORF_END_FINISHED = 2,    /* for a launcher: its trainers have all succeeded */
+    CORF_END_INTERRUPTED = 3, /* and if not, so that the next job resumes the run unasked */
+} corf_ending;
+
+corf_status corf_job_end(const corf_options *options, corf_ending ending);
 
 /* ---- Collectives, messages, stages and federated rounds ---- */
 

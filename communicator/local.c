@@ -1,5 +1,6 @@
 #include "communicator/local.h"
 
+#include "common/base.h"
 #include "common/locate.h"
 
 #include <dlfcn.h>
@@ -12,6 +13,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -24,6 +26,8 @@ struct local_cluster {
     pid_t owner, child;
     int ending;  /* as waitpid() gave it, or 0 */
     int channel; /* the child's stdin and stdout: it writes its address, and ends with its input */
+    int complaints; /* its stderr, in memory */
+    bool saves;     /* it has a checkpoint folder */
     char address[256];
 };
 
@@ -38,13 +42,19 @@ static corf_status spawn(local_cluster *cluster, char *path, const corf_options 
 {
     char owner[32];
     snprintf(owner, sizeof owner, "--owner=%d", (int)cluster->owner);
-    char *arguments[7] = {path, "local", owner};
+    char *arguments[13] = {path, "local", owner};
     char **next = arguments + 3;
     if (options->no_encrypt)
         *next++ = "--no-encrypt";
-    if (options->secret_file) {
-        *next++ = "--secret-file";
-        *next = (char *)options->secret_file;
+    const char *const valued[][2] = {{"--secret-file", options->secret_file},
+                                     {"--checkpoint-dir", options->checkpoint_dir},
+                                     {"--run-name", options->run_name},
+                                     {"--memory", options->memory}};
+    for (size_t i = 0; i < COUNT_OF(valued); i++) {
+        if (!valued[i][1])
+            continue;
+        *next++ = (char *)valued[i][0];
+        *next++ = (char *)valued[i][1];
     }
 
     sigset_t none, all;
@@ -119,14 +129,12 @@ static corf_status launch(local_cluster *cluster, const corf_options *options, n
         return fail_to_start(errno);
     cluster->channel = ends[0];
     /* The library prints nothing, so the daemons do not get the host's stderr. */
-    int complaints = memfd_create("corf-local", MFD_CLOEXEC);
+    int complaints = cluster->complaints = memfd_create("corf-local", MFD_CLOEXEC);
     corf_status status =
         complaints < 0 ? fail_to_start(errno) : spawn(cluster, path, options, ends[1], complaints);
     close(ends[1]);
     if (status == CORF_OK)
         status = await_address(cluster, complaints, timeout);
-    if (complaints >= 0)
-        close(complaints);
     return status;
 }
 
@@ -134,11 +142,18 @@ static void wind_down(local_cluster *cluster)
 {
     if (cluster->owner == getpid() && cluster->channel >= 0) {
         shutdown(cluster->channel, SHUT_WR); /* unlike close(), acts for the forks' copies too */
-        nanoseconds deadline = clock_now() + STOP_TIMEOUT;
+        nanoseconds deadline = cluster->saves ? NEVER : clock_now() + STOP_TIMEOUT;
         while (!has_ended(cluster) && clock_now() < deadline)
             poll(NULL, 0, 1);
         close(cluster->channel);
     }
+}
+
+static void release(local_cluster *cluster)
+{
+    if (cluster->owner == getpid() && cluster->complaints >= 0)
+        close(cluster->complaints);
+    free(cluster);
 }
 
 corf_status local_cluster_start(local_cluster **made, const corf_options *options,
@@ -148,13 +163,16 @@ corf_status local_cluster_start(local_cluster **made, const corf_options *option
     local_cluster *cluster = malloc(sizeof *cluster);
     if (!cluster)
         return fail_no_memory();
-    *cluster = (local_cluster){.owner = getpid(), .channel = -1};
+    *cluster = (local_cluster){.owner = getpid(),
+                               .channel = -1,
+                               .complaints = -1,
+                               .saves = options->checkpoint_dir != NULL};
     corf_status status = launch(cluster, options, timeout);
     if (status != CORF_OK) {
         wind_down(cluster);
         if (WIFEXITED(cluster->ending) && WEXITSTATUS(cluster->ending) == BAD_USAGE)
             status = CORF_INVALID;
-        free(cluster);
+        release(cluster);
         return fail_within(status, "cannot start a local cluster");
     }
     *made = cluster;
@@ -166,10 +184,31 @@ const char *local_cluster_address(const local_cluster *cluster)
     return cluster->address;
 }
 
-void local_cluster_stop(local_cluster *cluster)
+/* Its last two lines are the reason, and the checkpoint that stands. */
+static corf_status quote_last_words(int complaints)
+{
+    char text[ERROR_TEXT_SIZE / 2] = "";
+    struct stat found;
+    off_t size = fstat(complaints, &found) == 0 ? found.st_size : 0;
+    ssize_t got = pread(complaints, text, sizeof text - 1, MAX(size - (off_t)sizeof text + 1, 0));
+    const char *from = text;
+    int breaks = 0;
+    for (ssize_t at = got - 1; at >= 0 && from == text; at--) {
+        if (text[at] != '\n')
+            continue;
+        text[at] = at == got - 1 ? '\0' : ' ';
+        from = ++breaks > 2 ? text + at + 1 : text;
+    }
+    return fail(CORF_IO, "the local cluster has not saved its tables: %s", from);
+}
+
+corf_status local_cluster_stop(local_cluster *cluster)
 {
     if (!cluster)
-        return;
+        return CORF_OK;
     wind_down(cluster);
-    free(cluster);
+    bool has_failed = cluster->saves && cluster->owner == getpid() && cluster->ending != 0;
+    corf_status status = has_failed ? quote_last_words(cluster->complaints) : CORF_OK;
+    release(cluster);
+    return status;
 }

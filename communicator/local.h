@@ -11,15 +11,16 @@
 
 typedef struct local_cluster local_cluster;
 
-/* Returns when the server has joined. The cluster takes the secret of `options`. A failure quotes
- * what it said. */
+/* Returns when the server has joined. The cluster takes its options from `options`. A failure
+ * quotes what it said. */
 corf_status local_cluster_start(local_cluster **made, const corf_options *options,
                                 nanoseconds timeout);
 
 /* The coordinator's HOST:PORT, owned by the cluster. */
 const char *local_cluster_address(const local_cluster *cluster);
 
-/* Waits until its processes are gone, and frees it. In a forked child it only frees. Takes NULL. */
-void local_cluster_stop(local_cluster *cluster);
+/* Waits until its processes are gone, and frees it. In a forked child it only frees. Takes NULL.
+ * Fails if the cluster has a checkpoint folder, and has not ended with a checkpoint. */
+corf_status local_cluster_stop(local_cluster *cluster);
 
 #endif

@@ -69,6 +69,23 @@ static corf_status find_coordinator(const char *given, discovery *found)
     return status == CORF_OK ? CORF_OK : fail_within(CORF_INVALID, "the coordinator");
 }
 
+/* To ignore them would leave a program believing that its tables are saved. */
+static corf_status check_no_local_options(const corf_options *options)
+{
+    const struct {
+        const char *value, *name, *flag;
+    } given[] = {{options->checkpoint_dir, "checkpoint_dir", "--checkpoint-dir"},
+                 {options->run_name, "run_name", "--run-name"},
+                 {options->memory, "memory", "--memory"}};
+    for (size_t i = 0; i < COUNT_OF(given); i++)
+        if (given[i].value != NULL)
+            return fail(CORF_INVALID,
+                        "%s is only for a \"local\" cluster; any other job takes %s where it is "
+                        "started, as on `corf run`",
+                        given[i].name, given[i].flag);
+    return CORF_OK;
+}
+
 corf_status options_check_wire_type(corf_type type)
 {
     if (is_wire_type(type))
@@ -91,6 +108,7 @@ corf_status options_complete(const corf_options *given, corf_options *options, d
     *found = (discovery){0};
     if (options->coordinator != NULL && strcmp(options->coordinator, "local") == 0)
         return CORF_OK; /* a job of its own, in which no launcher has a say */
+    TRY(check_no_local_options(options));
     TRY(find_coordinator(options->coordinator, found));
     options->coordinator = found->name;
     return options->role == CORF_TRAINER ? read_launcher(options) : CORF_OK;

@@ -253,3 +253,20 @@ corf_status corf_scan_next(corf_scan *scan, const uint64_t **keys, const void **
     TRY(comm_enter(scan->comm));
     return comm_leave(scan->comm, scan_next(scan, keys, rows, count));
 }
+
+corf_status corf_scan_mark_saved(corf_scan *scan)
+{
+    REQUIRE(scan);
+    corf_comm *comm = scan->comm;
+    TRY(comm_enter(comm));
+    if (scan->partitions.count > 0)
+        return comm_leave(comm, fail(CORF_INVALID, "the scan has not been read to its end"));
+    Wire__Scan message = WIRE__SCAN__INIT;
+    message.serial = scan->serial;
+    message.table = scan->table->id;
+    message.saved = true;
+    waiter waiting = wait_for(comm, "the coordinator");
+    const call *answer;
+    return comm_leave(comm,
+                      comm_call(&waiting, &REQUEST(SCAN, scan, &message), (slice){0}, &answer));
+}

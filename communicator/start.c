@@ -22,6 +22,7 @@ static corf_status start(const corf_options *given, corf_comm **comm)
     if (strcmp(options.coordinator, "local") == 0) {
         TRY(local_cluster_start(&local, &options, from_seconds(MAX(options.timeout, 30))));
         options.coordinator = local_cluster_address(local);
+        options.checkpoint_dir = options.run_name = options.memory = NULL; /* the caller's own */
     }
     corf_status status = connect_to(&options, &port, comm);
     if (*comm != NULL)
@@ -102,9 +103,16 @@ corf_status corf_job_drain(const corf_options *options, const char *server)
     return visit_once(options, &REQUEST(DRAIN, drain, (char *)server), NULL);
 }
 
-corf_status corf_job_stop(const corf_options *options)
+corf_status corf_job_end(const corf_options *options, corf_ending ending)
 {
     REQUIRE(options);
     Wire__Nothing nothing = WIRE__NOTHING__INIT;
-    return visit_once(options, &REQUEST(STOP, stop, &nothing), NULL);
+    Wire__Request request = REQUEST(STOP, stop, &nothing);
+    request.ending = (uint32_t)ending;
+    return visit_once(options, &request, NULL);
+}
+
+corf_status corf_job_stop(const corf_options *options)
+{
+    return corf_job_end(options, CORF_END_PLAIN);
 }

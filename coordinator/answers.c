@@ -20,6 +20,7 @@ Wire__View view_for(job *self, const member *to)
     view.checkpoints = job_has_folder(self);
     view.values_unsaved = view.checkpoints && catalog_has_unsaved_values(self);
     view.dropped = self->dropped_tables;
+    view.folder_is_awaited = self->checkpoints.folder_is_awaited;
     view.suspect = self->suspect;
     view.rank = to->rank;
     view.world_size = (uint32_t)self->trainers.count;
@@ -33,6 +34,10 @@ Wire__View view_for(job *self, const member *to)
 
 void view_send(job *self, const member *to, Wire__View *view)
 {
+    if (self->servers_rescue) {
+        view_send_dismissal(self, to->peer, CORF_ABORTED, self->failed.text);
+        return;
+    }
     if (self->releasing) {
         view_send_dismissal(self, to->peer, CORF_DONE, "the job was stopped");
         return;

@@ -2,8 +2,10 @@
 #ifndef CORF_COORDINATOR_CHECKPOINTS_H
 #define CORF_COORDINATOR_CHECKPOINTS_H
 
+#include "coordinator/messages.h"
 #include "coordinator/placement.h"
 
+struct queue;
 struct request;
 
 /* What one shard is to write. */
@@ -11,7 +13,9 @@ typedef struct part {
     uint64_t server;
     uint32_t worker;
     LIST(uint32_t) partitions;
-    slice written; /* its packed checkpoint.Part, once it has */
+    slice written;      /* its packed checkpoint.Part, once it has */
+    uint64_t bytes;     /* so far */
+    bool holds_writers; /* for lack of memory */
 } part;
 
 typedef enum checkpoint_phase {
@@ -19,6 +23,7 @@ typedef enum checkpoint_phase {
     CHECKPOINT_SURVEYING,
     CHECKPOINT_WRITING,
     CHECKPOINT_PUBLISHING,
+    CHECKPOINT_VERIFYING, /* nothing has changed, but the last one may be gone from the disk */
 } checkpoint_phase;
 
 typedef struct attempt {
@@ -26,11 +31,23 @@ typedef struct attempt {
     uint64_t survey; /* a journal position */
     bool changed;    /* some shard has said so */
     uint64_t parent, epoch;
-    nanoseconds began_at;
+    uint64_t position; /* of its Save */
+    nanoseconds began_at, moved_at;
+    bool stalled, overdue; /* see stalls.c */
     LIST(part) parts;
     slice job, manifest; /* packed */
     bool handed_over;    /* to the shell */
 } attempt;
+
+typedef enum reread_phase { REREAD_NOT_YET, REREAD_WANTED, REREAD_ASKED, REREAD_DONE } reread_phase;
+
+/* The last checkpoint.Progress. See progress.c. */
+typedef struct progress_log {
+    slice packed;
+    bool handed_over;
+    uint64_t landmarks, pace; /* hashes of what it had that is urgent, and of the rest */
+    nanoseconds made_at;
+} progress_log;
 
 typedef struct checkpoints {
     /* The last complete one. */
@@ -39,6 +56,10 @@ typedef struct checkpoints {
     uint32_t partitions, deltas;
     uint64_t full_bytes, delta_bytes;
     bool has_values[CORF_MAX_TABLES];
+    char inexact[SENTENCE_SIZE]; /* as in its manifest */
+    bool has_spare;              /* an older full one has rows, and shares no file with it */
+    uint64_t position;           /* of its Save, if this coordinator has taken it */
+    nanoseconds current_at;      /* when it was last known to have all of the job */
 
     uint64_t tracked_epoch; /* the heads of this map know whether they have changed since then */
     bool has_base;          /* and how */
@@ -52,6 +73,12 @@ typedef struct checkpoints {
     uint64_t attempted; /* no number is used twice: a shard may still be writing under it */
     attempt attempt;
     numbers discarded; /* for the shell to remove */
+
+    reread_phase reread;
+    nanoseconds loading_since;
+    bool folder_is_awaited; /* as in a View */
+    bool failure_is_saved;  /* one has been requested since the job failed */
+    progress_log progress;
 } checkpoints;
 
 /* ---- checkpoints.c ---- */
@@ -72,13 +99,38 @@ void checkpoints_settle(job *self);
 /* Fails every request so far with this thread's sentence. */
 void checkpoints_cancel(job *self, corf_status status);
 
-/* The shards now hold the last checkpoint and nothing else. */
+/* The shards now hold the last checkpoint and nothing else. If there is none, one is taken. */
 void checkpoints_note_reset(job *self);
 void checkpoints_free(checkpoints *all);
 
+/* Whether the shell is at work on the attempt, which cannot then be called off. */
+static inline bool checkpoints_are_with_shell(const checkpoints *all)
+{
+    return all->phase == CHECKPOINT_PUBLISHING || all->phase == CHECKPOINT_VERIFYING;
+}
+
+/* Fails the requests so far with this thread's sentence, and lets the attempt go on. */
+void checkpoints_release_waiters(job *self, corf_status status);
+
+/* ---- stalls.c ---- */
+
+void stalls_settle(job *self);
+
+/* ---- progress.c ---- */
+
+void progress_settle(job *self);
+
+/* Whether the servers have every acknowledged write between them, so that a rescue could work. */
+bool progress_is_rescuable(const job *self);
+
 /* ---- manifest.c ---- */
 
-/* The job as a packed checkpoint.Job. */
+/* The queue without its first `finished` tickets. */
+Checkpoint__Queue *manifest_describe_queue(arena *memory, const struct queue *from,
+                                           size_t finished);
+
+/* The job as a checkpoint.Job, which points into it; and the same, packed. */
+Checkpoint__Job *manifest_describe_job(job *self, arena *memory);
 slice manifest_capture(job *self);
 
 /* The packed manifest of the attempt, whose parts are all written. */
@@ -87,7 +139,7 @@ slice manifest_make(job *self);
 /* Makes that the last checkpoint. */
 corf_status manifest_remember(job *self, slice packed);
 
-/* Makes the job what it was at the last checkpoint, if there is one. */
+/* Makes the job what it was at the last checkpoint, or with none, at its start. */
 corf_status manifest_adopt(job *self);
 
 #endif

@@ -36,7 +36,7 @@ bool commits_are_held(job *self)
     return false;
 }
 
-void commit_step(job *self, const slot *slots, size_t count)
+static void append_commit(job *self, const slot *slots, size_t count, Checkpoint__Queue *after)
 {
     size_t tables = self->tables.count;
     Wire__Slot *named = calloc(count, sizeof *named);
@@ -44,6 +44,7 @@ void commit_step(job *self, const slot *slots, size_t count)
     Wire__Commit commit = WIRE__COMMIT__INIT;
     commit.step = self->global_step++;
     commit.tables = (uint32_t)tables;
+    commit.queue = after;
     commit.slots = calloc(count, sizeof(Wire__Slot *));
     commit.refused = calloc(count, sizeof(Wire__Slot *));
     commit.rates = calloc(tables + 1, sizeof(Wire__Rate *));
@@ -77,4 +78,20 @@ void commit_step(job *self, const slot *slots, size_t count)
     free(commit.slots);
     free(rates);
     free(named);
+}
+
+void commit_step(job *self, const slot *slots, size_t count)
+{
+    append_commit(self, slots, count, NULL);
+}
+
+/* With the queue in the record, what servers rescue is of one step, the batches included. */
+void commit_batches(job *self, const slot *slots, size_t count)
+{
+    arena memory;
+    arena_init_unbounded(&memory);
+    append_commit(self, slots, count,
+                  job_can_save(self) ? manifest_describe_queue(&memory, &self->queue, count)
+                                     : NULL);
+    arena_free(&memory);
 }

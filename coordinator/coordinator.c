@@ -277,6 +277,7 @@ nanoseconds coordinator_tick(job *self, nanoseconds now)
         self->placement.restless |= self->placement.moving;
         self->unsettled = true;
     }
+    visitors_judge_stops(self);
     settle(self);
     visitors_settle(self);
     if (self->announce) {

@@ -18,6 +18,10 @@ typedef struct job_config {
     nanoseconds heartbeat_timeout, orphan_timeout;
     uint64_t folder;              /* the identity of --checkpoint-dir, or 0 */
     nanoseconds checkpoint_every; /* 0: only on request */
+    uint32_t checkpoint_keep;     /* 0: all */
+    bool has_fallback;            /* no `folder`, but one for tables that nothing has saved */
+    bool rereads_folder;          /* the shell takes the chore of that name */
+    char run_name[NAME_SIZE];     /* empty: none was given */
     bool exit_when_done;
     bool spare_servers; /* there may be more than partitions, as the simulator has */
     bool durable;       /* the shell stores changes */
@@ -45,10 +49,18 @@ void coordinator_stop(job *self, const char *why, nanoseconds now);
 /* Ends it without waiting for that. */
 void coordinator_give_up(job *self, nanoseconds now);
 
-/* Something to do in the checkpoint folder: one of the two. */
+/* Prepares to leave the job to another coordinator, which may never come: takes a checkpoint, and
+ * gives servers that are being terminated too the time to say so, which stops the job. */
+void coordinator_begin_leaving(job *self, nanoseconds now);
+bool coordinator_may_leave(const job *self);
+
+/* Something to do in the checkpoint folder: one of these. */
 typedef struct chore {
     uint64_t discard; /* the number of a partial checkpoint */
     slice publish;    /* a packed manifest, valid until coordinator_published() */
+    uint64_t verify;  /* a checkpoint that must still load; answered by coordinator_published() */
+    bool reread;    /* complete any rescue, and give the last checkpoint to coordinator_reread() */
+    slice progress; /* a packed checkpoint.Progress to store, valid until the next call */
 } chore;
 
 /* Gives each chore once. */
@@ -56,6 +68,12 @@ bool coordinator_chore(job *self, chore *next);
 
 /* A failure's sentence is this thread's. */
 void coordinator_published(job *self, corf_status status, nanoseconds now);
+
+/* Likewise. `manifest` is empty if the folder has no checkpoint. */
+void coordinator_reread(job *self, corf_status status, slice manifest, nanoseconds now);
+
+/* The shell has found that a checkpoint no longer loads; this thread's sentence says why. */
+void coordinator_miss_checkpoint(job *self, uint64_t number, nanoseconds now);
 
 /* For the shell's own use of the status. It is ready when the servers have given their present
  * figures, or have had some time to. The last gives it once, as JSON, for slice_drop(). */

@@ -54,7 +54,7 @@ void draining_settle(job *self)
         if (!is_needed(self, server))
             member_dismiss(self, server, CAUSE_DRAINED,
                            fail(CORF_DONE, "%s has left, and holds no partitions", server->name));
-        else if (nowhere_to_go && job_has_folder(self))
+        else if (nowhere_to_go && job_can_save(self))
             coordinator_stop(self, "all its servers were told to terminate", self->now);
         else if (nowhere_to_go)
             member_dismiss(self, server, CAUSE_LEFT,

@@ -52,12 +52,14 @@ static void explain_restart(const job *self, char *text)
     text_append(text, SENTENCE_SIZE, "; if none comes back, a new job begins");
 }
 
-static void explain_checkpoint(job *self, char *text)
+void explain_checkpoint(job *self, char *text)
 {
     const checkpoints *all = &self->checkpoints;
     text_append(text, SENTENCE_SIZE, "a checkpoint");
     if (all->phase == CHECKPOINT_SURVEYING)
         list_servers(self, text, ", and for an answer from ", all->attempt.survey);
+    if (checkpoints_are_with_shell(all))
+        text_append(text, SENTENCE_SIZE, ", being completed by the coordinator");
     listing writing = {text, 0};
     EACH (one, &all->attempt.parts) {
         const member *server = member_find(self, one->server);
@@ -127,7 +129,10 @@ void explain_wait(job *self, const member *waiting, char text[SENTENCE_SIZE])
 {
     text[0] = '\0';
     listing list = {text, 0};
-    if (!job_is_placed(self)) {
+    if (self->checkpoints.reread == REREAD_ASKED) {
+        text_append(text, SENTENCE_SIZE,
+                    "the checkpoint folder, where the servers of the last job may still be saving");
+    } else if (!job_is_placed(self)) {
         explain_servers(self, text);
     } else if (self->restored_at != NEVER) {
         explain_restart(self, text);

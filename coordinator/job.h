@@ -17,12 +17,19 @@
 
 enum { MOST_DEPARTED = 1024, MOST_EVENTS = 64, MOST_CLIENTS = 8192 };
 
+/* A scan of all of a table, and the position of its record. */
+typedef struct whole_scan {
+    uint64_t reader, serial, position;
+} whole_scan;
+
 typedef struct table_entry {
     table_spec spec;
     table_status status;
     bool awaits_values;
     uint64_t uploader;      /* the member that gives it its first values, or fills it as a draft */
     numbers without_values; /* members that have opened it and have none to give */
+    uint64_t changed_at, saved_at; /* journal positions; see unsaved.c */
+    whole_scan last_scan;
 } table_entry;
 
 typedef struct state_entry {
@@ -39,13 +46,23 @@ typedef struct visitor {
     uint64_t census; /* the journal position to wait for */
     nanoseconds deadline;
     bool verifies;
-    uint64_t server; /* to be drained */
+    uint64_t server;      /* to be drained */
+    bool may_lose_tables; /* a stop that has yet to be judged, in a job that cannot save */
 } visitor;
 
 typedef struct event {
     nanoseconds at;
     char text[SENTENCE_SIZE];
 } event;
+
+/* See runs.c. */
+typedef struct training_run {
+    char name[NAME_SIZE];           /* empty: the default */
+    bool needs_name;                /* it was finished, and this job was started without one */
+    bool has_looped;                /* a trainer of this job has been in a batch loop */
+    corf_ending trainers_end;       /* as a trainer or their launcher has said since then */
+    char resumption[SENTENCE_SIZE]; /* where this job has taken it up; empty if it began it */
+} training_run;
 
 struct job {
     job_config config;
@@ -84,7 +101,9 @@ struct job {
     uint32_t dropped_tables;
     LIST(state_entry) state;              /* by name, ascending */
     size_t state_bytes, state_name_bytes; /* of the values; of the names, with their ends */
+    uint64_t state_changes;
     queue queue;
+    training_run run;
     peers peers;
     rounds rounds;
     timings longest, timeouts;
@@ -93,7 +112,11 @@ struct job {
     bool data_lost;                      /* nor can a client */
     bool stopping, must_stop, releasing; /* see stopping.c */
     bool stop_has_failed;                /* the data was lost before it was saved */
-    uint64_t last_checkpoint;
+    bool discards;                       /* the stop is to take no last checkpoint */
+    bool servers_rescue;                 /* they are released without one, and are to save */
+    uint64_t stop_census, last_checkpoint;
+    uint64_t leaving_checkpoint;
+    nanoseconds leave_at;
     job_outcome outcome;
     nanoseconds stop_by, empty_since, restored_at;
     bool newcomers_wait; /* that has been logged */
@@ -120,6 +143,11 @@ static inline bool job_is_sync(const job *self)
 static inline bool job_has_folder(const job *self)
 {
     return self->config.folder != 0;
+}
+
+static inline bool job_can_save(const job *self)
+{
+    return job_has_folder(self) || self->config.has_fallback;
 }
 
 static inline bool job_is_placed(const job *self)
@@ -155,7 +183,36 @@ void job_fail(job *self, corf_status status, bool data_lost);
 
 /* Unlike coordinator_stop(), this is called off if the last checkpoint fails. */
 void stopping_begin(job *self, const char *why);
+corf_status stopping_request(job *self, uint32_t ending);
 void stopping_settle(job *self);
+
+/* ---- unsaved.c ---- */
+
+void unsaved_report(job *self, const Wire__Report *report);
+
+/* The scan's record is the journal's last. */
+void unsaved_note_scan(job *self, const Wire__Scan *scan);
+void unsaved_note_dump(job *self, const member *reader, const Wire__Scan *scan);
+bool unsaved_includes(const job *self, const table_entry *table);
+size_t unsaved_count(const job *self);
+
+/* CORF_CONFLICT, with their names, if there are any. */
+corf_status unsaved_refuse_stop(const job *self);
+
+/* ---- runs.c ---- */
+
+const char *runs_name(const job *self);
+
+/* Whether the job's run is that of a checkpoint. At the start, this settles which run it is. */
+bool runs_continue(job *self, const Checkpoint__Job *saved);
+
+/* Logs where a job that has taken up a checkpoint goes on. */
+void runs_describe_start(job *self);
+
+/* Refuses a loop that would be passed over without anyone having asked for that. */
+corf_status runs_check_loop(const job *self, uint64_t epoch);
+void runs_note_loop(job *self);
+void runs_settle(job *self);
 
 /* ---- answers.c ---- */
 
@@ -299,6 +356,9 @@ corf_status commits_hold(job *self, const request *asked);
 bool commits_are_held(job *self);
 
 void commit_step(job *self, const slot *slots, size_t count);
+
+/* The same for a step whose slots are the queue's first tickets. */
+void commit_batches(job *self, const slot *slots, size_t count);
 void contribution_read(contribution *into, const Wire__Contribution *message);
 
 /* ---- journal.c ---- */
@@ -322,6 +382,7 @@ uint64_t journal_applied(const job *self);
 /* ---- visitors.c, status.c, explain.c ---- */
 
 void visitors_receive(job *self, peer_id peer, const Wire__Request *message);
+void visitors_judge_stops(job *self);
 void visitors_settle(job *self);
 void visitors_closed(job *self, peer_id peer);
 void visitors_refuse_stop(job *self, corf_status status);
@@ -330,6 +391,9 @@ slice status_json(job *self, bool with_audit);
 
 /* Appends them, if there are any. */
 void explain_server_names(const job *self, char text[SENTENCE_SIZE]);
+
+/* Appends whom the checkpoint in progress waits for. */
+void explain_checkpoint(job *self, char *text);
 
 /* Whom or what the member waits for; with NULL, what the job's start does. May be empty. */
 void explain_wait(job *self, const member *waiting, char text[SENTENCE_SIZE]);

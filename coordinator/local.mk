@@ -25,20 +25,24 @@ libjob_la_SOURCES = \
 	coordinator/peers.h \
 	coordinator/placement.c coordinator/placement.h \
 	coordinator/planner.c \
+	coordinator/progress.c \
 	coordinator/queue.c coordinator/queue.h \
 	coordinator/recovery.c \
 	coordinator/restoring.c \
 	coordinator/roster.c \
 	coordinator/rounds.c coordinator/rounds.h \
+	coordinator/runs.c \
 	coordinator/saved_fields.h \
 	coordinator/saving.c \
 	coordinator/scans.c \
 	coordinator/selection.c \
+	coordinator/stalls.c \
 	coordinator/state.c \
 	coordinator/status.c \
 	coordinator/steps.c \
 	coordinator/stopping.c \
 	coordinator/tickets.c \
+	coordinator/unsaved.c \
 	coordinator/visitors.c
 nodist_libjob_la_SOURCES = coordinator/saved.pb-c.c coordinator/saved.pb-c.h
 libjob_la_LIBADD = $(JANSSON_LIBS)

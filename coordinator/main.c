@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "common/checkpoint_folder.h"
 #include "common/daemon.h"
 #include "common/discovery.h"
 #include "common/log.h"
@@ -12,8 +11,8 @@
 #include "coordinator/publisher.h"
 
 typedef struct settings {
-    const char *listen, *advertise, *address_file, *http, *data_dir, *checkpoint_dir, *log_level,
-        *log_format;
+    const char *listen, *advertise, *address_file, *http, *data_dir, *checkpoint_dir, *fallback_dir,
+        *run_name, *log_level, *log_format;
     uint32_t servers, replicas, partitions, checkpoint_keep;
     option_range trainers;
     double checkpoint_every, heartbeat_timeout, orphan_timeout;
@@ -42,9 +41,16 @@ static const option options[] = {
     {"checkpoint-dir", OPTION_TEXT, offsetof(settings, checkpoint_dir), "DIR",
      .help = "keep checkpoints here, and resume from the last; every server must see this folder"},
     {"checkpoint-every", OPTION_SECONDS, offsetof(settings, checkpoint_every), "SECONDS",
-     .least = 0.01, .help = "also take a checkpoint this long after each one, such as 10m"},
+     .help = "also take a checkpoint this long after each one; 0 takes none by the clock "
+             "(default: 10m)"},
     {"checkpoint-keep", OPTION_COUNT, offsetof(settings, checkpoint_keep), "N", "3",
      .help = "how many checkpoints to keep, with those that they build on; 0 keeps all"},
+    {"run-name", OPTION_TEXT, offsetof(settings, run_name), "NAME",
+     .help = "the name of the checkpoint's run resumes that; a new one keeps its tables, and "
+             "counts epochs from 0"},
+    {"fallback-dir", OPTION_TEXT, offsetof(settings, fallback_dir), "DIR",
+     .help = "without --checkpoint-dir: a new folder, made only if the job ends with tables that "
+             "nothing has saved; give it to every server too"},
     {"data-dir", OPTION_TEXT, offsetof(settings, data_dir), "DIR",
      .help = "keep the job's state here, so that a restarted coordinator goes on with it"},
     {"heartbeat-timeout", OPTION_SECONDS, offsetof(settings, heartbeat_timeout), "SECONDS", "15",
@@ -55,8 +61,8 @@ static const option options[] = {
     {"exit-when-done", OPTION_FLAG, offsetof(settings, exit_when_done),
      .help = "end the job when its last trainer has left"},
     {"keep-job", OPTION_FLAG, offsetof(settings, keep_job),
-     .help = "on SIGTERM, leave the job to the next coordinator with this --data-dir, and do not "
-             "end it"},
+     .help = "on SIGTERM, take a checkpoint and leave the job to the next coordinator with this "
+             "--data-dir; it ends only if its servers are terminated too"},
     TRUST_OPTIONS(settings, trust),
     {"log-level", OPTION_TEXT, offsetof(settings, log_level), "LEVEL", "info",
      .help = "error, warning, info or debug"},
@@ -76,6 +82,8 @@ static const program this_program = {
 
 /* Messages that are waiting share one write to the disk, but not without end. */
 enum { MOST_AT_ONCE = 1024 };
+static const nanoseconds default_checkpoint_every = 600 * SECOND;
+static const double least_checkpoint_every = 0.01;
 static const nanoseconds last_words_time = 300 * MILLISECOND;
 
 typedef struct shell {
@@ -105,9 +113,16 @@ static void begin_job(shell *self)
                          .heartbeat_timeout = from_seconds(given->heartbeat_timeout),
                          .orphan_timeout = from_seconds(given->orphan_timeout),
                          .folder = self->folder,
-                         .checkpoint_every = from_seconds(given->checkpoint_every),
+                         .checkpoint_keep = given->checkpoint_keep,
+                         .has_fallback = given->fallback_dir != NULL,
+                         .rereads_folder = given->checkpoint_dir != NULL,
                          .exit_when_done = given->exit_when_done,
                          .durable = given->data_dir != NULL};
+    if (given->checkpoint_dir != NULL)
+        config.checkpoint_every = given->checkpoint_every < 0
+                                      ? default_checkpoint_every
+                                      : from_seconds(given->checkpoint_every);
+    TEXT_COPY(config.run_name, given->run_name != NULL ? given->run_name : "");
     self->job = coordinator_new(&config, &self->out, clock_now());
 }
 
@@ -115,7 +130,7 @@ static corf_status give_checkpoint(shell *self)
 {
     slice manifest = {0};
     if (self->publisher != NULL)
-        TRY(publisher_latest(self->publisher, self->out.pool, &manifest));
+        TRY(publisher_latest(self->publisher, &manifest));
     corf_status status =
         manifest.owner != NULL ? coordinator_take_checkpoint(self->job, manifest) : CORF_OK;
     slice_drop(&manifest);
@@ -130,11 +145,14 @@ static void wake(void *context)
 static corf_status open_folder(shell *self)
 {
     const settings *given = &self->settings;
-    if (given->checkpoint_dir == NULL)
-        return CORF_OK;
-    TRY(publisher_open(given->checkpoint_dir, given->checkpoint_keep, wake, self->net,
-                       &self->publisher));
-    return checkpoint_folder_identity(given->checkpoint_dir, &self->folder);
+    publisher_config config = {.dir = given->checkpoint_dir != NULL ? given->checkpoint_dir
+                                                                    : given->fallback_dir,
+                               .keep = given->checkpoint_keep,
+                               .is_fallback = given->checkpoint_dir == NULL,
+                               .pool = self->out.pool,
+                               .wake = wake,
+                               .context = self->net};
+    return config.dir != NULL ? publisher_open(&config, &self->folder, &self->publisher) : CORF_OK;
 }
 
 static corf_status check_settings(const settings *given)
@@ -150,6 +168,14 @@ static corf_status check_settings(const settings *given)
                     given->replicas, given->servers);
     if (given->checkpoint_every > 0 && given->checkpoint_dir == NULL)
         return fail(CORF_INVALID, "--checkpoint-every needs --checkpoint-dir");
+    if (given->checkpoint_every > 0 && given->checkpoint_every < least_checkpoint_every)
+        return fail(CORF_INVALID, "--checkpoint-every must be 0, or at least %g",
+                    least_checkpoint_every);
+    if (given->checkpoint_dir != NULL && given->fallback_dir != NULL)
+        return fail(CORF_INVALID, "give --checkpoint-dir or --fallback-dir, not both");
+    if (given->run_name != NULL &&
+        text_check_name("--run-name", given->run_name, CORF_MAX_NAME) != CORF_OK)
+        return CORF_INVALID;
     if (given->keep_job && given->data_dir == NULL)
         return fail(CORF_INVALID, "--keep-job needs --data-dir");
     if (given->advertise != NULL && given->address_file == NULL)
@@ -232,15 +258,20 @@ static size_t receive_waiting(shell *self)
     return count;
 }
 
+static corf_status leave_job(const shell *self)
+{
+    log_line(LOG_INFO, "leaving the job to the next coordinator on %s", self->settings.data_dir);
+    return CORF_DONE;
+}
+
 /* A second signal does not wait for the last checkpoint. */
 static corf_status take_signal(shell *self)
 {
-    if (self->settings.keep_job) {
-        log_line(LOG_INFO, "leaving the job to the next coordinator on %s",
-                 self->settings.data_dir);
-        return CORF_DONE;
-    }
-    if (self->signalled)
+    if (self->settings.keep_job && self->signalled)
+        return leave_job(self);
+    if (self->settings.keep_job)
+        coordinator_begin_leaving(self->job, clock_now());
+    else if (self->signalled)
         coordinator_give_up(self->job, clock_now());
     else
         coordinator_stop(self->job, "the coordinator was told to terminate", clock_now());
@@ -248,24 +279,13 @@ static corf_status take_signal(shell *self)
     return CORF_OK;
 }
 
-static void do_chores(shell *self)
-{
-    for (chore next; coordinator_chore(self->job, &next);) {
-        if (next.discard != 0)
-            publisher_discard(self->publisher, next.discard);
-        else
-            publisher_publish(self->publisher, next.publish);
-    }
-}
-
 static corf_status take_turn(shell *self)
 {
     size_t received = receive_waiting(self);
     if (daemon_take_signal())
         TRY(take_signal(self));
-    corf_status published;
-    if (self->publisher != NULL && publisher_outcome(self->publisher, &published))
-        coordinator_published(self->job, published, clock_now());
+    if (self->publisher != NULL)
+        publisher_report(self->publisher, self->job, clock_now());
     if (self->board != NULL)
         board_attend(self->board, self->job, clock_now());
     nanoseconds next = coordinator_tick(self->job, clock_now());
@@ -273,11 +293,15 @@ static corf_status take_turn(shell *self)
     const change *changes = coordinator_changes(self->job, &count);
     if (count > 0)
         TRY(disk_write(self->disk, changes, count));
-    do_chores(self);
+    for (chore errand; coordinator_chore(self->job, &errand);)
+        publisher_take(self->publisher, &errand);
     daemon_watch_descriptors();
     bool sending = self->out.packets.count > 0;
     network_send(self->net, &self->out);
-    if (coordinator_outcome(self->job) == JOB_GOES_ON)
+    bool goes_on = coordinator_outcome(self->job) == JOB_GOES_ON;
+    if (goes_on && self->signalled && self->settings.keep_job && coordinator_may_leave(self->job))
+        return leave_job(self);
+    if (goes_on)
         network_wait(self->net, sending || received == MOST_AT_ONCE ? 0 : next, NULL);
     return CORF_OK;
 }
@@ -302,7 +326,7 @@ static corf_status coordinate(shell *self)
 
 int main(int argc, char **argv)
 {
-    static shell self;
+    static shell self = {.settings.checkpoint_every = -1}; /* not given */
     int exit_status;
     if (!options_parse(&this_program, argc, argv, &self.settings, NULL, &exit_status))
         return exit_status;

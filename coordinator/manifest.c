@@ -8,16 +8,17 @@ static ProtobufCBinaryData describe_definition(arena *memory, const table_spec *
 }
 
 /* A batch that is out counts as unfinished. Outside SYNC some of its pushes may be in the rows. */
-static Checkpoint__Queue *describe_queue(arena *memory, const queue *from)
+Checkpoint__Queue *manifest_describe_queue(arena *memory, const queue *from, size_t finished)
 {
     Checkpoint__Queue *told = message_of(memory, &checkpoint__queue__descriptor);
     told->epoch = from->epoch;
     told->count = from->count;
     told->cursor = from->cursor;
-    told->finished = from->finished;
+    told->finished = from->finished + finished;
     told->stopped = from->stopped;
     told->unfinished = array_of(memory, from->tickets.count, sizeof(Checkpoint__Batch *));
-    EACH (one, &from->tickets) {
+    for (size_t i = finished; i < from->tickets.count; i++) {
+        const ticket *one = &from->tickets.items[i];
         Checkpoint__Batch *batch = message_of(memory, &checkpoint__batch__descriptor);
         batch->number = one->batch;
         batch->attempts = one->attempts;
@@ -39,30 +40,37 @@ static void describe_timeouts(arena *memory, timings *from, Checkpoint__Job *tol
     }
 }
 
+Checkpoint__Job *manifest_describe_job(job *self, arena *memory)
+{
+    Checkpoint__Job *told = message_of(memory, &checkpoint__job__descriptor);
+    told->global_step = self->global_step;
+    told->tables = array_of(memory, self->tables.count, sizeof(Checkpoint__Table *));
+    EACH (entry, &self->tables) {
+        Checkpoint__Table *table = message_of(memory, &checkpoint__table__descriptor);
+        table->definition = describe_definition(memory, &(*entry)->spec);
+        table->awaits_values = (*entry)->awaits_values;
+        table->dropped = !table_has_name(*entry);
+        told->tables[told->n_tables++] = table;
+    }
+    told->state = array_of(memory, self->state.count, sizeof(Checkpoint__Entry *));
+    EACH (kept, &self->state) {
+        Checkpoint__Entry *entry = message_of(memory, &checkpoint__entry__descriptor);
+        entry->name = kept->name;
+        entry->value = (ProtobufCBinaryData){kept->value.size, (uint8_t *)kept->value.data};
+        told->state[told->n_state++] = entry;
+    }
+    told->queue = self->queue.begun ? manifest_describe_queue(memory, &self->queue, 0) : NULL;
+    told->run_name = self->run.name;
+    told->run_finished = self->queue.run_finished;
+    describe_timeouts(memory, &self->timeouts, told);
+    return told;
+}
+
 slice manifest_capture(job *self)
 {
     arena memory;
     arena_init_unbounded(&memory);
-    Checkpoint__Job told = CHECKPOINT__JOB__INIT;
-    told.global_step = self->global_step;
-    told.tables = array_of(&memory, self->tables.count, sizeof(Checkpoint__Table *));
-    EACH (entry, &self->tables) {
-        Checkpoint__Table *table = message_of(&memory, &checkpoint__table__descriptor);
-        table->definition = describe_definition(&memory, &(*entry)->spec);
-        table->awaits_values = (*entry)->awaits_values;
-        table->dropped = !table_has_name(*entry);
-        told.tables[told.n_tables++] = table;
-    }
-    told.state = array_of(&memory, self->state.count, sizeof(Checkpoint__Entry *));
-    EACH (kept, &self->state) {
-        Checkpoint__Entry *entry = message_of(&memory, &checkpoint__entry__descriptor);
-        entry->name = kept->name;
-        entry->value = (ProtobufCBinaryData){kept->value.size, (uint8_t *)kept->value.data};
-        told.state[told.n_state++] = entry;
-    }
-    told.queue = self->queue.begun ? describe_queue(&memory, &self->queue) : NULL;
-    describe_timeouts(&memory, &self->timeouts, &told);
-    slice packed = pack_message(self, &told.base);
+    slice packed = pack_message(self, &manifest_describe_job(self, &memory)->base);
     arena_free(&memory);
     return packed;
 }
@@ -140,17 +148,18 @@ static void adopt_timeouts(timings *timeouts, const Checkpoint__Job *saved)
 
 corf_status manifest_adopt(job *self)
 {
-    if (self->checkpoints.number == 0)
-        return CORF_OK;
     arena memory;
     arena_init_unbounded(&memory);
     const Checkpoint__Job *saved =
-        unpack_message(&memory, &checkpoint__job__descriptor, self->checkpoints.job);
+        self->checkpoints.number != 0
+            ? unpack_message(&memory, &checkpoint__job__descriptor, self->checkpoints.job)
+            : message_of(&memory, &checkpoint__job__descriptor);
     corf_status status = adopt_tables(self, saved);
     if (status == CORF_OK) {
         self->global_step = saved->global_step;
         adopt_state(self, saved);
-        adopt_queue(&self->queue, saved->queue);
+        adopt_queue(&self->queue, runs_continue(self, saved) ? saved->queue : NULL);
+        self->queue.run_finished = self->queue.begun && saved->run_finished;
         if (self->rollbacks == 0) /* a rollback undoes training, not what was learnt of its pace */
             adopt_timeouts(&self->timeouts, saved);
     }
@@ -169,6 +178,9 @@ corf_status manifest_remember(job *self, slice packed)
         checkpoints *all = &self->checkpoints;
         slice_drop(&all->job);
         all->job = pack_message(self, &read->job->base);
+        if (read->parent == 0 && read->number != all->number)
+            all->has_spare = all->full_bytes > 0;
+        TEXT_COPY(all->inexact, read->inexact);
         all->number = read->number;
         all->step = read->job->global_step;
         all->partitions = read->partitions;

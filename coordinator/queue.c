@@ -57,6 +57,7 @@ static void open_next_epoch(job *self)
                   batches->epoch, batches->finished);
     queue_clear(batches);
     *batches = (queue){.begun = true, .epoch = first->epoch, .count = first->batch_count};
+    self->run.needs_name = false;
     steps_level(self);
     self->dirty = self->unsettled = true;
 }
@@ -149,6 +150,8 @@ static corf_status enter(job *self, member *from, const Wire__Batches *message)
     if (job_is_sync(self) && self->settings.batches_per_step == 0)
         return fail(CORF_INVALID, "a batch loop in SYNC needs batches_per_step");
     if (message->loop > from->loop) {
+        TRY(runs_check_loop(self, message->epoch));
+        runs_note_loop(self);
         queue_release(self, from, false);
         from->loop = message->loop;
         from->epoch = message->epoch;
@@ -170,6 +173,15 @@ corf_status queue_serve(job *self, const request *asked)
         return fail(CORF_INVALID, "malformed message: there is no action %d", message->action);
     if (waits && asked->lane != LANE_STEP)
         return fail(CORF_INVALID, "malformed message: only the step lane can wait");
+    if (message->interrupts_run)
+        self->run.trainers_end = CORF_END_INTERRUPTED;
+    /* Such a loop has been refused, and closing it is no further mistake. */
+    bool is_refused = message->action == WIRE__BATCHES__ACTION__CLOSE &&
+                      runs_check_loop(self, message->epoch) != CORF_OK;
+    if (message->interrupts_run || is_refused) {
+        answer_once(self, from, asked->lane, CORF_OK);
+        return CORF_OK;
+    }
     TRY(enter(self, from, message));
     steps_count(self, from, message->steps);
     from->want = MIN(message->want, MAX_LEASE);

@@ -20,6 +20,7 @@ typedef struct ticket {
 
 typedef struct queue {
     bool begun, stopped, ended;
+    bool run_finished; /* see runs.c */
     uint64_t epoch, count, cursor, finished;
     LIST(ticket) tickets;      /* by batch, ascending */
     uint64_t closing, opening; /* the checkpoints that its end, and the next epoch, wait for */

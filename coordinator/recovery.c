@@ -74,6 +74,8 @@ static void release_trainers(job *self)
 
 corf_status recovery_refuse(const job *self)
 {
+    if (self->checkpoints.number == 0)
+        return fail(CORF_ROLLED_BACK, "the job was rolled back to its start");
     return fail(CORF_ROLLED_BACK, "the job was rolled back to checkpoint %" PRIu64,
                 self->checkpoints.number);
 }
@@ -91,10 +93,15 @@ static void roll_back(job *self)
     load_checkpoint(self);
     if (self->data_lost)
         return;
-    job_event(self, LOG_WARNING,
-              "rolled back from step %" PRIu64 " to step %" PRIu64 ", of checkpoint %" PRIu64
-              ": %s",
-              reached, self->global_step, self->checkpoints.number, why.text);
+    if (self->checkpoints.number == 0)
+        job_event(self, LOG_WARNING,
+                  "rolled back from step %" PRIu64 " to the start, as there is no checkpoint: %s",
+                  reached, why.text);
+    else
+        job_event(self, LOG_WARNING,
+                  "rolled back from step %" PRIu64 " to step %" PRIu64 ", of checkpoint %" PRIu64
+                  ": %s",
+                  reached, self->global_step, self->checkpoints.number, why.text);
     release_trainers(self);
 }
 
@@ -103,16 +110,17 @@ static void recover(job *self)
     size_t servers = draining_count_staying(self);
     nanoseconds waited = self->now - self->lost_at;
     const char *text = self->lost.text;
-    if (self->checkpoints.phase == CHECKPOINT_PUBLISHING)
+    bool gives_up = self->stopping || (servers == 0 && waited >= self->config.orphan_timeout);
+    if (checkpoints_are_with_shell(&self->checkpoints))
         return;
     if (self->restored_at != NEVER) /* no member of the stored job has shown itself */
         self->outcome = self->servers.count == 0 ? JOB_STALE : self->outcome;
-    else if (self->checkpoints.number == 0)
+    else if (!job_has_folder(self) || (gives_up && self->checkpoints.number == 0))
         job_fail(self,
                  fail(CORF_UNAVAILABLE, "%s%s", text,
                       job_has_folder(self) ? "; there is no checkpoint yet" : ""),
                  true);
-    else if (self->stopping || (servers == 0 && waited >= self->config.orphan_timeout))
+    else if (gives_up)
         job_fail(self,
                  fail(CORF_UNAVAILABLE, "%s; a new job can resume from checkpoint %" PRIu64, text,
                       self->checkpoints.number),
@@ -122,12 +130,19 @@ static void recover(job *self)
         roll_back(self);
 }
 
+/* The servers of the job before may have saved it since this coordinator began. */
 static void start(job *self)
 {
+    checkpoints *all = &self->checkpoints;
+    if (self->config.rereads_folder && all->reread == REREAD_NOT_YET) {
+        all->reread = REREAD_WANTED;
+        all->loading_since = self->now;
+    }
+    if (self->config.rereads_folder && all->reread != REREAD_DONE)
+        return;
     load_checkpoint(self);
-    if (self->checkpoints.number != 0 && !self->data_lost)
-        job_event(self, LOG_INFO, "resuming at step %" PRIu64 ", from checkpoint %" PRIu64,
-                  self->global_step, self->checkpoints.number);
+    if (all->number != 0 && !self->data_lost)
+        runs_describe_start(self);
 }
 
 void recovery_settle(job *self)

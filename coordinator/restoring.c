@@ -97,6 +97,10 @@ static corf_status restore_job(job *self, const Saved__Job *saved)
     self->checkpoints.attempted = saved->attempted;
     self->checkpoints.batches_unsaved = saved->batches_unsaved;
     self->checkpoints.due_at = self->now + self->config.checkpoint_every;
+    self->checkpoints.current_at = self->checkpoints.loading_since = self->now;
+    TEXT_COPY(self->run.name, saved->run_name);
+    self->run.needs_name = saved->run_needs_name;
+    self->run.has_looped = saved->run_has_looped;
     self->term++;
     self->config.partitions = saved->partitions;
     self->failed.status = status_from_wire(saved->failure_status);
@@ -112,6 +116,10 @@ static corf_status restore_job(job *self, const Saved__Job *saved)
     if (saved->queue != NULL)
         TRY(restore_queue(self, saved->queue));
 
+    if (!saved->over && self->config.run_name[0] != '\0' && saved->started &&
+        strcmp(self->config.run_name, runs_name(self)) != 0)
+        job_event(self, LOG_WARNING, "the stored job stays run '%s'; --run-name is for a new job",
+                  runs_name(self));
     if (saved->over)
         self->outcome = JOB_STALE;
     else

@@ -29,7 +29,8 @@ enum { SAVED_VERSION = 1 };
 
 #define COPY_QUEUE(to, from)                                                                       \
     (COPY_FIELD(to, from, stopped), COPY_FIELD(to, from, ended), COPY_FIELD(to, from, epoch),      \
-     COPY_FIELD(to, from, count), COPY_FIELD(to, from, cursor), COPY_FIELD(to, from, finished))
+     COPY_FIELD(to, from, count), COPY_FIELD(to, from, cursor), COPY_FIELD(to, from, finished),    \
+     COPY_FIELD(to, from, run_finished))
 
 #define COPY_JOB(to, from)                                                                         \
     (COPY_FIELD(to, from, term), COPY_FIELD(to, from, ticks), COPY_FIELD(to, from, generation),    \

@@ -129,6 +129,9 @@ static void save_job(job *self)
     saved.loading = self->placement.loading;
     saved.attempted = self->checkpoints.attempted;
     saved.batches_unsaved = self->checkpoints.batches_unsaved;
+    saved.run_name = self->run.name;
+    saved.run_needs_name = self->run.needs_name;
+    saved.run_has_looped = self->run.has_looped;
     saved.failure = self->failed.text;
     saved.failure_status = self->failed.status;
     saved.shrunk_by = self->shrunk_by;

@@ -14,6 +14,11 @@ corf_status scans_open(job *self, const request *asked)
     member *reader = asked->from;
     if (wanted->table >= self->tables.count || wanted->serial <= reader->scans_closed)
         return fail(CORF_INVALID, "malformed message: there is no such table, or no such scan");
+    if (wanted->saved) {
+        unsaved_note_dump(self, reader, wanted);
+        answer_once(self, reader, asked->lane, CORF_OK);
+        return CORF_OK;
+    }
     bool steady = job_has_data(self) && !self->placement.edited && !self->placement.frozen;
     if (wanted->serial > reader->scans_opened && steady) {
         Wire__Scan scan = WIRE__SCAN__INIT;
@@ -22,6 +27,7 @@ corf_status scans_open(job *self, const request *asked)
         scan.table = wanted->table;
         scan.since_step = wanted->since_step;
         tell_shards(self, reader, &scan);
+        unsaved_note_scan(self, &scan);
     }
     Wire__Answer answer = answer_to(asked->lane, asked->message->number);
     answer.value = reader->scan_step;

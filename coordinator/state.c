@@ -15,6 +15,7 @@ static void erase(job *self, size_t place)
     state_entry *entry = &self->state.items[place];
     self->state_bytes -= entry->value.size;
     self->state_name_bytes -= strlen(entry->name) + 1;
+    self->state_changes++;
     slice_drop(&entry->value);
     list_remove(&self->state, place, 1);
 }
@@ -28,6 +29,7 @@ void state_put(job *self, const char *name, slice value)
     state_entry entry = {.value = slice_copy(self->out->pool, value.data, value.size)};
     TEXT_COPY(entry.name, name);
     must(entry.value.owner != NULL && list_insert(&self->state, place, entry));
+    self->state_changes++;
     self->state_bytes += value.size;
     self->state_name_bytes += strlen(name) + 1;
 }

@@ -257,10 +257,27 @@ static json_t *describe_checkpoints(const job *self)
         return json_null();
     bool any = all->number != 0;
     bool failed = all->failed.status != CORF_OK && all->failed.status != CORF_ROLLED_BACK;
-    return json_pack("{so so sb so}", "last", any ? json_integer(whole(all->number)) : json_null(),
-                     "step", any ? json_integer(whole(all->step)) : json_null(), "in_progress",
-                     all->phase != CHECKPOINT_IDLE, "failure",
-                     text_or_null(failed ? all->failed.text : ""));
+    json_t *told = json_pack(
+        "{so so sb so}", "last", any ? json_integer(whole(all->number)) : json_null(), "step",
+        any ? json_integer(whole(all->step)) : json_null(), "in_progress",
+        all->phase != CHECKPOINT_IDLE, "failure", text_or_null(failed ? all->failed.text : ""));
+    merge(told, json_pack("{so sf sb so so}", "age_seconds",
+                          job_is_placed(self) ? json_real(to_seconds(self->now - all->current_at))
+                                              : json_null(),
+                          "every_seconds", to_seconds(self->config.checkpoint_every), "stalled",
+                          all->attempt.stalled, "inexact", text_or_null(all->inexact), "resumed",
+                          text_or_null(self->run.resumption)));
+    return told;
+}
+
+/* The tables that would end with the job. */
+static json_t *describe_unsaved(const job *self)
+{
+    json_t *names = json_array();
+    EACH (table, &self->tables)
+        if (!job_can_save(self) && unsaved_includes(self, *table))
+            json_array_append_new(names, text_of((*table)->spec.name));
+    return names;
 }
 
 static json_t *describe_audit(const audit *result)
@@ -293,6 +310,8 @@ slice status_json(job *self, bool with_audit)
         whole(self->rollbacks), "partitions", whole(self->config.partitions));
     merge(root, describe_placement(self));
     json_object_set_new(root, "checkpoints", describe_checkpoints(self));
+    json_object_set_new(root, "run_name", text_of(runs_name(self)));
+    json_object_set_new(root, "unsaved_tables", describe_unsaved(self));
     json_object_set_new(root, "verified", with_audit ? describe_audit(&self->audit) : json_null());
     json_object_set_new(root, "servers", describe_servers(self));
     json_object_set_new(root, "trainers", describe_trainers(self));

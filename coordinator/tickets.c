@@ -110,7 +110,7 @@ void tickets_commit(job *self)
     for (size_t i = 0; i < count; i++)
         slots[i] = (slot){.by = batches->tickets.items[i].holder,
                           .contribution = &batches->tickets.items[i].contribution};
-    commit_step(self, slots, count);
+    commit_batches(self, slots, count);
     free(slots);
     tickets_remove(batches, 0, count);
     batches->finished += count;

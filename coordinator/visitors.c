@@ -16,11 +16,14 @@ static corf_status attend(job *self, visitor *come, const Wire__Request *message
 {
     if (come->errand == WIRE__REQUEST__WHAT_DRAIN)
         return draining_order(self, message->drain, &come->server);
-    if (come->errand == WIRE__REQUEST__WHAT_STOP)
-        stopping_begin(self, "someone asked for that");
-    else if (job_has_data(self))
+    bool stops = come->errand == WIRE__REQUEST__WHAT_STOP;
+    come->may_lose_tables = stops && message->ending == CORF_END_PLAIN && !self->stopping &&
+                            !job_can_save(self) && job_has_data(self);
+    if (stops && !come->may_lose_tables)
+        return stopping_request(self, message->ending);
+    if (job_has_data(self))
         come->census = journal_census(self);
-    come->verifies = come->census != 0 && message->status;
+    come->verifies = !stops && come->census != 0 && message->status;
     return CORF_OK;
 }
 
@@ -74,6 +77,11 @@ bool visitors_want_audit(const job *self)
     return false;
 }
 
+static bool has_figures(job *self, const visitor *waiting)
+{
+    return self->now >= waiting->deadline || journal_applied(self) >= waiting->census;
+}
+
 static bool is_due(job *self, const visitor *waiting)
 {
     if (self->outcome != JOB_GOES_ON)
@@ -82,8 +90,7 @@ static bool is_due(job *self, const visitor *waiting)
         return member_find(self, waiting->server) == NULL;
     if (waiting->verifies)
         return is_verified(self, waiting) || self->data_lost;
-    return waiting->errand == WIRE__REQUEST__WHAT_STATUS &&
-           (self->now >= waiting->deadline || journal_applied(self) >= waiting->census);
+    return waiting->errand == WIRE__REQUEST__WHAT_STATUS && has_figures(self, waiting);
 }
 
 static corf_status outcome_of(const job *self, const visitor *waiting)
@@ -97,6 +104,24 @@ static corf_status outcome_of(const job *self, const visitor *waiting)
         return CORF_OK;
     return fail(CORF_ABORTED, "the handover was not finished: %s",
                 gone != NULL ? gone->text : "the job has ended");
+}
+
+/* Such a stop begins only when the servers have said which tables have changed. */
+void visitors_judge_stops(job *self)
+{
+    for (size_t i = self->visitors.count; i-- > 0;) {
+        visitor *waiting = &self->visitors.items[i];
+        if (!waiting->may_lose_tables || !has_figures(self, waiting))
+            continue;
+        waiting->may_lose_tables = false;
+        corf_status status = self->stopping ? CORF_OK : unsaved_refuse_stop(self);
+        if (status == CORF_OK)
+            status = stopping_request(self, CORF_END_PLAIN);
+        if (status == CORF_OK)
+            continue;
+        see_off(self, waiting, status, (slice){0});
+        list_remove(&self->visitors, i, 1);
+    }
 }
 
 void visitors_settle(job *self)

@@ -64,8 +64,9 @@ static corf_status add_block(backlog *backlog, store *store, uint32_t partition,
 }
 
 corf_status backlog_append(backlog *backlog, store_table *table, uint32_t partition,
-                           piece_kind kind, bool urgent, void **record)
+                           piece_kind kind, record_claim claim, void **record)
 {
+    bool urgent = claim == CLAIM_URGENT;
     store *store = table->store;
     size_t bytes = record_bytes(table, kind);
     size_t full = full_size(store, urgent);
@@ -79,7 +80,8 @@ corf_status backlog_append(backlog *backlog, store_table *table, uint32_t partit
     if (last->size + bytes > last->capacity) {
         size_t ample = MIN(last->capacity * (urgent ? 8 : 2), full);
         size_t capacity = MAX(ample, last->size + bytes);
-        if (!urgent && !store->spill && !budget_allows(store, capacity - last->capacity))
+        if (claim == CLAIM_WITHIN_BUDGET && !store->spill &&
+            !budget_allows(store, capacity - last->capacity))
             return budget_exceeded(store);
         TRY(set_capacity(last, store, capacity));
     }

@@ -18,10 +18,15 @@ typedef struct backlog {
     bool whole;          /* a delta gives all its rows, not just the changed ones */
 } backlog;
 
-/* Gives the place for one more record of the partition. An `urgent` one is about to be read: it
- * stays in memory, whatever the budget. */
+typedef enum record_claim {
+    CLAIM_WITHIN_BUDGET,
+    CLAIM_PAST_BUDGET, /* without a tier, the budget does not refuse it */
+    CLAIM_URGENT,      /* it is about to be read: it stays in memory, whatever the budget */
+} record_claim;
+
+/* Gives the place for one more record of the partition. */
 corf_status backlog_append(backlog *backlog, store_table *table, uint32_t partition,
-                           piece_kind kind, bool urgent, void **record);
+                           piece_kind kind, record_claim claim, void **record);
 
 /* Takes out the first block, with its piece in memory. */
 corf_status backlog_take(backlog *backlog, store *store, block **taken);

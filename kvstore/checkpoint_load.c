@@ -1,5 +1,6 @@
 #include "kvstore/checkpoint_load.h"
 
+#include "kvstore/snapshot.h"
 #include "kvstore/table.h"
 
 static bool is_needed(const checkpoint_load *load, const Checkpoint__Part *part,
@@ -44,6 +45,15 @@ corf_status checkpoint_load_check(const checkpoint_load *load)
     return status == CORF_DONE ? CORF_OK : status;
 }
 
+/* A shard rescues all its copies, and the manifest says which of them count. */
+static bool is_listed(const checkpoint_cursor *self, const part_piece *piece)
+{
+    const Checkpoint__Manifest *manifest = self->load->chain->links[self->link];
+    const Checkpoint__Part *part = manifest->parts[self->next_part - 1];
+    return !manifest->rescued ||
+           snapshot_piece_is_among(piece->bytes, piece->size, part->partitions, part->n_partitions);
+}
+
 corf_status checkpoint_cursor_next(checkpoint_cursor *self, part_piece *piece)
 {
     const checkpoint_load *load = self->load;
@@ -55,8 +65,11 @@ corf_status checkpoint_cursor_next(checkpoint_cursor *self, part_piece *piece)
                                  &self->reader));
         }
         corf_status status = part_reader_next(self->reader, piece);
-        if (status == CORF_OK && (load->table == NULL || piece->table == *load->table))
+        bool is_wanted = status == CORF_OK && (load->table == NULL || piece->table == *load->table);
+        if (is_wanted && is_listed(self, piece))
             return CORF_OK;
+        if (is_wanted)
+            continue;
         if (status != CORF_OK && status != CORF_DONE)
             return status;
         checkpoint_cursor_close(self);

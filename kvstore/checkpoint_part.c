@@ -17,6 +17,7 @@ struct part_writer {
     rocksdb_options_t *options;
     rocksdb_sstfilewriter_t *table; /* from the first piece on */
     file_hasher *hasher;
+    uint64_t table_size, table_hash; /* once the table file is finished */
     uint64_t count;
     part_files *written;
 };
@@ -56,25 +57,23 @@ static rocksdb_options_t *make_options(void)
     return options;
 }
 
-static corf_status name_folders(part_writer *self, const char *dir, uint64_t checkpoint,
-                                uint32_t part)
+static corf_status name_folders(part_writer *self, const char *folder, uint32_t part)
 {
     uint64_t attempt;
     if (getrandom(&attempt, sizeof attempt, 0) != sizeof attempt)
-        return files_fail("draw a name in", dir);
-    TRY(checkpoint_path(&self->checkpoint, dir, checkpoint, CHECKPOINT_PARTIAL));
-    TRY(checkpoint_part_path(&self->folder, dir, checkpoint, CHECKPOINT_PARTIAL, part));
+        return files_fail("draw a name in", folder);
+    TRY(files_path(&self->checkpoint, "%s", folder));
+    TRY(checkpoint_part_in(&self->folder, folder, part));
     TRY(files_path(&self->draft, "%s.%016" PRIx64, self->folder.text, attempt));
     return files_path(&self->pieces, "%s/pieces", self->draft.text);
 }
 
-corf_status part_writer_open(const char *dir, uint64_t checkpoint, uint32_t part,
-                             part_writer **made)
+corf_status part_writer_open(const char *folder, uint32_t part, part_writer **made)
 {
     part_writer *self = calloc(1, sizeof *self);
     if (self == NULL)
         return fail_no_memory();
-    corf_status status = name_folders(self, dir, checkpoint, part);
+    corf_status status = name_folders(self, folder, part);
     if (status != CORF_OK) {
         free(self);
         return status;
@@ -126,13 +125,16 @@ static corf_status make_database(part_writer *self)
     return outcome("write", &self->folder, message);
 }
 
-/* Lists a file that reading needs, and removes any other: logs, locks and options. */
+/* Lists a file that reading needs, and removes any other: logs, locks and options. A name that
+ * begins with .nfs is a removed file that the NFS client has yet to let go of. */
 static corf_status keep_if_needed(void *context, const char *folder, const char *name)
 {
     part_writer *self = context;
     part_files *written = self->written;
     file_path path;
     TRY(files_path(&path, "%s/%s", folder, name));
+    if (strstr(name, ".nfs") == name)
+        return CORF_OK;
     const char *dot = strrchr(name, '.');
     bool is_table = dot != NULL && strcmp(dot, ".sst") == 0;
     if (!is_table && strcmp(name, "CURRENT") != 0 && strstr(name, "MANIFEST-") != name)
@@ -145,11 +147,24 @@ static corf_status keep_if_needed(void *context, const char *folder, const char 
     checkpoint__file__init(file);
     snprintf(written->names[at], sizeof written->names[at], "%s", name);
     file->name = written->names[at];
-    if (is_table)
-        file_hasher_result(self->hasher, &file->size, &file->hash);
-    else
+    file->size = self->table_size;
+    file->hash = self->table_hash;
+    if (!is_table)
         TRY(files_hash(path.text, NULL, &file->size, &file->hash));
     return files_sync(path.text);
+}
+
+/* Ingesting removes the file's first name, which NFS cannot do while anything has it open. */
+static corf_status close_table(part_writer *self)
+{
+    char *message = NULL;
+    rocksdb_sstfilewriter_finish(self->table, &message);
+    TRY(outcome("write", &self->folder, message));
+    TRY(file_hasher_read(self->hasher, NULL));
+    file_hasher_result(self->hasher, &self->table_size, &self->table_hash);
+    file_hasher_free(self->hasher);
+    self->hasher = NULL;
+    return CORF_OK;
 }
 
 corf_status part_writer_finish(part_writer *self, part_files *written)
@@ -158,16 +173,12 @@ corf_status part_writer_finish(part_writer *self, part_files *written)
     written->count = 0;
     if (self->table == NULL)
         return CORF_OK;
-    char *message = NULL;
-    rocksdb_sstfilewriter_finish(self->table, &message);
-    TRY(outcome("write", &self->folder, message));
-    TRY(file_hasher_read(self->hasher, NULL));
+    TRY(close_table(self));
     TRY(make_database(self));
     TRY(files_each(self->draft.text, keep_if_needed, self));
     TRY(files_sync(self->draft.text));
     TRY(files_remove(self->folder.text));
-    if (rename(self->draft.text, self->folder.text) != 0)
-        return files_fail("create", self->folder.text);
+    TRY(files_rename(self->draft.text, self->folder.text));
     return files_sync(self->checkpoint.text);
 }
 

@@ -19,9 +19,8 @@ typedef struct part_files {
 
 typedef struct part_writer part_writer;
 
-/* Begins a part of the partial checkpoint with that number. */
-corf_status part_writer_open(const char *dir, uint64_t checkpoint, uint32_t part,
-                             part_writer **made);
+/* Begins a part in the folder of a partial checkpoint or of a rescue, which need not exist yet. */
+corf_status part_writer_open(const char *folder, uint32_t part, part_writer **made);
 
 /* Tables come in ascending order. After a failure, only free the writer. */
 corf_status part_writer_put(part_writer *self, uint32_t table, const void *piece, size_t size);

@@ -1,12 +1,18 @@
 #include "kvstore/snapshot.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
+#include "kvstore/budget.h"
 #include "kvstore/view.h"
 
 /* Ranges of hashes that one snapshot_read() may search without finding a piece. */
 enum { WALKS_PER_READ = 8 };
+
+/* A row, with its optimizer's state and its place in the index, is at most this many times the
+ * bytes that write it. */
+enum { MOST_GROWTH = 8 };
 
 /* Its mask follows its views. */
 static size_t snapshot_bytes(const store *store, size_t views)
@@ -98,6 +104,11 @@ void snapshot_free(snapshot *snapshot)
     forget_removals(store);
 }
 
+bool snapshot_crowds_out(const snapshot *snapshot, size_t bytes)
+{
+    return !snapshot->store->spill && !budget_allows(snapshot->store, MOST_GROWTH * bytes);
+}
+
 /* Goes on to a partition that has a finished piece, or else has rows yet to walk. */
 static backlog *next_backlog(view *view, bool *ready)
 {
@@ -172,6 +183,24 @@ size_t snapshot_piece_rows(const snapshot_piece *piece, void *keys, void *images
             memcpy((char *)images + i * image, record + prefix, image);
     }
     return header->count;
+}
+
+static int by_number(const void *first, const void *second)
+{
+    uint32_t a = *(const uint32_t *)first;
+    uint32_t b = *(const uint32_t *)second;
+    return (a > b) - (a < b);
+}
+
+bool snapshot_piece_is_among(const void *bytes, size_t size, const uint32_t *partitions,
+                             size_t count)
+{
+    piece_header header;
+    if (size < sizeof header)
+        return true;
+    memcpy(&header, bytes, sizeof header);
+    uint32_t own = header.partition;
+    return count > 0 && bsearch(&own, partitions, count, sizeof own, by_number) != NULL;
 }
 
 uint64_t snapshot_piece_digest(const snapshot_piece *piece, uint32_t *partition)

@@ -3,7 +3,8 @@
  *
  * Taking a snapshot copies nothing. A row that changes before it has been read is copied first,
  * within the budget, or to the tier. If there is no room for that, the write succeeds and the
- * snapshot fails. Any number may be open. store_free() frees those that still are.
+ * snapshot fails, unless it is `paced`. Any number may be open. store_free() frees those that
+ * still are.
  *
  * A piece is little-endian with no padding, and has no checksum. It begins with
  *
@@ -34,6 +35,7 @@ typedef struct snapshot_request {
     store_table *table;   /* NULL: all that the store has now */
     const snapshot *base; /* a delta: what has changed or gone since this one, taken `as_base` */
     bool as_base;         /* remember removals for later deltas, until this snapshot is freed */
+    bool paced;           /* its copies may exceed the budget: see snapshot_crowds_out() */
     bool rows_only;       /* for dumps: no state of admission or eviction; not with `base` */
     uint64_t since_step;  /* with `rows_only`: rows that a write of this step or a later changed */
     const bool *partitions; /* only these; it is copied. A delta has its base's, whatever this is */
@@ -44,6 +46,9 @@ corf_status snapshot_take(store *store, const snapshot_request *request, snapsho
 
 /* Takes NULL. A snapshot that has been read to its end holds almost no memory. */
 void snapshot_free(snapshot *snapshot);
+
+/* Whether a write of so many bytes should wait until more of a paced snapshot has been read. */
+bool snapshot_crowds_out(const snapshot *snapshot, size_t bytes);
 
 typedef struct snapshot_piece {
     store_table *table; /* the bytes do not say which: keep that beside them */
@@ -82,5 +87,10 @@ corf_status snapshot_load_end(store *store, const bool *partitions);
  * thread may call this. */
 corf_status snapshot_piece_span(const void *bytes, size_t size, uint32_t partitions,
                                 uint32_t *first, uint32_t *last);
+
+/* Whether a piece belongs to one of those partitions, which ascend, of the job that wrote it. One
+ * that is malformed does, so that whoever loads it says so. Any thread may call this. */
+bool snapshot_piece_is_among(const void *bytes, size_t size, const uint32_t *partitions,
+                             size_t count);
 
 #endif

@@ -69,8 +69,11 @@ static void *add_record(view *view, uint32_t partition, piece_kind kind)
     void *record = NULL;
     if (has_failed(view))
         return NULL;
-    corf_status status = backlog_append(backlog_of(view, partition), view->table, partition, kind,
-                                        view->snapshot->reading, &record);
+    record_claim claim = view->snapshot->reading         ? CLAIM_URGENT
+                         : view->snapshot->request.paced ? CLAIM_PAST_BUDGET
+                                                         : CLAIM_WITHIN_BUDGET;
+    corf_status status =
+        backlog_append(backlog_of(view, partition), view->table, partition, kind, claim, &record);
     if (status != CORF_OK)
         give_up(view, status);
     return record;

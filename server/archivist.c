@@ -207,7 +207,10 @@ static void write_part(archivist *self, uint64_t attempt, uint64_t checkpoint, u
 {
     part_writer *writer = NULL;
     failure result = {0};
-    corf_status status = part_writer_open(self->dir.text, checkpoint, part, &writer);
+    file_path folder;
+    corf_status status = checkpoint_path(&folder, self->dir.text, checkpoint, CHECKPOINT_PARTIAL);
+    if (status == CORF_OK)
+        status = part_writer_open(folder.text, part, &writer);
     if (status == CORF_OK)
         status = write_pieces(self, attempt, writer);
     failure_keep(&result, status);

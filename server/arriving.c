@@ -1,4 +1,5 @@
 /* A new copy of a partition, portion by portion, from the last copy in its chain. */
+#include "server/history.h"
 #include "server/state.h"
 
 static corf_status take_ending(shard *self, const Wire__Change *change, uint32_t partition,
@@ -28,9 +29,11 @@ static corf_status take(shard *self, const Wire__Change *change, const parcel *l
         return take_ending(self, change, partition, parcel_mask(self, load));
     if (self->tables.items[change->table]->status == TABLE_DROPPED)
         return CORF_OK;
-    if (change->kind == WIRE__CHANGE__KIND__PIECE)
+    if (change->kind == WIRE__CHANGE__KIND__PIECE) {
+        history_note_change(self, change->table, self->position + 1);
         return snapshot_load(self->tables.items[change->table]->rows, load->values.data,
                              load->values.size, parcel_mask(self, load));
+    }
     writer *by = writers_find(self, change->writer);
     return by != NULL ? writer_stage(by, change->write, change->table, *load, 0) : CORF_OK;
 }

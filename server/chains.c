@@ -1,4 +1,5 @@
 /* Taking this shard's places in the chains of a new map. */
+#include "server/history.h"
 #include "server/state.h"
 
 static bool is_same(shard_id a, shard_id b)
@@ -58,6 +59,7 @@ static corf_status take_chain(shard *self, const Wire__Map *map, uint32_t partit
     TRY(take_next(self, held, followed ? map->shards[chain->shards[place + 1]] : NULL,
                   chain->learning && place + 2 == chain->n_shards, rerouted));
     self->heads[partition] = place == 0;
+    history_note_copy(self, partition, chain->learning && !followed);
     self->chosen[partition] = place == chain->n_shards && held->tenure != ABSENT;
     if (place == chain->n_shards) {
         *held = (holding){.littered = held->littered || self->chosen[partition]};
@@ -89,6 +91,8 @@ corf_status chains_take_map(shard *self, const Wire__Map *map, bool afresh)
     if (map->n_chains != self->partitions)
         return fail(CORF_CORRUPT, "the map has %zu partitions, not %u", map->n_chains,
                     self->partitions);
+    if (afresh)
+        history_forget(self);
     bool rerouted = afresh;
     for (uint32_t partition = 0; partition < self->partitions; partition++)
         TRY(take_chain(self, map, partition, afresh, &rerouted));

@@ -2,6 +2,7 @@
  * of what the one before it has, whichever others are taken out of the chain. */
 #include <math.h>
 
+#include "server/history.h"
 #include "server/state.h"
 
 static corf_status apply(shard *self, const Wire__Change *change, const parcel *part)
@@ -39,6 +40,9 @@ static corf_status relay(shard *self, const Wire__Change *change, const parcel *
 
 void change_pass_on(shard *self, const Wire__Change *change, const parcel *part)
 {
+    if (change->kind == WIRE__CHANGE__KIND__WRITE && change->write->contribution == 0 &&
+        change->refusal == NULL)
+        history_note_change(self, change->table, self->position + 1);
     bool followed = false;
     for (size_t i = 0; i < part->run_count; i++) {
         holding *held = &self->holdings[parcel_runs(part)[i].partition];

@@ -2,6 +2,9 @@
  */
 #include "server/state.h"
 
+/* The coordinator then tells the writers not to time out. */
+static const nanoseconds report_holding_after = 50 * MILLISECOND;
+
 static void abandon(shard *self)
 {
     saving *task = &self->saving;
@@ -45,8 +48,10 @@ static corf_status take_snapshot(shard *self, const Wire__Save *save)
         return fail(CORF_INVALID, "it has no --checkpoint-dir");
     if (save->parent != 0 && save->parent != task->base_checkpoint)
         return fail(CORF_CONFLICT, "it cannot tell what has changed since the last checkpoint");
-    snapshot_request wanted = {
-        .partitions = self->heads, .base = save->parent != 0 ? task->base : NULL, .as_base = true};
+    snapshot_request wanted = {.partitions = self->heads,
+                               .base = save->parent != 0 ? task->base : NULL,
+                               .as_base = true,
+                               .paced = true};
     return snapshot_take(self->store, &wanted, &task->snapshot);
 }
 
@@ -115,6 +120,21 @@ bool saving_go_on(shard *self)
     if (status != CORF_OK)
         conclude(self, status);
     return more;
+}
+
+/* The rows that are copied for the checkpoint leave memory as it is written, so writers that have
+ * caught up with the budget, or with the machine, go on at the pace of the disk. */
+bool shard_holds_writer(shard *self, size_t bytes)
+{
+    if (self->saving.phase != SAVE_READING)
+        return false;
+    bool is_short =
+        snapshot_crowds_out(self->saving.snapshot, bytes) ||
+        (self->config.check_room != NULL &&
+         self->config.check_room(self->config.store.context, bytes, self->now) != CORF_OK);
+    if (is_short)
+        self->report_at = MIN(self->report_at, self->now + report_holding_after);
+    return is_short;
 }
 
 static corf_status load_piece(void *context, uint32_t table, const void *piece, size_t size)

@@ -1,6 +1,7 @@
 /* A SYNC step: the named contributions are summed in slot order, and applied once. */
 #include "common/key_set.h"
 #include "common/rows.h"
+#include "server/history.h"
 #include "server/state.h"
 
 /* Staged rows that lie together. */
@@ -256,6 +257,8 @@ static corf_status apply_kept(shard *self, uint64_t position, const bool *mask, 
     TRY(sort_slots(self, commit, slots));
     TRY(gather(slots, commit->n_slots, mask, named));
     TRY(apply_all(self, commit, mask, named));
+    EACH (one, named)
+        history_note_change(self, one->staged->table, position);
     unstage(self, commit, slots, mask);
     return CORF_OK;
 }
@@ -287,7 +290,7 @@ corf_status commits_keep(shard *self, const Wire__Commit *commit)
         return fail_no_memory();
     }
     self->step = commit->step + 1;
-    return CORF_OK;
+    return history_note_commit(self, commit);
 }
 
 /* The oldest kept commit that some head lacks, or 0. */

@@ -11,6 +11,7 @@ libshard_la_SOURCES = \
 	server/confirming.c \
 	server/copying.c \
 	server/follow.c \
+	server/history.c server/history.h \
 	server/kept_keys.c \
 	server/parcel.c \
 	server/pooling.c \
@@ -18,6 +19,7 @@ libshard_la_SOURCES = \
 	server/relay.c \
 	server/report.c \
 	server/requests.c \
+	server/salvage.c \
 	server/scans.c \
 	server/shard.c server/shard.h \
 	server/state.h \
@@ -30,7 +32,9 @@ corf_server_SOURCES = \
 	server/headroom.c server/headroom.h \
 	server/main.c \
 	server/memory.c server/memory.h \
+	server/orphan.c server/orphan.h \
 	server/pager.c server/pager.h \
+	server/rescue.c server/rescue.h \
 	server/worker.c server/worker.h
 corf_server_LDADD = libarchivist.la libcheckpoint_part.la libcheckpoint_folder.la \
 	libshard.la libkvstore.la libtier.la libdaemon.la libprograms.la libcommon.la

@@ -1,5 +1,6 @@
 /* corf-server. This thread keeps the membership alive, however busy the workers are. */
 #include <inttypes.h>
+#include <poll.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -10,11 +11,11 @@
 #include "common/options.h"
 #include "common/session.h"
 #include "server/headroom.h"
-#include "server/worker.h"
+#include "server/orphan.h"
 
 typedef struct settings {
-    const char *coordinator, *listen, *advertise, *name, *data_dir, *checkpoint_dir, *log_level,
-        *log_format;
+    const char *coordinator, *listen, *advertise, *name, *data_dir, *checkpoint_dir, *fallback_dir,
+        *log_level, *log_format;
     uint64_t memory;
     uint32_t threads;
     double timeout;
@@ -41,6 +42,8 @@ static const option options[] = {
      .help = "a local folder for the rows that do not fit --memory"},
     {"checkpoint-dir", OPTION_TEXT, offsetof(settings, checkpoint_dir), "DIR",
      .help = "the folder of the job's checkpoints, shared with the coordinator"},
+    {"fallback-dir", OPTION_TEXT, offsetof(settings, fallback_dir), "DIR",
+     .help = "the coordinator's --fallback-dir"},
     {"timeout", OPTION_SECONDS, offsetof(settings, timeout), "SECONDS", "60", .least = 0.001,
      .help = "how long to look for the coordinator at the start"},
     TRUST_OPTIONS(settings, trust),
@@ -61,6 +64,17 @@ static const program this_program = {
 
 static const nanoseconds farewell_time = 2 * SECOND;
 
+/* A server that is told to terminate saves its rows itself once its coordinator has been away this
+ * long, since its launcher will not wait for --orphan-timeout. */
+static const nanoseconds absence_time = 2 * SECOND;
+
+/* By then, a coordinator that has evicted this server has said so in the folder. */
+static const nanoseconds eviction_time = 250 * MILLISECOND;
+
+/* A coordinator that has told its servers to save lets go of the folder within this. */
+static const nanoseconds completion_time = 3 * SECOND;
+static const nanoseconds look_every = 100 * MILLISECOND;
+
 typedef struct server {
     settings settings;
     trust trust;
@@ -73,6 +87,7 @@ typedef struct server {
     char addresses[MAX_WORKERS][ADDRESS_SIZE];
     char host[HOST_SIZE];
     bool is_on_loopback;
+    orphan orphan; /* has no `dir` if the job has no folder */
 } server;
 
 static uint32_t default_threads(void)
@@ -88,6 +103,8 @@ static corf_status check_settings(settings *given)
     TRY(log_choose_format(given->log_format));
     if (given->name != NULL && text_check_name("--name", given->name, CORF_MAX_NAME) != CORF_OK)
         return CORF_INVALID;
+    if (given->checkpoint_dir != NULL && given->fallback_dir != NULL)
+        return fail(CORF_INVALID, "give --checkpoint-dir or --fallback-dir, not both");
     if (given->threads == 0)
         given->threads = default_threads();
     return CORF_OK;
@@ -126,7 +143,7 @@ static corf_status make_workers(server *self)
     worker_config config = {.incarnation = self->out.incarnation,
                             .count = self->settings.threads,
                             .coordinator = self->talk.address,
-                            .checkpoint_dir = self->settings.checkpoint_dir,
+                            .checkpoint_dir = self->orphan.dir,
                             .trust = &self->trust,
                             .memory = &self->memory};
     for (uint32_t i = 0; i < self->settings.threads; i++) {
@@ -189,28 +206,79 @@ static corf_status join(server *self)
     return failure_raise(&asked->outcome);
 }
 
+static bool coordinator_is_away(const server *self, nanoseconds now)
+{
+    const session *talk = &self->talk;
+    nanoseconds silence = now - talk->heard_at;
+    return silence >= (session_is_connected(talk) ? talk->view.heartbeat_timeout : absence_time);
+}
+
+/* For a server that has been told to terminate. It leaves once its rows are in a checkpoint, and
+ * until then its coordinator may still come back and take them over. */
+static corf_status mind_coordinator(server *self, nanoseconds now)
+{
+    if (self->orphan.dir == NULL)
+        return CORF_OK;
+    if (coordinator_is_away(self, now))
+        orphan_save(&self->orphan);
+    else if (session_is_connected(&self->talk) && now - self->talk.heard_at < absence_time)
+        TRY(orphan_resume(&self->orphan));
+    orphan_attend(&self->orphan);
+    return self->orphan.phase == ORPHAN_SAFE ? CORF_DONE : CORF_OK;
+}
+
 /* The first signal asks for the partitions to be handed over, and a second leaves without. The
  * coordinator dismisses a server with CORF_DONE when all is as it should be. */
 static corf_status stay(server *self)
 {
     nanoseconds deadline = NEVER;
+    nanoseconds look_at = NEVER;
     while (self->talk.ended.status == CORF_OK && clock_now() < deadline) {
         bool signalled = daemon_take_signal();
         if (signalled && !self->talk.draining) {
             log_line(LOG_INFO, "handing its partitions over; signal again to leave at once");
             self->talk.draining = true;
             session_beat(&self->talk, clock_now());
+            look_at = clock_now() + look_every;
         } else if (signalled && deadline == NEVER) {
             deadline = clock_now() + farewell_time;
+            look_at = NEVER;
             session_leave(&self->talk, WIRE__HEARTBEAT__FAREWELL__LEAVING,
                           "it was told to terminate", clock_now());
         }
+        if (clock_now() >= look_at) {
+            TRY(mind_coordinator(self, clock_now()));
+            look_at = clock_now() + look_every;
+        }
         daemon_watch_descriptors();
-        converse(self, deadline);
+        converse(self, MIN(deadline, look_at));
     }
     if (self->talk.ended.status == CORF_DONE)
         log_line(LOG_INFO, "ending: %s", self->talk.ended.text);
     return deadline != NEVER ? CORF_DONE : failure_raise(&self->talk.ended);
+}
+
+/* Being evicted is no reason to save, except by a coordinator that has started a new job. Only the
+ * folder tells the two apart, and a fallback folder has nothing in it yet. */
+static void save_before_ending(server *self)
+{
+    bool is_evicted = self->talk.ended.status == CORF_EVICTED;
+    if (self->orphan.dir == NULL || (is_evicted && self->settings.checkpoint_dir == NULL))
+        return;
+    if (is_evicted)
+        poll(NULL, 0, (int)(eviction_time / MILLISECOND));
+    orphan_save(&self->orphan);
+    int signals = self->talk.draining;
+    nanoseconds deadline = NEVER;
+    for (; signals < 2 && clock_now() < deadline; signals += daemon_take_signal()) {
+        orphan_attend(&self->orphan);
+        if (self->orphan.phase == ORPHAN_WAITING && self->orphan.incomplete.status == CORF_CONFLICT)
+            deadline = MIN(deadline, clock_now() + completion_time);
+        else if (self->orphan.phase != ORPHAN_WRITING)
+            return;
+        /* Servers that have finished together must not keep taking the locks together. */
+        poll(NULL, 0, (int)(10 + self->out.incarnation % 40));
+    }
 }
 
 /* An easy mistake in a first job on several machines, which trainers would meet only as silence. */
@@ -251,6 +319,12 @@ static corf_status serve(server *self)
     gethostname(self->host, sizeof self->host - 1);
     TRY(network_new(self->out.pool, &self->trust, &self->net));
     daemon_begin(self->net);
+    const settings *given = &self->settings;
+    self->orphan =
+        (orphan){.dir = given->checkpoint_dir != NULL ? given->checkpoint_dir : given->fallback_dir,
+                 .incarnation = self->out.incarnation,
+                 .workers = self->workers,
+                 .worker_count = given->threads};
     TRY(make_workers(self));
     TRY(join(self));
     for (uint32_t i = 0; i < self->settings.threads; i++)
@@ -258,7 +332,12 @@ static corf_status serve(server *self)
     log_line(LOG_INFO, "serving on %s with %u thread%s", self->addresses[0], self->settings.threads,
              self->settings.threads == 1 ? "" : "s");
     warn_if_out_of_reach(self);
-    return stay(self);
+    failure ending = {0};
+    failure_keep(&ending, stay(self));
+    if (ending.status != CORF_DONE)
+        save_before_ending(self);
+    orphan_end(&self->orphan);
+    return failure_raise(&ending);
 }
 
 int main(int argc, char **argv)

@@ -1,5 +1,6 @@
 /* Telling the coordinator how the shard stands. A list that there is no memory for is left out;
  * the next report will have it. */
+#include "server/history.h"
 #include "server/state.h"
 
 static const nanoseconds report_anyway = SECOND;
@@ -95,6 +96,12 @@ void shard_report(shard *self, bool with_census)
     if (report.failure == NULL) {
         report.unreachable = relay_unreachable(self);
         report.saved = self->saving.phase == SAVE_OVER ? &saved : NULL;
+        report.saving_bytes = self->saving.phase != SAVE_NONE ? self->saving.part.bytes : 0;
+        report.holds_writers = self->saving.phase == SAVE_READING && self->ordered > 0;
+        if (self->config.history != NULL) {
+            report.changed_at = self->config.history->changed_at;
+            report.n_changed_at = MIN(self->tables.count, CORF_MAX_TABLES);
+        }
         report.audit = describe_audit(&self->audit, &memory, &sums);
         awaited = add_chains(self, &memory, &report);
     }

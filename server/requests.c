@@ -186,7 +186,9 @@ static corf_status perform(shard *self, arrival *come)
     if (asked->table != NULL)
         TRY(parcel_check_blocks(&asked->load, &asked->table->spec));
     fetch_rows(self, come);
-    if (is_behind_another(self, asked->packet->peer))
+    bool writes = envelope->body_case == WIRE__ENVELOPE__BODY_WRITE;
+    if (is_behind_another(self, asked->packet->peer) ||
+        (writes && shard_holds_writer(self, asked->load.keys.size + asked->load.values.size)))
         come->must_wait = come->wait.ordered = true;
     if (come->must_wait)
         return CORF_OK;

@@ -4,6 +4,7 @@
 #include "common/thread.h"
 #include "server/archivist.h"
 #include "server/headroom.h"
+#include "server/history.h"
 #include "server/pager.h"
 #include "server/shard.h"
 
@@ -15,6 +16,7 @@ struct worker {
     archive *archive;
     pager *pager;
     headroom_watch room;
+    history history;
     shard *shard;
     pthread_t thread;
     bool started;
@@ -56,6 +58,7 @@ static corf_status set_up(worker *self, const worker_config *config, endpoint *a
                                     .will_need = will_need,
                                     .context = self},
                           .archive = self->archive,
+                          .history = &self->history,
                           .most_kept_bytes = config->memory->idle_buffer_bytes / 2,
                           .check_room = check_room};
     return shard_new(&share, &self->out, &self->shard);
@@ -105,19 +108,28 @@ corf_status worker_start(worker *self)
     return CORF_OK;
 }
 
+shard *worker_pause(worker *self)
+{
+    if (self->started) {
+        self->stopping = true;
+        network_wake(self->net);
+        pthread_join(self->thread, NULL);
+    }
+    self->started = false;
+    self->stopping = false;
+    return self->shard;
+}
+
 void worker_free(worker *self)
 {
     if (self == NULL)
         return;
-    if (self->started) {
-        self->stopping = true;
-        if (self->archive != NULL)
-            archivist_interrupt(self->archive);
-        network_wake(self->net);
-        pthread_join(self->thread, NULL);
-    }
+    if (self->archive != NULL)
+        archivist_interrupt(self->archive);
+    worker_pause(self);
     pager_free(self->pager);
     shard_free(self->shard);
+    history_free(&self->history);
     archivist_free(self->archive);
     outbox_free(&self->out);
     network_free(self->net, 0);

@@ -4,6 +4,7 @@
 
 #include "common/trust.h"
 #include "server/memory.h"
+#include "server/shard.h"
 
 typedef struct worker worker;
 
@@ -21,6 +22,9 @@ typedef struct worker_config {
 corf_status worker_new(const worker_config *config, endpoint *at, worker **made);
 
 corf_status worker_start(worker *self);
+
+/* Ends the thread, if it runs, and lends the shard to the caller until the next worker_start(). */
+shard *worker_pause(worker *self);
 
 /* Ends the thread, if it was started. Takes NULL. */
 void worker_free(worker *self);

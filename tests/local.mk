@@ -66,6 +66,12 @@ check_PROGRAMS += tests/unit/test_planner
 TESTS += tests/unit/test_planner
 tests_unit_test_planner_LDADD = libjob.la libdaemon.la libprograms.la libcommon.la $(CMOCKA_LIBS)
 
+# ---- A rescue's plan ----
+
+check_PROGRAMS += tests/unit/test_rescue_plan
+TESTS += tests/unit/test_rescue_plan
+tests_unit_test_rescue_plan_LDADD = libcheckpoint_folder.la libcommon.la $(CMOCKA_LIBS)
+
 # ---- Real processes ----
 
 check_LTLIBRARIES += libharness.la

@@ -2,6 +2,7 @@
 #include "common/checkpoint_folder.h"
 #include "common/printable.h"
 #include "tools/commands.h"
+#include "tools/saved_folder.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -69,7 +70,7 @@ static corf_status list_chain(survey *self, uint64_t number)
 static corf_status begin_survey(survey *self, const char *path)
 {
     uint64_t number;
-    TRY(checkpoint_locate(path, &self->dir, &number));
+    TRY(saved_folder_open(checkpoint.name, path, &self->dir, &number));
     TRY(number != 0 ? list_chain(self, number)
                     : checkpoint_folder_list(self->dir.text, CHECKPOINT_COMPLETE, &self->found));
     if (self->found.count == 0)
@@ -125,8 +126,11 @@ static void print_row(const survey *self, const Checkpoint__Manifest *manifest)
         strftime(written, sizeof written, "%F %T", &local);
     printf(ROW_FORMAT(PRIu64, PRIu64, "zu", PRIu64), manifest->number, written,
            manifest->job->global_step, tables, bytes);
-    if (manifest->parent == 0)
-        puts("full");
+    char safe[4 * ERROR_TEXT_SIZE];
+    if (manifest->inexact[0] != '\0')
+        printf("rescued, inexact: %s\n", printable(safe, sizeof safe, manifest->inexact));
+    else if (manifest->parent == 0)
+        puts(manifest->rescued ? "rescued" : "full");
     else
         printf("delta of %" PRIu64 "\n", manifest->parent);
 }

@@ -3,6 +3,7 @@
 #include "common/text.h"
 #include "kvstore/checkpoint_rows.h"
 #include "tools/io/format.h"
+#include "tools/saved_folder.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -59,7 +60,7 @@ static corf_status find_table(saved_table *self, const Checkpoint__Manifest *man
 
 static corf_status find_checkpoint(const char *from, file_path *dir, uint64_t *number)
 {
-    TRY(checkpoint_locate(from, dir, number));
+    TRY(saved_folder_open("corf dump", from, dir, number));
     if (*number == 0)
         TRY(checkpoint_folder_latest(dir->text, number));
     return *number != 0 ? CORF_OK : fail(CORF_NOT_FOUND, "%s holds no checkpoint", from);
@@ -74,6 +75,7 @@ corf_status dump_checkpoint(task *job, const char *from, const char *table,
     TRY(find_checkpoint(from, &dir, &number));
     TRY(checkpoint_chain_read(dir.text, number, &chain));
     const Checkpoint__Manifest *manifest = chain.links[chain.count - 1];
+    saved_folder_warn_if_inexact("corf dump", manifest);
     saved_table self = {
         .job = job,
         .load = {.dir = dir.text,

@@ -36,6 +36,7 @@ corf_SOURCES = \
 	tools/run/command.c \
 	tools/run/daemons.c tools/run/daemons.h \
 	tools/run/front.c \
+	tools/run/keeping.c tools/run/keeping.h \
 	tools/run/run.h \
 	tools/run/supervisor.c \
 	tools/run/trainers.c tools/run/trainers.h \

@@ -315,6 +315,8 @@ static void print_checkpoints(const json_t *checkpoints, FILE *out)
         fputs("none yet", out);
     if (json_is_true(json_object_get(checkpoints, "in_progress")))
         fputs("; one is being written", out);
+    if (json_is_true(json_object_get(checkpoints, "stalled")))
+        fputs(", and makes no progress", out);
     char failure[CELL_SIZE];
     as_text(failure, checkpoints, "failure");
     fprintf(out, "%s%s\n", *failure ? "; the last attempt failed: " : "", failure);

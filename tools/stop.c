@@ -16,16 +16,23 @@ enum { LEAST_PATIENCE = 10 };
 
 typedef struct settings {
     corf_options job;
+    bool discard;
 } settings;
 
-static const option options[] = {JOB_OPTIONS(settings, job, "3")};
+static const option options[] = {
+    {"discard", OPTION_FLAG, offsetof(settings, discard),
+     .help = "End the job without keeping its tables. Checkpoints that it has already stay."},
+    JOB_OPTIONS(settings, job, "3"),
+};
 
 static const program stop = {
     .name = "corf stop",
     .usage = "[OPTION]...",
-    .about = "Ends a job, and returns when its servers have gone. If it has a --checkpoint-dir, it "
-             "first writes a checkpoint, however long that takes, and stays up if that fails. "
-             "The next call of each trainer fails and says that the job was stopped.",
+    .about =
+        "Ends a job, and returns when its servers have gone. If it has a --checkpoint-dir, it "
+        "first writes a checkpoint, however long that takes, and stays up if that fails. "
+        "If it has tables that nothing has saved, and nowhere to keep them, it is left running. "
+        "The next call of each trainer fails and says that the job was stopped.",
     .options = options,
     .count = COUNT_OF(options),
 };
@@ -57,7 +64,7 @@ static bool coordinator_is_lost(void *context)
     return false;
 }
 
-static corf_status stop_job(const corf_options *job)
+static corf_status stop_job(const corf_options *job, bool discard)
 {
     json_t *report;
     TRY(report_fetch(job, &report)); /* so that a coordinator which is not there is soon reported */
@@ -69,7 +76,7 @@ static corf_status stop_job(const corf_options *job)
     patient.timeout = INFINITY;
     patient.interrupted = coordinator_is_lost;
     patient.context = &vigil;
-    corf_status status = corf_job_stop(&patient);
+    corf_status status = corf_job_end(&patient, discard ? CORF_END_DISCARD : CORF_END_PLAIN);
     if (status == CORF_INTERRUPTED)
         return fail_within(CORF_UNAVAILABLE, "the job may not have stopped");
     return status == CORF_OK ? CORF_OK : fail(status, "%s", corf_last_error());
@@ -77,13 +84,13 @@ static corf_status stop_job(const corf_options *job)
 
 int stop_command(int argc, char **argv)
 {
-    settings settings = {CORF_OPTIONS_INIT};
+    settings settings = {.job = CORF_OPTIONS_INIT};
     int exit_status;
     if (!options_parse(&stop, argc, argv, &settings, NULL, &exit_status))
         return exit_status;
     if (!job_is_named(&stop, &settings.job))
         return EXIT_USAGE;
-    if (stop_job(&settings.job) != CORF_OK)
+    if (stop_job(&settings.job, settings.discard) != CORF_OK)
         return command_failed(&stop, error_text());
     return EXIT_SUCCESS;
 }

@@ -77,6 +77,9 @@ class Communicator(PeerCalls):
         secret_file: FilePath | None = None,
         no_encrypt: bool = False,
         insecure: bool = False,
+        checkpoint_dir: FilePath | None = None,
+        memory: int | str | None = None,
+        run_name: str | None = None,
     ) -> None:
         self._started: Session | None = None
         self._abort_message: str | None = None
@@ -109,6 +112,11 @@ class Communicator(PeerCalls):
             secret_file=None if secret_file is None else path_text(secret_file, "secret_file"),
             no_encrypt=no_encrypt,
             insecure=insecure,
+            checkpoint_dir=(
+                None if checkpoint_dir is None else path_text(checkpoint_dir, "checkpoint_dir")
+            ),
+            memory=None if memory is None else str(memory),
+            run_name=run_name,
         )
 
     # Starting and stopping
@@ -160,6 +168,8 @@ class Communicator(PeerCalls):
         if error is None:
             self.stop()
             return
+        if not (isinstance(error, SystemExit) and not error.code):
+            lib.corf_interrupt_run(self._started.handle)
         hurry = isinstance(error, KeyboardInterrupt)
         try:
             self._started.hand_back(hurry=hurry)

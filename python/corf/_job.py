@@ -69,7 +69,11 @@ def job_stop(
     timeout: float = 300,
     secret_file: FilePath | None = None,
     no_encrypt: bool = False,
+    discard: bool = False,
 ) -> None:
-    """Ends a job as `corf stop` does, after a checkpoint if it has a folder for them."""
+    """Ends a job, after a checkpoint if it has a folder for them and `discard` is false.
+
+    Without `discard`, it refuses to end a job with tables that nothing has saved or can save.
+    """
     options = _visit(coordinator, timeout, secret_file, no_encrypt)
-    check(lib.corf_job_stop(options.struct))
+    check(lib.corf_job_end(options.struct, lib.CORF_END_DISCARD if discard else lib.CORF_END_PLAIN))

@@ -12,4 +12,4 @@ ${CC:-cc} -std=c99 -Wall -Wextra -pedantic -Werror "$(dirname "$0")/installed.c"
     -Wl,-rpath,"$2" -o "$work/trainer"
 
 [ "$(CORF_COORDINATOR=local "$work/trainer")" = 1 ]
-[ "$("$1/corf" run --servers 2 --trainers 3 -- "$work/trainer" | sort -u)" = 3 ]
+[ "$("$1/corf" run --no-save --servers 2 --trainers 3 -- "$work/trainer" | sort -u)" = 3 ]

@@ -6,6 +6,8 @@ import subprocess
 import hosts
 import pytest
 
+os.environ["CORF_RUN_NO_SAVE"] = "1"  # or `corf run` keeps its tables in the working directory
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _hosts(tmp_path_factory):

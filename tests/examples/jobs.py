@@ -22,6 +22,8 @@ A9A = (DATA / "a9a" / "train.svm", DATA / "a9a" / "test.svm")
 MODES = ("sync", "async", "half_async", "geo")
 DEADLINE = 120
 
+os.environ["CORF_RUN_NO_SAVE"] = "1"  # or `corf run` keeps its tables in the working directory
+
 Process = subprocess.Popen[str]
 Report = dict[str, str]
 

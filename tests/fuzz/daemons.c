@@ -213,6 +213,10 @@ static void take_turn(void *subject)
         store_entry(&changes[i]);
     node_send(&self->node, &self->out);
     for (chore next; coordinator_chore(self->job, &next);) {
+        if (next.verify != 0) {
+            coordinator_published(self->job, CORF_OK, world_now());
+            timer_set(&self->turn, world_now());
+        }
         if (next.publish.owner == NULL)
             continue;
         slice_drop(&machine.manifest);

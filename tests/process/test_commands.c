@@ -86,7 +86,7 @@ static void status_shows_copies_and_checkpoints(void)
 {
     keep_checkpoints();
     start_cluster(2, "--replicas 2 --partitions 8");
-    assert_contains(process_output(show_status("")), "Checkpoint   none yet\n");
+    await(process_has_said(show_status(""), "Checkpoint   1, of step 0\n"));
     steps_finished_by(start_trainer(CORF_SYNC, 0, "--batches 8"));
     const char *text = process_output(show_status("--verify"));
     assert_contains(text, "Partitions   8, with 2 copies each\n");
@@ -159,7 +159,7 @@ static void stop_ends_the_daemons_and_tells_the_trainers(void)
     start_cluster(2, "");
     process *trainer = start_trainer(CORF_SYNC, 0, "--pause 2ms");
     await_progress();
-    process *stop = process_start("CORF_COORDINATOR=%s corf stop", cluster.address);
+    process *stop = process_start("CORF_COORDINATOR=%s corf stop --discard", cluster.address);
     assert_int_equal(process_wait(stop), 0);
     assert_ends(trainer, 1, "stopped");
     assert_int_equal(process_wait(cluster.servers[0]), 0);

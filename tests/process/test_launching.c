@@ -130,7 +130,7 @@ static void members_follow_an_address_file_to_the_next_coordinator(void)
     await(job_report() != NULL);
     await_progress();
     finish(trainer);
-    assert_ends(shell("corf stop --coordinator file:at"), 0, "");
+    assert_ends(shell("corf stop --discard --coordinator file:at"), 0, "");
     assert_int_equal(process_wait(server), 0);
     assert_int_equal(process_wait(second), 0);
     assert_ends(shell("corf status --coordinator file:at --timeout 0.1"), 1,

@@ -206,9 +206,12 @@ static void an_interrupted_run_fails_if_its_checkpoint_does(void)
                                  " sh -c 'trainer --steps 5; sleep 600'",
                                  cluster.address, cluster.checkpoints);
     await(process_has_said(run, "finished"));
+    await(checkpoint_figure("last") == 1);
     kill((pid_t)server_figure(0, "pid"), SIGSTOP);
     process_signal(run, SIGINT);
-    assert_ends(run, 1, "the job ended without a checkpoint");
+    /* The server is woken to be ended, and may then still save its rows as checkpoint 2. */
+    assert_ends(run, 1, "did not stop cleanly; it will resume from checkpoint");
+    assert_false(process_has_said(run, "killed"));
     assert_false(any_process_is_left());
 }
 
@@ -248,7 +251,7 @@ static void corf_stop_ends_the_run_without_restarts(void)
 {
     process *run = start_run("--max-restarts 5 trainer --pause 2ms");
     await(process_has_said(run, "joined"));
-    assert_int_equal(process_wait(process_start("corf stop --coordinator %s", cluster.address)), 0);
+    assert_ends(process_start("corf stop --discard --coordinator %s", cluster.address), 0, "");
     assert_ends(run, 1, "corf run: the job was stopped on request");
     assert_int_equal(occurrences(process_output(run), "corf run: "), 1);
     assert_nothing_is_left();
@@ -360,7 +363,7 @@ static void a_repeated_signal_does_not_cost_the_last_checkpoint(void)
     kill(server, SIGCONT);
     assert_int_equal(process_wait(run), KILLED_BY(SIGTERM));
     assert_false(process_has_said(run, "killing"));
-    assert_contains(process_output(run), "corf run: saved checkpoint 1 in ");
+    assert_contains(process_output(run), "corf run: saved checkpoint 2 in ");
     assert_ends(process_start("corf run --checkpoint-dir %s trainer --steps 1 --report",
                               cluster.checkpoints),
                 0, "total 6 to 6");

@@ -160,14 +160,16 @@ static void a_loop_redoes_its_work_on_the_servers_that_remain(void)
     assert_loop_is_exact(&running);
 }
 
-static void a_loss_before_the_first_checkpoint_names_the_server(void)
+static void a_loss_before_any_training_is_saved_goes_back_to_the_start(void)
 {
     keep_checkpoints();
     start_cluster(2, NEVER_SILENT);
+    await(checkpoint_figure("last") == 1);
     load running = start_steps(CORF_ASYNC);
     kill_server(1);
-    assert_ends(running.trainers[0], 1, "server-1");
-    assert_contains(process_output(running.trainers[0]), "there is no checkpoint yet");
+    start_server(1);
+    assert_ends(running.trainers[0], 1, "ROLLED_BACK");
+    assert_contains(strstr(process_output(cluster.coordinator), "to step 0"), "server-1");
 }
 
 int main(int argc, char **argv)
@@ -184,7 +186,7 @@ int main(int argc, char **argv)
         ONCE(the_coordinator_may_die_during_a_failover),
         IN_EVERY_MODE(a_lost_partition_rolls_plain_steps_back_and_says_so),
         ONCE(a_loop_redoes_its_work_on_the_servers_that_remain),
-        ONCE(a_loss_before_the_first_checkpoint_names_the_server),
+        ONCE(a_loss_before_any_training_is_saved_goes_back_to_the_start),
     };
     return run_scenarios(scenarios, COUNT_OF(scenarios), argc, argv);
 }

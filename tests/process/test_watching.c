@@ -262,7 +262,7 @@ static void clients_that_stall_hold_nothing_up(void)
         close(links[i]);
     await(strstr(get("/health"), "\r\n\r\nrunning\n"));
     finish(trainer);
-    assert_ends(shell("corf stop"), 0, "");
+    assert_ends(shell("corf stop --discard"), 0, "");
     assert_int_equal(process_wait(cluster.coordinator), 0);
     close(links[0]);
 }

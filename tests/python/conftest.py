@@ -11,6 +11,7 @@ import corf
 for variable in ("CORF_COORDINATOR", "CORF_RANK", "CORF_TRAINERS", "RANK", "WORLD_SIZE"):
     os.environ.pop(variable, None)
 os.environ["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
+os.environ["CORF_RUN_NO_SAVE"] = "1"  # a test that is about that has a folder of its own
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["CORF_SERVER_THREADS"] = "1"  # by default, what travels depends on the machine's cores
 

@@ -325,6 +325,16 @@ def test_job_stop_ends_the_daemons(cluster):
     assert [process.wait(PATIENCE) for process in cluster.processes] == [0, 0]
 
 
+def test_job_stop_refuses_to_lose_a_table_unless_told_to(cluster):
+    with cluster.communicator() as comm:
+        comm.sparse_table("words", 1).push(7, [1])
+    with pytest.raises(corf.ConflictError, match="nothing has saved its table 'words'"):
+        corf.job_stop(cluster.address)
+    assert corf.job_status(cluster.address)["unsaved_tables"] == ["words"]
+    corf.job_stop(cluster.address, discard=True)
+    assert [process.wait(PATIENCE) for process in cluster.processes] == [0, 0]
+
+
 def test_a_visitor_can_give_the_secret(tmp_path):
     secret = tmp_path / "secret"
     secret.write_text("s" * 32)

@@ -223,3 +223,41 @@ def test_a_model_that_is_rolled_back_ends_as_an_unbroken_one(job, start_cluster,
     with pytest.warns(corf.RollbackWarning):
         outcome = train_model(job, workers=workers, roll_back_after=(7, 7 + 20 + 12))
     assert outcome == (7 + 20 + 12 + 20, train_model(start_cluster())[1])
+
+
+def train_locally(folder, *, epochs=2, fails_after=None, **options):
+    """The number of batches that the folder's table has seen, after so many epochs of five."""
+    with corf.Communicator("local", checkpoint_dir=folder, **options) as comm:
+        table = comm.sparse_table("seen", 1, optimizer=corf.Sum())
+        for epoch in range(epochs):
+            for _ in comm.batches(5):
+                table.push(0, [1])
+            if epoch == fails_after:
+                raise ZeroDivisionError
+        return table.pull(0).item()
+
+
+def test_a_finished_run_needs_a_name_to_be_started_again(tmp_path):
+    assert train_locally(tmp_path) == 10
+    with pytest.raises(corf.ConflictError, match=r"new --run-name.*--run-name default"):
+        train_locally(tmp_path)
+    assert train_locally(tmp_path, epochs=3, run_name="default") == 15
+    assert train_locally(tmp_path, run_name="tuesday", memory="256M") == 25
+
+
+def test_a_run_that_raised_between_two_loops_resumes_unasked(tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        train_locally(tmp_path, fails_after=0)
+    assert train_locally(tmp_path) == 10
+
+
+def test_a_local_cluster_that_cannot_save_says_so(tmp_path):
+    comm = corf.Communicator("local", checkpoint_dir=tmp_path / "folder")
+    comm.start()
+    table = comm.sparse_table("t", 1)
+    comm.checkpoint()
+    (tmp_path / "folder").rename(tmp_path / "gone")
+    (tmp_path / "folder").write_text("a file is in the way")
+    table.push(0, [1])
+    with pytest.raises(corf.Error, match="has not saved its tables"):
+        comm.stop()

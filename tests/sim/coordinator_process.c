@@ -7,6 +7,7 @@ typedef struct instance {
     node node;
     timer turn, publishing;
     slice manifest;
+    uint64_t verified; /* the checkpoint that it is looking for, if it has no manifest */
     outbox out;
     job *job;
     nanoseconds down_for; /* if set, it dies after its next write */
@@ -19,6 +20,7 @@ static struct machine {
     unsigned starts;
     uint64_t epoch;
     bool stopping, exited;
+    bool vanished; /* it will not come back, and has left the servers to save the job */
 } machine;
 
 static void store(const change *changed)
@@ -48,6 +50,13 @@ static void end_instance(instance *self)
 
 static void start(void *unused);
 
+static void erase_disk(void)
+{
+    EACH (entry, &machine.disk)
+        slice_drop(&entry->value);
+    free(machine.disk.items);
+}
+
 /* A job may be taken for gone only when it has lost all its servers. */
 static void end_job(instance *self)
 {
@@ -60,9 +69,7 @@ static void end_job(instance *self)
     if (stale)
         scenario.past_rollbacks += self->out.rollbacks + 1;
     end_instance(self);
-    EACH (entry, &machine.disk)
-        slice_drop(&entry->value);
-    free(machine.disk.items);
+    erase_disk();
     machine =
         (struct machine){.config = machine.config, .starts = machine.starts, .exited = !stale};
     machine.config.least_trainers = machine.config.servers = 1; /* the rest may not be back */
@@ -75,7 +82,7 @@ static void die(instance *self, nanoseconds down_for)
 {
     trace(&self->process, "CRASHES");
     if (self->manifest.owner != NULL && chance(50))
-        folder_publish(self->manifest);
+        (void)folder_publish(self->manifest);
     end_instance(self);
     world_after(down_for, NULL, start, NULL);
 }
@@ -83,9 +90,10 @@ static void die(instance *self, nanoseconds down_for)
 static void publish(void *subject)
 {
     instance *self = subject;
-    folder_publish(self->manifest);
+    corf_status status = self->manifest.owner != NULL ? folder_publish(self->manifest)
+                                                      : folder_verify(self->verified);
     self->manifest = (slice){0};
-    coordinator_published(self->job, CORF_OK, world_now());
+    coordinator_published(self->job, status, world_now());
     timer_set(&self->turn, world_now());
 }
 
@@ -102,10 +110,13 @@ static void take_turn(void *subject)
         return;
     }
     for (chore next; coordinator_chore(self->job, &next);) {
-        if (next.publish.owner == NULL)
+        if (next.progress.owner != NULL)
+            folder_store_progress(next.progress);
+        if (next.publish.owner == NULL && next.verify == 0)
             continue;
         self->manifest = next.publish;
-        timer_set(&self->publishing, world_now() + PICK(0, 5, 400) * MILLISECOND);
+        self->verified = next.verify;
+        timer_set(&self->publishing, world_now() + folder_delay());
     }
     if (machine.epoch != self->job->placement.epoch)
         faults_meet_new_map();
@@ -147,6 +158,7 @@ static void start(void *unused)
 void coordinator_process_begin(const job_config *config, nanoseconds delay)
 {
     machine = (struct machine){.config = *config};
+    folder_complete_rescue();
     world_after(delay, NULL, start, NULL);
 }
 
@@ -174,11 +186,29 @@ void coordinator_process_crash(nanoseconds down_for)
         machine.running->down_for = down_for;
 }
 
+/* The progress that it has stored last may be a second old, as it may in any crash. */
+static void vanish(instance *self)
+{
+    trace(&self->process, "IS LOST FOR GOOD");
+    end_instance(self);
+    erase_disk();
+    machine = (struct machine){.exited = true, .vanished = true};
+}
+
+bool coordinator_process_has_vanished(void)
+{
+    return machine.vanished;
+}
+
 void coordinator_process_stop(void)
 {
     instance *self = machine.running;
     if (self == NULL || machine.stopping || self->process.paused_until > world_now())
         return;
+    if (machine.config.folder != 0 && chance(30)) {
+        vanish(self);
+        return;
+    }
     machine.stopping = true;
     coordinator_stop(self->job, "the simulation is over", world_now());
     timer_set(&self->turn, world_now());

@@ -26,10 +26,12 @@ uint64_t coordinator_process_epoch(void);
 /* Kills it, now or between a write to its disk and the sending that follows, and restarts it. */
 void coordinator_process_crash(nanoseconds down_for);
 
-/* Asks it to end the job, if it is up. */
+/* Asks it to end the job, if it is up. With a checkpoint folder, it may be lost for good instead.
+ */
 void coordinator_process_stop(void);
 
 bool coordinator_process_has_exited(void);
+bool coordinator_process_has_vanished(void);
 
 /* ---- server_process.c ---- */
 

@@ -124,10 +124,10 @@ static void throttle_link(void)
         fabric_throttle(victim, bytes_per_second, world_now() + length);
 }
 
-static void fill_disk(void)
+static void upset_folder(void)
 {
-    if (scenario.disk_fills_up)
-        folder_fill_up();
+    if (scenario.folder_fails)
+        folder_upset();
 }
 
 static void crash_coordinator(void)
@@ -146,7 +146,7 @@ static void (*const kinds[])(void) = {
     crash_member,      crash_member,      upset_member,      upset_member,  abort_member,
     crash_coordinator, crash_coordinator, pause_coordinator, servers_crash, servers_crash,
     servers_crash,     servers_crash,     upset_server,      upset_server,  servers_add,
-    servers_add,       servers_drain,     sever_link,        fill_disk};
+    servers_add,       servers_drain,     sever_link,        upset_folder};
 
 static void heal(void *unused)
 {

@@ -2,7 +2,9 @@
 
 #include <inttypes.h>
 
-#include "common/wire.h"
+#include "common/rescue_plan.h"
+#include "kvstore/snapshot.h"
+#include "server/shard.h"
 
 typedef struct piece {
     uint32_t table;
@@ -21,15 +23,20 @@ typedef struct writer {
     timer *tick;
     written_part *part;
     nanoseconds busy_until;
-    bool finished, failed;
+    bool begun, finished, failed, starves;
 } writer;
+
+/* In place of a checkpoint's number, for the parts of a rescue that has none yet. */
+static const uint64_t unnumbered = UINT64_MAX;
 
 static struct folder {
     buffer_pool *pool;
     LIST(written_part *) parts;
     LIST(Checkpoint__Manifest *) manifests;
-    slice latest;
-    bool full;
+    LIST(Checkpoint__Rescue *) rescues;
+    slice latest, progress;
+    uint64_t lost; /* the checkpoints up to this one are */
+    bool full, refuses_manifest, slow;
 } folder;
 
 void folder_begin(void)
@@ -49,18 +56,61 @@ void folder_end(void)
         checkpoint__manifest__free_unpacked(*manifest, NULL);
     free(folder.parts.items);
     free(folder.manifests.items);
+    EACH (rescue, &folder.rescues)
+        checkpoint__rescue__free_unpacked(*rescue, NULL);
+    free(folder.rescues.items);
     slice_drop(&folder.latest);
+    slice_drop(&folder.progress);
     buffer_pool_free(folder.pool);
 }
 
-void folder_fill_up(void)
+static uint64_t last_number(void)
 {
-    folder.full = true;
+    size_t count = folder.manifests.count;
+    return count > 0 ? folder.manifests.items[count - 1]->number : 0;
 }
 
-void folder_make_room(void)
+void folder_purge(void)
 {
-    folder.full = false;
+    trace(NULL, "THE FOLDER IS PURGED");
+    folder.lost = last_number();
+}
+
+void folder_upset(void)
+{
+    bool *faults[] = {&folder.full, &folder.full, &folder.refuses_manifest, &folder.slow, NULL};
+    bool *fault = faults[random_below(COUNT_OF(faults))];
+    if (fault == NULL) {
+        folder_purge();
+        return;
+    }
+    trace(NULL, "THE FOLDER FAILS OR IS SLOW");
+    *fault = true;
+}
+
+void folder_mend(void)
+{
+    folder.full = folder.refuses_manifest = folder.slow = false;
+}
+
+/* Longer than any time-out for silence. */
+static nanoseconds take_slowness(void)
+{
+    bool slow = folder.slow;
+    folder.slow = false;
+    return slow ? PICK(5, 20) * SECOND : 0;
+}
+
+nanoseconds folder_delay(void)
+{
+    nanoseconds usual = PICK(0, 5, 400) * MILLISECOND;
+    return usual + take_slowness();
+}
+
+bool folder_starves(const archive *writing)
+{
+    const writer *self = (const writer *)writing;
+    return self->starves && self->begun && !self->finished;
 }
 
 static written_part *find_part(uint64_t checkpoint, uint32_t number)
@@ -80,6 +130,8 @@ static void begin(archive *base, uint64_t checkpoint, uint32_t number)
     *self->part = (written_part){.checkpoint = checkpoint, .number = number};
     must(list_push(&folder.parts, self->part));
     self->finished = self->failed = false;
+    self->begun = true;
+    self->starves = chance(20);
 }
 
 static bool has_room(archive *base)
@@ -96,6 +148,7 @@ static void put(archive *base, uint32_t table, slice bytes)
     piece kept = {table, slice_copy(folder.pool, bytes.data, bytes.size)};
     must(kept.bytes.owner != NULL && list_push(&self->part->pieces, kept));
     self->busy_until = world_now() + PICK(0, 0, 1, 20) * MILLISECOND;
+    self->busy_until += take_slowness();
 }
 
 static void finish(archive *base)
@@ -109,7 +162,8 @@ static void finish(archive *base)
 
 static void abandon(archive *base)
 {
-    ((writer *)base)->finished = false;
+    writer *self = (writer *)base;
+    self->begun = self->finished = false;
 }
 
 static corf_status outcome(archive *base, Checkpoint__Part *written)
@@ -124,19 +178,38 @@ static corf_status outcome(archive *base, Checkpoint__Part *written)
     return CORF_DONE;
 }
 
-// NOLINTNEXTLINE(misc-no-recursion)
-static corf_status load(archive *base, uint64_t checkpoint, uint32_t partitions, const bool *wanted,
-                        archive_visitor *visit, void *context)
+static const Checkpoint__Manifest *find_manifest(uint64_t checkpoint)
 {
     const Checkpoint__Manifest *found = NULL;
     EACH (manifest, &folder.manifests)
         found = (*manifest)->number == checkpoint ? *manifest : found;
-    EXPECT(NULL, found != NULL, "checkpoint %" PRIu64 " is loaded, but not complete", checkpoint);
+    EXPECT(NULL, found != NULL, "checkpoint %" PRIu64 " is used, but not complete", checkpoint);
+    return found;
+}
+
+corf_status folder_verify(uint64_t checkpoint)
+{
+    for (; checkpoint != 0; checkpoint = find_manifest(checkpoint)->parent)
+        if (checkpoint <= folder.lost)
+            return fail(CORF_CORRUPT, "checkpoint %" PRIu64 " is missing", checkpoint);
+    return CORF_OK;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion)
+static corf_status load(archive *base, uint64_t checkpoint, uint32_t partitions, const bool *wanted,
+                        archive_visitor *visit, void *context)
+{
+    const Checkpoint__Manifest *found = find_manifest(checkpoint);
+    EXPECT(NULL, folder_verify(checkpoint) == CORF_OK, "a job depends on a purged checkpoint");
     if (found->parent != 0)
         TRY(load(base, found->parent, partitions, wanted, visit, context));
-    for (size_t i = 0; i < found->n_parts; i++)
-        EACH (one, &find_part(checkpoint, found->parts[i]->number)->pieces)
-            TRY(visit(context, one->table, one->bytes.data, one->bytes.size));
+    for (size_t i = 0; i < found->n_parts; i++) {
+        const Checkpoint__Part *part = found->parts[i];
+        EACH (one, &find_part(checkpoint, part->number)->pieces)
+            if (snapshot_piece_is_among(one->bytes.data, one->bytes.size, part->partitions,
+                                        part->n_partitions))
+                TRY(visit(context, one->table, one->bytes.data, one->bytes.size));
+    }
     return CORF_OK;
 }
 
@@ -148,10 +221,18 @@ archive *folder_archive(timer *tick)
     return &self->archive;
 }
 
-void folder_publish(slice packed)
+corf_status folder_publish(slice packed)
 {
     Checkpoint__Manifest *manifest = checkpoint__manifest__unpack(NULL, packed.size, packed.data);
-    must(manifest != NULL && list_push(&folder.manifests, manifest));
+    must(manifest != NULL);
+    corf_status status = folder.refuses_manifest ? fail(CORF_IO, "No space left on device")
+                                                 : folder_verify(manifest->parent);
+    folder.refuses_manifest = false;
+    if (status != CORF_OK) {
+        checkpoint__manifest__free_unpacked(manifest, NULL);
+        return status;
+    }
+    must(list_push(&folder.manifests, manifest));
     size_t partitions = 0;
     for (size_t i = 0; i < manifest->n_parts; i++) {
         const written_part *part = find_part(manifest->number, manifest->parts[i]->number);
@@ -164,14 +245,68 @@ void folder_publish(slice packed)
     slice_drop(&folder.latest);
     folder.latest = slice_copy(folder.pool, packed.data, packed.size);
     must(folder.latest.owner != NULL);
+    return CORF_OK;
+}
+
+void folder_store_progress(slice packed)
+{
+    slice_drop(&folder.progress);
+    folder.progress = slice_copy(folder.pool, packed.data, packed.size);
+    must(folder.progress.owner != NULL);
+}
+
+static corf_status keep_piece(void *context, uint32_t table, const void *bytes, size_t size)
+{
+    written_part *part = context;
+    piece kept = {table, slice_copy(folder.pool, bytes, size)};
+    must(kept.bytes.owner != NULL && list_push(&part->pieces, kept));
+    return CORF_OK;
+}
+
+void folder_rescue(shard *of, uint32_t workers)
+{
+    Checkpoint__Part told = CHECKPOINT__PART__INIT;
+    written_part *part = world_allocate(sizeof *part);
+    told.number = (uint32_t)folder.rescues.count;
+    *part = (written_part){.checkpoint = unnumbered, .number = told.number, .whole = true};
+    slice note;
+    must(list_push(&folder.parts, part) && shard_salvage_rows(of, keep_piece, part) == CORF_OK &&
+         shard_salvage_note(of, workers, &told, &note) == CORF_OK);
+    Checkpoint__Rescue *rescue = checkpoint__rescue__unpack(NULL, note.size, note.data);
+    must(rescue != NULL && list_push(&folder.rescues, rescue));
+    slice_drop(&note);
+}
+
+void folder_complete_rescue(void)
+{
+    if (folder.rescues.count == 0)
+        return;
+    Checkpoint__Progress *progress =
+        checkpoint__progress__unpack(NULL, folder.progress.size, folder.progress.data);
+    must(progress != NULL);
+    uint64_t last = last_number();
+    rescue_sources sources = {progress, last != 0 ? find_manifest(last)->job : NULL,
+                              folder.rescues.items, folder.rescues.count};
+    uint8_t *packed = NULL;
+    size_t size = 0;
+    EXPECT(NULL, rescue_plan(&sources, last + 1, &packed, &size) == CORF_OK,
+           "the servers' rescue is no checkpoint: %s", error_text());
+    folder_remove_partial();
+    EACH (part, &folder.parts)
+        if ((*part)->checkpoint == unnumbered)
+            (*part)->checkpoint = last + 1;
+    must(folder_publish((slice){NULL, packed, size}) == CORF_OK);
+    free(packed);
+    checkpoint__progress__free_unpacked(progress, NULL);
+    EACH (rescue, &folder.rescues)
+        checkpoint__rescue__free_unpacked(*rescue, NULL);
+    folder.rescues.count = 0;
 }
 
 void folder_remove_partial(void)
 {
-    uint64_t last =
-        folder.manifests.count > 0 ? folder.manifests.items[folder.manifests.count - 1]->number : 0;
     EACH (part, &folder.parts)
-        if ((*part)->checkpoint > last)
+        if ((*part)->checkpoint > last_number() && (*part)->checkpoint != unnumbered)
             (*part)->checkpoint = 0;
 }
 

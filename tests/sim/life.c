@@ -76,6 +76,10 @@ static void live(void *subject)
                    strstr(error_text(), ABORT_MESSAGE) != NULL;
     bool excused = aborted || (status == CORF_EVICTED &&
                                (self->process.excused || weather_explains(error_text())));
+    /* A full job cannot tell a reset connection from that of the trainer whom a newcomer replaces.
+     */
+    excused |= status == CORF_EVICTED && self->process.faults > 0 &&
+               strstr(error_text(), "another has come in its place") != NULL;
     excused |= status == CORF_ROLLED_BACK && self->left_a_loop && self->leaving;
     bool turned_away = !self->joined && (status == CORF_CONFLICT || status == CORF_LIMIT);
     EXPECT(&self->process, status == CORF_OK || self->process.dead || excused || turned_away,

@@ -29,7 +29,7 @@ tests_sim_simulate_SOURCES = \
 	tests/sim/workload_threads.c \
 	tests/sim/world.c tests/sim/world.h
 tests_sim_simulate_LDADD = libjob.la libshard.la libcommunicator.la libkvstore.la libprograms.la \
-	libcommon.la
+	libcheckpoint_folder.la libcommon.la
 tests_sim_simulate_LDFLAGS = -Wl,--wrap=pthread_self
 
 SEEDS = 100000
@@ -41,6 +41,7 @@ simulate: tests/sim/simulate
 # the library's. "make check" runs the quick ones, and makes sure that all still apply.
 planted_bugs = \
 	abort-wakes-no-one \
+	checkpoint-trusted-from-memory \
 	evicted-abort-succeeds \
 	geo-copy-outlives-a-barrier \
 	hang-unnoticed \
@@ -50,6 +51,7 @@ planted_bugs = \
 	own-pause-counts-as-absence \
 	repeat-applied-twice \
 	repeated-by-a-timer \
+	rescue-writes-only-heads \
 	rule-01-repeat-served-anew \
 	rule-02-attempts-share-a-name \
 	rule-03-commit-drops-later-pushes \

@@ -61,7 +61,7 @@ static void draw(uint64_t seed)
     scenario.job.replicas = MIN(scenario.job.replicas, scenario.job.servers);
     scenario.job.folder = chance(60) ? FOLDER_IDENTITY : 0;
     scenario.job.checkpoint_every = PICK(0, 100, 1000) * MILLISECOND;
-    scenario.disk_fills_up = chance(30);
+    scenario.folder_fails = chance(30);
     scenario.job.partitions = (uint32_t)PICK(3, 7, 16);
     scenario.job.spare_servers = true;
     scenario.job.heartbeat_timeout = PICK(2, 4) * SECOND;
@@ -192,6 +192,8 @@ static void audit_and_stop(void)
     run_until(servers_are_at_rest, "partitions move");
     add_seat(CORF_CLIENT, audit, 0);
     run_until(seats_are_empty, "reading the result");
+    if (scenario.folder_fails && chance(50))
+        folder_purge(); /* the job has not changed since, and must notice all the same */
     run_until(job_is_stopped, "stopping the job");
     servers_end();
     while (world_step())

@@ -37,7 +37,7 @@ extern struct scenario {
     nanoseconds fault_gap;
     bool may_abort_job, job_aborted;
     bool may_lose_data; /* and be rolled back; a workload that can bear it says so */
-    bool disk_fills_up;
+    bool folder_fails;
     uint64_t past_rollbacks; /* a job that begins anew from its checkpoint counts from 0 again */
 } scenario;
 

@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "common/session.h"
-#include "server/shard.h"
+#include "server/history.h"
 #include "tests/sim/daemons.h"
 #include "tests/sim/fabric.h"
 #include "tests/sim/folder.h"
@@ -11,6 +11,8 @@ typedef struct worker {
     node node;
     timer tick;
     outbox out;
+    archive *archive;
+    history history;
     shard *shard;
 } worker;
 
@@ -41,6 +43,16 @@ static void worker_receive(void *subject, const packet *received)
     worker_tick(self);
 }
 
+static corf_status check_room(void *context, size_t bytes, nanoseconds now)
+{
+    (void)bytes;
+    (void)now;
+    const worker *self = context;
+    return self->archive != NULL && folder_starves(self->archive)
+               ? fail(CORF_NO_MEMORY, "a checkpoint has taken the server's memory")
+               : CORF_OK;
+}
+
 static void start_workers(server *self)
 {
     self->serving = true;
@@ -48,10 +60,14 @@ static void start_workers(server *self)
         worker *one = &self->workers[i];
         one->out = (outbox){.pool = self->out.pool, .incarnation = self->out.incarnation};
         one->tick = (timer){.owner = &self->process, .ring = worker_tick, .subject = one};
+        one->archive = self->has_folder ? folder_archive(&one->tick) : NULL;
         shard_config config = {.worker = i,
                                .most_kept_bytes = 1024,
                                .coordinator = COORDINATOR_ADDRESS,
-                               .archive = self->has_folder ? folder_archive(&one->tick) : NULL};
+                               .store.context = one,
+                               .check_room = check_room,
+                               .archive = one->archive,
+                               .history = &one->history};
         must(shard_new(&config, &one->out, &one->shard) == CORF_OK);
         node_open(&one->node);
         worker_tick(one);
@@ -64,6 +80,7 @@ static void end(server *self, bool released)
     fabric_unplug(&self->process);
     for (uint32_t i = 0; i < self->worker_count; i++) {
         shard_free(self->workers[i].shard);
+        history_free(&self->workers[i].history);
         outbox_free(&self->workers[i].out);
     }
     session_free(&self->talk);
@@ -86,7 +103,10 @@ static void exit_server(server *self, const failure *why)
                    ((self->process.excused && unheard) || weather_explains(why->text));
     bool turned_away =
         !self->serving && (why->status == CORF_CONFLICT || why->status == CORF_UNAVAILABLE);
-    EXPECT(&self->process, why->status == CORF_DONE || excused || turned_away,
+    bool orphaned = coordinator_process_has_vanished();
+    for (uint32_t i = 0; orphaned && self->serving && i < self->worker_count; i++)
+        folder_rescue(self->workers[i].shard, self->worker_count);
+    EXPECT(&self->process, why->status == CORF_DONE || excused || turned_away || orphaned,
            "it has had to exit: %s", why->text);
     trace(&self->process, "exits: %s", why->text);
     end(self, why->status == CORF_DONE);

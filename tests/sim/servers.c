@@ -209,7 +209,7 @@ void servers_mend(void)
 {
     servers.severed[0] = NULL;
     fabric_mend();
-    folder_make_room();
+    folder_mend();
 }
 
 void servers_add(void)

@@ -103,7 +103,7 @@ static void begin(void)
         (unsigned)PICK(0, 1, 5, 13, 13, MOST_BATCHES, MOST_BATCHES, MOST_BATCHES);
     shared.course.may_skip = chance(30);
     shared.course.may_stop = chance(30);
-    scenario.may_lose_data = !scenario.disk_fills_up && chance(70);
+    scenario.may_lose_data = !scenario.folder_fails && chance(70);
 }
 
 static corf_status train(life *self)

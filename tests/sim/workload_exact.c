@@ -127,7 +127,7 @@ static void begin(void)
     shared.course.epochs = (unsigned)random_between(1, 2);
     shared.course.batches = (unsigned)random_between(4, MOST_BATCHES);
     shared.weights = (size_t)PICK(40, 40, 40, MOST_WEIGHTS);
-    scenario.may_lose_data = !scenario.disk_fills_up && chance(70);
+    scenario.may_lose_data = !scenario.folder_fails && chance(70);
 }
 
 static corf_status train(life *self)

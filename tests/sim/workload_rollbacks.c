@@ -22,7 +22,7 @@ static void begin(void)
     scenario.options.mode = CORF_SYNC;
     scenario.job.folder = FOLDER_IDENTITY;
     scenario.may_lose_data = chance(80);
-    scenario.disk_fills_up = false;
+    scenario.folder_fails = false;
     shared.steps = (unsigned)random_between(4, 30);
     for (size_t i = 0; i < ROWS; i++)
         shared.keys[i] = i;

@@ -16,7 +16,7 @@ static void begin(void)
 {
     memset(fates, 0, sizeof fates);
     scenario.options.mode = CORF_SYNC;
-    scenario.may_lose_data = scenario.job.folder != 0 && !scenario.disk_fills_up;
+    scenario.may_lose_data = scenario.job.folder != 0 && !scenario.folder_fails;
     plan = (corf_round_options)CORF_ROUND_OPTIONS_INIT;
     plan.rounds = ROUNDS;
     plan.select = (corf_selection)PICK(CORF_SELECT_ALL, CORF_SELECT_RANDOM, CORF_SELECT_FASTEST);

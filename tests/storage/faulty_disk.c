@@ -4,7 +4,10 @@
  *   full    while this exists, writes find no space
  *   slow    while this exists, syncing does not end; the file "waiting" shows that it began
  *   fuse    each fsync() or rename() takes a byte off; the one that finds none kills its process
+ *   nfs     while this exists, removing an open file only renames it, and that name cannot be
+ *           removed; the file "renamed" shows that this has happened
  */
+#include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -13,6 +16,7 @@
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -54,6 +58,37 @@ static void burn_fuse(void)
     }
 }
 
+static bool is_open(const char *path)
+{
+    char wanted[PATH_MAX];
+    DIR *files = realpath(path, wanted) != NULL ? opendir("/proc/self/fd") : NULL;
+    if (files == NULL)
+        return false;
+    bool found = false;
+    for (struct dirent *entry; !found && (entry = readdir(files)) != NULL;) {
+        char target[PATH_MAX] = "";
+        found = readlinkat(dirfd(files), entry->d_name, target, sizeof target - 1) > 0 &&
+                strcmp(target, wanted) == 0;
+    }
+    closedir(files);
+    return found;
+}
+
+static int remove_as_nfs_does(const char *path, int (*remove_name)(const char *))
+{
+    const char *name = strrchr(path, '/');
+    if (!exists("nfs") || name == NULL || strstr(path, "checkpoints/") == NULL || !is_open(path))
+        return remove_name(path);
+    if (strstr(name, "/.nfs") == name) {
+        errno = EBUSY;
+        return -1;
+    }
+    char hidden[PATH_MAX];
+    snprintf(hidden, sizeof hidden, "%.*s/.nfs%s", (int)(name - path), path, name + 1);
+    close(open("renamed", O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
+    return REAL(rename)(path, hidden);
+}
+
 #pragma GCC visibility push(default)
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's names are reserved */
 
@@ -83,6 +118,16 @@ int rename(const char *from, const char *to)
 {
     burn_fuse();
     return REAL(rename)(from, to);
+}
+
+int unlink(const char *path)
+{
+    return remove_as_nfs_does(path, REAL(unlink));
+}
+
+int remove(const char *path)
+{
+    return remove_as_nfs_does(path, REAL(remove));
 }
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

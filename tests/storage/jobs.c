@@ -1,6 +1,7 @@
 #include "tests/storage/jobs.h"
 
 #include "common/hash.h"
+#include "tests/support/copies.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -40,14 +41,17 @@ void start_job(job_plan plan)
 corf_comm *join_job(job_plan plan)
 {
     start_job(plan);
-    return join(member_options(CORF_SYNC, CORF_TRAINER));
+    corf_comm *comm = join(member_options(CORF_SYNC, CORF_TRAINER));
+    await(plan.unsaved || checkpoint_figure("last") > 0);
+    return comm;
 }
 
 void stop_job(corf_comm *comm)
 {
     if (comm != NULL)
         assert_ok(corf_stop(comm));
-    run("corf stop");
+    bool has_folder = json_is_object(json_object_get(job_report(), "checkpoints"));
+    run("corf stop%s", has_folder ? "" : " --discard");
     assert_int_equal(process_wait(cluster.coordinator), 0);
     for (process **server = cluster.servers; *server != NULL; server++)
         assert_int_equal(process_wait(*server), 0);

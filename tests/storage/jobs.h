@@ -16,7 +16,8 @@ typedef struct job_plan {
     bool faulty;  /* its daemons obey faulty_disk.c for "checkpoints" and "rows" */
 } job_plan;
 
-/* The first does not wait. The second joins the job, in SYNC as a trainer. */
+/* The first does not wait. The second joins the job, in SYNC as a trainer, and waits for its
+ * first checkpoint. */
 void start_job(job_plan plan);
 corf_comm *join_job(job_plan plan);
 

@@ -29,18 +29,22 @@ static void a_checkpoint_taken_while_rows_come_and_go_is_of_exactly_one_step(voi
     assert_int_equal(model_digest(&self), expected);
 }
 
-/* Leaves a full checkpoint and three deltas, and gives the digest of the last. */
+/* Leaves a full checkpoint and three deltas, and gives the digest of the last. Before them come the
+ * job's first, which is empty, and a full one with the one delta that it may have without a spare.
+ */
 static uint64_t make_deltas(model *self)
 {
-    train_steps(self, STEPS);
-    assert_int_equal(checkpoint(self->comm), 1);
+    for (uint64_t number = 2; number <= 4; number++) {
+        train_steps(self, STEPS - 4 + number);
+        assert_int_equal(checkpoint(self->comm), number);
+    }
     for (uint64_t delta = 1; delta <= 3; delta++) {
         assert_ok(corf_remove(self->words, batch_keys(STEPS - delta), BATCH_KEYS));
         train_steps(self, STEPS + delta);
-        assert_int_equal(checkpoint(self->comm), 1 + delta);
+        assert_int_equal(checkpoint(self->comm), 4 + delta);
     }
-    assert_ends(shell("corf checkpoint --verify checkpoints"), 0, "delta of 3\nevery file has");
-    run("cd checkpoints && [ $(cat *4/*/*.sst | wc -c) -lt $(($(cat *1/*/*.sst | wc -c) / 4)) ]");
+    assert_ends(shell("corf checkpoint --verify checkpoints"), 0, "delta of 6\nevery file has");
+    run("cd checkpoints && [ $(cat *7/*/*.sst | wc -c) -lt $(($(cat *4/*/*.sst | wc -c) / 4)) ]");
     return model_digest(self);
 }
 
@@ -72,20 +76,20 @@ static void none_is_written_without_a_change_and_few_are_kept(void)
 {
     model self = open_model(join_job((job_plan){.coordinator = "--checkpoint-keep 2"}), 0);
     train_steps(&self, 1);
-    assert_ends(shell("corf checkpoint"), 0, "checkpoint 1 is complete");
-    assert_int_equal(checkpoint(self.comm), 1);
-    for (uint64_t number = 2; number <= 12; number++) {
+    assert_ends(shell("corf checkpoint"), 0, "checkpoint 2 is complete");
+    assert_int_equal(checkpoint(self.comm), 2);
+    for (uint64_t number = 3; number <= 14; number++) {
         assert_ok(train_batch(&self, 0));
         assert_ok(corf_step(self.comm));
         assert_int_equal(checkpoint(self.comm), number);
     }
-    run("corf checkpoint --verify checkpoints && [ $(ls -d checkpoints/check* | wc -l) -le 4 ]");
+    run("corf checkpoint --verify checkpoints && [ $(ls -d checkpoints/check* | wc -l) -le 5 ]");
 }
 
 static void a_restore_ends_with_a_checkpoint(void)
 {
     start_job((job_plan){.servers = 2});
-    assert_ends(shell("echo 7,1,2 | corf restore t -"), 0, "checkpoint 1 is complete");
+    assert_ends(shell("echo 7,1,2 | corf restore t -"), 0, "checkpoint 2 is complete");
     kill_job(NULL);
     assert_ends(shell("corf dump --from checkpoints t - --format csv"), 0, "\n7,1.0,2.0\n");
 }
@@ -105,7 +109,7 @@ static void a_stop_that_loses_a_server_before_it_has_saved_fails(void)
     model self =
         open_model(join_job((job_plan){.servers = 2, .coordinator = "--heartbeat-timeout 1"}), 0);
     train_steps(&self, 1);
-    assert_int_equal(checkpoint(self.comm), 1);
+    assert_int_equal(checkpoint(self.comm), 2);
     assert_ends(shell("kill -STOP %d && corf stop", (int)process_id(cluster.servers[1])), 1,
                 "nothing more was saved");
     kill_process(cluster.servers[1]);

@@ -33,7 +33,7 @@ static void training_goes_on_through_a_checkpoint_longer_than_the_heartbeat_time
         train_steps(&self, corf_global_step(self.comm) + 1);
     assert_true(process_is_running(asking));
     run("rm slow");
-    assert_ends(asking, 0, "checkpoint 1 is complete");
+    assert_ends(asking, 0, "checkpoint 2 is complete");
     assert_int_equal(count_listed("servers"), 2);
     assert_int_equal(corf_rollbacks(self.comm), 0);
 
@@ -62,8 +62,8 @@ static void a_damaged_file_is_named_and_nothing_is_loaded(void)
         "at=$(($(wc -c <$file) / 2)); byte=$(($(od -An -tu1 -N1 -j$at $file) ^ 4));"
         "printf \\\\$(printf %o $byte) | dd of=$file bs=1 seek=$at conv=notrunc",
     };
-    const char *files[] = {"checkpoint-000001/part-0001/*.sst", "checkpoint-000002/part-0000/MAN*",
-                           "checkpoint-000002/MANIFEST"};
+    const char *files[] = {"checkpoint-000002/part-0001/*.sst", "checkpoint-000003/part-0000/MAN*",
+                           "checkpoint-000003/MANIFEST"};
     model self = saved_model((job_plan){.servers = 2}, 4);
     train_steps(&self, 5);
     stop_job(self.comm);

@@ -59,6 +59,22 @@ static void so_does_one_with_most_rows_on_disk(void)
     await(is_mostly_on_disk(&self));
 }
 
+static void so_does_one_that_its_servers_saved_without_their_coordinator(void)
+{
+    enum { STEPS_DONE = 7, DONE = STEPS_DONE * 4 };
+    uint64_t expected = digest_of_unbroken_epochs();
+    model self = open_model(join_job((job_plan){.servers = 2, .coordinator = "--replicas 2"}), 0);
+    train_epochs(&self, DONE + 2);
+    (void)model_digest(&self); /* a scan waits until the servers have every commit */
+    kill_process(cluster.coordinator);
+    process_wait(cluster.servers[0]);
+    process_wait(cluster.servers[1]);
+
+    self = open_model(join_job((job_plan){0}), 0);
+    assert_int_equal(train_epochs(&self, -1), EPOCHS * BATCHES - DONE);
+    assert_int_equal(model_digest(&self), expected);
+}
+
 static void sigterm_saves_the_job_with_its_state(void)
 {
     model self = open_model(join_job((job_plan){.servers = 2}), 0);
@@ -67,7 +83,7 @@ static void sigterm_saves_the_job_with_its_state(void)
     uint64_t expected = model_digest(&self);
     assert_ok(corf_stop(self.comm));
     process_signal(cluster.coordinator, SIGTERM);
-    assert_ends(cluster.coordinator, 0, "checkpoint 1 is complete");
+    assert_ends(cluster.coordinator, 0, "checkpoint 2 is complete");
 
     self = open_model(join_job((job_plan){.servers = 1}), 0);
     void *value;
@@ -95,6 +111,7 @@ int main(int argc, char **argv)
     const scenario scenarios[] = {
         ONCE(a_run_resumed_on_other_servers_and_partitions_ends_with_the_same_bits),
         ONCE(so_does_one_with_most_rows_on_disk),
+        ONCE(so_does_one_that_its_servers_saved_without_their_coordinator),
         ONCE(sigterm_saves_the_job_with_its_state),
         ONCE(the_sample_of_the_first_version_resumes),
     };

@@ -40,6 +40,7 @@ void processes_prepare(void)
     setenv("PATH", path, 1);
     free(path);
     unsetenv("CORF_COORDINATOR");
+    setenv("CORF_RUN_NO_SAVE", "1", 1); /* a test that is about that has a folder of its own */
     family_found();
 }
 

@@ -52,6 +52,7 @@ corf_SOURCES += \
 	tools/checkpoint.c \
 	tools/dump.c \
 	tools/dump_checkpoint.c tools/dump_checkpoint.h \
+	tools/saved_folder.c tools/saved_folder.h \
 	tools/restore.c \
 	tools/table_flags.c tools/table_flags.h \
 	tools/transfer.c tools/transfer.h

@@ -3,6 +3,7 @@
 #include "tools/io/format.h"
 
 #include <string.h>
+#include <sys/stat.h>
 
 corf_status from_libcorf(corf_status status)
 {
@@ -36,6 +37,14 @@ static corf_status next_scanned(source *base, piece *rows)
     return CORF_OK;
 }
 
+/* What has gone to a pipe or a terminal may have been kept by no one. */
+static bool is_in_a_file(const task *job)
+{
+    struct stat found;
+    return stat(strcmp(job->path, "-") == 0 ? "/dev/stdout" : job->path, &found) == 0 &&
+           S_ISREG(found.st_mode);
+}
+
 corf_status table_save(task *job, corf_table *table)
 {
     table_spec spec;
@@ -50,6 +59,10 @@ corf_status table_save(task *job, corf_table *table)
             ? format_write(job, &rows.source)
             : fail(CORF_CONFLICT, "table '%s' has just been given another optimizer; begin again",
                    spec.name);
+    /* The file is whole whether or not the job hears of it, and the job then errs on the safe side.
+     */
+    if (status == CORF_OK && job->options.since_step == 0 && is_in_a_file(job))
+        (void)corf_scan_mark_saved(rows.scan);
     corf_scan_close(rows.scan);
     return status;
 }

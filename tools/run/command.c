@@ -2,7 +2,7 @@
 #include "common/base.h"
 #include "common/locate.h"
 #include "tools/commands.h"
-#include "tools/run/run.h"
+#include "tools/run/keeping.h"
 
 #include <dirent.h>
 #include <stdio.h>
@@ -25,8 +25,12 @@ static const struct forwarded {
     {TO_COORDINATOR, "replicas", "N", "Coordinator: how many servers hold each part."},
     {TO_COORDINATOR | TO_SERVERS, "checkpoint-dir", "DIR",
      "Both: resume from the checkpoints here, and write one at the end."},
-    {TO_COORDINATOR, "checkpoint-every", "SECONDS", "Coordinator: also write one this often."},
+    {TO_COORDINATOR, "checkpoint-every", "SECONDS",
+     "Coordinator: also write one this often (default: 10m; 0: never)."},
     {TO_COORDINATOR, "checkpoint-keep", "N", "Coordinator: how many of them to keep."},
+    {TO_COORDINATOR, "run-name", "NAME",
+     "Coordinator: the name of the checkpoint's run resumes that; a new one keeps its tables, and "
+     "counts epochs from 0."},
     {TO_COORDINATOR, "heartbeat-timeout", "SECONDS",
      "Coordinator: evict a member that is silent for this long."},
     {TO_COORDINATOR, "orphan-timeout", "SECONDS",
@@ -74,6 +78,9 @@ static const option trainer_options[] = {
              "torchrun, that starts the --trainers itself."},
     {"grace", OPTION_SECONDS, offsetof(settings, plan.grace), "SECONDS", "5",
      .help = "How long a trainer may take to end before it is killed."},
+    {"no-save", OPTION_FLAG, offsetof(settings, plan.no_save),
+     .help = "Without --checkpoint-dir, let the tables end with the job, and do not keep them "
+             "under corf-checkpoints/."},
 };
 
 #define SHARED_OPTIONS (COUNT_OF(cluster_options) + COUNT_OF(forwarded))
@@ -82,7 +89,8 @@ static const char about[] =
     "Starts a coordinator and servers on free loopback ports, and runs COMMAND once for each "
     "trainer with CORF_COORDINATOR, CORF_RANK, CORF_TRAINERS and CORF_RESTARTS set. Ends when all "
     "trainers have, or when one has failed for good, with that one's status. However it ends, it "
-    "leaves no process and no file behind.\n\n"
+    "leaves no process and no temporary file behind. Without --checkpoint-dir, tables that nothing "
+    "has saved are kept in a new folder under corf-checkpoints/.\n\n"
     "Example: corf run --servers 2 --trainers 4 -- python train.py";
 
 static void list_shared_options(option *options)
@@ -110,7 +118,7 @@ static const char *typed_at(const settings *settings, size_t row)
 static corf_status plan_daemon(daemon_plan *daemon, const char *name, int which,
                                const settings *settings)
 {
-    _Static_assert(COUNT_OF(forwarded) < MOST_FORWARDED, "raise MOST_FORWARDED");
+    _Static_assert(COUNT_OF(forwarded) + 1 < MOST_FORWARDED, "raise MOST_FORWARDED");
     char **next = daemon->forwarded;
     *next++ = "--log-level=warning"; /* the user's comes later, and wins */
     for (size_t i = 0; i < COUNT_OF(forwarded); i++) {
@@ -119,6 +127,9 @@ static corf_status plan_daemon(daemon_plan *daemon, const char *name, int which,
             asprintf(next++, "--%s=%s", forwarded[i].name, value) < 0)
             return fail_no_memory();
     }
+    const char *fallback = settings->plan.fallback_dir;
+    if (*fallback && asprintf(next, "--fallback-dir=%s", fallback) < 0)
+        return fail_no_memory();
     return locate_program(name, "/proc/self/exe", daemon->path);
 }
 
@@ -142,7 +153,9 @@ static int carry_out(const program *program, settings *settings)
     plan->outlives_servers = plan->checkpoint_dir || (replicas && strtol(replicas, NULL, 10) > 1);
     plan->servers_spill = typed_for(settings, "memory");
     char path[PATH_MAX];
+    bool needs_fallback = plan->command && !plan->checkpoint_dir && !plan->no_save;
     if ((plan->command && locate_command(plan->command[0], path) != CORF_OK) ||
+        (needs_fallback && keeping_name_folder(plan->fallback_dir) != CORF_OK) ||
         plan_daemon(&plan->coordinator, "corf-coordinator", TO_COORDINATOR, settings) != CORF_OK ||
         plan_daemon(&plan->server, "corf-server", TO_SERVERS, settings) != CORF_OK)
         return command_failed(program, error_text());

@@ -81,8 +81,11 @@ static int attend(const run_plan *plan, const run_context *context, pid_t superv
             if (child == supervisor)
                 return exit_status;
         }
-        if (plan->owner && getppid() != plan->owner)
+        bool is_orphaned = plan->owner && getppid() != plan->owner;
+        if (is_orphaned && !plan->checkpoint_dir)
             return EXIT_FAILURE;
+        if (is_orphaned && !*ended_by)
+            sigqueue(supervisor, *ended_by = SIGTERM, (union sigval){0});
 
         int received = sigwaitinfo(&context->signals, NULL);
         if (received == SIGTSTP) {

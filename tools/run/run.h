@@ -28,11 +28,12 @@ typedef struct daemon_plan {
 
 typedef struct run_plan {
     uint32_t servers, trainers, max_restarts;
-    bool once, exits_when_done;
+    bool once, exits_when_done, no_save;
     bool outlives_servers; /* the job has replicas or checkpoints */
     bool servers_spill;
     double grace;
     const char *listen, *data_dir, *checkpoint_dir;
+    char fallback_dir[PATH_MAX]; /* where tables go that nothing has saved; may be empty */
     daemon_plan coordinator, server;
     char **command; /* NULL: print the address instead, and end with the standard input */
     pid_t owner;    /* the front's parent, if the run ends with that; or 0 */

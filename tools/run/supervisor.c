@@ -1,13 +1,13 @@
 /* Starts the cluster, then the trainers, and decides what to do when one of them ends. */
 #include "common/base.h"
-#include "common/checkpoint_folder.h"
+#include "common/checkpoint_files.h"
 #include "tools/report.h"
 #include "tools/run/daemons.h"
 #include "tools/run/family.h"
+#include "tools/run/keeping.h"
 #include "tools/run/trainers.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,6 +26,9 @@
 
 #define STOP_IN_TURNS_OF (2 * SECOND)
 #define STOP_SILENCE (10 * SECOND)
+
+/* A server without a coordinator has begun to save this long after SIGTERM. */
+#define RESCUE_DELAY (4 * SECOND)
 
 /* Keeps a crash loop slow, and lets a Ctrl-C that killed a trainer get here before its restart. */
 #define RESTART_DELAY (100 * MILLISECOND)
@@ -51,6 +54,8 @@ typedef struct supervisor {
     bool has_stopped;  /* the coordinator has exited well */
     bool is_over;      /* it has failed or was stopped, so that no restart can help */
     bool has_explained_wait;
+    bool knows_start; /* whether the job has resumed from a checkpoint, and has said so if it has */
+    bool is_abandoned;         /* the user has given up its last checkpoint */
     nanoseconds waiting_since; /* of trainers, for the job's start; or NEVER */
     nanoseconds start_by, next_look, next_start;
     uint32_t count;
@@ -168,6 +173,17 @@ static void review_start(supervisor *self, const json_t *report)
     }
 }
 
+static void review_resumption(supervisor *self, const json_t *report)
+{
+    const json_t *checkpoints = json_object_get(report, "checkpoints");
+    if (self->knows_start || json_is_null(json_object_get(checkpoints, "age_seconds")))
+        return;
+    self->knows_start = true;
+    const char *resumed = report_text(checkpoints, "resumed");
+    if (*resumed && !*report_text(checkpoints, "inexact")) /* or the coordinator has warned of it */
+        say("%s", resumed);
+}
+
 static void begin_running(supervisor *self)
 {
     self->has_run = true;
@@ -197,12 +213,14 @@ static void look(supervisor *self)
             begin_running(self);
         review_departures(self, report);
         review_start(self, report);
+        review_resumption(self, report);
         if (self->has_lost_server && strcmp(state, "starting") == 0)
             must(self, fail(CORF_UNAVAILABLE, "the job cannot start without that server"));
     }
     json_decref(report);
-    self->next_look =
-        clock_now() + (self->phase == RUNNING ? LOOK_WHILE_RUNNING : LOOK_WHILE_STARTING);
+    bool is_starting =
+        self->phase != RUNNING || (!self->knows_start && clock_now() < self->start_by);
+    self->next_look = clock_now() + (is_starting ? LOOK_WHILE_STARTING : LOOK_WHILE_RUNNING);
 }
 
 /* ---- When a child ends ---- */
@@ -436,10 +454,15 @@ static void await_event(supervisor *self, nanoseconds deadline)
 static bool stop_job(supervisor *self)
 {
     corf_options job = job_of(self, to_seconds(STOP_IN_TURNS_OF));
+    bool saves = keeping_folder(self->plan);
+    corf_ending ending = !saves                              ? CORF_END_DISCARD
+                         : !self->plan->command              ? CORF_END_PLAIN
+                         : self->exit_status == EXIT_SUCCESS ? CORF_END_FINISHED
+                                                             : CORF_END_INTERRUPTED;
     uint32_t interruptions = 0;
     nanoseconds heard_at = clock_now();
     for (int turn = 0; self->daemons.coordinator; turn++) {
-        corf_status status = corf_job_stop(&job);
+        corf_status status = corf_job_end(&job, ending);
         if (status == CORF_OK)
             return true;
         if (status != CORF_TIMEOUT && status != CORF_UNAVAILABLE) {
@@ -455,11 +478,11 @@ static bool stop_job(supervisor *self)
          * the run. */
         if (turn == 0)
             interruptions = self->interruptions;
-        if (turn == 0 && self->is_stopping && self->plan->outlives_servers)
+        if (turn == 0 && self->is_stopping && saves)
             say("waiting for the job to stop; Ctrl-C gives up its last checkpoint");
-        bool is_abandoned =
-            self->interruptions > interruptions || getppid() != self->context->front;
-        if (is_abandoned || clock_now() - heard_at > STOP_SILENCE) {
+        self->is_abandoned =
+            self->interruptions > interruptions || (!saves && getppid() != self->context->front);
+        if (self->is_abandoned || clock_now() - heard_at > STOP_SILENCE) {
             say("the job did not stop in time; killing it");
             break;
         }
@@ -476,32 +499,50 @@ static bool coordinator_ends_well(supervisor *self)
     return self->has_stopped;
 }
 
-static void tell_of_checkpoint(const char *folder, bool is_saved)
+static bool has_servers(const supervisor *self)
 {
-    uint64_t number = 0;
-    if (checkpoint_folder_latest(folder, &number) != CORF_OK)
-        say("%s", error_text());
-    else if (number == 0)
-        say("the job ended without a checkpoint in %s", folder);
-    else if (is_saved)
-        say("saved checkpoint %" PRIu64 " in %s", number, folder);
-    else
-        say("the job did not stop cleanly; it will resume from checkpoint %" PRIu64 " in %s",
-            number, folder);
+    for (uint32_t i = 0; i < self->daemons.servers_started; i++)
+        if (self->daemons.servers[i])
+            return true;
+    return false;
+}
+
+/* The coordinator has not saved the job, so its servers are left to, unless the user insists. */
+static void await_rescue(supervisor *self)
+{
+    reap(self);
+    if (self->daemons.coordinator)
+        kill(self->daemons.coordinator, SIGKILL);
+    self->daemons.coordinator = 0; /* its end is no news */
+    for (uint32_t i = 0; i < self->daemons.servers_started; i++)
+        if (self->daemons.servers[i])
+            kill(self->daemons.servers[i], SIGTERM);
+    uint32_t interruptions = self->interruptions;
+    nanoseconds begun_by = clock_now() + RESCUE_DELAY;
+    while (has_servers(self) && self->interruptions == interruptions &&
+           (clock_now() < begun_by || keeping_awaits_rescue(self->plan))) {
+        poll(NULL, 0, 10);
+        take_signals(self);
+        reap(self);
+    }
 }
 
 /* A run whose last checkpoint fails has failed, also if it was interrupted. */
 static void finish(supervisor *self)
 {
     end_run(self, EXIT_SUCCESS, SIGTERM);
-    const char *folder = self->has_run ? self->plan->checkpoint_dir : NULL;
+    bool saves = self->has_run && keeping_folder(self->plan);
     bool is_clean =
-        !*self->daemons.address || (stop_job(self) && (!folder || coordinator_ends_well(self)));
-    if (!is_clean && (self->exit_status == EXIT_SUCCESS || (folder && self->interruptions > 0)))
+        !*self->daemons.address || (stop_job(self) && (!saves || coordinator_ends_well(self)));
+    if (!is_clean && (self->exit_status == EXIT_SUCCESS || (saves && self->interruptions > 0)))
         self->exit_status = EXIT_FAILURE;
+    if (!is_clean && saves && !self->is_abandoned)
+        await_rescue(self);
     clear_up(self->context); /* after which no checkpoint can appear */
-    if (folder && self->exit_status != EXIT_SUCCESS)
-        tell_of_checkpoint(folder, is_clean);
+    if (saves && !is_clean)
+        (void)keeping_awaits_rescue(self->plan);
+    if (saves)
+        keeping_tell(self->plan, is_clean, self->exit_status != EXIT_SUCCESS);
 }
 
 static corf_status set_up(supervisor *self)

@@ -53,7 +53,7 @@ class Corf(System):
     def train(self) -> Json:
         options = ["--model", "wide_deep", "--batch-size", BATCH_SIZE, "--epochs", PASSES]
         ctr = Path(self.setup.build, "examples", "ctr")
-        report = self.output(self.corf("run", "--", ctr, *options, *self.setup.criteo))
+        report = self.output(self.corf("run", "--no-save", "--", ctr, *options, *self.setup.criteo))
         figures = dict(re.findall(r"(AUC|samples/s) +(\S+)", report))
         return check_auc(float(figures["AUC"])) | {"value": float(figures["samples/s"]) / 1e3}
 
