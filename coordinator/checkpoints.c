@@ -275,6 +275,8 @@ static void await_parts(job *self)
         return;
     current->manifest = manifest_make(self);
     self->checkpoints.phase = CHECKPOINT_PUBLISHING;
+    /* This is stored before the manifest, so no older rescue can ever supersede the checkpoint. */
+    self->checkpoints.written_position = current->position;
     self->placement.restless = true;
 }
 
@@ -346,7 +348,6 @@ void coordinator_published(job *self, corf_status status, nanoseconds now)
     if (status == CORF_OK && all->phase == CHECKPOINT_PUBLISHING) {
         must(manifest_remember(self, all->attempt.manifest) == CORF_OK);
         all->tracked_epoch = all->attempt.epoch;
-        all->position = all->attempt.position;
         all->has_base = true;
         job_event(self, LOG_INFO,
                   "checkpoint %" PRIu64 " is complete: %s, at step %" PRIu64 ", in %.2f s",

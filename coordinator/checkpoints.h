@@ -58,7 +58,6 @@ typedef struct checkpoints {
     bool has_values[CORF_MAX_TABLES];
     char inexact[SENTENCE_SIZE]; /* as in its manifest */
     bool has_spare;              /* an older full one has rows, and shares no file with it */
-    uint64_t position;           /* of its Save, if this coordinator has taken it */
     nanoseconds current_at;      /* when it was last known to have all of the job */
 
     uint64_t tracked_epoch; /* the heads of this map know whether they have changed since then */
@@ -72,7 +71,8 @@ typedef struct checkpoints {
     checkpoint_phase phase;
     uint64_t attempted; /* no number is used twice: a shard may still be writing under it */
     attempt attempt;
-    numbers discarded; /* for the shell to remove */
+    uint64_t written_position; /* of the last Save whose parts have all been reported */
+    numbers discarded;         /* for the shell to remove */
 
     reread_phase reread;
     nanoseconds loading_since;

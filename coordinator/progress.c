@@ -34,9 +34,8 @@ static uint64_t hash_landmarks(const job *self)
     const queue *batches = &self->queue;
     const uint64_t values[] = {progress_is_rescuable(self),
                                self->rollbacks,
-                               self->checkpoints.position,
+                               self->checkpoints.written_position,
                                self->placement.epoch,
-                               self->ticks,
                                self->state_changes,
                                self->tables.count,
                                job_is_sync(self),
@@ -47,6 +46,8 @@ static uint64_t hash_landmarks(const job *self)
     uint64_t hash = 0;
     for (size_t i = 0; i < COUNT_OF(values); i++)
         hash = mix(hash, values[i]);
+    EACH (server, &self->servers)
+        hash = mix(hash, (*server)->incarnation);
     EACH (table, &self->tables)
         hash = mix(mix(hash, (*table)->awaits_values), (*table)->status);
     return hash;
@@ -67,7 +68,7 @@ static slice describe(job *self)
     told.rollbacks = self->rollbacks;
     told.sync = job_is_sync(self);
     told.position = self->position;
-    told.saved_position = self->checkpoints.position;
+    told.saved_position = self->checkpoints.written_position;
     slice packed = pack_message(self, &told.base);
     arena_free(&memory);
     return packed;
@@ -84,7 +85,8 @@ void progress_settle(job *self)
     nanoseconds age = last->packed.owner != NULL ? self->now - last->made_at : NEVER;
     uint64_t landmarks = hash_landmarks(self);
     uint64_t pace = mix(self->global_step, self->queue.finished);
-    bool is_due = landmarks != last->landmarks || (pace != last->pace && age >= pace_interval);
+    bool is_pace_due = age >= pace_interval || self->trainers.count == 0;
+    bool is_due = landmarks != last->landmarks || (pace != last->pace && is_pace_due);
     bool is_rested = age >= (nanoseconds)last->packed.size * SECOND / BYTES_A_SECOND;
     if (!is_due || !(is_rested || self->releasing))
         return;
