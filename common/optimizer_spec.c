@@ -133,7 +133,7 @@ double optimizer_number(const corf_optimizer *optimizer, size_t number)
 
 static corf_status check_numbers(const corf_optimizer *optimizer)
 {
-    if (!(optimizer->lr >= 0 && optimizer->lr < FLT_MAX))
+    if (!rate_is_valid(optimizer->lr))
         return fail(CORF_INVALID, "optimizer.lr is %g; it must be finite and not negative",
                     optimizer->lr);
     for (size_t i = 0; i < MIN_WEIGHT; i++) {

@@ -3,10 +3,18 @@
 #ifndef CORF_COMMON_OPTIMIZER_SPEC_H
 #define CORF_COMMON_OPTIMIZER_SPEC_H
 
+#include <float.h>
+
 #include "common/base.h"
 #include "common/error.h"
 
 enum { OPTIMIZER_KINDS = CORF_PADDLE_ADAGRAD + 1, OPTIMIZER_NUMBERS = 11 };
+
+/* The one test of a learning rate, so that what a call accepts no server refuses. */
+static inline bool rate_is_valid(double lr)
+{
+    return lr >= 0 && lr <= FLT_MAX;
+}
 
 /* An error names the field. */
 corf_status optimizer_check(const corf_optimizer *optimizer, bool dense);

@@ -68,40 +68,40 @@ void rows_accumulate(float *sums, const float *from, const uint32_t *places, siz
 typedef struct scan {
     const float *values;
     size_t count, found;
+    uint32_t exponent;
 } scan;
 
-/* Has the top bit set if the exponent is all ones. Integers raise no exception in any mode. */
-KERNEL uint32_t exponent_carry(const float *value)
-{
-    typedef uint32_t __attribute__((may_alias)) float_bits;
-    return (*(const float_bits *)value & 0x7f800000) + 0x00800000;
-}
-
-KERNEL void find_nonfinite(scan *job)
+KERNEL void find_exponent(scan *job)
 {
     const float *values = job->values;
     size_t at = 0;
     while (at < job->count) {
         size_t end = MIN(at + SCAN_BLOCK, job->count);
-        uint32_t carries = 0;
-#pragma omp simd reduction(| : carries)
-        for (size_t i = at; i < end; i++)
-            carries |= exponent_carry(values + i);
-        if (carries >> 31)
+        if (!are_below(values + at, end - at, job->exponent))
             break;
         at = end;
     }
-    while (at < job->count && !(exponent_carry(values + at) >> 31))
+    while (at < job->count && are_below(values + at, 1, job->exponent))
         at++;
     job->found = at;
 }
-COMPILE_FOR_EACH_UNIT(find_nonfinite_kernels, find_nonfinite, scan *);
+COMPILE_FOR_EACH_UNIT(find_exponent_kernels, find_exponent, scan *);
+
+static size_t find_from(const float *values, size_t count, uint32_t exponent)
+{
+    scan job = {values, count, count, exponent};
+    find_exponent_kernels[vector_unit_best()](&job);
+    return job.found;
+}
+
+size_t floats_find_large(const float *values, size_t count)
+{
+    return find_from(values, count, EXPONENT_LARGE);
+}
 
 size_t floats_find_nonfinite(const float *values, size_t count)
 {
-    scan job = {values, count, count};
-    find_nonfinite_kernels[vector_unit_best()](&job);
-    return job.found;
+    return find_from(values, count, EXPONENT_INFINITE);
 }
 
 typedef struct operands {

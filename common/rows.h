@@ -13,6 +13,12 @@ void rows_gather(float *out, const float *from, const uint32_t *places, size_t c
 void rows_accumulate(float *sums, const float *from, const uint32_t *places, size_t count,
                      uint32_t width);
 
+/* No product of three smaller numbers overflows. */
+#define LARGE_FLOAT 0x1p33F
+
+/* The index of the first value that is NaN, or at least that large; `count` if there is none. */
+size_t floats_find_large(const float *values, size_t count);
+
 /* The index of the first NaN or infinity, or `count` if there is none. */
 size_t floats_find_nonfinite(const float *values, size_t count);
 

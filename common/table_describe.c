@@ -120,3 +120,13 @@ void table_spec_describe_value(const table_spec *spec, uint64_t key, size_t colu
     else
         snprintf(text, VALUE_PLACE_SIZE, "key %" PRIu64 ", column %zu", key, column);
 }
+
+corf_status table_spec_overflow(const table_spec *spec, uint64_t key)
+{
+    return fail(CORF_INVALID,
+                "table '%s': an update would have made a NaN or an infinity in %s %" PRIu64
+                ", so that and any like it keep their values and state; clip the gradients, or "
+                "lower the learning rate",
+                spec->name, spec->dense ? "block" : "the row of key",
+                spec->dense ? key - spec->first_key : key);
+}

@@ -55,6 +55,17 @@ corf_status table_spec_check_partitions(const table_spec *spec, uint32_t partiti
 /* The floats of optimizer state in a row. */
 uint32_t table_spec_state_floats(const table_spec *spec);
 
+/* Fails, to say that an update has left the row of this key as it was. */
+corf_status table_spec_overflow(const table_spec *spec, uint64_t key);
+
+/* Whether a key's first push may fail to store it. */
+static inline bool table_spec_admits(const table_spec *spec)
+{
+    const corf_table_options *options = &spec->options;
+    return options->admit_after > 1 ||
+           (options->admit_probability > 0 && options->admit_probability < 1);
+}
+
 /* The size of a row's image: all that a row holds, in the form that travels and is stored.
  * Version 1 is little-endian float32 throughout, with no padding:
  *

@@ -17,6 +17,8 @@ uint32_t wire_write_width(Wire__Write__Kind kind, const table_spec *spec)
         return 0;
     if (wire_writes_images(kind))
         return (uint32_t)(table_spec_row_bytes(spec) / sizeof(float));
+    if (kind == WIRE__WRITE__KIND__ADD)
+        return spec->options.dim + table_spec_admits(spec);
     return kind == WIRE__WRITE__KIND__CLICKS ? 2 : spec->options.dim;
 }
 

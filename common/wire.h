@@ -14,7 +14,7 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "frames are raw little-endian");
 
 enum {
-    WIRE_VERSION = 1,
+    WIRE_VERSION = 2,
     MAX_FRAMES = 3, /* after the header */
     MAX_HEADER_BYTES = 4 << 20,
     MAX_FRAME_BYTES = 32 << 20,   /* what a socket accepts */
@@ -56,6 +56,9 @@ typedef struct run {
 uint32_t wire_write_width(Wire__Write__Kind kind, const table_spec *spec);
 
 /* Whether they are whole rows, which may hold anything that a table can, or have to be finite. */
+/* As Write.seen, it is ahead of every clock: a gradient that came from no pull is not stale. */
+#define NEVER_PULLED UINT64_MAX
+
 static inline bool wire_writes_images(Wire__Write__Kind kind)
 {
     return kind == WIRE__WRITE__KIND__ROWS || kind == WIRE__WRITE__KIND__ROWS_IF_ABSENT;

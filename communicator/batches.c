@@ -92,20 +92,16 @@ static corf_status exchange_slot(waiter *waiting, corf_batches *loop, bool repor
 {
     corf_comm *comm = loop->comm;
     bool reports = loop->in_hand;
-    contribution_message contribution = {0};
     if (reports) {
         TRY(step_finish(waiting));
-        TRY(step_describe(comm, &contribution));
         loop->in_hand = false;
     }
     Wire__Batches message = loop_message(loop, WIRE__BATCHES__ACTION__TAKE);
     message.finished = &loop->batch;
     message.n_finished = reports;
     message.reports_only = reports_only;
-    message.contribution = reports ? &contribution.message : NULL;
-    corf_status status = loop_park(waiting, loop, &message);
-    buffer_drop(contribution.memory);
-    TRY(status);
+    message.contribution = reports ? comm->ending.contribution : 0;
+    TRY(loop_park(waiting, loop, &message));
     const call *answer = &comm->talk.calls[LANE_STEP];
     if (answer->batch_count > 1)
         return fail(CORF_CORRUPT, "the coordinator has given %zu slots at once",

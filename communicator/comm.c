@@ -244,8 +244,6 @@ static void free_parts(corf_comm *comm)
                       comm->links.items,
                       comm->owners,
                       comm->numbers,
-                      comm->step.rates.items,
-                      comm->ending.rates.items,
                       comm->meeting.absentees.items,
                       comm->acquaintances.items};
     for (size_t i = 0; i < COUNT_OF(arrays); i++)

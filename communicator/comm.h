@@ -51,6 +51,7 @@ struct operation {
 
     Wire__Write write; /* but for its ticket */
     bool refused;
+    bool is_large;            /* some value of a write is at least LARGE_FLOAT */
     double rate;              /* the handle's, before the schedule */
     operation *older, *newer; /* among the writes that are not acknowledged */
     operation *next_queued;   /* in its table's queue */
@@ -95,6 +96,7 @@ typedef struct shard_link {
     window window;
     char complaint[SENTENCE_SIZE]; /* the last refusal that came over it */
     key_slot slots[KEY_SLOTS];
+    uint64_t overflows; /* that the shard has told of */
 } shard_link;
 
 /* What all of a communicator's handles on one table share. */
@@ -104,6 +106,7 @@ struct table {
     table_spec spec;
     _Atomic(corf_type) wire_type; /* needs no lock */
     bool awaits_values, uploading;
+    bool may_overflow;   /* by a push whose result no reply has told of yet */
     float *first_values; /* to upload if it comes to this trainer, until a checkpoint has them */
     uint64_t blocks_set; /* in their place */
     plan *blocks;        /* dense */
@@ -152,6 +155,7 @@ struct corf_comm {
     pthread_t closer;   /* while `closing`, only this thread may go on */
     failure ended;      /* for good */
     failure background; /* for the next call */
+    bool may_overflow;  /* some table may */
     failure refusal;    /* the last of a write */
     uint64_t refusals;
     uint64_t spoiled; /* contributions up to this one lack a write */

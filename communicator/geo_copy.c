@@ -28,6 +28,7 @@ void geo_copy_free(geo_copy *copy)
     free(copy->rows.items);
     free(copy->bases.items);
     free(copy->flags.items);
+    free(copy->pushes.items);
     free(copy->used.items);
     free(copy);
 }
@@ -36,14 +37,14 @@ static void set_row_count(geo_copy *copy, size_t count)
 {
     copy->rows.count = count * copy->row_floats;
     copy->bases.count = count * copy->dim;
-    copy->flags.count = count;
+    copy->flags.count = copy->pushes.count = count;
 }
 
 corf_status geo_copy_locate(geo_copy *copy, const uint64_t *keys, size_t count, buffer **places)
 {
     if (!list_room(&copy->rows, count * copy->row_floats) ||
         !list_room(&copy->bases, count * copy->dim) || !list_room(&copy->flags, count) ||
-        !list_room(&copy->used, count))
+        !list_room(&copy->pushes, count) || !list_room(&copy->used, count))
         return fail_no_memory();
     buffer *found = buffer_take(copy->keys.pool, count * sizeof(uint32_t));
     if (found == NULL)
@@ -51,6 +52,7 @@ corf_status geo_copy_locate(geo_copy *copy, const uint64_t *keys, size_t count, 
     corf_status status = key_set_add(&copy->keys, keys, count, (uint32_t *)found->data);
     for (size_t place = copy->flags.count; place < copy->keys.count; place++) {
         copy->flags.items[place] = 0;
+        copy->pushes.items[place] = 0;
         rule_reset_state(copy->rule, geo_row(copy, (uint32_t)place));
     }
     set_row_count(copy, copy->keys.count);
@@ -68,6 +70,10 @@ void geo_copy_use(geo_copy *copy, const uint32_t *places, size_t count, uint8_t 
         if (!(*row & ROW_USED)) {
             copy->used.items[copy->used.count++] = places[i];
             *row |= *row & ROW_RECENT ? ROW_REUSED : 0;
+        }
+        if (flags & ROW_CHANGED) {
+            uint16_t *pushes = &copy->pushes.items[places[i]];
+            *pushes = *row & ROW_CHANGED ? *pushes + (*pushes < INT16_MAX) : 1;
         }
         *row |= ROW_USED | ROW_RECENT | flags;
     }
@@ -126,6 +132,7 @@ static void move_row(geo_copy *copy, uint32_t to, uint32_t from)
     memmove(geo_base(copy, to), geo_base(copy, from), copy->dim * sizeof(float));
     uint8_t flags = copy->flags.items[from] & (uint8_t) ~(ROW_RECENT | ROW_REUSED);
     copy->flags.items[to] = flags;
+    copy->pushes.items[to] = copy->pushes.items[from];
     if (flags & ROW_USED)
         copy->used.items[copy->used.count++] = to;
 }

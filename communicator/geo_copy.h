@@ -23,6 +23,7 @@ typedef struct geo_copy {
     LIST(float) rows;
     LIST(float) bases;
     LIST(uint8_t) flags;
+    LIST(uint16_t) pushes;    /* since the last exchange, for admission */
     LIST(uint32_t) used;      /* the rows with ROW_USED */
     struct operation *answer; /* the read that ends the exchange in progress */
     uint64_t forgot_at;       /* reads from before this write may lack changes that it has let go */

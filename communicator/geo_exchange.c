@@ -76,12 +76,15 @@ static void fill_changes(corf_comm *comm, table *of, operation *changes)
     bool mean = of->spec.options.reduce == CORF_REDUCE_MEAN;
     float divisor = mean ? (float)MAX(comm->talk.view.world_size, 1) : 1;
     size_t next = 0;
+    size_t width = changes->width;
     EACH (place, &copy->used) {
         uint8_t *flags = &copy->flags.items[*place];
         if (*flags & ROW_CHANGED) {
-            float *change = operation_values(changes) + changes->plan->places[next++] * copy->dim;
+            float *change = operation_values(changes) + changes->plan->places[next++] * width;
             floats_difference(change, geo_row(copy, *place), geo_base(copy, *place), divisor,
                               copy->dim);
+            if (width > copy->dim)
+                change[copy->dim] = copy->pushes.items[*place];
             memcpy(geo_base(copy, *place), geo_row(copy, *place), copy->dim * sizeof(float));
         }
         *flags &= (uint8_t) ~(ROW_USED | ROW_CHANGED);

@@ -1,6 +1,7 @@
 /* What a program may ask of a handle at any time, also after a failure or in a forked child. */
 #include <math.h>
 
+#include "common/optimizer_spec.h"
 #include "common/sized.h"
 #include "communicator/comm.h"
 
@@ -118,8 +119,9 @@ double corf_table_lr(corf_table *table)
 corf_status corf_table_set_lr(corf_table *table, double lr)
 {
     REQUIRE(table);
-    if (!(lr >= 0) || !isfinite((float)lr))
-        return fail(CORF_INVALID, "a learning rate must be finite and 0 or more, not %g", lr);
+    if (!rate_is_valid(lr))
+        return fail(CORF_INVALID,
+                    "a learning rate must be finite as a float32, and 0 or more, not %g", lr);
     bool locked = lock(table->comm);
     table->lr = lr;
     unlock(table->comm, locked);

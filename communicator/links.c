@@ -297,6 +297,10 @@ static void take_answer(corf_comm *comm, shard_link *link, shipment *one, const 
                         const packet *received)
 {
     operation *of = one->of;
+    if (reply->overflow != NULL && reply->overflows > link->overflows) {
+        link->overflows = reply->overflows;
+        failure_keep(&comm->background, blame(link, wire_raise(reply->overflow)));
+    }
     if (of->writes) {
         if (reply->spent != NULL)
             writes_refused(comm, of, blame(link, wire_raise(reply->spent)));

@@ -124,15 +124,19 @@ static corf_status push(waiter *waiting, operation *write)
     geo_copy *copy = write->table->copy;
     const uint32_t *places = (const uint32_t *)located->data;
     float *rows[256];
+    corf_status status = CORF_OK;
     for (size_t done = 0; done < write->plan->distinct; done += COUNT_OF(rows)) {
         size_t count = MIN(write->plan->distinct - done, COUNT_OF(rows));
         for (size_t i = 0; i < count; i++)
             rows[i] = geo_row(copy, places[done + i]);
-        rule_apply(copy->rule, rows, operation_values(write) + done * copy->dim, count,
-                   write->write.lr, 1);
+        size_t kept = rule_apply(copy->rule, rows, operation_values(write) + done * copy->dim,
+                                 count, write->write.lr, 1);
+        if (kept < count)
+            status = table_spec_overflow(&write->table->spec, write->plan->keys[done + kept]);
     }
     geo_copy_use(copy, places, write->plan->distinct, ROW_CHANGED | ROW_STORED);
     buffer_drop(located);
+    TRY(status);
     operation_free(write);
     return CORF_OK;
 }

@@ -3,14 +3,6 @@
 #include "common/rows.h"
 #include "communicator/mode.h"
 
-static bool has_rate(const step *current, const table *of)
-{
-    EACH (rate, &current->rates)
-        if (rate->table == of->id)
-            return true;
-    return false;
-}
-
 static corf_status weigh(operation *write, uint64_t weight)
 {
     const table_spec *spec = &write->table->spec;
@@ -32,12 +24,7 @@ static corf_status push(waiter *waiting, operation *write)
 {
     TRY(writes_make_room(waiting, write));
     TRY(weigh(write, waiting->comm->weight));
-    step *current = &waiting->comm->step;
-    table_rate rate = {write->table->id, write->write.lr};
-    if (write->write.kind == WIRE__WRITE__KIND__PUSH && !has_rate(current, write->table) &&
-        !list_push(&current->rates, rate))
-        return fail_no_memory();
-    write->write.contribution = current->contribution;
+    write->write.contribution = waiting->comm->step.contribution;
     writes_send(waiting->comm, write);
     return CORF_OK;
 }

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "common/optimizer_spec.h"
 #include "common/rows.h"
 #include "communicator/geo_copy.h"
 #include "communicator/mode.h"
@@ -41,6 +42,14 @@ static corf_status not_finite(const operation *write, input given)
                 what);
 }
 
+static corf_status check_sums(operation *write, const float *values, size_t count, input given)
+{
+    if (floats_find_large(values, count) == count)
+        return CORF_OK;
+    write->is_large = true;
+    return floats_find_nonfinite(values, count) < count ? not_finite(write, given) : CORF_OK;
+}
+
 static corf_status fill_blocks(operation *write, input given)
 {
     size_t width = write->width;
@@ -50,8 +59,7 @@ static corf_status fill_blocks(operation *write, input given)
         const float *from = given.values + block * width;
         copy_of_table(write->table, to, from, count);
         memset(to + count, 0, (width - count) * sizeof(float));
-        if (floats_find_nonfinite(from, count) < count)
-            return not_finite(write, given);
+        TRY(check_sums(write, from, count, given));
     }
     return CORF_OK;
 }
@@ -65,10 +73,9 @@ static corf_status fill_rows(operation *write, input given)
         size_t total = write->plan->distinct * width;
         memset(rows, 0, write->values.size);
         rows_accumulate(rows, given.values, write->plan->places, given.count, write->width);
-        return floats_find_nonfinite(rows, total) < total ? not_finite(write, given) : CORF_OK;
+        return check_sums(write, rows, total, given);
     }
-    if (!wire_writes_images(given.kind) &&
-        floats_find_nonfinite(given.values, given.count * width) < given.count * width)
+    if (floats_find_nonfinite(given.values, given.count * width) < given.count * width)
         return not_finite(write, given);
     for (size_t i = 0; i < given.count; i++)
         memcpy(rows + write->plan->places[i] * width, given.values + i * width,
@@ -146,6 +153,11 @@ static corf_status push(corf_table *handle, input given)
     corf_comm *comm = handle->comm;
     double factor;
     TRY(corf_schedule_factor(&handle->schedule, comm_global_step(comm), &factor));
+    if (!rate_is_valid(handle->lr * factor))
+        return fail(CORF_INVALID,
+                    "table '%s': the learning rate times its schedule is %g, which is beyond "
+                    "float32, so nothing was written",
+                    handle->table->spec.name, handle->lr * factor);
     operation *write;
     TRY(prepare(comm, handle->table, given, &write));
     if (given.count == 0) {
@@ -154,6 +166,8 @@ static corf_status push(corf_table *handle, input given)
     }
     write->rate = handle->lr;
     write->write.lr = handle->lr * factor;
+    if (write->is_large || write->write.lr >= LARGE_FLOAT)
+        comm->may_overflow = write->table->may_overflow = true;
     waiter waiting = wait_for(comm, "room in the queue of pushes");
     corf_status status = comm->mode->push(&waiting, write);
     if (status != CORF_OK) {

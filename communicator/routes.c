@@ -50,7 +50,7 @@ static uint32_t open_link(corf_comm *comm, const Wire__Shard *shard)
     TEXT_COPY(link->name, shard->name);
     TEXT_COPY(link->address, shard->address);
     EACH (of, &comm->tables)
-        (*of)->seen[at] = UINT64_MAX;
+        (*of)->seen[at] = NEVER_PULLED;
     return at;
 }
 

@@ -5,7 +5,6 @@ static void begin_next_step(corf_comm *comm)
 {
     comm->step.contribution++;
     comm->step.pushed = false;
-    comm->step.rates.count = 0;
 }
 
 static bool is_ending(const corf_comm *comm)
@@ -18,10 +17,8 @@ static corf_status seal(waiter *waiting)
     corf_comm *comm = waiting->comm;
     if (comm->mode->end_step != NULL)
         TRY(comm->mode->end_step(waiting));
-    step spare = comm->ending;
     comm->ending = comm->step;
     comm->ending.last_write = comm->writes;
-    comm->step.rates = spare.rates;
     begin_next_step(comm);
     comm->phase = STEP_SEALED;
     progress_step(comm);
@@ -47,28 +44,6 @@ corf_status step_finish(waiter *waiting)
     return CORF_OK;
 }
 
-corf_status step_describe(corf_comm *comm, contribution_message *described)
-{
-    const step *ended = &comm->ending;
-    size_t count = ended->rates.count;
-    described->memory =
-        buffer_take(comm->out.pool, count * (sizeof(Wire__Rate) + sizeof(Wire__Rate *)));
-    if (described->memory == NULL)
-        return fail_no_memory();
-    Wire__Rate *rates = (Wire__Rate *)described->memory->data;
-    wire__contribution__init(&described->message);
-    described->message.serial = ended->contribution;
-    described->message.rates = (Wire__Rate **)(rates + count);
-    described->message.n_rates = count;
-    for (size_t i = 0; i < count; i++) {
-        wire__rate__init(&rates[i]);
-        rates[i].table = ended->rates.items[i].table;
-        rates[i].lr = ended->rates.items[i].lr;
-        described->message.rates[i] = &rates[i];
-    }
-    return CORF_OK;
-}
-
 static corf_status await_verdict(waiter *waiting)
 {
     corf_comm *comm = waiting->comm;
@@ -83,14 +58,10 @@ corf_status step_report(waiter *waiting)
     bool bounded = comm->options.mode == CORF_HALF_ASYNC && comm->options.staleness >= 0;
     if (!comm->mode->commits && !bounded)
         return CORF_OK;
-    contribution_message contribution;
-    TRY(step_describe(comm, &contribution));
     Wire__Step message = WIRE__STEP__INIT;
     message.steps = comm->talk.steps;
-    message.contribution = &contribution.message;
-    corf_status status = lane_ask(comm, LANE_STEP, &REQUEST(STEP, step, &message));
-    buffer_drop(contribution.memory);
-    TRY(status);
+    message.contribution = comm->ending.contribution;
+    TRY(lane_ask(comm, LANE_STEP, &REQUEST(STEP, step, &message)));
     comm->phase = STEP_ASKED;
     return await_verdict(waiting);
 }
@@ -113,6 +84,30 @@ corf_status step_check_outside_loop(const corf_comm *comm, const char *what)
                 what);
 }
 
+/* An update's result comes after its acknowledgement, with the next reply. Where an overflow is
+ * likely, this asks for a reply, so that the program is told by the call that waited for the push.
+ */
+static corf_status await_overflows(waiter *waiting)
+{
+    corf_comm *comm = waiting->comm;
+    if (!comm->may_overflow || step_is_uncommitted(comm))
+        return CORF_OK;
+    for (size_t i = 0; i < comm->tables.count; i++) {
+        table *of = comm->tables.items[i];
+        if (!of->may_overflow)
+            continue;
+        operation *read;
+        TRY(operation_new_read(comm, of, NULL, WIRE__READ__KIND__SIZE, &read));
+        links_dispatch(comm, read);
+        corf_status status = read_await(waiting, read);
+        links_cancel(comm, read);
+        TRY(status == CORF_NOT_FOUND ? CORF_OK : status);
+        of->may_overflow = false;
+    }
+    comm->may_overflow = false;
+    return CORF_OK;
+}
+
 corf_status step_end(waiter *waiting)
 {
     corf_comm *comm = waiting->comm;
@@ -122,6 +117,8 @@ corf_status step_end(waiter *waiting)
         TRY(step_finish(waiting));
         TRY(step_report(waiting));
     }
+    if (comm->mode->step_is_whole)
+        TRY(await_overflows(waiting));
     return comm_take_background(comm);
 }
 
@@ -248,6 +245,7 @@ corf_status comm_flush(waiter *waiting)
     TRY(writes_await(waiting, comm->writes));
     comm->flushes++;
     comm->pushes_flushed = pushes;
+    TRY(await_overflows(waiting));
     TRY(peers_flush(waiting));
     TRY(rollback_take_losses(comm));
     return comm_take_background(comm);

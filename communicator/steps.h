@@ -11,17 +11,11 @@
 
 struct waiter;
 
-typedef struct table_rate {
-    uint32_t table;
-    double lr;
-} table_rate;
-
 /* The pushes of one step. */
 typedef struct step {
     uint64_t contribution; /* in SYNC, they are staged under this */
     uint64_t last_write;   /* once it has ended */
     bool pushed;
-    LIST(table_rate) rates;
 } step;
 
 /* How far the ending of a step has got. A time-out leaves it here, for the next call. */
@@ -62,14 +56,6 @@ corf_status step_end(struct waiter *waiting);
 
 /* Takes the result of a step or a report. Tells of a rollback once, and leaves no more to say. */
 corf_status step_tell_of_rollback(corf_comm *comm, corf_status status);
-
-typedef struct contribution_message {
-    Wire__Contribution message;
-    buffer *memory; /* for buffer_drop() */
-} contribution_message;
-
-/* Of `comm->ending`. */
-corf_status step_describe(corf_comm *comm, contribution_message *described);
 
 /* Whether SYNC pushes have been made that no commit is known to include. */
 bool step_is_uncommitted(const corf_comm *comm);

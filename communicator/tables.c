@@ -52,6 +52,8 @@ static corf_status set_up(corf_comm *comm, table *of, const call *answer)
     of->seen = calloc(comm->partitions, sizeof *of->seen);
     if (of->seen == NULL || !list_room(&comm->tables, 1))
         return fail_no_memory();
+    for (size_t link = 0; link < comm->partitions; link++)
+        of->seen[link] = NEVER_PULLED;
     return of->spec.dense ? plan_blocks(comm, of) : CORF_OK;
 }
 

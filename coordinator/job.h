@@ -83,6 +83,9 @@ struct job {
     slice map;    /* packed; empty until the servers are there */
     failure lost; /* some partition has no copy, and the job is to be rolled back */
     nanoseconds lost_at;
+    uint64_t
+        lost_bytes;   /* the memory that one copy of all tables took, at the census before that */
+    bool awaits_room; /* the log has been told that the rollback waits for a server */
     uint64_t rollbacks;
     uint64_t batches_lost; /* the last of them that undid a loop which had ended */
     checkpoints checkpoints;
@@ -346,7 +349,7 @@ corf_status steps_check_group(const job *self);
 
 typedef struct slot {
     const member *by;
-    const contribution *contribution;
+    uint64_t contribution;
     uint64_t weight; /* in a round */
     bool refused;    /* it is named only to be dropped */
 } slot;
@@ -359,7 +362,6 @@ void commit_step(job *self, const slot *slots, size_t count);
 
 /* The same for a step whose slots are the queue's first tickets. */
 void commit_batches(job *self, const slot *slots, size_t count);
-void contribution_read(contribution *into, const Wire__Contribution *message);
 
 /* ---- journal.c ---- */
 

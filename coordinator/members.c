@@ -50,7 +50,6 @@ void member_free(member *gone)
     }
     free(gone->shards.items);
     free(gone->readings.items);
-    free(gone->contribution.rates.items);
     free(gone);
 }
 

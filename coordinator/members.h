@@ -10,16 +10,6 @@
 #include "coordinator/peers.h"
 #include "coordinator/rounds.h"
 
-typedef struct rate {
-    uint32_t table;
-    double lr;
-} rate;
-
-typedef struct contribution {
-    uint64_t serial;
-    LIST(rate) rates;
-} contribution;
-
 /* A lane's last request, with its answer for when it is repeated. */
 typedef struct exchange {
     uint64_t number;
@@ -90,7 +80,7 @@ typedef struct member {
     nanoseconds step_time;
     tally tally;
     LIST(reading) readings;
-    contribution contribution; /* of a plain SYNC step */
+    uint64_t contribution; /* of a plain SYNC step */
 
     uint64_t loop, epoch, batch_count; /* its latest loop; `loop` is 0 before the first */
     bool in_loop;

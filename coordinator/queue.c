@@ -5,7 +5,7 @@
 
 void queue_clear(queue *batches)
 {
-    tickets_remove(batches, 0, batches->tickets.count);
+    list_remove(&batches->tickets, 0, batches->tickets.count);
     free(batches->tickets.items);
     *batches = (queue){0};
 }
@@ -102,9 +102,9 @@ static void take_finished(job *self, member *from, const Wire__Batches *message)
             continue;
         if (job_is_sync(self)) {
             one->state = REPORTED;
-            contribution_read(&one->contribution, message->contribution);
+            one->contribution = message->contribution;
         } else {
-            tickets_remove(batches, (size_t)(one - batches->tickets.items), 1);
+            list_remove(&batches->tickets, (size_t)(one - batches->tickets.items), 1);
             batches->finished++;
         }
     }
@@ -142,7 +142,7 @@ static void stop_epoch(job *self)
     for (size_t i = 0; i < slots; i++)
         begun |= batches->tickets.items[i].state >= HELD;
     size_t kept = begun ? slots : 0;
-    tickets_remove(batches, kept, batches->tickets.count - kept);
+    list_remove(&batches->tickets, kept, batches->tickets.count - kept);
 }
 
 static corf_status enter(job *self, member *from, const Wire__Batches *message)
@@ -231,7 +231,7 @@ static void notice_end(job *self)
     queue *batches = &self->queue;
     for (size_t i = batches->tickets.count; i-- > 0 && batches->stopped && !job_is_sync(self);)
         if (batches->tickets.items[i].state == FREE)
-            tickets_remove(batches, i, 1);
+            list_remove(&batches->tickets, i, 1);
     if (queue_is_through(batches) && checkpoints_gate(self, &batches->closing)) {
         batches->ended = true;
         self->dirty = true;

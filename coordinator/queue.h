@@ -15,7 +15,7 @@ typedef struct ticket {
     ticket_state state;
     member *holder;
     uint32_t attempts; /* that have failed */
-    contribution contribution;
+    uint64_t contribution;
 } ticket;
 
 typedef struct queue {
@@ -39,7 +39,6 @@ void queue_clear(queue *batches);
 bool queue_is_through(const queue *batches);
 
 ticket *tickets_find(queue *batches, uint64_t batch);
-void tickets_remove(queue *batches, size_t at, size_t count);
 void tickets_lease(job *self, member *to, bool holds_none, numbers *granted);
 void tickets_reserve(job *self, member *to, numbers *granted);
 void tickets_commit(job *self);

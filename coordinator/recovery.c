@@ -7,6 +7,9 @@
 /* A server that a launcher restarts is back well within this, and saves the others its share. */
 static const nanoseconds return_time = 5 * SECOND;
 
+/* What a server's memory holds beside rows: the process, and a share for messages. */
+enum { SERVER_BYTES = 20 << 20, MESSAGE_SHARE = 8 };
+
 /* Tells the servers that are new what the journal's earlier records did. */
 static void brief_newcomers(job *self)
 {
@@ -51,6 +54,16 @@ static void load_checkpoint(job *self)
     checkpoints_note_reset(self);
 }
 
+static uint64_t bytes_of_one_copy(const job *self)
+{
+    uint64_t bytes = 0;
+    EACH (server, &self->servers)
+        EACH (shard, &(*server)->shards)
+            EACH (of_table, &shard->bytes)
+                bytes += *of_table;
+    return bytes / MAX(MIN((size_t)self->config.replicas, self->servers.count), (size_t)1);
+}
+
 void recovery_note_loss(job *self, const char *how)
 {
     if (self->lost.status != CORF_OK || self->data_lost)
@@ -58,6 +71,8 @@ void recovery_note_loss(job *self, const char *how)
     failure_keep(&self->lost,
                  fail(CORF_UNAVAILABLE, "%s, and it held the only copy of its partitions", how));
     self->lost_at = self->now;
+    self->lost_bytes = bytes_of_one_copy(self);
+    self->awaits_room = false;
     self->dirty = self->unsettled = true;
 }
 
@@ -65,7 +80,7 @@ static void release_trainers(job *self)
 {
     EACH (one, &self->members) {
         (*one)->scans_closed = MAX((*one)->scans_closed, (*one)->scans_opened);
-        (*one)->contribution.serial = 0;
+        (*one)->contribution = 0;
         if ((*one)->activity == IN_STEP || (*one)->activity == WANTS_BATCH)
             answer_once(self, *one, LANE_STEP, recovery_refuse(self));
     }
@@ -105,6 +120,38 @@ static void roll_back(job *self)
     release_trainers(self);
 }
 
+/* Whether each of the servers that stay could load an even share of the checkpoint. */
+static bool has_room(const job *self, size_t servers)
+{
+    uint64_t copy = MAX(self->lost_bytes, self->checkpoints.full_bytes);
+    uint64_t share = copy * MIN((size_t)self->config.replicas, servers) / servers;
+    EACH (server, &self->servers) {
+        uint64_t capacity = (*server)->capacity;
+        if (!(*server)->draining && capacity != 0 &&
+            share + SERVER_BYTES + capacity / MESSAGE_SHARE > capacity)
+            return false;
+    }
+    return true;
+}
+
+/* Servers that cannot load the checkpoint would end the job, which a replacement can still save. As
+ * the size is an estimate, they get their try when the job has waited as long as it would for any.
+ */
+static bool may_roll_back_on_fewer(job *self, size_t servers, nanoseconds waited)
+{
+    if (servers == 0 || waited < MIN(return_time, self->config.heartbeat_timeout))
+        return false;
+    if (waited >= self->config.orphan_timeout || has_room(self, servers))
+        return true;
+    if (!self->awaits_room)
+        job_event(self, LOG_WARNING,
+                  "checkpoint %" PRIu64 " does not fit on the servers that remain, so the job "
+                  "waits up to %g s for another",
+                  self->checkpoints.number, to_seconds(self->config.orphan_timeout));
+    self->awaits_room = true;
+    return false;
+}
+
 static void recover(job *self)
 {
     size_t servers = draining_count_staying(self);
@@ -125,8 +172,7 @@ static void recover(job *self)
                  fail(CORF_UNAVAILABLE, "%s; a new job can resume from checkpoint %" PRIu64, text,
                       self->checkpoints.number),
                  true);
-    else if (servers >= self->config.servers ||
-             (servers > 0 && waited >= MIN(return_time, self->config.heartbeat_timeout)))
+    else if (servers >= self->config.servers || may_roll_back_on_fewer(self, servers, waited))
         roll_back(self);
 }
 

@@ -6,13 +6,9 @@ static corf_status damaged(void)
     return fail(CORF_CORRUPT, "it is damaged");
 }
 
-static void restore_contribution(contribution *to, const Saved__Contribution *saved)
+static uint64_t restored_contribution(const Saved__Contribution *saved)
 {
-    if (saved == NULL)
-        return;
-    to->serial = saved->serial;
-    for (size_t i = 0; i < MIN(saved->n_tables, saved->n_rates); i++)
-        must(list_push(&to->rates, ((rate){saved->tables[i], saved->rates[i]})));
+    return saved != NULL ? saved->serial : 0;
 }
 
 static void restore_exchange(exchange *to, const Saved__Exchange *saved)
@@ -38,7 +34,7 @@ static corf_status restore_member(job *self, const Saved__Member *saved)
     presence_restore(&to->presence, saved->peer);
     participant_read(&to->participant, saved->offer);
     to->participant.engagement = (engagement)saved->engagement;
-    restore_contribution(&to->contribution, saved->contribution);
+    to->contribution = restored_contribution(saved->contribution);
     for (lane in = 0; in < LANES; in++)
         restore_exchange(&to->lanes[in], saved->lanes[in]);
     for (size_t i = 0; i < saved->n_shards; i++) {
@@ -62,7 +58,7 @@ static corf_status restore_queue(job *self, const Saved__Queue *saved)
         COPY_TICKET(&one, saved->tickets[i]);
         if (saved->tickets[i]->state > REPORTED || (one.state == FREE) != (one.holder == NULL))
             return damaged();
-        restore_contribution(&one.contribution, saved->tickets[i]->contribution);
+        one.contribution = restored_contribution(saved->tickets[i]->contribution);
         must(list_push(&self->queue.tickets, one));
     }
     return CORF_OK;

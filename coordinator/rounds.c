@@ -163,10 +163,10 @@ static void commit_round(job *self, census now)
     LIST(slot) slots = {0};
     EACH (one, &self->trainers) {
         slot next = {.by = *one,
-                     .contribution = &(*one)->contribution,
+                     .contribution = (*one)->contribution,
                      .weight = (*one)->participant.samples,
                      .refused = (*one)->activity != IN_ROUND};
-        if (!next.refused || (rounds_engage(*one) && (*one)->contribution.serial != 0))
+        if (!next.refused || (rounds_engage(*one) && (*one)->contribution != 0))
             must(list_push(&slots, next));
     }
     if (now.awaited > 0)
@@ -175,7 +175,7 @@ static void commit_round(job *self, census now)
                   self->global_step, now.submitted, now.submitted + now.awaited);
     commit_step(self, slots.items, slots.count);
     EACH (one, &slots)
-        member_find(self, one->by->incarnation)->contribution.serial = 0;
+        member_find(self, one->by->incarnation)->contribution = 0;
     free(slots.items);
     close_round(self, CORF_OK);
 }

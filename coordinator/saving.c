@@ -59,18 +59,12 @@ void save_departure(job *self, const departure *gone)
     save_message(self, &saved.base, key);
 }
 
-static Saved__Contribution *describe_contribution(arena *memory, const contribution *from)
+static Saved__Contribution *describe_contribution(arena *memory, uint64_t serial)
 {
-    if (from->serial == 0)
+    if (serial == 0)
         return NULL;
     Saved__Contribution *saved = message_of(memory, &saved__contribution__descriptor);
-    saved->serial = from->serial;
-    saved->tables = array_of(memory, from->rates.count, sizeof *saved->tables);
-    saved->rates = array_of(memory, from->rates.count, sizeof *saved->rates);
-    EACH (one, &from->rates) {
-        saved->tables[saved->n_tables++] = one->table;
-        saved->rates[saved->n_rates++] = one->lr;
-    }
+    saved->serial = serial;
     return saved;
 }
 
@@ -83,7 +77,7 @@ static Saved__Member *describe_member(arena *memory, member *from)
     saved->peer = presence_describe(memory, &from->presence);
     saved->offer = participant_describe(memory, from);
     saved->engagement = from->participant.engagement;
-    saved->contribution = describe_contribution(memory, &from->contribution);
+    saved->contribution = describe_contribution(memory, from->contribution);
     saved->lanes = array_of(memory, LANES, sizeof(Saved__Exchange *));
     for (lane in = 0; in < LANES; in++) {
         Saved__Exchange *last = message_of(memory, &saved__exchange__descriptor);
@@ -108,7 +102,7 @@ static Saved__Queue *describe_queue(arena *memory, const queue *from)
         Saved__Ticket *entry = message_of(memory, &saved__ticket__descriptor);
         COPY_TICKET(entry, one);
         entry->holder = one->holder != NULL ? one->holder->incarnation : 0;
-        entry->contribution = describe_contribution(memory, &one->contribution);
+        entry->contribution = describe_contribution(memory, one->contribution);
         saved->tickets[saved->n_tickets++] = entry;
     }
     return saved;

@@ -62,7 +62,7 @@ corf_status steps_end(job *self, const request *asked)
     if (job_is_sync(self) && asked->from->in_loop)
         return fail(CORF_INVALID, "a batch loop ends its steps itself");
     steps_count(self, asked->from, step->steps);
-    contribution_read(&asked->from->contribution, step->contribution);
+    asked->from->contribution = step->contribution;
     if (rounds_engage(asked->from))
         return rounds_take_update(self, asked->from);
     asked->from->activity = IN_STEP;
@@ -98,7 +98,7 @@ static void commit_those_in_step(job *self)
     LIST(slot) slots = {0};
     EACH (one, &self->trainers)
         if ((*one)->activity == IN_STEP)
-            must(list_push(&slots, ((slot){.by = *one, .contribution = &(*one)->contribution})));
+            must(list_push(&slots, ((slot){.by = *one, .contribution = (*one)->contribution})));
     commit_step(self, slots.items, slots.count);
     free(slots.items);
     steps_release(self, IN_STEP, CORF_OK);

@@ -10,13 +10,6 @@ ticket *tickets_find(queue *batches, uint64_t batch)
     return found ? &batches->tickets.items[place] : NULL;
 }
 
-void tickets_remove(queue *batches, size_t at, size_t count)
-{
-    for (size_t i = at; i < at + count; i++)
-        free(batches->tickets.items[i].contribution.rates.items);
-    list_remove(&batches->tickets, at, count);
-}
-
 /* Takes tickets from the cursor until there are `count`, and returns how many of those there are.
  */
 static size_t fill(queue *batches, size_t count)
@@ -109,10 +102,10 @@ void tickets_commit(job *self)
     must(slots != NULL);
     for (size_t i = 0; i < count; i++)
         slots[i] = (slot){.by = batches->tickets.items[i].holder,
-                          .contribution = &batches->tickets.items[i].contribution};
+                          .contribution = batches->tickets.items[i].contribution};
     commit_batches(self, slots, count);
     free(slots);
-    tickets_remove(batches, 0, count);
+    list_remove(&batches->tickets, 0, count);
     batches->finished += count;
 }
 

@@ -29,21 +29,34 @@ corf_status admission_reserve(store_table *table, const uint64_t *keys, const ui
     return enough ? CORF_OK : fail_no_memory();
 }
 
+/* That at least one of so many tries succeeds. It uses no pow(), whose last bits vary. */
+static double chance_of_any(double chance, uint32_t tries)
+{
+    double of_any = 0;
+    for (; tries > 0; tries >>= 1) {
+        if (tries & 1)
+            of_any += chance * (1 - of_any);
+        chance += chance * (1 - chance);
+    }
+    return of_any;
+}
+
 /* The count of draws makes each push a new chance, also within one step. */
-static bool is_lucky(const store_table *table, const partition *partition, uint64_t key)
+static bool is_lucky(const store_table *table, const partition *partition, uint64_t key,
+                     uint32_t pushes)
 {
     const corf_table_options *options = &table->spec.options;
     uint64_t draw = hash_key(hash_key(key ^ options->seed) + partition->draws);
-    return (double)(draw >> 11) * 0x1p-53 < options->admit_probability;
+    return (double)(draw >> 11) * 0x1p-53 < chance_of_any(options->admit_probability, pushes);
 }
 
-bool admission_allows(store_table *table, partition *partition, uint64_t key)
+bool admission_allows(store_table *table, partition *partition, uint64_t key, uint32_t pushes)
 {
     partition->draws++;
     if (table->spec.options.admit_after == 0)
-        return is_lucky(table, partition, key);
+        return is_lucky(table, partition, key, pushes);
     sightings *seen = &partition->sightings;
-    if (sightings_add(seen, hash_key(key)) >= table->spec.options.admit_after)
+    if (sightings_add(seen, hash_key(key), pushes) >= table->spec.options.admit_after)
         return true;
     /* A table of bounded rows must not grow for ever by what it turns away. */
     if (seen->recent >= MIN_SIGHTINGS &&

@@ -9,6 +9,6 @@ corf_status admission_reserve(store_table *table, const uint64_t *keys, const ui
                               size_t count);
 
 /* Counts a push to a key with no row. */
-bool admission_allows(store_table *table, partition *partition, uint64_t key);
+bool admission_allows(store_table *table, partition *partition, uint64_t key, uint32_t pushes);
 
 #endif

@@ -3,7 +3,7 @@
 #include "kvstore/eviction.h"
 #include "kvstore/spill.h"
 
-enum { INDEX_BYTES = 13, SLICES = 32, GRACE = 10 };
+enum { INDEX_BYTES = 13, SLICES = 32, GRACE = 10, AMPLE = 1024 };
 
 uint64_t store_memory(const store *store)
 {
@@ -49,11 +49,51 @@ static uint64_t growth(const store_table *table, size_t new_rows)
     return slab_growth(&table->records, count * table->record_bytes) + new_rows * overhead(table);
 }
 
+uint64_t store_room(const store *store)
+{
+    uint64_t budget = store->config.budget;
+    return budget == 0 || store->spill ? UINT64_MAX : budget - MIN(store_memory(store), budget);
+}
+
+uint64_t store_allow(store *store, uint64_t bytes)
+{
+    uint64_t left = store->allowance;
+    store->allowance = bytes;
+    return left;
+}
+
+static corf_status spend_allowance(const store_table *table, size_t new_rows)
+{
+    store *store = table->store;
+    uint64_t bytes = new_rows * row_cost(table);
+    if (bytes > store->allowance)
+        return fail(CORF_LIMIT, "a server that holds a copy has no memory for new rows; raise its "
+                                "--memory, add servers, or give it a --data-dir");
+    store->allowance -= store->allowance != UINT64_MAX ? bytes : 0;
+    return CORF_OK;
+}
+
+/* Rows that are in the tier count as missing. */
+static size_t count_missing(const store_table *table, const uint64_t *keys, size_t count)
+{
+    size_t missing = 0;
+    for (size_t i = 0; i < count; i++)
+        missing += !is_stored(table, index_find(&table->index, keys[i]));
+    return missing;
+}
+
+/* Looking keys up would slow every step, so that is left until it matters. */
+static corf_status spend_allowance_on(const store_table *table, const uint64_t *keys, size_t count)
+{
+    bool is_ample = table->store->allowance / AMPLE >= count * row_cost(table);
+    return spend_allowance(table, is_ample ? count : count_missing(table, keys, count));
+}
+
 corf_status budget_check_growth(const store_table *table, size_t new_rows)
 {
     const store *store = table->store;
     if (store->spill || new_rows == 0 || budget_allows(store, growth(table, new_rows)))
-        return CORF_OK;
+        return spend_allowance(table, new_rows);
     return budget_exceeded(store);
 }
 
@@ -89,17 +129,42 @@ static corf_status find_room(store_table *table, const uint64_t *keys, size_t co
     return store_memory(store) + *needed <= budget + grace ? CORF_OK : budget_exceeded(store);
 }
 
+uint64_t store_reserve_anyway(store_table *table, const uint64_t *keys, size_t count,
+                              size_t staged_bytes)
+{
+    store *store = table->store;
+    uint64_t room = staged_bytes;
+    if (store->config.budget == 0) {
+        /* Looking the keys up would slow every step, for a figure that seldom matters. */
+        room = count * row_cost(table);
+    } else if (!store->spill) {
+        room += count_missing(table, keys, count) * row_cost(table);
+    }
+    store->reserved += room;
+    return room;
+}
+
+uint64_t store_reserved(const store *store)
+{
+    return store->reserved;
+}
+
 corf_status store_reserve(store_table *table, const uint64_t *keys, size_t count,
                           size_t staged_bytes, uint64_t *room)
 {
     store *store = table->store;
     *room = 0;
-    if (store->config.budget == 0)
-        return CORF_OK;
     uint64_t needed = staged_bytes;
-    corf_status status = find_room(table, keys, count, &needed);
+    corf_status status =
+        store->config.budget != 0 ? find_room(table, keys, count, &needed) : CORF_OK;
+    if (status == CORF_OK)
+        status = spend_allowance_on(table, keys, count);
     if (status != CORF_OK)
         return fail_within(status, "table \"%s\"", table->spec.name);
+    if (store->config.budget == 0) {
+        *room = store_reserve_anyway(table, keys, count, staged_bytes);
+        return CORF_OK;
+    }
     store->reserved += needed;
     *room = needed;
     spill_settle(store);

@@ -27,6 +27,7 @@ struct rule {
     size_t dim, state_floats;
     size_t accumulators; /* how many floats of state start at `accumulator` */
     float accumulator;
+    float spare[]; /* for an update to undo a row's step */
 };
 
 NOT_INLINED static void set_accumulators(rule *rule)
@@ -39,7 +40,8 @@ NOT_INLINED static void set_accumulators(rule *rule)
 
 corf_status rule_new(const table_spec *spec, rule **made)
 {
-    rule *rule = malloc(sizeof *rule);
+    size_t row_floats = spec->options.dim + table_spec_state_floats(spec);
+    rule *rule = malloc(sizeof *rule + row_floats * sizeof(float));
     if (!rule)
         return fail_no_memory();
     *rule = (struct rule){
@@ -79,21 +81,21 @@ void rule_reset_state(const rule *rule, float *row)
         state[i] = rule->accumulator;
 }
 
-void rule_apply(const rule *rule, float *const *rows, const float *gradients, size_t count,
-                double lr, float divisor)
+size_t rule_apply(rule *rule, float *const *rows, const float *gradients, size_t count, double lr,
+                  float divisor)
 {
-    update job = {
-        rule->optimizer, rows, gradients, count, rule->dim, rule_row_floats(rule) * sizeof(float),
-        divisor,
-    };
+    update job = {rule->optimizer,       rows,    gradients,   count, rule->dim,
+                  rule_row_floats(rule), divisor, rule->spare, count};
     job.settings.lr = lr;
     optimizers[rule->optimizer.kind].update(&job);
+    return job.kept;
 }
 
-void rule_add(const rule *rule, float *const *rows, const float *changes, size_t count)
+size_t rule_add(rule *rule, float *const *rows, const float *changes, size_t count)
 {
-    update job = {corf_sum(), rows, changes, count, rule->dim, rule->dim * sizeof(float), 1};
+    update job = {corf_sum(), rows, changes, count, rule->dim, rule->dim, 1, rule->spare, count};
     job.settings.min_weight = rule->optimizer.min_weight;
     job.settings.max_weight = rule->optimizer.max_weight;
     update_sum(&job);
+    return job.kept;
 }

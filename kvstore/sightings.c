@@ -62,11 +62,11 @@ void sightings_free(sightings *seen, account *account)
     *seen = (sightings){0};
 }
 
-uint32_t sightings_add(sightings *seen, uint64_t hash)
+uint32_t sightings_add(sightings *seen, uint64_t hash, uint32_t more)
 {
     size_t at = find(seen, hash);
     uint32_t count = seen->slots[at] & SIGHTING_COUNT;
-    count += count < SIGHTING_COUNT;
+    count = MIN(count + more, (uint32_t)SIGHTING_COUNT);
     set(seen, at, hash >> VALUE_BITS << VALUE_BITS | SIGHTING_RECENT | count);
     return count;
 }

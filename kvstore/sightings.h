@@ -19,8 +19,8 @@ enum { SIGHTING_COUNT = 0x7fff, SIGHTING_RECENT = 0x8000, SIGHTING_BYTES = 12 };
 bool sightings_reserve(sightings *seen, size_t more, account *account);
 void sightings_free(sightings *seen, account *account);
 
-/* Counts one more, and returns the count. There must be room. */
-uint32_t sightings_add(sightings *seen, uint64_t hash);
+/* Counts `more`, and returns the count. There must be room. */
+uint32_t sightings_add(sightings *seen, uint64_t hash, uint32_t more);
 
 /* Sets a slot from a snapshot. There must be room. */
 void sightings_put(sightings *seen, uint64_t slot);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include "common/vector.h"
 
@@ -62,6 +63,16 @@ size_t slab_growth(const slab *slab, size_t size)
     return rounded(MAX(size, ample)) - slab->size;
 }
 
+/* Under these limits, addresses that are taken ahead of need would use up the room that a server
+ * has counted on when it accepted a write. */
+static bool addresses_are_limited(void)
+{
+    struct rlimit all;
+    struct rlimit data;
+    return getrlimit(RLIMIT_AS, &all) == 0 && getrlimit(RLIMIT_DATA, &data) == 0 &&
+           (all.rlim_cur != RLIM_INFINITY || data.rlim_cur != RLIM_INFINITY);
+}
+
 /* Addresses that begin on a huge page. They take no memory until written. */
 static char *map_aligned(size_t size)
 {
@@ -89,7 +100,7 @@ static bool copy_over(slab *slab, size_t size)
 {
     size_t mapped = 0;
     if (size > HEAP_LIMIT)
-        mapped = size > HUGE_FROM ? 2 * size : HUGE_FROM;
+        mapped = addresses_are_limited() ? size : size > HUGE_FROM ? 2 * size : HUGE_FROM;
     char *bytes = mapped ? map_aligned(mapped) : aligned_alloc(CACHE_LINE, size);
     if (!bytes)
         return false;
@@ -105,7 +116,7 @@ static bool copy_over(slab *slab, size_t size)
 }
 
 /* Moves the pages, not their bytes. */
-static bool remap(slab *slab, size_t size)
+static bool remap_aligned(slab *slab, size_t size)
 {
     size_t mapped = rounded(size + size / 2);
     char *bytes = map_aligned(mapped);
@@ -118,6 +129,19 @@ static bool remap(slab *slab, size_t size)
     }
     slab->bytes = bytes;
     slab->mapped = mapped;
+    return true;
+}
+
+/* An aligned move needs addresses for the old place and the new one at once. */
+static bool remap(slab *slab, size_t size)
+{
+    if (!addresses_are_limited() && remap_aligned(slab, size))
+        return true;
+    void *bytes = mremap(slab->bytes, slab->mapped, size, MREMAP_MAYMOVE);
+    if (bytes == MAP_FAILED)
+        return false;
+    slab->bytes = bytes;
+    slab->mapped = size;
     return true;
 }
 

@@ -23,6 +23,7 @@ corf_status store_new(const store_config *config, store **made)
         return fail_no_memory();
     store->config = *config;
     store->epoch = 1;
+    store->allowance = UINT64_MAX;
     corf_status status = config->tier ? spill_start(store) : CORF_OK;
     if (status != CORF_OK) {
         store_free(store);

@@ -45,7 +45,7 @@ corf_status store_pull_clicks(store_table *table, const uint64_t *keys, size_t c
 
 typedef enum write_kind {
     WRITE_PUSH,             /* run the optimizer on `values` / `divisor` */
-    WRITE_ADD,              /* add `values`, as GEO does; admission and bounds apply */
+    WRITE_ADD,              /* add `values`, as GEO does; see below */
     WRITE_ASSIGN,           /* set values and reset the optimizer state; admits at once */
     WRITE_ASSIGN_IF_ABSENT, /* the same, only for keys with no row */
     WRITE_REMOVE,           /* no `values` */
@@ -56,6 +56,8 @@ typedef enum write_kind {
     WRITE_KINDS
 } write_kind;
 
+/* Bounds and admission apply to WRITE_ADD. With admission, each key's values are followed by the
+ * number of pushes that they stand for. */
 typedef struct store_write {
     write_kind kind;
     const uint64_t *keys;
@@ -74,6 +76,15 @@ corf_status store_apply(store_table *table, const store_write *write);
  * these, store_pull() and store_advance(). The second does nothing if no write is left to do. */
 corf_status store_begin(store_table *table, const store_write *write);
 void store_finish(store *store);
+
+/* A row stays as it is if an update would put a NaN or an infinity in it. */
+typedef struct store_overflow {
+    const store_table *table; /* NULL: there has been none */
+    uint64_t key;
+} store_overflow;
+
+/* One of the rows to which that has happened since the last call. */
+store_overflow store_take_overflow(store *store);
 
 /* As corf_shrink(), for one partition. */
 corf_status store_shrink(store_table *table, uint32_t partition, float decay, float min_score);
@@ -120,6 +131,20 @@ uint64_t store_memory(const store *store);
 corf_status store_reserve(store_table *table, const uint64_t *keys, size_t count,
                           size_t staged_bytes, uint64_t *room);
 void store_release(store *store, uint64_t room);
+
+/* The same for a push that another copy has accepted. Returns the room. */
+uint64_t store_reserve_anyway(store_table *table, const uint64_t *keys, size_t count,
+                              size_t staged_bytes);
+
+/* Without a budget, room is set aside for all of a push's keys. */
+uint64_t store_reserved(const store *store);
+
+/* What is left of the budget for new rows. UINT64_MAX if there is no budget, or a tier. */
+uint64_t store_room(const store *store);
+
+/* Lets the writes and reservations that follow add no more than `bytes` of new rows, which is what
+ * their other copies have room for. UINT64_MAX is no limit. Returns what was left of the last. */
+uint64_t store_allow(store *store, uint64_t bytes);
 
 /* Every call reads what it needs from the tier, and waits for that. To serve others meanwhile,
  * call store_fetch() first: it starts reading the keys that are not in memory and gives a ticket,

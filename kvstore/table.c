@@ -19,8 +19,7 @@ corf_status table_new(store *store, const table_spec *spec, store_table **made)
     table->spec = *spec;
     table->account.parent = &store->account;
     account_add(&table->account, sizeof *table);
-    table->admits = options->admit_after > 1 ||
-                    (options->admit_probability > 0 && options->admit_probability < 1);
+    table->admits = table_spec_admits(spec);
     table->evicts = options->evict_after != 0 || options->max_rows != 0;
     if (store->config.tier)
         table->space = store->config.tier->new_space(store->config.tier);

@@ -116,11 +116,13 @@ struct store {
     store_config config;
     account account;
     uint64_t reserved;
-    slab tables; /* of pointers */
+    uint64_t allowance; /* for new rows; see store_allow() */
+    slab tables;        /* of pointers */
     size_t table_count;
     slab found; /* what table_find() gives */
     recall recall;
     begun_write begun;
+    store_overflow overflow;
     uint32_t epoch;
     struct snapshot *snapshots;
     bool lists_removals; /* some snapshot is, or still needs, a base */

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/optimizer_spec.h"
 #include "common/rows.h"
 #include "common/vector.h"
 #include "kvstore/admission.h"
@@ -96,16 +97,40 @@ typedef struct writer {
     size_t batched;
 } writer;
 
+static void note_overflow(store_table *table, const float *floats)
+{
+    const row_header *header = (const row_header *)((const char *)floats - table->header_bytes);
+    table->store->overflow = (store_overflow){table, header->key};
+}
+
 static void flush(writer *writer)
 {
     const store_write *write = writer->write;
-    const rule *rule = writer->table->rule;
-    if (write->kind == WRITE_PUSH)
-        rule_apply(rule, writer->batch, writer->values, writer->batched, write->lr, write->divisor);
-    else
-        rule_add(rule, writer->batch, writer->values, writer->batched);
-    writer->values += writer->batched * writer->table->dim;
+    store_table *table = writer->table;
+    size_t width = store_write_floats(table, write->kind);
+    /* A rule takes gradients that have nothing between them. */
+    size_t count = width == table->dim ? writer->batched : 1;
+    for (size_t first = 0; first < writer->batched; first += count) {
+        float *const *rows = writer->batch + first;
+        size_t kept =
+            write->kind == WRITE_PUSH
+                ? rule_apply(table->rule, rows, writer->values, count, write->lr, write->divisor)
+                : rule_add(table->rule, rows, writer->values, count);
+        if (kept < count)
+            note_overflow(table, rows[kept]);
+        writer->values += count * width;
+    }
     writer->batched = 0;
+}
+
+/* How many pushes the next key's values stand for, in a table that has admission. */
+static uint32_t next_pushes(const writer *writer)
+{
+    if (writer->write->kind == WRITE_PUSH)
+        return 1;
+    size_t dim = writer->table->dim;
+    float pushes = writer->values[writer->batched * (dim + 1) + dim];
+    return pushes >= 1 ? (uint32_t)MIN(pushes, (float)SIGHTING_COUNT) : 1;
 }
 
 /* Brings the key's partition to the write's step, which may evict the key's own row. */
@@ -128,7 +153,8 @@ static float *row_to_update(writer *writer, uint32_t row)
     uint64_t step = writer->write->step;
     partition *partition = arrive(table, header->key, &step);
     bool is_new = header->flags & ROW_GHOST;
-    if (is_new && table->admits && !admission_allows(table, partition, header->key))
+    if (is_new && table->admits &&
+        !admission_allows(table, partition, header->key, next_pushes(writer)))
         return NULL;
     /* A row that this very write has evicted may have an update waiting, for its old life. */
     if (is_new && header->epoch == table->store->epoch)
@@ -186,7 +212,13 @@ static void set_image(store_table *table, uint32_t row, const float *image)
 
 static void add_clicks(store_table *table, uint32_t row, const float *counts)
 {
-    floats_add(clicks_of(header_at(table, row)), counts, 2);
+    float *stored = clicks_of(header_at(table, row));
+    float sums[2] = {stored[0], stored[1]};
+    floats_add(sums, counts, 2);
+    if (floats_find_nonfinite(sums, 2) == 2)
+        memcpy(stored, sums, sizeof sums);
+    else
+        note_overflow(table, floats_at(table, row));
 }
 
 static void change_rows(store_table *table, const store_write *write, const uint32_t *rows);
@@ -202,7 +234,7 @@ static void remove_rows(store_table *table, const store_write *write, const uint
 }
 
 enum { ONLY_ABSENT = 1, ONLY_STORED };
-enum { TAKES_NOTHING, TAKES_VALUES, TAKES_IMAGE, TAKES_CLICKS };
+enum { TAKES_NOTHING, TAKES_VALUES, TAKES_CHANGE, TAKES_IMAGE, TAKES_CLICKS };
 
 static const struct {
     void (*apply)(store_table *table, const store_write *write, const uint32_t *rows);
@@ -212,7 +244,7 @@ static const struct {
     int only;
 } kinds[WRITE_KINDS] = {
     [WRITE_PUSH] = {update_rows, NEEDS_ROWS | NEEDS_ADMISSION, TAKES_VALUES, NULL, 0},
-    [WRITE_ADD] = {update_rows, NEEDS_ROWS | NEEDS_ADMISSION, TAKES_VALUES, NULL, 0},
+    [WRITE_ADD] = {update_rows, NEEDS_ROWS | NEEDS_ADMISSION, TAKES_CHANGE, NULL, 0},
     [WRITE_ASSIGN] = {change_rows, NEEDS_ROWS, TAKES_VALUES, set_values, 0},
     [WRITE_ASSIGN_IF_ABSENT] = {change_rows, NEEDS_ROWS, TAKES_VALUES, set_values, ONLY_ABSENT},
     [WRITE_REMOVE] = {remove_rows, NEEDS_REMOVALS, TAKES_NOTHING, NULL, 0},
@@ -227,6 +259,7 @@ size_t store_write_floats(const store_table *table, write_kind kind)
     const size_t floats[] = {
         [TAKES_NOTHING] = 0,
         [TAKES_VALUES] = table->dim,
+        [TAKES_CHANGE] = table->dim + table->admits,
         [TAKES_IMAGE] = table_spec_row_bytes(&table->spec) / sizeof(float),
         [TAKES_CLICKS] = 2,
     };
@@ -261,8 +294,8 @@ static corf_status check_write(const store_table *table, const store_write *writ
         return fail(CORF_INVALID, "there is no write of kind %d", (int)write->kind);
     if (write->kind == WRITE_CLICKS && !spec->options.clicks)
         return fail(CORF_INVALID, "it keeps no clicks");
-    if (write->kind == WRITE_PUSH && !(write->lr >= 0 && write->lr <= FLT_MAX &&
-                                       write->divisor > 0 && write->divisor <= FLT_MAX))
+    if (write->kind == WRITE_PUSH &&
+        !(rate_is_valid(write->lr) && write->divisor > 0 && write->divisor <= FLT_MAX))
         return fail(CORF_INVALID, "a push has the learning rate %g and the divisor %g", write->lr,
                     write->divisor);
     for (size_t i = 0; spec->dense && i < write->count; i++)
@@ -317,6 +350,13 @@ corf_status store_apply(store_table *table, const store_write *write)
     TRY(store_begin(table, write));
     store_finish(table->store);
     return CORF_OK;
+}
+
+store_overflow store_take_overflow(store *store)
+{
+    store_overflow last = store->overflow;
+    store->overflow.table = NULL;
+    return last;
 }
 
 corf_status store_advance(store_table *table, const bool *partitions, uint64_t step)

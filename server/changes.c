@@ -22,10 +22,13 @@ static corf_status apply(shard *self, const Wire__Change *change, const parcel *
     }
 }
 
-static corf_status relay(shard *self, const Wire__Change *change, const parcel *part)
+static corf_status relay(shard *self, const Wire__Change *change, const parcel *part,
+                         uint64_t growth)
 {
-    relayed entry = {
-        .kind = change->kind, .change = wire_pack(self->out->pool, &change->base), .load = *part};
+    relayed entry = {.kind = change->kind,
+                     .change = wire_pack(self->out->pool, &change->base),
+                     .load = *part,
+                     .growth = growth};
     entry.load.runs = slice_copy(self->out->pool, part->runs.data, part->runs.size);
     bool packed = entry.change.owner != NULL && entry.load.runs.owner != NULL;
     run *runs = (run *)entry.load.runs.data;
@@ -38,7 +41,7 @@ static corf_status relay(shard *self, const Wire__Change *change, const parcel *
     return packed ? CORF_OK : fail_no_memory();
 }
 
-void change_pass_on(shard *self, const Wire__Change *change, const parcel *part)
+void change_pass_on(shard *self, const Wire__Change *change, const parcel *part, uint64_t growth)
 {
     if (change->kind == WIRE__CHANGE__KIND__WRITE && change->write->contribution == 0 &&
         change->refusal == NULL)
@@ -50,7 +53,7 @@ void change_pass_on(shard *self, const Wire__Change *change, const parcel *part)
         followed |= held->feed >= FEED_COPY;
     }
     if (followed)
-        shard_break(self, relay(self, change, part));
+        shard_break(self, relay(self, change, part, growth));
 }
 
 corf_status change_make(shard *self, const Wire__Change *change, const bool *mask)
@@ -59,7 +62,7 @@ corf_status change_make(shard *self, const Wire__Change *change, const bool *mas
     TRY(parcel_of_mask(self, mask, &part));
     corf_status status = part.run_count > 0 ? apply(self, change, &part) : CORF_OK;
     if (status == CORF_OK)
-        change_pass_on(self, change, &part);
+        change_pass_on(self, change, &part, 0);
     parcel_drop(&part);
     return status;
 }
@@ -98,7 +101,7 @@ static corf_status take_new_runs(shard *self, const Wire__Change *change, parcel
         if (!fresh)
             continue;
         TRY(apply(self, change, &part));
-        change_pass_on(self, change, &part);
+        change_pass_on(self, change, &part, 0);
     }
     return CORF_OK;
 }
@@ -131,6 +134,7 @@ corf_status changes_receive(shard *self, const Wire__Change *change, request *as
     if (asked->reply.again)
         return CORF_OK;
     shard_break(self, take_new_runs(self, change, asked->load));
+    asked->reply.room = write_room(self, &asked->load) + 1;
     asked->confirms = true;
     return CORF_OK;
 }

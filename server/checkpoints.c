@@ -128,10 +128,8 @@ bool shard_holds_writer(shard *self, size_t bytes)
 {
     if (self->saving.phase != SAVE_READING)
         return false;
-    bool is_short =
-        snapshot_crowds_out(self->saving.snapshot, bytes) ||
-        (self->config.check_room != NULL &&
-         self->config.check_room(self->config.store.context, bytes, self->now) != CORF_OK);
+    bool is_short = snapshot_crowds_out(self->saving.snapshot, bytes) ||
+                    shard_check_room(self, bytes) != CORF_OK;
     if (is_short)
         self->report_at = MIN(self->report_at, self->now + report_holding_after);
     return is_short;

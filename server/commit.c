@@ -124,17 +124,109 @@ static corf_status place_keys(key_set *distinct, const part *group, size_t count
     return CORF_OK;
 }
 
+/* The pushes of one step may have different learning rates. A row is still stepped once, at the
+ * mean rate of those that have it, which is exact where they agree. */
+typedef struct row_rate {
+    double mean;
+    uint32_t pushes;
+} row_rate;
+
+static bool has_one_rate(const part *group, size_t count)
+{
+    for (size_t i = 1; i < count; i++)
+        if (group[i].staged->lr != group[0].staged->lr)
+            return group->staged->kind != WIRE__WRITE__KIND__PUSH;
+    return true;
+}
+
+static buffer *mean_rates(buffer_pool *pool, const part *group, size_t count,
+                          const uint32_t *places, size_t rows)
+{
+    buffer *made = buffer_take(pool, rows * sizeof(row_rate));
+    if (made == NULL)
+        return NULL;
+    row_rate *rates = memset(made->data, 0, rows * sizeof(row_rate));
+    for (size_t i = 0; i < count; places += group[i++].count)
+        for (size_t key = 0; key < group[i].count; key++) {
+            row_rate *rate = &rates[places[key]];
+            rate->mean += (group[i].staged->lr - rate->mean) / ++rate->pushes;
+        }
+    return made;
+}
+
+/* Weighs each gradient by its own rate over its row's, so that the row moves by each at its own. */
+static void accumulate_weighed(float *sums, const part *from, const uint32_t *places,
+                               const row_rate *rates, uint32_t width)
+{
+    const float *gradient = from->staged->values.data;
+    for (size_t key = 0; key < from->count; key++, gradient += width) {
+        double mean = rates[places[key]].mean;
+        float weight = mean > 0 ? (float)(from->staged->lr / mean) : 1;
+        for (size_t column = 0; column < width; column++)
+            sums[(size_t)places[key] * width + column] += weight * gradient[column];
+    }
+}
+
+/* `rates` is NULL unless the gradients are to be weighed by them. */
 static buffer *sum(buffer_pool *pool, const part *group, size_t count, const uint32_t *places,
-                   size_t rows, uint32_t width)
+                   size_t rows, uint32_t width, const row_rate *rates)
 {
     buffer *sums = buffer_take(pool, rows * width * sizeof(float));
     if (sums == NULL)
         return NULL;
     memset(sums->data, 0, rows * width * sizeof(float));
     for (size_t i = 0; i < count; places += group[i++].count)
-        rows_accumulate((float *)sums->data, group[i].staged->values.data, places, group[i].count,
-                        width);
+        if (rates != NULL)
+            accumulate_weighed((float *)sums->data, &group[i], places, rates, width);
+        else
+            rows_accumulate((float *)sums->data, group[i].staged->values.data, places,
+                            group[i].count, width);
     return sums;
+}
+
+/* Only there is a step the rate times the gradient. Other optimizers keep gradients in their state.
+ */
+static bool is_plain_sgd(const shard_table *table)
+{
+    const corf_optimizer *optimizer = &table->spec.options.optimizer;
+    return optimizer->kind == CORF_SGD && optimizer->momentum == 0;
+}
+
+static corf_status apply_at_rates(shard_table *table, store_write change, const row_rate *rates)
+{
+    for (size_t left = change.count; left > 0; left -= change.count) {
+        change.lr = rates->mean;
+        change.count = 1;
+        while (change.count < left && rates[change.count].mean == change.lr)
+            change.count++;
+        TRY(store_apply(table->rows, &change));
+        change.keys += change.count;
+        change.values += change.count * table->spec.options.dim;
+        rates += change.count;
+    }
+    return CORF_OK;
+}
+
+static corf_status apply_placed(buffer_pool *pool, shard_table *table, const part *group,
+                                size_t count, const uint32_t *places, store_write change)
+{
+    buffer *means = NULL;
+    if (!has_one_rate(group, count) &&
+        (means = mean_rates(pool, group, count, places, change.count)) == NULL)
+        return fail_no_memory();
+    const row_rate *rates = means != NULL ? (const row_rate *)means->data : NULL;
+    uint32_t width = wire_write_width(group->staged->kind, &table->spec);
+    buffer *sums =
+        sum(pool, group, count, places, change.count, width, is_plain_sgd(table) ? rates : NULL);
+    corf_status status = sums != NULL ? CORF_OK : fail_no_memory();
+    if (status == CORF_OK) {
+        change.values = (const float *)sums->data;
+        status = rates != NULL ? apply_at_rates(table, change, rates)
+                               : store_apply(table->rows, &change);
+    }
+    buffer_drop(sums);
+    buffer_drop(means);
+    return status;
 }
 
 static corf_status apply_summed(shard *self, shard_table *table, const part *group, size_t count,
@@ -148,20 +240,12 @@ static corf_status apply_summed(shard *self, shard_table *table, const part *gro
         return fail_no_memory();
 
     key_set distinct = {.pool = self->out->pool};
-    buffer *sums = NULL;
-    uint32_t width = wire_write_width(group->staged->kind, &table->spec);
     corf_status status = place_keys(&distinct, group, count, (uint32_t *)places->data);
-    if (status == CORF_OK) {
-        sums = sum(self->out->pool, group, count, (uint32_t *)places->data, distinct.count, width);
-        status = sums != NULL ? CORF_OK : fail_no_memory();
-    }
-    if (status == CORF_OK) {
-        change.keys = distinct.keys;
-        change.count = distinct.count;
-        change.values = (const float *)sums->data;
-        status = store_apply(table->rows, &change);
-    }
-    buffer_drop(sums);
+    change.keys = distinct.keys;
+    change.count = distinct.count;
+    if (status == CORF_OK)
+        status =
+            apply_placed(self->out->pool, table, group, count, (uint32_t *)places->data, change);
     buffer_drop(places);
     key_set_clear(&distinct);
     return status;
@@ -177,12 +261,10 @@ static corf_status apply_group(shard *self, const Wire__Commit *commit, const pa
     bool mean = table->spec.options.reduce == CORF_REDUCE_MEAN;
     uint64_t weight = commit->weight != 0 ? commit->weight : commit->n_slots;
     store_write change = {.kind = (write_kind)first->kind,
+                          .lr = first->lr,
                           .divisor = mean ? (float)weight : 1,
                           .step = commit->step,
                           .reserved = true};
-    for (size_t i = 0; i < commit->n_rates; i++)
-        if (commit->rates[i]->table == first->table)
-            change.lr = commit->rates[i]->lr;
 
     for (size_t i = 0; i < count; i++)
         versions_outdate(table, group[i].staged->keys.data, group[i].count);
@@ -259,12 +341,17 @@ static corf_status apply_kept(shard *self, uint64_t position, const bool *mask, 
     TRY(apply_all(self, commit, mask, named));
     EACH (one, named)
         history_note_change(self, one->staged->table, position);
+    store_overflow found = store_take_overflow(self->store);
+    for (size_t i = 0; i < commit->n_slots; i++)
+        if (is_writers_last(slots, commit->n_slots, i))
+            writer_note_overflow(self, slots[i].by, found);
     unstage(self, commit, slots, mask);
     return CORF_OK;
 }
 
 corf_status commit_apply(shard *self, uint64_t position, const parcel *where)
 {
+    write_finish(self);
     arena memory;
     arena_init(&memory);
     parts named = {self->commit_parts, 0, self->commit_room};

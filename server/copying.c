@@ -66,6 +66,7 @@ static corf_status add_staged(shard *self, const writer *by)
             continue;
         Wire__Write write = WIRE__WRITE__INIT;
         write.kind = part->kind;
+        write.lr = part->lr;
         write.serial = part->serial;
         write.contribution = part->contribution;
         Wire__Change change = WIRE__CHANGE__INIT;

@@ -18,10 +18,15 @@ enum {
 /* The two versions of control groups. */
 static const struct hierarchy {
     const char *mark; /* before the group's path in /proc/self/cgroup */
-    const char *mount, *limit, *anonymous;
+    const char *mount, *limit, *swap_limit;
+    bool swap_limit_has_memory;
+    const char *anonymous, *shared; /* lines of memory.stat */
+    const char *swapped_file, *swapped;
 } hierarchies[] = {
-    {"::", "/sys/fs/cgroup", "memory.max", "anon "},
-    {":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss "},
+    {"::", "/sys/fs/cgroup", "memory.max", "memory.swap.max", false, "anon ", "shmem ",
+     "memory.swap.current", ""},
+    {":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.memsw.limit_in_bytes",
+     true, "total_rss ", "total_shmem ", "memory.stat", "total_swap "},
 };
 
 static FILE *open_in(const char *folder, const char *name)
@@ -77,21 +82,37 @@ static bool find_group(const char *root, const struct hierarchy *in, char folder
     return snprintf(folder, PATH_MAX, "%s%s%s", root, in->mount, group) < PATH_MAX;
 }
 
+/* The kernel drops cached files first, so those do not count. It cannot drop shared memory. */
+static uint64_t read_use(const char *folder, const struct hierarchy *in, uint64_t otherwise)
+{
+    return read_size(folder, "memory.stat", in->anonymous, otherwise) +
+           read_size(folder, "memory.stat", in->shared, 0) +
+           read_size(folder, in->swapped_file, in->swapped, 0);
+}
+
 /* Any group above this process's may have the cap, and a container sees only the top of the path.
- * Cached files do not count, as the kernel drops those first. */
+ * A limit on swap holds for the groups below it too, so those above are read first. */
 static void note_groups(headroom *found, const char *root, const struct hierarchy *in,
                         uint64_t swap)
 {
     char folder[PATH_MAX];
     if (!find_group(root, in, folder))
         return;
-    char *top = folder + strlen(root) + strlen(in->mount);
-    for (char *end = top + strlen(top); end != NULL; end = strrchr(top, '/')) {
+    char *end = folder + strlen(root) + strlen(in->mount);
+    for (;; end += 1 + strcspn(end + 1, "/")) {
+        char cut = *end;
         *end = '\0';
         uint64_t most = read_size(folder, in->limit, "", UINT64_MAX);
-        if (most < INT64_MAX / 2) /* version 1 writes no limit as a number too */
+        uint64_t swap_limit = read_size(folder, in->swap_limit, "", UINT64_MAX);
+        bool is_capped = most < INT64_MAX / 2; /* version 1 writes no limit as a number too */
+        if (is_capped || !in->swap_limit_has_memory)
+            swap = MIN(swap, swap_limit - (in->swap_limit_has_memory ? MIN(most, swap_limit) : 0));
+        if (is_capped)
             note_cap(found, "its control group allows", most + swap,
-                     read_size(folder, "memory.stat", in->anonymous, found->held));
+                     read_use(folder, in, found->held));
+        *end = cut;
+        if (cut == '\0')
+            break;
     }
 }
 
@@ -126,9 +147,11 @@ headroom headroom_measure(const char *root)
     return found;
 }
 
-static corf_status look(headroom_watch *watch, nanoseconds now)
+static corf_status look(headroom_watch *watch, uint64_t promised, nanoseconds now)
 {
     headroom found = headroom_measure(watch->root);
+    found.left -= MIN(promised, found.left);
+    found.held += promised;
     uint64_t margin = MIN(found.most / MARGIN_SHARE, (uint64_t)MOST_MARGIN);
     /* A server that holds next to nothing is not the cause: others have the memory, or malloc()
      * has reserved addresses that are still to be used. */
@@ -149,18 +172,19 @@ static corf_status look(headroom_watch *watch, nanoseconds now)
 
 /* A look reads a dozen files, and in a small container the credit lasts for a write or two. Writes
  * to stored rows take no memory, which one file can tell. */
-static bool renew(headroom_watch *watch)
+static bool renew(headroom_watch *watch, uint64_t promised)
 {
-    if (read_held(watch->root) >= watch->held + watch->allowance)
+    if (read_held(watch->root) + promised >= watch->held + watch->allowance)
         return false;
     watch->credit = watch->allowance;
     return true;
 }
 
-corf_status headroom_spend(headroom_watch *watch, size_t bytes, nanoseconds now)
+corf_status headroom_spend(headroom_watch *watch, size_t bytes, uint64_t promised, nanoseconds now)
 {
-    if (now >= watch->look_at || (bytes >= watch->credit && !renew(watch)))
-        TRY(look(watch, now));
+    promised *= watch->workers; /* the others have like shares of each step */
+    if (now >= watch->look_at || (bytes >= watch->credit && !renew(watch, promised)))
+        TRY(look(watch, promised, now));
     watch->credit -= MIN(bytes, watch->credit);
     return CORF_OK;
 }

@@ -28,7 +28,8 @@ typedef struct headroom_watch {
     nanoseconds look_at;
 } headroom_watch;
 
-/* Before a write of so many bytes: CORF_NO_MEMORY, naming the cap, if too little is left. */
-corf_status headroom_spend(headroom_watch *watch, size_t bytes, nanoseconds now);
+/* Before a write of so many bytes: CORF_NO_MEMORY, naming the cap, if too little is left.
+ * This thread has `promised` bytes to staged pushes, whose rows are still to be made. */
+corf_status headroom_spend(headroom_watch *watch, size_t bytes, uint64_t promised, nanoseconds now);
 
 #endif

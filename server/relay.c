@@ -72,7 +72,9 @@ void relay_send(shard *self, uint32_t to, const relayed *entry)
     next->queue.items[next->queue.count++] = (relayed){.id = ++self->relays,
                                                        .kind = entry->kind,
                                                        .change = slice_hold(entry->change),
-                                                       .load = parcel_hold(&entry->load)};
+                                                       .load = parcel_hold(&entry->load),
+                                                       .growth = entry->growth};
+    next->growth += entry->growth;
     next->copy_bytes += is_portion(entry) ? entry->load.values.size : 0;
     fill_window(self, next);
 }
@@ -92,11 +94,27 @@ void relay_route(shard *self, const relayed *whole)
             alike++;
         relayed part = {
             .kind = whole->kind, .change = whole->change, .load = parcel_take(&rest, alike)};
+        part.growth = whole->growth * part.load.key_count / MAX(whole->load.key_count, (size_t)1);
         if (held->feed == FEED_COPY && !is_portion(&part))
             copying_hold_back(self, &part);
         else if (held->feed >= FEED_COPY)
             relay_send(self, held->next, &part);
     }
+}
+
+/* A learner that runs out of room gives its copy up, and must not stop the writers. */
+uint64_t relay_room(const shard *self, const parcel *part)
+{
+    uint64_t least = UINT64_MAX;
+    for (size_t i = 0; i < part->run_count; i++) {
+        const holding *held = &self->holdings[parcel_runs(part)[i].partition];
+        if (held->feed != FEED_CHANGES || held->next_learns)
+            continue;
+        const successor *next = &self->successors.items[held->next];
+        if (next->room != 0)
+            least = MIN(least, next->room - 1 - MIN(next->growth, next->room - 1));
+    }
+    return least;
 }
 
 corf_status relay_find_successor(shard *self, const Wire__Shard *wanted, uint32_t *found)
@@ -151,8 +169,10 @@ static corf_status recall_misrouted(shard *self, successor *next, relay_list *re
             next->copy_bytes += next->queue.items[kept].load.values.size;
     if (!list_room(recalled, next->queue.count - kept))
         return fail_no_memory();
-    for (size_t i = kept; i < next->queue.count; i++)
+    for (size_t i = kept; i < next->queue.count; i++) {
         recalled->items[recalled->count++] = next->queue.items[i];
+        next->growth -= next->queue.items[i].growth;
+    }
     next->queue.count = kept;
     if (next->window.messages > kept) {
         window_remove(&next->window, next->window.messages - kept, 0);
@@ -184,6 +204,7 @@ static void confirm(shard *self, successor *next, size_t place)
 {
     relayed entry = next->queue.items[place];
     list_remove(&next->queue, place, 1);
+    next->growth -= entry.growth;
     window_remove(&next->window, place < next->window.messages, 0);
     if (place == 0) {
         window_advance(&next->window, &limits, self->now);
@@ -249,6 +270,8 @@ static void take_reply(shard *self, successor *next, const Wire__Reply *reply,
                         fail((corf_status)refusal->status, "%s", refusal->text));
     if (refused)
         return; /* the coordinator has news for this shard, or will hear its complaint */
+    if (!reply->again && !is_portion(entry))
+        next->room = reply->room;
     if (reply->again && reply->round == next->window.round)
         go_back(self, next);
     else if (!reply->again && !reply->busy)

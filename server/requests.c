@@ -206,6 +206,8 @@ static void serve(shard *self, arrival *come)
     asked->reply.id = come->wait.id = come->ticket->id;
     asked->reply.round = come->ticket->round;
     corf_status status = perform(self, come);
+    if (status == CORF_OK)
+        writer_tell_of_overflow(self, asked);
     Wire__Refusal refusal = wire_refusal(status);
     if (status != CORF_OK) {
         asked->reply.refusal = &refusal;

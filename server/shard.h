@@ -24,7 +24,7 @@ typedef struct shard_config {
     size_t most_kept_bytes; /* of reads' keys, for the writes that follow */
 
     /* NULL, or asked with store.context before a write that may take memory. It may refuse that. */
-    corf_status (*check_room)(void *context, size_t bytes, nanoseconds now);
+    corf_status (*check_room)(void *context, size_t bytes, uint64_t promised, nanoseconds now);
 } shard_config;
 
 /* The outbox carries the server's incarnation, and must outlast the shard. */

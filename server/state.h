@@ -25,6 +25,7 @@ typedef struct staged {
     uint64_t contribution, serial;
     uint32_t table, partition;
     Wire__Write__Kind kind;
+    double lr;
     slice keys, values;
     uint64_t room; /* reserved in the store */
 } staged;
@@ -49,7 +50,10 @@ typedef struct writer {
     uint64_t serial;   /* of the last push applied */
     LIST(staged) staged;
     LIST(spent) spent;
-    kept_keys *kept; /* by slot; NULL until it asks */
+    kept_keys *kept;         /* by slot; NULL until it asks */
+    uint64_t overflows;      /* its updates that have left a row as it was */
+    uint32_t overflow_table; /* and where the last did */
+    uint64_t overflow_key;
 } writer;
 
 /* The frames of a read, a write or a relay, once checked; or some consecutive runs of them. */
@@ -100,7 +104,8 @@ typedef struct relayed {
     Wire__Change__Kind kind;
     slice change;
     parcel load;
-    uint32_t mark; /* the window's, when it was last sent */
+    uint64_t growth; /* bytes of new rows that it makes */
+    uint32_t mark;   /* the window's, when it was last sent */
 } relayed;
 
 typedef LIST(relayed) relay_list;
@@ -110,7 +115,9 @@ typedef struct successor {
     shard_id id;
     char address[ADDRESS_SIZE];
     relay_list queue;
-    window window; /* its messages are the first of the queue */
+    uint64_t room;   /* as in its last Reply */
+    uint64_t growth; /* of the queue, which that does not count yet */
+    window window;   /* its messages are the first of the queue */
     size_t copy_bytes;
     uint32_t refusals; /* rounds in a row in which it has not taken the oldest */
 } successor;
@@ -204,6 +211,7 @@ struct shard {
     LIST(parked) parked;
     size_t parked_bytes, ordered;
     parcel applying;       /* of a write that the store has begun */
+    uint64_t applying_for; /* its writer */
     nanoseconds served_at; /* when a communicator last was */
 
     LIST(successor) successors;
@@ -265,9 +273,9 @@ typedef struct request {
     writer *writer; /* of a read or a write */
     shard_table *table;
     Wire__Reply reply;
-    Wire__Refusal spent; /* for the reply to point at */
-    packet answer;       /* the reply's peer and frames */
-    bool confirms;       /* the reply says that the chain has all that this copy has */
+    Wire__Refusal spent, overflow; /* for the reply to point at */
+    packet answer;                 /* the reply's peer and frames */
+    bool confirms;                 /* the reply says that the chain has all that this copy has */
 } request;
 
 void requests_receive(shard *self, const packet *received);
@@ -289,6 +297,12 @@ corf_status write_check(const Wire__Write *write, const shard_table *table, cons
 
 /* Completes the last write, which may have been acknowledged. Comes before all else. */
 void write_finish(shard *self);
+
+/* Whether the machine has the memory for a write of so many bytes. */
+corf_status shard_check_room(const shard *self, size_t bytes);
+
+/* What relay_room() is for the copy before this one. */
+uint64_t write_room(const shard *self, const parcel *part);
 
 /* Does what the head has done with a write. */
 corf_status write_obey(shard *self, const Wire__Change *change, const parcel *part);
@@ -321,7 +335,7 @@ void kept_keys_free(shard *self, writer *of);
 /* ---- changes.c: what every copy of a partition goes through, in one order ---- */
 
 /* Counts a change that has been applied, and passes it down the chains. */
-void change_pass_on(shard *self, const Wire__Change *change, const parcel *part);
+void change_pass_on(shard *self, const Wire__Change *change, const parcel *part, uint64_t growth);
 
 /* As the head: applies a change that has no keys to the partitions of a mask, and passes it on. */
 corf_status change_make(shard *self, const Wire__Change *change, const bool *mask);
@@ -346,6 +360,11 @@ corf_status writer_stage(writer *by, const Wire__Write *write, uint32_t table, p
 
 /* Drops what is staged in those partitions for this contribution and earlier ones. */
 void writer_unstage(shard *self, writer *from, uint64_t contribution, const bool *mask);
+
+/* An update's result comes after its acknowledgement, so every later reply to its writer tells of
+ * an overflow. Takes a NULL writer. */
+void writer_note_overflow(shard *self, writer *by, store_overflow found);
+void writer_tell_of_overflow(const shard *self, request *asked);
 
 corf_status writer_spend(writer *by, uint64_t serial, const Wire__Refusal *refusal);
 const spent *writer_find_spent(const writer *by, uint64_t serial);
@@ -373,6 +392,9 @@ corf_status chains_clear_litter(shard *self, uint32_t partition);
 
 /* Sends numbered runs wherever their partitions' changes go now. */
 void relay_route(shard *self, const relayed *whole);
+
+/* The bytes of new rows that the later copies of these partitions have room for, or UINT64_MAX. */
+uint64_t relay_room(const shard *self, const parcel *part);
 
 /* Takes references of its own. */
 void relay_send(shard *self, uint32_t to, const relayed *entry);

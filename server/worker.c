@@ -33,9 +33,9 @@ static void will_need(void *context, void *bytes, size_t size)
     pager_ask(((worker *)context)->pager, bytes, size);
 }
 
-static corf_status check_room(void *context, size_t bytes, nanoseconds now)
+static corf_status check_room(void *context, size_t bytes, uint64_t promised, nanoseconds now)
 {
-    return headroom_spend(&((worker *)context)->room, bytes, now);
+    return headroom_spend(&((worker *)context)->room, bytes, promised, now);
 }
 
 static corf_status set_up(worker *self, const worker_config *config, endpoint *at)

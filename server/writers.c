@@ -1,5 +1,6 @@
 /* The communicators that may write to a shard. The journal admits and retires them, so an evicted
  * one is refused, and a departed one costs nothing. */
+#include "common/hash.h"
 #include "server/state.h"
 
 static size_t place_of(const shard *self, uint64_t incarnation)
@@ -94,6 +95,7 @@ corf_status writer_stage(writer *by, const Wire__Write *write, uint32_t table, p
                                                         .table = table,
                                                         .partition = parcel_runs(&one)->partition,
                                                         .kind = write->kind,
+                                                        .lr = write->lr,
                                                         .keys = slice_hold(one.keys),
                                                         .values = slice_hold(one.values),
                                                         .room = part.run_count == 0 ? room : 0};
@@ -116,6 +118,28 @@ void writer_unstage(shard *self, writer *from, uint64_t contribution, const bool
             store_release(self->store, part->room);
     }
     from->staged.count = kept;
+}
+
+void writer_note_overflow(shard *self, writer *by, store_overflow found)
+{
+    /* Every copy comes to the same result, and the head speaks for them. */
+    if (by == NULL || found.table == NULL ||
+        !self->heads[partition_of_key(found.key, self->partitions)])
+        return;
+    by->overflows++;
+    by->overflow_table = shard_table_number(self, found.table);
+    by->overflow_key = found.key;
+}
+
+void writer_tell_of_overflow(const shard *self, request *asked)
+{
+    const writer *by = asked->writer;
+    if (by == NULL || by->overflows == 0)
+        return;
+    const table_spec *spec = &self->tables.items[by->overflow_table]->spec;
+    asked->overflow = wire_refusal(table_spec_overflow(spec, by->overflow_key));
+    asked->reply.overflow = &asked->overflow;
+    asked->reply.overflows = by->overflows;
 }
 
 const spent *writer_find_spent(const writer *by, uint64_t serial)

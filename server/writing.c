@@ -2,6 +2,7 @@
  * decides what becomes of the write, and the other copies do the same. */
 #include <math.h>
 
+#include "common/optimizer_spec.h"
 #include "common/rows.h"
 #include "server/state.h"
 
@@ -28,8 +29,7 @@ corf_status write_check(const Wire__Write *write, const shard_table *table, cons
     if ((unsigned)write->kind > WIRE__WRITE__KIND__CLEAR || (counts && !spec->options.clicks) ||
         (write->contribution != 0 && !stageable))
         return malformed("table '%s' takes no such write of kind %d", spec->name, write->kind);
-    if (!(write->lr >= 0) || !isfinite(write->lr) || !isfinite(write->decay) ||
-        !isfinite(write->min_score))
+    if (!rate_is_valid(write->lr) || !isfinite(write->decay) || !isfinite(write->min_score))
         return malformed("a rate is negative or not finite");
     size_t width = wire_write_width(write->kind, spec);
     if (load->values.size != load->key_count * width * sizeof(float))
@@ -41,10 +41,13 @@ corf_status write_check(const Wire__Write *write, const shard_table *table, cons
 static corf_status stage(shard *self, writer *by, const Wire__Change *change, const parcel *part,
                          bool decided)
 {
+    store_table *rows = self->tables.items[change->table]->rows;
+    size_t bytes = part->keys.size + part->values.size;
     uint64_t room = 0;
-    if (!decided && self->config.store.budget != 0)
-        TRY(store_reserve(self->tables.items[change->table]->rows, part->keys.data, part->key_count,
-                          part->keys.size + part->values.size, &room));
+    if (decided)
+        room = store_reserve_anyway(rows, part->keys.data, part->key_count, bytes);
+    else
+        TRY(store_reserve(rows, part->keys.data, part->key_count, bytes, &room));
     corf_status status = writer_stage(by, change->write, change->table, *part, room);
     if (status != CORF_OK && room != 0)
         store_release(self->store, room);
@@ -82,8 +85,12 @@ static corf_status begin_applying(shard *self, store_table *rows, const store_wr
 
 void write_finish(shard *self)
 {
-    if (self->store != NULL)
+    if (self->store != NULL) {
         store_finish(self->store);
+        store_overflow found = store_take_overflow(self->store);
+        if (found.table != NULL)
+            writer_note_overflow(self, writers_find(self, self->applying_for), found);
+    }
     parcel_drop(&self->applying);
 }
 
@@ -99,6 +106,7 @@ static corf_status apply(shard *self, writer *by, const Wire__Change *change, co
     if (write->contribution != 0)
         return by != NULL ? stage(self, by, change, part, decided) : CORF_OK;
     self->changed = true;
+    self->applying_for = change->writer;
     if (write->kind == WIRE__WRITE__KIND__SHRINK) {
         /* Half of a shrink could be neither undone nor passed on. */
         for (size_t i = 0; i < part->run_count; i++)
@@ -155,7 +163,7 @@ static float count_push(shard *self, const Wire__Write *write, request *asked)
     if (asked->writer->serial != write->serial)
         table->clock++;
     asked->writer->serial = write->serial;
-    if (write->seen != 0 && write->seen < table->clock) { /* with 0 there may have been no pull */
+    if (write->seen < table->clock) {
         self->counters[COUNT_STALENESS_SAMPLES]++;
         self->counters[COUNT_STALENESS_SUM] += table->clock - write->seen;
     }
@@ -163,10 +171,10 @@ static float count_push(shard *self, const Wire__Write *write, request *asked)
     return scaled ? (float)(table->clock - write->seen) : 1;
 }
 
-static corf_status check_finite(const Wire__Write *write, const parcel *part)
+static corf_status check_finite(const parcel *part)
 {
     size_t count = part->values.size / sizeof(float);
-    if (wire_writes_images(write->kind) || floats_find_nonfinite(part->values.data, count) == count)
+    if (floats_find_nonfinite(part->values.data, count) == count)
         return CORF_OK;
     return fail(CORF_INVALID, "it holds a NaN or an infinity");
 }
@@ -178,13 +186,35 @@ static corf_status check_writable(const shard_table *table)
     return shard_check_kept(table);
 }
 
-/* Removing rows is the way out of a shortage, and has no values. */
-static corf_status check_room(const shard *self, const parcel *part)
+corf_status shard_check_room(const shard *self, size_t bytes)
 {
-    if (self->config.check_room == NULL || part->values.size == 0)
+    if (self->config.check_room == NULL)
         return CORF_OK;
-    return self->config.check_room(self->config.store.context, part->keys.size + part->values.size,
+    return self->config.check_room(self->config.store.context, bytes, store_reserved(self->store),
                                    self->now);
+}
+
+uint64_t write_room(const shard *self, const parcel *part)
+{
+    /* A checkpoint gives its memory back, and meanwhile slows the writers in place of a refusal. */
+    if (self->saving.phase == SAVE_READING)
+        return relay_room(self, part);
+    if (shard_check_room(self, part->keys.size + part->values.size) != CORF_OK)
+        return 0;
+    return MIN(store_room(self->store), relay_room(self, part));
+}
+
+/* The other copies cannot refuse, so the head does that for them. `*growth` is what it has used of
+ * their room. */
+static corf_status decide(shard *self, writer *by, const Wire__Change *change, const parcel *part,
+                          uint64_t *growth)
+{
+    uint64_t room = relay_room(self, part);
+    store_allow(self->store, room);
+    corf_status status = apply(self, by, change, part, false);
+    uint64_t left = store_allow(self->store, UINT64_MAX);
+    *growth = status == CORF_OK ? room - left : 0;
+    return status;
 }
 
 static corf_status take(shard *self, Wire__Write *write, request *asked, const parcel *part)
@@ -196,11 +226,13 @@ static corf_status take(shard *self, Wire__Write *write, request *asked, const p
     change.divisor = count_push(self, write, asked);
     corf_status status = check_writable(asked->table);
     if (status == CORF_OK)
-        status = check_finite(write, part);
+        status = check_finite(part);
+    /* Removing rows is the way out of a shortage, and has no values. */
+    if (status == CORF_OK && part->values.size != 0)
+        status = shard_check_room(self, part->keys.size + part->values.size);
+    uint64_t growth = 0;
     if (status == CORF_OK)
-        status = check_room(self, part);
-    if (status == CORF_OK)
-        status = apply(self, asked->writer, &change, part, false);
+        status = decide(self, asked->writer, &change, part, &growth);
     Wire__Refusal refusal;
     if (status != CORF_OK) {
         refusal = wire_refusal(
@@ -208,7 +240,7 @@ static corf_status take(shard *self, Wire__Write *write, request *asked, const p
         change.refusal = &refusal;
     }
     TRY(use_numbers(asked->writer, &change, part));
-    change_pass_on(self, &change, part);
+    change_pass_on(self, &change, part, growth);
     return CORF_OK;
 }
 

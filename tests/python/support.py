@@ -21,8 +21,10 @@ PATIENCE = 30
 class Cluster:
     """A coordinator and its servers, on free loopback ports."""
 
-    def __init__(self, servers=1, trainers=1, options=(), checkpoints=None):
+    def __init__(self, servers=1, trainers=1, options=(), checkpoints=None, memory=()):
+        """`memory` has the --memory of each server, if they have any."""
         self.processes = []
+        self._memory = memory
         self._shared = ["--checkpoint-dir", checkpoints] if checkpoints else []
         counts = ["--servers", str(servers), "--trainers", str(trainers)]
         self.coordinator = self._start(
@@ -33,7 +35,8 @@ class Cluster:
 
     def _start_server(self, number):
         name = f"server-{number}"
-        return self._start("corf-server", "--coordinator", self.address, "--name", name)
+        budget = ["--memory", self._memory[number]] if self._memory else []
+        return self._start("corf-server", "--coordinator", self.address, "--name", name, *budget)
 
     def kill_server(self, number):
         self.servers[number].kill()

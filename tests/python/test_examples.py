@@ -91,7 +91,7 @@ def test_a_converted_deepfm_has_the_same_bits_on_any_trainers_and_through_a_kill
 
     def outcome(trainers, *wrapper):
         program = sys.executable, *wrapper, EXAMPLES / "deepfm_converted.py", *files
-        options = "--trainers", trainers, "--max-restarts", "1"
+        options = "--trainers", trainers, "--max-restarts", "1", "--no-save"
         output = run("corf", "run", *options, "--", *program, cwd=tmp_path)
         # A restarted trainer that finds the epoch finished reports too.
         (found,) = set(re.findall(r"auc (\S+).*?checksum (\S+)", output, re.DOTALL))

@@ -43,9 +43,10 @@ static void worker_receive(void *subject, const packet *received)
     worker_tick(self);
 }
 
-static corf_status check_room(void *context, size_t bytes, nanoseconds now)
+static corf_status check_room(void *context, size_t bytes, uint64_t promised, nanoseconds now)
 {
     (void)bytes;
+    (void)promised;
     (void)now;
     const worker *self = context;
     return self->archive != NULL && folder_starves(self->archive)

@@ -64,6 +64,32 @@ static corf_status pull(life *self, model *pulled, uint64_t *hash)
     return CORF_OK;
 }
 
+/* Whoever sums a bag, a trainer gets the bits of its rows added in their order. */
+static corf_status pull_bags(life *self)
+{
+    enum { BAGS = 2 };
+    uint64_t keys[ROWS];
+    for (size_t i = 0; i < ROWS; i++)
+        keys[i] = ROWS - 1 - i;
+    float rows[ROWS][DIM];
+    float sums[BAGS][DIM];
+    corf_table *table = shared.embeddings[self->number];
+    corf_pull_request requests[] = {{table, keys, ROWS, rows[0], NULL},
+                                    {table, keys, ROWS, sums[0], NULL}};
+    const uint64_t offsets[BAGS + 1] = {0, 7, ROWS};
+    corf_bags bags[] = {{0}, {BAGS, offsets, NULL}};
+    CALL(self, corf_pull_bags(self->comm, requests, bags, COUNT_OF(requests)));
+    for (size_t bag = 0; bag < BAGS; bag++)
+        for (size_t column = 0; column < DIM; column++) {
+            float sum = 0;
+            for (size_t i = offsets[bag]; i < offsets[bag + 1]; i++)
+                sum += rows[i][column];
+            EXPECT(&self->process, sums[bag][column] == sum,
+                   "a bag sums to %.9g, and its rows to %.9g", sums[bag][column], sum);
+        }
+    return CORF_OK;
+}
+
 static corf_status pull_step(life *self, unsigned step, model *pulled)
 {
     uint64_t hash;
@@ -94,6 +120,8 @@ static corf_status train_batch(life *self, unsigned epoch, unsigned batch)
 {
     model pulled;
     TRY(pull_step(self, step_of(epoch, batch), &pulled));
+    if (chance(20))
+        TRY(pull_bags(self));
     life_think(self);
     uint64_t keys[KEYS_A_BATCH];
     float gradients[KEYS_A_BATCH][DIM];
@@ -126,6 +154,8 @@ static void begin(void)
     shared.course = (course){.train = train_batch};
     shared.course.epochs = (unsigned)random_between(1, 2);
     shared.course.batches = (unsigned)random_between(4, MOST_BATCHES);
+    scenario.options.wire_type =
+        (corf_type)PICK(CORF_FLOAT32, CORF_FLOAT32, CORF_BFLOAT16, CORF_FLOAT16);
     shared.weights = (size_t)PICK(40, 40, 40, MOST_WEIGHTS);
     scenario.may_lose_data = !scenario.folder_fails && chance(70);
 }

@@ -191,8 +191,41 @@ static corf_status pull_cells(life *self, size_t first, size_t count, bool dense
     return CORF_OK;
 }
 
+/* The servers may sum a part each, so the cells can be of different positions. */
+static corf_status pull_bag(life *self)
+{
+    uint64_t keys[SPARSE_CELLS];
+    for (size_t cell = 0; cell < SPARSE_CELLS; cell++)
+        keys[cell] = key_of(cell);
+    unsigned least[MOST_LIVES];
+    note_what_must_be_seen(self, least);
+    float sums[MOST_LIVES];
+    corf_pull_request request = {shared.members[self->number]->sparse, keys, SPARSE_CELLS, sums,
+                                 NULL};
+    corf_bags bag = {1, (const uint64_t[]){0, SPARSE_CELLS}, NULL};
+    CALL(self, corf_pull_bags(self->comm, &request, &bag, 1));
+
+    bool maybe_evicted = mode_of(self) == CORF_SYNC && life_is_excused(self);
+    for (unsigned i = 0; i < lives_count(); i++) {
+        const account *theirs = &shared.members[i]->account;
+        bool own_copy = i == self->number && mode_of(self) == CORF_GEO;
+        float low = 0;
+        float high = 0;
+        for (size_t cell = 0; cell < SPARSE_CELLS; cell++) {
+            low += theirs->totals[maybe_evicted ? 0 : least[i]][cell];
+            high += theirs->totals[own_copy ? theirs->pushed : theirs->offered][cell];
+        }
+        EXPECT(&self->process, sums[i] >= low && sums[i] <= high,
+               "a bag of the cells of %s sums to %g, and not to between %g and %g",
+               life_numbered(i)->process.name, sums[i], low, high);
+    }
+    return CORF_OK;
+}
+
 static corf_status pull(life *self)
 {
+    if (chance(10))
+        return pull_bag(self);
     size_t first = (size_t)PICK(0, 0, 3, 6);
     size_t count = (size_t)PICK(1, 4, SPARSE_CELLS - (int64_t)first);
     return pull_cells(self, first, count, chance(50));

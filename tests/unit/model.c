@@ -1,10 +1,12 @@
 #include "tests/unit/model.h"
 
+#include <math.h>
+
 #define EACH(row, model, number)                                                                   \
     for (model_row *row = (model)->rows; row < (model)->rows + MODEL_KEYS; row++)                  \
         if (row->partition == (number))
 
-void model_init(model *model, const table_spec *spec, const rule *rule, uint32_t partitions)
+void model_init(model *model, const table_spec *spec, rule *rule, uint32_t partitions)
 {
     memset(model, 0, sizeof *model);
     model->spec = *spec;
@@ -54,16 +56,16 @@ static uint64_t share_of(const model *model, uint32_t partition)
     return rows ? (rows + model->partitions - 1 - partition) / model->partitions : MODEL_KEYS;
 }
 
-static bool admits(model *model, uint64_t key)
+static bool admits(model *model, uint64_t key, uint32_t pushes)
 {
     const corf_table_options *options = &model->spec.options;
     model_row *row = &model->rows[key];
     if (options->admit_probability != 0) {
         uint64_t draw =
             hash_key(hash_key(key ^ options->seed) + ++model->parts[row->partition].draws);
-        return (double)(draw >> 11) * 0x1p-53 < options->admit_probability;
+        return (double)(draw >> 11) * 0x1p-53 < 1 - pow(1 - options->admit_probability, pushes);
     }
-    set_sightings(model, row, row->sightings + 1, true);
+    set_sightings(model, row, MIN(row->sightings + pushes, 0x7fffU), true);
     if (row->sightings >= options->admit_after)
         return true;
     uint64_t lately = model->parts[row->partition].seen_lately;
@@ -120,8 +122,11 @@ void model_apply(model *model, const store_write *write, size_t floats_per_key)
         }
         if (row->stored && (kind == WRITE_ASSIGN_IF_ABSENT || kind == WRITE_ROWS_IF_ABSENT))
             continue;
+        uint32_t pushes = 1;
+        if (kind == WRITE_ADD && table_spec_admits(&model->spec))
+            pushes = (uint32_t)fminf(fmaxf(write->values[(i + 1) * floats_per_key - 1], 1), 0x7fff);
         if (!row->stored &&
-            (kind == WRITE_CLICKS || (kind <= WRITE_ADD && !admits(model, write->keys[i]))))
+            (kind == WRITE_CLICKS || (kind <= WRITE_ADD && !admits(model, write->keys[i], pushes))))
             continue;
         if (!row->stored)
             create(model, write->keys[i]);

@@ -18,7 +18,7 @@ typedef struct model_row {
 
 typedef struct model {
     table_spec spec;
-    const rule *rule;
+    rule *rule;
     uint32_t partitions;
     uint64_t sequence, stored;
     struct {
@@ -27,7 +27,7 @@ typedef struct model {
     model_row rows[MODEL_KEYS];
 } model;
 
-void model_init(model *model, const table_spec *spec, const rule *rule, uint32_t partitions);
+void model_init(model *model, const table_spec *spec, rule *rule, uint32_t partitions);
 void model_apply(model *model, const store_write *write, size_t floats_per_key);
 void model_advance(model *model, uint64_t step);
 void model_shrink(model *model, uint32_t partition, float decay, float min_score);

@@ -110,28 +110,59 @@ static void the_nearest_cap_is_found(void **state)
     assert_headroom(1026, 2, "machine");
 }
 
+static void a_groups_swap_and_shared_memory_count(void **state)
+{
+    (void)state;
+    skip_if_capped();
+    put("proc", "meminfo",
+        "MemTotal: 8388608 kB\nMemAvailable: 8388608 kB\nSwapTotal: 8388608 kB\n"
+        "SwapFree: 8388608 kB\n");
+    put("proc/self", "cgroup", "0::/pod/box\n");
+    put("sys/fs/cgroup/pod/box", "memory.max", "1073741824\n");
+    put("sys/fs/cgroup/pod/box", "memory.stat", "anon 536870912\nshmem 528482304\n");
+    assert_headroom(9216, 8200, "control group");
+    put("sys/fs/cgroup/pod", "memory.swap.max", "0\n");
+    assert_headroom(1024, 8, "control group");
+    put("proc/self", "cgroup", "4:memory:/\n");
+    put("sys/fs/cgroup/memory", "memory.limit_in_bytes", "1073741824\n");
+    put("sys/fs/cgroup/memory", "memory.memsw.limit_in_bytes", "2147483648\n");
+    put("sys/fs/cgroup/memory", "memory.stat",
+        "total_rss 1048576\ntotal_shmem 2097152\ntotal_swap 4194304\n");
+    assert_headroom(2048, 2041, "control group");
+}
+
+static void the_rows_of_staged_pushes_count_before_they_are_made(void **state)
+{
+    (void)state;
+    skip_if_capped();
+    headroom_watch watch = {.root = ".", .workers = 2};
+    MUST(headroom_spend(&watch, MIB, 2000 * MIB, SECOND));
+    assert_fails(headroom_spend(&watch, MIB, 2040 * MIB, 2 * SECOND), CORF_NO_MEMORY,
+                 "only 16 MiB");
+}
+
 static void writes_are_refused_before_the_last_of_the_memory_goes(void **state)
 {
     (void)state;
     skip_if_capped();
     headroom_watch watch = {.root = ".", .workers = 2};
-    MUST(headroom_spend(&watch, MIB, SECOND));
+    MUST(headroom_spend(&watch, MIB, 0, SECOND));
     put("proc", "meminfo", "MemTotal: 8388608 kB\nMemAvailable: 10240 kB\n");
     headroom_watch idle = watch;
-    assert_fails(headroom_spend(&idle, 1, 2 * SECOND), CORF_NO_MEMORY, "only 10 MiB");
+    assert_fails(headroom_spend(&idle, 1, 0, 2 * SECOND), CORF_NO_MEMORY, "only 10 MiB");
     for (int i = 0; i < 4096; i++) /* while the process does not grow, the next look can wait */
-        MUST(headroom_spend(&watch, MIB, SECOND));
+        MUST(headroom_spend(&watch, MIB, 0, SECOND));
     put("proc/self", "status", "RssAnon: 307200 kB\n");
     size_t taken = 0;
-    while (taken < 4096 && headroom_spend(&watch, MIB, SECOND) == CORF_OK)
+    while (taken < 4096 && headroom_spend(&watch, MIB, 0, SECOND) == CORF_OK)
         taken++;
     assert_in_range(taken, 0, 4096 / 16 / 2);
-    assert_fails(headroom_spend(&watch, 1, SECOND), CORF_NO_MEMORY,
+    assert_fails(headroom_spend(&watch, 1, 0, SECOND), CORF_NO_MEMORY,
                  "8192 MiB that its machine has");
     put("proc/self", "status", "RssAnon: 1024 kB\n");
-    MUST(headroom_spend(&watch, 1, SECOND));
+    MUST(headroom_spend(&watch, 1, 0, SECOND));
     watch = (headroom_watch){.root = "nowhere", .workers = 1};
-    MUST(headroom_spend(&watch, MIB, SECOND));
+    MUST(headroom_spend(&watch, MIB, 0, SECOND));
 }
 
 int main(void)
@@ -141,6 +172,10 @@ int main(void)
         cmocka_unit_test(servers_that_share_a_folder_get_a_tier_each),
         cmocka_unit_test_setup_teardown(the_nearest_cap_is_found, enter_pretend_root,
                                         leave_pretend_root),
+        cmocka_unit_test_setup_teardown(a_groups_swap_and_shared_memory_count, enter_pretend_root,
+                                        leave_pretend_root),
+        cmocka_unit_test_setup_teardown(the_rows_of_staged_pushes_count_before_they_are_made,
+                                        enter_pretend_root, leave_pretend_root),
         cmocka_unit_test_setup_teardown(writes_are_refused_before_the_last_of_the_memory_goes,
                                         enter_pretend_root, leave_pretend_root),
     };
