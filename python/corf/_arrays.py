@@ -33,8 +33,9 @@ def _as_array(data: Any, what: str) -> NDArray[Any]:
     if type(data) is np.ndarray:
         return data
     if _is_tensor(data):
-        # numpy has no bfloat16.
-        data = (data.float() if data.is_floating_point() else data).numpy(force=True)
+        if data.is_floating_point() and data.element_size() != 4:
+            data = data.float()  # numpy has no bfloat16
+        return data.numpy(force=True)  # type: ignore[no-any-return]
     try:
         return np.asarray(data)
     except ValueError as error:

@@ -219,6 +219,7 @@ class ParameterBinding(Binding):
         self.parameter = parameter
         self.has_own_optimizer = own_optimizer
         self.trains_alone = trains_alone
+        self.may_share_table = False  # with another module, which has opened it by name
         self.is_omitted = False  # from the state_dict() of its module and its optimizer
         self.passes = 0  # backward passes that have reached it since its last step
         self.wasted_steps = 0  # at which zero_grad() had discarded what those passes gave
@@ -250,8 +251,9 @@ class ParameterBinding(Binding):
             raise _lost_table(self.table.name)
 
     def note_gradient(self) -> None:
-        self.refuse_if_retired()
-        if self.is_live:
+        if self.is_retired:
+            raise _lost_table(self.table.name)
+        if self.training.is_live:
             self.passes += 1
             self.training.note_gradient(self)
 

@@ -50,6 +50,10 @@ def _is_on_gpu(data: object) -> bool:
     return isinstance(data, torch.Tensor) and data.is_cuda
 
 
+def is_on_host(tensor: torch.Tensor) -> bool:
+    return tensor.is_cpu and not _is_on_gpu(tensor)
+
+
 def is_capturing(data: object) -> bool:
     """Whether what is done to a tensor now goes into a CUDA graph."""
     return (

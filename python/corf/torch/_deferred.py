@@ -30,10 +30,13 @@ _CAN_WAIT = _operations(
     "transpose unflatten unsqueeze view _unsafe_view "
     "add add_ clone div masked_fill mean mul neg sub sum to _to_copy"
 )
+_REDUCTIONS = {torch.ops.aten.sum.dim_IntList, torch.ops.aten.mean.dim}
 _NEED_NO_VALUES = _operations("empty_like new_empty new_ones new_zeros ones_like zeros_like")
 
 # Bounds what a program holds that looks up rows and never uses them.
 _MAX_WAITING = 1024
+
+_refuse_with_message = getattr(torch._C, "_set_storage_data_ptr_access_error_msg", None)
 
 _NO_MEMORY = (
     "corf: the memory of a deferred lookup cannot be read directly: pass result.wait(), or make "
@@ -50,6 +53,7 @@ class Round:
         self.requests: list[Any] = []
         self.afterwards: list[Callable[[], object]] = []
         self.done = False
+        self.is_ready = False  # done, and its results need no finish() on any stream
 
     def pull(self) -> None:
         pull_together(self.session, self.requests)
@@ -60,10 +64,12 @@ class Round:
             if self.done:
                 return
             self.pull()
-            with torch.inference_mode():
-                for work in self.afterwards:
-                    work()
+            if self.afterwards:
+                with torch.inference_mode():
+                    for work in self.afterwards:
+                        work()
             self.done = True
+            self.is_ready = type(self) is Round
             self.requests, self.afterwards = [], []
 
 
@@ -104,7 +110,7 @@ class Lookups(Follower):
                     return Deferred(result, round_)
 
     def _before_change(self) -> None:
-        if (round_ := self._round) is not None:
+        if (round_ := self._round) is not None and not round_.is_ready:
             round_.finish()
 
 
@@ -117,10 +123,10 @@ def _on_plain_tensor(name: str) -> Callable[..., Any]:
 
 def refuse_direct_access(wrapper: torch.Tensor, message: str) -> None:
     """A wrapper has no memory of its own, and C code that asked for it would get a null pointer."""
-    if refuse := getattr(torch._C, "_set_storage_data_ptr_access_error_msg", None):
-        refuse(wrapper.untyped_storage()._cdata, message)
-    elif refuse := getattr(torch._C, "_set_throw_on_mutable_data_ptr", None):  # an older PyTorch
-        refuse(wrapper)
+    if _refuse_with_message is not None:
+        _refuse_with_message(torch._C._storage_address(wrapper), message)
+    else:  # an older PyTorch
+        torch._C._set_throw_on_mutable_data_ptr(wrapper)
 
 
 class Deferred(torch.Tensor):
@@ -154,6 +160,8 @@ class Deferred(torch.Tensor):
     def __torch_dispatch__(  # type: ignore[override]
         cls, operation: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if not kwargs and (ready := _values_if_pulled(args)) and _keeps_shapes(operation):
+            return operation(*ready)
         kwargs = kwargs or {}
         if operation.overloadpacket in _NEED_NO_VALUES and "out" not in kwargs:
             return operation(args[0]._value, *args[1:], **kwargs)
@@ -182,6 +190,26 @@ class Deferred(torch.Tensor):
     __repr__ = _on_plain_tensor("__repr__")  # type: ignore[assignment]
 
 
+@functools.cache
+def _keeps_shapes(operation: Any) -> bool:
+    return torch.Tag.inplace_view not in operation.tags
+
+
+def _values_if_pulled(args: Any) -> list[Any] | None:
+    """The usual case, and much the quickest: all arguments are plain, or have their values."""
+    values = []
+    for arg in args:
+        if type(arg) is Deferred:
+            if not arg._round.is_ready:
+                return None
+            values.append(arg._value)
+        elif type(arg) in (list, tuple) and arg and type(arg[0]) is not int:
+            return None
+        else:
+            values.append(arg)
+    return values
+
+
 def _deferred_in(args: Any) -> Iterator[Deferred]:
     return (arg for arg in args if isinstance(arg, Deferred))
 
@@ -199,6 +227,13 @@ def _is_view_of(result: torch.Tensor, arg: Any) -> bool:
     return isinstance(arg, torch.Tensor) and arg.untyped_storage().data_ptr() == memory
 
 
+def _like_reduced(operation: Any, value: torch.Tensor, axes: Any, *rest: Any) -> torch.Tensor:
+    thin = value
+    for axis in axes or ():
+        thin = thin.narrow(axis, 0, min(thin.shape[axis], 1)) if thin.dim() else thin
+    return operation(thin, axes, *rest)  # type: ignore[no-any-return]
+
+
 def _defer(round_: Round, operation: Any, args: Any, kwargs: dict[str, Any]) -> Deferred:
     def keep(arg: Any) -> Any:
         if isinstance(arg, Deferred) and arg._round is round_:
@@ -213,6 +248,11 @@ def _defer(round_: Round, operation: Any, args: Any, kwargs: dict[str, Any]) -> 
         operation(kept[0].clone(), *kept[1:], **kwargs)
         round_.afterwards.append(run)
         return args[0]  # type: ignore[no-any-return]
+    if operation in _REDUCTIONS and not kwargs:
+        # These cost as much as a lookup, so the first run has only one slice to add up.
+        result = _like_reduced(operation, kept[0], *kept[1:])
+        round_.afterwards.append(lambda: result.copy_(run()))
+        return Deferred(result, round_)
     result = run()
     if result.device != kept[0].device:
         # A transfer may be asynchronous, so the result of a second run could not be copied yet.

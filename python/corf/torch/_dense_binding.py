@@ -12,22 +12,25 @@ from .._errors import InvalidError
 from .._library import ffi
 from .._tables import DenseTable
 from ._binding import Binding, ParameterBinding
-from ._cuda import is_capturing, push_dense
+from ._cuda import is_capturing, is_on_host, push_dense
 
 if TYPE_CHECKING:
     from ._training import Training
 
 
-def _memory(tensor: torch.Tensor) -> object:
-    return ffi.buffer(ffi.cast("char *", tensor.data_ptr()), tensor.nbytes)
+class _HostMemory:
+    """A parameter that the library can read and write where it is. Every step comes this way."""
 
+    def __init__(self, table: DenseTable, values: torch.Tensor, shadow: torch.Tensor) -> None:
+        self.address = values.data_ptr()
+        self.request = table._request(None, values.numpy())
+        self.values = ffi.buffer(ffi.from_buffer(values.numpy()))
+        self.shadow = ffi.buffer(ffi.from_buffer(shadow.numpy()))
+        self._owners = values, shadow
 
-def _are_equal(tensor: torch.Tensor, shadow: torch.Tensor) -> bool:
-    # Every step asks this of every parameter, and memcmp() is many times as fast as torch.equal().
-    is_alike = tensor.is_cpu and shadow.is_cpu and tensor.dtype == shadow.dtype
-    if is_alike and tensor.is_contiguous() and _memory(tensor) == _memory(shadow):
-        return True
-    return torch.equal(tensor, shadow.to(tensor))
+    @staticmethod
+    def suits(tensor: torch.Tensor) -> bool:
+        return tensor.dtype is torch.float32 and tensor.is_contiguous() and is_on_host(tensor)
 
 
 class DenseBinding(ParameterBinding):
@@ -42,24 +45,37 @@ class DenseBinding(ParameterBinding):
         self.is_stale = True  # it needs a pull, even if it is frozen
         self._is_replayed = False  # a CUDA graph writes the gradient, always to the same memory
         self._was_pushed = False
-        self._shadow = self._snapshot()
+        self._take_shadow()
 
-    def _snapshot(self) -> torch.Tensor:
+    def _take_shadow(self) -> None:
+        values = self.parameter.data
         with torch.inference_mode(False):
-            return self.parameter.data.clone(memory_format=torch.contiguous_format)
+            self._shadow = values.clone(memory_format=torch.contiguous_format)
+        suits = _HostMemory.suits(values) and values.shape == self.table.shape
+        self._host = _HostMemory(self.table, values, self._shadow) if suits else None
+
+    def host_memory(self) -> _HostMemory | None:
+        """None also if the parameter has been given other memory."""
+        host, parameter = self._host, self.parameter
+        is_same = host and host.address == parameter.data_ptr() and parameter.is_contiguous()
+        return host if is_same else None
 
     def note_gradient(self) -> None:
         self._is_replayed = self._is_replayed or is_capturing(self.parameter)
         super().note_gradient()
 
     def flush(self) -> None:
-        if not _are_equal(self.parameter, self._shadow):
-            self._shadow, self.is_stale = self._snapshot(), True
+        if (host := self.host_memory()) and host.values == host.shadow:
+            return
+        if not torch.equal(self.parameter, self._shadow.to(self.parameter)):
+            self._take_shadow()
+            self.is_stale = True
             self.write_in_place(lambda: _whole_rows.set_dense_values(self.table, self._shadow))
 
     def load(self, values: torch.Tensor) -> None:
         self.parameter.data.copy_(values.detach())
-        self._shadow, self.is_stale = self._snapshot(), True
+        self._take_shadow()
+        self.is_stale = True
         self.write_loaded(lambda: _whole_rows.set_dense_values(self.table, values), values)
 
     def take_gradient(self, *, clear: bool) -> list[torch.Tensor]:
@@ -69,7 +85,7 @@ class DenseBinding(ParameterBinding):
             gradient = gradient.clone()
         if clear:
             self.discard_gradient()
-        return [gradient.to_dense()]
+        return [gradient if gradient.layout is torch.strided else gradient.to_dense()]
 
     def discard_gradient(self) -> None:
         if self._is_replayed and self.parameter.grad is not None:
@@ -83,11 +99,10 @@ class DenseBinding(ParameterBinding):
         self._was_pushed = True
 
     def note_pull(self) -> None:
-        parameter, shadow = self.parameter.data, self._shadow
-        if (parameter.dtype, parameter.device) == (shadow.dtype, shadow.device):
-            shadow.copy_(parameter)
+        if host := self.host_memory():
+            host.shadow[:] = host.values
         else:
-            self._shadow = self._snapshot()
+            self._take_shadow()
         if self._was_pushed:
             # Lets autograd refuse a backward() whose forward() saw the old values.
             torch.autograd.graph.increment_version(self.parameter)

@@ -89,6 +89,7 @@ class _SparseModule(torch.nn.Module):
         binding = SparseBinding(
             training, table, self.stand_in, self._extent, own_optimizer=has_own, trains_alone=True
         )
+        binding.may_share_table = True
         binding.schedule = table_options.get("schedule")
         training.sparse.append(binding)
         weakref.finalize(self, _note_unused, weakref.ref(binding))

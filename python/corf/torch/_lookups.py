@@ -61,6 +61,10 @@ class HostLookup(Lookup):
         return KeyedRows(torch.from_numpy(self.keys.reshape(-1)), rows)
 
     def for_each_key(self, gradient: torch.Tensor) -> torch.Tensor:
+        is_whole = type(gradient) is torch.Tensor and gradient._base is None
+        if is_whole and gradient.is_contiguous() and gradient.untyped_storage().resizable():
+            # Copy-on-write costs nothing in the usual case, where autograd now drops its own.
+            return torch._lazy_clone(gradient)
         return gradient.clone(memory_format=torch.contiguous_format)
 
 
@@ -92,11 +96,10 @@ class _BagLookup(HostLookup):
         table: SparseTable,
         keys: Keys,
         device: torch.device,
-        sizes: NDArray[np.int64],
+        edges: NDArray[np.int64],
         factors: torch.Tensor | None,
     ) -> None:
-        self.edges = np.append(0, np.cumsum(sizes))
-        self.bag_of_key = torch.from_numpy(np.repeat(np.arange(len(sizes)), sizes))
+        self.edges = edges
         self.factors = factors
         self.host_factors = (
             None if factors is None else factors.detach().to("cpu", torch.float32, copy=True)
@@ -106,11 +109,17 @@ class _BagLookup(HostLookup):
     def shape(self) -> tuple[int, ...]:
         return (len(self.edges) - 1,)
 
+    def of_each_keys_bag(self, gradient: torch.Tensor) -> torch.Tensor:
+        sizes = self.edges[1:] - self.edges[:-1]
+        if gradient.requires_grad:
+            return gradient.repeat_interleave(torch.from_numpy(sizes), 0)
+        return torch.from_numpy(gradient.numpy().repeat(sizes, 0))  # several times as fast
+
     def request(self) -> Request:
         return self.table._bags_request(self.keys, self.edges, self.host_factors, self.rows.numpy())
 
     def for_each_key(self, gradient: torch.Tensor) -> torch.Tensor:
-        rows = gradient.index_select(0, self.bag_of_key)
+        rows = self.of_each_keys_bag(gradient)
         return rows if self.host_factors is None else rows.mul_(self.host_factors[:, None])
 
 
@@ -135,7 +144,7 @@ class _LearntBagLookup(_BagLookup):
 
     def factor_gradients(self, gradient: torch.Tensor) -> torch.Tensor:
         self.table._session.before_change()  # nothing else may have needed the rows yet
-        return (gradient.cpu().index_select(0, self.bag_of_key) * self.rows).sum(1).to(self.device)
+        return (self.of_each_keys_bag(gradient.cpu()) * self.rows).sum(1).to(self.device)
 
 
 class Bags:
@@ -164,7 +173,7 @@ class Bags:
             raise InvalidError(f"offsets must run from 0 to the {count} keys, not {starts}")
         if (np.diff(edges) < 0).any():
             raise InvalidError(f"offsets must not fall, nor pass the {count} keys: {starts}")
-        return np.asarray(edges)
+        return np.array(edges)  # the program may change its own before the step
 
     def factors(self, shape: tuple[int, ...]) -> torch.Tensor | None:
         """The weights of flattened keys of this shape."""
@@ -187,8 +196,8 @@ class Bags:
             real = np.flatnonzero(keys != padding)
             keys, edges = keys[real], np.searchsorted(real, edges)
             factors = None if factors is None else factors[torch.from_numpy(real)]
-        sizes = np.diff(edges)
         if self.mode == "mean":
+            sizes = np.diff(edges)
             factors = torch.from_numpy(1 / np.repeat(sizes, sizes))
         learnt = factors is not None and factors.requires_grad
-        return (_LearntBagLookup if learnt else _BagLookup)(table, keys, device, sizes, factors)
+        return (_LearntBagLookup if learnt else _BagLookup)(table, keys, device, edges, factors)

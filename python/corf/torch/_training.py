@@ -13,6 +13,7 @@ from .._communicator import Communicator
 from .._errors import InvalidError
 from .._library import check, ffi, lib
 from .._session import Follower, OptimizerStep
+from .._tables import pull_together
 from . import _holders, _optimizer_state
 from ._binding import Binding, ParameterBinding
 from ._cuda import hand_over, pull_dense
@@ -73,7 +74,8 @@ class Training(Follower):
 
     @property
     def parameters(self) -> list[ParameterBinding]:
-        return [*self.sparse, *self.dense]
+        """In the order of a backward pass, so that the servers begin with what came first."""
+        return [*reversed(self.sparse), *self.dense]
 
     @property
     def bindings(self) -> list[Binding]:
@@ -109,13 +111,14 @@ class Training(Follower):
     def push_gradients(self, factors: dict[ParameterBinding, float], *, clear: bool) -> None:
         """Modules that share a table make one push, so that each row takes one step."""
         self._has_stepped = True
-        pushes: dict[tuple[Any, ...], tuple[ParameterBinding, list[Any]]] = {}
+        pushes: dict[Any, tuple[ParameterBinding, list[Any]]] = {}
         for binding, factor in factors.items():
             binding.passes = 0
             if parts := binding.take_gradient(clear=clear):
                 binding.steps += 1
-                alike = binding.table.name, binding.table.lr, binding.schedule, factor
-                pushes.setdefault(alike, (binding, []))[1].extend(parts)
+                table = binding.table
+                alike = binding.may_share_table and (table.name, table.lr, binding.schedule, factor)
+                pushes.setdefault(alike or binding, (binding, []))[1].extend(parts)
         for binding, parts in pushes.values():
             binding.push_parts(parts, factors[binding])
 
@@ -145,7 +148,7 @@ class Training(Follower):
 
     def pull(self, *, only_stale: bool = False) -> None:
         """Brings the layers up to date, in one round trip."""
-        if (rollbacks := self.comm.rollbacks) != self._rollbacks:
+        if (rollbacks := lib.corf_rollbacks(self.session.handle)) != self._rollbacks:
             for binding in self.dense:  # it may go back to before a parameter was frozen
                 binding.is_stale = True
             self._rollbacks = rollbacks
@@ -157,8 +160,14 @@ class Training(Follower):
         buffers = [each for each in self.buffers if each.is_stale or not only_stale]
         if not dense and not buffers:
             return
-        into = [(each.table, each.parameter.data) for each in dense]
-        pulled = pull_dense(self.session, into, [each.table for each in buffers])
+        tables = [each.table for each in buffers]
+        requests = [host.request for each in dense if (host := each.host_memory())]
+        if len(requests) == len(dense):
+            requests += [table._request(None) for table in tables]
+            pulled = pull_together(self.session, requests)[len(dense) :]
+        else:
+            into = [(each.table, each.parameter.data) for each in dense]
+            pulled = pull_dense(self.session, into, tables)
         for binding in dense:
             binding.note_pull()
         for buffer, values in zip(buffers, pulled, strict=True):
@@ -189,8 +198,8 @@ class Training(Follower):
         self.sparse = [each for each in self.sparse if not each.is_unused]
         hand_over(self.session)
         # Statistics are averaged over the trainers. SYNC and GEO do that; the others only add.
-        adds = self.comm.mode in ("async", "half_async")
         for buffer in self.buffers:
+            adds = self.session.options.mode in (lib.CORF_ASYNC, lib.CORF_HALF_ASYNC)
             buffer.push(1 / max(self.comm.world_size, 1) if adds else 1)
         self.awaits_layers = False
 
