@@ -71,6 +71,21 @@ typedef struct scan {
     uint32_t exponent;
 } scan;
 
+/* The bits of an infinity, and of LARGE_FLOAT. */
+enum { EXPONENT_INFINITE = 0xff << 23, EXPONENT_LARGE = (127 + 33) << 23 };
+
+/* Whether all exponents are below that one. Integers raise no exception in any mode. */
+KERNEL bool are_below(const float *values, size_t count, uint32_t exponent)
+{
+    typedef uint32_t __attribute__((may_alias)) float_bits;
+    const float_bits *bits = (const float_bits *)values;
+    uint32_t carries = 0;
+#pragma omp simd reduction(| : carries)
+    for (size_t i = 0; i < count; i++)
+        carries |= (bits[i] & EXPONENT_INFINITE) + (0x80000000 - exponent);
+    return !(carries >> 31);
+}
+
 KERNEL void find_exponent(scan *job)
 {
     const float *values = job->values;

@@ -116,21 +116,6 @@ KERNEL void prefetch_row(const void *row, size_t bytes)
     prefetch_line(at + wanted - 1);
 }
 
-/* The bits of an infinity, and of LARGE_FLOAT. */
-enum { EXPONENT_INFINITE = 0xff << 23, EXPONENT_LARGE = (127 + 33) << 23 };
-
-/* Whether all exponents are below that one. Integers raise no exception in any mode. */
-KERNEL bool are_below(const float *values, size_t count, uint32_t exponent)
-{
-    typedef uint32_t __attribute__((may_alias)) float_bits;
-    const float_bits *bits = (const float_bits *)values;
-    uint32_t carries = 0;
-#pragma omp simd reduction(| : carries)
-    for (size_t i = 0; i < count; i++)
-        carries |= (bits[i] & EXPONENT_INFINITE) + (0x80000000 - exponent);
-    return !(carries >> 31);
-}
-
 /* Calling memcpy() costs more than moving a short row. */
 KERNEL void copy_row(float *restrict to, const float *restrict from, size_t width)
 {

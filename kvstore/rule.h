@@ -17,6 +17,9 @@ size_t rule_row_floats(const rule *rule);
 /* Sets a row's state as for a row never pushed. */
 void rule_reset_state(const rule *rule, float *row);
 
+/* Must be told of each row whose state it has not made itself. */
+void rule_note_row(rule *rule, const float *row);
+
 /* One step of the optimizer on each row, with gradient i / `divisor` for row i. A row stays as
  * it was if the step would put a NaN or an infinity in it. Returns the place of such a row, or
  * `count` if there is none. */

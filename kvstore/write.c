@@ -83,6 +83,7 @@ static void write_row(store_table *table, partition *partition, uint32_t row, ui
 void write_image(store_table *table, uint32_t row, const void *image)
 {
     memcpy(floats_at(table, row), image, table->row_bytes);
+    rule_note_row(table->rule, floats_at(table, row));
     if (table->spec.options.clicks)
         memcpy(clicks_of(header_at(table, row)), (const char *)image + table->row_bytes,
                2 * sizeof(float));

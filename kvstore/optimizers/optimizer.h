@@ -12,13 +12,11 @@ typedef struct update {
     corf_optimizer settings; /* with this update's learning rate */
     float *const *rows;      /* NULL skips a row, with its gradient */
     const float *gradients;
-    size_t count, dim, row_floats;
+    size_t count, dim, row_bytes;
     float divisor;
-    float *spare; /* room for a row */
-    size_t kept;  /* is set to the place of a row that was left as it was, if there is any */
 } update;
 
-typedef void update_function(update *update);
+typedef void update_function(const update *update);
 
 update_function update_sgd;
 update_function update_adagrad;
@@ -88,29 +86,20 @@ KERNEL float mean_square(const terms *terms, const float *gradient)
 
 enum { UPDATE_AHEAD = 16 };
 
-/* Defines the update_function `name` from step(terms, settings, row, gradient). A step is undone
- * if it leaves a NaN or an infinity in the row's values or state. */
+/* Defines the update_function `name` from step(terms, settings, row, gradient). */
 #define DEFINE_UPDATE(name, step)                                                                  \
-    KERNEL void each_row(update *job, terms terms, size_t dim, bool plain)                         \
+    KERNEL void each_row(const update *job, terms terms, size_t dim, bool plain)                   \
     {                                                                                              \
         terms.dim = dim;                                                                           \
         terms.plain = plain;                                                                       \
-        size_t floats = job->row_floats;                                                           \
         for (size_t i = 0; i < job->count; i++) {                                                  \
             if (i + UPDATE_AHEAD < job->count && job->rows[i + UPDATE_AHEAD])                      \
-                prefetch_row(job->rows[i + UPDATE_AHEAD], floats * sizeof(float));                 \
-            float *row = job->rows[i];                                                             \
-            if (!row)                                                                              \
-                continue;                                                                          \
-            copy_row(job->spare, row, floats);                                                     \
-            step(&terms, &job->settings, row, job->gradients + i * dim);                           \
-            if (!are_below(row, floats, EXPONENT_INFINITE)) {                                      \
-                copy_row(row, job->spare, floats);                                                 \
-                job->kept = i;                                                                     \
-            }                                                                                      \
+                prefetch_row(job->rows[i + UPDATE_AHEAD], job->row_bytes);                         \
+            if (job->rows[i])                                                                      \
+                step(&terms, &job->settings, job->rows[i], job->gradients + i * dim);              \
         }                                                                                          \
     }                                                                                              \
-    KERNEL void all_rows(update *job)                                                              \
+    KERNEL void all_rows(const update *job)                                                        \
     {                                                                                              \
         terms terms = terms_of(job);                                                               \
         if (terms.plain && terms.dim == LANES)                                                     \
@@ -120,8 +109,8 @@ enum { UPDATE_AHEAD = 16 };
         else                                                                                       \
             each_row(job, terms, terms.dim, false);                                                \
     }                                                                                              \
-    COMPILE_FOR_EACH_UNIT(kernels, all_rows, update *);                                            \
-    void name(update *job)                                                                         \
+    COMPILE_FOR_EACH_UNIT(kernels, all_rows, const update *);                                      \
+    void name(const update *job)                                                                   \
     {                                                                                              \
         RUN_KERNEL(kernels, job);                                                                  \
     }

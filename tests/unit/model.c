@@ -106,6 +106,7 @@ static void change(const model *model, float *image, const store_write *write, c
         if (write->kind != WRITE_SET)
             rule_reset_state(model->rule, image);
         memcpy(image, values, width * sizeof *values);
+        rule_note_row(model->rule, image);
     }
 }
 

@@ -2,6 +2,7 @@
 #include "tests/unit/stores.h"
 
 #include <fenv.h>
+#include <float.h>
 #include <math.h>
 #include <xxhash.h>
 
@@ -163,6 +164,38 @@ static void nothing_to_learn_leaves_rows_finite(void **state)
     }
 }
 
+static float any_size(uint64_t *random)
+{
+    const float sizes[] = {0, 1e-30F, 1, 8e9F, 2e19F, 1e30F, FLT_MAX};
+    uint64_t bits = hash_key(++*random);
+    return sizes[bits % COUNT_OF(sizes)] * (bits >> 63 ? -1.0F : 1.0F);
+}
+
+static void no_step_leaves_a_nan_or_an_infinity(void **state)
+{
+    (void)state;
+    uint64_t random = 0;
+    size_t kept = 0;
+    for (size_t trial = 0; trial < (size_t)2000 * VARIANTS; trial++) {
+        rule *rule = make_rule(1, variant(trial % VARIANTS), corf_zeros());
+        size_t floats = rule_row_floats(rule);
+        float row[5] = {0};
+        for (size_t i = 0; i < floats; i++)
+            row[i] = any_size(&random);
+        rule_note_row(rule, row);
+        float before[COUNT_OF(row)];
+        memcpy(before, row, sizeof row);
+        float gradient = trial % 101 == 0 ? INFINITY : any_size(&random);
+        if (rule_apply(rule, &(float *){row}, &gradient, 1, fabsf(any_size(&random)), 1) == 0) {
+            assert_memory_equal(row, before, sizeof row);
+            kept++;
+        }
+        assert_int_equal(floats_find_nonfinite(row, floats), floats);
+        rule_free(rule);
+    }
+    assert_in_range(kept, 1000, 2000 * VARIANTS - 1000);
+}
+
 static uint64_t digest_of_rules(uint32_t dim, const float *gradients)
 {
     const corf_init inits[] = {corf_normal(0.1, 0.3), corf_uniform(-1e-38, 1e-38),
@@ -308,6 +341,7 @@ int main(void)
         cmocka_unit_test(optimizers_follow_float64),
         cmocka_unit_test(optimizers_give_the_values_of_paddles_tests),
         cmocka_unit_test(nothing_to_learn_leaves_rows_finite),
+        cmocka_unit_test(no_step_leaves_a_nan_or_an_infinity),
         cmocka_unit_test(every_unit_width_and_mode_gives_the_same_bits),
         cmocka_unit_test(rows_are_gathered_and_summed_in_order),
         cmocka_unit_test(the_first_nonfinite_value_is_found),
