@@ -23,6 +23,7 @@ WIRE_TYPES = {
 
 _KEYS = ffi.typeof("uint64_t[]")
 _FLOATS = ffi.typeof("float[]")
+_PULL_REQUESTS = ffi.typeof("corf_pull_request[]")
 _FLOAT32 = np.dtype(np.float32)
 _BOOL = np.dtype(np.bool_)
 _pointer = ffi.from_buffer
@@ -212,7 +213,7 @@ def _bags_of(requests: Sequence[Request]) -> CData:
 
 def pull_together(session: Session, requests: Sequence[Request]) -> list[Any]:
     """The values for each request, from one round trip."""
-    structs = ffi.new("corf_pull_request[]", len(requests))
+    structs = ffi.new(_PULL_REQUESTS, len(requests))
     for struct, request in zip(structs, requests, strict=True):
         if request.table._session is not session:
             raise InvalidError(f"table {request.table.name!r} belongs to another communicator")

@@ -263,12 +263,18 @@ class Gpu(Follower):
         self.lib.corf_cuda_close(handle)
 
 
+def _as_numpy(tensor: torch.Tensor) -> Any:
+    """The quick way for the usual tensor. The table converts any other."""
+    is_usual = tensor.dtype in (torch.float32, torch.int64) and type(tensor) is torch.Tensor
+    return tensor.numpy() if is_usual and tensor.is_cpu and not tensor.requires_grad else tensor
+
+
 def push_dense(table: DenseTable, gradient: torch.Tensor) -> None:
     """From a GPU, the push is only queued until hand_over()."""
     if gpu := Gpu.holding(table._session, gradient):
         gpu.queue_push(table, None, gradient)
     else:
-        table.push(gradient)
+        table.push(_as_numpy(gradient))
 
 
 def push_sparse(table: SparseTable, keys: torch.Tensor, rows: torch.Tensor) -> None:
@@ -276,7 +282,7 @@ def push_sparse(table: SparseTable, keys: torch.Tensor, rows: torch.Tensor) -> N
     if gpu := Gpu.holding(table._session, rows):
         gpu.queue_push(table, DistinctKeys(gpu, keys.contiguous()), rows)
     else:
-        table.push(keys, rows)
+        table.push(_as_numpy(keys), _as_numpy(rows))
 
 
 def hand_over(session: Session) -> None:

@@ -51,9 +51,16 @@ class Round:
         self.session = session
         self.lock = threading.RLock()
         self.requests: list[Any] = []
+        self.unset: list[torch.Tensor] = []  # results whose memory still holds what it happened to
         self.afterwards: list[Callable[[], object]] = []
         self.done = False
         self.is_ready = False  # done, and its results need no finish() on any stream
+
+    def set_zeros(self) -> None:
+        """Before arithmetic, which subnormal numbers can make a hundred times as slow."""
+        with torch.inference_mode():
+            while self.unset:
+                self.unset.pop().data.zero_()  # which is no write in autograd's eyes
 
     def pull(self) -> None:
         pull_together(self.session, self.requests)
@@ -70,7 +77,7 @@ class Round:
                         work()
             self.done = True
             self.is_ready = type(self) is Round
-            self.requests, self.afterwards = [], []
+            self.requests, self.unset, self.afterwards = [], [], []
 
 
 class Lookups(Follower):
@@ -105,6 +112,7 @@ class Lookups(Follower):
                     round_.finish()
                 if not round_.done:
                     round_.requests.append(request)
+                    round_.unset += [result] if result.is_cpu else []
                     if complete is not None:
                         round_.afterwards.append(complete)
                     return Deferred(result, round_)
@@ -243,6 +251,8 @@ def _defer(round_: Round, operation: Any, args: Any, kwargs: dict[str, Any]) -> 
 
     kept = [keep(arg) for arg in args]
     run = functools.partial(operation, *kept, **kwargs)
+    if round_.unset and not operation.is_view and operation not in _REDUCTIONS:
+        round_.set_zeros()
     if operation.overloadpacket is torch.ops.aten.add_:
         # The first run only checks the arguments, so it must not leave a trace.
         operation(kept[0].clone(), *kept[1:], **kwargs)

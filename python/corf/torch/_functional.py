@@ -42,16 +42,18 @@ class _Pull(torch.autograd.Function):
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         if ctx.untrained is not None:
             gradient = gradient.masked_fill(ctx.untrained.unsqueeze(-1), 0)
+        if not torch.is_grad_enabled():
+            return *_first_order_gradients(ctx, gradient), None, None, None, None
         extent, device, dtype = ctx.form
-        if torch.is_grad_enabled() and extent.fits and not ctx.needs_input_grad[1]:
+        if extent.fits and not ctx.needs_input_grad[1]:
             # With create_graph=True, the gradient must be made by operations that have gradients.
             keys, rows = ctx.lookup.row_gradients(gradient).by_key()
             matrix = rows.new_zeros(extent.shape).index_add(0, keys, rows)
             return matrix.to(device, dtype), None, None, None, None, None
-        return *_first_order_gradients(ctx, gradient), None, None, None, None
+        only_once = torch.autograd.function.once_differentiable(_first_order_gradients)
+        return *only_once(ctx, gradient), None, None, None, None
 
 
-@torch.autograd.function.once_differentiable
 def _first_order_gradients(ctx: Any, gradient: torch.Tensor) -> tuple[Any, Any]:
     lookup: Lookup = ctx.lookup
     trains_rows, trains_factors = ctx.needs_input_grad[:2]

@@ -128,6 +128,9 @@ class RowSum:
     def parts(self, *, clear: bool = False) -> list[Part]:
         """The whole sum, as parts that share no memory that may change."""
         with self._lock:
+            if self._keys is None and self._dense is None:  # nothing has looked at it
+                parts, self._parts = self._parts, [] if clear else list(self._parts)
+                return parts
             if self._compact is not None and self._compact[-1].any():
                 self._spread()
             summed: list[Part] = []

@@ -23,6 +23,8 @@ def optimizers() -> list[Optimizer]:
 
 def held_ids() -> set[int]:
     """The ids of all parameters that any optimizer holds."""
+    if not _optimizers:
+        return set()
     groups = [group for optimizer in optimizers() for group in optimizer.param_groups]
     return {id(parameter) for group in groups for parameter in group["params"]}
 

@@ -35,7 +35,7 @@ class HostLookup(Lookup):
         self.table = table
         self.keys = keys
         self.device = device
-        self.rows = torch.zeros((*self.shape(), table.dim), dtype=torch.float32, device="cpu")
+        self.rows = torch.empty((*self.shape(), table.dim), dtype=torch.float32, device="cpu")
 
     def shape(self) -> tuple[int, ...]:
         """Of what is pulled, but for the rows' own axis."""
@@ -51,7 +51,7 @@ class HostLookup(Lookup):
         return Lookups.of(self.table._session).add(request, result, complete)
 
     def empty_result(self) -> torch.Tensor:
-        return self.rows.to(self.device)
+        return self.rows if self.device.type == "cpu" else self.rows.to(self.device)
 
     def result(self) -> torch.Tensor:
         return self.rows
@@ -77,7 +77,7 @@ class PaddedLookup(HostLookup):
         self.real = torch.from_numpy(real)
 
     def empty_result(self) -> torch.Tensor:
-        return self.rows.new_zeros((*self.real.shape, self.table.dim), device=self.device)
+        return self.rows.new_empty((*self.real.shape, self.table.dim), device=self.device)
 
     def result(self) -> torch.Tensor:
         result = self.rows.new_zeros((*self.real.shape, self.table.dim))
