@@ -132,7 +132,7 @@ def _on_plain_tensor(name: str) -> Callable[..., Any]:
 def refuse_direct_access(wrapper: torch.Tensor, message: str) -> None:
     """A wrapper has no memory of its own, and C code that asked for it would get a null pointer."""
     if _refuse_with_message is not None:
-        _refuse_with_message(torch._C._storage_address(wrapper), message)
+        _refuse_with_message(wrapper.untyped_storage()._cdata, message)
     else:  # an older PyTorch
         torch._C._set_throw_on_mutable_data_ptr(wrapper)
 
