@@ -130,7 +130,7 @@ static corf_status push(waiter *waiting, operation *write)
         for (size_t i = 0; i < count; i++)
             rows[i] = geo_row(copy, places[done + i]);
         size_t kept = rule_apply(copy->rule, rows, operation_values(write) + done * copy->dim,
-                                 count, write->write.lr, 1);
+                                 count, write->write.lr, 1, !write->is_large);
         if (kept < count)
             status = table_spec_overflow(&write->table->spec, write->plan->keys[done + kept]);
     }

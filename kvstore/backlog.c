@@ -25,6 +25,7 @@ static tier_entry entry_of(const store *store, const block *block)
 
 static void free_piece(block *block, store *store)
 {
+    store->backlog_bytes -= block->piece ? block->capacity : 0;
     account_free(&store->account, block->piece, block->capacity);
     block->piece = NULL;
 }
@@ -43,7 +44,9 @@ static corf_status set_capacity(block *block, store *store, size_t capacity)
     piece_header *piece = realloc(block->piece, capacity);
     if (!piece)
         return fail_no_memory();
-    account_add(&store->account, capacity - (block->piece ? block->capacity : 0));
+    size_t added = capacity - (block->piece ? block->capacity : 0);
+    account_add(&store->account, added);
+    store->backlog_bytes += added;
     block->piece = piece;
     block->capacity = capacity;
     return CORF_OK;

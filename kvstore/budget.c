@@ -1,5 +1,7 @@
 #include "kvstore/budget.h"
 
+#include <assert.h>
+
 #include "kvstore/eviction.h"
 #include "kvstore/spill.h"
 
@@ -52,7 +54,8 @@ static uint64_t growth(const store_table *table, size_t new_rows)
 uint64_t store_room(const store *store)
 {
     uint64_t budget = store->config.budget;
-    return budget == 0 || store->spill ? UINT64_MAX : budget - MIN(store_memory(store), budget);
+    uint64_t lasting = store_memory(store) - store->backlog_bytes;
+    return budget == 0 || store->spill ? UINT64_MAX : budget - MIN(lasting, budget);
 }
 
 uint64_t store_allow(store *store, uint64_t bytes)
@@ -135,13 +138,22 @@ uint64_t store_reserve_anyway(store_table *table, const uint64_t *keys, size_t c
     store *store = table->store;
     uint64_t room = staged_bytes;
     if (store->config.budget == 0) {
-        /* Looking the keys up would slow every step, for a figure that seldom matters. */
-        room = count * row_cost(table);
+        /* Looking the keys up would slow every step, for a figure that seldom matters. A dense
+         * table was found to fit when it was made. */
+        room = table->spec.dense ? 0 : count * row_cost(table);
     } else if (!store->spill) {
         room += count_missing(table, keys, count) * row_cost(table);
     }
     store->reserved += room;
     return room;
+}
+
+uint64_t store_recount(store_table *table, const uint64_t *keys, size_t count, uint64_t room)
+{
+    assert(table->store->config.budget == 0);
+    uint64_t exact = table->spec.dense ? 0 : count_missing(table, keys, count) * row_cost(table);
+    table->store->reserved += exact - room;
+    return exact;
 }
 
 uint64_t store_reserved(const store *store)

@@ -120,7 +120,7 @@ static size_t restore_nonfinite(const backup *saved, size_t first, size_t otherw
 
 /* Adding less than 2^103 to a float never rounds it to an infinity. These updates only add, and no
  * more than the rate times the gradient over eps, so they need no backup whatever the rows hold. */
-static bool cannot_overflow(const rule *rule, const update *job)
+static bool cannot_overflow(const rule *rule, const update *job, bool is_small)
 {
     const corf_optimizer *settings = &job->settings;
     bool divides = settings->kind == CORF_ADAGRAD || settings->kind == CORF_ROWWISE_ADAGRAD;
@@ -129,7 +129,7 @@ static bool cannot_overflow(const rule *rule, const update *job)
     size_t floats = job->count * job->dim;
     return only_adds && settings->momentum == 0 && settings->weight_decay == 0 &&
            settings->lr < LARGE_FLOAT && job->divisor >= 1 &&
-           floats_find_large(job->gradients, floats) == floats;
+           (is_small || floats_find_large(job->gradients, floats) == floats);
 }
 
 void rule_note_row(rule *rule, const float *row)
@@ -141,11 +141,11 @@ void rule_note_row(rule *rule, const float *row)
 /* Searching every updated row would nearly treble the cost of a step. Finite numbers give no NaN
  * or infinity without raising one of the processor's flags, so rows are searched only then, or if a
  * gradient is not finite, as the sum of a SYNC step's may be. */
-static size_t update_or_keep(rule *rule, update_function *function, update job)
+static size_t update_or_keep(rule *rule, update_function *function, update job, bool is_small)
 {
     enum { FAULTS = FE_OVERFLOW | FE_INVALID | FE_DIVBYZERO };
     size_t count = job.count;
-    if (cannot_overflow(rule, &job)) {
+    if (cannot_overflow(rule, &job, is_small)) {
         function(&job);
         return count;
     }
@@ -172,14 +172,14 @@ static size_t update_or_keep(rule *rule, update_function *function, update job)
 }
 
 size_t rule_apply(rule *rule, float *const *rows, const float *gradients, size_t count, double lr,
-                  float divisor)
+                  float divisor, bool is_small)
 {
     update job = {
         rule->optimizer, rows, gradients, count, rule->dim, rule_row_floats(rule) * sizeof(float),
         divisor,
     };
     job.settings.lr = lr;
-    return update_or_keep(rule, optimizers[rule->optimizer.kind].update, job);
+    return update_or_keep(rule, optimizers[rule->optimizer.kind].update, job, is_small);
 }
 
 size_t rule_add(rule *rule, float *const *rows, const float *changes, size_t count)
@@ -187,5 +187,5 @@ size_t rule_add(rule *rule, float *const *rows, const float *changes, size_t cou
     update job = {corf_sum(), rows, changes, count, rule->dim, rule->dim * sizeof(float), 1};
     job.settings.min_weight = rule->optimizer.min_weight;
     job.settings.max_weight = rule->optimizer.max_weight;
-    return update_or_keep(rule, update_sum, job);
+    return update_or_keep(rule, update_sum, job, false);
 }

@@ -22,9 +22,9 @@ void rule_note_row(rule *rule, const float *row);
 
 /* One step of the optimizer on each row, with gradient i / `divisor` for row i. A row stays as
  * it was if the step would put a NaN or an infinity in it. Returns the place of such a row, or
- * `count` if there is none. */
+ * `count` if there is none. `is_small` spares a search: every gradient is below LARGE_FLOAT. */
 size_t rule_apply(rule *rule, float *const *rows, const float *gradients, size_t count, double lr,
-                  float divisor);
+                  float divisor, bool is_small);
 
 /* Adds change i to row i's values, within the optimizer's bounds, and otherwise likewise. Here and
  * in rule_apply(), a NULL in `rows` is skipped. */

@@ -67,6 +67,7 @@ typedef struct store_write {
     float divisor; /* WRITE_PUSH */
     uint64_t step; /* the global step, for admission and eviction; may be older than the last */
     bool reserved; /* the budget does not refuse it: after store_reserve(), or on a replica */
+    bool is_small; /* every value is known to be below LARGE_FLOAT */
 } store_write;
 
 corf_status store_apply(store_table *table, const store_write *write);
@@ -136,10 +137,14 @@ void store_release(store *store, uint64_t room);
 uint64_t store_reserve_anyway(store_table *table, const uint64_t *keys, size_t count,
                               size_t staged_bytes);
 
-/* Without a budget, room is set aside for all of a push's keys. */
 uint64_t store_reserved(const store *store);
 
-/* What is left of the budget for new rows. UINT64_MAX if there is no budget, or a tier. */
+/* Without a budget, room is set aside for all of a push's keys. This exchanges `room` for that of
+ * the keys that lack a row. */
+uint64_t store_recount(store_table *table, const uint64_t *keys, size_t count, uint64_t room);
+
+/* What is left of the budget for new rows, once open snapshots have given back their copies.
+ * UINT64_MAX if there is no budget, or a tier. */
 uint64_t store_room(const store *store);
 
 /* Lets the writes and reservations that follow add no more than `bytes` of new rows, which is what

@@ -116,8 +116,9 @@ struct store {
     store_config config;
     account account;
     uint64_t reserved;
-    uint64_t allowance; /* for new rows; see store_allow() */
-    slab tables;        /* of pointers */
+    uint64_t backlog_bytes; /* of the account, which snapshots will give back */
+    uint64_t allowance;     /* for new rows; see store_allow() */
+    slab tables;            /* of pointers */
     size_t table_count;
     slab found; /* what table_find() gives */
     recall recall;

@@ -113,10 +113,10 @@ static void flush(writer *writer)
     size_t count = width == table->dim ? writer->batched : 1;
     for (size_t first = 0; first < writer->batched; first += count) {
         float *const *rows = writer->batch + first;
-        size_t kept =
-            write->kind == WRITE_PUSH
-                ? rule_apply(table->rule, rows, writer->values, count, write->lr, write->divisor)
-                : rule_add(table->rule, rows, writer->values, count);
+        size_t kept = write->kind == WRITE_PUSH
+                          ? rule_apply(table->rule, rows, writer->values, count, write->lr,
+                                       write->divisor, write->is_small)
+                          : rule_add(table->rule, rows, writer->values, count);
         if (kept < count)
             note_overflow(table, rows[kept]);
         writer->values += count * width;

@@ -30,6 +30,7 @@ static corf_status take(shard *self, const Wire__Change *change, const parcel *l
     if (self->tables.items[change->table]->status == TABLE_DROPPED)
         return CORF_OK;
     if (change->kind == WIRE__CHANGE__KIND__PIECE) {
+        TRY(shard_check_room(self, load->values.size));
         history_note_change(self, change->table, self->position + 1);
         return snapshot_load(self->tables.items[change->table]->rows, load->values.data,
                              load->values.size, parcel_mask(self, load));

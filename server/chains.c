@@ -98,6 +98,7 @@ corf_status chains_take_map(shard *self, const Wire__Map *map, bool afresh)
         TRY(take_chain(self, map, partition, afresh, &rerouted));
     writers_forget(self, self->chosen);
     versions_forget(self);
+    relay_forget_room(self);
     if (rerouted)
         relay_reroute(self);
     confirming_release(self);

@@ -142,6 +142,7 @@ static corf_status load_piece(void *context, uint32_t table, const void *piece, 
     TRY(shard_find_table(self, table, &into));
     if (into->status == TABLE_DROPPED)
         return CORF_OK;
+    TRY(shard_check_room(self, size));
     return snapshot_load(into->rows, piece, size, self->chosen);
 }
 
@@ -154,4 +155,15 @@ corf_status checkpoint_load(shard *self, uint64_t checkpoint)
         self->chosen[partition] = self->holdings[partition].tenure == HELD;
     TRY(folder->load(folder, checkpoint, self->partitions, self->chosen, load_piece, self));
     return snapshot_load_end(self->store, self->chosen);
+}
+
+/* A shrink or a clear would copy every row that the checkpoint has yet to write, all at once. */
+bool saving_holds_sweep(shard *self, const Wire__Write *write)
+{
+    bool sweeps =
+        write->kind == WIRE__WRITE__KIND__SHRINK || write->kind == WIRE__WRITE__KIND__CLEAR;
+    if (!sweeps || self->saving.phase != SAVE_READING)
+        return false;
+    self->report_at = MIN(self->report_at, self->now + report_holding_after);
+    return true;
 }

@@ -57,6 +57,8 @@ static corf_status set_status(shard *self, shard_table *table, table_status stat
     for (uint32_t partition = 0; drops && partition < self->partitions; partition++)
         TRY(store_clear(table->rows, partition));
     self->changed |= drops;
+    if (drops)
+        relay_forget_room(self);
     return CORF_OK;
 }
 

@@ -117,6 +117,12 @@ uint64_t relay_room(const shard *self, const parcel *part)
     return least;
 }
 
+void relay_forget_room(shard *self)
+{
+    EACH (next, &self->successors)
+        next->room = 0;
+}
+
 corf_status relay_find_successor(shard *self, const Wire__Shard *wanted, uint32_t *found)
 {
     if (wanted->server == 0)

@@ -188,7 +188,8 @@ static corf_status perform(shard *self, arrival *come)
     fetch_rows(self, come);
     bool writes = envelope->body_case == WIRE__ENVELOPE__BODY_WRITE;
     if (is_behind_another(self, asked->packet->peer) ||
-        (writes && shard_holds_writer(self, asked->load.keys.size + asked->load.values.size)))
+        (writes && (shard_holds_writer(self, asked->load.keys.size + asked->load.values.size) ||
+                    saving_holds_sweep(self, envelope->write))))
         come->must_wait = come->wait.ordered = true;
     if (come->must_wait)
         return CORF_OK;

@@ -27,6 +27,7 @@ static void drop_store(shard *self)
     EACH (next, &self->successors) {
         relay_list_clear(&next->queue);
         window_go_back(&next->window);
+        next->room = next->growth = 0;
     }
     EACH (commit, &self->commits)
         slice_drop(&commit->packed);

@@ -28,6 +28,7 @@ typedef struct staged {
     double lr;
     slice keys, values;
     uint64_t room; /* reserved in the store */
+    bool is_recounted;
 } staged;
 
 /* A write that has used up its numbers without effect. Its repeats are told so too. */
@@ -299,10 +300,10 @@ corf_status write_check(const Wire__Write *write, const shard_table *table, cons
 void write_finish(shard *self);
 
 /* Whether the machine has the memory for a write of so many bytes. */
-corf_status shard_check_room(const shard *self, size_t bytes);
+corf_status shard_check_room(shard *self, size_t bytes);
 
 /* What relay_room() is for the copy before this one. */
-uint64_t write_room(const shard *self, const parcel *part);
+uint64_t write_room(shard *self, const parcel *part);
 
 /* Does what the head has done with a write. */
 corf_status write_obey(shard *self, const Wire__Change *change, const parcel *part);
@@ -358,6 +359,9 @@ void writers_free(shard *self);
 corf_status writer_stage(writer *by, const Wire__Write *write, uint32_t table, parcel part,
                          uint64_t room);
 
+/* Reserves only for the staged keys that lack a row. Returns whether it has counted any anew. */
+bool writers_recount(shard *self);
+
 /* Drops what is staged in those partitions for this contribution and earlier ones. */
 void writer_unstage(shard *self, writer *from, uint64_t contribution, const bool *mask);
 
@@ -401,6 +405,9 @@ void relay_send(shard *self, uint32_t to, const relayed *entry);
 
 corf_status relay_find_successor(shard *self, const Wire__Shard *wanted, uint32_t *found);
 
+/* After a record that frees memory on every copy. Their next replies tell how much is left. */
+void relay_forget_room(shard *self);
+
 /* After a new map: sends again what has another way to go, and hangs up on those no longer next. */
 void relay_reroute(shard *self);
 
@@ -434,6 +441,9 @@ void saving_begin(shard *self, const Wire__Save *save);
 
 /* Returns whether there is more to do at once. */
 bool saving_go_on(shard *self);
+
+/* Whether this write must wait until the checkpoint has been read. */
+bool saving_holds_sweep(shard *self, const Wire__Write *write);
 
 void saving_forget(shard *self);
 corf_status checkpoint_load(shard *self, uint64_t checkpoint);

@@ -103,6 +103,20 @@ corf_status writer_stage(writer *by, const Wire__Write *write, uint32_t table, p
     return CORF_OK;
 }
 
+bool writers_recount(shard *self)
+{
+    bool any = false;
+    EACH (by, &self->writers)
+        EACH (part, &by->staged) {
+            if (part->is_recounted)
+                continue;
+            part->room = store_recount(self->tables.items[part->table]->rows, part->keys.data,
+                                       part->keys.size / sizeof(uint64_t), part->room);
+            any = part->is_recounted = true;
+        }
+    return any;
+}
+
 void writer_unstage(shard *self, writer *from, uint64_t contribution, const bool *mask)
 {
     size_t kept = 0;

@@ -127,7 +127,8 @@ static corf_status apply(shard *self, writer *by, const Wire__Change *change, co
                          .lr = write->lr,
                          .divisor = change->divisor,
                          .step = write->step,
-                         .reserved = decided};
+                         .reserved = decided,
+                         .is_small = change->is_small};
     if (taken.count == 0)
         return CORF_OK;
     versions_outdate(self->tables.items[change->table], taken.keys, taken.count);
@@ -171,10 +172,11 @@ static float count_push(shard *self, const Wire__Write *write, request *asked)
     return scaled ? (float)(table->clock - write->seen) : 1;
 }
 
-static corf_status check_finite(const parcel *part)
+static corf_status check_finite(const parcel *part, bool *is_small)
 {
     size_t count = part->values.size / sizeof(float);
-    if (floats_find_nonfinite(part->values.data, count) == count)
+    *is_small = floats_find_large(part->values.data, count) == count;
+    if (*is_small || floats_find_nonfinite(part->values.data, count) == count)
         return CORF_OK;
     return fail(CORF_INVALID, "it holds a NaN or an infinity");
 }
@@ -186,20 +188,26 @@ static corf_status check_writable(const shard_table *table)
     return shard_check_kept(table);
 }
 
-corf_status shard_check_room(const shard *self, size_t bytes)
+static corf_status ask_machine(const shard *self, size_t bytes)
 {
-    if (self->config.check_room == NULL)
-        return CORF_OK;
     return self->config.check_room(self->config.store.context, bytes, store_reserved(self->store),
                                    self->now);
 }
 
-uint64_t write_room(const shard *self, const parcel *part)
+corf_status shard_check_room(shard *self, size_t bytes)
 {
-    /* A checkpoint gives its memory back, and meanwhile slows the writers in place of a refusal. */
-    if (self->saving.phase == SAVE_READING)
-        return relay_room(self, part);
-    if (shard_check_room(self, part->keys.size + part->values.size) != CORF_OK)
+    corf_status status = self->config.check_room != NULL ? ask_machine(self, bytes) : CORF_OK;
+    if (status != CORF_OK && self->config.store.budget == 0 && writers_recount(self))
+        return ask_machine(self, bytes);
+    return status;
+}
+
+/* A machine that is short while a checkpoint is written may get its memory back. The shard then
+ * slows its own writers, and so every trainer, in place of a refusal. */
+uint64_t write_room(shard *self, const parcel *part)
+{
+    if (self->saving.phase != SAVE_READING &&
+        shard_check_room(self, part->keys.size + part->values.size) != CORF_OK)
         return 0;
     return MIN(store_room(self->store), relay_room(self, part));
 }
@@ -224,9 +232,11 @@ static corf_status take(shard *self, Wire__Write *write, request *asked, const p
     change.writer = asked->writer->incarnation;
     change.write = write;
     change.divisor = count_push(self, write, asked);
+    bool is_small = false;
     corf_status status = check_writable(asked->table);
     if (status == CORF_OK)
-        status = check_finite(part);
+        status = check_finite(part, &is_small);
+    change.is_small = is_small;
     /* Removing rows is the way out of a shortage, and has no values. */
     if (status == CORF_OK && part->values.size != 0)
         status = shard_check_room(self, part->keys.size + part->values.size);

@@ -123,7 +123,7 @@ def class_facts(name, class_):
 
 def made_by_users(constructor):
     return inspect.isfunction(constructor) and not re.search(
-        r"Session|CData|handle|make_table", str(inspect.signature(constructor))
+        r"Session|CData|handle|Training", str(inspect.signature(constructor))
     )
 
 

@@ -330,7 +330,7 @@ def test_large_bags_are_summed_by_the_server(comm):
 
 def test_modules_over_one_table_take_one_step_unless_their_rates_differ(cluster):
     with cluster.communicator("async") as comm:
-        for name, rates, expected in (("same", (1, 1), -1), ("two", (1, 0.5), -1 - 0.5 / 2**0.5)):
+        for name, rates, expected in (("same", (1, 1), -1), ("two", (1, 0.5), -0.5 - 1 / 2**0.5)):
             modules = [
                 corf.torch.Embedding(comm, name, 1, optimizer=corf.Adagrad(rate), init=None)
                 for rate in rates

@@ -129,6 +129,7 @@ def test_rounds_and_stages(comm):
 def test_stale_gradients():
     with corf.Communicator() as comm:
         table = comm.sparse_table("t", 1, optimizer=row("scaling by 1 / staleness")["optimizer"])
+        table.pull(0)
         for _ in range(2):
             table.push(0, [1])
             comm.flush()

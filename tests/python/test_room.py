@@ -33,7 +33,16 @@ def refusals_of(comm, table, pieces):
             push_rows(comm, table, piece)
         except (corf.LimitError, corf.NoMemoryError) as error:
             refusals.append(str(error))
+            comm.drop_step()  # the refusal may have come before the step could end
     return refusals
+
+
+def limit_addresses(servers, mebibytes):
+    for server in servers:
+        status = Path(f"/proc/{server.pid}/status").read_text()
+        most = (int(re.search(r"VmSize:\s*(\d+)", status)[1]) << 10) + (mebibytes << 20)
+        resource.prlimit(server.pid, resource.RLIMIT_AS, (most, most))
+    time.sleep(1)  # a server reads its limits once a second
 
 
 @pytest.mark.parametrize("mode", ["sync", "async"])
@@ -46,6 +55,9 @@ def test_a_large_server_refuses_what_its_small_replica_has_no_room_for(start_clu
         push_rows(comm, table, 0)
         table.remove(np.arange(5 * KEYS_A_PUSH))
         push_rows(comm, table, 200)
+        assert refusals_of(comm, table, 100)
+        table.drop()
+        push_rows(comm, adam_table(comm), 0)
     assert len(corf.job_status(job.address)["servers"]) == 2
 
 
@@ -53,11 +65,7 @@ def test_a_step_that_was_accepted_commits_under_a_limit_on_addresses(start_clust
     job = start_cluster(servers=2, options=["--replicas", "2"])
     with job.communicator("sync") as comm:
         push_rows(comm, table := adam_table(comm), 0)
-        for server in job.servers:
-            status = Path(f"/proc/{server.pid}/status").read_text()
-            most = (int(re.search(r"VmSize:\s*(\d+)", status)[1]) << 10) + (256 << 20)
-            resource.prlimit(server.pid, resource.RLIMIT_AS, (most, most))
-        time.sleep(1)  # a server reads its limits once a second
+        limit_addresses(job.servers, 256)
         assert "ulimit -v" in refusals_of(comm, table, 200)[-1]
         assert table.size() * ROW_BYTES > 100 << 20
     assert len(corf.job_status(job.address)["servers"]) == 2
@@ -74,3 +82,23 @@ def test_a_rollback_that_does_not_fit_waits_for_a_replacement(start_cluster, tmp
         job.servers[0] = job._start_server(0)
         wait_until(lambda: comm.rollbacks == 1)
         assert table.size() == 32 * KEYS_A_PUSH
+
+
+def test_a_step_of_stored_rows_needs_no_room_for_new_ones(comm, cluster):
+    assert not refusals_of(comm, table := adam_table(comm), 100)
+    limit_addresses(cluster.servers, 150)
+    for piece in range(100):  # 50 MiB, and three times that if they were new
+        table.push(np.arange(KEYS_A_PUSH) + piece * KEYS_A_PUSH, GRADIENTS)
+    comm.step()
+    assert table.pull([0])[0, 0] == pytest.approx(-0.002)
+
+
+def test_a_drain_stops_where_the_machine_of_another_server_is_full(start_cluster):
+    job = start_cluster(servers=2)
+    with job.communicator() as comm:
+        assert not refusals_of(comm, table := adam_table(comm), 200)
+        limit_addresses(job.servers[1:], 60)
+        with pytest.raises(corf.Error):
+            corf.job_drain(job.address, server="server-0", timeout=1)
+        wait_until(lambda: "ulimit -v" in str(corf.job_status(job.address)))
+        assert table.size() == 200 * KEYS_A_PUSH

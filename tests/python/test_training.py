@@ -173,7 +173,7 @@ def test_threads_meet_in_one_step(cluster):
 
 def test_a_thread_that_is_slow_to_return_from_a_step_costs_another_none(comm):
     class Dawdler(corf._session.Follower):
-        def pull(self):
+        def _pull(self):
             if threading.current_thread() is not threading.main_thread():
                 dawdling.set()
                 assert released.wait(PATIENCE)

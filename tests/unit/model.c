@@ -96,7 +96,7 @@ static void change(const model *model, float *image, const store_write *write, c
                    size_t width)
 {
     if (write->kind == WRITE_PUSH) {
-        rule_apply(model->rule, &image, values, 1, write->lr, write->divisor);
+        rule_apply(model->rule, &image, values, 1, write->lr, write->divisor, false);
     } else if (write->kind == WRITE_ADD) {
         rule_add(model->rule, &image, values, 1);
     } else if (write->kind == WRITE_CLICKS) {

@@ -149,7 +149,7 @@ static void a_snapshot_of_one_partition_costs_as_much_as_that(void **state)
 static void a_replica_is_not_refused_by_its_budget(void **state)
 {
     (void)state;
-    static const float values[1000 * 8] = {0};
+    static const float values[1000 * 9] = {0};
     fake_tier *broken = fake_tier_new();
     broken->fail_writes = true;
     tier *tiers[] = {NULL, &broken->tier};

@@ -103,7 +103,7 @@ static void assert_follows_reference(size_t number, float divisor, int steps, do
     uint64_t random = number;
     for (int t = 1; t <= steps; t++) {
         float *gradient = random_floats(&random, DIM);
-        rule_apply(rule, &(float *){row}, gradient, 1, optimizer.lr, divisor);
+        rule_apply(rule, &(float *){row}, gradient, 1, optimizer.lr, divisor, false);
         double mean_square = 0;
         for (size_t d = 0; d < DIM; d++)
             mean_square += pow((double)gradient[d] / divisor, 2) / DIM;
@@ -139,7 +139,7 @@ static void optimizers_give_the_values_of_paddles_tests(void **state)
         rule *rule = make_rule(10, optimizers[i], corf_zeros());
         float row[32] = {0};
         rule_reset_state(rule, row);
-        rule_apply(rule, &(float *){row}, gradient, 1, 0.1, 1);
+        rule_apply(rule, &(float *){row}, gradient, 1, 0.1, 1, false);
         for (size_t d = 0; d < 10; d++)
             assert_true(fabs(row[d] + (i == 2 ? 0.1 : 0.1 * gradient[d])) <= 1e-7);
         assert_true(i != 1 || row[10] == 38.5F);
@@ -157,8 +157,8 @@ static void nothing_to_learn_leaves_rows_finite(void **state)
         rule *rule = make_rule(2, optimizer, corf_zeros());
         float row[8] = {0};
         rule_reset_state(rule, row);
-        rule_apply(rule, &(float *){row}, (float[]){0, 1e-30F}, 1, 0.1, 1);
-        rule_apply(rule, &(float *){row}, (float[]){0, 1}, 1, 0, 1);
+        rule_apply(rule, &(float *){row}, (float[]){0, 1e-30F}, 1, 0.1, 1, false);
+        rule_apply(rule, &(float *){row}, (float[]){0, 1}, 1, 0, 1, false);
         assert_int_equal(floats_find_nonfinite(row, 8), 8);
         rule_free(rule);
     }
@@ -186,7 +186,8 @@ static void no_step_leaves_a_nan_or_an_infinity(void **state)
         float before[COUNT_OF(row)];
         memcpy(before, row, sizeof row);
         float gradient = trial % 101 == 0 ? INFINITY : any_size(&random);
-        if (rule_apply(rule, &(float *){row}, &gradient, 1, fabsf(any_size(&random)), 1) == 0) {
+        if (rule_apply(rule, &(float *){row}, &gradient, 1, fabsf(any_size(&random)), 1, false) ==
+            0) {
             assert_memory_equal(row, before, sizeof row);
             kept++;
         }
@@ -208,8 +209,8 @@ static uint64_t digest_of_rules(uint32_t dim, const float *gradients)
         rule_initial_values(rule, dim, row);
         rule_reset_state(rule, row);
         float *rows[] = {row, NULL, row};
-        rule_apply(rule, rows, gradients, 3, 0.1, 1);
-        rule_apply(rule, rows, gradients, 3, 0.1, 3);
+        rule_apply(rule, rows, gradients, 3, 0.1, 1, false);
+        rule_apply(rule, rows, gradients, 3, 0.1, 3, false);
         rule_add(rule, rows, gradients, 1);
         digest = XXH3_64bits_withSeed(row, floats * sizeof *row, digest);
         free(row);

@@ -93,7 +93,7 @@ class Lookups(Follower):
     def of(cls, session: Session) -> "Lookups":
         with cls._making:
             for follower in session.followers:
-                if isinstance(follower, cls):
+                if type(follower) is cls:
                     return follower
             session.followers.append(lookups := cls())
             return lookups

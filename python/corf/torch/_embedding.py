@@ -67,17 +67,17 @@ class _SparseModule(torch.nn.Module):
         padding_key: int | None = None,
         freeze: bool = False,
         defer: bool = True,
-        _table: SparseTable | None = None,
         **table_options: Any,
     ) -> None:
         super().__init__()
+        opened: SparseTable | None = table_options.pop("_table", None)  # by open()
         for keyword in table_options:
             if advice := _PYTORCH_KEYWORDS.get(keyword):
                 raise InvalidError(f"Corf's embeddings take no {keyword}=: {advice}")
         self.padding_key = None if padding_key is None else int(as_keys(padding_key))
         self.defer = defer
         make = functools.partial(comm.sparse_table, name, dim, init=init, **table_options)
-        table = _table or open_table(comm, name, make, optimizer)
+        table = opened or open_table(comm, name, make, optimizer)
         self._extent = Extent(name, table.dim, vocabulary=None)
         # It stands for the rows, and has their gradient.
         self.stand_in: torch.nn.Parameter = TableWeight(
@@ -85,7 +85,7 @@ class _SparseModule(torch.nn.Module):
         )
         assert isinstance(self.stand_in, TableWeight)
         training = training_of(comm)
-        has_own = optimizer is not None or _table is not None
+        has_own = optimizer is not None or opened is not None
         binding = SparseBinding(
             training, table, self.stand_in, self._extent, own_optimizer=has_own, trains_alone=True
         )

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from ._sparse_binding import SparseBinding
 
 _HOST = torch.device("cpu")
+_FAKE = torch._subclasses.FakeTensor
 
 
 class _Pull(torch.autograd.Function):
@@ -130,8 +131,7 @@ def is_tracing() -> bool:
 def _refuse_recording(binding: "SparseBinding", keys: Any) -> None:
     """A recording would replay the rows of the keys that it was made with."""
     name = binding.extent.name
-    is_fake = isinstance(keys, torch._subclasses.FakeTensor)
-    if is_fake or is_tracing():
+    if type(keys) is _FAKE or is_tracing():
         raise InvalidError(
             f"a lookup in table {name!r} cannot be traced or exported: use "
             "corf.torch.to_torch(model), which has the rows"

@@ -13,6 +13,8 @@ from .._tables import Request, SparseTable
 from ._deferred import Deferred, Lookups
 from ._gradient import KeyedRows, Part
 
+_HOST = torch.device("cpu")
+
 
 class Lookup(abc.ABC):
     factors: torch.Tensor | None = None  # an input that may need a gradient
@@ -35,7 +37,7 @@ class HostLookup(Lookup):
         self.table = table
         self.keys = keys
         self.device = device
-        self.rows = torch.empty((*self.shape(), table.dim), dtype=torch.float32, device="cpu")
+        self.rows = torch.empty(*self.shape(), table.dim, dtype=torch.float32, device=_HOST)
 
     def shape(self) -> tuple[int, ...]:
         """Of what is pulled, but for the rows' own axis."""
@@ -51,7 +53,7 @@ class HostLookup(Lookup):
         return Lookups.of(self.table._session).add(request, result, complete)
 
     def empty_result(self) -> torch.Tensor:
-        return self.rows if self.device.type == "cpu" else self.rows.to(self.device)
+        return self.rows if self.device == _HOST else self.rows.to(self.device)
 
     def result(self) -> torch.Tensor:
         return self.rows

@@ -257,7 +257,7 @@ def check_layers(comm: Communicator, parameters: Parameters) -> None:
 def share(
     comm: Communicator,
     module: torch.nn.Module,
-    optimizer: Optimizer | None = None,
+    optimizer: Optimizer | None,
     *,
     name: str | None = None,
     reduce: str = "mean",
@@ -265,7 +265,7 @@ def share(
 ) -> Shared:
     """Keeps a module's parameters and buffers on the servers, in dense tables of their names.
 
-    Without `optimizer`, they follow the torch.optim optimizer that holds them. New tables start
+    If `optimizer` is None, they follow the torch.optim optimizer that holds them. New tables start
     from the lowest rank's values. `name` is a prefix for the tables' names.
     """
     training, prefix = training_of(comm), f"{name}." if name else ""
