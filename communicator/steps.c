@@ -111,14 +111,19 @@ static corf_status await_overflows(waiter *waiting)
 corf_status step_end(waiter *waiting)
 {
     corf_comm *comm = waiting->comm;
-    bool resumed = is_ending(comm);
+    bool resumed = is_ending(comm) || comm->phase == STEP_ENDED;
     TRY(step_resume(waiting));
     if (!resumed || comm->step.pushed) {
         TRY(step_finish(waiting));
         TRY(step_report(waiting));
     }
-    if (comm->mode->step_is_whole)
-        TRY(await_overflows(waiting));
+    if (comm->mode->step_is_whole && comm->may_overflow) {
+        comm->phase = STEP_ENDED;
+        corf_status status = await_overflows(waiting);
+        if (status != CORF_TIMEOUT && status != CORF_INTERRUPTED && comm->phase == STEP_ENDED)
+            comm->phase = STEP_NONE;
+        TRY(status);
+    }
     return comm_take_background(comm);
 }
 

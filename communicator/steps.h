@@ -23,6 +23,7 @@ typedef enum step_phase {
     STEP_NONE,
     STEP_SEALED,
     STEP_ASKED,
+    STEP_ENDED, /* only the news of any overflow is still awaited */
     BARRIER_ASKED,
     ROUND_ASKED
 } step_phase;
