@@ -172,7 +172,8 @@ static void arrange_values(job *self, const request *asked, Wire__Answer *answer
     const member *first = goes_before(self, table, asked->from, open->needs_values);
     answer->verdict = WIRE__ANSWER__VERDICT__WAIT;
     answer->text = first != NULL ? (char *)first->name : "a trainer that has them";
-    if (open->has_values && first == NULL) {
+    /* A request from before a rollback may be a late repeat, whose sender awaits no answer. */
+    if (open->has_values && first == NULL && !asked->from->stale) {
         answer->verdict = WIRE__ANSWER__VERDICT__UPLOAD;
         table->uploader = asked->from->incarnation;
         save_table(self, answer->table);
