@@ -75,7 +75,8 @@ def test_a_rollback_that_does_not_fit_waits_for_a_replacement(start_cluster, tmp
     options = ["--heartbeat-timeout", "2"]  # and so the wait for the server's return
     job = start_cluster(servers=2, options=options, checkpoints=tmp_path, memory=["64M"] * 2)
     with job.communicator() as comm:
-        assert not refusals_of(comm, table := adam_table(comm), 32)
+        table = adam_table(comm)
+        assert not refusals_of(comm, table, 32)
         comm.checkpoint()
         job.kill_server(0)
         wait_until(lambda: "does not fit" in str(corf.job_status(job.address)))
@@ -85,7 +86,8 @@ def test_a_rollback_that_does_not_fit_waits_for_a_replacement(start_cluster, tmp
 
 
 def test_a_step_of_stored_rows_needs_no_room_for_new_ones(comm, cluster):
-    assert not refusals_of(comm, table := adam_table(comm), 100)
+    table = adam_table(comm)
+    assert not refusals_of(comm, table, 100)
     limit_addresses(cluster.servers, 150)
     for piece in range(100):  # 50 MiB, and three times that if they were new
         table.push(np.arange(KEYS_A_PUSH) + piece * KEYS_A_PUSH, GRADIENTS)
@@ -96,7 +98,8 @@ def test_a_step_of_stored_rows_needs_no_room_for_new_ones(comm, cluster):
 def test_a_drain_stops_where_the_machine_of_another_server_is_full(start_cluster):
     job = start_cluster(servers=2)
     with job.communicator() as comm:
-        assert not refusals_of(comm, table := adam_table(comm), 200)
+        table = adam_table(comm)
+        assert not refusals_of(comm, table, 200)
         limit_addresses(job.servers[1:], 60)
         with pytest.raises(corf.Error):
             corf.job_drain(job.address, server="server-0", timeout=1)

@@ -35,7 +35,8 @@ static double seconds_since(nanoseconds start)
 
 static void push(store_table *table, const uint64_t *keys, size_t count)
 {
-    MUST(store_apply(table, &(store_write){WRITE_PUSH, keys, count, gradients, 0.05, 1, 0, false}));
+    MUST(store_apply(table,
+                     &(store_write){WRITE_PUSH, keys, count, gradients, 0.05, 1, 0, false, false}));
 }
 
 static void fill(store_table *table)

@@ -68,7 +68,7 @@ corf_status write_range(store_table *table, write_kind kind, uint64_t first, siz
     for (size_t i = 0; i < floats; i++)
         values[i] = value;
     corf_status status =
-        store_apply(table, &(store_write){kind, keys, count, values, 1, 1, step, false});
+        store_apply(table, &(store_write){kind, keys, count, values, 1, 1, step, false, false});
     free(keys);
     free(values);
     return status;

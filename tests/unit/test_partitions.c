@@ -160,7 +160,8 @@ static void a_replica_is_not_refused_by_its_budget(void **state)
         for (write_kind kind = 0; kind < WRITE_KINDS; kind++) {
             uint64_t *keys = key_range(UINT64_C(1000) * kind, 1000);
             for (int again = 0; again < 3 && kind != WRITE_CLICKS; again++)
-                MUST(store_apply(table, &(store_write){kind, keys, 1000, values, 1, 1, 0, true}));
+                MUST(store_apply(table,
+                                 &(store_write){kind, keys, 1000, values, 1, 1, 0, true, false}));
             free(keys);
         }
         assert_int_equal(store_rows(table), 7000);

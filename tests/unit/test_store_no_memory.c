@@ -41,7 +41,7 @@ static void write_until_taken(store_table *table, write_kind kind, uint64_t firs
 {
     static const float values[KEYS * DIM] = {1, 2, 3};
     uint64_t *keys = key_range(first, KEYS);
-    store_write write = {kind, keys, KEYS, values, 1, 1, step, false};
+    store_write write = {kind, keys, KEYS, values, 1, 1, step, false, false};
     uint64_t rows = store_rows(table);
     float pulled[KEYS * DIM];
     armed = true;
