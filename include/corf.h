@@ -4,7 +4,7 @@
  * in the background. Handles are opaque, and any thread may call any function but corf_free()
  * at any time.
  *
- * A function that can fail returns a corf_status and leaves a sentence in corf_last_error().
+ * A function that can fail returns a corf_status and leaves a message in corf_last_error().
  * Every wait ends within corf_options.timeout. The library never exits, prints or installs a
  * signal handler. In a forked child, calls on the parent's handles return CORF_FORKED.
  *
@@ -31,12 +31,12 @@ typedef enum corf_status {
     CORF_OK = 0,
     CORF_INVALID = 1,             /* a bad argument or message; nothing changed */
     CORF_NOT_FOUND = 2,           /* no such table, member or entry */
-    CORF_CONFLICT = 3,            /* disagrees with what the job has fixed */
+    CORF_CONFLICT = 3,            /* the call disagrees with what the job has fixed */
     CORF_TIMEOUT = 4,             /* a deadline passed */
     CORF_UNAVAILABLE = 5,         /* a process, or the job, is gone */
-    CORF_RESTARTED = 6,           /* the peer is another incarnation */
+    CORF_RESTARTED = 6,           /* the peer has been restarted */
     CORF_ABORTED = 7,             /* corf_abort(), corf_stop(), or a batch that keeps failing */
-    CORF_INTERRUPTED = 8,         /* corf_options.interrupted said so */
+    CORF_INTERRUPTED = 8,         /* corf_options.interrupted returned true */
     CORF_EVICTED = 9,             /* the job has gone on without this member */
     CORF_ROLLED_BACK = 10,        /* the job went back to a checkpoint */
     CORF_MEMBERSHIP_CHANGED = 11, /* in a collective, or in a job that is not elastic */
@@ -49,7 +49,7 @@ typedef enum corf_status {
     CORF_DONE = 18,   /* not a failure: a loop has no more to give */
 } corf_status;
 
-/* This thread's last failure, as a sentence. Valid until its next call into Corf. */
+/* The error message of this thread's last failure. It is valid until its next call into Corf. */
 const char *corf_last_error(void);
 
 /* Sets corf_last_error() and returns `status`, for libraries built on this one. */
@@ -101,7 +101,7 @@ typedef enum corf_type {
     CORF_FLOAT32 = 0,
     CORF_FLOAT64 = 1,
     CORF_INT64 = 2,
-    CORF_INT32 = 3, /* an allreduce takes none from here on */
+    CORF_INT32 = 3, /* An allreduce takes neither this type nor the later ones. */
     CORF_FLOAT16 = 4,
     CORF_BFLOAT16 = 5,
     CORF_UINT8 = 6,
@@ -112,38 +112,38 @@ typedef enum corf_type {
 typedef struct corf_options {
     size_t size;
     /* HOST:PORT, or file:PATH for a file that holds that; "local": a private cluster;
-     * NULL: $CORF_COORDINATOR, or else where the launcher says that the job meets. */
+     * NULL: $CORF_COORDINATOR, or else the address that the launcher's variables give. */
     const char *coordinator;
     const char *name; /* in status and errors; NULL: "trainer-<rank>" or the like */
     corf_mode mode;
     corf_role role;
-    int32_t rank;              /* the launcher's; -1: from its variables, if any */
-    int32_t world_size;        /* likewise */
-    uint32_t max_merge;        /* ASYNC: at most this many queued pushes become one */
-    uint32_t threads;          /* corf_step() is a meeting of this many threads */
-    int32_t staleness;         /* HALF_ASYNC: steps that the slowest may lag; -1: any */
-    uint32_t geo_steps;        /* GEO: steps between exchanges */
-    uint32_t batches_per_step; /* SYNC: batches in a step of a batch loop */
-    uint32_t max_attempts;     /* the job fails when a batch is given back this often */
-    bool elastic;              /* false: ranks are the launcher's, and a change fails everyone */
-    double timeout;            /* of every wait */
+    int32_t rank;                  /* the launcher's; -1: from its variables, if any */
+    int32_t world_size;            /* likewise */
+    uint32_t max_merge;            /* ASYNC: at most this many queued pushes become one */
+    uint32_t threads;              /* corf_step() waits for this many threads */
+    int32_t staleness;             /* HALF_ASYNC: steps that the slowest may lag; -1: any */
+    uint32_t geo_steps;            /* GEO: steps between exchanges */
+    uint32_t batches_per_step;     /* SYNC: batches in a step of a batch loop */
+    uint32_t max_attempts;         /* the job fails when a batch is given back this often */
+    bool elastic;                  /* false: the launcher's ranks; a join or a leave fails all */
+    double timeout;                /* of every wait */
     double first_progress_timeout; /* until the first step or heartbeat; 0: none */
     double progress_timeout;       /* between later ones; 0: none */
     uint64_t queue_bytes;          /* a push blocks while this much is unacknowledged */
     uint64_t geo_bytes;            /* GEO: bound on the local copy of the sparse tables */
-    uint64_t mirror_bytes; /* bound on the dense tables whose unchanged blocks a pull is spared */
-    /* Asked about 20 times a second by a thread that waits, with no lock held. True ends the wait
-     * with CORF_INTERRUPTED. */
+    uint64_t mirror_bytes; /* bound on cached dense tables, of which a pull fetches only changes */
+    /* A waiting thread calls this about 20 times a second, with no lock held. If it returns true,
+     * the wait ends with CORF_INTERRUPTED. */
     bool (*interrupted)(void *context);
     void *context;
-    /* Where other members reach this one, from the first time that one needs to. */
+    /* Where other members reach this one. The port is opened only when it is first needed. */
     const char *listen;    /* HOST:PORT; NULL: $CORF_TRAINER_LISTEN, or 127.0.0.1:0 */
     const char *advertise; /* HOST; NULL: $CORF_TRAINER_ADVERTISE, or that of `listen` */
     /* The job's secret authenticates and encrypts every connection. */
     const char *secret_file; /* NULL: $CORF_SECRET_FILE, or none */
-    bool no_encrypt;         /* it only authenticates; also set by $CORF_NO_ENCRYPT */
-    bool insecure;       /* without one, trusts other users and hosts; also set by $CORF_INSECURE */
-    corf_type wire_type; /* of every table, until corf_table_set_wire_type() */
+    bool no_encrypt;         /* authenticate only; also set by $CORF_NO_ENCRYPT */
+    bool insecure;           /* with no secret, trust other users and hosts; or $CORF_INSECURE */
+    corf_type wire_type;     /* of every table, until corf_table_set_wire_type() */
     /* Only for a "local" cluster, as the options of `corf run`. */
     const char *checkpoint_dir; /* NULL: its tables end with it */
     const char *run_name;
@@ -164,13 +164,14 @@ void corf_options_init(corf_options *options, size_t size);
 corf_status corf_start(const corf_options *options, corf_comm **comm);
 
 /* Flushes, leaves the job and wakes blocked callers. CORF_INVALID reports SYNC pushes that no
- * step committed; the communicator has stopped all the same. A second call does nothing. It also
- * ends a "local" cluster, and fails if that cannot write its last checkpoint. */
+ * step committed, or an update that overflowed; the communicator has stopped all the same. A second
+ * call does nothing. It also ends a "local" cluster, and fails if that cannot write its last
+ * checkpoint. */
 corf_status corf_stop(corf_comm *comm);
 
-/* For a trainer that is about to leave with its work undone, as after an error between two batch
- * loops: the run then counts as interrupted, and the next job resumes it unasked. It does not wait.
- */
+/* For a trainer that is about to leave with its work undone, as after an error: the run then
+ * counts as interrupted, and the next job resumes it by itself. It does not wait. The trainer must
+ * ask for no further batch. */
 corf_status corf_interrupt_run(corf_comm *comm);
 
 /* Frees the communicator with its tables and loops. If it still runs, it leaves first, as after
@@ -185,17 +186,18 @@ int32_t corf_rank(corf_comm *comm);
 int32_t corf_world_size(corf_comm *comm);
 uint64_t corf_generation(corf_comm *comm);
 
-/* Commits in SYNC, all trainers' finished steps otherwise. At most 100 ms old while the
- * coordinator answers. */
+/* In SYNC this counts commits, and otherwise the finished steps of all trainers. It is at most
+ * 100 ms old while the coordinator answers. */
 uint64_t corf_global_step(corf_comm *comm);
 
-/* How often the job has gone back to a checkpoint, having lost the last copy of some rows. A batch
- * loop then redoes its work. Outside one, the next corf_step() gives CORF_ROLLED_BACK, and in SYNC
- * and HALF_ASYNC drops its step. If this process may have lost other writes, the next flush,
- * barrier, checkpoint, batch or stop says so. */
+/* How often the job has gone back to a checkpoint, after losing the last replica of some rows.
+ * A batch loop then redoes its work. Outside one, the next corf_step() gives CORF_ROLLED_BACK, and
+ * in SYNC and HALF_ASYNC drops its step. If this process may have lost other writes, the next
+ * flush, barrier, checkpoint, batch or stop says so. */
 uint64_t corf_rollbacks(corf_comm *comm);
 
-/* What has gone to the servers and come from them, repeats included, without messages' headers. */
+/* The bytes sent to the servers and received from them. Retransmissions count, and headers do not.
+ */
 uint64_t corf_bytes_sent(corf_comm *comm);
 uint64_t corf_bytes_received(corf_comm *comm);
 
@@ -214,8 +216,8 @@ typedef enum corf_optimizer_kind {
     CORF_PADDLE_ADAGRAD = 6,
 } corf_optimizer_kind;
 
-/* Make one with a function below, then change what you need. A field that the kind does not use
- * must be 0. */
+/* Make one with a function below, which sets its kind's defaults, and then change what you need.
+ * A field that the kind does not use must be 0. */
 typedef struct corf_optimizer {
     corf_optimizer_kind kind;
     bool nesterov;    /* SGD with momentum */
@@ -396,14 +398,14 @@ typedef struct corf_pull_request {
     bool *found; /* NULL, or for each key whether it has a row */
 } corf_pull_request;
 
-/* Many tables in one round trip; in SYNC, all from one step. */
+/* Pulls many tables in one round trip. In SYNC, all values are from the same step. */
 corf_status corf_pull(corf_comm *comm, const corf_pull_request *requests, size_t count);
 
 /* Bag b is a request's keys from offsets[b] up to offsets[b + 1]. */
 typedef struct corf_bags {
     size_t count;
     const uint64_t *offsets; /* count + 1 of them, from 0 to the number of keys; NULL: no bags */
-    const float *weights;    /* NULL, or a finite factor for each key; 1 / its bag's size: a mean */
+    const float *weights;    /* NULL, or a finite factor for each key, such as 1 / n for a mean */
 } corf_bags;
 
 /* As corf_pull(), with a corf_bags for each request. One that has offsets gets a row for each bag:
@@ -445,7 +447,8 @@ corf_status corf_shrink(corf_table *table, double decay, double min_score);
  * waiting for the same step. */
 corf_status corf_step(corf_comm *comm);
 
-/* One of corf_options.threads stops coming to corf_step(). When all have, all count again. */
+/* Tells corf_step() to stop waiting for this thread, which is one of corf_options.threads. Once
+ * all have withdrawn, it waits for all again. */
 corf_status corf_withdraw(corf_comm *comm);
 
 /* Discards the pushes of the unfinished step, in SYNC and HALF_ASYNC. */
@@ -469,11 +472,11 @@ typedef struct corf_batches corf_batches;
  * refuses an epoch that it has passed. */
 corf_status corf_batches_open(corf_comm *comm, uint64_t count, int64_t epoch, corf_batches **loop);
 
-/* Ends the batch in hand as a step and gives the next. CORF_DONE when all are finished, by
+/* Ends the current batch as a step and gives the next. CORF_DONE when all are finished, by
  * whichever trainer. */
 corf_status corf_batches_next(corf_batches *loop, uint64_t *batch);
 
-/* Ends the step now, without taking the next batch. Leaving the loop then counts the batch in hand
+/* Ends the step now, without taking the next batch. Leaving the loop then counts the current batch
  * as finished. In SYNC this waits for the commit, unless the step still needs this trainer, and a
  * batch is one step. In the other modes a batch may take any number. CORF_DONE may say that all
  * batches are finished. */
@@ -484,7 +487,7 @@ corf_status corf_batches_step(corf_batches *loop);
  * corf_batches_next() may also give batches that were not reserved, and in another order. */
 corf_status corf_batches_reserve(corf_batches *loop, uint64_t *batch);
 
-/* Ends the loop for everyone. Batches in hand are finished; no more are handed out. */
+/* Ends the loop for everyone. Batches that have begun are finished, and no more begin. */
 corf_status corf_batches_stop(corf_batches *loop);
 
 uint64_t corf_batches_epoch(const corf_batches *loop);
@@ -507,14 +510,15 @@ corf_status corf_state_names(corf_comm *comm, char **names, size_t *size);
 
 /* Flushes, and returns when the job has a checkpoint of all that was acknowledged before the call;
  * in SYNC, of exactly one step. None is written if nothing has changed since the last. `number`
- * may be NULL. CORF_INVALID if the job has no --checkpoint-dir. */
+ * may be NULL. CORF_INVALID if the job has no --checkpoint-dir, or, with the checkpoint taken and
+ * `number` set, if an update has overflowed. */
 corf_status corf_checkpoint(corf_comm *comm, uint64_t *number);
 
-/* ---- Whole rows, on which corf_io.h saves and loads tables ---- */
+/* ---- Full rows, with which corf_io.h saves and loads tables ---- */
 
 typedef struct corf_scan corf_scan;
 
-/* The bytes of a whole row: `dim` floats, then the optimizer's state and any counts. Another
+/* The bytes of a full row: `dim` floats, then the optimizer's state and any counts. Another
  * optimizer may change that, so ask after opening a scan. */
 size_t corf_table_row_size(const corf_table *table);
 
@@ -522,7 +526,7 @@ size_t corf_table_row_size(const corf_table *table);
  * `since_step` above 0, it has only the rows that were written at that global step or later. */
 corf_status corf_scan_open(corf_table *table, uint64_t since_step, corf_scan **scan);
 
-/* Gives some whole rows, in no set order, valid until the next call; CORF_DONE at the end. The keys
+/* Gives some full rows, in no set order, valid until the next call; CORF_DONE at the end. The keys
  * of a dense table are the numbers of its blocks, from 0. One thread at a time may use a scan. */
 corf_status corf_scan_next(corf_scan *scan, const uint64_t **keys, const void **rows,
                            size_t *count);
@@ -531,7 +535,8 @@ corf_status corf_scan_next(corf_scan *scan, const uint64_t **keys, const void **
 uint64_t corf_scan_step(const corf_scan *scan);
 
 /* Tells the job that all of a scan without a `since_step` is now safe in a file, so that the table
- * counts as saved until it changes. corf_save() does this. */
+ * counts as saved until it changes. The file must have the full rows, with any optimizer state and
+ * counts. corf_save() does this. */
 corf_status corf_scan_mark_saved(corf_scan *scan);
 
 /* Takes NULL. corf_free() closes those that are still open. */
@@ -543,8 +548,8 @@ typedef enum corf_row_form {
     CORF_VALUES_KEEPING_STATE = 2, /* `dim` floats; the rest of a stored row stays */
 } corf_row_form;
 
-/* Sets rows, or a dense table's blocks, as corf_assign_sparse() does. A dense table that awaits its
- * first values has them once as many blocks as it has are set. */
+/* Sets rows, or a dense table's blocks, as corf_assign_sparse() does. If a dense table awaits its
+ * first values, these count as those once all its blocks have been set. */
 corf_status corf_set_rows(corf_table *table, const uint64_t *keys, size_t count, const void *rows,
                           corf_row_form form, bool if_absent);
 
@@ -557,7 +562,7 @@ corf_status corf_report_scalar(corf_comm *comm, const char *name, double value);
 
 /* ---- Health ---- */
 
-/* Tells the job that the training loop is getting on. Steps do so too. */
+/* Tells the job that the training loop is making progress. A step does so too. */
 corf_status corf_heartbeat(corf_comm *comm);
 
 /* A named section has its own time-out, in place of the one between heartbeats: `timeout`
@@ -582,7 +587,8 @@ corf_status corf_abort(corf_comm *comm, const char *message, bool job);
 /* Members, health, tables and recent events as JSON, for corf_release(). */
 corf_status corf_job_status(const corf_options *options, char **json);
 
-/* The same, after comparing all copies of every row by checksum. Its "verified" has the result. */
+/* The same, after comparing all replicas of every row by checksum. Its "verified" has the result.
+ */
 corf_status corf_job_verify(const corf_options *options, char **json);
 
 /* Returns when a server has handed its partitions to the others and has gone. Training goes on. So
@@ -598,7 +604,7 @@ typedef enum corf_ending {
     CORF_END_PLAIN = 0,       /* as corf_job_stop() */
     CORF_END_DISCARD = 1,     /* without a last checkpoint, whatever is lost */
     CORF_END_FINISHED = 2,    /* for a launcher: its trainers have all succeeded */
-    CORF_END_INTERRUPTED = 3, /* and if not, so that the next job resumes the run unasked */
+    CORF_END_INTERRUPTED = 3, /* for a launcher: they have not, so the next job resumes the run */
 } corf_ending;
 
 corf_status corf_job_end(const corf_options *options, corf_ending ending);

@@ -4,8 +4,8 @@
  * the order of the stream that it is given, as a kernel would, and returns without waiting for
  * that. A table ends with the bits that corf.h's calls would have given it.
  *
- * Failures are reported as in corf.h. One of CUDA's own is CORF_IO, or CORF_NO_MEMORY; if work was
- * being queued, the handle is then good only for closing. Any thread may call, and calls on one
+ * Failures are reported as in corf.h. An error from CUDA is CORF_IO or CORF_NO_MEMORY. If work was
+ * being queued, the handle can then only be closed. Any thread may call, and calls on one
  * corf_cuda and its lookups take turns. A call leaves the thread's current device as it was.
  */
 #ifndef CORF_CUDA_H
@@ -19,7 +19,7 @@ extern "C" {
 
 #pragma GCC visibility push(default)
 
-/* A cudaStream_t or a CUstream, as it is. NULL is the legacy default stream. */
+/* A cudaStream_t or a CUstream needs no cast. NULL is the legacy default stream. */
 typedef struct CUstream_st *corf_cuda_stream;
 
 /* ---- One communicator's use of one GPU ---- */
@@ -31,8 +31,9 @@ typedef struct corf_cuda_options {
     size_t size;
     int32_t device; /* -1: the calling thread's current one */
     double timeout; /* of each wait for the GPU, in seconds */
-    /* Pulls and pushes each take turns with two buffers of this size, in pinned memory and again
-     * on the device. They are allocated on first use, and grow for a call that needs more. */
+    /* Pulls and pushes are each double-buffered, with two buffers of this size, in pinned memory
+     * and again on the device. They are allocated on first use, and grow for a call that needs
+     * more. */
     uint64_t buffer_bytes;
     /* As in corf_options, for waits for the GPU. It must not call into this corf_cuda. */
     bool (*interrupted)(void *context);
@@ -57,7 +58,7 @@ corf_status corf_cuda_close(corf_cuda *cuda);
 
 /* ---- Lookups ----
  *
- * A lookup holds a batch's distinct keys and the way back to their order. It serves any number of
+ * A lookup holds a batch's distinct keys and their inverse indices. It serves any number of
  * pulls and pushes, of any sparse tables and on any streams, and can then be set anew. */
 
 typedef struct corf_cuda_lookup corf_cuda_lookup;
@@ -73,11 +74,12 @@ typedef struct corf_cuda_lookup_options {
     size_t size;
     corf_cuda_pooling pooling;
     size_t bags;
-    /* On the device, bags + 1 of them: bag b is the keys from offsets[b] up to offsets[b + 1].
-     * They run from 0 to the number of keys. NULL: the bags are all of one size. */
+    /* An array on the device, of bags + 1 offsets: bag b is the keys from offsets[b] up to
+     * offsets[b + 1]. They run from 0 to the number of keys. NULL: the bags are all of one size. */
     const int64_t *offsets;
     bool padded;
-    uint64_t padding_key; /* if `padded`: zeros, never pulled or pushed, and no part of a mean */
+    /* If `padded`, this key reads as zeros, is never pulled or pushed, and is no part of a mean. */
+    uint64_t padding_key;
 } corf_cuda_lookup_options;
 
 #define CORF_CUDA_LOOKUP_OPTIONS_INIT                                                              \
@@ -99,7 +101,7 @@ corf_status corf_cuda_lookup_close(corf_cuda_lookup *lookup);
 corf_status corf_cuda_lookup_set(corf_cuda_lookup *lookup, const uint64_t *keys, size_t count,
                                  const corf_cuda_lookup_options *options, corf_cuda_stream stream);
 
-/* The distinct keys in the order of their first appearance, for corf_prefetch() and the like.
+/* Gives the distinct keys in the order of their first appearance, for corf_prefetch() and the like.
  * They are on the host, and last until the lookup is set again or closed. */
 corf_status corf_cuda_lookup_keys(corf_cuda_lookup *lookup, const uint64_t **keys, size_t *count);
 
@@ -123,7 +125,7 @@ typedef struct corf_cuda_pull_request {
     corf_type type;
 } corf_cuda_pull_request;
 
-/* Many tables in one round trip, as corf_pull(). */
+/* Pulls from many tables in one round trip, as corf_pull() does. */
 corf_status corf_cuda_pull(corf_cuda *cuda, const corf_cuda_pull_request *requests, size_t count,
                            corf_cuda_stream stream);
 
@@ -141,7 +143,7 @@ corf_status corf_cuda_push_dense(corf_cuda *cuda, corf_table *table, const void 
  * still queued, and calling it again goes on. */
 corf_status corf_cuda_flush(corf_cuda *cuda);
 
-/* Discards the pushes that are not yet handed over. It goes with corf_drop_step(). */
+/* Discards the pushes that are not yet handed over. Call it with corf_drop_step(). */
 corf_status corf_cuda_drop_pushes(corf_cuda *cuda);
 
 #pragma GCC visibility pop

@@ -14,9 +14,9 @@
  *
  * All trainers make the same calls in the same order, outside batch loops, and all get the same
  * outcome. Calls that disagree give CORF_CONFLICT. When a trainer joins or leaves, one call gives
- * CORF_MEMBERSHIP_CHANGED on all that had been taking part, and can be repeated. After CORF_TIMEOUT
- * or CORF_INTERRUPTED, the same call goes on waiting. `output` may be `input`, which a failure
- * leaves as it was. */
+ * CORF_MEMBERSHIP_CHANGED on every trainer of the old group, and can be repeated. After
+ * CORF_TIMEOUT or CORF_INTERRUPTED, the same call goes on waiting. `output` may be `input`, which a
+ * failure leaves as it was. */
 
 typedef enum corf_op {
     CORF_OP_MEAN = 0, /* of integers, rounded down */
@@ -29,7 +29,7 @@ typedef enum corf_op {
 corf_status corf_allreduce(corf_comm *comm, const void *input, void *output, size_t count,
                            corf_type type, corf_op op);
 
-/* All give an input, since the ranks may have changed, and all get the root's. */
+/* Every trainer gets the root's input. All give one, since any may have become the root. */
 corf_status corf_broadcast(corf_comm *comm, const void *input, void *output, size_t count,
                            corf_type type, int32_t root);
 
@@ -70,7 +70,7 @@ typedef struct corf_stage corf_stage;
 typedef struct corf_stage_options {
     size_t size;
     const char *previous, *next; /* the names of its neighbours; NULL at either end */
-    uint32_t in_flight; /* unanswered micro-batches of this worker at each of the next stage */
+    uint32_t in_flight;          /* the most unanswered micro-batches to send to any one worker */
     uint32_t reserved;
 } corf_stage_options;
 
@@ -110,10 +110,11 @@ corf_status corf_stage_forward(corf_stage *stage, uint64_t id, const corf_tensor
 corf_status corf_stage_backward(corf_stage *stage, uint64_t id, const corf_tensor *gradients,
                                 size_t count);
 
-/* Gives gradients, or else inputs, to one thread at a time. CORF_DONE when nothing is in flight and
- * the previous stage, if any, has ended; a worker that has one has then stopped. CORF_UNAVAILABLE,
- * with the id, if corf_options.max_attempts workers have died with a micro-batch, in any later
- * stage; a middle stage then owes no gradients for it. */
+/* Gives gradients, or else inputs, to one thread at a time. It returns CORF_DONE when nothing is
+ * in flight and any previous stage has ended. Unless it is in the first stage, the worker has then
+ * stopped. It returns CORF_UNAVAILABLE, with the id, if corf_options.max_attempts workers of a
+ * later stage have died with a micro-batch. A middle stage then need not send gradients for that.
+ */
 corf_status corf_stage_recv(corf_stage *stage, corf_micro_batch *batch);
 
 /* Waits for the gradients of what is in flight, and takes no more. A stage ends when one of its
@@ -151,7 +152,7 @@ void corf_round_options_init(corf_round_options *options, size_t size);
 typedef struct corf_round_report {
     const char *name;   /* the trainer's; only corf_round_reports() sets it */
     const char *device; /* may be NULL */
-    uint64_t samples;   /* the weight of its update; with 0, it waits */
+    uint64_t samples;   /* the weight of its update; a trainer with 0 is not chosen */
     double compute, bandwidth, loss, accuracy;
     double reserved[4];
 } corf_round_report;
@@ -172,8 +173,8 @@ typedef struct corf_round_order {
 corf_status corf_round_next(corf_comm *comm, const corf_round_options *options,
                             const corf_round_report *report, corf_round_order *order);
 
-/* For any member: waits until a round can be decided. `*reports` is for corf_release(). CORF_DONE
- * when the rounds are over. */
+/* Waits until a round can be decided. Any member may call it. `*reports` is for corf_release().
+ * CORF_DONE when the rounds are over. */
 corf_status corf_round_reports(corf_comm *comm, uint64_t *round, corf_round_report **reports,
                                size_t *count);
 

@@ -1,16 +1,16 @@
-#include "common/trust_users.h"
+#include "common/auth/same_user.h"
 
 #include <unistd.h>
 
-#include "common/tcp_owner.h"
+#include "common/auth/tcp_owner.h"
 
-void users_free(users *self)
+void same_user_free(same_user_filter *self)
 {
     free(self->callers.items);
 }
 
-/* NULL when memory is out. */
-static caller *caller_at(users *self, int descriptor)
+/* Returns NULL when memory is out, and for a negative descriptor. */
+static caller *caller_at(same_user_filter *self, int descriptor)
 {
     while (descriptor >= 0 && self->callers.count <= (size_t)descriptor)
         if (!list_push(&self->callers, (caller){0}))
@@ -18,13 +18,13 @@ static caller *caller_at(users *self, int descriptor)
     return descriptor >= 0 ? &self->callers.items[descriptor] : NULL;
 }
 
-void users_note_closing(users *self, int descriptor)
+void same_user_note_closing(same_user_filter *self, int descriptor)
 {
-    caller *gone = caller_at(self, descriptor);
-    *(gone != NULL ? &gone->closed : &self->forgotten) = ++self->closings;
+    caller *record = caller_at(self, descriptor);
+    *(record != NULL ? &record->closed : &self->forgotten) = ++self->closings;
 }
 
-corf_status users_check_caller(int descriptor)
+corf_status same_user_check_caller(int descriptor)
 {
     uid_t owner;
     corf_status status = tcp_owner_find(descriptor, &owner);
@@ -41,16 +41,18 @@ corf_status users_check_caller(int descriptor)
                 geteuid(), owner);
 }
 
-bool users_admit(users *self, peer_id peer, int descriptor, uint64_t stamp)
+bool same_user_admit(same_user_filter *self, peer_id peer, int descriptor, uint64_t stamp)
 {
-    caller *at = caller_at(self, descriptor);
-    if (at == NULL || MAX(at->closed, self->forgotten) > stamp)
+    ASSERT(peer >= PEER_ACCEPTED);
+    caller *record = caller_at(self, descriptor);
+    if (record == NULL || MAX(record->closed, self->forgotten) > stamp)
         return false;
-    at->peer = peer;
+    record->peer = peer;
+    record->stamp = stamp;
     return true;
 }
 
-corf_status users_check_listener(int descriptor)
+corf_status same_user_check_listener(int descriptor)
 {
     uid_t owner;
     if (tcp_owner_find(descriptor, &owner) != CORF_OK || owner == geteuid() || owner == 0)

@@ -1,4 +1,4 @@
-#include "common/trust.h"
+#include "common/auth/security.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -8,9 +8,9 @@
 #include <unistd.h>
 #include <zmq.h>
 
-corf_status trust_load(const trust_options *options, trust *loaded)
+corf_status security_load(const security_options *options, security *self)
 {
-    *loaded = (trust){.insecure = options->insecure};
+    *self = (security){.insecure = options->insecure};
     if (options->secret_file == NULL && options->no_encrypt)
         return fail(CORF_INVALID, "--no-encrypt (CORF_NO_ENCRYPT) authenticates with a secret, so "
                                   "it needs --secret-file (CORF_SECRET_FILE)");
@@ -19,13 +19,13 @@ corf_status trust_load(const trust_options *options, trust *loaded)
     if (!options->no_encrypt && !zmq_has("curve"))
         return fail(CORF_INVALID,
                     "this build of ZeroMQ cannot encrypt; use one that has CURVE, or --no-encrypt");
-    loaded->level = options->no_encrypt ? TRUST_AUTHENTICATED : TRUST_ENCRYPTED;
-    return secret_read(options->secret_file, &loaded->secret);
+    self->level = options->no_encrypt ? SECURITY_AUTHENTICATED : SECURITY_ENCRYPTED;
+    return secret_read(options->secret_file, &self->secret);
 }
 
-corf_status trust_check_listener(const trust *self, const endpoint *at, const char *text)
+corf_status security_check_listener(const security *self, const endpoint *at, const char *text)
 {
-    if (self->level != TRUST_OPEN || self->insecure || endpoint_is_loopback(at))
+    if (self->level != SECURITY_OPEN || self->insecure || endpoint_is_loopback(at))
         return CORF_OK;
     return fail(CORF_INVALID,
                 "anyone who can reach %s could read and change the job's data; give the job a "
@@ -40,11 +40,11 @@ static corf_status export_path(const char *variable, const char *path)
     char folder[PATH_MAX] = "";
     if (path[0] != '/' && getcwd(folder, sizeof folder) == NULL)
         return fail(CORF_IO, "cannot find the present folder: %s", strerror(errno));
-    char *whole;
-    if (asprintf(&whole, "%s%s%s", folder, path[0] != '/' ? "/" : "", path) < 0)
+    char *absolute;
+    if (asprintf(&absolute, "%s%s%s", folder, path[0] != '/' ? "/" : "", path) < 0)
         return fail_no_memory();
-    int problem = setenv(variable, whole, 1);
-    free(whole);
+    int problem = setenv(variable, absolute, 1);
+    free(absolute);
     return problem == 0 ? CORF_OK : fail_no_memory();
 }
 
@@ -54,10 +54,10 @@ static corf_status export_flag(const char *variable, bool value)
     return problem == 0 ? CORF_OK : fail_no_memory();
 }
 
-corf_status trust_export(const trust_options *options)
+corf_status security_export(const security_options *options)
 {
-    trust checked;
-    TRY(trust_load(options, &checked));
+    security checked;
+    TRY(security_load(options, &checked));
     if (options->secret_file != NULL)
         TRY(export_path("CORF_SECRET_FILE", options->secret_file));
     TRY(export_flag("CORF_NO_ENCRYPT", options->no_encrypt));

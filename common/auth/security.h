@@ -1,18 +1,18 @@
-/* Whom a process talks to, and where it may listen. Every process of a job has the same trust. */
-#ifndef CORF_COMMON_TRUST_H
-#define CORF_COMMON_TRUST_H
+/* A process's security settings, which say whom it talks to and where it may listen. Every process
+ * of a job has the same level, and nothing that a peer sends can change it. */
+#pragma once
 
-#include "common/address.h"
-#include "common/secret.h"
+#include "common/auth/secret.h"
+#include "common/naming/address.h"
 
-typedef struct trust_options {
+typedef struct security_options {
     const char *secret_file;
     bool no_encrypt, insecure;
-} trust_options;
+} security_options;
 
-/* The rows of an option table. `field` is a trust_options or a corf_options in `type`. */
+/* The rows of an option table. `field` is a security_options or a corf_options in `type`. */
 /* clang-format off */
-#define TRUST_OPTIONS(type, field)                                                                 \
+#define SECURITY_OPTIONS(type, field)                                                                 \
     {"secret-file", OPTION_TEXT, offsetof(type, field.secret_file), "FILE",                        \
      .variable = "CORF_SECRET_FILE",                                                               \
      .help = "The job's secret, as from 'corf secret'. It authenticates and encrypts."},           \
@@ -22,35 +22,39 @@ typedef struct trust_options {
      .help = "Without a secret, admit other users, and allow listening beyond loopback."}
 /* clang-format on */
 
-typedef enum trust_level {
-    TRUST_OPEN, /* there is no secret */
-    TRUST_AUTHENTICATED,
-    TRUST_ENCRYPTED,
-} trust_level;
+typedef enum security_level {
+    SECURITY_OPEN, /* there is no secret */
+    SECURITY_AUTHENTICATED,
+    SECURITY_ENCRYPTED,
+} security_level;
 
-/* A zeroed one is open to the same user, on loopback only. It may be copied. */
-typedef struct trust {
-    trust_level level;
+/* The name of ZeroMQ's security mechanism for a level. */
+static inline const char *security_mechanism(security_level level)
+{
+    return (const char *[]){"NULL", "PLAIN", "CURVE"}[level];
+}
+
+/* Zeroed settings admit the same user, on loopback only. They may be copied. */
+typedef struct security {
+    security_level level;
     bool insecure;
-    secret secret; /* unless TRUST_OPEN */
+    secret secret; /* unless SECURITY_OPEN */
 
-    /* If set, told of refused connections by the thread that uses the network. */
-    void (*complain)(const char *sentence);
-} trust;
+    /* If this is set, the thread that uses the network calls it about refused connections. */
+    void (*warn)(const char *message);
+} security;
 
 /* Whether only the processes of this one's user get in. */
-static inline bool trust_is_by_user(const trust *self)
+static inline bool security_is_by_user(const security *self)
 {
-    return self->level == TRUST_OPEN && !self->insecure;
+    return self->level == SECURITY_OPEN && !self->insecure;
 }
 
 /* Reads the secret, if there is one. Fails with CORF_INVALID. */
-corf_status trust_load(const trust_options *options, trust *loaded);
+corf_status security_load(const security_options *options, security *self);
 
 /* Fails with CORF_INVALID if `at` would be open to strangers. `text` is how the user wrote it. */
-corf_status trust_check_listener(const trust *self, const endpoint *at, const char *text);
+corf_status security_check_listener(const security *self, const endpoint *at, const char *text);
 
 /* Checks the options and puts them in the environment, for a program that starts others. */
-corf_status trust_export(const trust_options *options);
-
-#endif
+corf_status security_export(const security_options *options);

@@ -1,4 +1,4 @@
-#include "common/tcp_owner.h"
+#include "common/auth/tcp_owner.h"
 
 #include <errno.h>
 #include <netinet/in.h>
@@ -12,13 +12,12 @@
 #include <linux/netlink.h>
 #include <linux/sock_diag.h>
 
-#include "common/address.h"
-#include "common/base.h"
+#include "common/naming/address.h"
 
 /* A row of the kernel's table. */
-typedef struct entry {
+typedef struct socket_record {
     unsigned long state, owner, inode;
-} entry;
+} socket_record;
 
 /* An IPv6 socket that talks to an IPv4 one is found under either family. */
 static void put_host(uint32_t host[4], const endpoint *at)
@@ -30,7 +29,7 @@ static void put_host(uint32_t host[4], const endpoint *at)
 }
 
 /* See sock_diag(7). The kernel has answered by the time that send() returns. */
-static bool ask_netlink(const endpoint *theirs, const endpoint *ours, entry *found)
+static bool query_netlink(const endpoint *theirs, const endpoint *ours, socket_record *record)
 {
     struct {
         struct nlmsghdr head;
@@ -58,7 +57,8 @@ static bool ask_netlink(const endpoint *theirs, const endpoint *ours, entry *fou
                     reply.head.nlmsg_type == SOCK_DIAG_BY_FAMILY;
     close(kernel);
     if (answered)
-        *found = (entry){reply.body.idiag_state, reply.body.idiag_uid, reply.body.idiag_inode};
+        *record =
+            (socket_record){reply.body.idiag_state, reply.body.idiag_uid, reply.body.idiag_inode};
     return answered;
 }
 
@@ -82,20 +82,21 @@ static bool is_at(const char *text, const endpoint *at)
 
 /* See proc_net(5). Returns whether the file could be read. */
 static bool search_file(const char *path, const endpoint *theirs, const endpoint *ours,
-                        entry *found)
+                        socket_record *record)
 {
     enum { LOCAL = 1, REMOTE = 2, STATE = 3, OWNER = 7, INODE = 9, FIELDS };
     FILE *table = fopen(path, "re");
     if (table == NULL)
         return false;
-    for (char line[512]; found->inode == 0 && fgets(line, sizeof line, table) != NULL;) {
+    for (char line[512]; record->inode == 0 && fgets(line, sizeof line, table) != NULL;) {
         char *fields[FIELDS];
         char *rest = NULL;
         for (size_t i = 0; i < FIELDS; i++)
             fields[i] = strtok_r(i == 0 ? line : NULL, " ", &rest);
         if (fields[INODE] != NULL && is_at(fields[LOCAL], theirs) && is_at(fields[REMOTE], ours))
-            *found = (entry){strtoul(fields[STATE], NULL, 16), strtoul(fields[OWNER], NULL, 10),
-                             strtoul(fields[INODE], NULL, 10)};
+            *record =
+                (socket_record){strtoul(fields[STATE], NULL, 16), strtoul(fields[OWNER], NULL, 10),
+                                strtoul(fields[INODE], NULL, 10)};
     }
     fclose(table);
     return true;
@@ -109,18 +110,18 @@ corf_status tcp_owner_find(int descriptor, uid_t *owner)
         getpeername(descriptor, &theirs.any, &(socklen_t){sizeof theirs}) != 0)
         return fail(CORF_UNAVAILABLE, "the connection has closed");
     /* Sandboxes often forbid netlink. The files take longer, as they list every socket. */
-    entry found = {0};
-    if (!ask_netlink(&theirs, &ours, &found)) {
-        if (!search_file("/proc/net/tcp", &theirs, &ours, &found))
+    socket_record record = {0};
+    if (!query_netlink(&theirs, &ours, &record)) {
+        if (!search_file("/proc/net/tcp", &theirs, &ours, &record))
             return fail(errno == EMFILE || errno == ENFILE || errno == ENOMEM ? CORF_LIMIT
                                                                               : CORF_IO,
                         "neither netlink nor /proc/net/tcp can be read: %s", strerror(errno));
-        search_file("/proc/net/tcp6", &theirs, &ours, &found);
+        search_file("/proc/net/tcp6", &theirs, &ours, &record);
     }
     /* A socket that has been closed has no inode, and seems to be root's. Once it is gone, netlink
      * gives a listener on its port instead. */
-    if (found.state == TCP_LISTEN || found.inode == 0)
+    if (record.state == TCP_LISTEN || record.inode == 0)
         return fail(CORF_UNAVAILABLE, "its other end is not open on this machine");
-    *owner = (uid_t)found.owner;
+    *owner = (uid_t)record.owner;
     return CORF_OK;
 }

@@ -1,10 +1,11 @@
-/* Small things that every folder uses. */
-#ifndef CORF_COMMON_BASE_H
-#define CORF_COMMON_BASE_H
+/* The standard types, assertions and small macros that every folder uses. */
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#include "common/base/assertion.h"
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
@@ -15,9 +16,8 @@
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
 
-static inline uint64_t divide_up(uint64_t value, uint64_t by)
+/* Divides and rounds up, without overflowing. */
+static inline uint64_t divide_up(uint64_t value, uint64_t divisor)
 {
-    return value / by + (value % by != 0);
+    return value / divisor + (value % divisor != 0);
 }
-
-#endif

@@ -1,4 +1,4 @@
-#include "common/buffer.h"
+#include "common/base/buffer.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -10,7 +10,7 @@ enum { SIZE_CLASSES = 48, SMALLEST = 64, HUGE_PAGE = 2 << 20 };
 struct buffer_pool {
     pthread_mutex_t lock;
     buffer *idle[SIZE_CLASSES]; /* class c has a capacity of 2^c */
-    bool wanted[SIZE_CLASSES];
+    bool wanted[SIZE_CLASSES];  /* the class has been asked for since the last trim */
     size_t idle_bytes, most_idle;
     size_t users; /* the owner, and every buffer that is out */
 };
@@ -29,8 +29,9 @@ buffer_pool *buffer_pool_new(size_t most_idle)
     return pool;
 }
 
-static void unlock_as_one_user_less(buffer_pool *pool)
+static void release_and_unlock(buffer_pool *pool)
 {
+    ASSERT(pool->users > 0);
     bool last = --pool->users == 0;
     pthread_mutex_unlock(&pool->lock);
     if (last) {
@@ -57,7 +58,8 @@ void buffer_pool_free(buffer_pool *pool)
     pool->most_idle = 0;
     for (unsigned size_class = 0; size_class < SIZE_CLASSES; size_class++)
         empty_class(pool, size_class);
-    unlock_as_one_user_less(pool);
+    ASSERT(pool->idle_bytes == 0);
+    release_and_unlock(pool);
 }
 
 void buffer_pool_trim(buffer_pool *pool)
@@ -79,10 +81,10 @@ static buffer *allocate(buffer_pool *pool, size_t capacity)
         return NULL;
     if (huge)
         madvise(memory, capacity, MADV_HUGEPAGE);
-    buffer *made = memory;
-    made->capacity = capacity;
-    made->pool = pool;
-    return made;
+    buffer *self = memory;
+    self->capacity = capacity;
+    self->pool = pool;
+    return self;
 }
 
 buffer *buffer_take(buffer_pool *pool, size_t size)
@@ -95,59 +97,65 @@ buffer *buffer_take(buffer_pool *pool, size_t size)
     pthread_mutex_lock(&pool->lock);
     if (capacity > pool->most_idle)
         capacity = size; /* it will not be kept, so rounding up would only waste */
-    buffer *taken = pool->idle[size_class];
-    if (taken != NULL) {
-        pool->idle[size_class] = taken->next;
-        pool->idle_bytes -= taken->capacity;
+    buffer *self = pool->idle[size_class];
+    if (self != NULL) {
+        pool->idle[size_class] = self->next;
+        pool->idle_bytes -= self->capacity;
     } else {
-        taken = allocate(pool, capacity);
+        self = allocate(pool, capacity);
     }
     pool->wanted[size_class] = true;
-    pool->users += taken != NULL;
+    pool->users += self != NULL;
     pthread_mutex_unlock(&pool->lock);
 
-    if (taken != NULL) {
-        atomic_init(&taken->references, 1);
-        taken->finish = NULL;
+    if (self != NULL) {
+        atomic_init(&self->references, 1);
+        self->finish = NULL;
     }
-    return taken;
+    return self;
 }
 
-buffer *buffer_hold(buffer *held)
+buffer *buffer_hold(buffer *self)
 {
-    if (held != NULL)
-        atomic_fetch_add_explicit(&held->references, 1, memory_order_relaxed);
-    return held;
+    ASSERT(self == NULL || self->references > 0);
+    if (self != NULL)
+        atomic_fetch_add_explicit(&self->references, 1, memory_order_relaxed);
+    return self;
 }
 
-void buffer_drop(buffer *dropped)
+void buffer_drop(buffer *self)
 {
-    if (dropped == NULL || atomic_fetch_sub(&dropped->references, 1) != 1)
+    ASSERT(self == NULL || self->references > 0);
+    if (self == NULL || atomic_fetch_sub(&self->references, 1) != 1)
         return;
-    if (dropped->finish != NULL)
-        dropped->finish(dropped->data);
+    if (self->finish != NULL)
+        self->finish(self->data);
 
-    buffer_pool *pool = dropped->pool;
-    unsigned size_class = class_of(dropped->capacity);
+    buffer_pool *pool = self->pool;
+    unsigned size_class = class_of(self->capacity);
     pthread_mutex_lock(&pool->lock);
-    bool keep = dropped->capacity == (size_t)1 << size_class &&
-                pool->idle_bytes + dropped->capacity <= pool->most_idle;
+    bool keep = self->capacity == (size_t)1 << size_class &&
+                pool->idle_bytes + self->capacity <= pool->most_idle;
     if (keep) {
-        dropped->next = pool->idle[size_class];
-        pool->idle[size_class] = dropped;
-        pool->idle_bytes += dropped->capacity;
+        self->next = pool->idle[size_class];
+        pool->idle[size_class] = self;
+        pool->idle_bytes += self->capacity;
     }
-    unlock_as_one_user_less(pool);
+    release_and_unlock(pool);
     if (!keep)
-        free(dropped);
+        free(self);
+}
+
+slice slice_new(buffer_pool *pool, size_t size)
+{
+    buffer *owner = buffer_take(pool, size);
+    return owner != NULL ? (slice){owner, owner->data, size} : (slice){0};
 }
 
 slice slice_copy(buffer_pool *pool, const void *data, size_t size)
 {
-    buffer *copy = buffer_take(pool, size);
-    if (copy == NULL)
-        return (slice){0};
-    if (size > 0)
-        memcpy(copy->data, data, size);
-    return (slice){copy, copy->data, size};
+    slice copy = slice_new(pool, size);
+    if (copy.size > 0)
+        memcpy(copy.owner->data, data, size);
+    return copy;
 }

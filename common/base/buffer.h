@@ -1,11 +1,10 @@
-/* Reference-counted memory that goes back to a pool, so that the steady state takes no page
- * faults. Any thread may take, hold and drop buffers. */
-#ifndef CORF_COMMON_BUFFER_H
-#define CORF_COMMON_BUFFER_H
+/* Reference-counted buffers from a pool with a free list for each power-of-two size, so that the
+ * steady state takes no page faults. Any thread may take, hold and drop buffers. */
+#pragma once
 
 #include <stdatomic.h>
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 typedef struct buffer_pool buffer_pool;
 
@@ -13,7 +12,7 @@ typedef struct buffer {
     atomic_uint references;
     size_t capacity;
     buffer_pool *pool;
-    struct buffer *next;
+    struct buffer *next;        /* in its free list, while it is idle */
     void (*finish)(void *data); /* if set, called when the last reference goes */
     _Alignas(64) uint8_t data[];
 } buffer;
@@ -37,23 +36,32 @@ void buffer_pool_trim(buffer_pool *pool);
 /* At least `size` bytes, not cleared, with one reference. NULL when memory is out. */
 buffer *buffer_take(buffer_pool *pool, size_t size);
 
-/* These take NULL. */
-buffer *buffer_hold(buffer *held);
-void buffer_drop(buffer *dropped);
+/* These add and remove a reference. Both take NULL. */
+buffer *buffer_hold(buffer *self);
+void buffer_drop(buffer *self);
 
-/* A copy in a buffer of its own; `owner` is NULL when memory is out. */
+/* `size` bytes in a buffer of their own, not cleared. `owner` is NULL when memory is out. */
+slice slice_new(buffer_pool *pool, size_t size);
+
+/* The same, with a copy of `data` in them. */
 slice slice_copy(buffer_pool *pool, const void *data, size_t size);
 
-static inline slice slice_hold(slice held)
+static inline slice slice_hold(slice self)
 {
-    buffer_hold(held.owner);
-    return held;
+    buffer_hold(self.owner);
+    return self;
 }
 
-static inline void slice_drop(slice *dropped)
+static inline void slice_drop(slice *self)
 {
-    buffer_drop(dropped->owner);
-    *dropped = (slice){0};
+    buffer_drop(self->owner);
+    *self = (slice){0};
 }
 
-#endif
+/* Takes the reference out of `source`, which is left empty. */
+static inline slice slice_move(slice *source)
+{
+    slice moved = *source;
+    *source = (slice){0};
+    return moved;
+}

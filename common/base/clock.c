@@ -1,8 +1,8 @@
-#include "common/clock.h"
+#include "common/base/clock.h"
 
 #include <time.h>
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 nanoseconds clock_now(void)
 {

@@ -1,6 +1,6 @@
-/* Time. Only shells read the clock; protocol logic is told the time. */
-#ifndef CORF_COMMON_CLOCK_H
-#define CORF_COMMON_CLOCK_H
+/* Time in nanoseconds. Only the code that does I/O reads the clock. Protocol logic is told the
+ * time, so that the simulator can run it. */
+#pragma once
 
 #include <stdint.h>
 
@@ -12,18 +12,19 @@ typedef int64_t nanoseconds;
 /* Later than any real time, with room to add one to it. */
 #define NEVER (INT64_MAX / 2)
 
-/* Monotonic. */
+/* The time on CLOCK_MONOTONIC. */
 nanoseconds clock_now(void);
 
+/* Saturates at about 30 years, which also stands for infinity and NaN. */
 static inline nanoseconds from_seconds(double seconds)
 {
     return seconds < 1e9 ? (nanoseconds)(seconds * 1e9) : SECOND * SECOND;
 }
 
-/* For a length of time in a message or a file, so that no sum with it can overflow. */
-static inline nanoseconds duration_from_wire(int64_t given)
+/* Clamps a length of time from a message or a file, so that no sum with it can overflow. */
+static inline nanoseconds duration_from_wire(int64_t duration)
 {
-    return given < 0 ? 0 : given < SECOND * SECOND ? given : SECOND * SECOND;
+    return duration < 0 ? 0 : duration < SECOND * SECOND ? duration : SECOND * SECOND;
 }
 
 static inline double to_seconds(nanoseconds time)
@@ -33,5 +34,3 @@ static inline double to_seconds(nanoseconds time)
 
 /* The time-out for poll() or epoll_wait() that lasts until `deadline`, or a minute at most. */
 int clock_poll_timeout(nanoseconds deadline);
-
-#endif

@@ -1,4 +1,4 @@
-#include "common/descriptors.h"
+#include "common/base/descriptors.h"
 
 #include <errno.h>
 #include <sys/eventfd.h>

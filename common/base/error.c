@@ -1,34 +1,26 @@
-#include "common/error.h"
+#include "common/base/error.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
-static _Thread_local char sentence[ERROR_TEXT_SIZE];
+static _Thread_local char message[ERROR_TEXT_SIZE];
 
 void error_set(const char *format, ...)
 {
-    char text[ERROR_TEXT_SIZE]; /* an argument may be the old sentence */
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    memcpy(sentence, text, strlen(text) + 1);
+    char text[ERROR_TEXT_SIZE]; /* an argument may be the old message */
+    FORMAT_ARGUMENTS(text, format);
+    memcpy(message, text, strlen(text) + 1);
 }
 
 void error_prefix(const char *format, ...)
 {
     char context[ERROR_TEXT_SIZE];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(context, sizeof context, format, arguments);
-    va_end(arguments);
-    error_set("%s: %s", context, sentence);
+    FORMAT_ARGUMENTS(context, format);
+    error_set("%s: %s", context, message);
 }
 
 const char *error_text(void)
 {
-    return sentence;
+    return message;
 }
 
 void failure_keep(failure *kept, corf_status status)
@@ -36,7 +28,7 @@ void failure_keep(failure *kept, corf_status status)
     if (kept->status != CORF_OK || status == CORF_OK)
         return;
     kept->status = status;
-    memcpy(kept->text, sentence, strlen(sentence) + 1);
+    memcpy(kept->text, message, strlen(message) + 1);
 }
 
 corf_status failure_raise(const failure *kept)

@@ -1,7 +1,9 @@
-/* A failure is a status and a sentence. The sentence belongs to the calling thread, and each
- * layer may put its own context in front. */
-#ifndef CORF_COMMON_ERROR_H
-#define CORF_COMMON_ERROR_H
+/* Errors. A function that fails returns a status and sets the calling thread's error message, much
+ * as with errno. Each layer may put its own context in front of that message. */
+#pragma once
+
+#include <stdarg.h>
+#include <stdio.h>
 
 #include "corf.h"
 
@@ -9,24 +11,36 @@ enum { ERROR_TEXT_SIZE = 2048 };
 
 #define PRINTF_LIKE(at) __attribute__((format(printf, at, (at) + 1)))
 
+/* In a PRINTF_LIKE function, formats its arguments into `array` as vsnprintf() does. */
+#define FORMAT_ARGUMENTS(array, format)                                                            \
+    __extension__({                                                                                \
+        va_list arguments;                                                                         \
+        va_start(arguments, format);                                                               \
+        int formatted = vsnprintf(array, sizeof(array), format, arguments);                        \
+        va_end(arguments);                                                                         \
+        formatted;                                                                                 \
+    })
+
 void error_set(const char *format, ...) PRINTF_LIKE(1);
 void error_prefix(const char *format, ...) PRINTF_LIKE(1);
 const char *error_text(void);
 
-/* Sets the sentence and gives `status`. The arguments may include error_text(). */
+/* Sets the error message and evaluates to `status`. The arguments may include error_text(). */
 #define fail(status, ...) (error_set(__VA_ARGS__), (status))
 
-/* Puts "context: " before the sentence and gives `status`, which may be the call that sets it. */
+/* Evaluates to `status`, which may be a call. If that is not CORF_OK, it puts "context: " in front
+ * of the error message. */
 #define fail_within(status, ...)                                                                   \
     __extension__({                                                                                \
         corf_status within = (status);                                                             \
-        error_prefix(__VA_ARGS__);                                                                 \
+        if (within != CORF_OK)                                                                     \
+            error_prefix(__VA_ARGS__);                                                             \
         within;                                                                                    \
     })
 
 #define fail_no_memory() fail(CORF_NO_MEMORY, "out of memory")
 
-/* Returns a failure to the caller. For functions that have nothing to clean up. */
+/* Returns from the calling function if `call` fails. It is for those with nothing to clean up. */
 #define TRY(call)                                                                                  \
     do {                                                                                           \
         corf_status tried = (call);                                                                \
@@ -40,10 +54,10 @@ typedef struct failure {
     char text[ERROR_TEXT_SIZE];
 } failure;
 
-/* Keeps `status` with this thread's sentence, unless an earlier failure is kept already. */
+/* Keeps `status` with this thread's error message, unless an earlier failure is kept already. */
 void failure_keep(failure *kept, corf_status status);
 
-/* Makes the kept failure, if any, this thread's. */
+/* Returns the kept status. If that is a failure, its text becomes this thread's error message. */
 corf_status failure_raise(const failure *kept);
 
 /* "OK", "INVALID" and so on; "UNKNOWN" for any other number. */
@@ -51,5 +65,3 @@ const char *status_name(corf_status status);
 
 /* A status from a peer, whose number may be one that this version lacks. */
 corf_status status_from_wire(uint32_t number);
-
-#endif

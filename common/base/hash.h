@@ -1,6 +1,5 @@
-/* Where a key belongs. Stored data depends on these functions, so they never change. */
-#ifndef CORF_COMMON_HASH_H
-#define CORF_COMMON_HASH_H
+/* Hash partitioning of keys. Stored data depends on these functions, so they never change. */
+#pragma once
 
 #include <stdint.h>
 
@@ -23,5 +22,3 @@ static inline uint32_t partition_of_key(uint64_t key, uint32_t partitions)
 {
     return partition_of_hash(hash_key(key), partitions);
 }
-
-#endif

@@ -1,11 +1,12 @@
-/* Arrays that grow. A zeroed one is empty; free(list.items) disposes of it. */
-#ifndef CORF_COMMON_LIST_H
-#define CORF_COMMON_LIST_H
+/* Dynamic arrays of any type. A zeroed list is empty, and free(list.items) disposes of one. The
+ * macros evaluate their arguments more than once. Those that grow a list are false when memory is
+ * out, and the list is then as it was. */
+#pragma once
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 #define LIST(type)                                                                                 \
     struct {                                                                                       \
@@ -15,7 +16,7 @@
 
 #define list_item_size(list) sizeof(__typeof__(*(list)->items))
 
-/* Makes room for `more` items. False when memory is out; the list is then as it was. */
+/* Makes room for `more` items. */
 #define list_room(list, more)                                                                      \
     list_grow(&(list)->items, &(list)->capacity, (list)->count + (more), list_item_size(list))
 
@@ -27,16 +28,16 @@
                                     ((list)->count++ - (at)) * list_item_size(list)),              \
                             (list)->items[at] = (item), true))
 
-/* Keeps the order of the rest. */
+/* Removes items, and keeps the order of the rest. */
 #define list_remove(list, at, how_many)                                                            \
     list_close_gap((list)->items, &(list)->count, at, how_many, list_item_size(list))
 
-/* Points `item` at each in turn. The body must not add or remove any. */
+/* Points `item` at each item in turn. The body must not add or remove any. */
 #define EACH(item, list)                                                                           \
     for (__typeof__(*(list)->items) *item = (list)->items;                                         \
          (item) != NULL && (item) != (list)->items + (list)->count; (item)++)
 
-/* In a sorted list, sets `place` to that of the first `item` for which `is_before` is false. */
+/* Binary search: sets `place` to the index of the first `item` for which `is_before` is false. */
 #define list_search(list, place, item, is_before)                                                  \
     do {                                                                                           \
         (place) = 0;                                                                               \
@@ -70,9 +71,8 @@ static inline void list_close_gap(void *items, size_t *count, size_t at, size_t 
 {
     if (how_many == 0)
         return;
+    ASSERT(at + how_many <= *count);
     char *gap = (char *)items + at * item_size;
     *count -= how_many;
     memmove(gap, gap + how_many * item_size, (*count - at) * item_size);
 }
-
-#endif

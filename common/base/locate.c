@@ -1,4 +1,4 @@
-#include "common/locate.h"
+#include "common/base/locate.h"
 
 #include <errno.h>
 #include <stdio.h>

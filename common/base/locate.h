@@ -1,8 +1,7 @@
-/* Finds programs on disk. */
-#ifndef CORF_COMMON_LOCATE_H
-#define CORF_COMMON_LOCATE_H
+/* Finds executable files: Corf's own programs, and the commands that a user names. */
+#pragma once
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 #include <limits.h>
 
@@ -13,5 +12,3 @@ corf_status locate_program(const char *name, const char *neighbour, char path[PA
 
 /* Finds a command as a shell would. */
 corf_status locate_command(const char *name, char path[PATH_MAX]);
-
-#endif

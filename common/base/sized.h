@@ -1,12 +1,12 @@
-/* Public structs that begin with their own size, so that they can grow. What an older program's
- * struct lacks is the default, and what a newer one's adds must be 0. */
-#ifndef CORF_COMMON_SIZED_H
-#define CORF_COMMON_SIZED_H
+/* Size-versioned structs, for a stable ABI. A public struct begins with its own size, so it can
+ * grow. Fields that an older program's struct lacks get their defaults, and those that a newer
+ * program's struct adds must be 0. */
+#pragma once
 
 #include <string.h>
 
-#include "common/base.h"
-#include "common/error.h"
+#include "common/base/base.h"
+#include "common/base/error.h"
 
 /* Any other size is taken for a struct that was never initialised. */
 enum { LEAST_STRUCT_SIZE = sizeof(size_t) + sizeof(uint32_t), MOST_STRUCT_SIZE = 4096 };
@@ -29,8 +29,8 @@ static inline corf_status sized_check(size_t size, const char *macro)
     return CORF_OK;
 }
 
-/* Lays a caller's struct over ours, which holds the defaults. `known` ends before any `reserved`.
- */
+/* Copies a caller's struct over ours, which holds the defaults. `known` is the size of ours without
+ * any `reserved` fields at its end. */
 static inline corf_status sized_take(void *ours, size_t known, const void *theirs,
                                      const char *macro)
 {
@@ -43,5 +43,3 @@ static inline corf_status sized_take(void *ours, size_t known, const void *their
     memcpy((char *)ours + sizeof size, bytes + sizeof size, MIN(size, known) - sizeof size);
     return CORF_OK;
 }
-
-#endif

@@ -1,34 +1,30 @@
-#include "common/text.h"
+#include "common/base/text.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
-#include "common/base.h"
+#include "common/base/base.h"
 
-static bool continues(char byte)
+static bool is_continuation(char byte)
 {
     return ((unsigned char)byte & 0xc0) == 0x80;
 }
 
-void text_copy(char *to, size_t size, const char *from)
+void text_copy(char *array, size_t size, const char *text)
 {
-    size_t length = strnlen(from, size - 1);
-    while (length > 0 && continues(from[length]) && from[length] != '\0')
+    ASSERT(size > 0);
+    size_t length = strnlen(text, size - 1);
+    while (length > 0 && is_continuation(text[length]) && text[length] != '\0')
         length--;
-    memmove(to, from, length);
-    to[length] = '\0';
+    memmove(array, text, length);
+    array[length] = '\0';
 }
 
-void text_append(char *to, size_t size, const char *format, ...)
+void text_append(char *array, size_t size, const char *format, ...)
 {
     char more[ERROR_TEXT_SIZE];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(more, sizeof more, format, arguments);
-    va_end(arguments);
-    size_t used = strlen(to);
-    text_copy(to + used, size - used, more);
+    FORMAT_ARGUMENTS(more, format);
+    size_t used = strlen(array);
+    text_copy(array + used, size - used, more);
 }
 
 corf_status text_check_name(const char *what, const char *name, size_t most)
@@ -37,9 +33,10 @@ corf_status text_check_name(const char *what, const char *name, size_t most)
         return fail(CORF_INVALID, "%s is missing or empty", what);
     if (strnlen(name, most + 1) > most)
         return fail(CORF_LIMIT, "%s is longer than the limit of %zu bytes", what, most);
-    for (const char *at = name; *at != '\0'; at++)
-        if ((unsigned char)*at < ' ' || *at == 0x7f)
-            return fail(CORF_INVALID, "%s holds a control character at byte %td", what, at - name);
+    for (const char *cursor = name; *cursor != '\0'; cursor++)
+        if ((unsigned char)*cursor < ' ' || *cursor == 0x7f)
+            return fail(CORF_INVALID, "%s holds a control character at byte %td", what,
+                        cursor - name);
     return CORF_OK;
 }
 
@@ -54,7 +51,7 @@ size_t text_printable_length(const char *text)
     size_t length = 2 + (size_t)(first >= 0xe0) + (size_t)(first >= 0xf0);
     uint32_t code = first & (0x7fU >> length);
     for (size_t i = 1; i < length; i++) {
-        if (!continues(text[i]))
+        if (!is_continuation(text[i]))
             return 0;
         code = code << 6 | ((unsigned char)text[i] & 0x3fU);
     }

@@ -1,26 +1,25 @@
-/* Starting a thread. */
-#ifndef CORF_COMMON_THREAD_H
-#define CORF_COMMON_THREAD_H
+/* Starts a named thread that leaves signals to the program. */
+#pragma once
 
 #include <pthread.h>
 #include <signal.h>
 #include <string.h>
 
-#include "common/base.h"
-#include "common/error.h"
+#include "common/base/base.h"
+#include "common/base/error.h"
 
-/* It takes no signals but its own crashes. They belong to the program, and so a write past the
- * limit on file sizes fails as one to a full disk does. */
+/* The thread blocks every signal but those of its own crashes. One effect is that a write past the
+ * limit on file sizes fails as a write to a full disk does, and does not end the process. */
 static inline corf_status thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
                                        void *context)
 {
-    sigset_t all;
+    sigset_t blocked;
     sigset_t before;
-    sigfillset(&all);
+    sigfillset(&blocked);
     static const int crashes[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE};
     for (size_t i = 0; i < COUNT_OF(crashes); i++)
-        sigdelset(&all, crashes[i]);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+        sigdelset(&blocked, crashes[i]);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
     int reason = pthread_create(thread, NULL, run, context);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (reason != 0)
@@ -28,5 +27,3 @@ static inline corf_status thread_start(pthread_t *thread, const char *name, void
     pthread_setname_np(*thread, name);
     return CORF_OK;
 }
-
-#endif

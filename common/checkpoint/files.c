@@ -1,11 +1,9 @@
-#include "common/checkpoint_files.h"
+#include "common/checkpoint/files.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -15,10 +13,7 @@
 
 corf_status files_path(file_path *path, const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    int length = vsnprintf(path->text, sizeof path->text, format, arguments);
-    va_end(arguments);
+    int length = FORMAT_ARGUMENTS(path->text, format);
     if (length < 0 || length >= (int)sizeof path->text)
         return fail(CORF_INVALID, "the path %.200s... is too long", path->text);
     return CORF_OK;
@@ -31,11 +26,11 @@ corf_status files_fail(const char *doing, const char *path)
 
 static corf_status make_one_folder(const char *path)
 {
-    struct stat found;
+    struct stat info;
     if (mkdir(path, 0777) == 0)
         return CORF_OK;
     int reason = errno == EEXIST ? ENOTDIR : errno;
-    if (stat(path, &found) == 0 && S_ISDIR(found.st_mode))
+    if (stat(path, &info) == 0 && S_ISDIR(info.st_mode))
         return CORF_OK;
     errno = reason;
     return files_fail("create the folder", path);
@@ -75,9 +70,9 @@ corf_status files_each(const char *folder, files_visitor *visit, void *context)
     return status;
 }
 
-static int remove_one(const char *path, const struct stat *found, int kind, struct FTW *place)
+static int remove_one(const char *path, const struct stat *info, int kind, struct FTW *place)
 {
-    (void)found, (void)kind, (void)place;
+    (void)info, (void)kind, (void)place;
     return remove(path) == 0 || errno == ENOENT ? 0 : (int)files_fail("remove", path);
 }
 
@@ -163,15 +158,15 @@ corf_status files_replace(const char *path, const void *bytes, size_t size)
 static corf_status read_open(FILE *file, const char *path, size_t most, uint8_t **bytes,
                              size_t *size)
 {
-    struct stat found;
-    if (fstat(fileno(file), &found) != 0)
+    struct stat info;
+    if (fstat(fileno(file), &info) != 0)
         return files_fail("read", path);
-    if ((uint64_t)found.st_size > most)
+    if ((uint64_t)info.st_size > most)
         return fail(CORF_CORRUPT, "%s is too large to be what its name says", path);
-    uint8_t *read = malloc((size_t)found.st_size + 1);
+    uint8_t *read = malloc((size_t)info.st_size + 1);
     if (read == NULL)
         return fail_no_memory();
-    *size = fread(read, 1, (size_t)found.st_size, file);
+    *size = fread(read, 1, (size_t)info.st_size, file);
     if (ferror(file)) {
         corf_status status = files_fail("read", path);
         free(read);
@@ -200,7 +195,7 @@ struct file_hasher {
     uint8_t block[128 * KIB];
 };
 
-corf_status file_hasher_open(const char *path, file_hasher **made)
+corf_status file_hasher_open(const char *path, file_hasher **hasher)
 {
     file_hasher *self = malloc(sizeof *self);
     if (self == NULL)
@@ -217,21 +212,21 @@ corf_status file_hasher_open(const char *path, file_hasher **made)
     }
     XXH3_64bits_reset(self->state);
     posix_fadvise(self->descriptor, 0, 0, POSIX_FADV_SEQUENTIAL);
-    *made = self;
+    *hasher = self;
     return CORF_OK;
 }
 
 corf_status file_hasher_read(file_hasher *self, const atomic_bool *interrupted)
 {
     while (interrupted == NULL || !atomic_load(interrupted)) {
-        ssize_t got = read(self->descriptor, self->block, sizeof self->block);
-        if (got == 0)
+        ssize_t count = read(self->descriptor, self->block, sizeof self->block);
+        if (count == 0)
             return CORF_OK;
-        if (got < 0 && errno != EINTR)
+        if (count < 0 && errno != EINTR)
             return files_fail("read", self->path.text);
-        if (got > 0) {
-            XXH3_64bits_update(self->state, self->block, (size_t)got);
-            self->size += (uint64_t)got;
+        if (count > 0) {
+            XXH3_64bits_update(self->state, self->block, (size_t)count);
+            self->size += (uint64_t)count;
         }
     }
     return fail(CORF_INTERRUPTED, "interrupted while reading %s", self->path.text);

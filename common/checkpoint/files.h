@@ -1,31 +1,31 @@
-/* The file operations that checkpoints are made of. Every failure names its path. */
-#ifndef CORF_COMMON_CHECKPOINT_FILES_H
-#define CORF_COMMON_CHECKPOINT_FILES_H
+/* The file operations that checkpoints are made of, written to hold on network file systems too.
+ * Every error message names its path. */
+#pragma once
 
 #include <limits.h>
 #include <stdatomic.h>
 
-#include "common/base.h"
-#include "common/error.h"
+#include "common/base/base.h"
+#include "common/base/error.h"
 
 typedef struct file_path {
     char text[PATH_MAX];
 } file_path;
 
-/* `path` may not be among the arguments. */
+/* Formats a path, and fails if it is too long. `path` may not be among the arguments. */
 corf_status files_path(file_path *path, const char *format, ...) PRINTF_LIKE(2);
 
-/* CORF_IO and "cannot DOING PATH: " with the reason in errno. */
+/* Fails with CORF_IO, "cannot DOING PATH: " and the reason in errno. */
 corf_status files_fail(const char *doing, const char *path);
 
-/* With its parents. It may be there already. */
+/* Makes a folder and its parents. It may be there already. */
 corf_status files_make_folder(const char *path);
 
 /* Calls `visit` with each name in a folder, in no order, until it fails. */
 typedef corf_status files_visitor(void *context, const char *folder, const char *name);
 corf_status files_each(const char *folder, files_visitor *visit, void *context);
 
-/* A file, or a folder with all that it holds. It may be gone already. Follows no link. */
+/* Removes a file, or a folder with all that it holds. It may be gone already. Follows no link. */
 corf_status files_remove(const char *path);
 
 /* Like rename(), to a name that is free. */
@@ -39,10 +39,10 @@ bool files_is_missing(const char *path);
  * succeeds, and sets `unsupported` to errno; otherwise that is 0. */
 corf_status files_lock(const char *path, int operation, int *descriptor, int *unsupported);
 
-/* A file or a folder. */
+/* Syncs a file or a folder to disk. */
 corf_status files_sync(const char *path);
 
-/* Replaces the file, and syncs it. */
+/* Overwrites the file, and syncs it. */
 corf_status files_write(const char *path, const void *bytes, size_t size);
 
 /* Replaces the file in one step, so that a reader never sees part of it. */
@@ -54,7 +54,7 @@ corf_status files_read(const char *path, size_t most, uint8_t **bytes, size_t *s
 /* The XXH3-64 of a file, which may still be growing. */
 typedef struct file_hasher file_hasher;
 
-corf_status file_hasher_open(const char *path, file_hasher **made);
+corf_status file_hasher_open(const char *path, file_hasher **hasher);
 
 /* Reads on to the present end, unless `interrupted`, which may be NULL, becomes true. */
 corf_status file_hasher_read(file_hasher *self, const atomic_bool *interrupted);
@@ -63,8 +63,6 @@ void file_hasher_result(const file_hasher *self, uint64_t *size, uint64_t *hash)
 /* Takes NULL. */
 void file_hasher_free(file_hasher *self);
 
-/* All of that at once. */
+/* Hashes a whole file in one call. */
 corf_status files_hash(const char *path, const atomic_bool *interrupted, uint64_t *size,
                        uint64_t *hash);
-
-#endif

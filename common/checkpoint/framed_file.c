@@ -1,4 +1,4 @@
-#include "common/checkpoint_envelope.h"
+#include "common/checkpoint/framed_file.h"
 
 #include <endian.h>
 #include <inttypes.h>
@@ -12,8 +12,8 @@ enum {
     TAIL_SIZE = sizeof(uint64_t),
 };
 
-corf_status envelope_write(const envelope_kind *kind, const char *path, const void *packed,
-                           size_t size)
+corf_status framed_file_write(const framed_file_kind *kind, const char *path, const void *packed,
+                              size_t size)
 {
     uint8_t *bytes = malloc(HEAD_SIZE + size + TAIL_SIZE);
     if (bytes == NULL)
@@ -30,7 +30,7 @@ corf_status envelope_write(const envelope_kind *kind, const char *path, const vo
     return status;
 }
 
-static corf_status unwrap(const envelope_kind *kind, const char *path, const uint8_t *bytes,
+static corf_status unwrap(const framed_file_kind *kind, const char *path, const uint8_t *bytes,
                           size_t size, void **message)
 {
     if (size < HEAD_SIZE + TAIL_SIZE || memcmp(bytes, kind->magic, MAGIC_SIZE) != 0)
@@ -51,7 +51,7 @@ static corf_status unwrap(const envelope_kind *kind, const char *path, const uin
                             : fail(CORF_CORRUPT, "%s: the %s is malformed", path, kind->noun);
 }
 
-corf_status envelope_read(const envelope_kind *kind, const char *path, void **message)
+corf_status framed_file_read(const framed_file_kind *kind, const char *path, void **message)
 {
     uint8_t *bytes = NULL;
     size_t size = 0;
@@ -62,7 +62,7 @@ corf_status envelope_read(const envelope_kind *kind, const char *path, void **me
     return status;
 }
 
-void envelope_free(void *message)
+void framed_file_free(void *message)
 {
     if (message != NULL)
         protobuf_c_message_free_unpacked(message, NULL);

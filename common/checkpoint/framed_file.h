@@ -1,27 +1,24 @@
-/* The frame around each protocol buffer in a checkpoint folder: 8 bytes that name its kind, a u32
- * version, the message, and the u64 XXH3-64 of all before it; little-endian. */
-#ifndef CORF_COMMON_CHECKPOINT_ENVELOPE_H
-#define CORF_COMMON_CHECKPOINT_ENVELOPE_H
+/* A file that holds one protocol buffer, with a checksum. Its bytes are: 8 that name its kind, a
+ * u32 version, the message, and the u64 XXH3-64 of all before it. The numbers are little-endian. */
+#pragma once
 
 #include <protobuf-c/protobuf-c.h>
 
-#include "common/checkpoint_files.h"
+#include "common/checkpoint/files.h"
 
-typedef struct envelope_kind {
+typedef struct framed_file_kind {
     const char *magic; /* 8 characters */
-    uint32_t version;  /* that is written; earlier ones are read too */
-    const char *noun;  /* for errors */
+    uint32_t version;  /* the one that is written; earlier ones are read too */
+    const char *noun;  /* for error messages */
     const ProtobufCMessageDescriptor *type;
-} envelope_kind;
+} framed_file_kind;
 
 /* Replaces the file in one step, and syncs its contents. */
-corf_status envelope_write(const envelope_kind *kind, const char *path, const void *packed,
-                           size_t size);
+corf_status framed_file_write(const framed_file_kind *kind, const char *path, const void *packed,
+                              size_t size);
 
-/* Free `*message` with envelope_free(). CORF_NOT_FOUND if the file is missing. */
-corf_status envelope_read(const envelope_kind *kind, const char *path, void **message);
+/* Free `*message` with framed_file_free(). CORF_NOT_FOUND if the file is missing. */
+corf_status framed_file_read(const framed_file_kind *kind, const char *path, void **message);
 
 /* Takes NULL. */
-void envelope_free(void *message);
-
-#endif
+void framed_file_free(void *message);

@@ -1,29 +1,29 @@
-#include "common/rescue_plan.h"
+#include "common/checkpoint/rescue_plan.h"
 
-#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "common/text.h"
-#include "common/wire.h"
+#include "common/base/arena.h"
+#include "common/base/text.h"
 
-/* The copy that is taken for a partition. */
-typedef struct choice {
+/* The replica that is taken for a partition. */
+typedef struct replica_choice {
     const Checkpoint__Rescue *shard;
-    const Checkpoint__Copy *copy;
-} choice;
+    const Checkpoint__Replica *replica;
+} replica_choice;
 
-typedef struct draft {
-    const rescue_sources *from;
+typedef struct rescue_draft {
+    const rescue_sources *sources;
     arena memory;
-    const Checkpoint__Rescue *newest; /* of those that count: the furthest in the journal */
-    choice *choices;                  /* by partition */
+    const Checkpoint__Rescue *newest; /* the usable shard that is furthest in the journal */
+    replica_choice *choices;          /* by partition */
     uint64_t least_step, most_step, least_position; /* of the choices */
     Checkpoint__Manifest manifest;
     Checkpoint__Job job;
-    char inexact[SENTENCE_SIZE];
-} draft;
+    char inexact[REASON_SIZE];
+} rescue_draft;
 
 bool rescue_counts_on(const Checkpoint__Progress *progress, uint64_t server)
 {
@@ -33,16 +33,16 @@ bool rescue_counts_on(const Checkpoint__Progress *progress, uint64_t server)
     return progress == NULL;
 }
 
-bool rescue_has_every_shard(const rescue_sources *from)
+bool rescue_has_every_shard(const rescue_sources *sources)
 {
-    for (size_t i = 0; from->progress != NULL && i < from->progress->n_servers; i++) {
+    for (size_t i = 0; sources->progress != NULL && i < sources->progress->n_servers; i++) {
         uint32_t found = 0;
         uint32_t workers = 1;
-        for (size_t shard = 0; shard < from->count; shard++) {
-            if (from->shards[shard]->server != from->progress->servers[i])
+        for (size_t shard = 0; shard < sources->count; shard++) {
+            if (sources->shards[shard]->server != sources->progress->servers[i])
                 continue;
             found++;
-            workers = from->shards[shard]->workers;
+            workers = sources->shards[shard]->workers;
         }
         if (found < workers)
             return false;
@@ -50,6 +50,7 @@ bool rescue_has_every_shard(const rescue_sources *from)
     return true;
 }
 
+/* Whether a shard's rows are from this job, and newer than its last checkpoint. */
 static bool is_current(const Checkpoint__Progress *progress, const Checkpoint__Rescue *shard)
 {
     if (shard->part == NULL || shard->partitions == 0 || shard->partitions > CORF_MAX_PARTITIONS)
@@ -59,18 +60,19 @@ static bool is_current(const Checkpoint__Progress *progress, const Checkpoint__R
             shard->position >= progress->saved_position);
 }
 
-/* Sequences can be compared only between two rollbacks. */
-static bool counts(const draft *self, const Checkpoint__Rescue *shard)
+/* Sequence numbers restart at a rollback, so only shards with the same count can be compared. */
+static bool is_usable(const rescue_draft *self, const Checkpoint__Rescue *shard)
 {
-    return is_current(self->from->progress, shard) && shard->rollbacks == self->newest->rollbacks &&
+    return is_current(self->sources->progress, shard) &&
+           shard->rollbacks == self->newest->rollbacks &&
            shard->partitions == self->newest->partitions;
 }
 
-static corf_status find_newest(draft *self)
+static corf_status find_newest(rescue_draft *self)
 {
-    for (size_t i = 0; i < self->from->count; i++) {
-        const Checkpoint__Rescue *shard = self->from->shards[i];
-        if (is_current(self->from->progress, shard) &&
+    for (size_t i = 0; i < self->sources->count; i++) {
+        const Checkpoint__Rescue *shard = self->sources->shards[i];
+        if (is_current(self->sources->progress, shard) &&
             (self->newest == NULL || shard->position > self->newest->position))
             self->newest = shard;
     }
@@ -80,40 +82,43 @@ static corf_status find_newest(draft *self)
                       "no server has saved anything newer than the last checkpoint");
 }
 
-/* Steps outside SYNC are not in the journal. A copy that lacks no commit has seen them all. */
-static uint64_t step_of(const draft *self, choice chosen)
+/* Steps outside SYNC are not in the journal. A replica that lacks no commit has seen them all. */
+static uint64_t step_of(const rescue_draft *self, replica_choice choice)
 {
-    const Checkpoint__Progress *progress = self->from->progress;
-    if (progress == NULL || (progress->sync && (chosen.copy->step != chosen.shard->step ||
-                                                chosen.shard->position < progress->position)))
-        return chosen.copy->step;
-    return MAX(chosen.copy->step, progress->job->global_step);
+    const Checkpoint__Progress *progress = self->sources->progress;
+    if (progress == NULL || (progress->sync && (choice.replica->step != choice.shard->step ||
+                                                choice.shard->position < progress->position)))
+        return choice.replica->step;
+    return MAX(choice.replica->step, progress->job->global_step);
 }
 
-static corf_status choose_copies(draft *self)
+static corf_status choose_replicas(rescue_draft *self)
 {
     uint32_t partitions = self->newest->partitions;
     self->choices = calloc(partitions, sizeof *self->choices);
     if (self->choices == NULL)
         return fail_no_memory();
-    for (size_t i = 0; i < self->from->count; i++) {
-        const Checkpoint__Rescue *shard = self->from->shards[i];
-        for (size_t held = 0; held < shard->n_copies && counts(self, shard); held++) {
-            const Checkpoint__Copy *copy = shard->copies[held];
-            choice *best = copy->partition < partitions ? &self->choices[copy->partition] : NULL;
-            if (best != NULL && (best->copy == NULL || copy->sequence > best->copy->sequence))
-                *best = (choice){shard, copy};
+    for (size_t i = 0; i < self->sources->count; i++) {
+        const Checkpoint__Rescue *shard = self->sources->shards[i];
+        for (size_t k = 0; k < shard->n_replicas && is_usable(self, shard); k++) {
+            const Checkpoint__Replica *replica = shard->replicas[k];
+            replica_choice *best =
+                replica->partition < partitions ? &self->choices[replica->partition] : NULL;
+            if (best != NULL &&
+                (best->replica == NULL || replica->sequence > best->replica->sequence))
+                *best = (replica_choice){shard, replica};
         }
     }
     uint32_t missing = 0;
     self->least_step = self->least_position = UINT64_MAX;
-    for (const choice *one = self->choices; one < self->choices + partitions; one++) {
-        missing += one->copy == NULL;
-        if (one->copy == NULL)
+    for (const replica_choice *choice = self->choices; choice < self->choices + partitions;
+         choice++) {
+        missing += choice->replica == NULL;
+        if (choice->replica == NULL)
             continue;
-        self->least_step = MIN(self->least_step, step_of(self, *one));
-        self->most_step = MAX(self->most_step, step_of(self, *one));
-        self->least_position = MIN(self->least_position, one->shard->position);
+        self->least_step = MIN(self->least_step, step_of(self, *choice));
+        self->most_step = MAX(self->most_step, step_of(self, *choice));
+        self->least_position = MIN(self->least_position, choice->shard->position);
     }
     if (missing > 0)
         return fail(CORF_UNAVAILABLE,
@@ -122,10 +127,10 @@ static corf_status choose_copies(draft *self)
     return CORF_OK;
 }
 
-static corf_status list_parts(draft *self)
+static corf_status list_parts(rescue_draft *self)
 {
     Checkpoint__Manifest *manifest = &self->manifest;
-    size_t count = self->from->count;
+    size_t count = self->sources->count;
     uint32_t *listed = arena_allocate(&self->memory, manifest->partitions * sizeof *listed);
     Checkpoint__Part *parts = arena_allocate(&self->memory, count * sizeof *parts);
     manifest->parts = arena_allocate(&self->memory, count * sizeof(Checkpoint__Part *));
@@ -134,11 +139,11 @@ static corf_status list_parts(draft *self)
     for (size_t i = 0; i < count; i++) {
         const uint32_t *first = listed;
         for (uint32_t partition = 0; partition < manifest->partitions; partition++)
-            if (self->choices[partition].shard == self->from->shards[i])
+            if (self->choices[partition].shard == self->sources->shards[i])
                 *listed++ = partition;
         if (listed == first)
             continue;
-        parts[i] = *self->from->shards[i]->part;
+        parts[i] = *self->sources->shards[i]->part;
         parts[i].partitions = (uint32_t *)first;
         parts[i].n_partitions = (size_t)(listed - first);
         manifest->parts[manifest->n_parts++] = &parts[i];
@@ -147,11 +152,12 @@ static corf_status list_parts(draft *self)
     return CORF_OK;
 }
 
-static bool any_shard_has_values(const draft *self, size_t table)
+static bool any_shard_has_values(const rescue_draft *self, size_t table)
 {
-    for (size_t i = 0; i < self->from->count; i++) {
-        const Checkpoint__Rescue *shard = self->from->shards[i];
-        if (counts(self, shard) && table < shard->n_tables && !shard->tables[table]->awaits_values)
+    for (size_t i = 0; i < self->sources->count; i++) {
+        const Checkpoint__Rescue *shard = self->sources->shards[i];
+        if (is_usable(self, shard) && table < shard->n_tables &&
+            !shard->tables[table]->awaits_values)
             return true;
     }
     return false;
@@ -159,10 +165,10 @@ static bool any_shard_has_values(const draft *self, size_t table)
 
 /* The shards may know of tables, of first values and of drops that the coordinator has not written
  * down. All statuses come from whichever is further in the journal, so no name is given twice. */
-static corf_status list_tables(draft *self)
+static corf_status list_tables(rescue_draft *self)
 {
     Checkpoint__Job *job = &self->job;
-    const Checkpoint__Progress *progress = self->from->progress;
+    const Checkpoint__Progress *progress = self->sources->progress;
     const Checkpoint__Rescue *newest = self->newest;
     size_t count = MAX(job->n_tables, newest->n_tables);
     Checkpoint__Table *tables = arena_allocate(&self->memory, count * sizeof *tables);
@@ -185,39 +191,43 @@ static corf_status list_tables(draft *self)
 }
 
 /* Takes the newest queue that is not ahead of any row. Returns whether one that is ahead exists. */
-static bool choose_queue(draft *self, bool trusts_progress)
+static bool choose_queue(rescue_draft *self, bool trusts_progress)
 {
-    const rescue_sources *from = self->from;
-    const Checkpoint__Job *known = from->last;
-    bool is_behind = from->progress != NULL;
-    if (trusts_progress && from->progress->job->global_step <= self->least_step) {
-        known = from->progress->job;
+    const rescue_sources *sources = self->sources;
+    const Checkpoint__Job *base = sources->last;
+    bool is_behind = sources->progress != NULL;
+    if (trusts_progress && sources->progress->job->global_step <= self->least_step) {
+        base = sources->progress->job;
         is_behind = false;
     }
-    uint64_t step = known != NULL ? known->global_step : 0;
-    bool is_same_run = known != NULL && strcmp(known->run_name, self->job.run_name) == 0;
-    self->job.queue = is_same_run ? known->queue : NULL;
-    self->job.run_finished = is_same_run && known->run_finished;
-    for (size_t i = 0; i < from->count; i++) {
-        const Checkpoint__Rescue *shard = from->shards[i];
-        if (!counts(self, shard) || shard->queue == NULL || shard->queue_step <= step)
+    uint64_t step = base != NULL ? base->global_step : 0;
+    bool is_same_run = base != NULL && strcmp(base->run_name, self->job.run_name) == 0;
+    self->job.queue = is_same_run ? base->queue : NULL;
+    self->job.run_finished = is_same_run && base->run_finished;
+    for (size_t i = 0; i < sources->count; i++) {
+        const Checkpoint__Rescue *shard = sources->shards[i];
+        if (!is_usable(self, shard) || shard->queue == NULL || shard->queue_step <= step)
             continue;
         is_behind |= shard->queue_step > self->least_step;
         if (shard->queue_step > self->least_step)
             continue;
+        ASSERT_RULE(19, shard->queue_step <= self->job.global_step);
         step = shard->queue_step;
         self->job.queue = shard->queue;
         self->job.run_finished = false;
     }
-    return is_behind && (step < self->least_step || !from->progress || !from->progress->sync);
+    return is_behind && (step < self->least_step || !sources->progress || !sources->progress->sync);
 }
 
-static corf_status describe_job(draft *self)
+static corf_status describe_job(rescue_draft *self)
 {
-    const Checkpoint__Progress *progress = self->from->progress;
-    assert(progress == NULL || progress->job != NULL); /* or it would count on no shard */
-    const Checkpoint__Job *known = progress != NULL ? progress->job : self->from->last;
-    self->job = known != NULL ? *known : (Checkpoint__Job)CHECKPOINT__JOB__INIT;
+    const Checkpoint__Progress *progress = self->sources->progress;
+    ASSERT(progress == NULL || progress->job != NULL); /* otherwise no shard is usable */
+    self->job = (Checkpoint__Job)CHECKPOINT__JOB__INIT;
+    if (progress != NULL)
+        self->job = *progress->job;
+    else if (self->sources->last != NULL)
+        self->job = *self->sources->last;
     self->job.global_step = self->least_step;
     /* A shard that has missed a map may have been taken out of a chain, and lack later pushes. */
     bool trusts_progress = progress != NULL && self->least_position >= progress->map_position;
@@ -233,10 +243,10 @@ static corf_status describe_job(draft *self)
     return list_tables(self);
 }
 
-static corf_status fill_in(draft *self, uint8_t **packed, size_t *size)
+static corf_status fill_in(rescue_draft *self, uint8_t **packed, size_t *size)
 {
     TRY(find_newest(self));
-    TRY(choose_copies(self));
+    TRY(choose_replicas(self));
     self->manifest.partitions = self->newest->partitions;
     self->manifest.rescued = true;
     self->manifest.inexact = self->inexact;
@@ -250,9 +260,10 @@ static corf_status fill_in(draft *self, uint8_t **packed, size_t *size)
     return CORF_OK;
 }
 
-corf_status rescue_plan(const rescue_sources *from, uint64_t number, uint8_t **packed, size_t *size)
+corf_status rescue_plan(const rescue_sources *sources, uint64_t number, uint8_t **packed,
+                        size_t *size)
 {
-    draft self = {.from = from, .manifest = CHECKPOINT__MANIFEST__INIT};
+    rescue_draft self = {.sources = sources, .manifest = CHECKPOINT__MANIFEST__INIT};
     self.manifest.number = number;
     arena_init(&self.memory);
     self.memory.cap = SIZE_MAX / 2;

@@ -1,14 +1,13 @@
-/* Making one checkpoint of what shards have saved without their coordinator. No I/O.
+/* Plans one checkpoint from what shards have saved without their coordinator. It does no I/O.
  *
- * A write is acknowledged only when every copy has it, so any whole copy of a partition will do,
- * and the one that has applied the most changes is taken. The rest of the job comes from the
+ * A write is acknowledged only when every replica has it, so any complete replica of a partition
+ * will do, and the one with the longest log is taken. The rest of the job comes from the
  * coordinator's last Progress, but the batch queue is never newer than the rows: no batch may count
- * as finished without its pushes. */
-#ifndef CORF_COMMON_RESCUE_PLAN_H
-#define CORF_COMMON_RESCUE_PLAN_H
+ * as finished without its pushes (rule 19). */
+#pragma once
 
-#include "common/checkpoint.pb-c.h"
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/protocol/checkpoint.pb-c.h"
 
 typedef struct rescue_sources {
     const Checkpoint__Progress *progress; /* NULL if the folder has none */
@@ -21,11 +20,9 @@ typedef struct rescue_sources {
 bool rescue_counts_on(const Checkpoint__Progress *progress, uint64_t server);
 
 /* Whether every shard that the job counted on is among the sources. */
-bool rescue_has_every_shard(const rescue_sources *from);
+bool rescue_has_every_shard(const rescue_sources *sources);
 
 /* Gives the packed manifest of a checkpoint with that number, which the caller frees.
  * CORF_NOT_FOUND if none of the sources counts; CORF_UNAVAILABLE if some partition is in none. */
-corf_status rescue_plan(const rescue_sources *from, uint64_t number, uint8_t **packed,
+corf_status rescue_plan(const rescue_sources *sources, uint64_t number, uint8_t **packed,
                         size_t *size);
-
-#endif

@@ -1,8 +1,7 @@
-/* RocksDB's own log, which cannot be turned off. Where RocksDB keeps its assertions, as Debian's
- * does, a line that follows one that could not be written ends the process. So a database logs
+/* Works round RocksDB's own log, which cannot be turned off. Where RocksDB keeps its assertions, as
+ * Debian's does, the line after one that could not be written ends the process. So a database logs
  * only the header that it writes on opening, and is not opened on a disk that is full. */
-#ifndef CORF_COMMON_ROCKSDB_LOG_H
-#define CORF_COMMON_ROCKSDB_LOG_H
+#pragma once
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,7 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 /* For rocksdb_options_set_info_log_level(). */
 enum { LOG_HEADER_ONLY = 5 };
@@ -37,5 +36,3 @@ static inline corf_status check_room_for_log(const char *folder)
     return problem == 0 ? CORF_OK
                         : fail(CORF_IO, "cannot write in %s: %s", folder, strerror(problem));
 }
-
-#endif

@@ -1,4 +1,4 @@
-#include "common/address.h"
+#include "common/naming/address.h"
 
 #include <arpa/inet.h>
 #include <netdb.h>
@@ -7,8 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/base.h"
-#include "common/text.h"
+#include "common/base/base.h"
+#include "common/base/text.h"
 
 static corf_status malformed(const char *text, const char *why)
 {
@@ -48,96 +48,95 @@ corf_status address_parse(const char *text, address *parsed)
     return CORF_OK;
 }
 
-corf_status address_check_remote(const char *text)
+corf_status address_parse_remote(const char *text, address *parsed)
 {
-    address parsed;
-    TRY(address_parse(text, &parsed));
-    return parsed.port != 0 ? CORF_OK : malformed(text, "nothing can be reached at port 0");
+    TRY(address_parse(text, parsed));
+    return parsed->port != 0 ? CORF_OK : malformed(text, "nothing can be reached at port 0");
 }
 
-void address_format(const address *from, char text[ADDRESS_SIZE])
+void address_format(const address *self, char text[ADDRESS_SIZE])
 {
-    bool v6 = strchr(from->host, ':') != NULL;
-    snprintf(text, ADDRESS_SIZE, v6 ? "[%s]:%u" : "%s:%u", from->host, from->port);
+    bool v6 = strchr(self->host, ':') != NULL;
+    snprintf(text, ADDRESS_SIZE, v6 ? "[%s]:%u" : "%s:%u", self->host, self->port);
 }
 
-bool address_is_numeric(const address *from)
+bool address_is_numeric(const address *self)
 {
     char host[HOST_SIZE];
-    TEXT_COPY(host, from->host);
+    TEXT_COPY(host, self->host);
     host[strcspn(host, "%")] = '\0'; /* an IPv6 address may name its interface */
     struct in6_addr number;
-    return inet_pton(AF_INET, from->host, &number) == 1 || inet_pton(AF_INET6, host, &number) == 1;
+    return inet_pton(AF_INET, self->host, &number) == 1 || inet_pton(AF_INET6, host, &number) == 1;
 }
 
-corf_status address_resolve_all(const address *from, endpoints *resolved)
+corf_status address_resolve_all(const address *self, endpoints *resolved)
 {
     char port[8];
-    snprintf(port, sizeof port, "%u", from->port);
+    snprintf(port, sizeof port, "%u", self->port);
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
     struct addrinfo *found;
-    int problem = getaddrinfo(from->host, port, &hints, &found);
+    int problem = getaddrinfo(self->host, port, &hints, &found);
     if (problem != 0)
-        return fail(CORF_UNAVAILABLE, "cannot resolve '%s': %s", from->host, gai_strerror(problem));
+        return fail(CORF_UNAVAILABLE, "cannot resolve '%s': %s", self->host, gai_strerror(problem));
 
     static const int families[] = {AF_INET, AF_INET6};
     *resolved = (endpoints){0};
     for (size_t i = 0; i < COUNT_OF(families); i++)
-        for (struct addrinfo *one = found; one != NULL; one = one->ai_next)
-            if (one->ai_family == families[i] && resolved->count < COUNT_OF(resolved->items))
-                memcpy(&resolved->items[resolved->count++], one->ai_addr, one->ai_addrlen);
+        for (struct addrinfo *entry = found; entry != NULL; entry = entry->ai_next)
+            if (entry->ai_family == families[i] && resolved->count < COUNT_OF(resolved->items))
+                memcpy(&resolved->items[resolved->count++], entry->ai_addr, entry->ai_addrlen);
     freeaddrinfo(found);
     if (resolved->count == 0)
-        return fail(CORF_UNAVAILABLE, "'%s' has no IPv4 or IPv6 address", from->host);
+        return fail(CORF_UNAVAILABLE, "'%s' has no IPv4 or IPv6 address", self->host);
     return CORF_OK;
 }
 
-corf_status address_resolve(const address *from, unsigned choice, endpoint *resolved)
+corf_status address_resolve(const address *self, endpoint *resolved)
 {
-    endpoints all = {0};
-    TRY(address_resolve_all(from, &all));
-    *resolved = all.items[choice % MAX(all.count, 1)];
+    endpoints candidates = {0};
+    TRY(address_resolve_all(self, &candidates));
+    *resolved = candidates.items[0];
     return CORF_OK;
 }
 
-static uint16_t port_of(const endpoint *at)
+static uint16_t port_of(const endpoint *self)
 {
-    return ntohs(at->any.sa_family == AF_INET ? at->v4.sin_port : at->v6.sin6_port);
+    return ntohs(self->any.sa_family == AF_INET ? self->v4.sin_port : self->v6.sin6_port);
 }
 
-void endpoint_set_port(endpoint *at, uint16_t port)
+void endpoint_set_port(endpoint *self, uint16_t port)
 {
-    *(at->any.sa_family == AF_INET ? &at->v4.sin_port : &at->v6.sin6_port) = htons(port);
+    *(self->any.sa_family == AF_INET ? &self->v4.sin_port : &self->v6.sin6_port) = htons(port);
 }
 
-address endpoint_address(const endpoint *from)
+address endpoint_address(const endpoint *self)
 {
-    address numeric = {.port = port_of(from)};
-    getnameinfo(&from->any, sizeof *from, numeric.host, sizeof numeric.host, NULL, 0,
+    address numeric = {.port = port_of(self)};
+    getnameinfo(&self->any, sizeof *self, numeric.host, sizeof numeric.host, NULL, 0,
                 NI_NUMERICHOST);
     return numeric;
 }
 
-static struct in6_addr as_v6(const endpoint *at)
+static struct in6_addr as_v6(const endpoint *self)
 {
-    if (at->any.sa_family == AF_INET6)
-        return at->v6.sin6_addr;
+    if (self->any.sa_family == AF_INET6)
+        return self->v6.sin6_addr;
     struct in6_addr mapped = {.s6_addr = {[10] = 0xff, [11] = 0xff}};
-    memcpy(&mapped.s6_addr[12], &at->v4.sin_addr, 4);
+    memcpy(&mapped.s6_addr[12], &self->v4.sin_addr, 4);
     return mapped;
 }
 
-bool endpoint_is_loopback(const endpoint *at)
+bool endpoint_is_loopback(const endpoint *self)
 {
-    struct in6_addr host = as_v6(at);
+    struct in6_addr host = as_v6(self);
     return IN6_IS_ADDR_LOOPBACK(&host) || (IN6_IS_ADDR_V4MAPPED(&host) && host.s6_addr[12] == 127);
 }
 
-bool endpoint_is_wildcard(const endpoint *at)
+bool endpoint_is_wildcard(const endpoint *self)
 {
-    if (at->any.sa_family == AF_INET)
-        return at->v4.sin_addr.s_addr == INADDR_ANY;
-    return IN6_IS_ADDR_UNSPECIFIED(&at->v6.sin6_addr);
+    if (self->any.sa_family == AF_INET)
+        return self->v4.sin_addr.s_addr == INADDR_ANY;
+    return IN6_IS_ADDR_UNSPECIFIED(&self->v6.sin6_addr);
 }
 
 bool endpoint_equal(const endpoint *a, const endpoint *b)
@@ -147,14 +146,15 @@ bool endpoint_equal(const endpoint *a, const endpoint *b)
     return port_of(a) == port_of(b) && memcmp(&first, &second, sizeof first) == 0;
 }
 
-corf_status address_choose_public(const endpoint *at, const char *advertised, char host[HOST_SIZE])
+corf_status address_choose_public(const endpoint *self, const char *advertised,
+                                  char host[HOST_SIZE])
 {
-    address public = endpoint_address(at);
+    address public = endpoint_address(self);
     if (advertised != NULL) {
         bool bracketed = advertised[0] == '[' && advertised[strlen(advertised) - 1] == ']';
         size_t size = bracketed ? strlen(advertised) - 1 : HOST_SIZE;
         text_copy(public.host, MIN(size, HOST_SIZE), advertised + bracketed);
-    } else if (endpoint_is_wildcard(at)) {
+    } else if (endpoint_is_wildcard(self)) {
         gethostname(public.host, HOST_SIZE - 1);
     }
     const char *colon = strchr(public.host, ':');

@@ -1,10 +1,10 @@
-/* HOST:PORT, where HOST is a name, an IPv4 address, or an IPv6 address in brackets. */
-#ifndef CORF_COMMON_ADDRESS_H
-#define CORF_COMMON_ADDRESS_H
+/* Network addresses. An `address` is HOST:PORT as text, where HOST is a name, an IPv4 address, or
+ * an IPv6 address in brackets. An `endpoint` is a socket address that it resolves to. */
+#pragma once
 
 #include <netinet/in.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 enum { HOST_SIZE = 256, ADDRESS_SIZE = HOST_SIZE + 8 };
 
@@ -27,32 +27,32 @@ typedef struct endpoints {
 corf_status address_parse(const char *text, address *parsed);
 
 /* The same, for somewhere to connect to: port 0 is refused. */
-corf_status address_check_remote(const char *text);
+corf_status address_parse_remote(const char *text, address *parsed);
+#define address_check_remote(text) address_parse_remote(text, &(address){0})
 
-void address_format(const address *from, char text[ADDRESS_SIZE]);
+void address_format(const address *self, char text[ADDRESS_SIZE]);
 
 /* Whether the host is a number, so that resolving it cannot block. */
-bool address_is_numeric(const address *from);
+bool address_is_numeric(const address *self);
 
 /* Looks the host up, which may block. Its IPv4 addresses come first. */
-corf_status address_resolve_all(const address *from, endpoints *resolved);
+corf_status address_resolve_all(const address *self, endpoints *resolved);
 
-/* The same, for one of them. `choice` goes round. */
-corf_status address_resolve(const address *from, unsigned choice, endpoint *resolved);
+/* The same, for the first of them. */
+corf_status address_resolve(const address *self, endpoint *resolved);
 
-/* The host under which others find a listener: `advertised` if that is not NULL; for a wildcard,
- * this machine's name; otherwise its own. */
-corf_status address_choose_public(const endpoint *at, const char *advertised, char host[HOST_SIZE]);
+/* Chooses the host that others are told for a listener: `advertised` if that is not NULL; for a
+ * wildcard, this machine's name; otherwise its own. */
+corf_status address_choose_public(const endpoint *self, const char *advertised,
+                                  char host[HOST_SIZE]);
 
-/* The numeric form. */
-address endpoint_address(const endpoint *from);
+/* The endpoint as a numeric address. */
+address endpoint_address(const endpoint *self);
 
-void endpoint_set_port(endpoint *at, uint16_t port);
+void endpoint_set_port(endpoint *self, uint16_t port);
 
-bool endpoint_is_loopback(const endpoint *at);
-bool endpoint_is_wildcard(const endpoint *at);
+bool endpoint_is_loopback(const endpoint *self);
+bool endpoint_is_wildcard(const endpoint *self);
 
 /* An IPv4 address equals its form as mapped into IPv6. */
 bool endpoint_equal(const endpoint *a, const endpoint *b);
-
-#endif

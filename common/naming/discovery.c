@@ -1,4 +1,4 @@
-#include "common/discovery.h"
+#include "common/naming/discovery.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -9,8 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/launcher.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/naming/launcher.h"
 
 #define SCHEME "file:"
 
@@ -35,9 +35,10 @@ static corf_status parse_contents(char *text, size_t size, address *coordinator)
         return fail(CORF_UNAVAILABLE, "it is empty");
     if (strpbrk(text, "\r\n") != NULL)
         return fail(CORF_INVALID, "it has several lines, and a job has one coordinator");
-    if (address_check_remote(text) != CORF_OK) /* not quoted: it may be the secret, by mistake */
+    /* The text is not quoted, because the file may be the secret, by mistake. */
+    if (address_parse_remote(text, coordinator) != CORF_OK)
         return fail(CORF_INVALID, "it does not hold HOST:PORT, as in node1:7400 or [::1]:7400");
-    return address_parse(text, coordinator);
+    return CORF_OK;
 }
 
 static corf_status read_file(const char *path, address *coordinator)
@@ -50,66 +51,63 @@ static corf_status read_file(const char *path, address *coordinator)
         close(file);
     if (size >= 0)
         return parse_contents(text, (size_t)size, coordinator);
-    bool may_come = problem == ENOENT || problem == ESTALE;
-    return fail(may_come ? CORF_UNAVAILABLE : CORF_INVALID, "%s", strerror(problem));
+    bool may_appear = problem == ENOENT || problem == ESTALE;
+    return fail(may_appear ? CORF_UNAVAILABLE : CORF_INVALID, "%s", strerror(problem));
 }
 
 corf_status discovery_look_up(const char *name, address *coordinator)
 {
     if (!discovery_is_by_file(name))
         return address_parse(name, coordinator);
-    corf_status status = read_file(name + strlen(SCHEME), coordinator);
-    return status == CORF_OK ? CORF_OK : fail_within(status, "%s", name);
+    return fail_within(read_file(name + strlen(SCHEME), coordinator), "%s", name);
 }
 
 /* The path is made absolute, as the program may change its folder before it is read again. */
-static corf_status begin_with_file(const char *path, discovery *found)
+static corf_status begin_with_file(const char *path, discovery *self)
 {
     char folder[PATH_MAX] = "";
     if (path[0] == '\0')
         return fail(CORF_INVALID, "a path must follow '" SCHEME "'");
     if (path[0] != '/' && getcwd(folder, sizeof folder) == NULL)
         return fail(CORF_INVALID, "cannot tell where '%.300s' is: %s", path, strerror(errno));
-    int length = snprintf(found->name, sizeof found->name, SCHEME "%s%s%s", folder,
+    int length = snprintf(self->name, sizeof self->name, SCHEME "%s%s%s", folder,
                           path[0] != '/' ? "/" : "", path);
     if ((size_t)length - strlen(SCHEME) > CORF_MAX_NAME)
         return fail(CORF_INVALID, "the whole path of '%.300s' is longer than %d bytes", path,
                     CORF_MAX_NAME);
-    corf_status status = discovery_look_up(found->name, &(address){0});
-    return status == CORF_UNAVAILABLE ? CORF_OK : status;
+    return CORF_OK;
 }
 
 /* `port` is ":PORT" or NULL. */
-static corf_status begin_with_launcher(const char *port, discovery *found)
+static corf_status begin_with_launcher(const char *port, discovery *self)
 {
-    address meeting;
-    corf_status status = launcher_meeting(environ, &meeting, &found->variable);
+    address rendezvous;
+    corf_status status = launcher_rendezvous(environ, &rendezvous, &self->variable);
     if (status == CORF_NOT_FOUND && port != NULL)
         return fail(CORF_INVALID,
                     "'%.300s' has no host, and no launcher names one; write HOST:PORT", port);
     TRY(status);
-    address_format(&meeting, found->name);
+    address_format(&rendezvous, self->name);
     if (port == NULL)
         return CORF_OK;
-    *strrchr(found->name, ':') = '\0';
-    text_append(found->name, sizeof found->name, "%s", port);
-    return address_check_remote(found->name);
+    *strrchr(self->name, ':') = '\0';
+    text_append(self->name, sizeof self->name, "%s", port);
+    return address_check_remote(self->name);
 }
 
-corf_status discovery_begin(const char *given, discovery *found)
+corf_status discovery_begin(const char *name, discovery *self)
 {
-    found->variable = NULL;
-    if (given == NULL || strrchr(given, ':') == given)
-        return begin_with_launcher(given, found);
-    if (discovery_is_by_file(given))
-        return begin_with_file(given + strlen(SCHEME), found);
-    if (strchr(given, '/') != NULL && strchr(given, ':') == NULL)
+    self->variable = NULL;
+    if (name == NULL || strrchr(name, ':') == name)
+        return begin_with_launcher(name, self);
+    if (discovery_is_by_file(name))
+        return begin_with_file(name + strlen(SCHEME), self);
+    if (strchr(name, '/') != NULL && strchr(name, ':') == NULL)
         return fail(CORF_INVALID, "'%.300s' is not an address: for a file, write " SCHEME "PATH",
-                    given);
+                    name);
     address parsed;
-    TRY(address_check_remote(given));
-    TRY(address_parse(given, &parsed));
-    address_format(&parsed, found->name);
+    TRY(address_parse_remote(name, &parsed));
+    address_format(&parsed, self->name);
     return CORF_OK;
 }
 
@@ -152,8 +150,8 @@ corf_status discovery_publish(const char *path, const address *coordinator)
 
 void discovery_withdraw(const char *path, const address *coordinator)
 {
-    address found;
-    if (read_file(path, &found) == CORF_OK && found.port == coordinator->port &&
-        strcmp(found.host, coordinator->host) == 0)
+    address current;
+    if (read_file(path, &current) == CORF_OK && current.port == coordinator->port &&
+        strcmp(current.host, coordinator->host) == 0)
         unlink(path);
 }

@@ -1,15 +1,15 @@
-#include "common/launcher.h"
+#include "common/naming/launcher.h"
 
 #include <jansson.h>
 #include <string.h>
 #include <strings.h>
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 #define BLANKS " \t\r\n"
 #define DIGITS "0123456789"
 
-static const char *lookup(char *const *environment, const char *name)
+static const char *get_variable(char *const *environment, const char *name)
 {
     size_t length = name != NULL ? strlen(name) : 0;
     for (; length > 0 && environment != NULL && *environment != NULL; environment++) {
@@ -41,7 +41,7 @@ static corf_status read_number(const char *what, const char *text, int32_t *numb
 
 /* ---- Ways to say where the job meets ---- */
 
-static corf_status read_address(const char *text, size_t length, address *meeting)
+static corf_status read_address(const char *text, size_t length, address *rendezvous)
 {
     char copy[ADDRESS_SIZE];
     while (length > 0 && strchr(BLANKS, text[length - 1]) != NULL)
@@ -49,17 +49,16 @@ static corf_status read_address(const char *text, size_t length, address *meetin
     if (length >= sizeof copy)
         return fail(CORF_INVALID, "the host is longer than 255 bytes");
     snprintf(copy, sizeof copy, "%.*s", (int)length, text);
-    TRY(address_check_remote(copy));
-    return address_parse(copy, meeting);
+    return address_parse_remote(copy, rendezvous);
 }
 
-static corf_status read_first_address(const char *list, address *meeting)
+static corf_status read_first_address(const char *list, address *rendezvous)
 {
-    return read_address(list, strcspn(list, ","), meeting);
+    return read_address(list, strcspn(list, ","), rendezvous);
 }
 
 /* An IPv6 address may come with or without its brackets. */
-static corf_status read_host(const char *host, address *meeting)
+static corf_status read_host(const char *host, address *rendezvous)
 {
     size_t length = strcspn(host, BLANKS);
     const char *colon = strchr(host, ':');
@@ -69,11 +68,11 @@ static corf_status read_host(const char *host, address *meeting)
     bool bare = colon != NULL && host[0] != '[';
     snprintf(text, sizeof text, bare ? "[%.*s]:%d" : "%.*s:%d", (int)MIN(length, ADDRESS_SIZE),
              host, DEFAULT_PORT);
-    return read_address(text, strlen(text), meeting);
+    return read_address(text, strlen(text), rendezvous);
 }
 
 /* The first host of "rack[1-2]n[03,07-09],login" is rack1n03. */
-static corf_status read_node_list(const char *list, address *meeting)
+static corf_status read_node_list(const char *list, address *rendezvous)
 {
     char host[HOST_SIZE];
     size_t used = 0;
@@ -89,7 +88,7 @@ static corf_status read_node_list(const char *list, address *meeting)
             return fail(CORF_INVALID, "'%.300s' is not a list of nodes like n[01-04,07]", list);
     }
     host[used] = '\0';
-    return read_host(host, meeting);
+    return read_host(host, rendezvous);
 }
 
 /* ---- TF_CONFIG ---- */
@@ -128,8 +127,10 @@ static corf_status read_index(const json_t *index, int32_t *number)
     return CORF_OK;
 }
 
-static corf_status rank_in_config(const json_t *config, int32_t *rank, int32_t *size)
+static corf_status read_config_rank(const char *text, int32_t *rank, int32_t *size)
 {
+    json_auto_t *config = NULL;
+    TRY(load_config(text, &config));
     const json_t *task = json_object_get(config, "task");
     const char *type = json_string_value(json_object_get(task, "type"));
     int32_t index;
@@ -158,8 +159,10 @@ static corf_status rank_in_config(const json_t *config, int32_t *rank, int32_t *
     return CORF_OK;
 }
 
-static corf_status meeting_in_config(const json_t *config, address *meeting)
+static corf_status read_config_rendezvous(const char *text, address *rendezvous)
 {
+    json_auto_t *config = NULL;
+    TRY(load_config(text, &config));
     for (size_t i = 0; i < COUNT_OF(training_tasks); i++) {
         const json_t *tasks;
         TRY(list_tasks(config, training_tasks[i], &tasks));
@@ -168,54 +171,39 @@ static corf_status meeting_in_config(const json_t *config, address *meeting)
         const char *first = json_string_value(json_array_get(tasks, 0));
         if (first == NULL)
             return fail(CORF_INVALID, "the first %s is not \"HOST:PORT\"", training_tasks[i]);
-        return read_address(first, strlen(first), meeting);
+        return read_address(first, strlen(first), rendezvous);
     }
     return fail(CORF_NOT_FOUND, "it has no chief and no worker");
-}
-
-static corf_status read_config_rank(const char *text, int32_t *rank, int32_t *size)
-{
-    json_t *config;
-    TRY(load_config(text, &config));
-    corf_status status = rank_in_config(config, rank, size);
-    json_decref(config);
-    return status;
-}
-
-static corf_status read_config_meeting(const char *text, address *meeting)
-{
-    json_t *config;
-    TRY(load_config(text, &config));
-    corf_status status = meeting_in_config(config, meeting);
-    json_decref(config);
-    return status;
 }
 
 /* ---- The launchers ---- */
 
 typedef struct launcher {
-    const char *rank, *size, *meeting; /* variables, or NULL */
-    corf_status (*read_meeting)(const char *text, address *meeting);
-    corf_status (*read_both)(const char *text, int32_t *rank, int32_t *size); /* from `rank` */
-    const char *role; /* is set also in a process that has no rank */
+    const char *rank, *size, *rendezvous; /* names of variables, or NULL */
+    corf_status (*read_rendezvous)(const char *text, address *rendezvous);
+    corf_status (*read_rank_and_size)(const char *text, int32_t *rank,
+                                      int32_t *size); /* if `rank` has both */
+    const char *role; /* a variable that is set even in a process that has no rank */
 } launcher;
 
 static const launcher launchers[] = {
     {.rank = "CORF_RANK", .size = "CORF_TRAINERS"},
-    {"RANK", "WORLD_SIZE", "MASTER_ADDR", .read_meeting = read_host},
+    {"RANK", "WORLD_SIZE", "MASTER_ADDR", .read_rendezvous = read_host},
     {.rank = "OMPI_COMM_WORLD_RANK", .size = "OMPI_COMM_WORLD_SIZE"},
     {.rank = "PMI_RANK", .size = "PMI_SIZE"},
-    {"SLURM_PROCID", "SLURM_NTASKS", "SLURM_STEP_NODELIST", .read_meeting = read_node_list},
-    {"TF_CONFIG", NULL, "TF_CONFIG", read_config_meeting, .read_both = read_config_rank},
+    {"SLURM_PROCID", "SLURM_NTASKS", "SLURM_STEP_NODELIST", .read_rendezvous = read_node_list},
+    {"TF_CONFIG", NULL, "TF_CONFIG", read_config_rendezvous,
+     .read_rank_and_size = read_config_rank},
     {"PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM", "PADDLE_PSERVERS_IP_PORT_LIST", read_first_address,
      .role = "TRAINING_ROLE"},
 };
 
 static const launcher *find_launcher(char *const *environment)
 {
-    for (const launcher *one = launchers; one < launchers + COUNT_OF(launchers); one++)
-        if (lookup(environment, one->rank) != NULL || lookup(environment, one->role) != NULL)
-            return one;
+    for (const launcher *row = launchers; row < launchers + COUNT_OF(launchers); row++)
+        if (get_variable(environment, row->rank) != NULL ||
+            get_variable(environment, row->role) != NULL)
+            return row;
     return NULL;
 }
 
@@ -231,26 +219,24 @@ static corf_status check_role(const char *variable, const char *role)
 corf_status launcher_rank(char *const *environment, int32_t *rank, int32_t *size)
 {
     *rank = *size = -1;
-    const launcher *found = find_launcher(environment);
-    if (found == NULL)
+    const launcher *active = find_launcher(environment);
+    if (active == NULL)
         return CORF_OK;
-    const char *text = lookup(environment, found->rank);
-    if (found->read_both != NULL) {
-        corf_status status = found->read_both(text, rank, size);
-        return status == CORF_OK ? CORF_OK : fail_within(status, "%s", found->rank);
-    }
-    TRY(check_role(found->role, lookup(environment, found->role)));
-    TRY(read_number(found->rank, text, rank));
-    return read_number(found->size, lookup(environment, found->size), size);
+    const char *text = get_variable(environment, active->rank);
+    if (active->read_rank_and_size != NULL)
+        return fail_within(active->read_rank_and_size(text, rank, size), "%s", active->rank);
+    TRY(check_role(active->role, get_variable(environment, active->role)));
+    TRY(read_number(active->rank, text, rank));
+    return read_number(active->size, get_variable(environment, active->size), size);
 }
 
-corf_status launcher_meeting(char *const *environment, address *meeting, const char **variable)
+corf_status launcher_rendezvous(char *const *environment, address *rendezvous,
+                                const char **variable)
 {
-    const launcher *found = find_launcher(environment);
-    const char *text = found != NULL ? lookup(environment, found->meeting) : NULL;
+    const launcher *active = find_launcher(environment);
+    const char *text = active != NULL ? get_variable(environment, active->rendezvous) : NULL;
     if (text == NULL)
         return fail(CORF_NOT_FOUND, "no launcher says where the job meets");
-    *variable = found->meeting;
-    corf_status status = found->read_meeting(text, meeting);
-    return status == CORF_OK ? CORF_OK : fail_within(status, "%s", found->meeting);
+    *variable = active->rendezvous;
+    return fail_within(active->read_rendezvous(text, rendezvous), "%s", active->rendezvous);
 }

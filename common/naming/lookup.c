@@ -1,6 +1,5 @@
-#include "common/lookup.h"
+#include "common/naming/lookup.h"
 
-#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -9,9 +8,9 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "common/discovery.h"
-#include "common/text.h"
-#include "common/thread.h"
+#include "common/base/text.h"
+#include "common/base/thread.h"
+#include "common/naming/discovery.h"
 
 struct lookup {
     atomic_uint holders; /* the thread is one */
@@ -45,7 +44,7 @@ static corf_status no_descriptor(const char *name)
     return fail(CORF_LIMIT, "cannot look '%s' up: %s", name, strerror(errno));
 }
 
-corf_status lookup_begin(const char *name, int bell, lookup **made)
+corf_status lookup_begin(const char *name, int bell, lookup **result)
 {
     lookup *self = calloc(1, sizeof *self);
     if (self == NULL)
@@ -58,7 +57,7 @@ corf_status lookup_begin(const char *name, int bell, lookup **made)
                                          : no_descriptor(name);
     if (status == CORF_OK) {
         pthread_detach(thread);
-        *made = self;
+        *result = self;
         return CORF_OK;
     }
     if (self->bell >= 0)
@@ -87,39 +86,48 @@ bool lookup_is_done(const lookup *self)
 
 corf_status lookup_result(const lookup *self, endpoints *found)
 {
-    assert(lookup_is_done(self));
+    ASSERT(lookup_is_done(self));
     *found = self->found;
     return failure_raise(&self->outcome);
 }
 
-static corf_status await(const char *name, int bell, nanoseconds timeout, endpoints *found)
+static corf_status look_up_within(const char *name, nanoseconds timeout, endpoints *found)
 {
+    int bell = eventfd(0, EFD_CLOEXEC);
+    if (bell < 0)
+        return no_descriptor(name);
     lookup *running = NULL;
-    TRY(lookup_begin(name, bell, &running));
+    corf_status status = lookup_begin(name, bell, &running);
     nanoseconds deadline = clock_now() + timeout;
-    while (!lookup_is_done(running) && clock_now() < deadline)
+    while (running != NULL && !lookup_is_done(running) && clock_now() < deadline)
         poll(&(struct pollfd){.fd = bell, .events = POLLIN}, 1, clock_poll_timeout(deadline));
-    corf_status status =
-        lookup_is_done(running)
-            ? lookup_result(running, found)
-            : fail(CORF_UNAVAILABLE, "cannot resolve '%s': no name server has answered in %.3g s",
-                   name, to_seconds(timeout));
+    close(bell);
+    if (running != NULL && lookup_is_done(running))
+        status = lookup_result(running, found);
+    else if (running != NULL)
+        status =
+            fail(CORF_UNAVAILABLE, "cannot resolve '%s': no name server has answered in %.3g s",
+                 name, to_seconds(timeout));
     lookup_drop(running);
     return status;
 }
 
-corf_status lookup_within(const address *from, nanoseconds timeout, endpoint *resolved)
+corf_status lookup_within(const address *remote, nanoseconds timeout, endpoint *resolved)
 {
-    if (address_is_numeric(from))
-        return address_resolve(from, 0, resolved);
+    if (address_is_numeric(remote))
+        return address_resolve(remote, resolved);
     char name[ADDRESS_SIZE];
-    address_format(from, name);
-    int bell = eventfd(0, EFD_CLOEXEC);
-    if (bell < 0)
-        return no_descriptor(name);
+    address_format(remote, name);
     endpoints found = {0};
-    corf_status status = await(name, bell, timeout, &found);
-    close(bell);
+    corf_status status = look_up_within(name, timeout, &found);
     *resolved = found.items[0];
     return status;
+}
+
+corf_status lookup_check_file(const char *name, nanoseconds timeout)
+{
+    if (!discovery_is_by_file(name))
+        return CORF_OK;
+    corf_status status = look_up_within(name, timeout, &(endpoints){0});
+    return status == CORF_INVALID ? status : CORF_OK;
 }

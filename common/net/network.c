@@ -1,30 +1,32 @@
-#include "common/network.h"
+#include "common/net/network.h"
 
 #include <errno.h>
-#include <strings.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "common/forking.h"
-#include "common/spin.h"
-#include "common/transport.h"
+#include "common/net/spin.h"
+#include "common/transport/forking.h"
+#include "common/transport/shm.h"
+#include "common/transport/tcp.h"
 
-/* A packet is offered to the last first. The first takes all, and chooses a listener's port. */
-static transport_open *const kinds[] = {transport_tcp, transport_shm};
+/* A packet is offered to each transport from the last to the first, which takes every packet. The
+ * first also chooses a listener's port. */
+static transport_open *const transport_kinds[] = {transport_tcp, transport_shm};
 
-enum { RECEIVES_BETWEEN_SIGNALS = 32, LONGEST_PAUSE = 255 };
+enum { RECEIVES_BETWEEN_SIGNALS = 32, MOST_SKIPS = 255 };
 
-static const nanoseconds quick = 20000;
+static const nanoseconds brief_time = 20000;
 
 struct network {
     int epoll, wake;
     resolver *names;
-    transport *transports[COUNT_OF(kinds)];
+    transport *transports[COUNT_OF(transport_kinds)];
     size_t count, turn, receives;
     spinner spinner;
-    bool was_quick;          /* the last wait */
-    unsigned pause, backoff; /* glances to leave out; how many were after the last one in vain */
+    bool last_wait_was_brief;
+    unsigned skips;   /* the calls of network_spin() that are still to be skipped */
+    unsigned backoff; /* how many were to be, after the last miss */
 };
 
 /* The variable may be "auto", as it is by default, or `other`. */
@@ -37,7 +39,7 @@ static corf_status read_choice(const char *variable, const char *other, bool *is
     return CORF_OK;
 }
 
-static corf_status set_up(network *net, buffer_pool *pool, const trust *given)
+static corf_status set_up(network *net, buffer_pool *pool, const security *settings)
 {
     net->epoll = epoll_create1(EPOLL_CLOEXEC);
     net->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -50,19 +52,20 @@ static corf_status set_up(network *net, buffer_pool *pool, const trust *given)
     bool tcp_only;
     TRY(read_choice("CORF_TRANSPORT", "tcp", &tcp_only));
     TRY(read_choice("CORF_SPIN", "off", &net->spinner.off));
-    for (; net->count < (tcp_only ? 1 : COUNT_OF(kinds)); net->count++)
-        TRY(kinds[net->count](pool, given, net->names, net->epoll, &net->transports[net->count]));
+    for (; net->count < (tcp_only ? 1 : COUNT_OF(transport_kinds)); net->count++)
+        TRY(transport_kinds[net->count](pool, settings, net->names, net->epoll,
+                                        &net->transports[net->count]));
     return CORF_OK;
 }
 
-corf_status network_new(buffer_pool *pool, const trust *given, network **made)
+corf_status network_new(buffer_pool *pool, const security *settings, network **result)
 {
     network *net = calloc(1, sizeof *net);
     if (net == NULL)
         return fail_no_memory();
-    corf_status status = set_up(net, pool, given);
+    corf_status status = set_up(net, pool, settings);
     if (status == CORF_OK)
-        *made = net;
+        *result = net;
     else
         network_free(net, 0);
     return status;
@@ -81,39 +84,41 @@ void network_free(network *net, nanoseconds linger)
     free(net);
 }
 
-corf_status network_listen(network *net, endpoint *at, bool watch)
+corf_status network_listen(network *net, endpoint *where, bool watch)
 {
     for (size_t i = 0; i < net->count; i++)
-        TRY(net->transports[i]->listen(net->transports[i], at, watch));
+        TRY(net->transports[i]->listen(net->transports[i], where, watch));
     return CORF_OK;
 }
 
-static void send_one(network *net, const packet *sent)
+static void dispatch(network *net, const packet *outgoing)
 {
-    bool is_message = sent->event == PACKET_MESSAGE;
-    if (is_message && sent->peer < PEER_ACCEPTED && !resolver_admit(net->names, sent))
+    bool is_message = outgoing->event == PACKET_MESSAGE;
+    ASSERT(is_message || outgoing->event == PACKET_CLOSED || outgoing->event == PACKET_INQUIRY);
+    if (is_message && outgoing->peer < PEER_ACCEPTED && !resolver_admit(net->names, outgoing))
         return;
-    if (sent->event == PACKET_CLOSED)
-        resolver_forget(net->names, sent->peer);
+    if (outgoing->event == PACKET_CLOSED)
+        resolver_forget(net->names, outgoing->peer);
     for (size_t i = net->count; i-- > 0;) {
-        transport *way = net->transports[i];
-        if (is_message && way->send(way, sent))
+        transport *carrier = net->transports[i];
+        if (is_message && carrier->send(carrier, outgoing))
             return;
-        if (sent->event == PACKET_CLOSED)
-            way->hang_up(way, sent->peer);
-        if (sent->event == PACKET_INQUIRY && way->inquire != NULL)
-            way->inquire(way, sent->peer);
+        if (outgoing->event == PACKET_CLOSED)
+            carrier->hang_up(carrier, outgoing->peer);
+        if (outgoing->event == PACKET_INQUIRY && carrier->inquire != NULL)
+            carrier->inquire(carrier, outgoing->peer);
     }
 }
 
 void network_send(network *net, outbox *out)
 {
-    EACH (sent, &out->packets)
-        send_one(net, sent);
+    EACH (outgoing, &out->packets)
+        dispatch(net, outgoing);
     outbox_clear(out);
 }
 
-/* Returns whether it ended before the time-out. A wake-up is left for whoever `waits`. */
+/* Sets the flags of the descriptors that are readable. Returns whether it ended before the
+ * time-out. Only a caller that `waits` consumes a wake-up. */
 static bool take_signals(network *net, int timeout, bool waits)
 {
     struct epoll_event events[64];
@@ -153,52 +158,54 @@ bool network_receive(network *net, packet *received)
     if (++net->receives % RECEIVES_BETWEEN_SIGNALS == 0)
         take_signals(net, 0, false);
     for (size_t tried = 0; tried < net->count; tried++) {
-        transport *way = net->transports[net->turn++ % net->count];
-        if (way->receive(way, received))
+        transport *carrier = net->transports[net->turn++ % net->count];
+        if (carrier->receive(carrier, received))
             return true;
     }
     return false;
 }
 
-static bool look(network *net, bool again)
+static bool poll_transports(network *net, bool again)
 {
     bool found = false;
     for (size_t i = 0; i < net->count; i++)
-        if (net->transports[i]->look != NULL)
-            found |= net->transports[i]->look(net->transports[i], again);
+        if (net->transports[i]->poll != NULL)
+            found |= net->transports[i]->poll(net->transports[i], again);
     return found;
 }
 
-/* With no system call, and so with the lock held. */
-static bool stare(network *net, nanoseconds time)
+/* This makes no system call, so it can keep the caller's lock. */
+static bool poll_briefly(network *net, nanoseconds time)
 {
     for (nanoseconds until = clock_now() + time; clock_now() < until;)
-        if (look(net, true))
+        if (poll_transports(net, true))
             return true;
     return false;
 }
 
-/* A peer on the same core answers quickly, but not while it is stared at. */
-bool network_glance(network *net)
+/* A peer on the same core answers quickly, but not while this thread spins. So each miss doubles
+ * the number of calls that are skipped. */
+bool network_spin(network *net)
 {
-    if (!net->was_quick || !spin_begin(&net->spinner, clock_now(), NEVER))
+    if (!net->last_wait_was_brief || !spin_begin(&net->spinner, clock_now(), NEVER))
         return false;
-    if (net->pause > 0) {
-        net->pause--;
+    if (net->skips > 0) {
+        net->skips--;
         return false;
     }
-    net->was_quick = stare(net, quick) || look(net, false);
-    net->pause = net->backoff = net->was_quick ? 0 : MIN(2 * net->backoff + 1, LONGEST_PAUSE);
-    return net->was_quick;
+    net->last_wait_was_brief = poll_briefly(net, brief_time) || poll_transports(net, false);
+    net->skips = net->backoff =
+        net->last_wait_was_brief ? 0 : MIN(2 * net->backoff + 1, MOST_SKIPS);
+    return net->last_wait_was_brief;
 }
 
-static void let_go(pthread_mutex_t *lock)
+static void unlock_if_given(pthread_mutex_t *lock)
 {
     if (lock != NULL)
         pthread_mutex_unlock(lock);
 }
 
-static void take_back(pthread_mutex_t *lock)
+static void lock_if_given(pthread_mutex_t *lock)
 {
     if (lock != NULL)
         pthread_mutex_lock(lock);
@@ -208,29 +215,29 @@ static void take_back(pthread_mutex_t *lock)
 static bool spin(network *net, pthread_mutex_t *lock)
 {
     for (bool again = true; again;) {
-        if (look(net, true))
+        if (poll_transports(net, true))
             return true;
-        let_go(lock);
+        unlock_if_given(lock);
         bool signalled = take_signals(net, 0, true);
         again = signalled || spin_pause(&net->spinner);
-        take_back(lock);
+        lock_if_given(lock);
         if (signalled)
             return true;
     }
-    return look(net, false);
+    return poll_transports(net, false);
 }
 
 void network_wait(network *net, nanoseconds deadline, pthread_mutex_t *lock)
 {
     nanoseconds began = clock_now();
     if (!spin_begin(&net->spinner, began, deadline) || !spin(net, lock)) {
-        let_go(lock);
+        unlock_if_given(lock);
         take_signals(net, clock_poll_timeout(deadline), true);
-        take_back(lock);
+        lock_if_given(lock);
     }
     nanoseconds ended = clock_now();
     spin_end(&net->spinner, ended);
-    net->was_quick = net->count > 1 && ended - began < 2 * quick;
+    net->last_wait_was_brief = net->count > 1 && ended - began < 2 * brief_time;
 }
 
 void network_check(network *net)

@@ -3,48 +3,48 @@
  *
  * Messages on a connection arrive in order or not at all. A network is used by one thread at a
  * time, except for network_wake() and network_descriptor(), which any thread may call. */
-#ifndef CORF_COMMON_NETWORK_H
-#define CORF_COMMON_NETWORK_H
+#pragma once
 
 #include <pthread.h>
 
-#include "common/address.h"
-#include "common/clock.h"
-#include "common/trust.h"
-#include "common/wire.h"
+#include "common/auth/security.h"
+#include "common/base/clock.h"
+#include "common/naming/address.h"
+#include "common/protocol/wire.h"
 
 typedef struct network network;
 
-/* With a secret, messages come only from those who have it; without, only from the same user,
- * unless the trust is `insecure`. A coordinator that does not share the network's trust seems to
- * answer with a refusal, of CORF_DENIED. */
-corf_status network_new(buffer_pool *pool, const trust *given, network **made);
+/* With a secret, messages come only from those who have it. Without one, they come only from the
+ * same user, unless the settings are `insecure`. A coordinator with other security settings seems
+ * to answer with a refusal, of CORF_DENIED. */
+corf_status network_new(buffer_pool *pool, const security *settings, network **result);
 
 /* Gives what has been sent over TCP up to `linger` to leave. Takes NULL. */
 void network_free(network *net, nanoseconds linger);
 
-/* Port 0 picks a free one, and `at` then tells which. With `watch`, an accepted connection that
+/* Port 0 picks a free one, and `where` then tells which. With `watch`, an accepted connection that
  * ends is reported as PACKET_CLOSED. */
-corf_status network_listen(network *net, endpoint *at, bool watch);
+corf_status network_listen(network *net, endpoint *where, bool watch);
 
-/* Sends all that the outbox holds, dialling as needed. Never blocks, not even for a name.
- * Call network_receive() afterwards: sending may swallow the signal of an arrival. */
+/* Sends all that the outbox holds, dialling as needed. Never blocks, not even for a name. Call
+ * network_receive() afterwards: sending may swallow the signal of an arrival. */
 void network_send(network *net, outbox *out);
 
-/* The first address of a dialled peer, which must have answered. It looks no name up. */
+/* Gives the first address of a dialled peer, which must have answered. It looks no name up. */
 endpoint network_locate(const network *net, peer_id peer);
 
-/* The next message, or news of a connection. False when there is none now. */
+/* Gives the next message, or an event of a connection, for the caller to drop. False when there is
+ * none now. */
 bool network_receive(network *net, packet *received);
 
-/* Waits until something may have arrived, a wake-up, a signal or the deadline: by looking for a
- * moment if that has been paying, then asleep. Meanwhile it lets go of `lock`, if given one, and
- * other threads may send and receive. Call network_receive() afterwards. */
+/* Waits until something may have arrived, a wake-up, a signal or the deadline: it spins for a
+ * moment if that has been paying, and then sleeps. Meanwhile it releases `lock`, unless that is
+ * NULL, and other threads may send and receive. Call network_receive() afterwards. */
 void network_wait(network *net, nanoseconds deadline, pthread_mutex_t *lock);
 
-/* If answers have been coming within microseconds, looks for that long. True if something may have
+/* If answers have been coming within microseconds, spins for that long. True if something may have
  * arrived, which spares a wait. Call network_receive() then. */
-bool network_glance(network *net);
+bool network_spin(network *net);
 
 /* Takes note of what made the descriptor readable, without waiting. */
 void network_check(network *net);
@@ -54,5 +54,3 @@ void network_wake(network *net);
 
 /* Once network_receive() has given false, readable when network_wait() would return at once. */
 int network_descriptor(const network *net);
-
-#endif

@@ -1,20 +1,20 @@
-#include "common/bags.h"
+#include "common/numeric/bags.h"
 
 #include <string.h>
 
-#include "common/vector.h"
+#include "common/numeric/vector.h"
 
-typedef struct bag {
+typedef struct bag_job {
     float *sum;
     const bag_terms *terms;
     size_t first, end;
-} bag;
+} bag_job;
 
-KERNEL void add_terms(const bag *given)
+KERNEL void add_terms(const bag_job *job)
 {
-    bag_terms terms = *given->terms;
-    float *sum = given->sum;
-    for (size_t i = given->first; i < given->end; i++) {
+    bag_terms terms = *job->terms;
+    float *sum = job->sum;
+    for (size_t i = job->first; i < job->end; i++) {
         const float *row = terms.rows + terms.places[i] * terms.width;
         float weight = terms.weights != NULL ? terms.weights[i] : 1;
         EACH_LANE
@@ -22,11 +22,11 @@ KERNEL void add_terms(const bag *given)
             sum[d] += weight * row[d];
     }
 }
-COMPILE_FOR_EACH_UNIT(add_kernels, add_terms, const bag *);
+COMPILE_FOR_EACH_UNIT(add_kernels, add_terms, const bag_job *);
 
 void bag_sum(float *sum, const bag_terms *terms, size_t first, size_t end)
 {
     memset(sum, 0, terms->width * sizeof *sum);
-    bag job = {sum, terms, first, end};
+    bag_job job = {sum, terms, first, end};
     RUN_KERNEL(add_kernels, &job);
 }

@@ -1,9 +1,9 @@
-/* The sum of a bag of rows: from zero and in the order given, each product rounded before it is
- * added. So a trainer and a shard get the same bits, on any processor. Any thread. */
-#ifndef CORF_COMMON_BAGS_H
-#define CORF_COMMON_BAGS_H
+/* Sum pooling, as in an embedding bag. Rows are added from zero and in the order given, and each
+ * product is rounded before it is added. So a trainer and a shard get the same bits, on any
+ * processor. Any thread may call this. */
+#pragma once
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 /* Term i is row `places[i]`, times `weights[i]` unless that array is NULL. */
 typedef struct bag_terms {
@@ -13,7 +13,5 @@ typedef struct bag_terms {
     const float *weights;
 } bag_terms;
 
-/* Of the terms from `first` up to `end`. */
+/* Sums the terms from `first` up to `end`. */
 void bag_sum(float *sum, const bag_terms *terms, size_t first, size_t end);
-
-#endif

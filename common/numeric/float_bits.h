@@ -1,7 +1,6 @@
 /* One float as its bits, and to and from 16 bits, with the same result on a processor and on a GPU.
  * Rounding is to the nearest, ties to even, which must also be the thread's floating-point mode. */
-#ifndef CORF_COMMON_FLOAT_BITS_H
-#define CORF_COMMON_FLOAT_BITS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -14,7 +13,7 @@
 #define ANYWHERE static inline __attribute__((always_inline))
 #endif
 
-/* As the bits of a float. */
+/* These are bit patterns of a float32. */
 enum {
     FLOAT_MAGNITUDE = 0x7fffffff,
     FLOAT_INFINITY = 0x7f800000,
@@ -24,7 +23,8 @@ enum {
     FLOAT16_BIAS_GAP = (127 - 15) << 23,
 };
 
-/* Beside one half, a float's last place is worth as much as float16's least subnormal number. */
+/* The last place of 0.5 is worth as much as float16's least subnormal number. So adding 0.5 to a
+ * tiny value rounds it, and leaves the float16 in the low bits. */
 #define SUBNORMAL_SHIFTER 0.5F
 
 ANYWHERE uint32_t bits_of_float(float value)
@@ -41,23 +41,24 @@ ANYWHERE float float_of_bits(uint32_t bits)
     return value;
 }
 
-/* With `?:`, the compiler would not dare to compute both sides, and so not use vectors. */
-ANYWHERE uint32_t either(bool first, uint32_t a, uint32_t b)
+/* Selects without a branch. With `?:`, the compiler would not dare to compute both sides, and so
+ * not use vectors. */
+ANYWHERE uint32_t select_bits(bool first, uint32_t a, uint32_t b)
 {
     return b ^ ((a ^ b) & -(uint32_t)first);
 }
 
-/* A carry raises the exponent, as it should. */
-ANYWHERE uint32_t shift_rounding(uint32_t bits, unsigned by)
+/* Shifts right and rounds to even. A carry raises the exponent, as it should. */
+ANYWHERE uint32_t shift_rounding(uint32_t bits, unsigned shift)
 {
-    return (bits + (1U << (by - 1)) - 1 + (bits >> by & 1)) >> by;
+    return (bits + (1U << (shift - 1)) - 1 + (bits >> shift & 1)) >> shift;
 }
 
 ANYWHERE uint16_t bfloat16_of_float(float value)
 {
     uint32_t bits = bits_of_float(value);
     bool is_nan = (int32_t)(bits & FLOAT_MAGNITUDE) > FLOAT_INFINITY;
-    return (uint16_t)either(is_nan, bits >> 16 | 0x40, shift_rounding(bits, 16));
+    return (uint16_t)select_bits(is_nan, bits >> 16 | 0x40, shift_rounding(bits, 16));
 }
 
 ANYWHERE float float_of_bfloat16(uint16_t half)
@@ -72,8 +73,9 @@ ANYWHERE uint16_t float16_of_float(float value)
     uint32_t subnormal =
         bits_of_float(float_of_bits(size) + SUBNORMAL_SHIFTER) - bits_of_float(SUBNORMAL_SHIFTER);
     uint32_t normal = shift_rounding((uint32_t)size - FLOAT16_BIAS_GAP, 13);
-    uint32_t half = either(size < FLOAT16_LEAST_NORMAL, subnormal, normal);
-    half = either(size < FLOAT16_OVERFLOW, half, either(size > FLOAT_INFINITY, 0x7e00, 0x7c00));
+    uint32_t half = select_bits(size < FLOAT16_LEAST_NORMAL, subnormal, normal);
+    half = select_bits(size < FLOAT16_OVERFLOW, half,
+                       select_bits(size > FLOAT_INFINITY, 0x7e00, 0x7c00));
     return (uint16_t)((bits >> 16 & 0x8000) | half);
 }
 
@@ -82,9 +84,7 @@ ANYWHERE float float_of_float16(uint16_t half)
     int32_t size = (int32_t)(half & 0x7fff);
     uint32_t subnormal =
         bits_of_float(float_of_bits(bits_of_float(SUBNORMAL_SHIFTER) + size) - SUBNORMAL_SHIFTER);
-    uint32_t bits = either(size < 0x400, subnormal, (size << 13) + FLOAT16_BIAS_GAP);
+    uint32_t bits = select_bits(size < 0x400, subnormal, (size << 13) + FLOAT16_BIAS_GAP);
     return float_of_bits((uint32_t)(half & 0x8000) << 16 | bits |
-                         either(size < 0x7c00, 0, FLOAT_INFINITY));
+                         select_bits(size < 0x7c00, 0, FLOAT_INFINITY));
 }
-
-#endif

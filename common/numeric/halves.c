@@ -1,23 +1,23 @@
-#include "common/halves.h"
+#include "common/numeric/halves.h"
 
 #include <string.h>
 
-#include "common/float_bits.h"
-#include "common/vector.h"
+#include "common/numeric/float_bits.h"
+#include "common/numeric/vector.h"
 
 enum { BLOCK = 1024 };
 
-typedef struct conversion {
+typedef struct half_conversion {
     void *to;
     const void *from;
     size_t count;
     corf_type type;
-} conversion;
+} half_conversion;
 
 /* A block goes by way of the stack, so that no loop reads what it writes. */
-KERNEL void pack(const conversion *given)
+KERNEL void pack(const half_conversion *arguments)
 {
-    conversion job = *given;
+    half_conversion job = *arguments;
     uint16_t halves[BLOCK];
     for (size_t done = 0; done < job.count; done += BLOCK) {
         const float *from = (const float *)job.from + done;
@@ -34,16 +34,16 @@ KERNEL void pack(const conversion *given)
         memcpy((uint16_t *)job.to + done, halves, count * sizeof *halves);
     }
 }
-COMPILE_FOR_EACH_UNIT(pack_kernels, pack, const conversion *);
+COMPILE_FOR_EACH_UNIT(pack_kernels, pack, const half_conversion *);
 
 void halves_pack(float *values, size_t count, corf_type type)
 {
-    conversion job = {values, values, count, type};
+    half_conversion job = {values, values, count, type};
     if (type != CORF_FLOAT32)
         RUN_KERNEL(pack_kernels, &job);
 }
 
-KERNEL void unpack(const conversion *job)
+KERNEL void unpack(const half_conversion *job)
 {
     float *to = job->to;
     const uint16_t *from = job->from;
@@ -58,22 +58,22 @@ KERNEL void unpack(const conversion *job)
             to[i] = float_of_float16(from[i]);
     }
 }
-COMPILE_FOR_EACH_UNIT(unpack_kernels, unpack, const conversion *);
+COMPILE_FOR_EACH_UNIT(unpack_kernels, unpack, const half_conversion *);
 
 void halves_unpack(float *to, const void *from, size_t count, corf_type type)
 {
-    conversion job = {to, from, count, type};
+    half_conversion job = {to, from, count, type};
     if (type != CORF_FLOAT32)
         RUN_KERNEL(unpack_kernels, &job);
     else if (count > 0)
         memcpy(to, from, count * sizeof *to);
 }
 
-typedef struct search {
+typedef struct overflow_search {
     const float *values;
     size_t count, found;
     int32_t limit;
-} search;
+} overflow_search;
 
 KERNEL bool overflows(float value, int32_t limit)
 {
@@ -81,9 +81,9 @@ KERNEL bool overflows(float value, int32_t limit)
     return (size >= limit) & (size < FLOAT_INFINITY);
 }
 
-KERNEL void find_overflow(search *given)
+KERNEL void find_overflow(overflow_search *arguments)
 {
-    search job = *given;
+    overflow_search job = *arguments;
     size_t at = 0;
     while (at < job.count) {
         size_t end = MIN(at + BLOCK, job.count);
@@ -97,14 +97,14 @@ KERNEL void find_overflow(search *given)
     }
     while (at < job.count && !overflows(job.values[at], job.limit))
         at++;
-    given->found = at;
+    arguments->found = at;
 }
-COMPILE_FOR_EACH_UNIT(find_overflow_kernels, find_overflow, search *);
+COMPILE_FOR_EACH_UNIT(find_overflow_kernels, find_overflow, overflow_search *);
 
 size_t halves_find_overflow(const float *values, size_t count, corf_type type)
 {
-    search job = {values, count, count,
-                  type == CORF_BFLOAT16 ? BFLOAT16_OVERFLOW : FLOAT16_OVERFLOW};
+    overflow_search job = {values, count, count,
+                           type == CORF_BFLOAT16 ? BFLOAT16_OVERFLOW : FLOAT16_OVERFLOW};
     if (type != CORF_FLOAT32)
         find_overflow_kernels[vector_unit_best()](&job);
     return job.found;

@@ -1,10 +1,9 @@
 /* Floats in 16 bits, for the wire: CORF_BFLOAT16 or CORF_FLOAT16. Rounding is to the nearest, ties
  * to even, and gives the same bits on every processor and in any floating-point mode. With
- * CORF_FLOAT32, which all of these take too, nothing changes. Any thread. */
-#ifndef CORF_COMMON_HALVES_H
-#define CORF_COMMON_HALVES_H
+ * CORF_FLOAT32, which all of these take too, nothing changes. Any thread may call these. */
+#pragma once
 
-#include "common/base.h"
+#include "common/base/base.h"
 #include "corf.h"
 
 static inline bool is_wire_type(uint32_t type)
@@ -25,9 +24,7 @@ static inline const char *wire_type_name(corf_type type)
 /* The index of the first finite value that would become an infinity, or `count`. */
 size_t halves_find_overflow(const float *values, size_t count, corf_type type);
 
-/* In place: the halves then begin where the floats did. */
+/* Converts in place: the halves then begin where the floats did. */
 void halves_pack(float *values, size_t count, corf_type type);
 
 void halves_unpack(float *to, const void *from, size_t count, corf_type type);
-
-#endif

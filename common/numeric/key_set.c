@@ -1,4 +1,4 @@
-#include "common/key_set.h"
+#include "common/numeric/key_set.h"
 
 #include <string.h>
 
@@ -10,10 +10,11 @@ static inline size_t first_slot(uint64_t key, unsigned bits)
 }
 
 /* Whether a key is new cannot be predicted, so nothing branches on it. An empty slot leads to the
- * word before the keys, which is made to equal the key sought: the probe then ends in the same
- * way on a hit and on a gap. */
+ * word before the keys, which is made to equal the key sought: the probe then ends in the same way
+ * on a hit and on a gap. */
 static void add(key_set *set, const uint64_t *keys, size_t count, uint32_t *places)
 {
+    ASSERT(set->count + count <= set->capacity);
     uint64_t *numbered = set->keys - 1;
     uint32_t *slots = set->slots;
     unsigned bits = set->slot_bits;
@@ -67,7 +68,7 @@ static corf_status grow(key_set *set, size_t needed)
 
 corf_status key_set_add(key_set *set, const uint64_t *keys, size_t count, uint32_t *places)
 {
-    /* In stretches, so that a long list of few distinct keys needs little memory. */
+    /* The keys go in stretches, so that a long list of few distinct keys needs little memory. */
     enum { STRETCH = 1 << 16 };
     for (size_t done = 0; done < count; done += STRETCH) {
         size_t more = MIN(count - done, STRETCH);

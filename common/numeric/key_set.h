@@ -1,14 +1,14 @@
-/* Distinct keys, in the order of their first appearance. */
-#ifndef CORF_COMMON_KEY_SET_H
-#define CORF_COMMON_KEY_SET_H
+/* Deduplicates keys, in the order of their first appearance, and gives the inverse indices. It is a
+ * hash table with open addressing and linear probing. */
+#pragma once
 
-#include "common/buffer.h"
-#include "common/error.h"
+#include "common/base/buffer.h"
+#include "common/base/error.h"
 
 /* Begin with {.pool = pool}. */
 typedef struct key_set {
     buffer_pool *pool;
-    uint64_t *keys;
+    uint64_t *keys; /* the distinct ones */
     size_t count;
 
     buffer *memory;
@@ -22,5 +22,3 @@ corf_status key_set_add(key_set *set, const uint64_t *keys, size_t count, uint32
 
 /* Makes it empty, and gives its memory back. */
 void key_set_clear(key_set *set);
-
-#endif

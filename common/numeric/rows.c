@@ -1,6 +1,6 @@
-#include "common/rows.h"
+#include "common/numeric/rows.h"
 
-#include "common/vector.h"
+#include "common/numeric/vector.h"
 
 enum { ROWS_AHEAD = 16, SCAN_BLOCK = 1024 };
 
@@ -65,16 +65,16 @@ void rows_accumulate(float *sums, const float *from, const uint32_t *places, siz
     RUN_KERNEL(accumulate_kernels, &rows);
 }
 
-typedef struct scan {
+typedef struct exponent_search {
     const float *values;
     size_t count, found;
     uint32_t exponent;
-} scan;
+} exponent_search;
 
 /* The bits of an infinity, and of LARGE_FLOAT. */
 enum { EXPONENT_INFINITE = 0xff << 23, EXPONENT_LARGE = (127 + 33) << 23 };
 
-/* Whether all exponents are below that one. Integers raise no exception in any mode. */
+/* Whether all exponents are below `exponent`. It uses integers, which raise no exception. */
 KERNEL bool are_below(const float *values, size_t count, uint32_t exponent)
 {
     typedef uint32_t __attribute__((may_alias)) float_bits;
@@ -86,7 +86,7 @@ KERNEL bool are_below(const float *values, size_t count, uint32_t exponent)
     return !(carries >> 31);
 }
 
-KERNEL void find_exponent(scan *job)
+KERNEL void find_exponent(exponent_search *job)
 {
     const float *values = job->values;
     size_t at = 0;
@@ -100,11 +100,11 @@ KERNEL void find_exponent(scan *job)
         at++;
     job->found = at;
 }
-COMPILE_FOR_EACH_UNIT(find_exponent_kernels, find_exponent, scan *);
+COMPILE_FOR_EACH_UNIT(find_exponent_kernels, find_exponent, exponent_search *);
 
 static size_t find_from(const float *values, size_t count, uint32_t exponent)
 {
-    scan job = {values, count, count, exponent};
+    exponent_search job = {values, count, count, exponent};
     find_exponent_kernels[vector_unit_best()](&job);
     return job.found;
 }
@@ -119,39 +119,39 @@ size_t floats_find_nonfinite(const float *values, size_t count)
     return find_from(values, count, EXPONENT_INFINITE);
 }
 
-typedef struct operands {
+typedef struct float_operands {
     float *out;
     const float *a, *b;
     float divisor;
     size_t count;
-} operands;
+} float_operands;
 
-KERNEL void difference(const operands *given)
+KERNEL void difference(const float_operands *arguments)
 {
-    operands job = *given;
+    float_operands job = *arguments;
     EACH_LANE
     for (size_t i = 0; i < job.count; i++)
         job.out[i] = (job.a[i] - job.b[i]) / job.divisor;
 }
-COMPILE_FOR_EACH_UNIT(difference_kernels, difference, const operands *);
+COMPILE_FOR_EACH_UNIT(difference_kernels, difference, const float_operands *);
 
 void floats_difference(float *out, const float *a, const float *b, float divisor, size_t count)
 {
-    operands job = {out, a, b, divisor, count};
+    float_operands job = {out, a, b, divisor, count};
     RUN_KERNEL(difference_kernels, &job);
 }
 
-KERNEL void add(const operands *given)
+KERNEL void add(const float_operands *arguments)
 {
-    operands job = *given;
+    float_operands job = *arguments;
     EACH_LANE
     for (size_t i = 0; i < job.count; i++)
         job.out[i] += job.a[i];
 }
-COMPILE_FOR_EACH_UNIT(add_kernels, add, const operands *);
+COMPILE_FOR_EACH_UNIT(add_kernels, add, const float_operands *);
 
 void floats_add(float *out, const float *from, size_t count)
 {
-    operands job = {.out = out, .a = from, .count = count};
+    float_operands job = {.out = out, .a = from, .count = count};
     RUN_KERNEL(add_kernels, &job);
 }

@@ -1,9 +1,9 @@
 /* Moving and summing rows of floats, with the widest vectors that the processor has. Results are
- * the same bits on every processor, whatever the caller's floating-point mode. Any thread. */
-#ifndef CORF_COMMON_ROWS_H
-#define CORF_COMMON_ROWS_H
+ * the same bits on every processor, whatever the caller's floating-point mode. Any thread may call
+ * these. */
+#pragma once
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 /* out[i] = from[places[i]], for rows of `width` floats. */
 void rows_gather(float *out, const float *from, const uint32_t *places, size_t count,
@@ -13,10 +13,11 @@ void rows_gather(float *out, const float *from, const uint32_t *places, size_t c
 void rows_accumulate(float *sums, const float *from, const uint32_t *places, size_t count,
                      uint32_t width);
 
-/* No product of three smaller numbers overflows. */
+/* A product of three numbers below this cannot overflow. */
 #define LARGE_FLOAT 0x1p33F
 
-/* The index of the first value that is NaN, or at least that large; `count` if there is none. */
+/* The index of the first value that is NaN, or as large as LARGE_FLOAT; `count` if there is
+ * none. */
 size_t floats_find_large(const float *values, size_t count);
 
 /* The index of the first NaN or infinity, or `count` if there is none. */
@@ -27,5 +28,3 @@ void floats_difference(float *out, const float *a, const float *b, float divisor
 
 /* out += from */
 void floats_add(float *out, const float *from, size_t count);
-
-#endif

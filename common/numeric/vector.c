@@ -1,4 +1,4 @@
-#include "common/vector.h"
+#include "common/numeric/vector.h"
 
 #include <stdatomic.h>
 

@@ -1,9 +1,8 @@
-/* One loop, compiled for each kind of vector unit and chosen at run time, and the floating-point
- * mode in which all of them give the same bits. */
-#ifndef CORF_COMMON_VECTOR_H
-#define CORF_COMMON_VECTOR_H
+/* Function multiversioning: one loop is compiled for each kind of vector unit, and the best is
+ * chosen at run time. Also the floating-point mode in which all of them give the same bits. */
+#pragma once
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 #ifdef __x86_64__
 #include <xmmintrin.h>
@@ -16,7 +15,7 @@ typedef enum vector_unit { VECTOR_PORTABLE, VECTOR_AVX2, VECTOR_AVX512, VECTOR_U
 /* The widest that the processor has, within vector_unit_limit(). */
 vector_unit vector_unit_best(void);
 
-/* For tests and benchmarks. Applies to the whole process. */
+/* Restricts the whole process to narrower units, for tests and benchmarks. */
 void vector_unit_limit(vector_unit widest);
 
 /* A function that is compiled anew as part of each caller. */
@@ -60,31 +59,31 @@ enum { MXCSR_DEFAULT = 0x1f80, MXCSR_FLAGS = 0x3f };
 
 static inline float_mode float_mode_enter(void)
 {
-    float_mode found = _mm_getcsr();
-    if ((found & ~MXCSR_FLAGS) != MXCSR_DEFAULT)
+    float_mode saved = _mm_getcsr();
+    if ((saved & ~MXCSR_FLAGS) != MXCSR_DEFAULT)
         _mm_setcsr(MXCSR_DEFAULT);
-    return found;
+    return saved;
 }
 
-static inline void float_mode_leave(float_mode found)
+static inline void float_mode_leave(float_mode saved)
 {
-    if ((found & ~MXCSR_FLAGS) != MXCSR_DEFAULT)
-        _mm_setcsr(found);
+    if ((saved & ~MXCSR_FLAGS) != MXCSR_DEFAULT)
+        _mm_setcsr(saved);
 }
 #else
 typedef fenv_t float_mode;
 
 static inline float_mode float_mode_enter(void)
 {
-    float_mode found;
-    fegetenv(&found);
+    float_mode saved;
+    fegetenv(&saved);
     fesetenv(FE_DFL_ENV);
-    return found;
+    return saved;
 }
 
-static inline void float_mode_leave(float_mode found)
+static inline void float_mode_leave(float_mode saved)
 {
-    fesetenv(&found);
+    fesetenv(&saved);
 }
 #endif
 
@@ -93,20 +92,21 @@ static inline void float_mode_leave(float_mode found)
 /* Runs the best of the functions that COMPILE_FOR_EACH_UNIT() defined, in the default mode. */
 #define RUN_KERNEL(name, argument)                                                                 \
     do {                                                                                           \
-        float_mode found_mode = float_mode_enter();                                                \
+        float_mode saved_mode = float_mode_enter();                                                \
         (name)[vector_unit_best()](argument);                                                      \
-        float_mode_leave(found_mode);                                                              \
+        float_mode_leave(saved_mode);                                                              \
     } while (0)
 
+/* LANES is how many floats the widest vector holds. */
 enum { CACHE_LINE = 64, LANES = 16 };
 
-/* Into the second-level cache, which can have more misses outstanding than the first. */
+/* Prefetches into the second-level cache, which can have more misses outstanding than the first. */
 KERNEL void prefetch_line(const void *address)
 {
     __builtin_prefetch(address, 0, 2);
 }
 
-/* Asks for the start of a row. The processor follows a longer one by itself. */
+/* Prefetches the start of a row. The processor follows a longer one by itself. */
 KERNEL void prefetch_row(const void *row, size_t bytes)
 {
     const char *at = row;
@@ -129,11 +129,9 @@ KERNEL void copy_row(float *restrict to, const float *restrict from, size_t widt
         __asm__(""); /* or the compiler turns the loop back into that call */
     }
 #pragma GCC unroll 4
-    for (size_t piece = LANES / 2; piece > 0; piece /= 2)
-        if (width & piece) {
-            __builtin_memcpy(to + at, from + at, piece * sizeof *to);
-            at += piece;
+    for (size_t floats = LANES / 2; floats > 0; floats /= 2)
+        if (width & floats) {
+            __builtin_memcpy(to + at, from + at, floats * sizeof *to);
+            at += floats;
         }
 }
-
-#endif

@@ -1,4 +1,4 @@
-#include "common/daemon.h"
+#include "common/program/daemon.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -6,22 +6,22 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
-#include "common/descriptors.h"
-#include "common/log.h"
-#include "common/options.h"
+#include "common/base/descriptors.h"
+#include "common/program/log.h"
+#include "common/program/options.h"
 
-static network *_Atomic woken;
-static atomic_bool signalled;
+static network *_Atomic network_to_wake;
+static atomic_bool signalled, was_signalled;
 
-static void log_refusal(const char *sentence)
+static void log_refusal(const char *message)
 {
-    log_line(LOG_WARNING, "%s", sentence);
+    log_line(LOG_WARNING, "%s", message);
 }
 
-corf_status daemon_load_trust(const trust_options *options, trust *loaded)
+corf_status daemon_load_security(const security_options *options, security *settings)
 {
-    TRY(trust_load(options, loaded));
-    loaded->complain = log_refusal;
+    TRY(security_load(options, settings));
+    settings->warn = log_refusal;
     /* Not refused: that is how some schedulers mount secrets, where there is no other user. */
     struct stat file;
     if (options->secret_file != NULL && stat(options->secret_file, &file) == 0 &&
@@ -33,23 +33,23 @@ corf_status daemon_load_trust(const trust_options *options, trust *loaded)
     return CORF_OK;
 }
 
-corf_status daemon_resolve(const char *listen, const trust *given, endpoint *at)
+corf_status daemon_resolve(const char *listen, const security *settings, endpoint *where)
 {
     address parsed;
     corf_status status = address_parse(listen, &parsed);
     if (status == CORF_OK)
-        status = address_resolve(&parsed, 0, at);
+        status = address_resolve(&parsed, where);
     if (status != CORF_OK)
         return fail_within(status, "--listen");
-    return trust_check_listener(given, at, listen);
+    return security_check_listener(settings, where, listen);
 }
 
-corf_status daemon_listen(network *net, endpoint *at, bool watch)
+corf_status daemon_listen(network *net, endpoint *where, bool watch)
 {
     char text[ADDRESS_SIZE];
-    address wanted = endpoint_address(at);
-    address_format(&wanted, text);
-    if (network_listen(net, at, watch) != CORF_OK)
+    address local = endpoint_address(where);
+    address_format(&local, text);
+    if (network_listen(net, where, watch) != CORF_OK)
         return fail(CORF_IO, "cannot listen on %s: %s; choose another --listen", text,
                     error_text());
     return CORF_OK;
@@ -57,10 +57,12 @@ corf_status daemon_listen(network *net, endpoint *at, bool watch)
 
 static void on_signal(int number)
 {
-    (void)number;
+    /* A terminal that closes may send SIGHUP twice, which must not count as a user who insists. */
+    if (atomic_exchange(&was_signalled, true) && number == SIGHUP)
+        return;
     int saved = errno;
     signalled = true;
-    network *net = woken;
+    network *net = network_to_wake;
     if (net != NULL)
         network_wake(net);
     errno = saved;
@@ -73,10 +75,13 @@ void daemon_begin(network *net)
         files.rlim_cur = files.rlim_max;
         setrlimit(RLIMIT_NOFILE, &files);
     }
-    woken = net;
+    network_to_wake = net;
     struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
     sigaction(SIGTERM, &action, NULL);
     sigaction(SIGINT, &action, NULL);
+    struct sigaction hangup;
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
+        sigaction(SIGHUP, &action, NULL);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
 }
@@ -98,7 +103,7 @@ void daemon_watch_descriptors(void)
 
 void daemon_end(void)
 {
-    woken = NULL;
+    network_to_wake = NULL;
 }
 
 bool daemon_take_signal(void)

@@ -1,15 +1,13 @@
-#include "common/log.h"
+#include "common/program/log.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "common/base.h"
-#include "common/text.h"
+#include "common/base/base.h"
+#include "common/base/text.h"
 
 static const char *const level_names[] = {"error", "warning", "info", "debug"};
 static const char *program_name = "corf";
@@ -36,7 +34,7 @@ corf_status log_choose_format(const char *format)
     return fail(CORF_INVALID, "--log-format must be text or json, not '%s'", format);
 }
 
-/* Not with jansson: this also has to say that memory is out. `text` is printable. */
+/* This avoids jansson, because it also has to say that memory is out. `text` is printable. */
 static void print_json(const char *when, long milliseconds, log_level level, const char *text)
 {
     char escaped[2 * ERROR_TEXT_SIZE];
@@ -56,10 +54,7 @@ void log_line(log_level level, const char *format, ...)
     if (level > threshold)
         return;
     char text[ERROR_TEXT_SIZE];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
+    FORMAT_ARGUMENTS(text, format);
     text_make_printable(text);
     for (char *at = text; *at != '\0'; at++)
         if (text_is_layout_mark(at))

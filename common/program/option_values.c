@@ -1,7 +1,7 @@
-#include "common/option_values.h"
+#include "common/program/option_values.h"
 
-#include "common/base.h"
-#include "common/text.h"
+#include "common/base/base.h"
+#include "common/base/text.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -9,10 +9,10 @@
 
 #define DIGITS "0123456789"
 
-typedef struct unit {
+typedef struct quantity_unit {
     const char *suffix;
     double factor;
-} unit;
+} quantity_unit;
 
 /* `ceiling` is the most that the field can hold. */
 static corf_status check_bounds(const option *option, double value, double ceiling)
@@ -25,7 +25,7 @@ static corf_status check_bounds(const option *option, double value, double ceili
     return CORF_OK;
 }
 
-static bool read_quantity(const char *text, const unit *units, size_t count, double *value)
+static bool read_quantity(const char *text, const quantity_unit *units, size_t count, double *value)
 {
     char *end;
     double number = strtod(text, &end);
@@ -42,19 +42,6 @@ static bool read_quantity(const char *text, const unit *units, size_t count, dou
     return false;
 }
 
-static corf_status read_flag(const option *option, const char *text, void *field)
-{
-    (void)option;
-    return text_read_flag(text, field) ? CORF_OK : fail(CORF_INVALID, "must be true or false");
-}
-
-static corf_status read_text(const option *option, const char *text, void *field)
-{
-    (void)option;
-    *(const char **)field = text;
-    return CORF_OK;
-}
-
 static corf_status read_digits(const option *option, const char *text, size_t length,
                                uint32_t *count)
 {
@@ -67,36 +54,29 @@ static corf_status read_digits(const option *option, const char *text, size_t le
     return CORF_OK;
 }
 
-static corf_status read_count(const option *option, const char *text, void *field)
+static corf_status read_range(const option *option, const char *text, option_range *range)
 {
-    return read_digits(option, text, strlen(text), field);
-}
-
-static corf_status read_range(const option *option, const char *text, void *field)
-{
-    option_range *range = field;
     const char *colon = strchrnul(text, ':');
     TRY(read_digits(option, text, (size_t)(colon - text), &range->low));
     range->high = option->most > 0 ? (uint32_t)option->most : UINT32_MAX;
     if (*colon)
-        TRY(read_count(option, colon + 1, &range->high));
+        TRY(read_digits(option, colon + 1, strlen(colon + 1), &range->high));
     if (range->high < range->low)
         return fail(CORF_INVALID, "must have the smaller number first");
     return CORF_OK;
 }
 
-static corf_status read_seconds(const option *option, const char *text, void *field)
+static corf_status read_seconds(const option *option, const char *text, double *seconds)
 {
-    static const unit units[] = {{"", 1}, {"s", 1}, {"ms", 1e-3}, {"m", 60}, {"h", 3600}};
-    double *seconds = field;
+    static const quantity_unit units[] = {{"", 1}, {"s", 1}, {"ms", 1e-3}, {"m", 60}, {"h", 3600}};
     if (!read_quantity(text, units, COUNT_OF(units), seconds))
         return fail(CORF_INVALID, "must be a time such as 1.5, 200ms or 5m");
     return check_bounds(option, *seconds, 1e9);
 }
 
-static corf_status read_size(const option *option, const char *text, void *field)
+static corf_status read_size(const option *option, const char *text, uint64_t *size)
 {
-    static const unit units[] = {
+    static const quantity_unit units[] = {
         {"", 1},       {"B", 1},      {"K", 0x1p10},   {"KiB", 0x1p10}, {"KB", 1e3},
         {"M", 0x1p20}, {"MB", 1e6},   {"MiB", 0x1p20}, {"G", 0x1p30},   {"GiB", 0x1p30},
         {"GB", 1e9},   {"T", 0x1p40}, {"TiB", 0x1p40}, {"TB", 1e12},
@@ -105,15 +85,26 @@ static corf_status read_size(const option *option, const char *text, void *field
     if (!read_quantity(text, units, COUNT_OF(units), &bytes))
         return fail(CORF_INVALID, "must be a size such as 512M or 4GiB");
     TRY(check_bounds(option, bytes, 1e18));
-    *(uint64_t *)field = (uint64_t)bytes;
+    *size = (uint64_t)bytes;
     return CORF_OK;
 }
 
 corf_status option_read_value(const option *option, const char *text, void *settings)
 {
-    static corf_status (*const readers[])(const struct option *, const char *, void *) = {
-        [OPTION_FLAG] = read_flag,   [OPTION_TEXT] = read_text,       [OPTION_COUNT] = read_count,
-        [OPTION_RANGE] = read_range, [OPTION_SECONDS] = read_seconds, [OPTION_SIZE] = read_size,
-    };
-    return readers[option->type](option, text, (char *)settings + option->offset);
+    void *field = (char *)settings + option->offset;
+    switch (option->type) {
+    case OPTION_FLAG:
+        return text_read_flag(text, field) ? CORF_OK : fail(CORF_INVALID, "must be true or false");
+    case OPTION_COUNT:
+        return read_digits(option, text, strlen(text), field);
+    case OPTION_RANGE:
+        return read_range(option, text, field);
+    case OPTION_SECONDS:
+        return read_seconds(option, text, field);
+    case OPTION_SIZE:
+        return read_size(option, text, field);
+    case OPTION_TEXT:
+        *(const char **)field = text;
+    }
+    return CORF_OK;
 }

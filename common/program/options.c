@@ -1,13 +1,9 @@
-#include "common/options.h"
+#include "common/program/options.h"
 
-#include "common/base.h"
-#include "common/option_values.h"
-#include "common/printable.h"
+#include "common/base/base.h"
+#include "common/program/printable.h"
 
-#include <assert.h>
 #include <ctype.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,12 +16,12 @@ typedef struct command_line {
     bool operand_ends_options;
     int operands;
     bool wants_help, wants_version;
-    const char *given[MOST_OPTIONS]; /* by row */
+    const char *values[MOST_OPTIONS]; /* from flags, by row of the table */
 } command_line;
 
 /* ---- Suggestions ---- */
 
-/* Levenshtein's, blind to letter case. `b` is shorter than NAME_SIZE. */
+/* The Levenshtein distance, ignoring letter case. `b` is shorter than NAME_SIZE. */
 static size_t edit_distance(const char *a, const char *b)
 {
     size_t length = strlen(b);
@@ -47,7 +43,7 @@ static size_t edit_distance(const char *a, const char *b)
 
 void suggestion_offer(suggestion *suggestion, const char *candidate)
 {
-    assert(strlen(candidate) < NAME_SIZE);
+    ASSERT(strlen(candidate) < NAME_SIZE);
     size_t length = strlen(suggestion->typed);
     size_t distance = edit_distance(suggestion->typed, candidate);
     bool is_part = length >= 3 && strstr(candidate, suggestion->typed);
@@ -61,7 +57,7 @@ void suggestion_offer(suggestion *suggestion, const char *candidate)
 
 /* ---- Help ---- */
 
-/* NULL if the option has none. */
+/* Returns the name of an option's environment variable, or NULL if it has none. */
 static const char *variable_of(const program *program, const option *option, char name[NAME_SIZE])
 {
     if (option->variable || !program->prefix)
@@ -114,10 +110,7 @@ static void print_help(const program *program)
 int options_complain(const program *program, const char *format, ...)
 {
     char text[ERROR_TEXT_SIZE];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
+    FORMAT_ARGUMENTS(text, format);
     error_set("%s (see '%s --help')", text, program->name);
     print_error_line(program->name, error_text());
     return EXIT_USAGE;
@@ -130,13 +123,14 @@ static corf_status refuse_unknown(const program *program, const char *argument)
     char name[NAME_SIZE];
     const char *bare = argument + strspn(argument, "-");
     snprintf(name, sizeof name, "%.*s", (int)strcspn(bare, "="), bare);
-    suggestion near = {.typed = name};
+    suggestion nearest = {.typed = name};
     for (size_t i = 0; i < program->count; i++)
-        suggestion_offer(&near, program->options[i].name);
-    suggestion_offer(&near, "help");
-    suggestion_offer(&near, "version");
-    if (near.best)
-        return fail(CORF_INVALID, "unknown option '%s'; did you mean --%s?", argument, near.best);
+        suggestion_offer(&nearest, program->options[i].name);
+    suggestion_offer(&nearest, "help");
+    suggestion_offer(&nearest, "version");
+    if (nearest.best)
+        return fail(CORF_INVALID, "unknown option '%s'; did you mean --%s?", argument,
+                    nearest.best);
     return fail(CORF_INVALID, "unknown option '%s'", argument);
 }
 
@@ -153,10 +147,10 @@ static const option *find_option(const program *program, const char *argument)
     return NULL;
 }
 
-/* Takes argv[*at], and the next argument too if that is its value. */
-static corf_status take_option(command_line *line, int *at)
+/* Takes argv[*index], and the next argument too if that is its value. */
+static corf_status take_option(command_line *line, int *index)
 {
-    const char *argument = line->argv[*at];
+    const char *argument = line->argv[*index];
     const option *option = find_option(line->program, argument);
     if (!option)
         return refuse_unknown(line->program, argument);
@@ -166,19 +160,19 @@ static corf_status take_option(command_line *line, int *at)
         value = equals + 1;
     else if (option->type == OPTION_FLAG)
         value = "true";
-    else if (*at + 1 < line->argc && strncmp(line->argv[*at + 1], "--", 2) != 0)
-        value = line->argv[++*at];
+    else if (*index + 1 < line->argc && strncmp(line->argv[*index + 1], "--", 2) != 0)
+        value = line->argv[++*index];
     if (!*value)
         return fail(CORF_INVALID, "--%s needs a value", option->name);
-    line->given[option - line->program->options] = value;
+    line->values[option - line->program->options] = value;
     return CORF_OK;
 }
 
 static corf_status take_arguments(command_line *line)
 {
     bool options_ended = false;
-    for (int at = 1; at < line->argc; at++) {
-        char *argument = line->argv[at];
+    for (int index = 1; index < line->argc; index++) {
+        char *argument = line->argv[index];
         if (options_ended || argument[0] != '-' || argument[1] == '\0') {
             line->argv[++line->operands] = argument;
             options_ended |= line->operand_ends_options;
@@ -189,7 +183,7 @@ static corf_status take_arguments(command_line *line)
         } else if (strcmp(argument, "--version") == 0) {
             line->wants_version = true;
         } else {
-            TRY(take_option(line, &at));
+            TRY(take_option(line, &index));
         }
     }
     if (line->operands + 1 < line->argc)
@@ -197,14 +191,14 @@ static corf_status take_arguments(command_line *line)
     return CORF_OK;
 }
 
-static corf_status fill_field(const program *program, const option *option, const char *given,
+static corf_status fill_field(const program *program, const option *option, const char *flag_value,
                               void *settings)
 {
     char buffer[NAME_SIZE];
     const char *variable = variable_of(program, option, buffer);
-    const char *inherited = variable && !given ? getenv(variable) : NULL;
+    const char *inherited = variable && !flag_value ? getenv(variable) : NULL;
     bool is_inherited = inherited && *inherited;
-    const char *text = is_inherited ? inherited : given;
+    const char *text = is_inherited ? inherited : flag_value;
     if (!text)
         text = option->fallback;
     if (!text || option_read_value(option, text, settings) == CORF_OK)
@@ -222,14 +216,14 @@ static corf_status fill_settings(const command_line *line, void *settings, int *
     else if (line->operands > 0)
         return fail(CORF_INVALID, "unexpected argument '%s'", line->argv[1]);
     for (size_t i = 0; i < program->count; i++)
-        TRY(fill_field(program, &program->options[i], line->given[i], settings));
+        TRY(fill_field(program, &program->options[i], line->values[i], settings));
     return CORF_OK;
 }
 
 static bool parse(command_line *line, void *settings, int *operands, int *exit_status)
 {
     const program *program = line->program;
-    assert(program->count <= MOST_OPTIONS);
+    ASSERT(program->count <= MOST_OPTIONS);
     corf_status status = take_arguments(line);
     *exit_status = EXIT_SUCCESS;
     if (line->wants_help)

@@ -1,33 +1,8 @@
-/* Command lines. An option is one row of a table, which gives its flag, its environment variable
- * and its help. */
-#ifndef CORF_COMMON_OPTIONS_H
-#define CORF_COMMON_OPTIONS_H
+/* Table-driven parsing of command lines. An option is one row of a table, which gives its flag, its
+ * environment variable and its help. */
+#pragma once
 
-#include "common/error.h"
-
-typedef enum option_type {
-    OPTION_FLAG,    /* bool */
-    OPTION_TEXT,    /* const char *, pointing into argv or the environment */
-    OPTION_COUNT,   /* uint32_t */
-    OPTION_RANGE,   /* option_range, from MIN or MIN:MAX */
-    OPTION_SECONDS, /* double, from 1.5, 200ms, 5m and the like */
-    OPTION_SIZE,    /* uint64_t, from 512M, 4GiB and the like */
-} option_type;
-
-typedef struct option_range {
-    uint32_t low, high; /* high is the option's `most` when not given */
-} option_range;
-
-typedef struct option {
-    const char *name; /* "heartbeat-timeout" */
-    option_type type;
-    size_t offset;        /* of its field in the program's settings */
-    const char *argument; /* "SECONDS" */
-    const char *fallback; /* the default as a user would type it, or NULL */
-    double least, most;   /* for numbers; a `most` of 0 is no bound */
-    const char *variable; /* NULL: the program's prefix, then the name in capitals */
-    const char *help;
-} option;
+#include "common/program/option_values.h"
 
 typedef struct program {
     const char *name;   /* "corf-server" */
@@ -42,13 +17,13 @@ enum { EXIT_USAGE = 2 };
 
 /* Fills `settings` from defaults, then variables, then flags. With `operands` NULL there may be
  * none; otherwise they are moved to argv[1] onwards and counted there. Returns false when the
- * program should exit with `*exit_status`: it has printed help, the version or a usage error.
- * A field that nothing sets is left as it was. An empty variable counts as unset. */
+ * program should exit with `*exit_status`: it has printed help, the version or a usage error. A
+ * field that nothing sets is left as it was. An empty variable counts as unset. */
 bool options_parse(const program *program, int argc, char **argv, void *settings, int *operands,
                    int *exit_status);
 
-/* The same for a program that runs another: the first operand ends the options. The operands
- * are followed by NULL. */
+/* The same for a program that runs another: the first operand ends the options. The operands are
+ * followed by NULL. */
 bool options_parse_command(const program *program, int argc, char **argv, void *settings,
                            int *operands, int *exit_status);
 
@@ -63,5 +38,3 @@ typedef struct suggestion {
 } suggestion;
 
 void suggestion_offer(suggestion *suggestion, const char *candidate);
-
-#endif

@@ -1,9 +1,8 @@
-#include "common/printable.h"
+#include "common/program/printable.h"
 
-#include "common/base.h"
-#include "common/text.h"
+#include "common/base/base.h"
+#include "common/base/text.h"
 
-#include <stdio.h>
 #include <string.h>
 
 char *printable(char *buffer, size_t size, const char *text)

@@ -1,9 +1,8 @@
-/* What members tell the coordinator about their work, with the messages that they send anyway:
- * counters that only grow, and the scalars that a program reports. */
-#ifndef CORF_COMMON_FIGURES_H
-#define CORF_COMMON_FIGURES_H
+/* The metrics that members send the coordinator with their heartbeats and reports: counters that
+ * only grow, and the scalars that a program reports by name. */
+#pragma once
 
-#include "common/wire.h"
+#include "common/protocol/wire.h"
 
 /* These numbers are on the wire, so new ones go last. */
 typedef enum counter {
@@ -33,14 +32,13 @@ typedef struct scalars {
     average reported[CORF_MAX_SCALARS]; /* since they were last taken */
 } scalars;
 
-/* A name's index, added if need be. -1 when there are CORF_MAX_SCALARS others. */
-int scalars_index(scalars *all, const char *name);
+/* The index of a name, which is added if it is new. -1 when there are CORF_MAX_SCALARS others. */
+int scalars_index(scalars *self, const char *name);
 
+/* The memory that a message with scalars points into. */
 typedef struct scalars_message {
     Wire__Scalar items[CORF_MAX_SCALARS], *pointers[CORF_MAX_SCALARS];
 } scalars_message;
 
 /* Moves what has been reported into a heartbeat, which then points into both other arguments. */
-void scalars_take(scalars *all, scalars_message *room, Wire__Heartbeat *beat);
-
-#endif
+void scalars_take(scalars *self, scalars_message *storage, Wire__Heartbeat *beat);

@@ -1,8 +1,8 @@
-#include "common/round_plan.h"
+#include "common/protocol/round_plan.h"
 
 #include <inttypes.h>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 
 /* The sum over all trainers must not overflow. */
 static const uint64_t most_samples = UINT64_C(1) << 40;
@@ -39,11 +39,11 @@ bool round_plans_agree(const Wire__Plan *a, const Wire__Plan *b)
            a->deadline == b->deadline && a->seed == b->seed;
 }
 
-void round_plan_describe(const Wire__Plan *plan, char text[SENTENCE_SIZE])
+void round_plan_describe(const Wire__Plan *plan, char text[REASON_SIZE])
 {
     static const char *const selections[] = {"all", "random", "fastest", "custom"};
     text[0] = '\0';
-    text_append(text, SENTENCE_SIZE,
+    text_append(text, REASON_SIZE,
                 "rounds=%" PRIu64 ", select=%s, share=%g, local_steps=%u, quorum=%u, deadline=%g, "
                 "seed=%" PRIu64,
                 plan->rounds, selections[plan->selection], plan->share, plan->local_steps,

@@ -1,94 +1,123 @@
-/* A member's side of the conversation with the coordinator: numbered requests, heartbeats, the
- * latest view, and giving up on a coordinator that stays away. No I/O. */
-#ifndef CORF_COMMON_SESSION_H
-#define CORF_COMMON_SESSION_H
+/* A member's session with the coordinator. It has numbered requests that are repeated until they
+ * are answered (at-most-once RPC), heartbeats, the latest view of the job, and a failure detector
+ * that gives up on a coordinator that stays away. It does no I/O.
+ *
+ * The owner reads any field, and writes only `report`. A process that never joins, such as `corf
+ * status`, uses the requests alone. */
+#pragma once
 
-#include "common/address.h"
-#include "common/figures.h"
-#include "common/text.h"
-#include "common/timings.h"
+#include "common/base/text.h"
+#include "common/naming/address.h"
+#include "common/protocol/metrics.h"
+#include "common/protocol/timings.h"
 
-typedef struct call {
+/* The latest request in one channel, and its answer. */
+typedef struct rpc_call {
     uint64_t number;
-    uint64_t rollbacks; /* when it was asked */
-    bool pending;       /* asked and not yet answered */
+    uint64_t rollbacks; /* the job's count when it was made */
+    bool pending;       /* it has not been answered yet */
     packet request;
-    nanoseconds resend_at, patience;
-    uint64_t beats; /* the session's when it was last sent; a later one's echo shows a loss */
+    nanoseconds resend_at, retry_interval;
+    uint64_t beats; /* heartbeats before its last sending; the echo of a later one shows a loss */
 
-    failure outcome; /* of the answer, as the rest is */
-    Wire__Answer__Verdict verdict;
+    /* These are the fields of the Answer, once `pending` is false. */
+    failure outcome;
+    Wire__Answer__Result result;
     uint32_t table;
     uint64_t incarnation, value;
     nanoseconds since;
     uint64_t batches[MAX_LEASE];
     size_t batch_count;
-    slice payload;
-} call;
+    slice payload; /* the frame that followed it */
+} rpc_call;
 
-typedef struct session {
-    outbox *out;
-    char address[ADDRESS_SIZE];
-    call calls[LANES];
-
-    /* What heartbeats say. The owner keeps it up to date. */
+/* What heartbeats tell the coordinator. The session's owner keeps it up to date. */
+typedef struct session_report {
     uint64_t steps;
     nanoseconds step_time;
     timings longest;
     uint64_t counters[COUNTERS];
     scalars scalars;
-    uint64_t routes, scans_closed, unreachable;
+    uint64_t map_version, scans_closed, unreachable;
     bool draining;
-    Wire__Presence *presence;
-    nanoseconds explain_until; /* they ask for `waiting_for` until then */
+    Wire__Advertisement *advertisement;
+} session_report;
 
+typedef struct session {
+    outbox *out;
+    char address[ADDRESS_SIZE];
+    rpc_call calls[CHANNELS];
+    session_report report;
+
+    /* Membership */
+    bool joining;   /* a Join has been sent, so heartbeats are due */
+    bool member;    /* a view has come */
+    failure ended;  /* why this is no longer a member; nothing is sent afterwards */
+    bool dismissed; /* the coordinator itself has ended the session */
+    Wire__Heartbeat__Intent intent;
+    char reason[REASON_SIZE]; /* for leaving */
+
+    /* What the coordinator has announced */
     Wire__View view; /* the latest, without its strings and submessages */
     nanoseconds viewed_at;
-    slice map;    /* the last that has come with one, for the owner to take */
-    slice roster; /* likewise */
-    uint64_t roster_stamp;
     timings timeouts;
-    char waiting_for[SENTENCE_SIZE];
-    uint64_t beats, echo; /* serials of the last heartbeat sent, and of the last answered */
+    char waiting_for[REASON_SIZE];
+    slice map, directory; /* until the owner takes them */
+    uint64_t directory_stamp;
 
-    failure ended;  /* why this is no longer a member; nothing is sent afterwards */
-    bool dismissed; /* it was the coordinator that said so */
+    /* Heartbeats */
+    uint64_t beats, echo;      /* the serials of the last one sent, and of the last answered */
+    uint64_t steps_told;       /* `report.steps` in the last one */
+    nanoseconds explain_until; /* they ask for `waiting_for` until then */
+    nanoseconds beat_at;
 
-    bool joining, member;
-    Wire__Heartbeat__Farewell farewell;
-    char reason[SENTENCE_SIZE];
-    packet_event link, naming; /* the last news of its connection, and of its name */
+    /* The connection */
+    packet_event link, naming; /* the last event of the connection, and of resolving its name */
     bool ever_accepted;
-    nanoseconds beat_at, heard_at, closed_at, ticked_at, inquire_at;
-    bool closed_in_silence;
-    uint64_t steps_told;
+    bool closed_in_silence; /* it closed after so long a silence that this end may have given up */
+    nanoseconds heard_at, ticked_at, inquire_at;
+    nanoseconds closed_at; /* NEVER unless an established connection has closed */
 } session;
 
-void session_init(session *talk, outbox *out, const char *coordinator, nanoseconds now);
-void session_free(session *talk);
+/* The session posts its messages to `out`, and keeps that outbox's count of rollbacks. */
+void session_init(session *session, outbox *out, const char *coordinator, nanoseconds now);
+void session_free(session *session);
 
-/* Sends a request, in place of any that the lane has pending, and repeats it if it is lost. */
-corf_status session_ask(session *talk, lane in, Wire__Request *request, slice payload,
-                        nanoseconds now);
+/* Sends a request in place of any that is pending in the channel, and repeats it if it is lost. The
+ * answer appears in `calls[channel]`. `payload` may be empty. It fails only when memory is out. */
+corf_status session_ask(session *session, rpc_channel channel, Wire__Request *request,
+                        slice payload, nanoseconds now);
 
 /* Sends a heartbeat now. The view is fresh once `echo` reaches the serial returned. */
-uint64_t session_beat(session *talk, nanoseconds now);
+uint64_t session_beat(session *session, nanoseconds now);
 
-/* Says farewell until the coordinator confirms, which ends the session. Only the first counts. */
-void session_leave(session *talk, Wire__Heartbeat__Farewell how, const char *reason,
+/* Heartbeats say that this member is leaving until the coordinator confirms that, which ends the
+ * session. Only the first call counts. */
+void session_leave(session *session, Wire__Heartbeat__Intent intent, const char *reason,
                    nanoseconds now);
 
 /* Takes a packet from PEER_COORDINATOR. */
-void session_receive(session *talk, const packet *received, nanoseconds now);
+void session_receive(session *session, const packet *received, nanoseconds now);
 
 /* Does what is due, and returns when to call again. */
-nanoseconds session_tick(session *talk, nanoseconds now);
+nanoseconds session_tick(session *session, nanoseconds now);
+
+/* The packed map or peer directory that has arrived since the last call, or an empty slice. The
+ * caller drops it. */
+slice session_take_map(session *session);
+slice session_take_directory(session *session);
+
+/* Clears `waiting_for`, so that a later text there is about the present wait. */
+void session_forget_why(session *session);
+
+/* The same, and heartbeats ask the coordinator what this member is waiting for until `until`. */
+void session_ask_why(session *session, nanoseconds until);
 
 /* Whether an answer can be expected promptly. */
-bool session_is_connected(const session *talk);
+bool session_is_connected(const session *session);
 
-/* Fails with a sentence on why the coordinator has not answered for `waited`. */
-corf_status session_silence(const session *talk, corf_status status, nanoseconds waited);
+/* Fails with `status`, and explains why the coordinator has not answered for `waited`. */
+corf_status session_silence(const session *session, corf_status status, nanoseconds waited);
 
 /* A request around `pointer`, as in REQUEST(JOIN, join, &join). */
 #define REQUEST(CASE, field, pointer)                                                              \
@@ -96,4 +125,6 @@ corf_status session_silence(const session *talk, corf_status status, nanoseconds
                      .what_case = WIRE__REQUEST__WHAT_##CASE,                                      \
                      .field = (pointer)})
 
-#endif
+/* For a process that has not joined: whether the coordinator is still answering its repeats with
+ * what the job is `waiting_for`. */
+bool session_was_told_to_wait(const session *session, nanoseconds now);

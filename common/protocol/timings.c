@@ -1,15 +1,15 @@
-#include "common/timings.h"
+#include "common/protocol/timings.h"
 
-#include "common/text.h"
+#include "common/base/text.h"
 
-nanoseconds *timings_section(timings *all, const char *name)
+nanoseconds *timings_section(timings *self, const char *name)
 {
-    for (size_t i = 0; i < all->count; i++)
-        if (strcmp(all->sections[i].name, name) == 0)
-            return &all->sections[i].time;
-    if (all->count == MAX_SECTIONS)
+    for (size_t i = 0; i < self->count; i++)
+        if (strcmp(self->sections[i].name, name) == 0)
+            return &self->sections[i].time;
+    if (self->count == MAX_SECTIONS)
         return NULL;
-    struct section_time *added = &all->sections[all->count++];
+    struct section_time *added = &self->sections[self->count++];
     TEXT_COPY(added->name, name);
     added->time = 0;
     return &added->time;
@@ -21,28 +21,28 @@ static void raise_to(nanoseconds *time, nanoseconds other)
         *time = duration_from_wire(other);
 }
 
-void timings_raise(timings *all, const Wire__Timings *message)
+void timings_raise(timings *self, const Wire__Timings *message)
 {
     if (message == NULL)
         return;
-    raise_to(&all->first, message->first);
-    raise_to(&all->between, message->between);
+    raise_to(&self->first, message->first);
+    raise_to(&self->between, message->between);
     for (size_t i = 0; i < message->n_sections; i++)
-        raise_to(timings_section(all, message->sections[i]->name), message->sections[i]->time);
+        raise_to(timings_section(self, message->sections[i]->name), message->sections[i]->time);
 }
 
-Wire__Timings *timings_to_wire(timings *all, timings_message *room)
+Wire__Timings *timings_to_wire(timings *self, timings_message *storage)
 {
-    wire__timings__init(&room->message);
-    room->message.first = all->first;
-    room->message.between = all->between;
-    room->message.n_sections = all->count;
-    room->message.sections = room->pointers;
-    for (size_t i = 0; i < all->count; i++) {
-        wire__section__init(&room->sections[i]);
-        room->sections[i].name = all->sections[i].name;
-        room->sections[i].time = all->sections[i].time;
-        room->pointers[i] = &room->sections[i];
+    wire__timings__init(&storage->message);
+    storage->message.first = self->first;
+    storage->message.between = self->between;
+    storage->message.n_sections = self->count;
+    storage->message.sections = storage->pointers;
+    for (size_t i = 0; i < self->count; i++) {
+        wire__section__init(&storage->sections[i]);
+        storage->sections[i].name = self->sections[i].name;
+        storage->sections[i].time = self->sections[i].time;
+        storage->pointers[i] = &storage->sections[i];
     }
-    return &room->message;
+    return &storage->message;
 }

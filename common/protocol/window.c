@@ -1,13 +1,11 @@
-#include "common/window.h"
-
-#include <assert.h>
+#include "common/protocol/window.h"
 
 enum { MOST_BACKOFF = 3 };
 
 /* Probes are counted to measure a silence, so they become no rarer than this. */
 static const nanoseconds longest_between_probes = SECOND;
 
-/* Serials wrap around. */
+/* Serials wrap around, so this is serial number arithmetic (RFC 1982). */
 static bool is_before(uint32_t serial, uint32_t other)
 {
     return (int32_t)(serial - other) < 0;
@@ -15,7 +13,7 @@ static bool is_before(uint32_t serial, uint32_t other)
 
 uint32_t window_add(window *self, const window_limits *limits, size_t bytes, nanoseconds now)
 {
-    assert(window_has_room(self, limits));
+    ASSERT(window_has_room(self, limits));
     if (self->messages == 0 && self->silence == 0)
         self->probe_at = now + limits->patience;
     self->messages++;
@@ -25,7 +23,7 @@ uint32_t window_add(window *self, const window_limits *limits, size_t bytes, nan
 
 void window_remove(window *self, size_t messages, size_t bytes)
 {
-    assert(messages <= self->messages && bytes <= self->bytes);
+    ASSERT(messages <= self->messages && bytes <= self->bytes);
     self->messages -= messages;
     self->bytes -= bytes;
 }
@@ -48,26 +46,26 @@ void window_probe(window *self, const window_limits *limits, outbox *out, peer_i
     outbox_inquire(out, peer);
 }
 
-/* A probe is an empty read whose ticket has no id, and its serial in place of the round. */
+/* A probe is an empty read whose header has no id, and has its serial in `transmission`. */
 void window_probe_shard(window *self, const window_limits *limits, outbox *out, uint64_t server,
-                        uint64_t position, packet to, nanoseconds now)
+                        uint64_t position, packet route, nanoseconds now)
 {
-    window_probe(self, limits, out, to.peer, now);
-    Wire__Ticket ticket = WIRE__TICKET__INIT;
-    ticket.round = self->probes;
-    ticket.position = position;
+    window_probe(self, limits, out, route.peer, now);
+    Wire__RpcHeader rpc = WIRE__RPC_HEADER__INIT;
+    rpc.transmission = self->probes;
+    rpc.position = position;
     Wire__Read read = WIRE__READ__INIT;
-    read.ticket = &ticket;
+    read.rpc = &rpc;
     read.kind = WIRE__READ__KIND__PROBE;
     Wire__Envelope envelope = ENVELOPE(READ, read, &read);
     envelope.to = server;
-    outbox_send(out, &envelope, to);
+    outbox_send(out, &envelope, route);
 }
 
 /* A serial that has not been used yet is from an earlier connection with the same peer number. */
 static bool answers_probe_after(const window *self, const Wire__Reply *reply, uint32_t serial)
 {
-    return is_before(serial, reply->round) && !is_before(self->probes, reply->round);
+    return is_before(serial, reply->transmission) && !is_before(self->probes, reply->transmission);
 }
 
 bool window_take_probe_reply(window *self, const Wire__Reply *reply)
@@ -82,11 +80,12 @@ bool window_take_probe_reply(window *self, const Wire__Reply *reply)
 bool window_has_lost(const window *self, const Wire__Reply *reply, const packet *received,
                      uint64_t id, uint32_t mark)
 {
+    ASSERT(reply->id == 0);
     if (reply->refusal != NULL || !answers_probe_after(self, reply, mark))
         return false;
-    const uint64_t *held = received->frames[0].data;
-    for (size_t i = 0; i < received->frames[0].size / sizeof *held; i++)
-        if (held[i] == id)
+    const uint64_t *pending_ids = received->frames[0].data;
+    for (size_t i = 0; i < received->frames[0].size / sizeof *pending_ids; i++)
+        if (pending_ids[i] == id)
             return false;
     return true;
 }
@@ -103,7 +102,7 @@ bool window_may_repeat(window *self, const window_limits *limits, nanoseconds no
 void window_go_back(window *self)
 {
     self->messages = self->bytes = 0;
-    self->round++;
+    self->transmission++;
 }
 
 void window_drain(window *self, nanoseconds now)

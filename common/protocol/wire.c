@@ -1,49 +1,25 @@
-#include "common/wire.h"
+#include "common/protocol/wire.h"
 
 #include <errno.h>
 #include <sys/random.h>
-
-enum { ARENA_CAP = 64 << 20, ARENA_BLOCK = 64 << 10 };
-
-struct arena_block {
-    struct arena_block *next;
-    size_t size;
-    _Alignas(16) uint8_t data[];
-};
 
 uint32_t wire_write_width(Wire__Write__Kind kind, const table_spec *spec)
 {
     if (kind == WIRE__WRITE__KIND__REMOVE || kind >= WIRE__WRITE__KIND__SHRINK)
         return 0;
-    if (wire_writes_images(kind))
+    if (wire_writes_full_rows(kind))
         return (uint32_t)(table_spec_row_bytes(spec) / sizeof(float));
     if (kind == WIRE__WRITE__KIND__ADD)
         return spec->options.dim + table_spec_admits(spec);
     return kind == WIRE__WRITE__KIND__CLICKS ? 2 : spec->options.dim;
 }
 
-packet packet_hold(const packet *held)
-{
-    buffer_hold(held->header.owner);
-    for (size_t i = 0; i < MAX_FRAMES; i++)
-        buffer_hold(held->frames[i].owner);
-    return *held;
-}
-
-void packet_drop(packet *dropped)
-{
-    slice_drop(&dropped->header);
-    for (size_t i = 0; i < MAX_FRAMES; i++)
-        slice_drop(&dropped->frames[i]);
-    dropped->frame_count = 0;
-}
-
 slice wire_pack(buffer_pool *pool, const ProtobufCMessage *message)
 {
-    buffer *packed = buffer_take(pool, protobuf_c_message_get_packed_size(message));
-    if (packed == NULL)
-        return (slice){0};
-    return (slice){packed, packed->data, protobuf_c_message_pack(message, packed->data)};
+    slice packed = slice_new(pool, protobuf_c_message_get_packed_size(message));
+    if (packed.owner != NULL)
+        protobuf_c_message_pack(message, packed.owner->data);
+    return packed;
 }
 
 slice outbox_pack(outbox *out, Wire__Envelope *envelope)
@@ -54,11 +30,9 @@ slice outbox_pack(outbox *out, Wire__Envelope *envelope)
     return wire_pack(out->pool, &envelope->base);
 }
 
-void outbox_post(outbox *out, const packet *posted)
+void outbox_post(outbox *out, const packet *message)
 {
-    if (posted->header.owner != NULL && list_room(&out->packets, 1))
-        out->packets.items[out->packets.count++] = packet_hold(posted);
-    else
+    if (message->header.owner == NULL || !packet_list_add(&out->packets, message))
         out->starved = true;
 }
 
@@ -71,12 +45,12 @@ void outbox_send(outbox *out, Wire__Envelope *envelope, packet rest)
 
 void outbox_hang_up(outbox *out, peer_id peer)
 {
-    (void)list_push(&out->packets, ((packet){.event = PACKET_CLOSED, .peer = peer}));
+    packet_list_notify(&out->packets, PACKET_CLOSED, peer);
 }
 
 void outbox_inquire(outbox *out, peer_id peer)
 {
-    (void)list_push(&out->packets, ((packet){.event = PACKET_INQUIRY, .peer = peer}));
+    packet_list_notify(&out->packets, PACKET_INQUIRY, peer);
 }
 
 void outbox_refuse(outbox *out, peer_id peer, corf_status status)
@@ -87,65 +61,20 @@ void outbox_refuse(outbox *out, peer_id peer, corf_status status)
 
 void outbox_clear(outbox *out)
 {
-    EACH (posted, &out->packets)
-        packet_drop(posted);
-    out->packets.count = 0;
+    packet_list_clear(&out->packets);
 }
 
 void outbox_free(outbox *out)
 {
-    outbox_clear(out);
-    free(out->packets.items);
+    packet_list_free(&out->packets);
 }
 
-void arena_init(arena *memory)
-{
-    memory->cap = ARENA_CAP;
-    memory->used = 0;
-    memory->spilled = 0;
-    memory->blocks = NULL;
-}
-
-void arena_free(arena *memory)
-{
-    while (memory->blocks != NULL) {
-        struct arena_block *block = memory->blocks;
-        memory->blocks = block->next;
-        free(block);
-    }
-    arena_init(memory);
-}
-
-void *arena_allocate(arena *memory, size_t size)
-{
-    if (size > memory->cap)
-        return NULL;
-    size = divide_up(size, 16) * 16;
-    size_t room = memory->blocks != NULL ? memory->blocks->size : sizeof memory->first;
-    if (size > room - memory->used) {
-        room = MAX(size, ARENA_BLOCK);
-        if (memory->spilled + room > memory->cap)
-            return NULL;
-        struct arena_block *block = malloc(sizeof *block + room);
-        if (block == NULL)
-            return NULL;
-        block->next = memory->blocks;
-        block->size = room;
-        memory->blocks = block;
-        memory->spilled += room;
-        memory->used = 0;
-    }
-    uint8_t *start = memory->blocks != NULL ? memory->blocks->data : memory->first;
-    memory->used += size;
-    return start + memory->used - size;
-}
-
-static void *arena_take(void *context, size_t size)
+static void *allocate_in_arena(void *context, size_t size)
 {
     return arena_allocate(context, size);
 }
 
-static void arena_keep(void *context, void *pointer)
+static void free_nothing(void *context, void *pointer)
 {
     (void)context;
     (void)pointer;
@@ -154,26 +83,26 @@ static void arena_keep(void *context, void *pointer)
 void *wire_unpack(arena *memory, const ProtobufCMessageDescriptor *type, const void *bytes,
                   size_t size)
 {
-    ProtobufCAllocator allocator = {arena_take, arena_keep, memory};
+    ProtobufCAllocator allocator = {allocate_in_arena, free_nothing, memory};
     return protobuf_c_message_unpack(type, &allocator, size, bytes);
 }
 
-corf_status wire_open(arena *memory, const packet *received, const Wire__Envelope **envelope)
+corf_status wire_open(arena *memory, const packet *message, const Wire__Envelope **envelope)
 {
-    if (received->frame_count > MAX_FRAMES)
+    if (message->frame_count > MAX_FRAMES)
         return fail(CORF_INVALID, "malformed message: more than %d frames follow its header",
                     MAX_FRAMES);
-    if (received->header.size > MAX_HEADER_BYTES)
+    if (message->header.size > MAX_HEADER_BYTES)
         return fail(CORF_LIMIT, "malformed message: its header is over %d bytes", MAX_HEADER_BYTES);
-    const Wire__Envelope *opened = wire_unpack(memory, &wire__envelope__descriptor,
-                                               received->header.data, received->header.size);
-    if (opened == NULL || opened->version == 0)
+    const Wire__Envelope *header = wire_unpack(memory, &wire__envelope__descriptor,
+                                               message->header.data, message->header.size);
+    if (header == NULL || header->version == 0)
         return fail(CORF_INVALID, "malformed message: its header is not Corf's");
-    if (opened->version != WIRE_VERSION)
+    if (header->version != WIRE_VERSION)
         return fail(CORF_CONFLICT,
                     "protocol versions %u and %d have met; run one release of Corf everywhere",
-                    opened->version, WIRE_VERSION);
-    *envelope = opened;
+                    header->version, WIRE_VERSION);
+    *envelope = header;
     return CORF_OK;
 }
 

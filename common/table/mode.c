@@ -1,8 +1,8 @@
 /* The modes' names, for corf.h. */
 #include <strings.h>
 
-#include "common/base.h"
-#include "common/error.h"
+#include "common/base/base.h"
+#include "common/base/error.h"
 
 static const char *const names[] = {
     [CORF_ASYNC] = "async",

@@ -1,16 +1,56 @@
-/* What each kind of optimizer is called, which settings it takes and how much state it keeps.
- * The arithmetic is in kvstore. Only optimizer_check() takes a kind that may be unknown. */
-#ifndef CORF_COMMON_OPTIMIZER_SPEC_H
-#define CORF_COMMON_OPTIMIZER_SPEC_H
+/* The optimizers that exist and the settings that they can have. The optimizers themselves are in
+ * common/table/optimizers/. */
+#pragma once
 
 #include <float.h>
 
-#include "common/base.h"
-#include "common/error.h"
+#include "common/table/optimizers/optimizer.h"
 
-enum { OPTIMIZER_KINDS = CORF_PADDLE_ADAGRAD + 1, OPTIMIZER_NUMBERS = 11 };
+/* All optimizers, in the order in which messages list them, and then NULL. */
+extern const optimizer_type *const optimizer_types[];
 
-/* The one test of a learning rate, so that what a call accepts no server refuses. */
+/* The kind must be known, as it is once optimizer_check() has passed. */
+const optimizer_type *optimizer_type_of(corf_optimizer_kind kind);
+
+typedef enum setting_range {
+    SETTING_RATE,      /* see rate_is_valid() */
+    SETTING_FRACTION,  /* at least 0 and below 1 */
+    SETTING_MAGNITUDE, /* at least 0 and below FLT_MAX */
+    SETTING_BOUND,     /* infinite if there is none */
+    SETTING_SWITCH,    /* a bool; all others are doubles */
+} setting_range;
+
+/* Each is a field of corf_optimizer, and one of the same name in table.proto. */
+#define EACH_OPTIMIZER_SETTING(X)                                                                  \
+    X(lr, SETTING_RATE)                                                                            \
+    X(momentum, SETTING_FRACTION)                                                                  \
+    X(weight_decay, SETTING_MAGNITUDE)                                                             \
+    X(initial_accumulator, SETTING_MAGNITUDE)                                                      \
+    X(eps, SETTING_MAGNITUDE)                                                                      \
+    X(beta1, SETTING_FRACTION)                                                                     \
+    X(beta2, SETTING_FRACTION)                                                                     \
+    X(l1, SETTING_MAGNITUDE)                                                                       \
+    X(l2, SETTING_MAGNITUDE)                                                                       \
+    X(beta, SETTING_MAGNITUDE)                                                                     \
+    X(min_weight, SETTING_BOUND)                                                                   \
+    X(max_weight, SETTING_BOUND)                                                                   \
+    X(nesterov, SETTING_SWITCH)                                                                    \
+    X(decoupled, SETTING_SWITCH)                                                                   \
+    X(scale_stale, SETTING_SWITCH)
+
+typedef struct optimizer_setting {
+    const char *name;
+    size_t offset; /* in corf_optimizer */
+    setting_range range;
+} optimizer_setting;
+
+/* The same as a table. A NULL name ends it. */
+extern const optimizer_setting optimizer_settings[];
+
+/* A switch gives 0 or 1. */
+double optimizer_get(const corf_optimizer *optimizer, const optimizer_setting *setting);
+
+/* The one test of a learning rate, so that no server refuses a rate that a call has accepted. */
 static inline bool rate_is_valid(double lr)
 {
     return lr >= 0 && lr <= FLT_MAX;
@@ -18,12 +58,3 @@ static inline bool rate_is_valid(double lr)
 
 /* An error names the field. */
 corf_status optimizer_check(const corf_optimizer *optimizer, bool dense);
-
-const char *optimizer_name(const corf_optimizer *optimizer);
-uint32_t optimizer_state_floats(const corf_optimizer *optimizer, uint32_t dim);
-
-/* The settings that are numbers, the learning rate aside, from 0 to OPTIMIZER_NUMBERS - 1. */
-const char *optimizer_number_name(size_t number);
-double optimizer_number(const corf_optimizer *optimizer, size_t number);
-
-#endif

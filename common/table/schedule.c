@@ -1,13 +1,13 @@
 /* The C library's exp, log and cos differ between versions and processors in their last bit, so
- * these are series of their own. floor, frexp, ldexp and sqrt are exact or correctly rounded. */
-#include "common/schedule.h"
+ * this file sums its own series. floor, frexp, ldexp and sqrt are exact or correctly rounded. */
+#include "common/table/schedule.h"
 
 #include <float.h>
 #include <math.h>
 
-#include "common/vector.h"
+#include "common/numeric/vector.h"
 
-/* ln 2 in two parts, so that a small whole number times the first is exact. */
+/* ln 2 is split in two, so that a small whole number times the first is exact. */
 static const double ln2_high = 0x1.62e42fee00000p-1, ln2_low = 0x1.a39ef35793c76p-33;
 
 static double exp_of_negative(double x)
@@ -37,7 +37,7 @@ static double log_of(double x)
     return twos * ln2_high + (twos * ln2_low + 2 * s * sum);
 }
 
-/* For x from 0 to pi / 2. */
+/* x must be from 0 to pi / 2. */
 static double cos_of(double x)
 {
     double sum = 1;
@@ -138,8 +138,8 @@ corf_status corf_schedule_factor(const corf_schedule *schedule, uint64_t step, d
     if (!schedule || !factor)
         return fail(CORF_INVALID, "%s is NULL", schedule ? "factor" : "schedule");
     TRY(schedule_check(schedule));
-    float_mode found = float_mode_enter();
+    float_mode saved_mode = float_mode_enter();
     compute(schedule, step, factor);
-    float_mode_leave(found);
+    float_mode_leave(saved_mode);
     return CORF_OK;
 }

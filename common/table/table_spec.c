@@ -1,41 +1,19 @@
-#include "common/table_spec.h"
+#include "common/table/table_spec.h"
 
-#include <float.h>
 #include <inttypes.h>
-#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
-#include "common/hash.h"
-#include "common/optimizer_spec.h"
-#include "common/schedule.h"
-#include "common/sized.h"
-#include "common/vector.h"
-
-corf_init corf_zeros(void)
-{
-    return (corf_init){.kind = CORF_ZEROS};
-}
-
-corf_init corf_constant(double value)
-{
-    return (corf_init){.kind = CORF_CONSTANT, .a = value};
-}
-
-corf_init corf_uniform(double low, double high)
-{
-    return (corf_init){.kind = CORF_UNIFORM, .a = low, .b = high};
-}
-
-corf_init corf_normal(double mean, double std)
-{
-    return (corf_init){.kind = CORF_NORMAL, .a = mean, .b = std};
-}
-
-corf_init corf_values(const float *values)
-{
-    return (corf_init){.kind = CORF_VALUES, .values = values};
-}
+#include "common/base/hash.h"
+#include "common/base/sized.h"
+#include "common/base/text.h"
+#include "common/numeric/vector.h"
+#include "common/table/init_spec.h"
+#include "common/table/optimizer_spec.h"
+#include "common/table/schedule.h"
+#include "common/table/table.pb-c.h"
 
 void corf_table_options_init(corf_table_options *options, size_t size)
 {
@@ -68,31 +46,6 @@ corf_status table_options_take(corf_table_options *copy, const corf_table_option
     corf_table_options_init(copy, sizeof *copy);
     return sized_take(copy, offsetof(corf_table_options, reserved), options,
                       "CORF_TABLE_OPTIONS_INIT");
-}
-
-static corf_status complete_init(corf_init *init, bool dense)
-{
-    if ((unsigned)init->kind > CORF_VALUES)
-        return fail(CORF_INVALID, "init.kind %d is unknown", (int)init->kind);
-    if (init->kind == CORF_VALUES && !dense)
-        return fail(CORF_INVALID, "init from an array is for dense tables; assign sparse rows");
-    bool random = init->kind == CORF_UNIFORM || init->kind == CORF_NORMAL;
-    if ((init->a != 0 && !random && init->kind != CORF_CONSTANT) || (init->b != 0 && !random))
-        return fail(CORF_INVALID, "init.a or init.b is set, but init.kind does not use it");
-    if (init->reserved[0] != 0 || init->reserved[1] != 0)
-        return fail(CORF_INVALID, "init.reserved must be 0");
-    /* No normal draw is as far as 8 deviations from the mean. */
-    double reach = fabs(init->a) + fabs(init->b) * (init->kind == CORF_NORMAL ? 8 : 1);
-    if (!(reach <= FLT_MAX))
-        return fail(CORF_INVALID, "init with %g and %g would not give finite float32 values",
-                    init->a, init->b);
-    if (init->kind == CORF_UNIFORM && init->a > init->b)
-        return fail(CORF_INVALID, "init is uniform from %g up to %g, which is lower", init->a,
-                    init->b);
-    if (init->kind == CORF_NORMAL && init->b < 0)
-        return fail(CORF_INVALID, "init has a negative standard deviation, %g", init->b);
-    init->values = NULL;
-    return CORF_OK;
 }
 
 static corf_status complete_sparse(corf_table_options *options)
@@ -152,10 +105,10 @@ static corf_status complete_dense(table_spec *spec)
     return CORF_OK;
 }
 
-static corf_status complete(table_spec *spec, const corf_table_options *given)
+static corf_status complete(table_spec *spec, const corf_table_options *requested)
 {
     corf_table_options *options = &spec->options;
-    TRY(table_options_take(options, given));
+    TRY(table_options_take(options, requested));
     if (options->seed == CORF_SEED_FROM_NAME)
         options->seed = XXH3_64bits(spec->name, strlen(spec->name));
     TRY(spec->dense ? complete_dense(spec) : complete_sparse(options));
@@ -164,7 +117,8 @@ static corf_status complete(table_spec *spec, const corf_table_options *given)
     if ((unsigned)options->reduce > CORF_REDUCE_SUM)
         return fail(CORF_INVALID, "reduce %d is unknown", (int)options->reduce);
     TRY(optimizer_check(&options->optimizer, spec->dense));
-    TRY(complete_init(&options->init, spec->dense));
+    TRY(init_check(&options->init, spec->dense));
+    options->init.values = NULL;
     return schedule_check(&options->schedule);
 }
 
@@ -172,23 +126,13 @@ corf_status table_spec_make(table_spec *spec, const char *name, bool dense,
                             const corf_table_options *options)
 {
     TRY(check_name(name));
-    table_spec made = {.dense = dense};
-    memcpy(made.name, name, strlen(name) + 1);
-    corf_status status = complete(&made, options);
+    table_spec draft = {.dense = dense};
+    memcpy(draft.name, name, strlen(name) + 1);
+    corf_status status = complete(&draft, options);
     if (status != CORF_OK)
         return fail_within(status, "table \"%s\"", name);
-    *spec = made;
+    *spec = draft;
     return CORF_OK;
-}
-
-/* The description is exact and canonical, so what is compared is just what a conflict shows. */
-bool table_spec_equal(const table_spec *a, const table_spec *b)
-{
-    char first[TABLE_SPEC_TEXT_SIZE];
-    char second[TABLE_SPEC_TEXT_SIZE];
-    table_spec_describe(a, first);
-    table_spec_describe(b, second);
-    return strcmp(a->name, b->name) == 0 && strcmp(first, second) == 0;
 }
 
 corf_status table_spec_check_partitions(const table_spec *spec, uint32_t partitions)
@@ -203,11 +147,193 @@ corf_status table_spec_check_partitions(const table_spec *spec, uint32_t partiti
 
 uint32_t table_spec_state_floats(const table_spec *spec)
 {
-    return optimizer_state_floats(&spec->options.optimizer, spec->options.dim);
+    const corf_optimizer *optimizer = &spec->options.optimizer;
+    const optimizer_type *type = optimizer_type_of(optimizer->kind);
+    uint32_t per_value = type->state_per_value + (optimizer->momentum != 0);
+    return per_value * spec->options.dim + type->state_per_row;
 }
 
 size_t table_spec_row_bytes(const table_spec *spec)
 {
     size_t counts = spec->options.clicks ? 2 : 0;
     return (spec->options.dim + table_spec_state_floats(spec) + counts) * sizeof(float);
+}
+
+/* ---- The description. Definitions that differ give lines that differ. ---- */
+
+#define APPEND(text, ...) text_append(text, TABLE_SPEC_TEXT_SIZE, __VA_ARGS__)
+
+/* Appends no more digits than it takes to read back the same number. */
+static void append_number(char *text, const char *prefix, double value)
+{
+    char digits[32] = "0";
+    for (int precision = DBL_DIG; value != 0 && precision <= DBL_DECIMAL_DIG; precision++) {
+        (void)snprintf(digits, sizeof digits, "%.*g", precision, value);
+        if (strtod(digits, NULL) == value)
+            break;
+    }
+    APPEND(text, "%s%s", prefix, digits);
+}
+
+static void append_optimizer(char *text, const corf_optimizer *optimizer)
+{
+    APPEND(text, ", %s(", optimizer_type_of(optimizer->kind)->name);
+    const char *separator = "";
+    for (const optimizer_setting *setting = optimizer_settings; setting->name; setting++) {
+        double value = optimizer_get(optimizer, setting);
+        bool is_unset = setting->range == SETTING_BOUND ? isinf(value) : value == 0;
+        if (is_unset || setting->range == SETTING_RATE)
+            continue;
+        APPEND(text, "%s%s", separator, setting->name);
+        if (setting->range != SETTING_SWITCH)
+            append_number(text, "=", value);
+        separator = ", ";
+    }
+    APPEND(text, ")");
+}
+
+static void append_init(char *text, const corf_init *init)
+{
+    const init_type *type = &init_types[init->kind];
+    APPEND(text, ", %s(", type->name);
+    if (type->numbers > 0)
+        append_number(text, "", init->a);
+    if (type->numbers > 1)
+        append_number(text, ", ", init->b);
+    APPEND(text, ")");
+}
+
+static void append_sparse_settings(char *text, const corf_table_options *options)
+{
+    if (options->admit_after != 0)
+        APPEND(text, ", admit_after=%" PRIu32, options->admit_after);
+    if (options->admit_probability != 0)
+        append_number(text, ", admit_probability=", options->admit_probability);
+    if (options->evict_after != 0)
+        APPEND(text, ", evict_after=%" PRIu64, options->evict_after);
+    if (options->max_rows != 0)
+        APPEND(text, ", max_rows=%" PRIu64, options->max_rows);
+    if (options->clicks)
+        APPEND(text, ", clicks");
+}
+
+void table_spec_describe(const table_spec *spec, char text[TABLE_SPEC_TEXT_SIZE])
+{
+    const corf_table_options *options = &spec->options;
+    text[0] = '\0';
+    if (spec->dense) {
+        APPEND(text, "dense, shape=(");
+        for (uint32_t axis = 0; axis < options->axes; axis++)
+            APPEND(text, "%s%" PRIu64, axis ? ", " : "", options->shape[axis]);
+        APPEND(text, ")");
+    } else {
+        APPEND(text, "sparse, dim=%" PRIu32, options->dim);
+    }
+    append_optimizer(text, &options->optimizer);
+    append_init(text, &options->init);
+    APPEND(text, ", seed=%" PRIu64 ", reduce=%s", options->seed,
+           options->reduce == CORF_REDUCE_SUM ? "sum" : "mean");
+    append_sparse_settings(text, options);
+}
+
+/* The description is exact and canonical, so what is compared is just what a conflict shows. */
+bool table_spec_equal(const table_spec *a, const table_spec *b)
+{
+    char first[TABLE_SPEC_TEXT_SIZE];
+    char second[TABLE_SPEC_TEXT_SIZE];
+    table_spec_describe(a, first);
+    table_spec_describe(b, second);
+    return strcmp(a->name, b->name) == 0 && strcmp(first, second) == 0;
+}
+
+void table_spec_describe_value(const table_spec *spec, uint64_t key, size_t column,
+                               char text[VALUE_PLACE_SIZE])
+{
+    if (spec->dense)
+        snprintf(text, VALUE_PLACE_SIZE, "value %" PRIu64,
+                 (key - spec->first_key) * spec->options.dim + column);
+    else
+        snprintf(text, VALUE_PLACE_SIZE, "key %" PRIu64 ", column %zu", key, column);
+}
+
+corf_status table_spec_overflow(const table_spec *spec, uint64_t key)
+{
+    return fail(CORF_INVALID,
+                "table '%s': an update would have made a NaN or an infinity in %s %" PRIu64
+                ", so that and any like it keep their values and state; clip the gradients, or "
+                "lower the learning rate",
+                spec->name, spec->dense ? "block" : "the row of key",
+                spec->dense ? key - spec->first_key : key);
+}
+
+/* ---- The encoding, as the message in table.proto. ---- */
+
+enum { DEFINITION_VERSION = 1 };
+
+/* Each field of the message that is a plain copy, with its place in corf_table_options. The
+ * optimizer's settings have a list of their own. */
+#define FIELDS(FIELD)                                                                              \
+    FIELD(dim, dim)                                                                                \
+    FIELD(seed, seed)                                                                              \
+    FIELD(reduce, reduce)                                                                          \
+    FIELD(optimizer, optimizer.kind)                                                               \
+    FIELD(init, init.kind)                                                                         \
+    FIELD(init_a, init.a)                                                                          \
+    FIELD(init_b, init.b)                                                                          \
+    FIELD(schedule, schedule.kind)                                                                 \
+    FIELD(staircase, schedule.staircase)                                                           \
+    FIELD(schedule_rate, schedule.rate)                                                            \
+    FIELD(schedule_steps, schedule.steps)                                                          \
+    FIELD(warmup_steps, schedule.warmup_steps)                                                     \
+    FIELD(admit_after, admit_after)                                                                \
+    FIELD(admit_probability, admit_probability)                                                    \
+    FIELD(evict_after, evict_after)                                                                \
+    FIELD(max_rows, max_rows)                                                                      \
+    FIELD(clicks, clicks)
+
+size_t table_spec_encode(const table_spec *spec, uint8_t bytes[TABLE_SPEC_MAX_ENCODED])
+{
+    Wire__TableDefinition message = WIRE__TABLE_DEFINITION__INIT;
+    message.version = DEFINITION_VERSION;
+    message.name = (ProtobufCBinaryData){strlen(spec->name), (uint8_t *)spec->name};
+    message.dense = spec->dense;
+    message.n_shape = spec->options.axes;
+    message.shape = (uint64_t *)spec->options.shape;
+#define TO_MESSAGE(field, option) message.field = spec->options.option;
+#define SETTING_TO_MESSAGE(field, range) TO_MESSAGE(field, optimizer.field)
+    FIELDS(TO_MESSAGE)
+    EACH_OPTIMIZER_SETTING(SETTING_TO_MESSAGE)
+    return wire__table_definition__pack(&message, bytes);
+}
+
+static corf_status read_message(table_spec *spec, const Wire__TableDefinition *message)
+{
+    if (message->version != DEFINITION_VERSION || message->base.n_unknown_fields > 0)
+        return fail(CORF_INVALID, "a table's definition is malformed or from a newer Corf");
+    char name[CORF_MAX_NAME + 1] = "";
+    if (message->name.len == 0 || message->name.len > CORF_MAX_NAME ||
+        memchr(message->name.data, '\0', message->name.len) || message->n_shape > CORF_MAX_AXES)
+        return fail(CORF_INVALID, "a table's definition has a malformed name or shape");
+    memcpy(name, message->name.data, message->name.len);
+
+    corf_table_options options = CORF_TABLE_OPTIONS_INIT;
+    options.axes = (uint32_t)message->n_shape;
+    for (size_t axis = 0; axis < message->n_shape; axis++)
+        options.shape[axis] = message->shape[axis];
+#define FROM_MESSAGE(field, option) options.option = message->field;
+#define SETTING_FROM_MESSAGE(field, range) FROM_MESSAGE(field, optimizer.field)
+    FIELDS(FROM_MESSAGE)
+    EACH_OPTIMIZER_SETTING(SETTING_FROM_MESSAGE)
+    return table_spec_make(spec, name, message->dense, &options);
+}
+
+corf_status table_spec_decode(table_spec *spec, const uint8_t *bytes, size_t size)
+{
+    Wire__TableDefinition *message =
+        size <= TABLE_SPEC_MAX_ENCODED ? wire__table_definition__unpack(NULL, size, bytes) : NULL;
+    if (!message)
+        return fail(CORF_INVALID, "a table's definition is malformed");
+    corf_status status = read_message(spec, message);
+    wire__table_definition__free_unpacked(message, NULL);
+    return status;
 }

@@ -1,8 +1,8 @@
-/* A table's definition: checked, compared, described and encoded. */
-#ifndef CORF_COMMON_TABLE_SPEC_H
-#define CORF_COMMON_TABLE_SPEC_H
+/* A table's definition, or schema: a user's options once they have been checked and completed.
+ * Every process of a job has the same one. It is a plain value, which any thread may read. */
+#pragma once
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 enum { DENSE_BLOCK_VALUES = 4096, TABLE_SPEC_MAX_ENCODED = 1024, TABLE_SPEC_TEXT_SIZE = 640 };
 enum { MAX_ADMIT_AFTER = 32767 };
@@ -37,13 +37,12 @@ bool table_spec_equal(const table_spec *a, const table_spec *b);
 /* One line that shows all that table_spec_equal() compares, the name aside. */
 void table_spec_describe(const table_spec *spec, char text[TABLE_SPEC_TEXT_SIZE]);
 
-/* Names a column of a stored row as a user knows it: "key 7, column 2", or if dense "value 4098".
- */
+/* Names a column of a row as a user knows it: "key 7, column 2", or if dense "value 4098". */
 enum { VALUE_PLACE_SIZE = 64 };
 void table_spec_describe_value(const table_spec *spec, uint64_t key, size_t column,
                                char text[VALUE_PLACE_SIZE]);
 
-/* The form on the wire and on disk. Returns its size. */
+/* Writes the form that is sent and stored, and returns its size. */
 size_t table_spec_encode(const table_spec *spec, uint8_t bytes[TABLE_SPEC_MAX_ENCODED]);
 
 /* Checks as table_spec_make() does. */
@@ -55,7 +54,7 @@ corf_status table_spec_check_partitions(const table_spec *spec, uint32_t partiti
 /* The floats of optimizer state in a row. */
 uint32_t table_spec_state_floats(const table_spec *spec);
 
-/* Fails, to say that an update has left the row of this key as it was. */
+/* Returns the error for an update that was undone because it overflowed the row of this key. */
 corf_status table_spec_overflow(const table_spec *spec, uint64_t key);
 
 /* Whether a key's first push may fail to store it. */
@@ -66,18 +65,19 @@ static inline bool table_spec_admits(const table_spec *spec)
            (options->admit_probability > 0 && options->admit_probability < 1);
 }
 
-/* The size of a row's image: all that a row holds, in the form that travels and is stored.
+/* Whether rows can leave by age or for lack of room. */
+static inline bool table_spec_evicts(const table_spec *spec)
+{
+    return spec->options.evict_after != 0 || spec->options.max_rows != 0;
+}
+
+/* The size of a full row: all that a row holds, in the form that is sent and stored.
  * Version 1 is little-endian float32 throughout, with no padding:
  *
  *   values   dim
- *   state    SGD: none, or with momentum its buffer [dim]. Sum: none.
- *            Adagrad: the sums of squares [dim]. Row-wise and Paddle's Adagrad: one sum.
- *            Adam: the means [dim], the mean squares [dim], 1 - beta1^t, 1 - beta2^t.
- *            FTRL: the sums of squares n [dim], the linear terms z [dim].
+ *   state    as the optimizer's file in common/table/optimizers/ says
  *   counts   with `clicks`: shows, clicks */
 size_t table_spec_row_bytes(const table_spec *spec);
 
 /* Copies a caller's options, which may be those of another version of corf.h. */
 corf_status table_options_take(corf_table_options *copy, const corf_table_options *options);
-
-#endif

@@ -1,22 +1,22 @@
-#include "common/forking.h"
+#include "common/transport/forking.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <pthread.h>
 #include <unistd.h>
 
-#include "common/list.h"
-#include "common/shm_socket.h"
+#include "common/base/list.h"
+#include "common/transport/shm_socket.h"
 
-typedef struct guard {
+typedef struct fork_guard {
     const void *owner;
-    endpoint at;
+    endpoint where;
     bool listens;
-} guard;
+} fork_guard;
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static LIST(guard) guards;
+static LIST(fork_guard) guards;
 static unsigned depth;
 
 static void lock_guards(void)
@@ -29,16 +29,17 @@ static void unlock_guards(void)
     pthread_mutex_unlock(&lock);
 }
 
-static bool is_internet(const endpoint *at)
+static bool is_internet(const endpoint *where)
 {
-    return at->any.sa_family == AF_INET || at->any.sa_family == AF_INET6;
+    return where->any.sa_family == AF_INET || where->any.sa_family == AF_INET6;
 }
 
+/* Whether a socket with that local address is the listener, or was accepted by it. */
 static bool is_behind(const endpoint *listener, const endpoint *local)
 {
-    endpoint any = *listener;
-    endpoint_set_port(&any, ntohs(local->v4.sin_port)); /* IPv6 has it in the same place */
-    return endpoint_equal(listener, endpoint_is_wildcard(listener) ? &any : local);
+    endpoint wildcard = *listener;
+    endpoint_set_port(&wildcard, ntohs(local->v4.sin_port)); /* IPv6 has its port there too. */
+    return endpoint_equal(listener, endpoint_is_wildcard(listener) ? &wildcard : local);
 }
 
 static bool is_guarded(int descriptor)
@@ -53,9 +54,9 @@ static bool is_guarded(int descriptor)
         return shm_socket_is_one(descriptor);
     if (type != SOCK_STREAM || !is_internet(&local))
         return false;
-    EACH (one, &guards)
-        if (one->listens ? is_behind(&one->at, &local)
-                         : is_internet(&remote) && endpoint_equal(&one->at, &remote))
+    EACH (guard, &guards)
+        if (guard->listens ? is_behind(&guard->where, &local)
+                           : is_internet(&remote) && endpoint_equal(&guard->where, &remote))
             return true;
     return false;
 }
@@ -71,7 +72,7 @@ static void close_guarded(void)
                 close(descriptor);
         }
         closedir(open_files);
-    } else if (errno == EMFILE) { /* so every number is in use */
+    } else if (errno == EMFILE) { /* Then every number is in use. */
         for (int descriptor = getdtablesize(); descriptor-- > 0;)
             if (is_guarded(descriptor))
                 close(descriptor);
@@ -98,27 +99,27 @@ unsigned forking_depth(void)
     return depth;
 }
 
-static corf_status add_guard(guard added)
+static corf_status add_guard(fork_guard candidate)
 {
     pthread_once(&once, install);
     lock_guards();
     bool known = false;
-    EACH (one, &guards)
-        known |= one->owner == added.owner && one->listens == added.listens &&
-                 endpoint_equal(&one->at, &added.at);
-    bool kept = known || list_push(&guards, added);
+    EACH (guard, &guards)
+        known |= guard->owner == candidate.owner && guard->listens == candidate.listens &&
+                 endpoint_equal(&guard->where, &candidate.where);
+    bool kept = known || list_push(&guards, candidate);
     unlock_guards();
     return kept ? CORF_OK : fail_no_memory();
 }
 
 corf_status forking_guard(const void *owner, const endpoint *remote)
 {
-    return add_guard((guard){owner, *remote, false});
+    return add_guard((fork_guard){owner, *remote, false});
 }
 
 corf_status forking_guard_listener(const void *owner, const endpoint *local)
 {
-    return add_guard((guard){owner, *local, true});
+    return add_guard((fork_guard){owner, *local, true});
 }
 
 void forking_forget(const void *owner)

@@ -1,18 +1,17 @@
-#include "common/resolver.h"
+#include "common/transport/resolver.h"
 
-#include <assert.h>
+#include "common/base/text.h"
+#include "common/naming/discovery.h"
+#include "common/naming/lookup.h"
 
-#include "common/discovery.h"
-#include "common/lookup.h"
-#include "common/text.h"
+enum { MOST_QUEUED = 4096 };
 
-enum { MOST_HELD = 4096 };
-
-/* After a look-up has failed. A file is cheap to ask for, and is often about to be written. */
+/* How long to wait after a look-up has failed. A file is cheap to ask for, and is often about to be
+ * written. */
 static const nanoseconds retry_name_after = 2 * SECOND;
 static const nanoseconds retry_file_after = 200 * MILLISECOND;
 
-typedef struct destination {
+typedef struct resolver_entry {
     peer_id peer;
     char name[ADDRESS_SIZE];
     address parsed; /* zeroed if the name is a file's */
@@ -20,14 +19,14 @@ typedef struct destination {
     unsigned edition;
     lookup *running;
     nanoseconds retry_at; /* 0 until a look-up has failed */
-    LIST(packet) held;
-} destination;
+    packet_list queued;   /* what is released if the look-up changes `found` */
+} resolver_entry;
 
 struct resolver {
     int bell;
-    LIST(destination *) destinations; /* by peer; NULL until it is dialled */
-    LIST(destination *) waiting;      /* those whose look-up is running */
-    LIST(packet) news;
+    LIST(resolver_entry *) entries; /* by peer; NULL until it is dialled */
+    LIST(resolver_entry *) waiting; /* those whose look-up is running */
+    packet_list events;
 };
 
 resolver *resolver_new(int bell)
@@ -38,189 +37,171 @@ resolver *resolver_new(int bell)
     return self;
 }
 
-static void drop_held(destination *to)
-{
-    EACH (held, &to->held)
-        packet_drop(held);
-    free(to->held.items);
-    memset(&to->held, 0, sizeof to->held);
-}
-
 void resolver_forget(resolver *self, peer_id peer)
 {
-    destination *to = peer < self->destinations.count ? self->destinations.items[peer] : NULL;
-    if (to == NULL)
+    resolver_entry *entry = peer < self->entries.count ? self->entries.items[peer] : NULL;
+    if (entry == NULL)
         return;
     for (size_t i = self->waiting.count; i-- > 0;)
-        if (self->waiting.items[i] == to)
+        if (self->waiting.items[i] == entry)
             list_remove(&self->waiting, i, 1);
-    lookup_drop(to->running);
-    drop_held(to);
-    free(to);
-    self->destinations.items[peer] = NULL;
+    lookup_drop(entry->running);
+    packet_list_free(&entry->queued);
+    free(entry);
+    self->entries.items[peer] = NULL;
 }
 
 void resolver_free(resolver *self)
 {
     if (self == NULL)
         return;
-    for (peer_id peer = 0; peer < self->destinations.count; peer++)
+    for (peer_id peer = 0; peer < self->entries.count; peer++)
         resolver_forget(self, peer);
-    free(self->destinations.items);
+    free(self->entries.items);
     free(self->waiting.items);
-    free(self->news.items);
+    free(self->events.items);
     free(self);
 }
 
-/* The news only improves an error's sentence, so it may be lost when memory is out. */
-static void tell(resolver *self, const destination *to, packet_event event)
+static void note_failure(resolver *self, resolver_entry *entry)
 {
-    (void)list_push(&self->news, ((packet){.event = event, .peer = to->peer}));
-}
-
-static void note_failure(resolver *self, destination *to)
-{
-    drop_held(to);
-    to->retry_at =
-        clock_now() + (discovery_is_by_file(to->name) ? retry_file_after : retry_name_after);
-    tell(self, to, PACKET_UNRESOLVED);
+    packet_list_free(&entry->queued);
+    entry->retry_at =
+        clock_now() + (discovery_is_by_file(entry->name) ? retry_file_after : retry_name_after);
+    packet_list_notify(&self->events, PACKET_UNRESOLVED, entry->peer);
 }
 
 /* The workers of a server have one host, and share its look-up. */
-static lookup *find_running(const resolver *self, const destination *to)
+static lookup *find_running(const resolver *self, const resolver_entry *entry)
 {
     EACH (other, &self->waiting)
-        if (to->parsed.port != 0 && strcmp((*other)->parsed.host, to->parsed.host) == 0)
+        if (entry->parsed.port != 0 && strcmp((*other)->parsed.host, entry->parsed.host) == 0)
             return (*other)->running;
     return NULL;
 }
 
-static void look_up(resolver *self, destination *to)
+static void look_up(resolver *self, resolver_entry *entry)
 {
-    if (to->running != NULL || clock_now() < to->retry_at || !list_room(&self->waiting, 1))
+    if (entry->running != NULL || clock_now() < entry->retry_at || !list_room(&self->waiting, 1))
         return;
-    to->running = lookup_hold(find_running(self, to));
-    if (to->running == NULL && lookup_begin(to->name, self->bell, &to->running) != CORF_OK) {
-        note_failure(self, to);
+    entry->running = lookup_hold(find_running(self, entry));
+    if (entry->running == NULL &&
+        lookup_begin(entry->name, self->bell, &entry->running) != CORF_OK) {
+        note_failure(self, entry);
         return;
     }
-    self->waiting.items[self->waiting.count++] = to;
-    if (to->found.count == 0 && to->retry_at == 0)
-        tell(self, to, PACKET_RESOLVING);
+    self->waiting.items[self->waiting.count++] = entry;
+    if (entry->found.count == 0 && entry->retry_at == 0)
+        packet_list_notify(&self->events, PACKET_RESOLVING, entry->peer);
 }
 
-static void hold(destination *to, const packet *sent)
+static void enqueue(resolver_entry *entry, const packet *outgoing)
 {
-    if (to->running == NULL || to->held.count == MOST_HELD || !list_room(&to->held, 1))
-        return;
-    packet *kept = &to->held.items[to->held.count++];
-    *kept = packet_hold(sent);
-    kept->address = to->name;
+    packet kept = *outgoing;
+    kept.address = entry->name; /* The sender's own may not last. */
+    if (entry->running != NULL && entry->queued.count < MOST_QUEUED)
+        (void)packet_list_add(&entry->queued, &kept);
 }
 
-/* NULL when memory is out. */
-static destination *destination_of(resolver *self, const packet *sent)
+/* Finds or adds the entry of a packet's peer. NULL when memory is out. */
+static resolver_entry *entry_for(resolver *self, const packet *outgoing)
 {
-    while (self->destinations.count <= sent->peer)
-        if (!list_push(&self->destinations, NULL))
+    while (self->entries.count <= outgoing->peer)
+        if (!list_push(&self->entries, NULL))
             return NULL;
-    destination **place = &self->destinations.items[sent->peer];
+    resolver_entry **place = &self->entries.items[outgoing->peer];
     if (*place != NULL || (*place = calloc(1, sizeof **place)) == NULL)
         return *place;
-    destination *to = *place;
-    to->peer = sent->peer;
-    TEXT_COPY(to->name, sent->address);
-    bool by_file = discovery_is_by_file(to->name);
+    resolver_entry *entry = *place;
+    entry->peer = outgoing->peer;
+    TEXT_COPY(entry->name, outgoing->address);
+    bool by_file = discovery_is_by_file(entry->name);
     /* Only a user may name a file, and the other addresses come from the network. */
-    if (by_file && to->peer != PEER_COORDINATOR)
-        to->retry_at = NEVER;
-    if (!by_file && address_parse(to->name, &to->parsed) == CORF_OK &&
-        address_is_numeric(&to->parsed))
-        (void)address_resolve_all(&to->parsed, &to->found);
-    return to;
+    if (by_file && entry->peer != PEER_COORDINATOR)
+        entry->retry_at = NEVER;
+    if (!by_file && address_parse(entry->name, &entry->parsed) == CORF_OK &&
+        address_is_numeric(&entry->parsed))
+        (void)address_resolve_all(&entry->parsed, &entry->found);
+    return entry;
 }
 
-bool resolver_admit(resolver *self, const packet *sent)
+bool resolver_admit(resolver *self, const packet *outgoing)
 {
-    destination *to = destination_of(self, sent);
-    if (to == NULL || to->found.count > 0)
-        return to != NULL;
-    look_up(self, to);
-    hold(to, sent);
+    resolver_entry *entry = entry_for(self, outgoing);
+    if (entry == NULL || entry->found.count > 0)
+        return entry != NULL;
+    look_up(self, entry);
+    enqueue(entry, outgoing);
     return false;
 }
 
-static destination *admitted(const resolver *self, peer_id peer)
+static resolver_entry *admitted_entry(const resolver *self, peer_id peer)
 {
-    assert(peer < self->destinations.count);
-    destination *to = self->destinations.items[peer];
-    assert(to != NULL && to->found.count > 0);
-    return to;
+    ASSERT(peer < self->entries.count);
+    resolver_entry *entry = self->entries.items[peer];
+    ASSERT(entry != NULL && entry->found.count > 0);
+    return entry;
 }
 
 const endpoints *resolver_find(const resolver *self, peer_id peer, unsigned *edition)
 {
-    const destination *to = admitted(self, peer);
-    *edition = to->edition;
-    return &to->found;
+    const resolver_entry *entry = admitted_entry(self, peer);
+    *edition = entry->edition;
+    return &entry->found;
 }
 
-void resolver_refresh(resolver *self, const packet *sent)
+void resolver_refresh(resolver *self, const packet *outgoing)
 {
-    destination *to = admitted(self, sent->peer);
-    if (address_is_numeric(&to->parsed))
+    resolver_entry *entry = admitted_entry(self, outgoing->peer);
+    if (address_is_numeric(&entry->parsed))
         return;
-    look_up(self, to);
-    drop_held(to);
-    hold(to, sent);
+    look_up(self, entry);
+    packet_list_free(&entry->queued);
+    enqueue(entry, outgoing);
 }
 
 /* A name server may give the same addresses in another order each time. */
-static bool are_same(const endpoints *some, const endpoints *others)
+static bool are_same(const endpoints *first, const endpoints *second)
 {
-    bool same = some->count == others->count;
-    for (unsigned i = 0; same && i < some->count; i++) {
+    bool same = first->count == second->count;
+    for (unsigned i = 0; same && i < first->count; i++) {
         same = false;
-        for (unsigned k = 0; k < others->count; k++)
-            same |= endpoint_equal(&some->items[i], &others->items[k]);
+        for (unsigned k = 0; k < second->count; k++)
+            same |= endpoint_equal(&first->items[i], &second->items[k]);
     }
     return same;
 }
 
-static void finish(resolver *self, destination *to, outbox *released)
+static void finish(resolver *self, resolver_entry *entry, outbox *released)
 {
     endpoints found;
-    corf_status status = lookup_result(to->running, &found);
-    lookup_drop(to->running);
-    to->running = NULL;
+    corf_status status = lookup_result(entry->running, &found);
+    lookup_drop(entry->running);
+    entry->running = NULL;
     if (status != CORF_OK) {
-        note_failure(self, to);
+        note_failure(self, entry);
         return;
     }
-    for (unsigned i = 0; to->parsed.port != 0 && i < found.count; i++)
-        endpoint_set_port(&found.items[i], to->parsed.port);
-    if (!are_same(&found, &to->found)) {
-        to->found = found;
-        to->edition++;
-        EACH (held, &to->held)
-            outbox_post(released, held);
+    for (unsigned i = 0; entry->parsed.port != 0 && i < found.count; i++)
+        endpoint_set_port(&found.items[i], entry->parsed.port);
+    if (!are_same(&found, &entry->found)) {
+        entry->found = found;
+        entry->edition++;
+        EACH (message, &entry->queued)
+            outbox_post(released, message);
     }
-    drop_held(to);
-    tell(self, to, PACKET_RESOLVED);
+    packet_list_free(&entry->queued);
+    packet_list_notify(&self->events, PACKET_RESOLVED, entry->peer);
 }
 
-bool resolver_collect(resolver *self, outbox *released, packet *news)
+bool resolver_collect(resolver *self, outbox *released, packet *event)
 {
     for (size_t i = self->waiting.count; i-- > 0;) {
-        destination *to = self->waiting.items[i];
-        if (lookup_is_done(to->running)) {
+        resolver_entry *entry = self->waiting.items[i];
+        if (lookup_is_done(entry->running)) {
             list_remove(&self->waiting, i, 1);
-            finish(self, to, released);
+            finish(self, entry, released);
         }
     }
-    if (self->news.count == 0)
-        return false;
-    *news = self->news.items[0];
-    list_remove(&self->news, 0, 1);
-    return true;
+    return packet_list_pop(&self->events, event);
 }

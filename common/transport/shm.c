@@ -1,7 +1,7 @@
-/* A connection is hot while it is in use, and only hot ones are looked at. Any other has asked its
- * peer to ring, by a byte on the socket. So a thousand quiet connections cost nothing, and two busy
- * processes exchange packets without a system call. */
-#include "common/transport.h"
+/* A connection is hot while it is in use, and only hot ones are polled. Any other has asked its
+ * peer to ring the doorbell, which is a byte on the socket. So a thousand quiet connections cost
+ * nothing, and two busy processes exchange packets without a system call. */
+#include "common/transport/shm.h"
 
 #include <errno.h>
 #include <sys/epoll.h>
@@ -9,107 +9,109 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "common/shm_ring.h"
-#include "common/shm_socket.h"
+#include "common/transport/shm_ring.h"
+#include "common/transport/shm_socket.h"
 
 enum { SHM_VERSION = 1, MOST_QUEUED = 4096, MOST_KEPT_HOT = 8 };
 enum side { DIALLER, ANSWERER };
-enum wish { FOR_BYTES = 1, FOR_ROOM = 2 };
+enum wakeup { FOR_BYTES = 1, FOR_ROOM = 2 };
 
-/* An accepted connection's id has this bit, its place below it and a serial number above. */
+/* An accepted connection's id has this bit, its index below it and a serial number above. */
 #define PEER_SHARED (PEER_ACCEPTED << 1)
 
-/* The shared memory, by side. */
-typedef struct meeting {
+/* The shared memory. Both arrays are by side, and each side writes to its own ring. */
+typedef struct shm_region {
     struct {
-        _Alignas(2 * SHM_LINE) atomic_uint wishes; /* what it wants to be rung for */
-    } of[2];
+        _Alignas(2 * SHM_LINE) atomic_uint wakeups; /* what it wants to be rung for */
+    } sides[2];
     atomic_uchar answered;
-    shm_ring from[2];
-} meeting;
+    shm_ring rings[2];
+} shm_region;
 
-typedef struct connection {
+typedef struct shm_connection {
     peer_id peer;
     int socket;
     enum side side;
-    meeting *shared; /* NULL until the caller's greeting has come */
+    shm_region *shared; /* NULL until the caller's greeting has come */
     shm_end reader, writer;
-    LIST(packet) queue; /* what the ring had no room for */
+    packet_list queue; /* what the ring had no room for */
     bool hot, ended;
-} connection;
+} shm_connection;
 
-typedef struct place {
-    connection *open;
-    bool ruled_out; /* of a dialled peer: it is TCP's */
-} place;
+typedef struct shm_peer {
+    shm_connection *open;
+    bool uses_tcp; /* a dialled peer that shared memory does not reach */
+} shm_peer;
 
-typedef LIST(place) places;
+typedef LIST(shm_peer) shm_peers;
 
-typedef struct shm {
+typedef struct shm_transport {
     transport base;
     buffer_pool *pool;
     const resolver *names;
     shm_greeting greeting;
     int epoll, listener;
-    places dialled, accepted;
+    shm_peers dialled, accepted;
     uint64_t serial;
-    LIST(connection *) hot; /* has room for all */
+    LIST(shm_connection *) hot; /* always has room for every connection */
     size_t connections, turn;
-    bool called;           /* someone may be waiting to be accepted */
+    bool has_callers;      /* someone may be waiting to be accepted */
     atomic_bool signalled; /* a peer has rung, called or gone */
-} shm;
+} shm_transport;
 
-static place *place_of(const shm *self, peer_id peer)
+static shm_peer *peer_entry(const shm_transport *self, peer_id peer)
 {
-    const places *among = peer < PEER_ACCEPTED ? &self->dialled : &self->accepted;
-    return (uint32_t)peer < among->count ? &among->items[(uint32_t)peer] : NULL;
+    const shm_peers *entries = peer < PEER_ACCEPTED ? &self->dialled : &self->accepted;
+    return (uint32_t)peer < entries->count ? &entries->items[(uint32_t)peer] : NULL;
 }
 
-static void cool(shm *self, connection *one)
+static void make_cold(shm_transport *self, shm_connection *connection)
 {
-    for (size_t i = 0; one->hot && i < self->hot.count; i++)
-        if (self->hot.items[i] == one) {
+    for (size_t i = 0; connection->hot && i < self->hot.count; i++)
+        if (self->hot.items[i] == connection) {
             list_remove(&self->hot, i, 1);
-            one->hot = false;
+            connection->hot = false;
         }
 }
 
-static void warm(shm *self, connection *one)
+static void make_hot(shm_transport *self, shm_connection *connection)
 {
-    if (!one->hot)
-        self->hot.items[self->hot.count++] = one;
-    one->hot = true;
+    ASSERT(connection->shared != NULL && (connection->hot || self->hot.count < self->hot.capacity));
+    if (!connection->hot)
+        self->hot.items[self->hot.count++] = connection;
+    connection->hot = true;
 }
 
-static void disconnect(shm *self, connection *one)
+static void disconnect(shm_transport *self, shm_connection *connection)
 {
-    if (one == NULL)
+    if (connection == NULL)
         return;
-    /* One that was never answered was refused, and TCP will tell why. */
-    bool refused = one->side == DIALLER && !one->shared->answered;
-    *place_of(self, one->peer) = (place){.ruled_out = refused || one->reader.broken};
-    cool(self, one);
+    /* A connection that was never answered was refused, and TCP will tell why. */
+    bool refused =
+        connection->side == DIALLER && connection->shared != NULL && !connection->shared->answered;
+    *peer_entry(self, connection->peer) =
+        (shm_peer){.uses_tcp = refused || connection->reader.broken};
+    make_cold(self, connection);
     self->connections--;
-    epoll_ctl(self->epoll, EPOLL_CTL_DEL, one->socket, NULL);
-    close(one->socket);
-    if (one->shared != NULL)
-        munmap(one->shared, sizeof *one->shared);
-    shm_ring_abandon(&one->reader);
-    EACH (queued, &one->queue)
-        packet_drop(queued);
-    free(one->queue.items);
-    free(one);
+    epoll_ctl(self->epoll, EPOLL_CTL_DEL, connection->socket, NULL);
+    close(connection->socket);
+    if (connection->shared != NULL)
+        munmap(connection->shared, sizeof *connection->shared);
+    shm_ring_abandon(&connection->reader);
+    packet_list_free(&connection->queue);
+    free(connection);
 }
 
 /* What is in a ring still arrives. Only the coordinator lingers, and it has no rings. */
 static void free_transport(transport *base, nanoseconds linger)
 {
     (void)linger;
-    shm *self = (shm *)base;
-    EACH (one, &self->dialled)
-        disconnect(self, one->open);
-    EACH (one, &self->accepted)
-        disconnect(self, one->open);
+    shm_transport *self = (shm_transport *)base;
+    EACH (entry, &self->dialled)
+        disconnect(self, entry->open);
+    EACH (entry, &self->accepted)
+        disconnect(self, entry->open);
+    ASSERT(self->connections == 0 && self->hot.count == 0);
     if (self->listener >= 0)
         close(self->listener);
     close(self->epoll);
@@ -121,279 +123,286 @@ static void free_transport(transport *base, nanoseconds linger)
 
 /* ---- Connecting ---- */
 
-/* Takes the socket. The peer's place must exist. */
-static connection *add_connection(shm *self, peer_id peer, int socket)
+/* Takes over the socket. The peer's entry must exist. */
+static shm_connection *add_connection(shm_transport *self, peer_id peer, int socket)
 {
-    connection *made = calloc(1, sizeof *made);
-    struct epoll_event interest = {.events = EPOLLIN, .data.ptr = made};
-    if (made == NULL || !list_room(&self->hot, self->connections + 1) ||
+    shm_connection *connection = calloc(1, sizeof *connection);
+    struct epoll_event interest = {.events = EPOLLIN, .data.ptr = connection};
+    if (connection == NULL || !list_room(&self->hot, self->connections + 1) ||
         epoll_ctl(self->epoll, EPOLL_CTL_ADD, socket, &interest) != 0) {
-        free(made);
+        free(connection);
         close(socket);
         return NULL;
     }
-    *made = (connection){
+    *connection = (shm_connection){
         .peer = peer, .socket = socket, .side = peer < PEER_ACCEPTED ? DIALLER : ANSWERER};
     self->connections++;
-    return place_of(self, peer)->open = made;
+    ASSERT(peer_entry(self, peer)->open == NULL);
+    return peer_entry(self, peer)->open = connection;
 }
 
-static void attach(connection *one, meeting *shared)
+static void attach(shm_connection *connection, shm_region *shared)
 {
-    one->shared = shared;
-    one->writer.ring = &shared->from[one->side];
-    one->reader.ring = &shared->from[!one->side];
+    connection->shared = shared;
+    connection->writer.ring = &shared->rings[connection->side];
+    connection->reader.ring = &shared->rings[!connection->side];
 }
 
-static bool dial(shm *self, peer_id peer)
+static bool dial(shm_transport *self, peer_id peer)
 {
     const endpoints *remote = resolver_find(self->names, peer, &(unsigned){0});
     void *memory;
     int socket = shm_socket_dial(&remote->items[0], &self->greeting, &memory);
-    connection *made = socket >= 0 ? add_connection(self, peer, socket) : NULL;
-    if (made != NULL)
-        attach(made, memory);
+    shm_connection *connection = socket >= 0 ? add_connection(self, peer, socket) : NULL;
+    if (connection != NULL)
+        attach(connection, memory);
     else if (socket >= 0)
-        munmap(memory, sizeof(meeting));
-    return made != NULL;
+        munmap(memory, sizeof(shm_region));
+    return connection != NULL;
 }
 
-/* On the edge only, or a caller for whom there is no descriptor would keep the owner awake. */
-static corf_status listen_at(transport *base, endpoint *at, bool watch)
+/* The listener is edge-triggered. Otherwise a caller for whom there is no descriptor would keep the
+ * owner awake. */
+static corf_status listen_at(transport *base, endpoint *where, bool watch)
 {
-    shm *self = (shm *)base;
-    self->listener = watch ? -1 : shm_socket_listen(at);
+    shm_transport *self = (shm_transport *)base;
+    self->listener = watch ? -1 : shm_socket_listen(where);
     struct epoll_event interest = {.events = EPOLLIN | EPOLLET};
     if (self->listener >= 0 && epoll_ctl(self->epoll, EPOLL_CTL_ADD, self->listener, &interest)) {
         close(self->listener);
         self->listener = -1;
     }
-    return CORF_OK; /* without it, callers use TCP */
+    return CORF_OK; /* Without a listener, callers use TCP. */
 }
 
-static void accept_callers(shm *self)
+static void accept_callers(shm_transport *self)
 {
     for (int socket; (socket = shm_socket_accept(self->listener)) >= 0;) {
-        size_t at = 0;
-        while (at < self->accepted.count && self->accepted.items[at].open != NULL)
-            at++;
-        if (at < self->accepted.count || list_push(&self->accepted, (place){0}))
-            add_connection(self, ++self->serial * (PEER_SHARED << 1) | PEER_SHARED | at, socket);
+        size_t index = 0;
+        while (index < self->accepted.count && self->accepted.items[index].open != NULL)
+            index++;
+        if (index < self->accepted.count || list_push(&self->accepted, (shm_peer){0}))
+            add_connection(self, ++self->serial * (PEER_SHARED << 1) | PEER_SHARED | index, socket);
         else
             close(socket);
     }
     /* No edge will tell that there are descriptors again, and a caller never dials twice. */
-    self->called = errno != EAGAIN;
+    self->has_callers = errno != EAGAIN;
 }
 
-static void answer(shm *self, connection *one)
+static void answer(shm_transport *self, shm_connection *connection)
 {
-    meeting *shared = shm_socket_answer(one->socket, &self->greeting);
+    shm_region *shared = shm_socket_answer(connection->socket, &self->greeting);
     if (shared != NULL) {
-        attach(one, shared);
+        attach(connection, shared);
         shared->answered = true;
-        warm(self, one);
+        make_hot(self, connection);
     } else if (errno != EAGAIN) {
-        disconnect(self, one);
+        disconnect(self, connection);
     }
 }
 
-static void hear_bell(shm *self, connection *one)
+static void read_doorbell(shm_transport *self, shm_connection *connection)
 {
-    ssize_t heard = recv(one->socket, &(char){0}, 1, 0);
-    one->ended |= heard == 0 || (heard < 0 && errno != EAGAIN && errno != EINTR);
-    warm(self, one);
+    ssize_t heard = recv(connection->socket, &(char){0}, 1, 0);
+    connection->ended |= heard == 0 || (heard < 0 && errno != EAGAIN && errno != EINTR);
+    make_hot(self, connection);
 }
 
-static void attend(shm *self)
+static void handle_signals(shm_transport *self)
 {
     self->signalled = false;
     struct epoll_event events[64];
     int count = epoll_wait(self->epoll, events, COUNT_OF(events), 0);
     for (int i = 0; i < count; i++) {
-        connection *one = events[i].data.ptr;
-        if (one == NULL)
-            self->called = true;
-        else if (one->shared == NULL)
-            answer(self, one);
+        shm_connection *connection = events[i].data.ptr;
+        if (connection == NULL)
+            self->has_callers = true;
+        else if (connection->shared == NULL)
+            answer(self, connection);
         else
-            hear_bell(self, one);
+            read_doorbell(self, connection);
     }
 }
 
 /* ---- Sending and receiving ---- */
 
-/* Changing nothing, but as a write, orders this after what was done. So either the peer sees that
- * in rest(), or this sees its wish. */
-static void ring(connection *one, enum wish done)
+/* The read-modify-write changes nothing, but it orders the read of `wakeups` after the change to
+ * the ring. So either the peer sees that change in arm_doorbell(), or this sees its request. */
+static void ring_doorbell(shm_connection *connection, enum wakeup reason)
 {
-    atomic_uint *wishes = &one->shared->of[!one->side].wishes;
-    if (atomic_fetch_or(wishes, 0) & done && atomic_exchange(wishes, 0) != 0)
-        send(one->socket, "", 1, MSG_NOSIGNAL);
+    atomic_uint *wakeups = &connection->shared->sides[!connection->side].wakeups;
+    if (atomic_fetch_or(wakeups, 0) & reason && atomic_exchange(wakeups, 0) != 0)
+        send(connection->socket, "", 1, MSG_NOSIGNAL);
 }
 
-static void write_queue(connection *one)
+static void write_queue(shm_connection *connection)
 {
-    uint64_t before = one->writer.position;
+    uint64_t before = connection->writer.position;
     size_t count = 0;
-    while (count < one->queue.count && shm_ring_write(&one->writer, &one->queue.items[count]))
-        packet_drop(&one->queue.items[count++]);
-    list_remove(&one->queue, 0, count);
-    if (one->writer.position != before)
-        ring(one, FOR_BYTES);
+    while (count < connection->queue.count &&
+           shm_ring_write(&connection->writer, &connection->queue.items[count]))
+        packet_drop(&connection->queue.items[count++]);
+    list_remove(&connection->queue, 0, count);
+    if (connection->writer.position != before)
+        ring_doorbell(connection, FOR_BYTES);
 }
 
-static connection *link_to(shm *self, const packet *sent)
+static shm_connection *dialled_connection(shm_transport *self, const packet *outgoing)
 {
-    while (self->dialled.count <= sent->peer)
-        if (!list_push(&self->dialled, (place){0}))
+    while (self->dialled.count <= outgoing->peer)
+        if (!list_push(&self->dialled, (shm_peer){0}))
             return NULL;
-    place *at = place_of(self, sent->peer);
-    if (at->open == NULL && !at->ruled_out)
-        at->ruled_out = !dial(self, sent->peer);
-    return at->open;
+    shm_peer *entry = peer_entry(self, outgoing->peer);
+    if (entry->open == NULL && !entry->uses_tcp)
+        entry->uses_tcp = !dial(self, outgoing->peer);
+    return entry->open;
 }
 
-static connection *caller(const shm *self, peer_id peer)
+static shm_connection *accepted_connection(const shm_transport *self, peer_id peer)
 {
-    connection *one = place_of(self, peer) != NULL ? place_of(self, peer)->open : NULL;
-    return one != NULL && one->peer == peer ? one : NULL;
+    const shm_peer *entry = peer_entry(self, peer);
+    return entry != NULL && entry->open != NULL && entry->open->peer == peer ? entry->open : NULL;
 }
 
-static bool send_packet(transport *base, const packet *sent)
+static bool send_packet(transport *base, const packet *outgoing)
 {
-    shm *self = (shm *)base;
-    bool accepted = sent->peer & PEER_SHARED;
-    if (sent->peer == PEER_COORDINATOR || (sent->peer >= PEER_ACCEPTED && !accepted))
+    shm_transport *self = (shm_transport *)base;
+    bool accepted = outgoing->peer & PEER_SHARED;
+    if (outgoing->peer == PEER_COORDINATOR || (outgoing->peer >= PEER_ACCEPTED && !accepted))
         return false;
-    connection *one = accepted ? caller(self, sent->peer) : link_to(self, sent);
-    if (one == NULL)
+    shm_connection *connection =
+        accepted ? accepted_connection(self, outgoing->peer) : dialled_connection(self, outgoing);
+    if (connection == NULL)
         return accepted;
-    if (one->queue.count < MOST_QUEUED && list_push(&one->queue, *sent))
-        packet_hold(sent);
-    write_queue(one);
-    warm(self, one);
+    if (connection->queue.count < MOST_QUEUED)
+        (void)packet_list_add(&connection->queue, outgoing);
+    write_queue(connection);
+    make_hot(self, connection);
     return true;
 }
 
 static void hang_up(transport *base, peer_id peer)
 {
-    shm *self = (shm *)base;
+    shm_transport *self = (shm_transport *)base;
     if (peer >= self->dialled.count)
         return;
-    disconnect(self, place_of(self, peer)->open);
-    place_of(self, peer)->ruled_out = false;
+    disconnect(self, peer_entry(self, peer)->open);
+    peer_entry(self, peer)->uses_tcp = false;
 }
 
-static bool stirs(const connection *one)
+static bool has_work(const shm_connection *connection)
 {
-    return shm_ring_has_bytes(&one->reader) ||
-           (one->queue.count > 0 && shm_ring_has_room(&one->writer));
+    return shm_ring_has_bytes(&connection->reader) ||
+           (connection->queue.count > 0 && shm_ring_has_room(&connection->writer));
 }
 
-/* Asks to be rung. False if that came too late. */
-static bool rest(connection *one)
+/* Asks the peer to ring. False if work has come meanwhile, for which it may not ring. */
+static bool arm_doorbell(shm_connection *connection)
 {
-    atomic_store(&one->shared->of[one->side].wishes,
-                 FOR_BYTES | (one->queue.count > 0 ? FOR_ROOM : 0));
-    return !stirs(one);
+    atomic_store(&connection->shared->sides[connection->side].wakeups,
+                 FOR_BYTES | (connection->queue.count > 0 ? FOR_ROOM : 0));
+    return !has_work(connection);
 }
 
-static bool serve(shm *self, connection *one, packet *received)
+static bool serve(shm_transport *self, shm_connection *connection, packet *received)
 {
-    write_queue(one);
-    uint64_t before = one->reader.position;
-    bool whole = shm_ring_read(&one->reader, self->pool, received);
-    if (one->reader.position != before)
-        ring(one, FOR_ROOM);
-    received->peer = one->peer;
+    write_queue(connection);
+    uint64_t before = connection->reader.position;
+    bool whole = shm_ring_read(&connection->reader, self->pool, received);
+    if (connection->reader.position != before)
+        ring_doorbell(connection, FOR_ROOM);
+    received->peer = connection->peer;
     return whole;
 }
 
-static bool is_over(const connection *one)
+static bool is_over(const shm_connection *connection)
 {
-    return one->reader.broken || one->writer.broken || (one->ended && !stirs(one));
+    return connection->reader.broken || connection->writer.broken ||
+           (connection->ended && !has_work(connection));
 }
 
-/* One packet from each in turn. What is over is closed here, since a busy owner never rests. */
-static bool serve_all(shm *self, packet *received)
+/* Takes one packet from each hot connection in turn. Those that have ended are closed here, since a
+ * busy owner never gets as far as arm_all(). */
+static bool serve_all(shm_transport *self, packet *received)
 {
     for (size_t tried = self->hot.count; tried > 0 && self->hot.count > 0; tried--) {
-        connection *one = self->hot.items[self->turn++ % self->hot.count];
-        if (serve(self, one, received))
+        shm_connection *connection = self->hot.items[self->turn++ % self->hot.count];
+        if (serve(self, connection, received))
             return true;
-        if (is_over(one))
-            disconnect(self, one);
+        if (is_over(connection))
+            disconnect(self, connection);
     }
     return false;
 }
 
-/* False if there is more to do. The longest hot cool first, or quiet ones could stay for ever. */
-static bool rest_all(shm *self)
+/* Returns false if there is more to do. Those that have been hot for longest go cold first, or
+ * quiet ones could stay hot for ever. */
+static bool arm_all(shm_transport *self)
 {
-    bool resting = true;
+    bool all_armed = true;
     for (size_t i = 0; i < self->hot.count;) {
-        connection *one = self->hot.items[i];
-        bool rests = rest(one);
-        resting &= rests;
-        if (rests && self->hot.count > MOST_KEPT_HOT)
-            cool(self, one);
+        shm_connection *connection = self->hot.items[i];
+        bool is_armed = arm_doorbell(connection);
+        all_armed &= is_armed;
+        if (is_armed && self->hot.count > MOST_KEPT_HOT)
+            make_cold(self, connection);
         else
             i++;
     }
-    return resting;
+    return all_armed;
 }
 
 static bool receive_packet(transport *base, packet *received)
 {
-    shm *self = (shm *)base;
+    shm_transport *self = (shm_transport *)base;
     if (self->signalled)
-        attend(self);
-    if (self->called)
+        handle_signals(self);
+    if (self->has_callers)
         accept_callers(self);
     do {
         if (serve_all(self, received))
             return true;
-    } while (!rest_all(self));
+    } while (!arm_all(self));
     return false;
 }
 
-static bool look(transport *base, bool again)
+static bool poll_hot(transport *base, bool again)
 {
-    shm *self = (shm *)base;
+    shm_transport *self = (shm_transport *)base;
     if (!again)
-        return !rest_all(self);
+        return !arm_all(self);
     bool found = false;
     EACH (hot, &self->hot) {
-        atomic_uint *wishes = &(*hot)->shared->of[(*hot)->side].wishes;
-        if (*wishes != 0)
-            atomic_store_explicit(wishes, 0, memory_order_relaxed);
-        found |= stirs(*hot);
+        atomic_uint *wakeups = &(*hot)->shared->sides[(*hot)->side].wakeups;
+        if (*wakeups != 0)
+            atomic_store_explicit(wakeups, 0, memory_order_relaxed);
+        found |= has_work(*hot);
     }
     return found;
 }
 
-corf_status transport_shm(buffer_pool *pool, const trust *given, resolver *names, int epoll,
-                          transport **made)
+corf_status transport_shm(buffer_pool *pool, const security *settings, resolver *names, int epoll,
+                          transport **result)
 {
-    shm *self = malloc(sizeof *self);
+    shm_transport *self = malloc(sizeof *self);
     if (self == NULL)
         return fail_no_memory();
-    *self =
-        (shm){.base = {listen_at, send_packet, hang_up, NULL, receive_packet, look, free_transport},
-              .pool = pool,
-              .names = names,
-              .greeting = {.version = SHM_VERSION, .size = sizeof(meeting)},
-              .epoll = epoll_create1(EPOLL_CLOEXEC),
-              .listener = -1};
-    if (given->level != TRUST_OPEN)
-        secret_derive(&given->secret, "shared memory", self->greeting.key);
+    *self = (shm_transport){
+        .base = {listen_at, send_packet, hang_up, NULL, receive_packet, poll_hot, free_transport},
+        .pool = pool,
+        .names = names,
+        .greeting = {.version = SHM_VERSION, .size = sizeof(shm_region)},
+        .epoll = epoll_create1(EPOLL_CLOEXEC),
+        .listener = -1};
+    if (settings->level != SECURITY_OPEN)
+        secret_derive(&settings->secret, "shared memory", self->greeting.key);
     struct epoll_event interest = {.events = EPOLLIN, .data.ptr = &self->signalled};
     if (self->epoll < 0 || epoll_ctl(epoll, EPOLL_CTL_ADD, self->epoll, &interest) != 0) {
         corf_status status = fail(CORF_LIMIT, "cannot set up networking: %s", strerror(errno));
         free_transport(&self->base, 0);
         return status;
     }
-    *made = &self->base;
+    *result = &self->base;
     return CORF_OK;
 }

@@ -1,7 +1,7 @@
-#include "common/shm_ring.h"
+#include "common/transport/shm_ring.h"
 
 enum {
-    STRETCH = 32 << 10, /* the other end is told of each, so that it can follow closely */
+    STRETCH = 32 << 10, /* The position is published this often, so the other end can follow. */
     SMALL_ROOM = 64 << 10,
 };
 
@@ -12,15 +12,16 @@ static size_t padded(size_t size)
 
 static void add_part(shm_end *end, const void *data, size_t size)
 {
+    ASSERT(end->part_count < COUNT_OF(end->parts));
     end->parts[end->part_count++] = (struct shm_part){(void *)data, size};
 }
 
-static void add_packet(shm_end *end, const packet *of)
+static void add_packet(shm_end *end, const packet *message)
 {
     add_part(end, NULL, end->preamble.filler);
-    add_part(end, of->header.data, end->preamble.header);
+    add_part(end, message->header.data, end->preamble.header);
     for (size_t i = 0; i < end->preamble.frame_count; i++)
-        add_part(end, of->frames[i].data, end->preamble.frames[i]);
+        add_part(end, message->frames[i].data, end->preamble.frames[i]);
 }
 
 static uint64_t limit_of(const shm_end *end, bool writes)
@@ -29,7 +30,7 @@ static uint64_t limit_of(const shm_end *end, bool writes)
                   : atomic_load(&end->ring->written);
 }
 
-static size_t allowance(shm_end *end, bool writes)
+static size_t available(shm_end *end, bool writes)
 {
     if (end->limit == end->position)
         end->limit = limit_of(end, writes);
@@ -43,12 +44,12 @@ static void publish(const shm_end *end, bool writes)
                           memory_order_release);
 }
 
-/* Returns the bytes by which it got further in the present part. */
+/* Copies some of the present part, or skips its padding. Returns how many bytes that was. */
 static size_t move_stretch(shm_end *end, bool writes)
 {
     struct shm_part part = end->parts[end->part];
     size_t offset = end->position % SHM_RING_BYTES;
-    size_t allowed = allowance(end, writes);
+    size_t allowed = available(end, writes);
     size_t size = MIN(MIN(padded(part.size) - end->done, allowed), SHM_RING_BYTES - offset);
     if (part.data != NULL && end->done < part.size) {
         size = MIN(size, (size_t)STRETCH);
@@ -92,22 +93,23 @@ static uint32_t filler_before(shm_end *writer, size_t size)
     return writer->limit - writer->position == SHM_RING_BYTES ? SHM_RING_BYTES - offset : 0;
 }
 
-static void begin_writing(shm_end *writer, const packet *sent)
+static void begin_writing(shm_end *writer, const packet *outgoing)
 {
     shm_preamble *preamble = &writer->preamble;
-    *preamble = (shm_preamble){.header = sent->header.size, .frame_count = sent->frame_count};
-    size_t size = sent->header.size;
-    for (size_t i = 0; i < sent->frame_count; i++)
-        size += preamble->frames[i] = sent->frames[i].size;
+    *preamble =
+        (shm_preamble){.header = outgoing->header.size, .frame_count = outgoing->frame_count};
+    size_t size = outgoing->header.size;
+    for (size_t i = 0; i < outgoing->frame_count; i++)
+        size += preamble->frames[i] = outgoing->frames[i].size;
     preamble->filler = filler_before(writer, size);
     add_part(writer, preamble, sizeof *preamble);
-    add_packet(writer, sent);
+    add_packet(writer, outgoing);
 }
 
-bool shm_ring_write(shm_end *writer, const packet *sent)
+bool shm_ring_write(shm_end *writer, const packet *outgoing)
 {
     if (writer->part_count == 0)
-        begin_writing(writer, sent);
+        begin_writing(writer, outgoing);
     if (!move(writer, true))
         return false;
     writer->part = writer->part_count = 0;
@@ -123,28 +125,22 @@ static bool is_sound(const shm_preamble *preamble)
     return sound;
 }
 
-static slice take_room(buffer_pool *pool, size_t size)
-{
-    buffer *room = buffer_take(pool, size);
-    return room != NULL ? (slice){room, room->data, size} : (slice){0};
-}
-
 static void make_room(shm_end *reader, buffer_pool *pool)
 {
     const shm_preamble *preamble = &reader->preamble;
-    packet *into = &reader->packet;
-    *into =
-        (packet){.header = take_room(pool, preamble->header), .frame_count = preamble->frame_count};
+    packet *message = &reader->packet;
+    *message =
+        (packet){.header = slice_new(pool, preamble->header), .frame_count = preamble->frame_count};
     for (size_t i = 0; i < preamble->frame_count; i++)
-        into->frames[i] = take_room(pool, preamble->frames[i]);
-    add_packet(reader, into);
+        message->frames[i] = slice_new(pool, preamble->frames[i]);
+    add_packet(reader, message);
 }
 
-static bool is_whole(const packet *read)
+static bool is_whole(const packet *message)
 {
-    bool whole = read->header.owner != NULL;
-    for (size_t i = 0; i < read->frame_count; i++)
-        whole &= read->frames[i].owner != NULL;
+    bool whole = message->header.owner != NULL;
+    for (size_t i = 0; i < message->frame_count; i++)
+        whole &= message->frames[i].owner != NULL;
     return whole;
 }
 
@@ -190,5 +186,4 @@ bool shm_ring_has_bytes(const shm_end *reader)
 void shm_ring_abandon(shm_end *reader)
 {
     packet_drop(&reader->packet);
-    reader->packet = (packet){0};
 }

@@ -1,17 +1,17 @@
-/* Packets through a ring of bytes that two processes share, one writing and the other reading.
+/* A lock-free ring buffer of packets, with a single producer and a single consumer, in memory that
+ * two processes share.
  *
- * A packet is copied in and copied out, a stretch at a time, so it may be larger than the ring, the
+ * A packet is copied in and copied out, a stretch at a time. So it may be larger than the ring, the
  * two copies overlap, and nothing that the writer does later can change what the reader has
- * checked. Each end keeps its own position, and believes nothing in the ring. No system call is
- * made here. */
-#ifndef CORF_COMMON_SHM_RING_H
-#define CORF_COMMON_SHM_RING_H
+ * checked. Each end keeps its own position, and trusts nothing in the ring. No system call is made
+ * here. */
+#pragma once
 
-#include "common/wire.h"
+#include "common/protocol/wire.h"
 
 enum { SHM_RING_BYTES = 1 << 20, SHM_LINE = 64 };
 
-/* Zeroed, it is empty. The counts are of all bytes ever. */
+/* A zeroed ring is empty. The two counts are of all bytes ever, and never wrap. */
 typedef struct shm_ring {
     _Alignas(2 * SHM_LINE) _Atomic uint64_t written;
     _Alignas(2 * SHM_LINE) _Atomic uint64_t taken;
@@ -24,7 +24,7 @@ typedef struct shm_preamble {
     uint32_t frames[MAX_FRAMES];
 } shm_preamble;
 
-/* One end of a ring. Zeroed but for `ring`, it is ready. */
+/* One end of a ring, in a process's own memory. Begin with {.ring = ring}. */
 typedef struct shm_end {
     shm_ring *ring;
     uint64_t position;
@@ -34,24 +34,23 @@ typedef struct shm_end {
     packet packet; /* the one on its way, if `part_count` is not 0 */
     shm_preamble preamble;
     struct shm_part {
-        void *data; /* NULL: its bytes are passed over */
+        void *data; /* if NULL, its bytes are skipped */
         size_t size;
     } parts[MAX_FRAMES + 3];
-    size_t part_count, part, done;
+    size_t part_count, part, done; /* `done` bytes of the part with that index have been moved */
 } shm_end;
 
-/* Writes on at the packet, and returns whether all of it is in. Until then, each call must be given
- * the same one. */
-bool shm_ring_write(shm_end *writer, const packet *sent);
+/* Writes as much of the packet as fits, and returns whether all of it is in. Until then, each call
+ * must be given the same one. */
+bool shm_ring_write(shm_end *writer, const packet *outgoing);
 
-/* Reads on, and returns whether that completed a packet. One that memory cannot hold is lost. */
+/* Reads what is there, and returns whether that completed a packet. One that memory cannot hold is
+ * lost. */
 bool shm_ring_read(shm_end *reader, buffer_pool *pool, packet *received);
 
-/* Whether these would get any further. */
+/* Whether a write or a read would get any further. */
 bool shm_ring_has_room(const shm_end *writer);
 bool shm_ring_has_bytes(const shm_end *reader);
 
 /* Drops what has been read of a packet. */
 void shm_ring_abandon(shm_end *reader);
-
-#endif

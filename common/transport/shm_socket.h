@@ -1,16 +1,15 @@
-/* How two processes on one host come to share memory.
+/* Sets up shared memory between two processes on one host, by passing a memfd over a Unix socket.
  *
  * Beside each TCP listener is a Unix socket in the abstract namespace, named after its address.
- * Such a name has no file, goes with its process, and is seen from one network namespace only.
+ * Such a name has no file, ends with its process, and is seen from one network namespace only.
  * Whoever dials it sends a sealed, nameless file along. Each side first checks that the other is
  * the same user. The socket then stays, to wake the other side and to tell of its death.
  *
- * Nothing here blocks. A failure is -1 or NULL with no sentence: TCP is the way then. */
-#ifndef CORF_COMMON_SHM_SOCKET_H
-#define CORF_COMMON_SHM_SOCKET_H
+ * Nothing here blocks. A failure is -1 or NULL with no error message, since TCP is used instead. */
+#pragma once
 
-#include "common/address.h"
-#include "common/secret.h"
+#include "common/auth/secret.h"
+#include "common/naming/address.h"
 
 /* What both sides must agree on. */
 typedef struct shm_greeting {
@@ -18,9 +17,9 @@ typedef struct shm_greeting {
     uint8_t key[SECRET_KEY_SIZE];
 } shm_greeting;
 
-int shm_socket_listen(const endpoint *at);
+int shm_socket_listen(const endpoint *where);
 
-/* The next caller of the same user. -1 with errno EAGAIN means that none is waiting. */
+/* Accepts the next caller of the same user. -1 with errno EAGAIN means that none is waiting. */
 int shm_socket_accept(int listener);
 
 /* Connects, if `remote` is on this host, and gives the zeroed memory that it has sent. */
@@ -31,5 +30,3 @@ void *shm_socket_answer(int socket, const shm_greeting *expected);
 
 /* Whether the descriptor is such a socket. Safe after a fork. */
 bool shm_socket_is_one(int descriptor);
-
-#endif

@@ -1,4 +1,4 @@
-#include "common/tcp_gauge.h"
+#include "common/transport/tcp_gauge.h"
 
 #include <netinet/in.h>
 

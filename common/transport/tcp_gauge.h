@@ -1,11 +1,11 @@
-/* What the kernel knows of a TCP connection, and ZeroMQ does not tell: whether bytes are crossing
- * it while no message is complete yet, and whether the other end has stopped acknowledging them. */
-#ifndef CORF_COMMON_TCP_GAUGE_H
-#define CORF_COMMON_TCP_GAUGE_H
+/* Reads from the kernel (TCP_INFO) what ZeroMQ does not tell about a connection: whether bytes are
+ * crossing it while no message is complete yet, and whether the other end has stopped acknowledging
+ * them. That tells a slow link from a dead one. */
+#pragma once
 
 #include <stdbool.h>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 
 /* Zero it whenever a message has arrived. The next reading then only sets a baseline. */
 typedef struct tcp_gauge {
@@ -22,7 +22,5 @@ typedef enum tcp_motion {
     MOTION_DROPPED,   /* nothing comes back, as when a firewall has forgotten the connection */
 } tcp_motion;
 
-/* What has happened since the last reading. */
+/* Tells what has happened since the last reading. */
 tcp_motion tcp_gauge_read(tcp_gauge *self, int descriptor, nanoseconds now);
-
-#endif

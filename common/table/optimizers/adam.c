@@ -1,5 +1,6 @@
-/* Adam and AdamW, as in torch.optim. Each row has its own count of steps, t. */
-#include "kvstore/optimizers/optimizer.h"
+/* Adam and AdamW, as in torch.optim, but each row has its own count of steps, t.
+ * State: the means [dim], the mean squares [dim], 1 - beta1^t, 1 - beta2^t. */
+#include "common/table/optimizers/kernel.h"
 
 /* From 1 - beta^t to 1 - beta^(t + 1). Keeping beta^t instead would lose most digits of the
  * difference in the first steps. Rounding stops the rise just short of 1, so it is finished. */
@@ -9,9 +10,9 @@ KERNEL float next_correction(float correction, double beta)
     return next == correction ? 1 : next;
 }
 
-KERNEL void step(const terms *terms, const corf_optimizer *settings, float *weights,
-                 const float *gradient)
+KERNEL void step(const step_terms *terms, float *weights, const float *gradient)
 {
+    const corf_optimizer *settings = terms->settings;
     float *means = weights + terms->dim;
     float *squares = means + terms->dim;
     float *corrections = squares + terms->dim;
@@ -34,4 +35,19 @@ KERNEL void step(const terms *terms, const corf_optimizer *settings, float *weig
     }
 }
 
-DEFINE_UPDATE(update_adam, step)
+DEFINE_KERNELS(step);
+
+const optimizer_type adam_optimizer = {
+    .name = "Adam",
+    .defaults =
+        {.kind = CORF_ADAM, .lr = 1e-3, .beta1 = 0.9, .beta2 = 0.999, .eps = 1e-8, NO_BOUNDS},
+    .takes = {.weight_decay = 1, .eps = 1, .beta1 = 1, .beta2 = 1, .decoupled = true},
+    .state_per_value = 2,
+    .state_per_row = 2,
+    .kernels = kernels,
+};
+
+corf_optimizer corf_adam(double lr)
+{
+    return optimizer_with_rate(&adam_optimizer, lr);
+}

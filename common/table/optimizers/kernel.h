@@ -1,61 +1,46 @@
-/* What the optimizers share. Each is a file that says how one row takes one step, and a row in
- * the table of rule.c. common/optimizer_spec.c has their settings and the size of their state. */
-#ifndef CORF_KVSTORE_OPTIMIZERS_OPTIMIZER_H
-#define CORF_KVSTORE_OPTIMIZERS_OPTIMIZER_H
+/* What the optimizers' arithmetic shares. An optimizer says how one row takes one step, and
+ * DEFINE_KERNELS() specialises a loop over rows from that for each vector unit.
+ *
+ * Replicas must compute the same bits on any processor. So a step uses only + - * / and sqrtf(),
+ * which are correctly rounded, and sums across a row only in a fixed order. */
+#pragma once
 
-#include <math.h>
-
-#include "common/vector.h"
-#include "corf.h"
-
-typedef struct update {
-    corf_optimizer settings; /* with this update's learning rate */
-    float *const *rows;      /* NULL skips a row, with its gradient */
-    const float *gradients;
-    size_t count, dim, row_bytes;
-    float divisor;
-} update;
-
-typedef void update_function(const update *update);
-
-update_function update_sgd;
-update_function update_adagrad;
-update_function update_rowwise_adagrad;
-update_function update_adam;
-update_function update_ftrl;
-update_function update_sum;
-update_function update_paddle_adagrad;
+#include "common/numeric/vector.h"
+#include "common/table/optimizers/optimizer.h"
 
 /* What a row's step needs. Where `plain` or `dim` is a constant, the compiler makes use of it. */
-typedef struct terms {
+typedef struct step_terms {
+    const corf_optimizer *settings;
     size_t dim;
     bool plain; /* no divisor, weight decay or bounds */
     float lr, eps, divisor, decay, low, high;
-} terms;
+} step_terms;
 
-KERNEL terms terms_of(const update *update)
+KERNEL step_terms terms_of(const update_batch *batch)
 {
-    const corf_optimizer *settings = &update->settings;
-    return (terms){
-        .dim = update->dim,
-        .plain = update->divisor == 1 && settings->weight_decay == 0 &&
+    const corf_optimizer *settings = &batch->settings;
+    return (step_terms){
+        .settings = settings,
+        .dim = batch->dim,
+        .plain = batch->divisor == 1 && settings->weight_decay == 0 &&
                  isinf(settings->min_weight) && isinf(settings->max_weight),
         .lr = (float)settings->lr,
         .eps = (float)settings->eps,
-        .divisor = update->divisor,
+        .divisor = batch->divisor,
         .decay = settings->decoupled ? 0 : (float)settings->weight_decay,
         .low = (float)settings->min_weight,
         .high = (float)settings->max_weight,
     };
 }
 
-/* The gradient that a rule sees. */
-KERNEL float effective(const terms *terms, float pushed, float weight)
+/* The gradient that a step sees: what was pushed, over the divisor, with the weight's decay. */
+KERNEL float effective(const step_terms *terms, float pushed, float weight)
 {
     return terms->plain ? pushed : pushed / terms->divisor + terms->decay * weight;
 }
 
-KERNEL float bounded(const terms *terms, float weight)
+/* Clamps a weight to the optimizer's bounds. */
+KERNEL float bounded(const step_terms *terms, float weight)
 {
     if (terms->plain)
         return weight;
@@ -63,8 +48,9 @@ KERNEL float bounded(const terms *terms, float weight)
     return weight > terms->high ? terms->high : weight;
 }
 
-/* Sums in LANES fixed lanes, so that the order does not depend on the vector unit. */
-KERNEL float mean_square(const terms *terms, const float *gradient)
+/* The mean of a row's squared gradients. It sums in a fixed number of lanes, so that the order
+ * does not depend on the vector unit. */
+KERNEL float mean_square(const step_terms *terms, const float *gradient)
 {
     float lanes[LANES] = {0};
     for (size_t at = 0; at < terms->dim; at += LANES) {
@@ -86,33 +72,27 @@ KERNEL float mean_square(const terms *terms, const float *gradient)
 
 enum { UPDATE_AHEAD = 16 };
 
-/* Defines the update_function `name` from step(terms, settings, row, gradient). */
-#define DEFINE_UPDATE(name, step)                                                                  \
-    KERNEL void each_row(const update *job, terms terms, size_t dim, bool plain)                   \
+/* Defines `kernels` from step(terms, row, gradient). The commonest width has a loop of its own. */
+#define DEFINE_KERNELS(step)                                                                       \
+    KERNEL void each_row(const update_batch *batch, step_terms terms, size_t dim, bool plain)      \
     {                                                                                              \
         terms.dim = dim;                                                                           \
         terms.plain = plain;                                                                       \
-        for (size_t i = 0; i < job->count; i++) {                                                  \
-            if (i + UPDATE_AHEAD < job->count && job->rows[i + UPDATE_AHEAD])                      \
-                prefetch_row(job->rows[i + UPDATE_AHEAD], job->row_bytes);                         \
-            if (job->rows[i])                                                                      \
-                step(&terms, &job->settings, job->rows[i], job->gradients + i * dim);              \
+        for (size_t i = 0; i < batch->count; i++) {                                                \
+            if (i + UPDATE_AHEAD < batch->count && batch->rows[i + UPDATE_AHEAD])                  \
+                prefetch_row(batch->rows[i + UPDATE_AHEAD], batch->row_bytes);                     \
+            if (batch->rows[i])                                                                    \
+                step(&terms, batch->rows[i], batch->gradients + i * dim);                          \
         }                                                                                          \
     }                                                                                              \
-    KERNEL void all_rows(const update *job)                                                        \
+    KERNEL void all_rows(const update_batch *batch)                                                \
     {                                                                                              \
-        terms terms = terms_of(job);                                                               \
+        step_terms terms = terms_of(batch);                                                        \
         if (terms.plain && terms.dim == LANES)                                                     \
-            each_row(job, terms, LANES, true);                                                     \
+            each_row(batch, terms, LANES, true);                                                   \
         else if (terms.plain)                                                                      \
-            each_row(job, terms, terms.dim, true);                                                 \
+            each_row(batch, terms, terms.dim, true);                                               \
         else                                                                                       \
-            each_row(job, terms, terms.dim, false);                                                \
+            each_row(batch, terms, terms.dim, false);                                              \
     }                                                                                              \
-    COMPILE_FOR_EACH_UNIT(kernels, all_rows, const update *);                                      \
-    void name(const update *job)                                                                   \
-    {                                                                                              \
-        RUN_KERNEL(kernels, job);                                                                  \
-    }
-
-#endif
+    COMPILE_FOR_EACH_UNIT(kernels, all_rows, const update_batch *)

@@ -1,8 +1,9 @@
-/* Stochastic gradient descent, with or without momentum, as torch.optim.SGD. */
-#include "kvstore/optimizers/optimizer.h"
+/* Stochastic gradient descent, as torch.optim.SGD.
+ * State: none, or with momentum the velocity [dim]. */
+#include "common/table/optimizers/kernel.h"
 
-KERNEL void step_with_momentum(const terms *terms, float momentum, bool nesterov, float *weights,
-                               const float *gradient)
+KERNEL void step_with_momentum(const step_terms *terms, float momentum, bool nesterov,
+                               float *weights, const float *gradient)
 {
     float *velocity = weights + terms->dim;
     EACH_LANE
@@ -14,9 +15,9 @@ KERNEL void step_with_momentum(const terms *terms, float momentum, bool nesterov
     }
 }
 
-KERNEL void step(const terms *terms, const corf_optimizer *settings, float *weights,
-                 const float *gradient)
+KERNEL void step(const step_terms *terms, float *weights, const float *gradient)
 {
+    const corf_optimizer *settings = terms->settings;
     if (settings->nesterov) {
         step_with_momentum(terms, (float)settings->momentum, true, weights, gradient);
     } else if (settings->momentum != 0) {
@@ -30,4 +31,17 @@ KERNEL void step(const terms *terms, const corf_optimizer *settings, float *weig
     }
 }
 
-DEFINE_UPDATE(update_sgd, step)
+DEFINE_KERNELS(step);
+
+const optimizer_type sgd_optimizer = {
+    .name = "SGD",
+    .defaults = {.kind = CORF_SGD, .lr = 1e-3, NO_BOUNDS},
+    .takes = {.momentum = 1, .nesterov = true, .weight_decay = 1},
+    .kernels = kernels,
+    .bound = STEP_LINEAR,
+};
+
+corf_optimizer corf_sgd(double lr)
+{
+    return optimizer_with_rate(&sgd_optimizer, lr);
+}
