@@ -1,76 +1,49 @@
 noinst_LTLIBRARIES += libkvstore.la
 libkvstore_la_SOURCES = \
-	kvstore/admission.c kvstore/admission.h \
-	kvstore/backlog.c kvstore/backlog.h \
-	kvstore/budget.c kvstore/budget.h \
-	kvstore/courier.c kvstore/courier.h \
-	kvstore/eviction.c kvstore/eviction.h \
-	kvstore/fetch.c \
-	kvstore/forget.c \
-	kvstore/index.c kvstore/index.h \
-	kvstore/initializer.c kvstore/initializer.h \
-	kvstore/load.c \
-	kvstore/optimizers/adagrad.c \
-	kvstore/optimizers/adam.c \
-	kvstore/optimizers/ftrl.c \
-	kvstore/optimizers/optimizer.h \
-	kvstore/optimizers/paddle_adagrad.c \
-	kvstore/optimizers/rowwise_adagrad.c \
-	kvstore/optimizers/sgd.c \
-	kvstore/optimizers/sum.c \
-	kvstore/piece.h \
-	kvstore/recall.c kvstore/recall.h \
-	kvstore/rule.c kvstore/rule.h \
-	kvstore/sightings.c kvstore/sightings.h \
-	kvstore/slab.c kvstore/slab.h \
+	kvstore/memory/account.h \
+	kvstore/memory/bloom_filter.h \
+	kvstore/memory/budget.c kvstore/memory/budget.h \
+	kvstore/memory/frequency_filter.c kvstore/memory/frequency_filter.h \
+	kvstore/memory/hashing.h \
+	kvstore/memory/index.c kvstore/memory/index.h \
+	kvstore/memory/slab.c kvstore/memory/slab.h \
+	kvstore/snapshot/backlog.c kvstore/snapshot/backlog.h \
+	kvstore/snapshot/chunk.c kvstore/snapshot/chunk.h \
+	kvstore/snapshot/table_snapshot.c kvstore/snapshot/table_snapshot.h \
+	kvstore/table/lru.c kvstore/table/lru.h \
+	kvstore/table/partition.c kvstore/table/partition.h \
+	kvstore/table/records.c kvstore/table/records.h \
+	kvstore/tier/cold_rows.c kvstore/tier/cold_rows.h \
+	kvstore/tier/fetch.c kvstore/tier/fetch.h \
+	kvstore/tier/spill.c kvstore/tier/spill.h \
+	kvstore/tier/tier.h \
+	kvstore/tier/transfer.c kvstore/tier/transfer.h \
+	kvstore/tier/walk.c kvstore/tier/walk.h \
+	kvstore/update/initializer.c kvstore/update/initializer.h \
+	kvstore/update/row_updater.c kvstore/update/row_updater.h \
+	kvstore/access.c kvstore/access.h \
+	kvstore/load.c kvstore/load.h \
+	kvstore/parts.h \
+	kvstore/pull.c kvstore/pull.h \
+	kvstore/purge.c kvstore/purge.h \
+	kvstore/reservation.c kvstore/reservation.h \
+	kvstore/shrink.c kvstore/shrink.h \
 	kvstore/snapshot.c kvstore/snapshot.h \
-	kvstore/spill.c kvstore/spill.h \
 	kvstore/store.c kvstore/store.h \
-	kvstore/table.c kvstore/table.h \
-	kvstore/tier.h \
-	kvstore/view.c kvstore/view.h \
-	kvstore/walk.c kvstore/walk.h \
+	kvstore/types.h \
 	kvstore/write.c kvstore/write.h
 
+# These two need RocksDB, which libcorf must not link.
 noinst_LTLIBRARIES += libtier.la
-libtier_la_SOURCES = kvstore/rocksdb_rows.h kvstore/tier_rocksdb.c kvstore/tier_rocksdb.h
+libtier_la_SOURCES = \
+	kvstore/tier/rocksdb_rows.h \
+	kvstore/tier/tier_rocksdb.c kvstore/tier/tier_rocksdb.h
 libtier_la_LIBADD = $(ROCKSDB_LIBS)
 
-check_LTLIBRARIES += tests/unit/libstores.la
-tests_unit_libstores_la_SOURCES = tests/unit/fake_tier.c tests/unit/stores.c tests/unit/stores.h
-STORE_TEST_LIBS = tests/unit/libstores.la libkvstore.la libcommon.la $(CMOCKA_LIBS)
-
-STORE_TESTS = \
-	tests/unit/test_memory_plan \
-	tests/unit/test_partitions \
-	tests/unit/test_halves \
-	tests/unit/test_rule \
-	tests/unit/test_snapshot \
-	tests/unit/test_store \
-	tests/unit/test_store_model \
-	tests/unit/test_store_no_memory \
-	tests/unit/test_table_spec \
-	tests/unit/test_tier
-check_PROGRAMS += $(STORE_TESTS) tests/unit/bench_store
-TESTS += $(STORE_TESTS)
-THREADED_TESTS += tests/unit/test_tier
-
-tests_unit_bench_store_LDADD = libtier.la $(STORE_TEST_LIBS)
-tests_unit_test_memory_plan_SOURCES = server/headroom.c server/memory.c \
-	tests/unit/test_memory_plan.c
-tests_unit_test_memory_plan_LDADD = libtier.la libcheckpoint_folder.la $(STORE_TEST_LIBS)
-tests_unit_test_partitions_LDADD = $(STORE_TEST_LIBS)
-tests_unit_test_halves_LDADD = $(STORE_TEST_LIBS)
-tests_unit_test_rule_LDADD = $(STORE_TEST_LIBS)
-tests_unit_test_snapshot_LDADD = $(STORE_TEST_LIBS)
-tests_unit_test_store_LDADD = $(STORE_TEST_LIBS)
-tests_unit_test_store_model_SOURCES = \
-	tests/unit/model.c tests/unit/model.h tests/unit/test_store_model.c
-tests_unit_test_store_model_LDADD = $(STORE_TEST_LIBS)
-tests_unit_test_store_no_memory_LDADD = $(STORE_TEST_LIBS)
-tests_unit_test_store_no_memory_LDFLAGS = \
-	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc
-tests_unit_test_table_spec_LDADD = $(STORE_TEST_LIBS)
-tests_unit_test_tier_LDADD = libtier.la $(STORE_TEST_LIBS)
-
-EXTRA_DIST += docs/tables.md
+noinst_LTLIBRARIES += libcheckpoint_part.la
+libcheckpoint_part_la_SOURCES = \
+	kvstore/checkpoint/change_map.c kvstore/checkpoint/change_map.h \
+	kvstore/checkpoint/cursor.c kvstore/checkpoint/cursor.h \
+	kvstore/checkpoint/part.c kvstore/checkpoint/part.h \
+	kvstore/checkpoint/rows.c kvstore/checkpoint/rows.h
+libcheckpoint_part_la_LIBADD = $(ROCKSDB_LIBS)

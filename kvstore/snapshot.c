@@ -1,91 +1,114 @@
 #include "kvstore/snapshot.h"
 
-#include <stdlib.h>
-#include <string.h>
 #include <xxhash.h>
 
-#include "kvstore/budget.h"
-#include "kvstore/view.h"
+#include "kvstore/parts.h"
 
-/* Ranges of hashes that one snapshot_read() may search without finding a piece. */
-enum { WALKS_PER_READ = 8 };
+/* One snapshot_read() may search so many ranges of hashes without finding a chunk. */
+enum { STEPS_PER_READ = 8 };
 
 /* A row, with its optimizer's state and its place in the index, is at most this many times the
  * bytes that write it. */
 enum { MOST_GROWTH = 8 };
 
-/* Its mask follows its views. */
-static size_t snapshot_bytes(const store *store, size_t views)
+struct snapshot {
+    store *store;
+    snapshot *next;
+    store_table *table; /* as requested */
+    bool is_base;
+    snapshot_scope scope;
+    size_t tables_read;
+    queued_chunk *handed_out;
+    table_snapshot tables[]; /* the scope's mask follows them */
+};
+
+static size_t snapshot_bytes(const store *store, size_t tables)
 {
-    return sizeof(snapshot) + views * sizeof(view) + store->config.partitions * sizeof(bool);
+    return sizeof(snapshot) + tables * sizeof(table_snapshot) + store->partitions * sizeof(bool);
 }
 
-static void keep_mask(snapshot *snapshot, const bool *partitions)
+static store_table *table_at(const snapshot *snapshot, size_t place)
 {
-    bool *mask = (bool *)(snapshot->views + snapshot->view_count);
-    for (uint32_t i = 0; i < snapshot->store->config.partitions; i++) {
-        mask[i] = mask_has(partitions, i);
-        if (mask[i] && snapshot->end == 0)
-            snapshot->first = i;
-        if (mask[i])
-            snapshot->end = i + 1;
-    }
-    snapshot->request.partitions = mask;
+    return snapshot->table ? snapshot->table : snapshot->store->tables.items[place];
 }
 
 static corf_status check_request(const store *store, const snapshot_request *request)
 {
     const snapshot *base = request->base;
-    if (base &&
-        (!base->request.as_base || base->store != store || base->request.table != request->table))
+    if (base && (!base->is_base || base->store != store || base->table != request->table))
         return fail(CORF_INVALID,
                     "a delta needs a snapshot of the same tables that was taken as a base");
     if (request->rows_only ? base != NULL : request->since_step != 0)
         return fail(CORF_INVALID,
                     "a snapshot of rows only is no delta, and no other starts at a step");
-    if (store->epoch == LAST_EPOCH)
-        return fail(CORF_LIMIT, "a server takes at most %d snapshots between restarts", LAST_EPOCH);
+    if (store->snapshots.generation == LAST_GENERATION)
+        return fail(CORF_LIMIT, "a server takes at most %d snapshots between restarts",
+                    LAST_GENERATION);
     return CORF_OK;
 }
 
-corf_status snapshot_take(store *store, const snapshot_request *request, snapshot **made)
+static void set_scope(snapshot *snapshot, const snapshot_request *request, size_t tables)
 {
+    const bool *wanted = request->base ? request->base->scope.partitions : request->partitions;
+    bool *mask = (bool *)(snapshot->tables + tables);
+    uint32_t first = 0;
+    uint32_t end = 0;
+    for (uint32_t i = 0; i < snapshot->store->partitions; i++) {
+        mask[i] = mask_has(wanted, i);
+        first = mask[i] && end == 0 ? i : first;
+        end = mask[i] ? i + 1 : end;
+    }
+    snapshot->scope = (snapshot_scope){
+        .partitions = mask,
+        .first = first,
+        .end = end,
+        .generation = snapshot->store->snapshots.generation,
+        .base_generation = request->base ? request->base->scope.generation : 0,
+        .paced = request->paced,
+        .rows_only = request->rows_only,
+        .since_step = request->since_step,
+        .tables = snapshot->tables,
+        .table_count = tables,
+    };
+}
+
+corf_status snapshot_take(store *store, const snapshot_request *request, snapshot **result)
+{
+    ASSERT(!store->pending.table);
     TRY(check_request(store, request));
-    size_t views = request->table ? 1 : store->table_count;
-    snapshot *snapshot = account_allocate(&store->account, snapshot_bytes(store, views));
+    size_t tables = request->table ? 1 : store->tables.count;
+    snapshot *snapshot = account_allocate(&store->budget.total, snapshot_bytes(store, tables));
     if (!snapshot)
         return fail_no_memory();
+    snapshot_list *list = &store->snapshots;
     snapshot->store = store;
-    snapshot->request = *request;
-    snapshot->request.base = NULL;
-    snapshot->base_epoch = request->base ? request->base->epoch : 0;
-    snapshot->epoch = store->epoch++;
-    snapshot->view_count = views;
-    keep_mask(snapshot, (request->base ? &request->base->request : request)->partitions);
-    for (size_t i = 0; i < views; i++)
-        view_open(&snapshot->views[i], snapshot,
-                  request->table ? request->table : table_at(store, i));
-    snapshot->next = store->snapshots;
-    store->snapshots = snapshot;
-    store->lists_removals |= request->as_base;
-    *made = snapshot;
+    snapshot->next = list->first;
+    snapshot->table = request->table;
+    snapshot->is_base = request->as_base;
+    set_scope(snapshot, request, tables);
+    for (size_t i = 0; i < tables; i++)
+        table_snapshot_open(&snapshot->tables[i], &snapshot->scope,
+                            &table_at(snapshot, i)->snapshots);
+    *list =
+        (snapshot_list){snapshot, list->generation + 1, list->logs_removals || request->as_base};
+    *result = snapshot;
     return CORF_OK;
 }
 
-/* Keeps only the removals that a delta, open or yet to be taken, can need. */
+/* Keeps only the logged removals that a delta can need, whether it is open or yet to be taken. */
 static void forget_removals(store *store)
 {
-    uint32_t unneeded = LAST_EPOCH;
-    store->lists_removals = false;
-    for (const snapshot *open = store->snapshots; open; open = open->next) {
-        if (open->base_epoch != 0 && open->views_read < open->view_count)
-            unneeded = MIN(unneeded, open->base_epoch);
-        if (open->request.as_base)
-            unneeded = MIN(unneeded, open->epoch);
-        store->lists_removals |= open->request.as_base;
+    uint32_t unneeded = LAST_GENERATION;
+    store->snapshots.logs_removals = false;
+    for (const snapshot *open = store->snapshots.first; open; open = open->next) {
+        if (open->scope.base_generation != 0 && open->tables_read < open->scope.table_count)
+            unneeded = MIN(unneeded, open->scope.base_generation);
+        if (open->is_base)
+            unneeded = MIN(unneeded, open->scope.generation);
+        store->snapshots.logs_removals |= open->is_base;
     }
-    for (size_t i = 0; i < store->table_count; i++)
-        views_forget_removals(table_at(store, i), unneeded);
+    for (size_t i = 0; i < store->tables.count; i++)
+        partition_map_forget_removals(&store->tables.items[i]->partitions, unneeded);
 }
 
 void snapshot_free(snapshot *snapshot)
@@ -93,125 +116,86 @@ void snapshot_free(snapshot *snapshot)
     if (!snapshot)
         return;
     store *store = snapshot->store;
-    for (size_t i = snapshot->views_read; i < snapshot->view_count; i++)
-        view_close(&snapshot->views[i]);
-    block_free(snapshot->handed_out, store);
-    struct snapshot **link = &store->snapshots;
+    for (size_t i = snapshot->tables_read; i < snapshot->scope.table_count; i++)
+        table_snapshot_close(&snapshot->tables[i]);
+    queued_chunk_free(snapshot->handed_out, &store->backlogs);
+    struct snapshot **link = &store->snapshots.first;
     while (*link != snapshot)
         link = &(*link)->next;
     *link = snapshot->next;
-    account_free(&store->account, snapshot, snapshot_bytes(store, snapshot->view_count));
+    account_free(&store->budget.total, snapshot,
+                 snapshot_bytes(store, snapshot->scope.table_count));
     forget_removals(store);
+    ASSERT(store->snapshots.first || store->budget.backlogs.bytes == 0);
 }
 
 bool snapshot_crowds_out(const snapshot *snapshot, size_t bytes)
 {
-    return !snapshot->store->spill && !budget_allows(snapshot->store, MOST_GROWTH * bytes);
+    const budget *budget = &snapshot->store->budget;
+    return !budget->has_tier && !budget_allows(budget, MOST_GROWTH * bytes);
 }
 
-/* Goes on to a partition that has a finished piece, or else has rows yet to walk. */
-static backlog *next_backlog(view *view, bool *ready)
+static corf_status find_chunk(snapshot *snapshot)
 {
-    uint32_t partitions = view->table->store->config.partitions;
-    for (; view->partition < view->snapshot->end; view->partition++) {
-        if (!view->snapshot->request.partitions[view->partition])
-            continue;
-        backlog *backlog = view_backlog(view, view->partition);
-        if (!backlog)
-            return NULL;
-        bool walked =
-            view->walked || view->cursor > partition_last_hash(view->partition, partitions);
-        *ready = walked || backlog->first != backlog->last;
-        if (!walked || backlog->first)
-            return backlog;
-    }
-    return NULL;
-}
-
-static corf_status find_piece(snapshot *snapshot)
-{
-    for (int walks = 0; walks < WALKS_PER_READ; walks++) {
-        if (snapshot->views_read == snapshot->view_count)
+    for (int step = 0; step < STEPS_PER_READ && !snapshot->handed_out; step++) {
+        if (snapshot->tables_read == snapshot->scope.table_count)
             return CORF_DONE;
-        view *view = &snapshot->views[snapshot->views_read];
-        bool ready = false;
-        backlog *backlog = next_backlog(view, &ready);
-        TRY(failure_raise(&snapshot->failure));
-        if (!backlog) {
-            view_close(view);
-            if (++snapshot->views_read == snapshot->view_count)
-                forget_removals(snapshot->store);
-        } else if (ready) {
-            return backlog_take(backlog, snapshot->store, &snapshot->handed_out);
-        } else {
-            view_walk(view);
+        table_snapshot *table = &snapshot->tables[snapshot->tables_read];
+        corf_status status = table_snapshot_read(table, &snapshot->handed_out);
+        if (status != CORF_DONE) {
+            TRY(status);
+            continue;
         }
+        table_snapshot_close(table);
+        if (++snapshot->tables_read == snapshot->scope.table_count)
+            forget_removals(snapshot->store);
     }
     return CORF_OK;
 }
 
-corf_status snapshot_read(snapshot *snapshot, snapshot_piece *piece)
+corf_status snapshot_read(snapshot *snapshot, snapshot_chunk *chunk)
 {
-    *piece = (snapshot_piece){0};
-    block_free(snapshot->handed_out, snapshot->store);
+    ASSERT(!snapshot->store->pending.table);
+    *chunk = (snapshot_chunk){0};
+    queued_chunk_free(snapshot->handed_out, &snapshot->store->backlogs);
     snapshot->handed_out = NULL;
-    TRY(failure_raise(&snapshot->failure));
-    snapshot->reading = true;
-    corf_status status = find_piece(snapshot);
-    snapshot->reading = false;
+    TRY(failure_raise(&snapshot->scope.failure));
+    corf_status status = find_chunk(snapshot);
     if (status != CORF_OK && status != CORF_DONE)
-        failure_keep(&snapshot->failure, status);
-    const block *block = snapshot->handed_out;
-    if (block)
-        *piece = (snapshot_piece){snapshot->views[snapshot->views_read].table, block->piece,
-                                  block->size};
+        failure_keep(&snapshot->scope.failure, status);
+    const queued_chunk *found = snapshot->handed_out;
+    if (found)
+        *chunk =
+            (snapshot_chunk){table_at(snapshot, snapshot->tables_read), found->bytes, found->size};
     return status;
 }
 
-size_t snapshot_piece_rows(const snapshot_piece *piece, void *keys, void *images)
+size_t snapshot_chunk_rows(const snapshot_chunk *chunk, void *keys, void *full_rows)
 {
-    const piece_header *header = piece->bytes;
-    if (piece->size == 0 || header->kind != PIECE_ROWS)
+    const chunk_header *header = chunk->bytes;
+    if (chunk->size == 0 || header->kind != CHUNK_ROWS)
         return 0;
-    size_t prefix = row_prefix_bytes(piece->table);
-    size_t image = table_spec_row_bytes(&piece->table->spec);
+    size_t prefix = chunk->table->snapshots.layout.prefix_bytes;
+    size_t row = chunk->table->snapshots.layout.full_row_bytes;
     const char *record = (const char *)(header + 1);
-    for (size_t i = 0; i < header->count; i++, record += prefix + image) {
+    for (size_t i = 0; i < header->count; i++, record += prefix + row) {
         if (keys)
             memcpy((char *)keys + i * sizeof(uint64_t), record, sizeof(uint64_t));
-        if (images)
-            memcpy((char *)images + i * image, record + prefix, image);
+        if (full_rows)
+            memcpy((char *)full_rows + i * row, record + prefix, row);
     }
     return header->count;
 }
 
-static int by_number(const void *first, const void *second)
+uint64_t snapshot_chunk_digest(const snapshot_chunk *chunk, uint32_t *partition)
 {
-    uint32_t a = *(const uint32_t *)first;
-    uint32_t b = *(const uint32_t *)second;
-    return (a > b) - (a < b);
-}
-
-bool snapshot_piece_is_among(const void *bytes, size_t size, const uint32_t *partitions,
-                             size_t count)
-{
-    piece_header header;
-    if (size < sizeof header)
-        return true;
-    memcpy(&header, bytes, sizeof header);
-    uint32_t own = header.partition;
-    return count > 0 && bsearch(&own, partitions, count, sizeof own, by_number) != NULL;
-}
-
-uint64_t snapshot_piece_digest(const snapshot_piece *piece, uint32_t *partition)
-{
-    const piece_header *header = piece->bytes;
-    *partition = piece->size > 0 ? header->partition : 0;
-    if (piece->size == 0)
+    const chunk_header *header = chunk->bytes;
+    *partition = chunk->size > 0 ? header->partition : 0;
+    if (chunk->size == 0)
         return 0;
-    const char *name = piece->table->spec.name;
+    const char *name = chunk->table->spec.name;
     uint64_t seed = XXH3_64bits_withSeed(name, strlen(name), header->kind);
-    size_t size = record_bytes(piece->table, header->kind);
+    size_t size = chunk_record_bytes(&chunk->table->snapshots.layout, header->kind);
     uint64_t sum = 0;
     for (size_t i = 0; i < header->count; i++)
         sum += hash_key(XXH3_64bits((const char *)(header + 1) + i * size, size) ^ seed);

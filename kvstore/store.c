@@ -1,182 +1,140 @@
 #include "kvstore/store.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
 
-#include "common/vector.h"
-#include "kvstore/budget.h"
-#include "kvstore/snapshot.h"
-#include "kvstore/spill.h"
+#include "kvstore/parts.h"
 
-enum { ROWS_AHEAD = 48 };
+/* The most that the index takes for a row. */
+enum { INDEX_BYTES = 13 };
 
-corf_status store_new(const store_config *config, store **made)
+corf_status store_new(const store_config *config, store **result)
 {
     if (config->partitions == 0 || config->partitions > CORF_MAX_PARTITIONS)
         return fail(CORF_INVALID, "a job has 1 to %d partitions, not %" PRIu32, CORF_MAX_PARTITIONS,
                     config->partitions);
-    if (config->tier && config->budget == 0)
+    tier *tier = config->tier;
+    if (tier && config->budget == 0)
         return fail(CORF_INVALID, "a disk tier needs a memory budget");
-    store *store = calloc(1, sizeof *store);
+    store *store = malloc(sizeof *store);
     if (!store)
         return fail_no_memory();
-    store->config = *config;
-    store->epoch = 1;
-    store->allowance = UINT64_MAX;
-    corf_status status = config->tier ? spill_start(store) : CORF_OK;
-    if (status != CORF_OK) {
+    *store = (struct store){
+        .partitions = config->partitions,
+        .tier = tier,
+        .records_config = {config->partitions, tier != NULL,
+                           config->budget == 0 ? config->will_need : NULL, config->context},
+        .snapshots = {.generation = 1},
+        .backlogs = {&store->budget, config->partitions, tier, tier ? tier->new_space(tier) : 0, 0},
+    };
+    budget_init(&store->budget, config->budget, tier != NULL);
+    corf_status status =
+        tier ? spill_start(&store->spiller, &store->budget, config->wake, config->context)
+             : CORF_OK;
+    if (status == CORF_OK)
+        *result = store;
+    else
         store_free(store);
-        return status;
-    }
-    *made = store;
-    return CORF_OK;
+    return status;
+}
+
+static void free_table(store_table *table)
+{
+    cold_rows_free(&table->cold);
+    lru_free(&table->lru);
+    partition_map_free(&table->partitions);
+    records_free(&table->records);
+    row_updater_free(table->updater);
+    ASSERT(table->account.bytes == sizeof *table);
+    account_free(&table->account, table, sizeof *table);
 }
 
 void store_free(store *store)
 {
     if (!store)
         return;
-    while (store->snapshots)
-        snapshot_free(store->snapshots);
-    spill_stop(store);
-    for (size_t i = 0; i < store->table_count; i++)
-        table_free(table_at(store, i));
-    slab_free(&store->tables, &store->account);
-    slab_free(&store->found, &store->account);
-    recall_free(store);
+    while (store->snapshots.first)
+        snapshot_free(store->snapshots.first);
+    spill_stop(&store->spiller);
+    for (size_t i = 0; i < store->tables.count; i++)
+        free_table(store->tables.items[i]);
+    slab_free(&store->tables.slab, NULL);
+    slab_free(&store->found_rows, NULL);
     free(store);
 }
 
-corf_status store_add_table(store *store, const table_spec *spec, store_table **made)
+/* Call free_table() even after a failure. */
+static corf_status assemble_table(store_table *table, store *store, const table_spec *spec)
 {
-    TRY(table_spec_check_partitions(spec, store->config.partitions));
-    size_t listed = (store->table_count + 1) * sizeof(store_table *);
-    if (!slab_reserve(&store->tables, listed, &store->account))
+    static _Atomic uint64_t last_id;
+    bool admits = table_spec_admits(spec);
+    bool evicts = table_spec_evicts(spec);
+    tier *tier = store->tier;
+    *table = (store_table){
+        .store = store,
+        .id = ++last_id,
+        .dim = spec->options.dim,
+        .row_overhead =
+            INDEX_BYTES + (evicts ? sizeof(lru_node) : 0) + (admits ? FREQUENCY_BYTES : 0),
+        .admits = admits,
+        .evicts = evicts,
+        .account = {.parent = &store->budget.total},
+        .partitions = {.account = &table->account,
+                       .count = store->partitions,
+                       .max_rows = spec->options.max_rows},
+        .lru = {.records = &table->records},
+        .cold = {.records = &table->records,
+                 .lru = evicts ? &table->lru : NULL,
+                 .budget = &store->budget,
+                 .tier = tier,
+                 .space = tier ? tier->new_space(tier) : 0},
+        .snapshots = {.name = table->spec.name,
+                      .layout = chunk_layout_of(spec),
+                      .cold = &table->cold,
+                      .partitions = &table->partitions,
+                      .pool = &store->backlogs},
+        .spec = *spec,
+    };
+    account_add(&table->account, sizeof *table);
+    TRY(records_init(&table->records, spec, &store->records_config, &table->account));
+    TRY(row_updater_new(spec, &table->updater));
+    if (!slab_list_push(&store->tables, table, &store->budget.total))
         return fail_no_memory();
-    TRY(table_new(store, spec, made));
-    ((store_table **)store->tables.bytes)[store->table_count++] = *made;
-    return CORF_OK;
+    if (spill_add_table(&store->spiller, &table->cold))
+        return CORF_OK;
+    store->tables.count--;
+    return fail_no_memory();
 }
 
-/* A slice of a pull whose rows have been found. */
-typedef struct pull {
-    const store_table *table;
-    const uint64_t *keys;
-    const uint32_t *rows;
-    size_t count;
-    float *out;
-} pull;
-
-KERNEL void copy_width(pull job, size_t dim)
+corf_status store_add_table(store *store, const table_spec *spec, store_table **result)
 {
-    const store_table *table = job.table;
-    for (size_t i = 0; i < job.count; i++) {
-        if (i + ROWS_AHEAD < job.count && job.rows[i + ROWS_AHEAD] != NO_ROW)
-            prefetch_row(floats_at(table, job.rows[i + ROWS_AHEAD]), dim * sizeof(float));
-        if (job.rows[i] == NO_ROW)
-            rule_initial_values(table->rule, job.keys[i], job.out + i * dim);
-        else
-            copy_row(job.out + i * dim, floats_at(table, job.rows[i]), dim);
-    }
-}
-
-KERNEL void copy_values(const pull *job)
-{
-    if (job->table->dim == LANES)
-        copy_width(*job, LANES);
+    TRY(table_spec_check_partitions(spec, store->partitions));
+    store_table *table = malloc(sizeof *table);
+    if (!table)
+        return fail_no_memory();
+    corf_status status = assemble_table(table, store, spec);
+    if (status == CORF_OK)
+        *result = table;
     else
-        copy_width(*job, job->table->dim);
-}
-COMPILE_FOR_EACH_UNIT(copy_kernels, copy_values, const pull *);
-
-static void pull_values(const pull *job)
-{
-    copy_kernels[vector_unit_best()](job);
-}
-
-static void pull_clicks(const pull *job)
-{
-    memset(job->out, 0, job->count * 2 * sizeof(float));
-    for (size_t i = 0; i < job->count; i++)
-        if (job->rows[i] != NO_ROW)
-            memcpy(job->out + 2 * i, clicks_of(header_at(job->table, job->rows[i])),
-                   2 * sizeof(float));
-}
-
-/* Marks the rows as used, and puts NO_ROW for ghosts. */
-static void note_use(store_table *table, uint32_t *rows, size_t count)
-{
-    if (!table->store->spill && table->count == table->stored)
-        return;
-    for (size_t i = 0; i < count; i++) {
-        if (rows[i] == NO_ROW)
-            continue;
-        header_at(table, rows[i])->flags |= ROW_USED;
-        if (!is_stored(table, rows[i]))
-            rows[i] = NO_ROW;
-    }
-}
-
-static corf_status pull_slices(store_table *table, const uint64_t *keys, size_t count,
-                               void (*copy)(const pull *), float *out, size_t width, uint8_t *found)
-{
-    store_finish(table->store);
-    past_pull *noted = recall_begin(table, count);
-    corf_status status = CORF_OK;
-    for (size_t done = 0, slice; status == CORF_OK && done < count; done += slice) {
-        slice = MIN(count - done, budget_slice(table));
-        uint32_t *rows;
-        size_t missing;
-        status = table_find(table, keys + done, slice, &rows, &missing);
-        if (status == CORF_OK) {
-            recall_add(noted, keys + done, rows, slice);
-            note_use(table, rows, slice);
-            copy(&(pull){table, keys + done, rows, slice, out + done * width});
-            for (size_t i = 0; found && i < slice; i++)
-                found[done + i] = rows[i] != NO_ROW;
-        }
-        spill_settle(table->store);
-    }
-    return status == CORF_OK ? status : fail_within(status, "table \"%s\"", table->spec.name);
-}
-
-corf_status store_pull(store_table *table, const uint64_t *keys, size_t count, float *values,
-                       uint8_t *found)
-{
-    return pull_slices(table, keys, count, pull_values, values, table->dim, found);
-}
-
-corf_status store_pull_clicks(store_table *table, const uint64_t *keys, size_t count, float *counts)
-{
-    if (!table->spec.options.clicks)
-        return fail(CORF_INVALID, "table \"%s\": it keeps no clicks", table->spec.name);
-    return pull_slices(table, keys, count, pull_clicks, counts, 2, NULL);
-}
-
-uint64_t store_rows(const store_table *table)
-{
-    return table->stored;
-}
-
-uint64_t store_partition_rows(const store_table *table, uint32_t partition)
-{
-    uint32_t partitions = table->store->config.partitions;
-    if (table->partition_rows)
-        return partition < partitions ? table->partition_rows[partition] : 0;
-    uint64_t rows = 0;
-    for (uint32_t row = 0; row < table->count; row++)
-        rows += is_stored(table, row) &&
-                partition_of_key(header_at(table, row)->key, partitions) == partition;
-    return rows;
-}
-
-uint64_t store_bytes(const store_table *table)
-{
-    return table->account.bytes;
+        free_table(table);
+    return status;
 }
 
 const table_spec *store_table_spec(const store_table *table)
 {
     return &table->spec;
+}
+
+uint64_t store_rows(const store_table *table)
+{
+    return table->records.stored;
+}
+
+uint64_t store_partition_rows(const store_table *table, uint32_t partition)
+{
+    return records_in_partition(&table->records, partition);
+}
+
+uint64_t store_bytes(const store_table *table)
+{
+    return table->account.bytes;
 }

@@ -1,258 +1,184 @@
 #include "kvstore/write.h"
 
-#include <float.h>
 #include <inttypes.h>
-#include <string.h>
 
-#include "common/optimizer_spec.h"
-#include "common/rows.h"
-#include "common/vector.h"
-#include "kvstore/admission.h"
-#include "kvstore/budget.h"
-#include "kvstore/eviction.h"
-#include "kvstore/spill.h"
-#include "kvstore/view.h"
+#include "common/numeric/rows.h"
+#include "common/numeric/vector.h"
+#include "common/table/optimizer_spec.h"
+#include "kvstore/access.h"
 
 enum { BATCH = 32, ROWS_AHEAD = 64 };
 
-static corf_status open_partitions(store_table *table, const uint64_t *keys, size_t count)
-{
-    uint32_t previous = UINT32_MAX;
-    for (size_t i = 0; i < count; i++) {
-        uint32_t number = partition_of_key(keys[i], table->store->config.partitions);
-        if (number != previous && !partition_open(table, number))
-            return fail_no_memory();
-        previous = number;
-    }
-    return CORF_OK;
-}
-
-corf_status write_begin(store_table *table, const uint64_t *keys, size_t count, unsigned needs,
-                        uint32_t **rows)
-{
-    size_t missing;
-    *rows = needs & NEEDS_ROWS ? recall_take(table, keys, count, &missing) : NULL;
-    if (!*rows)
-        TRY(table_find(table, keys, count, rows, &missing));
-    if (needs & NEEDS_ROWS && !(needs & NEEDS_NO_BUDGET))
-        TRY(budget_check_growth(table, missing));
-    if (needs & NEEDS_ROWS && missing > 0)
-        TRY(table_add_ghosts(table, keys, count, *rows));
-    if (needs_partitions(table) || (needs & NEEDS_REMOVALS && table->store->lists_removals))
-        TRY(open_partitions(table, keys, count));
-    if (needs & NEEDS_ROWS && table->evicts)
-        TRY(eviction_reserve(table, count));
-    if (needs & NEEDS_ADMISSION)
-        TRY(admission_reserve(table, keys, *rows, count));
-    return CORF_OK;
-}
-
-void write_end(store_table *table, uint32_t first_new)
-{
-    table_tidy(table, first_new);
-    spill_settle(table->store);
-}
-
-static inline void stamp_step(row_header *header, uint64_t step)
+static inline void stamp_step(row_header *record, uint64_t step)
 {
     uint32_t stamp = (uint32_t)MIN(step, (uint64_t)UINT32_MAX);
-    header->step = MAX(header->step, stamp);
+    record->step = MAX(record->step, stamp);
 }
 
-/* Records a write to the row, and stores it if it is a ghost: its floats are then unset. */
-static void write_row(store_table *table, partition *partition, uint32_t row, uint64_t step)
+/* Returns the key's partition, if it has a record. In a table that evicts, that is first brought to
+ * the write's step, which may evict the key's own row. */
+static table_partition *reach_step(store_table *table, uint64_t key, uint64_t step)
 {
-    row_header *header = header_at(table, row);
-    row_will_change(table, row);
-    if (header->flags & ROW_GHOST) {
-        header->flags &= ~ROW_GHOST;
-        header->step = 0;
-        table_count_row(table, header->key, 1);
-        if (table->spec.options.clicks)
-            memset(clicks_of(header), 0, 2 * sizeof(float));
-        if (table->admits)
-            sightings_forget(&partition->sightings, hash_key(header->key));
-        if (table->evicts)
-            eviction_link(table, partition, header);
-    } else if (table->evicts) {
-        eviction_touch(table, partition, header);
-    }
-    stamp_step(header, step);
-}
-
-void write_image(store_table *table, uint32_t row, const void *image)
-{
-    memcpy(floats_at(table, row), image, table->row_bytes);
-    rule_note_row(table->rule, floats_at(table, row));
-    if (table->spec.options.clicks)
-        memcpy(clicks_of(header_at(table, row)), (const char *)image + table->row_bytes,
-               2 * sizeof(float));
-}
-
-/* A write under way. Arithmetic is put off and done for many rows at once. */
-typedef struct writer {
-    store_table *table;
-    const store_write *write;
-    const float *values; /* of the first key in `batch` */
-    float *batch[BATCH]; /* NULL for a key with nothing to do */
-    size_t batched;
-} writer;
-
-static void note_overflow(store_table *table, const float *floats)
-{
-    const row_header *header = (const row_header *)((const char *)floats - table->header_bytes);
-    table->store->overflow = (store_overflow){table, header->key};
-}
-
-static void flush(writer *writer)
-{
-    const store_write *write = writer->write;
-    store_table *table = writer->table;
-    size_t width = store_write_floats(table, write->kind);
-    /* A rule takes gradients that have nothing between them. */
-    size_t count = width == table->dim ? writer->batched : 1;
-    for (size_t first = 0; first < writer->batched; first += count) {
-        float *const *rows = writer->batch + first;
-        size_t kept = write->kind == WRITE_PUSH
-                          ? rule_apply(table->rule, rows, writer->values, count, write->lr,
-                                       write->divisor, write->is_small)
-                          : rule_add(table->rule, rows, writer->values, count);
-        if (kept < count)
-            note_overflow(table, rows[kept]);
-        writer->values += count * width;
-    }
-    writer->batched = 0;
-}
-
-/* How many pushes the next key's values stand for, in a table that has admission. */
-static uint32_t next_pushes(const writer *writer)
-{
-    if (writer->write->kind == WRITE_PUSH)
-        return 1;
-    size_t dim = writer->table->dim;
-    float pushes = writer->values[writer->batched * (dim + 1) + dim];
-    return pushes >= 1 ? (uint32_t)MIN(pushes, (float)SIGHTING_COUNT) : 1;
-}
-
-/* Brings the key's partition to the write's step, which may evict the key's own row. */
-static partition *arrive(store_table *table, uint64_t key, uint64_t *step)
-{
-    partition *partition = write_partition(table, key);
-    if (table->evicts) {
-        if (*step > partition->clock)
-            eviction_advance(table, partition, *step);
-        *step = partition->clock;
-    }
+    table_partition *partition = partition_for_key(&table->partitions, key);
+    if (table->evicts && step > partition->counters.clock)
+        evict_by_age(table, partition, step);
     return partition;
 }
 
-/* The row to update, made if need be, or NULL if the key is not admitted. */
-static float *row_to_update(writer *writer, uint32_t row)
+/* Records a write to the row. A placeholder becomes a row, whose floats are then unset. */
+static void touch_row(store_table *table, table_partition *partition, row_header *record,
+                      uint64_t step)
 {
-    store_table *table = writer->table;
-    const row_header *header = header_at(table, row);
-    uint64_t step = writer->write->step;
-    partition *partition = arrive(table, header->key, &step);
-    bool is_new = header->flags & ROW_GHOST;
-    if (is_new && table->admits &&
-        !admission_allows(table, partition, header->key, next_pushes(writer)))
-        return NULL;
-    /* A row that this very write has evicted may have an update waiting, for its old life. */
-    if (is_new && header->epoch == table->store->epoch)
-        flush(writer);
-    write_row(table, partition, row, step);
-    if (is_new) {
-        rule_initial_values(table->rule, header->key, floats_at(table, row));
-        rule_reset_state(table->rule, floats_at(table, row));
-        if (table->evicts)
-            eviction_enforce_share(table, partition);
+    open_row(table, record);
+    if (table->evicts) {
+        partition_touch(partition, &table->lru, record);
+        step = partition->counters.clock;
     }
-    return floats_at(table, row);
+    if (record->flags & ROW_PLACEHOLDER) {
+        records_store(&table->records, record);
+        if (table->admits)
+            frequency_forget(&partition->filter, hash_key(record->key));
+    }
+    stamp_step(record, step);
 }
 
-static void update_rows(store_table *table, const store_write *write, const uint32_t *rows)
+static void note_overflow(store_table *table, const float *floats)
 {
-    writer writer;
-    writer.table = table;
-    writer.write = write;
-    writer.values = write->values;
-    writer.batched = 0;
+    const row_header *record = (const void *)((const char *)floats - table->records.header_bytes);
+    table->store->overflow = (store_overflow){table, record->key};
+}
+
+/* ---- Writes that do arithmetic: WRITE_PUSH and WRITE_ADD ---- */
+
+/* The rows whose arithmetic has been put off, so that it is done for many at once. */
+typedef struct deferred_updates {
+    store_table *table;
+    const store_write *write;
+    size_t width;        /* the floats for each key */
+    const float *values; /* of the first key in `rows` */
+    float *rows[BATCH];  /* NULL for a key that was not admitted */
+    size_t count;
+} deferred_updates;
+
+static void run_updates(deferred_updates *updates)
+{
+    const store_write *write = updates->write;
+    store_table *table = updates->table;
+    /* The updater takes gradients that have nothing between them. */
+    size_t count = updates->width == table->dim ? updates->count : 1;
+    for (size_t first = 0; first < updates->count; first += count) {
+        float *const *rows = updates->rows + first;
+        size_t undone = write->kind == WRITE_PUSH
+                            ? row_updater_apply(table->updater, rows, updates->values, count,
+                                                write->lr, write->divisor, write->is_small)
+                            : row_updater_add(table->updater, rows, updates->values, count);
+        if (undone < count)
+            note_overflow(table, rows[undone]);
+        updates->values += count * updates->width;
+    }
+    updates->count = 0;
+}
+
+/* Returns how many pushes the next key's values stand for, in a table that has admission. */
+static uint32_t next_pushes(const deferred_updates *updates)
+{
+    if (updates->write->kind == WRITE_PUSH)
+        return 1;
+    float pushes = updates->values[(updates->count + 1) * updates->width - 1];
+    return pushes >= 1 ? (uint32_t)MIN(pushes, (float)FREQUENCY_COUNT) : 1;
+}
+
+/* The slow path, for new rows and for tables that evict. Returns the floats to update, or NULL if
+ * the key is not admitted. */
+static float *admit_and_touch(deferred_updates *updates, row_header *record)
+{
+    store_table *table = updates->table;
+    table_partition *partition = reach_step(table, record->key, updates->write->step);
+    bool is_new = record->flags & ROW_PLACEHOLDER;
+    if (is_new && table->admits &&
+        !partition_admits(partition, &table->spec.options, record->key, next_pushes(updates)))
+        return NULL;
+    /* If this very write has evicted the row, an update of the old row may still be waiting. */
+    if (is_new && record->generation == table->store->snapshots.generation)
+        run_updates(updates);
+    touch_row(table, partition, record, updates->write->step);
+    float *floats = record_floats(&table->records, record);
+    if (is_new) {
+        row_updater_initial_values(table->updater, record->key, floats);
+        row_updater_reset_state(table->updater, floats);
+        if (table->evicts)
+            evict_by_count(table, partition);
+    }
+    return floats;
+}
+
+/* It is not inlined so that its loop has the registers to itself. */
+NOT_INLINED static void update_rows(store_table *table, const store_write *write,
+                                    const uint32_t *rows)
+{
+    const record_set *records = &table->records;
+    deferred_updates updates; /* an initializer would also clear `rows` */
+    updates.table = table;
+    updates.write = write;
+    updates.width = store_write_floats(table, write->kind);
+    updates.values = write->values;
+    updates.count = 0;
     for (size_t i = 0; i < write->count; i++) {
         if (i + ROWS_AHEAD < write->count)
-            prefetch_row(header_at(table, rows[i + ROWS_AHEAD]), table->record_bytes);
-        row_header *header = header_at(table, rows[i]);
-        float *floats = floats_at(table, rows[i]);
-        if (table->evicts || header->flags & ROW_GHOST) {
-            floats = row_to_update(&writer, rows[i]);
+            prefetch_row(record_at(records, rows[i + ROWS_AHEAD]), records->record_bytes);
+        row_header *record = record_at(records, rows[i]);
+        float *floats = record_floats(records, record);
+        if (table->evicts || record->flags & ROW_PLACEHOLDER) {
+            floats = admit_and_touch(&updates, record);
         } else {
-            row_will_change(table, rows[i]);
-            stamp_step(header, write->step);
+            open_row(table, record);
+            stamp_step(record, write->step);
         }
-        writer.batch[writer.batched++] = floats;
-        if (writer.batched == BATCH)
-            flush(&writer);
+        updates.rows[updates.count++] = floats;
+        if (updates.count == BATCH)
+            run_updates(&updates);
     }
-    flush(&writer);
+    run_updates(&updates);
 }
 
-static void set_values_alone(store_table *table, uint32_t row, const float *values)
+/* ---- The other writes ---- */
+
+static void set_values(store_table *table, row_header *record, const void *values)
 {
-    memcpy(floats_at(table, row), values, table->dim * sizeof *values);
+    memcpy(record_floats(&table->records, record), values, table->dim * sizeof(float));
 }
 
-static void set_values(store_table *table, uint32_t row, const float *values)
+static void assign_values(store_table *table, row_header *record, const void *values)
 {
-    set_values_alone(table, row, values);
-    rule_reset_state(table->rule, floats_at(table, row));
+    set_values(table, record, values);
+    row_updater_reset_state(table->updater, record_floats(&table->records, record));
 }
 
-static void set_image(store_table *table, uint32_t row, const float *image)
+static void add_clicks(store_table *table, row_header *record, const void *counts)
 {
-    write_image(table, row, image);
-}
-
-static void add_clicks(store_table *table, uint32_t row, const float *counts)
-{
-    float *stored = clicks_of(header_at(table, row));
-    float sums[2] = {stored[0], stored[1]};
+    float sums[2] = {record_clicks(record)[0], record_clicks(record)[1]};
     floats_add(sums, counts, 2);
     if (floats_find_nonfinite(sums, 2) == 2)
-        memcpy(stored, sums, sizeof sums);
+        memcpy(record_clicks(record), sums, sizeof sums);
     else
-        note_overflow(table, floats_at(table, row));
+        note_overflow(table, record_floats(&table->records, record));
 }
-
-static void change_rows(store_table *table, const store_write *write, const uint32_t *rows);
-
-static void remove_rows(store_table *table, const store_write *write, const uint32_t *rows)
-{
-    for (size_t i = 0; i < write->count; i++) {
-        uint64_t step = write->step;
-        partition *partition = arrive(table, write->keys[i], &step);
-        if (is_stored(table, rows[i]))
-            table_remove_row(table, partition, rows[i]);
-    }
-}
-
-enum { ONLY_ABSENT = 1, ONLY_STORED };
-enum { TAKES_NOTHING, TAKES_VALUES, TAKES_CHANGE, TAKES_IMAGE, TAKES_CLICKS };
 
 static const struct {
-    void (*apply)(store_table *table, const store_write *write, const uint32_t *rows);
     unsigned needs;
-    int takes;
-    void (*change)(store_table *table, uint32_t row, const float *values);
-    int only;
+    enum { TAKES_NOTHING, TAKES_VALUES, TAKES_CHANGE, TAKES_FULL_ROW, TAKES_CLICKS } takes;
+    void (*set)(store_table *table, row_header *record, const void *values);
+    enum { ANY_KEY, ONLY_ABSENT, ONLY_STORED } only;
 } kinds[WRITE_KINDS] = {
-    [WRITE_PUSH] = {update_rows, NEEDS_ROWS | NEEDS_ADMISSION, TAKES_VALUES, NULL, 0},
-    [WRITE_ADD] = {update_rows, NEEDS_ROWS | NEEDS_ADMISSION, TAKES_CHANGE, NULL, 0},
-    [WRITE_ASSIGN] = {change_rows, NEEDS_ROWS, TAKES_VALUES, set_values, 0},
-    [WRITE_ASSIGN_IF_ABSENT] = {change_rows, NEEDS_ROWS, TAKES_VALUES, set_values, ONLY_ABSENT},
-    [WRITE_REMOVE] = {remove_rows, NEEDS_REMOVALS, TAKES_NOTHING, NULL, 0},
-    [WRITE_CLICKS] = {change_rows, 0, TAKES_CLICKS, add_clicks, ONLY_STORED},
-    [WRITE_ROWS] = {change_rows, NEEDS_ROWS, TAKES_IMAGE, set_image, 0},
-    [WRITE_ROWS_IF_ABSENT] = {change_rows, NEEDS_ROWS, TAKES_IMAGE, set_image, ONLY_ABSENT},
-    [WRITE_SET] = {change_rows, NEEDS_ROWS, TAKES_VALUES, set_values_alone, 0},
+    [WRITE_PUSH] = {NEEDS_ROWS | NEEDS_ADMISSION, TAKES_VALUES, NULL, ANY_KEY},
+    [WRITE_ADD] = {NEEDS_ROWS | NEEDS_ADMISSION, TAKES_CHANGE, NULL, ANY_KEY},
+    [WRITE_ASSIGN] = {NEEDS_ROWS, TAKES_VALUES, assign_values, ANY_KEY},
+    [WRITE_ASSIGN_IF_ABSENT] = {NEEDS_ROWS, TAKES_VALUES, assign_values, ONLY_ABSENT},
+    [WRITE_REMOVE] = {NEEDS_REMOVALS, TAKES_NOTHING, NULL, ONLY_STORED},
+    [WRITE_CLICKS] = {0, TAKES_CLICKS, add_clicks, ONLY_STORED},
+    [WRITE_ROWS] = {NEEDS_ROWS, TAKES_FULL_ROW, set_full_row, ANY_KEY},
+    [WRITE_ROWS_IF_ABSENT] = {NEEDS_ROWS, TAKES_FULL_ROW, set_full_row, ONLY_ABSENT},
+    [WRITE_SET] = {NEEDS_ROWS, TAKES_VALUES, set_values, ANY_KEY},
 };
 
 size_t store_write_floats(const store_table *table, write_kind kind)
@@ -261,31 +187,50 @@ size_t store_write_floats(const store_table *table, write_kind kind)
         [TAKES_NOTHING] = 0,
         [TAKES_VALUES] = table->dim,
         [TAKES_CHANGE] = table->dim + table->admits,
-        [TAKES_IMAGE] = table_spec_row_bytes(&table->spec) / sizeof(float),
+        [TAKES_FULL_ROW] = (table->records.row_bytes + table->records.click_bytes) / sizeof(float),
         [TAKES_CLICKS] = 2,
     };
     return (unsigned)kind < WRITE_KINDS ? floats[kinds[kind].takes] : 0;
 }
 
-static void change_rows(store_table *table, const store_write *write, const uint32_t *rows)
+static void set_or_remove_rows(store_table *table, const store_write *write, const uint32_t *rows)
 {
+    const record_set *records = &table->records;
     size_t width = store_write_floats(table, write->kind);
-    int only = kinds[write->kind].only;
     for (size_t i = 0; i < write->count; i++) {
         if (i + ROWS_AHEAD < write->count && rows[i + ROWS_AHEAD] != NO_ROW)
-            prefetch_row(header_at(table, rows[i + ROWS_AHEAD]), table->record_bytes);
-        uint64_t step = write->step;
-        partition *partition = arrive(table, write->keys[i], &step);
-        bool is_new = !is_stored(table, rows[i]);
-        if (only == (is_new ? ONLY_STORED : ONLY_ABSENT))
+            prefetch_row(record_at(records, rows[i + ROWS_AHEAD]), records->record_bytes);
+        table_partition *partition = reach_step(table, write->keys[i], write->step);
+        bool is_new = !row_is_stored(records, rows[i]);
+        if (kinds[write->kind].only == (is_new ? ONLY_STORED : ONLY_ABSENT))
             continue;
-        write_row(table, partition, rows[i], step);
+        if (write->kind == WRITE_REMOVE) {
+            remove_row(table, partition, rows[i]);
+            continue;
+        }
+        row_header *record = record_at(records, rows[i]);
+        touch_row(table, partition, record, write->step);
         if (is_new && write->kind == WRITE_SET)
-            rule_reset_state(table->rule, floats_at(table, rows[i]));
-        kinds[write->kind].change(table, rows[i], write->values + i * width);
+            row_updater_reset_state(table->updater, record_floats(records, record));
+        kinds[write->kind].set(table, record, write->values + i * width);
         if (table->evicts)
-            eviction_enforce_share(table, partition);
+            evict_by_count(table, partition);
     }
+}
+
+/* ---- The two halves of a write ---- */
+
+void store_finish(store *store)
+{
+    if (!store->pending.table)
+        return;
+    pending_write pending = store->pending;
+    store->pending.table = NULL;
+    if (pending.write.kind == WRITE_PUSH || pending.write.kind == WRITE_ADD)
+        update_rows(pending.table, &pending.write, pending.rows);
+    else
+        set_or_remove_rows(pending.table, &pending.write, pending.rows);
+    change_end(pending.table, pending.first_new);
 }
 
 static corf_status check_write(const store_table *table, const store_write *write)
@@ -305,27 +250,20 @@ static corf_status check_write(const store_table *table, const store_write *writ
     return CORF_OK;
 }
 
-void store_finish(store *store)
-{
-    begun_write begun = store->begun;
-    if (!begun.table)
-        return;
-    store->begun.table = NULL;
-    kinds[begun.write.kind].apply(begun.table, &begun.write, begun.rows);
-    write_end(begun.table, begun.first_new);
-}
-
+/* Finishes the slice before this one, so only a write's last slice is left pending. */
 static corf_status begin_slice(store_table *table, const store_write *write)
 {
+    ASSERT(write->count > 0);
     store_finish(table->store);
     unsigned needs = kinds[write->kind].needs | (write->reserved ? NEEDS_NO_BUDGET : 0);
-    uint32_t first_new = table->count;
+    uint32_t first_new = table->records.count;
     uint32_t *rows;
-    corf_status status = write_begin(table, write->keys, write->count, needs, &rows);
+    corf_status status =
+        change_begin(table, write->keys, write->count, needs, write->lookup, &rows);
     if (status == CORF_OK)
-        table->store->begun = (begun_write){table, *write, rows, first_new};
+        table->store->pending = (pending_write){table, *write, rows, first_new};
     else
-        write_end(table, first_new);
+        change_end(table, first_new);
     return status;
 }
 
@@ -334,16 +272,17 @@ corf_status store_begin(store_table *table, const store_write *write)
     store_finish(table->store);
     corf_status status = check_write(table, write);
     if (status == CORF_OK && !write->reserved)
-        status = budget_check_spilling(table, write->keys, write->count);
+        status =
+            spill_check_room(&table->store->spiller, &table->records, write->keys, write->count);
     store_write slice = *write;
     for (size_t done = 0; status == CORF_OK && done < write->count; done += slice.count) {
         slice.keys = write->keys + done;
-        slice.count = MIN(write->count - done, budget_slice(table));
+        slice.count = MIN(write->count - done, slice_keys(table));
         if (write->values)
             slice.values = write->values + done * store_write_floats(table, write->kind);
         status = begin_slice(table, &slice);
     }
-    return status == CORF_OK ? status : fail_within(status, "table \"%s\"", table->spec.name);
+    return in_table(table, status);
 }
 
 corf_status store_apply(store_table *table, const store_write *write)
@@ -355,9 +294,9 @@ corf_status store_apply(store_table *table, const store_write *write)
 
 store_overflow store_take_overflow(store *store)
 {
-    store_overflow last = store->overflow;
-    store->overflow.table = NULL;
-    return last;
+    store_overflow overflow = store->overflow;
+    store->overflow = (store_overflow){0};
+    return overflow;
 }
 
 corf_status store_advance(store_table *table, const bool *partitions, uint64_t step)
@@ -365,14 +304,14 @@ corf_status store_advance(store_table *table, const bool *partitions, uint64_t s
     if (table->spec.options.evict_after == 0 || step == 0)
         return CORF_OK;
     store_finish(table->store);
-    uint32_t count = table->store->config.partitions;
-    for (uint32_t number = 0; number < count; number++)
-        if (mask_has(partitions, number) && !partition_find(table, number) &&
-            !partition_open(table, number))
+    const partition_map *map = &table->partitions;
+    for (uint32_t number = 0; number < map->count; number++)
+        if (mask_has(partitions, number) && !partition_find(map, number) &&
+            !open_partition(table, number))
             return fail_no_memory();
-    for (uint32_t number = 0; number < count; number++)
-        if (mask_has(partitions, number) && partition_find(table, number)->clock < step)
-            eviction_advance(table, partition_open(table, number), step);
-    write_end(table, table->count);
+    for (uint32_t number = 0; number < map->count; number++)
+        if (mask_has(partitions, number) && partition_find(map, number)->counters.clock < step)
+            evict_by_age(table, open_partition(table, number), step);
+    change_end(table, table->records.count);
     return CORF_OK;
 }

@@ -1,31 +1,25 @@
-/* The steps of a write, for the others who change rows: shrinking and loading. */
-#ifndef CORF_KVSTORE_WRITE_H
-#define CORF_KVSTORE_WRITE_H
+/* Writing to a table: pushes, which run the optimizer, and the other kinds in kvstore/types.h.
+ * Keys within one write should be distinct; if they are not, they are taken one by one. A write
+ * that fails has changed nothing. */
+#pragma once
 
-#include "kvstore/table.h"
+#include "kvstore/types.h"
 
-typedef enum write_needs {
-    NEEDS_ROWS = 1,      /* it may create rows */
-    NEEDS_ADMISSION = 2, /* but only those that are admitted */
-    NEEDS_REMOVALS = 4,  /* it may remove rows */
-    NEEDS_NO_BUDGET = 8,
-} write_needs;
+corf_status store_apply(store_table *table, const store_write *write);
 
-/* Does all that can fail, and gives the keys' rows as table_find() does; with NEEDS_ROWS none is
- * NO_ROW. Whatever it returns, write_end() follows, with table->count as it was before. */
-corf_status write_begin(store_table *table, const uint64_t *keys, size_t count, unsigned needs,
-                        uint32_t **rows);
-void write_end(store_table *table, uint32_t first_new);
+/* These do the same in two halves, so that a write can be acknowledged as soon as nothing can stop
+ * it. Once the first has succeeded, keep the keys and values, and call the second before any
+ * function but these, store_pull() and store_advance(). The second does nothing if no write is
+ * pending. */
+corf_status store_begin(store_table *table, const store_write *write);
+void store_finish(store *store);
 
-/* The open partition of a key that write_begin() has had, or NULL if the table needs none. */
-static inline partition *write_partition(const store_table *table, uint64_t key)
-{
-    if (!table->places)
-        return NULL;
-    return partition_find(table, partition_of_key(key, table->store->config.partitions));
-}
+/* Returns the floats that a write of this kind has in `values` for each key. */
+size_t store_write_floats(const store_table *table, write_kind kind);
 
-/* Sets a row from its image, which need not be aligned. */
-void write_image(store_table *table, uint32_t row, const void *image);
+/* Returns one of the overflows since the last call. */
+store_overflow store_take_overflow(store *store);
 
-#endif
+/* Tells the partitions that the job has reached `step`, so that rows expire also where nothing is
+ * written. It is a write to each. It costs nothing if the table does not evict by age. */
+corf_status store_advance(store_table *table, const bool *partitions, uint64_t step);

@@ -1,19 +1,18 @@
-#include "kvstore/checkpoint_load.h"
+#include "kvstore/checkpoint/cursor.h"
 
-#include "kvstore/snapshot.h"
-#include "kvstore/table.h"
+#include "kvstore/snapshot/chunk.h"
 
 static bool is_needed(const checkpoint_load *load, const Checkpoint__Part *part,
-                      uint32_t partitions_then)
+                      uint32_t saved_partitions)
 {
     if (load->wanted == NULL)
         return true;
     for (size_t i = 0; i < part->n_partitions; i++) {
-        uint64_t first = partition_first_hash(part->partitions[i], partitions_then);
-        uint64_t last = partition_last_hash(part->partitions[i], partitions_then);
-        uint32_t end = partition_of_hash(last, load->partitions);
-        for (uint32_t now = partition_of_hash(first, load->partitions); now <= end; now++)
-            if (load->wanted[now])
+        hash_range range = partition_range(part->partitions[i], saved_partitions);
+        uint32_t last = partition_of_hash(range.last, load->partitions);
+        for (uint32_t number = partition_of_hash(range.first, load->partitions); number <= last;
+             number++)
+            if (load->wanted[number])
                 return true;
     }
     return false;
@@ -45,16 +44,16 @@ corf_status checkpoint_load_check(const checkpoint_load *load)
     return status == CORF_DONE ? CORF_OK : status;
 }
 
-/* A shard rescues all its copies, and the manifest says which of them count. */
-static bool is_listed(const checkpoint_cursor *self, const part_piece *piece)
+/* A shard rescues all its replicas, and the manifest says which of them count. */
+static bool is_listed(const checkpoint_cursor *self, const part_chunk *chunk)
 {
     const Checkpoint__Manifest *manifest = self->load->chain->links[self->link];
     const Checkpoint__Part *part = manifest->parts[self->next_part - 1];
     return !manifest->rescued ||
-           snapshot_piece_is_among(piece->bytes, piece->size, part->partitions, part->n_partitions);
+           snapshot_chunk_is_among(chunk->bytes, chunk->size, part->partitions, part->n_partitions);
 }
 
-corf_status checkpoint_cursor_next(checkpoint_cursor *self, part_piece *piece)
+corf_status checkpoint_cursor_next(checkpoint_cursor *self, part_chunk *chunk)
 {
     const checkpoint_load *load = self->load;
     while (load->interrupted == NULL || !atomic_load(load->interrupted)) {
@@ -64,15 +63,14 @@ corf_status checkpoint_cursor_next(checkpoint_cursor *self, part_piece *piece)
             TRY(part_reader_open(self->folder.text, part, load->table != NULL ? *load->table : 0,
                                  &self->reader));
         }
-        corf_status status = part_reader_next(self->reader, piece);
-        bool is_wanted = status == CORF_OK && (load->table == NULL || piece->table == *load->table);
-        if (is_wanted && is_listed(self, piece))
+        corf_status status = part_reader_next(self->reader, chunk);
+        bool is_wanted = status == CORF_OK && (load->table == NULL || chunk->table == *load->table);
+        if (is_wanted && is_listed(self, chunk))
             return CORF_OK;
-        if (is_wanted)
-            continue;
         if (status != CORF_OK && status != CORF_DONE)
             return status;
-        checkpoint_cursor_close(self);
+        if (!is_wanted)
+            checkpoint_cursor_close(self);
     }
     return fail(CORF_INTERRUPTED, "interrupted while reading a checkpoint in %s", load->dir);
 }

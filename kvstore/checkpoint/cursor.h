@@ -1,8 +1,8 @@
-/* Reading a checkpoint and those that it builds on, for some of a job's partitions. */
-#ifndef CORF_KVSTORE_CHECKPOINT_LOAD_H
-#define CORF_KVSTORE_CHECKPOINT_LOAD_H
+/* An iterator over the chunks of a chain of checkpoints, a full one and then its deltas, for some
+ * of a job's partitions. */
+#pragma once
 
-#include "kvstore/checkpoint_part.h"
+#include "kvstore/checkpoint/part.h"
 
 typedef struct checkpoint_load {
     const char *dir;
@@ -16,18 +16,16 @@ typedef struct checkpoint_load {
 /* Reads every file that the load needs, and names the first that is missing or changed. */
 corf_status checkpoint_load_check(const checkpoint_load *load);
 
-/* After that check, a cursor gives the full checkpoint's pieces and then each delta's. Pieces of
+/* After that check, a cursor gives the full checkpoint's chunks and then each delta's. Chunks of
  * partitions that are not wanted may be among them. Begin with {.load = ...}. */
 typedef struct checkpoint_cursor {
     const checkpoint_load *load;
-    size_t link;      /* of the chain, that the last piece came from */
+    size_t link;      /* the checkpoint of the chain that the last chunk came from */
     file_path folder; /* and its part */
     size_t next_part;
     part_reader *reader;
 } checkpoint_cursor;
 
-/* CORF_DONE after the last. */
-corf_status checkpoint_cursor_next(checkpoint_cursor *self, part_piece *piece);
+/* Returns CORF_DONE after the last chunk. */
+corf_status checkpoint_cursor_next(checkpoint_cursor *self, part_chunk *chunk);
 void checkpoint_cursor_close(checkpoint_cursor *self);
-
-#endif

@@ -1,4 +1,4 @@
-#include "kvstore/checkpoint_part.h"
+#include "kvstore/checkpoint/part.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -6,20 +6,20 @@
 #include <string.h>
 #include <sys/random.h>
 
-#include "kvstore/rocksdb_rows.h"
+#include "kvstore/tier/rocksdb_rows.h"
 
 enum { NO_CHECKSUM = 0, FORMAT_VERSION = 5 };
 
 struct part_writer {
     file_path checkpoint, folder;
-    file_path draft; /* a name of this attempt's own: a server that was given up may still write */
-    file_path pieces;
+    file_path draft; /* unique to this attempt, since an evicted server may still be writing */
+    file_path table_file;
     rocksdb_options_t *options;
-    rocksdb_sstfilewriter_t *table; /* from the first piece on */
+    rocksdb_sstfilewriter_t *table; /* from the first chunk on */
     file_hasher *hasher;
     uint64_t table_size, table_hash; /* once the table file is finished */
     uint64_t count;
-    part_files *written;
+    part_files *files;
 };
 
 struct part_reader {
@@ -29,16 +29,6 @@ struct part_reader {
     rocksdb_iterator_t *cursor;
     bool begun;
 };
-
-/* Frees RocksDB's message, if there is one. */
-static corf_status outcome(const char *doing, const file_path *folder, char *message)
-{
-    if (message == NULL)
-        return CORF_OK;
-    error_set("cannot %s %s: %s", doing, folder->text, message);
-    rocksdb_free(message);
-    return CORF_IO;
-}
 
 static rocksdb_options_t *make_options(void)
 {
@@ -65,10 +55,10 @@ static corf_status name_folders(part_writer *self, const char *folder, uint32_t 
     TRY(files_path(&self->checkpoint, "%s", folder));
     TRY(checkpoint_part_in(&self->folder, folder, part));
     TRY(files_path(&self->draft, "%s.%016" PRIx64, self->folder.text, attempt));
-    return files_path(&self->pieces, "%s/pieces", self->draft.text);
+    return files_path(&self->table_file, "%s/chunks", self->draft.text);
 }
 
-corf_status part_writer_open(const char *folder, uint32_t part, part_writer **made)
+corf_status part_writer_open(const char *folder, uint32_t part, part_writer **result)
 {
     part_writer *self = calloc(1, sizeof *self);
     if (self == NULL)
@@ -79,7 +69,7 @@ corf_status part_writer_open(const char *folder, uint32_t part, part_writer **ma
         return status;
     }
     self->options = make_options();
-    *made = self;
+    *result = self;
     return CORF_OK;
 }
 
@@ -90,20 +80,20 @@ static corf_status begin_table(part_writer *self)
     self->table = rocksdb_sstfilewriter_create(environment, self->options);
     rocksdb_envoptions_destroy(environment);
     char *message = NULL;
-    rocksdb_sstfilewriter_open(self->table, self->pieces.text, &message);
-    TRY(outcome("write", &self->folder, message));
-    return file_hasher_open(self->pieces.text, &self->hasher);
+    rocksdb_sstfilewriter_open(self->table, self->table_file.text, &message);
+    TRY(rocksdb_status("cannot write", self->folder.text, message));
+    return file_hasher_open(self->table_file.text, &self->hasher);
 }
 
-corf_status part_writer_put(part_writer *self, uint32_t table, const void *piece, size_t size)
+corf_status part_writer_put(part_writer *self, uint32_t table, const void *chunk, size_t size)
 {
     if (self->table == NULL)
         TRY(begin_table(self));
-    key next = key_of(table, self->count++);
+    database_key next = key_of(table, self->count++);
     char *message = NULL;
-    rocksdb_sstfilewriter_put(self->table, next.bytes, KEY_SIZE, piece, size, &message);
-    TRY(outcome("write", &self->folder, message));
-    /* Now, because RocksDB soon drops what it has written from the page cache. */
+    rocksdb_sstfilewriter_put(self->table, next.bytes, KEY_SIZE, chunk, size, &message);
+    TRY(rocksdb_status("cannot write", self->folder.text, message));
+    /* Hash it now, because RocksDB soon drops what it has written from the page cache. */
     return file_hasher_read(self->hasher, NULL);
 }
 
@@ -113,16 +103,16 @@ static corf_status make_database(part_writer *self)
     char *message = NULL;
     rocksdb_options_set_create_if_missing(self->options, true);
     rocksdb_t *database = rocksdb_open(self->options, self->draft.text, &message);
-    TRY(outcome("write", &self->folder, message));
-    rocksdb_ingestexternalfileoptions_t *how = rocksdb_ingestexternalfileoptions_create();
-    rocksdb_ingestexternalfileoptions_set_move_files(how, true);
-    /* Or the file, which is hashed already, might be changed. */
-    rocksdb_ingestexternalfileoptions_set_allow_global_seqno(how, false);
-    const char *file = self->pieces.text;
-    rocksdb_ingest_external_file(database, &file, 1, how, &message);
-    rocksdb_ingestexternalfileoptions_destroy(how);
+    TRY(rocksdb_status("cannot write", self->folder.text, message));
+    rocksdb_ingestexternalfileoptions_t *ingestion = rocksdb_ingestexternalfileoptions_create();
+    rocksdb_ingestexternalfileoptions_set_move_files(ingestion, true);
+    /* Otherwise the file, which is hashed already, might be changed. */
+    rocksdb_ingestexternalfileoptions_set_allow_global_seqno(ingestion, false);
+    const char *file = self->table_file.text;
+    rocksdb_ingest_external_file(database, &file, 1, ingestion, &message);
+    rocksdb_ingestexternalfileoptions_destroy(ingestion);
     rocksdb_close(database);
-    return outcome("write", &self->folder, message);
+    return rocksdb_status("cannot write", self->folder.text, message);
 }
 
 /* Lists a file that reading needs, and removes any other: logs, locks and options. A name that
@@ -130,7 +120,7 @@ static corf_status make_database(part_writer *self)
 static corf_status keep_if_needed(void *context, const char *folder, const char *name)
 {
     part_writer *self = context;
-    part_files *written = self->written;
+    part_files *files = self->files;
     file_path path;
     TRY(files_path(&path, "%s/%s", folder, name));
     if (strstr(name, ".nfs") == name)
@@ -139,14 +129,14 @@ static corf_status keep_if_needed(void *context, const char *folder, const char 
     bool is_table = dot != NULL && strcmp(dot, ".sst") == 0;
     if (!is_table && strcmp(name, "CURRENT") != 0 && strstr(name, "MANIFEST-") != name)
         return files_remove(path.text);
-    if (written->count == PART_MAX_FILES)
+    if (files->count == PART_MAX_FILES)
         return fail(CORF_IO, "%s has more files than RocksDB should have made", folder);
 
-    size_t at = written->count++;
-    Checkpoint__File *file = written->list[at] = &written->files[at];
+    size_t at = files->count++;
+    Checkpoint__File *file = files->list[at] = &files->files[at];
     checkpoint__file__init(file);
-    snprintf(written->names[at], sizeof written->names[at], "%s", name);
-    file->name = written->names[at];
+    snprintf(files->names[at], sizeof files->names[at], "%s", name);
+    file->name = files->names[at];
     file->size = self->table_size;
     file->hash = self->table_hash;
     if (!is_table)
@@ -159,7 +149,7 @@ static corf_status close_table(part_writer *self)
 {
     char *message = NULL;
     rocksdb_sstfilewriter_finish(self->table, &message);
-    TRY(outcome("write", &self->folder, message));
+    TRY(rocksdb_status("cannot write", self->folder.text, message));
     TRY(file_hasher_read(self->hasher, NULL));
     file_hasher_result(self->hasher, &self->table_size, &self->table_hash);
     file_hasher_free(self->hasher);
@@ -167,10 +157,10 @@ static corf_status close_table(part_writer *self)
     return CORF_OK;
 }
 
-corf_status part_writer_finish(part_writer *self, part_files *written)
+corf_status part_writer_finish(part_writer *self, part_files *files)
 {
-    self->written = written;
-    written->count = 0;
+    self->files = files;
+    files->count = 0;
     if (self->table == NULL)
         return CORF_OK;
     TRY(close_table(self));
@@ -200,16 +190,16 @@ static corf_status open_database(part_reader *self, uint32_t first_table)
     rocksdb_options_t *options = make_options();
     self->database = rocksdb_open_for_read_only(options, self->folder.text, false, &message);
     rocksdb_options_destroy(options);
-    TRY(outcome("read", &self->folder, message));
+    TRY(rocksdb_status("cannot read", self->folder.text, message));
     self->reading = rocksdb_readoptions_create();
     self->cursor = rocksdb_create_iterator(self->database, self->reading);
-    key first = key_of(first_table, 0);
+    database_key first = key_of(first_table, 0);
     rocksdb_iter_seek(self->cursor, first.bytes, KEY_SIZE);
     return CORF_OK;
 }
 
 corf_status part_reader_open(const char *folder, const Checkpoint__Part *part, uint32_t first_table,
-                             part_reader **made)
+                             part_reader **result)
 {
     part_reader *self = calloc(1, sizeof *self);
     if (self == NULL)
@@ -218,13 +208,13 @@ corf_status part_reader_open(const char *folder, const Checkpoint__Part *part, u
     if (status == CORF_OK && part->n_files > 0)
         status = open_database(self, first_table);
     if (status == CORF_OK)
-        *made = self;
+        *result = self;
     else
         part_reader_free(self);
     return status;
 }
 
-corf_status part_reader_next(part_reader *self, part_piece *piece)
+corf_status part_reader_next(part_reader *self, part_chunk *chunk)
 {
     if (self->cursor == NULL)
         return CORF_DONE;
@@ -234,14 +224,15 @@ corf_status part_reader_next(part_reader *self, part_piece *piece)
     if (!rocksdb_iter_valid(self->cursor)) {
         char *message = NULL;
         rocksdb_iter_get_error(self->cursor, &message);
-        return message == NULL ? CORF_DONE : outcome("read", &self->folder, message);
+        return message == NULL ? CORF_DONE
+                               : rocksdb_status("cannot read", self->folder.text, message);
     }
     size_t size;
-    const char *found = rocksdb_iter_key(self->cursor, &size);
+    const char *key = rocksdb_iter_key(self->cursor, &size);
     if (size != KEY_SIZE)
         return fail(CORF_CORRUPT, "%s is not a part of a checkpoint", self->folder.text);
-    piece->table = space_of(found);
-    piece->bytes = rocksdb_iter_value(self->cursor, &piece->size);
+    chunk->table = space_of(key);
+    chunk->bytes = rocksdb_iter_value(self->cursor, &chunk->size);
     return CORF_OK;
 }
 

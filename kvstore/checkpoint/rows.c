@@ -1,102 +1,71 @@
-/* Time here counts the records and the clears of the deltas, in the order of loading. The full
- * checkpoint is at moment 0. A row is given if nothing later concerns its key. */
-#include "kvstore/checkpoint_rows.h"
+/* A position counts the records and the clears of the deltas, in the order of loading. All of the
+ * full checkpoint is at position 0. A row is given if nothing later concerns its key. */
+#include "kvstore/checkpoint/rows.h"
 
 #include <errno.h>
-#include <stdlib.h>
-#include <string.h>
 
-#include "kvstore/checkpoint_changes.h"
-#include "kvstore/piece.h"
-#include "kvstore/snapshot.h"
+#include "common/base/list.h"
+#include "kvstore/checkpoint/change_map.h"
+#include "kvstore/snapshot/chunk.h"
 
-typedef struct clearing {
-    uint64_t first_hash, last_hash, moment;
-} clearing;
+typedef struct cleared_range {
+    hash_range range;
+    uint64_t position;
+} cleared_range;
 
 struct checkpoint_rows {
     const table_spec *spec;
-    size_t prefix_bytes, image_bytes;
+    chunk_layout layout;
     uint64_t since_step;
     change_map changes;
-    clearing *clearings; /* in the order of their moments */
-    size_t clearing_count;
+    LIST(cleared_range) clears; /* in the order of their positions */
     checkpoint_cursor cursor;
-    uint64_t moment;
-    uint64_t keys[SNAPSHOT_MAX_PIECE / offsetof(row_prefix, sequence)];
-    _Alignas(float) char images[SNAPSHOT_MAX_PIECE];
+    parsed_chunk chunk;     /* the current one: of rows or of removals, or a clear */
+    uint64_t position;      /* of its first record */
+    uint64_t last_position; /* of its last */
+    uint64_t keys[SNAPSHOT_MAX_CHUNK / offsetof(row_prefix, sequence)];
+    _Alignas(float) char full_rows[SNAPSHOT_MAX_CHUNK];
 };
-
-/* A piece of rows or removals, or a clear. */
-typedef struct records {
-    piece_header header;
-    const char *bytes;
-    size_t each;
-    uint64_t first_moment; /* 0 in the full checkpoint */
-} records;
 
 static corf_status malformed(const checkpoint_rows *self)
 {
-    return fail(CORF_CORRUPT, "%s has a piece that is malformed or from a newer Corf",
+    return fail(CORF_CORRUPT, "%s has a chunk that is malformed or from a newer Corf",
                 self->cursor.folder.text);
 }
 
-static corf_status next_records(checkpoint_rows *self, records *found)
+static corf_status next_chunk(checkpoint_rows *self)
 {
-    piece_header *header = &found->header;
-    part_piece piece;
+    const chunk_header *header = &self->chunk.header;
     do {
-        uint32_t first;
-        uint32_t last;
-        TRY(checkpoint_cursor_next(&self->cursor, &piece));
-        if (snapshot_piece_span(piece.bytes, piece.size, 1, &first, &last) != CORF_OK)
+        part_chunk stored;
+        TRY(checkpoint_cursor_next(&self->cursor, &stored));
+        if (stored.size > SNAPSHOT_MAX_CHUNK ||
+            chunk_parse(&self->layout, stored.bytes, stored.size, &self->chunk) != CORF_OK)
             return malformed(self);
-        memcpy(header, piece.bytes, sizeof *header);
-    } while (header->kind != PIECE_ROWS && header->kind != PIECE_REMOVALS &&
-             header->kind != PIECE_CLEAR);
-    found->bytes = (const char *)piece.bytes + sizeof *header;
-    found->each =
-        header->kind == PIECE_ROWS ? self->prefix_bytes + self->image_bytes : sizeof(uint64_t);
-    if (piece.size > SNAPSHOT_MAX_PIECE ||
-        piece.size != sizeof *header + header->count * found->each)
-        return malformed(self);
-    found->first_moment = self->cursor.link == 0 ? 0 : self->moment + 1;
-    self->moment += self->cursor.link == 0 ? 0 : MAX(header->count, 1);
+    } while (header->kind == CHUNK_COUNTERS || header->kind == CHUNK_FREQUENCIES);
+    if (self->cursor.link > 0) {
+        self->position = self->last_position + 1;
+        self->last_position += MAX(header->count, 1);
+    }
     return CORF_OK;
 }
 
-static uint64_t word_at(const records *some, size_t record, size_t offset)
+static corf_status expect_changes(checkpoint_rows *self)
 {
-    uint64_t word;
-    memcpy(&word, some->bytes + record * some->each + offset, sizeof word);
-    return word;
-}
-
-static clearing range_of(const records *some)
-{
-    return (clearing){partition_first_hash(some->header.partition, some->header.partitions),
-                      partition_last_hash(some->header.partition, some->header.partitions),
-                      some->first_moment};
-}
-
-static corf_status expect_changes(checkpoint_rows *self, const records *some)
-{
-    for (size_t i = 0; i < some->header.count; i++)
-        change_map_expect(&self->changes, hash_key(word_at(some, i, 0)));
-    if (some->header.kind != PIECE_CLEAR)
-        return CORF_OK;
-    clearing *grown = reallocarray(self->clearings, self->clearing_count + 1, sizeof *grown);
-    if (grown == NULL)
+    const parsed_chunk *chunk = &self->chunk;
+    for (size_t i = 0; i < chunk->header.count; i++)
+        change_map_expect(&self->changes, hash_key(chunk_word(chunk, i)));
+    cleared_range clear = {chunk->range, self->position};
+    if (chunk->header.kind == CHUNK_CLEAR && !list_push(&self->clears, clear))
         return fail_no_memory();
-    self->clearings = grown;
-    grown[self->clearing_count++] = range_of(some);
     return CORF_OK;
 }
 
-static corf_status note_changes(checkpoint_rows *self, const records *some)
+static corf_status note_changes(checkpoint_rows *self)
 {
-    for (size_t i = 0; i < some->header.count; i++)
-        change_map_note(&self->changes, hash_key(word_at(some, i, 0)), some->first_moment + i);
+    ASSERT(self->position > 0);
+    for (size_t i = 0; i < self->chunk.header.count; i++)
+        change_map_note(&self->changes, hash_key(chunk_word(&self->chunk, i)), self->position + i);
     change_map_release(&self->changes);
     return CORF_OK;
 }
@@ -105,94 +74,92 @@ static void rewind_to(checkpoint_rows *self, size_t link)
 {
     checkpoint_cursor_close(&self->cursor);
     self->cursor = (checkpoint_cursor){.load = self->cursor.load, .link = link};
-    self->moment = 0;
+    self->position = self->last_position = 0;
 }
 
-static corf_status each_change(checkpoint_rows *self,
-                               corf_status (*visit)(checkpoint_rows *self, const records *some))
+static corf_status visit_deltas(checkpoint_rows *self, corf_status (*visit)(checkpoint_rows *self))
 {
-    records some;
     corf_status status;
     rewind_to(self, 1);
-    while ((status = next_records(self, &some)) == CORF_OK)
-        TRY(visit(self, &some));
+    while ((status = next_chunk(self)) == CORF_OK)
+        TRY(visit(self));
     return status == CORF_DONE ? CORF_OK : status;
 }
 
-static corf_status study_deltas(checkpoint_rows *self, int scratch)
+static corf_status index_deltas(checkpoint_rows *self, int scratch)
 {
-    TRY(each_change(self, expect_changes));
+    TRY(visit_deltas(self, expect_changes));
     if (!change_map_open(&self->changes, scratch))
         return fail(CORF_IO, "cannot write a temporary file: %s", strerror(errno));
-    TRY(each_change(self, note_changes));
+    TRY(visit_deltas(self, note_changes));
     rewind_to(self, 0);
     return CORF_OK;
 }
 
 corf_status checkpoint_rows_open(const checkpoint_load *load, const table_spec *spec,
-                                 uint64_t since_step, int scratch, checkpoint_rows **made)
+                                 uint64_t since_step, int scratch, checkpoint_rows **result)
 {
+    ASSERT(load->table != NULL);
     checkpoint_rows *self = calloc(1, sizeof *self);
     if (self == NULL)
         return fail_no_memory();
-    bool evicts = spec->options.evict_after != 0 || spec->options.max_rows != 0;
     self->spec = spec;
-    self->prefix_bytes = evicts ? sizeof(row_prefix) : offsetof(row_prefix, sequence);
-    self->image_bytes = table_spec_row_bytes(spec);
-    self->since_step = MIN(since_step, UINT32_MAX); /* where a row's step stops rising */
-    self->cursor.load = load;
-    corf_status status = study_deltas(self, scratch);
+    self->layout = chunk_layout_of(spec);
+    self->since_step = MIN(since_step, UINT32_MAX); /* a row's step stops rising there */
+    self->cursor = (checkpoint_cursor){.load = load};
+    corf_status status = index_deltas(self, scratch);
     if (status == CORF_OK)
-        *made = self;
+        *result = self;
     else
         checkpoint_rows_free(self);
     return status;
 }
 
-/* Whether a clear after the records overlaps these hashes. */
-static bool is_cleared(const checkpoint_rows *self, clearing range)
+/* Whether a clear after `position` overlaps the range. */
+static bool is_cleared(const checkpoint_rows *self, hash_range range, uint64_t position)
 {
-    for (size_t i = self->clearing_count; i-- > 0 && self->clearings[i].moment > range.moment;)
-        if (self->clearings[i].first_hash <= range.last_hash &&
-            range.first_hash <= self->clearings[i].last_hash)
+    const cleared_range *clears = self->clears.items;
+    for (size_t i = self->clears.count; i-- > 0 && clears[i].position > position;)
+        if (clears[i].range.first <= range.last && range.first <= clears[i].range.last)
             return true;
     return false;
 }
 
-static corf_status keep_current(checkpoint_rows *self, const records *rows, size_t *count)
+static corf_status keep_current_rows(checkpoint_rows *self, size_t *count)
 {
-    bool may_be_cleared = is_cleared(self, range_of(rows));
-    for (size_t i = 0; i < rows->header.count; i++) {
-        uint64_t key = word_at(rows, i, offsetof(row_prefix, key));
-        uint64_t hash = hash_key(key);
-        uint64_t moment = rows->first_moment == 0 ? 0 : rows->first_moment + i;
-        if (change_map_last(&self->changes, hash) != moment ||
-            word_at(rows, i, offsetof(row_prefix, step)) < self->since_step ||
-            (may_be_cleared && is_cleared(self, (clearing){hash, hash, moment})))
+    const parsed_chunk *chunk = &self->chunk;
+    const table_spec *spec = self->spec;
+    size_t row_bytes = self->layout.full_row_bytes;
+    bool may_be_cleared = is_cleared(self, chunk->range, self->position);
+    for (size_t i = 0; i < chunk->header.count; i++) {
+        row_prefix prefix = chunk_prefix(&self->layout, chunk, i);
+        uint64_t hash = hash_key(prefix.key);
+        uint64_t position = self->position == 0 ? 0 : self->position + i;
+        if (change_map_last(&self->changes, hash) != position || prefix.step < self->since_step ||
+            (may_be_cleared && is_cleared(self, (hash_range){hash, hash}, position)))
             continue;
-        if (self->spec->dense && key - self->spec->first_key >= self->spec->blocks)
+        if (spec->dense && prefix.key - spec->first_key >= spec->blocks)
             return malformed(self);
-        self->keys[*count] = self->spec->dense ? key - self->spec->first_key : key;
-        memcpy(self->images + (*count)++ * self->image_bytes,
-               rows->bytes + i * rows->each + self->prefix_bytes, self->image_bytes);
+        self->keys[*count] = spec->dense ? prefix.key - spec->first_key : prefix.key;
+        memcpy(self->full_rows + (*count)++ * row_bytes,
+               chunk_record(chunk, i) + self->layout.prefix_bytes, row_bytes);
     }
     change_map_release(&self->changes);
     return CORF_OK;
 }
 
-corf_status checkpoint_rows_next(checkpoint_rows *self, const uint64_t **keys, const void **images,
-                                 size_t *count)
+corf_status checkpoint_rows_next(checkpoint_rows *self, const uint64_t **keys,
+                                 const void **full_rows, size_t *count)
 {
     *keys = self->keys;
-    *images = self->images;
+    *full_rows = self->full_rows;
     *count = 0;
     while (*count == 0) {
-        records some;
-        corf_status status = next_records(self, &some);
+        corf_status status = next_chunk(self);
         if (status != CORF_OK)
             return status == CORF_DONE ? CORF_OK : status;
-        if (some.header.kind == PIECE_ROWS)
-            TRY(keep_current(self, &some, count));
+        if (self->chunk.header.kind == CHUNK_ROWS)
+            TRY(keep_current_rows(self, count));
     }
     return CORF_OK;
 }
@@ -203,6 +170,6 @@ void checkpoint_rows_free(checkpoint_rows *self)
         return;
     checkpoint_cursor_close(&self->cursor);
     change_map_close(&self->changes);
-    free(self->clearings);
+    free(self->clears.items);
     free(self);
 }

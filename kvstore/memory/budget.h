@@ -1,23 +1,43 @@
-/* Keeping a store within store_config.budget. */
-#ifndef CORF_KVSTORE_BUDGET_H
-#define CORF_KVSTORE_BUDGET_H
+/* A store's memory budget: what counts against it, and whether more would fit. */
+#pragma once
 
-#include "kvstore/table.h"
+#include "common/base/error.h"
+#include "kvstore/memory/account.h"
 
-/* Without a tier, refuses new rows that would not fit. */
-corf_status budget_check_growth(const store_table *table, size_t new_rows);
+typedef struct budget {
+    uint64_t limit; /* 0: there is none */
+    bool has_tier;
+    account total;
+    account reserved;   /* of the total: set aside for staged pushes */
+    account backlogs;   /* of the total: chunks that open snapshots will give back */
+    uint64_t allowance; /* see store_allow() */
+    bool is_restoring;  /* see store_set_restoring() */
+} budget;
 
-/* With a tier, room is made after each call. If that has failed, and fails again, this refuses
- * keys that are not stored in memory. Row numbers change. */
-corf_status budget_check_spilling(store_table *table, const uint64_t *keys, size_t count);
+/* A budget points into itself, so it must not be copied. */
+void budget_init(budget *budget, uint64_t limit, bool has_tier);
 
 /* Whether so many bytes more would fit now. */
-bool budget_allows(const store *store, uint64_t bytes);
+static inline bool budget_allows(const budget *budget, uint64_t bytes)
+{
+    return budget->limit == 0 || budget->total.bytes + bytes <= budget->limit;
+}
 
-/* The most keys that may be in memory together for one call. */
-size_t budget_slice(const store_table *table);
+/* Returns CORF_LIMIT, with a message that says what to do. */
+corf_status budget_exceeded(const budget *budget);
 
-/* CORF_LIMIT, with a sentence that says what to do. */
-corf_status budget_exceeded(const store *store);
+/* Refuses bytes that would not fit. With `grace`, the limit is a tenth higher. */
+corf_status budget_check(const budget *budget, uint64_t bytes, bool grace);
 
-#endif
+/* Takes the bytes of new rows from the allowance, or refuses them. */
+corf_status budget_spend_allowance(budget *budget, uint64_t bytes);
+
+static inline void budget_set_allowance(budget *budget, uint64_t bytes)
+{
+    budget->allowance = bytes;
+}
+
+static inline void budget_set_restoring(budget *budget, bool is_restoring)
+{
+    budget->is_restoring = is_restoring;
+}

@@ -1,31 +1,30 @@
-#include "kvstore/index.h"
+#include "kvstore/memory/index.h"
 
 #include <string.h>
 
-#include "common/hash.h"
-#include "common/vector.h"
+#include "common/numeric/vector.h"
 
 enum {
     AHEAD = 64,
-    MOST_DOUBTS = 64,
+    MOST_RETRIES = 64,
     FULL_PER_BUCKET = 10, /* a segment grows when its buckets hold this many on average */
     FREE_DEPTH = 24,      /* beyond it, the directory must be in proportion to the segments */
-    MERGE_AT = SEGMENT_SLOTS / 2,
+    MERGE_AT = SEGMENT_ROWS / 2,
 };
 
-typedef struct bucket {
+typedef struct index_bucket {
     uint8_t tags[BUCKET_WAYS]; /* 0: empty */
-    uint32_t passed;           /* keys that found it full and went on */
+    uint32_t overflows;        /* keys that found it full and went on */
     uint32_t rows[BUCKET_WAYS];
-} bucket;
+} index_bucket;
 
-_Static_assert(sizeof(bucket) == CACHE_LINE, "a bucket is one cache line");
+_Static_assert(sizeof(index_bucket) == CACHE_LINE, "a bucket is one cache line");
 
-typedef struct segment {
+typedef struct index_segment {
     uint64_t first; /* of its hashes */
     uint32_t depth; /* they have this many top bits in common */
     uint32_t count;
-} segment;
+} index_segment;
 
 static size_t entry_of(const row_index *index, uint64_t hash)
 {
@@ -37,14 +36,14 @@ static size_t segment_number(const row_index *index, uint64_t hash)
     return ((const uint32_t *)index->directory.bytes)[entry_of(index, hash)];
 }
 
-static segment *segment_at(const row_index *index, size_t number)
+static index_segment *segment_at(const row_index *index, size_t number)
 {
-    return (segment *)index->segments.bytes + number;
+    return (index_segment *)index->segments.bytes + number;
 }
 
-static bucket *buckets_at(const row_index *index, size_t number)
+static index_bucket *buckets_at(const row_index *index, size_t number)
 {
-    return (bucket *)index->buckets.bytes + number * SEGMENT_BUCKETS;
+    return (index_bucket *)index->buckets.bytes + number * SEGMENT_BUCKETS;
 }
 
 static uint8_t tag_of(uint64_t hash)
@@ -53,15 +52,15 @@ static uint8_t tag_of(uint64_t hash)
     return tag + (tag == 0);
 }
 
-/* An odd stride visits every bucket, and keys that collide part ways. */
-static inline bucket *probe(const row_index *index, uint64_t hash, uint32_t attempt)
+/* This is double hashing. An odd stride visits every bucket, and keys that collide part ways. */
+static inline index_bucket *probe(const row_index *index, uint64_t hash, uint32_t attempt)
 {
     uint64_t place = hash + attempt * (hash >> 16 | 1);
     return buckets_at(index, segment_number(index, hash)) + (place & index->mask);
 }
 
-/* A bit for each way that has the tag. */
-static unsigned ways_with(const bucket *bucket, uint8_t tag)
+/* Returns a bit for each way that has the tag. */
+static unsigned ways_with(const index_bucket *bucket, uint8_t tag)
 {
 #ifdef __x86_64__
     __m128i equal = _mm_cmpeq_epi8(_mm_load_si128((const void *)bucket), _mm_set1_epi8((char)tag));
@@ -84,14 +83,12 @@ corf_status index_init(row_index *index, const slab *keys, size_t key_stride, ac
     *index =
         (row_index){.keys = keys, .key_stride = key_stride, .account = account, .segment_count = 1};
     if (!slab_reserve(&index->directory, sizeof(uint32_t), account) ||
-        !slab_reserve(&index->segments, sizeof(segment), account) ||
-        !slab_reserve(&index->buckets, sizeof(bucket), account)) {
-        index_free(index);
+        !slab_reserve(&index->segments, sizeof(index_segment), account) ||
+        !slab_reserve(&index->buckets, sizeof(index_bucket), account))
         return fail_no_memory();
-    }
     memset(index->directory.bytes, 0, sizeof(uint32_t));
-    memset(index->segments.bytes, 0, sizeof(segment));
-    memset(index->buckets.bytes, 0, sizeof(bucket));
+    memset(index->segments.bytes, 0, sizeof(index_segment));
+    memset(index->buckets.bytes, 0, sizeof(index_bucket));
     return CORF_OK;
 }
 
@@ -106,13 +103,13 @@ uint32_t index_find(const row_index *index, uint64_t key)
 {
     uint64_t hash = hash_key(key);
     for (uint32_t attempt = 0; attempt <= index->mask; attempt++) {
-        const bucket *bucket = probe(index, hash, attempt);
+        const index_bucket *bucket = probe(index, hash, attempt);
         for (unsigned ways = ways_with(bucket, tag_of(hash)); ways; ways &= ways - 1) {
             uint32_t row = bucket->rows[__builtin_ctz(ways)];
             if (*key_at(index, row) == key)
                 return row;
         }
-        if (bucket->passed == 0)
+        if (bucket->overflows == 0)
             break;
     }
     return NO_ROW;
@@ -123,68 +120,69 @@ void index_prefetch(const row_index *index, uint64_t key)
     prefetch_line(probe(index, hash_key(key), 0));
 }
 
-/* The first row with the key's tag in its first bucket. */
-static uint32_t guess(const bucket *home, uint8_t tag)
+/* Returns the first row that has the key's tag in its first bucket. */
+static uint32_t guess(const index_bucket *home, uint8_t tag)
 {
     unsigned ways = ways_with(home, tag);
     if (ways)
         return home->rows[__builtin_ctz(ways)];
-    return home->passed == 0 ? NO_ROW : NO_ROW - 1; /* which is no row's number */
+    return home->overflows == 0 ? NO_ROW : NO_ROW - 1; /* no row has this number */
 }
 
 void index_guess_all(const row_index *shared, const uint64_t *keys, size_t count, uint32_t *rows)
 {
     const row_index index = *shared; /* or each store to `rows` would make the compiler reload it */
     struct {
-        const bucket *home;
+        const index_bucket *home;
         uint8_t tag;
-    } coming[AHEAD];
+    } pipeline[AHEAD];
     size_t ahead = MIN(count, (size_t)AHEAD);
     for (size_t i = 0; i < count + ahead; i++) {
         if (i >= ahead)
             rows[i - ahead] =
-                guess(coming[(i - ahead) % AHEAD].home, coming[(i - ahead) % AHEAD].tag);
+                guess(pipeline[(i - ahead) % AHEAD].home, pipeline[(i - ahead) % AHEAD].tag);
         if (i < count) {
             uint64_t hash = hash_key(keys[i]);
-            coming[i % AHEAD].home = probe(&index, hash, 0);
-            coming[i % AHEAD].tag = tag_of(hash);
-            prefetch_line(coming[i % AHEAD].home);
+            pipeline[i % AHEAD].home = probe(&index, hash, 0);
+            pipeline[i % AHEAD].tag = tag_of(hash);
+            prefetch_line(pipeline[i % AHEAD].home);
         }
     }
 }
 
-/* Keys whose guess was wrong. They are settled together, so that their cache misses overlap. */
-typedef struct doubts {
-    uint32_t places[MOST_DOUBTS];
+/* Keys whose guess was wrong. They are looked up together, so that their cache misses overlap. */
+typedef struct index_retries {
+    uint32_t places[MOST_RETRIES];
     size_t count;
-} doubts;
+} index_retries;
 
 static void prefetch_candidates(const row_index *index, uint64_t hash, uint32_t attempt)
 {
-    const bucket *bucket = probe(index, hash, attempt);
+    const index_bucket *bucket = probe(index, hash, attempt);
     for (unsigned ways = ways_with(bucket, tag_of(hash)); ways; ways &= ways - 1)
         prefetch_line(key_at(index, bucket->rows[__builtin_ctz(ways)]));
-    if (bucket->passed != 0)
+    if (bucket->overflows != 0)
         prefetch_line(probe(index, hash, attempt + 1));
 }
 
-/* Returns how many of them have no row. */
-static size_t settle(const row_index *index, doubts *open, const uint64_t *keys, uint32_t *rows)
+/* Looks the keys up in full, and returns how many have no row. */
+static size_t retry(const row_index *index, index_retries *retries, const uint64_t *keys,
+                    uint32_t *rows)
 {
-    for (size_t i = 0; i < open->count; i++)
-        prefetch_candidates(index, hash_key(keys[open->places[i]]), 0);
-    for (size_t i = 0; i < open->count; i++) {
-        uint64_t hash = hash_key(keys[open->places[i]]);
-        if (probe(index, hash, 0)->passed != 0)
+    for (size_t i = 0; i < retries->count; i++)
+        prefetch_candidates(index, hash_key(keys[retries->places[i]]), 0);
+    for (size_t i = 0; i < retries->count; i++) {
+        uint64_t hash = hash_key(keys[retries->places[i]]);
+        if (probe(index, hash, 0)->overflows != 0)
             prefetch_candidates(index, hash, 1);
     }
     size_t missing = 0;
-    for (size_t i = 0; i < open->count; i++) {
-        uint32_t place = open->places[i];
+    for (size_t i = 0; i < retries->count; i++) {
+        uint32_t place = retries->places[i];
         rows[place] = index_find(index, keys[place]);
         missing += rows[place] == NO_ROW;
     }
-    open->count = 0;
+    retries->count = 0;
     return missing;
 }
 
@@ -192,8 +190,8 @@ size_t index_correct_all(const row_index *shared, const uint64_t *keys, size_t c
                          uint32_t *rows, uint32_t row_count)
 {
     const row_index index = *shared;
-    doubts open;
-    open.count = 0;
+    index_retries retries;
+    retries.count = 0;
     size_t missing = 0;
     for (size_t i = 0; i < count; i++) {
         if (i + AHEAD < count && rows[i + AHEAD] < row_count)
@@ -205,48 +203,49 @@ size_t index_correct_all(const row_index *shared, const uint64_t *keys, size_t c
             continue;
         }
         index_prefetch(&index, keys[i]);
-        open.places[open.count++] = (uint32_t)i;
-        if (open.count == MOST_DOUBTS)
-            missing += settle(&index, &open, keys, rows);
+        retries.places[retries.count++] = (uint32_t)i;
+        if (retries.count == MOST_RETRIES)
+            missing += retry(&index, &retries, keys, rows);
     }
-    return missing + settle(&index, &open, keys, rows);
+    return missing + retry(&index, &retries, keys, rows);
 }
 
 static void place(row_index *index, uint64_t hash, uint32_t row)
 {
     segment_at(index, segment_number(index, hash))->count++;
     for (uint32_t attempt = 0;; attempt++) {
-        bucket *bucket = probe(index, hash, attempt);
+        index_bucket *bucket = probe(index, hash, attempt);
         unsigned empty = ways_with(bucket, 0);
         if (empty) {
             bucket->tags[__builtin_ctz(empty)] = tag_of(hash);
             bucket->rows[__builtin_ctz(empty)] = row;
             return;
         }
-        bucket->passed++;
+        bucket->overflows++;
     }
 }
 
-size_t index_list_segment(const row_index *index, uint64_t hash, uint32_t *rows, uint64_t *first,
-                          uint64_t *last)
+size_t index_list_segment(const row_index *index, uint64_t hash, uint32_t *rows, hash_range *range)
 {
     size_t number = segment_number(index, hash);
-    *first = segment_at(index, number)->first;
-    *last = *first | UINT64_MAX >> segment_at(index, number)->depth;
+    const index_segment *segment = segment_at(index, number);
+    *range = (hash_range){segment->first, segment->first | UINT64_MAX >> segment->depth};
     size_t count = 0;
-    const bucket *buckets = buckets_at(index, number);
+    const index_bucket *buckets = buckets_at(index, number);
     for (size_t i = 0; i <= index->mask; i++)
         for (size_t way = 0; way < BUCKET_WAYS; way++) {
-            /* No branch; a segment is never quite full, so the extra store is within `rows`. */
+            /* This has no branch. A segment is never quite full, so the extra store is within
+             * `rows`. */
             rows[count] = buckets[i].rows[way];
             count += buckets[i].tags[way] != 0;
         }
+    ASSERT(count == segment->count);
     return count;
 }
 
 static void enter_in_directory(row_index *index, size_t number)
 {
-    const segment *segment = segment_at(index, number);
+    const index_segment *segment = segment_at(index, number);
     uint32_t *entries = (uint32_t *)index->directory.bytes + entry_of(index, segment->first);
     for (size_t i = 0; i < (size_t)1 << (index->depth - segment->depth); i++)
         entries[i] = (uint32_t)number;
@@ -254,12 +253,12 @@ static void enter_in_directory(row_index *index, size_t number)
 
 static void begin_segment(row_index *index, size_t number, uint64_t first, uint32_t depth)
 {
-    *segment_at(index, number) = (segment){.first = first, .depth = depth};
-    memset(buckets_at(index, number), 0, (index->mask + 1) * sizeof(bucket));
+    *segment_at(index, number) = (index_segment){.first = first, .depth = depth};
+    memset(buckets_at(index, number), 0, (index->mask + 1) * sizeof(index_bucket));
     enter_in_directory(index, number);
 }
 
-static void place_again(row_index *index, const uint32_t *rows, size_t count)
+static void reinsert(row_index *index, const uint32_t *rows, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         if (i + AHEAD < count)
@@ -288,11 +287,13 @@ static corf_status split(row_index *index, uint64_t first)
 {
     size_t number = segment_number(index, first);
     uint32_t depth = segment_at(index, number)->depth + 1;
+    ASSERT(index->mask + 1 == SEGMENT_BUCKETS && depth <= index->depth + 1);
     if (depth > index->depth)
         TRY(double_directory(index));
     size_t count = index->segment_count + 1;
-    if (!slab_reserve(&index->segments, count * sizeof(segment), index->account) ||
-        !slab_reserve(&index->buckets, count * SEGMENT_BUCKETS * sizeof(bucket), index->account))
+    if (!slab_reserve(&index->segments, count * sizeof(index_segment), index->account) ||
+        !slab_reserve(&index->buckets, count * SEGMENT_BUCKETS * sizeof(index_bucket),
+                      index->account))
         return fail_no_memory();
     begin_segment(index, number, first, depth);
     begin_segment(index, index->segment_count++, first | UINT64_C(1) << (64 - depth), depth);
@@ -302,8 +303,9 @@ static corf_status split(row_index *index, uint64_t first)
 /* Empties the only segment and doubles it. */
 static corf_status widen(row_index *index)
 {
+    ASSERT(index->segment_count == 1);
     size_t buckets = 2 * ((size_t)index->mask + 1);
-    if (!slab_reserve(&index->buckets, buckets * sizeof(bucket), index->account))
+    if (!slab_reserve(&index->buckets, buckets * sizeof(index_bucket), index->account))
         return fail_no_memory();
     index->mask = (uint32_t)buckets - 1;
     begin_segment(index, 0, 0, 0);
@@ -312,12 +314,11 @@ static corf_status widen(row_index *index)
 
 NOT_INLINED static corf_status grow(row_index *index, uint64_t hash)
 {
-    uint32_t rows[SEGMENT_SLOTS];
-    uint64_t first;
-    uint64_t last;
-    size_t count = index_list_segment(index, hash, rows, &first, &last);
-    TRY(index->mask + 1 < SEGMENT_BUCKETS ? widen(index) : split(index, first));
-    place_again(index, rows, count);
+    uint32_t rows[SEGMENT_ROWS];
+    hash_range range;
+    size_t count = index_list_segment(index, hash, rows, &range);
+    TRY(index->mask + 1 < SEGMENT_BUCKETS ? widen(index) : split(index, range.first));
+    reinsert(index, rows, count);
     return CORF_OK;
 }
 
@@ -335,7 +336,7 @@ corf_status index_insert(row_index *index, uint64_t key, uint32_t row)
 static uint32_t locate(const row_index *index, uint64_t hash, uint32_t row, unsigned *way)
 {
     for (uint32_t attempt = 0;; attempt++) {
-        const bucket *bucket = probe(index, hash, attempt);
+        const index_bucket *bucket = probe(index, hash, attempt);
         for (unsigned ways = ways_with(bucket, tag_of(hash)); ways; ways &= ways - 1) {
             *way = (unsigned)__builtin_ctz(ways);
             if (bucket->rows[*way] == row)
@@ -344,38 +345,37 @@ static uint32_t locate(const row_index *index, uint64_t hash, uint32_t row, unsi
     }
 }
 
-/* The last segment takes the place, so that the slabs can shrink. */
+/* Moves the last segment into the place, so that the slabs can shrink. */
 static void discard_segment(row_index *index, size_t number)
 {
     size_t last = --index->segment_count;
     if (number != last) {
         *segment_at(index, number) = *segment_at(index, last);
         memcpy(buckets_at(index, number), buckets_at(index, last),
-               SEGMENT_BUCKETS * sizeof(bucket));
+               SEGMENT_BUCKETS * sizeof(index_bucket));
         enter_in_directory(index, number);
     }
-    slab_trim(&index->buckets, last * SEGMENT_BUCKETS * sizeof(bucket), index->account);
+    slab_trim(&index->buckets, last * SEGMENT_BUCKETS * sizeof(index_bucket), index->account);
 }
 
 /* Undoes the split that made this segment, if both halves have become sparse. */
 NOT_INLINED static bool merge(row_index *index, uint64_t hash)
 {
     size_t number = segment_number(index, hash);
-    segment own = *segment_at(index, number);
+    index_segment own = *segment_at(index, number);
     if (own.depth == 0)
         return false;
     uint64_t side = UINT64_C(1) << (64 - own.depth);
     size_t other_number = segment_number(index, hash ^ side);
-    const segment *other = segment_at(index, other_number);
+    const index_segment *other = segment_at(index, other_number);
     if (other->depth != own.depth || own.count + other->count > MERGE_AT)
         return false;
-    uint32_t rows[SEGMENT_SLOTS];
-    uint64_t first;
-    uint64_t last;
-    size_t count = index_list_segment(index, hash, rows, &first, &last);
-    count += index_list_segment(index, hash ^ side, rows + count, &first, &last);
+    uint32_t rows[SEGMENT_ROWS];
+    hash_range range;
+    size_t count = index_list_segment(index, hash, rows, &range);
+    count += index_list_segment(index, hash ^ side, rows + count, &range);
     begin_segment(index, number, own.first & ~side, own.depth - 1);
-    place_again(index, rows, count);
+    reinsert(index, rows, count);
     discard_segment(index, other_number);
     return true;
 }
@@ -387,7 +387,7 @@ void index_remove(row_index *index, uint64_t key, uint32_t row)
     uint32_t attempt = locate(index, hash, row, &way);
     probe(index, hash, attempt)->tags[way] = 0;
     while (attempt-- > 0)
-        probe(index, hash, attempt)->passed--;
+        probe(index, hash, attempt)->overflows--;
     segment_at(index, segment_number(index, hash))->count--;
     while (segment_at(index, segment_number(index, hash))->count <= MERGE_AT / 2 &&
            merge(index, hash))

@@ -1,11 +1,10 @@
-#include "kvstore/slab.h"
+#include "kvstore/memory/slab.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
-#include "common/vector.h"
+#include "common/numeric/vector.h"
 
 enum {
     HEAP_LIMIT = 128 << 10,
@@ -15,33 +14,6 @@ enum {
     MOST_FORESEEN = 4 * HUGE_PAGE,
     FORESEEN_SHARE = 32,
 };
-
-void account_add(account *account, size_t bytes)
-{
-    for (; account; account = account->parent)
-        account->bytes += bytes;
-}
-
-void account_subtract(account *account, size_t bytes)
-{
-    for (; account; account = account->parent)
-        account->bytes -= bytes;
-}
-
-void *account_allocate(account *account, size_t bytes)
-{
-    void *memory = calloc(1, bytes);
-    if (memory)
-        account_add(account, bytes);
-    return memory;
-}
-
-void account_free(account *account, void *memory, size_t bytes)
-{
-    if (memory)
-        account_subtract(account, bytes);
-    free(memory);
-}
 
 static size_t step_at(size_t size)
 {
@@ -67,13 +39,13 @@ size_t slab_growth(const slab *slab, size_t size)
  * has counted on when it accepted a write. */
 static bool addresses_are_limited(void)
 {
-    struct rlimit all;
+    struct rlimit space;
     struct rlimit data;
-    return getrlimit(RLIMIT_AS, &all) == 0 && getrlimit(RLIMIT_DATA, &data) == 0 &&
-           (all.rlim_cur != RLIM_INFINITY || data.rlim_cur != RLIM_INFINITY);
+    return getrlimit(RLIMIT_AS, &space) == 0 && getrlimit(RLIMIT_DATA, &data) == 0 &&
+           (space.rlim_cur != RLIM_INFINITY || data.rlim_cur != RLIM_INFINITY);
 }
 
-/* Addresses that begin on a huge page. They take no memory until written. */
+/* Maps addresses that begin on a huge page. They take no memory until written. */
 static char *map_aligned(size_t size)
 {
     char *start = mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE,
@@ -145,9 +117,22 @@ static bool remap(slab *slab, size_t size)
     return true;
 }
 
+/* A copy would need addresses for all the rows twice, which is more than a server keeps free. */
+static bool turn_huge_in_place(slab *slab, size_t size)
+{
+    if (size > slab->mapped && !remap(slab, size))
+        return false;
+    madvise(slab->bytes, slab->mapped, MADV_HUGEPAGE);
+    return true;
+}
+
 static bool resize(slab *slab, size_t size, account *account)
 {
-    if (!slab->mapped || step_at(size) != step_at(slab->size)) {
+    bool turns_huge = slab->mapped && slab->size <= HUGE_FROM && size > HUGE_FROM;
+    if (turns_huge && addresses_are_limited()) {
+        if (!turn_huge_in_place(slab, size))
+            return false;
+    } else if (!slab->mapped || step_at(size) != step_at(slab->size)) {
         if (!copy_over(slab, size))
             return false;
     } else if (size > slab->mapped) {
@@ -157,6 +142,7 @@ static bool resize(slab *slab, size_t size, account *account)
         madvise((char *)slab->bytes + size, slab->mapped - size, MADV_DONTNEED);
         slab->foreseen = 0;
     }
+    ASSERT(!slab->mapped || size <= slab->mapped);
     account_subtract(account, slab->size);
     account_add(account, size);
     slab->size = size;
@@ -165,6 +151,7 @@ static bool resize(slab *slab, size_t size, account *account)
 
 bool slab_grow(slab *slab, size_t size, account *account)
 {
+    ASSERT(size > slab->size);
     return resize(slab, slab->size + slab_growth(slab, size), account);
 }
 

@@ -1,44 +1,32 @@
-/* An array that grows and shrinks, aligned to a cache line, and the count of memory in use.
- * A small slab is on the heap. A large one is mapped in huge pages and grows without copying. */
-#ifndef CORF_KVSTORE_SLAB_H
-#define CORF_KVSTORE_SLAB_H
+/* A growable array, aligned to a cache line, whose memory is counted. A small slab is on the heap.
+ * A large one is mapped in huge pages, and grows without copying. */
+#pragma once
 
-#include "common/base.h"
-
-/* Bytes in use, which also count in the parent. */
-typedef struct account {
-    size_t bytes;
-    struct account *parent;
-} account;
-
-void account_add(account *account, size_t bytes);
-void account_subtract(account *account, size_t bytes);
-
-/* calloc() and free(), counted. */
-void *account_allocate(account *account, size_t bytes);
-void account_free(account *account, void *memory, size_t bytes);
+#include "kvstore/memory/account.h"
 
 /* Starts as all zeros. */
 typedef struct slab {
     void *bytes;
-    size_t size;     /* that may be used, and is counted */
-    size_t mapped;   /* addresses held; 0 on the heap */
-    size_t foreseen; /* the end of what slab_foresee() has given */
+    size_t size;     /* what may be used, and is counted */
+    size_t mapped;   /* the addresses that it holds; 0 on the heap */
+    size_t foreseen; /* the end of what slab_foresee() has returned */
 } slab;
 
-/* What slab_reserve() would add to the account. */
+/* Returns what slab_reserve() would add to the account. */
 size_t slab_growth(const slab *slab, size_t size);
 
+/* The slow path of slab_reserve(). */
 bool slab_grow(slab *slab, size_t size, account *account);
 
-/* Makes `size` bytes usable; new ones hold anything. The bytes may move. False for lack of
+/* Makes `size` bytes usable; new ones hold anything. The bytes may move. Returns false for lack of
  * memory, with nothing changed. */
 static inline bool slab_reserve(slab *slab, size_t size, account *account)
 {
     return size <= slab->size || slab_grow(slab, size, account);
 }
 
-/* The next page that a large slab will grow into, or NULL once enough of them have been given. */
+/* Returns the next page that a large slab will grow into, so that it can be faulted in early, or
+ * NULL once that is far enough ahead. */
 void *slab_foresee(slab *slab, size_t *size);
 
 /* Gives back most of what lies beyond `size`. The bytes may move. */
@@ -46,4 +34,22 @@ void slab_trim(slab *slab, size_t size, account *account);
 
 void slab_free(slab *slab, account *account);
 
-#endif
+/* A list of one type in a slab. It starts as all zeros. */
+#define SLAB_LIST(type)                                                                            \
+    struct {                                                                                       \
+        union {                                                                                    \
+            slab slab;                                                                             \
+            type *items;                                                                           \
+        };                                                                                         \
+        size_t count;                                                                              \
+    }
+
+#define slab_list_bytes(list, length) ((length) * sizeof(__typeof__(*(list)->items)))
+
+/* Returns false for lack of memory, with nothing changed. */
+#define slab_list_push(list, item, account)                                                        \
+    (slab_reserve(&(list)->slab, slab_list_bytes(list, (list)->count + 1), account) &&             \
+     ((list)->items[(list)->count++] = (item), true))
+
+#define slab_list_trim(list, account)                                                              \
+    slab_trim(&(list)->slab, slab_list_bytes(list, (list)->count), account)

@@ -1,136 +1,127 @@
-#include "kvstore/backlog.h"
+#include "kvstore/snapshot/backlog.h"
 
-#include <stdlib.h>
+enum { FIRST_CAPACITY = 256, SMALLEST_FULL = 4 << 10, LARGEST_FULL = 256 << 10, BUDGET_SHARE = 32 };
 
-#include "kvstore/budget.h"
-#include "kvstore/spill.h"
-#include "kvstore/tier.h"
-
-enum { FIRST_CAPACITY = 256, MIN_PIECE = 4 << 10, FULL_PIECE = 256 << 10 };
-
-/* With a tier, every partition's unfinished piece must fit in a small part of the budget. */
-static size_t full_size(const store *store, bool urgent)
+/* With a tier, every partition's unfinished chunk must fit in a small part of the budget. */
+static size_t full_size(const backlog_pool *pool, bool is_urgent)
 {
-    if (!store->spill)
-        return FULL_PIECE;
-    size_t size = store->config.budget / 32 / (urgent ? 1 : store->config.partitions);
-    return MIN(MAX(size, (size_t)MIN_PIECE), (size_t)FULL_PIECE);
+    if (!pool->tier)
+        return LARGEST_FULL;
+    size_t size = pool->budget->limit / BUDGET_SHARE / (is_urgent ? 1 : pool->partitions);
+    return MIN(MAX(size, (size_t)SMALLEST_FULL), (size_t)LARGEST_FULL);
 }
 
-static tier_entry entry_of(const store *store, const block *block)
+static tier_entry entry_of(const queued_chunk *chunk, const backlog_pool *pool)
 {
-    return (tier_entry){store->spill->block_space, (uint32_t)block->size, block->number,
-                        block->piece};
+    return (tier_entry){pool->space, (uint32_t)chunk->size, chunk->number, chunk->bytes};
 }
 
-static void free_piece(block *block, store *store)
+static void free_bytes(queued_chunk *chunk, backlog_pool *pool)
 {
-    store->backlog_bytes -= block->piece ? block->capacity : 0;
-    account_free(&store->account, block->piece, block->capacity);
-    block->piece = NULL;
+    account_free(&pool->budget->backlogs, chunk->bytes, chunk->capacity);
+    chunk->bytes = NULL;
+    chunk->capacity = 0;
 }
 
-static corf_status send_to_tier(block *block, store *store)
+static corf_status send_to_tier(queued_chunk *chunk, backlog_pool *pool)
 {
-    block->number = ++store->spill->block_count;
-    tier_entry entry = entry_of(store, block);
-    TRY(store->config.tier->write(store->config.tier, &entry, 1));
-    free_piece(block, store);
+    ASSERT(chunk->bytes && chunk->number == 0);
+    chunk->number = ++pool->last_number;
+    tier_entry entry = entry_of(chunk, pool);
+    TRY(pool->tier->write(pool->tier, &entry, 1));
+    free_bytes(chunk, pool);
     return CORF_OK;
 }
 
-static corf_status set_capacity(block *block, store *store, size_t capacity)
+static corf_status grow(queued_chunk *chunk, backlog_pool *pool, size_t capacity)
 {
-    piece_header *piece = realloc(block->piece, capacity);
-    if (!piece)
+    ASSERT(capacity > chunk->capacity);
+    chunk_header *bytes = realloc(chunk->bytes, capacity);
+    if (!bytes)
         return fail_no_memory();
-    size_t added = capacity - (block->piece ? block->capacity : 0);
-    account_add(&store->account, added);
-    store->backlog_bytes += added;
-    block->piece = piece;
-    block->capacity = capacity;
+    account_add(&pool->budget->backlogs, capacity - chunk->capacity);
+    chunk->bytes = bytes;
+    chunk->capacity = capacity;
     return CORF_OK;
 }
 
-static corf_status add_block(backlog *backlog, store *store, uint32_t partition, piece_kind kind)
+static corf_status add_chunk(backlog *backlog, backlog_pool *pool, uint32_t partition,
+                             chunk_kind kind)
 {
-    block *added = account_allocate(&store->account, sizeof *added);
-    if (!added)
+    queued_chunk *chunk = account_allocate(&pool->budget->total, sizeof *chunk);
+    if (!chunk)
         return fail_no_memory();
-    *(backlog->last ? &backlog->last->next : &backlog->first) = added;
-    backlog->last = added;
-    TRY(set_capacity(added, store, FIRST_CAPACITY));
-    *added->piece =
-        (piece_header){PIECE_VERSION, (uint16_t)kind, partition, store->config.partitions, 0};
-    added->size = sizeof(piece_header);
+    *(backlog->last ? &backlog->last->next : &backlog->first) = chunk;
+    backlog->last = chunk;
+    TRY(grow(chunk, pool, FIRST_CAPACITY));
+    *chunk->bytes = (chunk_header){CHUNK_VERSION, (uint16_t)kind, partition, pool->partitions, 0};
+    chunk->size = sizeof(chunk_header);
     return CORF_OK;
 }
 
-corf_status backlog_append(backlog *backlog, store_table *table, uint32_t partition,
-                           piece_kind kind, record_claim claim, void **record)
+corf_status backlog_append(backlog *backlog, backlog_pool *pool, uint32_t partition,
+                           chunk_kind kind, size_t bytes, backlog_claim claim, void **record)
 {
-    bool urgent = claim == CLAIM_URGENT;
-    store *store = table->store;
-    size_t bytes = record_bytes(table, kind);
-    size_t full = full_size(store, urgent);
-    block *last = backlog->last;
+    bool is_urgent = claim == CLAIM_URGENT;
+    size_t full = full_size(pool, is_urgent);
+    queued_chunk *last = backlog->last;
     bool is_full = last && last->size + bytes > full;
-    if (is_full && store->spill && !urgent)
-        TRY(send_to_tier(last, store));
-    if (!last || is_full || last->piece->kind != kind)
-        TRY(add_block(backlog, store, partition, kind));
+    if (is_full && pool->tier && !is_urgent)
+        TRY(send_to_tier(last, pool));
+    if (!last || is_full || last->bytes->kind != kind)
+        TRY(add_chunk(backlog, pool, partition, kind));
     last = backlog->last;
     if (last->size + bytes > last->capacity) {
-        size_t ample = MIN(last->capacity * (urgent ? 8 : 2), full);
+        size_t ample = MIN(last->capacity * (is_urgent ? 8 : 2), full);
         size_t capacity = MAX(ample, last->size + bytes);
-        if (claim == CLAIM_WITHIN_BUDGET && !store->spill &&
-            !budget_allows(store, capacity - last->capacity))
-            return budget_exceeded(store);
-        TRY(set_capacity(last, store, capacity));
+        if (claim == CLAIM_WITHIN_BUDGET && !pool->tier)
+            TRY(budget_check(pool->budget, capacity - last->capacity, false));
+        TRY(grow(last, pool, capacity));
     }
-    *record = (char *)last->piece + last->size;
+    *record = (char *)last->bytes + last->size;
     last->size += bytes;
-    last->piece->count += bytes > 0;
+    last->bytes->count += bytes > 0;
     return CORF_OK;
 }
 
-static block *unlink_first(backlog *backlog)
+static queued_chunk *unlink_first(backlog *backlog)
 {
-    block *first = backlog->first;
+    queued_chunk *first = backlog->first;
     backlog->first = first->next;
     if (!backlog->first)
         backlog->last = NULL;
     return first;
 }
 
-corf_status backlog_take(backlog *backlog, store *store, block **taken)
+corf_status backlog_take(backlog *backlog, backlog_pool *pool, queued_chunk **chunk)
 {
-    block *first = backlog->first;
-    if (!first->piece) {
-        TRY(set_capacity(first, store, first->size));
-        tier_entry entry = entry_of(store, first);
-        TRY(store->config.tier->read(store->config.tier, &entry, 1));
+    queued_chunk *first = backlog->first;
+    if (!first->bytes) {
+        ASSERT(first->number != 0 && first != backlog->last);
+        TRY(grow(first, pool, first->size));
+        tier_entry entry = entry_of(first, pool);
+        TRY(pool->tier->read(pool->tier, &entry, 1));
         if (!entry.value)
             return fail(CORF_CORRUPT, "the disk tier has lost rows that were set aside");
     }
-    *taken = unlink_first(backlog);
+    *chunk = unlink_first(backlog);
     return CORF_OK;
 }
 
-void block_free(block *block, store *store)
+void queued_chunk_free(queued_chunk *chunk, backlog_pool *pool)
 {
-    if (!block)
+    if (!chunk)
         return;
-    free_piece(block, store);
-    if (block->number != 0) {
-        tier_entry deletion = entry_of(store, block);
-        (void)store->config.tier->write(store->config.tier, &deletion, 1); /* or it wastes disk */
+    free_bytes(chunk, pool);
+    if (chunk->number != 0) {
+        tier_entry deletion = entry_of(chunk, pool);
+        (void)pool->tier->write(pool->tier, &deletion, 1); /* a failure only wastes disk */
     }
-    account_free(&store->account, block, sizeof *block);
+    account_free(&pool->budget->total, chunk, sizeof *chunk);
 }
 
-void backlog_clear(backlog *backlog, store *store)
+void backlog_clear(backlog *backlog, backlog_pool *pool)
 {
     while (backlog->first)
-        block_free(unlink_first(backlog), store);
+        queued_chunk_free(unlink_first(backlog), pool);
 }

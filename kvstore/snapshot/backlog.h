@@ -1,38 +1,46 @@
-/* The pieces of one partition that a snapshot has made and not yet handed out, in order. */
-#ifndef CORF_KVSTORE_BACKLOG_H
-#define CORF_KVSTORE_BACKLOG_H
+/* The chunks of one partition that a snapshot has made and not yet handed out, as a queue. They
+ * count against the budget. With a tier, full ones wait there. */
+#pragma once
 
-#include "kvstore/piece.h"
+#include "kvstore/memory/budget.h"
+#include "kvstore/snapshot/chunk.h"
+#include "kvstore/tier/tier.h"
 
-typedef struct block {
-    struct block *next;
-    piece_header *piece; /* with its records; NULL while that is in the tier */
+/* What all backlogs of a store share. It starts with all but its last field set. */
+typedef struct backlog_pool {
+    budget *budget;
+    uint32_t partitions;
+    tier *tier;     /* or NULL */
+    uint32_t space; /* in the tier */
+    uint64_t last_number;
+} backlog_pool;
+
+typedef struct queued_chunk {
+    struct queued_chunk *next;
+    chunk_header *bytes; /* NULL while they are in the tier */
     size_t size, capacity;
-    uint64_t number; /* in the tier */
-} block;
+    uint64_t number; /* in the tier, or 0 */
+} queued_chunk;
 
 /* Starts as all zeros. */
 typedef struct backlog {
-    block *first, *last; /* only the last may still grow */
-    bool begun;          /* what comes before the partition's rows has been added */
-    bool whole;          /* a delta gives all its rows, not just the changed ones */
+    queued_chunk *first, *last; /* only the last may still grow */
 } backlog;
 
-typedef enum record_claim {
+typedef enum backlog_claim {
     CLAIM_WITHIN_BUDGET,
-    CLAIM_PAST_BUDGET, /* without a tier, the budget does not refuse it */
-    CLAIM_URGENT,      /* it is about to be read: it stays in memory, whatever the budget */
-} record_claim;
+    CLAIM_PAST_BUDGET, /* even without a tier, the budget does not refuse the record */
+    CLAIM_URGENT,      /* it is about to be read, so it stays in memory whatever the budget */
+} backlog_claim;
 
-/* Gives the place for one more record of the partition. */
-corf_status backlog_append(backlog *backlog, store_table *table, uint32_t partition,
-                           piece_kind kind, record_claim claim, void **record);
+/* Makes the place for one more record, of `bytes`. After a failure, only clear the backlog. */
+corf_status backlog_append(backlog *backlog, backlog_pool *pool, uint32_t partition,
+                           chunk_kind kind, size_t bytes, backlog_claim claim, void **record);
 
-/* Takes out the first block, with its piece in memory. */
-corf_status backlog_take(backlog *backlog, store *store, block **taken);
+/* Takes out the first chunk, with its bytes in memory. The caller frees it. */
+corf_status backlog_take(backlog *backlog, backlog_pool *pool, queued_chunk **chunk);
 
 /* Takes NULL. */
-void block_free(block *block, store *store);
-void backlog_clear(backlog *backlog, store *store);
+void queued_chunk_free(queued_chunk *chunk, backlog_pool *pool);
 
-#endif
+void backlog_clear(backlog *backlog, backlog_pool *pool);

@@ -1,22 +1,21 @@
 /* What the two databases of rows, the disk tier and a checkpoint's part, have in common. */
-#ifndef CORF_KVSTORE_ROCKSDB_ROWS_H
-#define CORF_KVSTORE_ROCKSDB_ROWS_H
+#pragma once
 
 #include <endian.h>
 #include <rocksdb/c.h>
 
-#include "common/rocksdb_log.h"
+#include "common/checkpoint/rocksdb_log.h"
 
 enum { KEY_SIZE = sizeof(uint32_t) + sizeof(uint64_t) };
 
-typedef struct key {
+typedef struct database_key {
     char bytes[KEY_SIZE];
-} key;
+} database_key;
 
 /* Both are big-endian, so that RocksDB's order is that of the spaces, and then of the numbers. */
-static inline key key_of(uint32_t space, uint64_t number)
+static inline database_key key_of(uint32_t space, uint64_t number)
 {
-    key key;
+    database_key key;
     space = htobe32(space);
     number = htobe64(number);
     memcpy(key.bytes, &space, sizeof space);
@@ -31,7 +30,15 @@ static inline uint32_t space_of(const char bytes[KEY_SIZE])
     return be32toh(space);
 }
 
-/* For rocksdb_options_destroy(). Floats do not compress, and nothing is to be logged. */
+/* Turns RocksDB's error message, if there is one, into a status, and frees it. */
+static inline corf_status rocksdb_status(const char *context, const char *path, char *message)
+{
+    corf_status status = message ? fail(CORF_IO, "%s %s: %s", context, path, message) : CORF_OK;
+    rocksdb_free(message);
+    return status;
+}
+
+/* The caller destroys the result. Floats do not compress, and nothing is to be logged. */
 static inline rocksdb_options_t *options_for_rows(void)
 {
     rocksdb_options_t *options = rocksdb_options_create();
@@ -41,5 +48,3 @@ static inline rocksdb_options_t *options_for_rows(void)
     rocksdb_options_set_stats_persist_period_sec(options, 0);
     return options;
 }
-
-#endif

@@ -1,10 +1,10 @@
-/* Where a store keeps what does not fit in memory: values under (space, number), in that order.
+/* The interface of the disk tier, where a store keeps what does not fit in memory. It is an ordered
+ * key-value store whose keys are (space, number). A space is one table, or one store's backlogs.
  * Nothing in it outlasts the process. Any thread may call any function but `close`. */
-#ifndef CORF_KVSTORE_TIER_H
-#define CORF_KVSTORE_TIER_H
+#pragma once
 
-#include "common/base.h"
-#include "common/error.h"
+#include "common/base/base.h"
+#include "common/base/error.h"
 
 typedef struct tier_entry {
     uint32_t space;
@@ -16,7 +16,7 @@ typedef struct tier_entry {
 typedef struct tier tier;
 
 struct tier {
-    /* A space that no one has used. */
+    /* Returns a space that no one has used. */
     uint32_t (*new_space)(tier *tier);
 
     /* Stores the entries, and deletes those whose value is NULL. */
@@ -35,5 +35,3 @@ struct tier {
     /* Frees the tier and deletes its files, once its stores are freed. */
     void (*close)(tier *tier);
 };
-
-#endif

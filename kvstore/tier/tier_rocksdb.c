@@ -1,4 +1,4 @@
-#include "kvstore/tier_rocksdb.h"
+#include "kvstore/tier/tier_rocksdb.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,14 +10,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "kvstore/rocksdb_rows.h"
+#include "kvstore/tier/rocksdb_rows.h"
 
 enum { READ_BATCH = 256, OPEN_FILES = 512 };
 
-typedef struct database {
+typedef struct tier_database {
     tier tier;
-    char *path;
-    char *files; /* within it; RocksDB removes that folder, so the lock is on the outer one */
+    char path[PATH_MAX + 1]; /* a longer one is cut to a length that mkdir() still refuses */
+    char files[PATH_MAX + sizeof "/rocksdb"]; /* RocksDB removes it, so the lock is on `path` */
     int lock;
     rocksdb_t *db;
     rocksdb_column_family_handle_t *family;
@@ -25,22 +25,17 @@ typedef struct database {
     rocksdb_writeoptions_t *writing;
     rocksdb_readoptions_t *reading;
     _Atomic uint32_t spaces;
-} database;
+} tier_database;
 
-/* Frees RocksDB's message, if there is one. */
-static corf_status outcome(const database *database, char *message)
+static corf_status status_of(const tier_database *database, char *message)
 {
-    if (!message)
-        return CORF_OK;
-    error_set("the disk tier in %s: %s", database->path, message);
-    rocksdb_free(message);
-    return CORF_IO;
+    return rocksdb_status("the disk tier in", database->path, message);
 }
 
-static corf_status copy_value(const database *database, void *to, size_t size, const char *value,
-                              size_t found)
+static corf_status copy_value(const tier_database *database, void *to, size_t size,
+                              const char *value, size_t value_size)
 {
-    if (found != size)
+    if (value_size != size)
         return fail(CORF_CORRUPT, "the disk tier in %s has a value of the wrong size",
                     database->path);
     memcpy(to, value, size);
@@ -49,7 +44,7 @@ static corf_status copy_value(const database *database, void *to, size_t size, c
 
 static uint32_t new_space(tier *tier)
 {
-    return atomic_fetch_add(&((database *)tier)->spaces, 1);
+    return atomic_fetch_add(&((tier_database *)tier)->spaces, 1);
 }
 
 static int compare_entries(const void *first, const void *second)
@@ -61,8 +56,9 @@ static int compare_entries(const void *first, const void *second)
     return (a->number > b->number) - (a->number < b->number);
 }
 
-/* Neighbours share their path through the memtable and the files' indexes. */
-static tier_entry **in_order(const tier_entry *entries, size_t count)
+/* Entries are sorted because neighbours share their path through the memtable and the files'
+ * indexes. */
+static tier_entry **sort_entries(const tier_entry *entries, size_t count)
 {
     tier_entry **sorted = malloc((count + 1) * sizeof *sorted);
     if (!sorted)
@@ -75,13 +71,13 @@ static tier_entry **in_order(const tier_entry *entries, size_t count)
 
 static corf_status write_entries(tier *tier, const tier_entry *entries, size_t count)
 {
-    database *database = (struct database *)tier;
-    tier_entry **sorted = in_order(entries, count);
+    tier_database *database = (tier_database *)tier;
+    tier_entry **sorted = sort_entries(entries, count);
     if (!sorted)
         return fail_no_memory();
     rocksdb_writebatch_t *batch = rocksdb_writebatch_create();
     for (size_t i = 0; i < count; i++) {
-        key key = key_of(sorted[i]->space, sorted[i]->number);
+        database_key key = key_of(sorted[i]->space, sorted[i]->number);
         if (sorted[i]->value)
             rocksdb_writebatch_put(batch, key.bytes, KEY_SIZE, sorted[i]->value, sorted[i]->size);
         else
@@ -91,12 +87,12 @@ static corf_status write_entries(tier *tier, const tier_entry *entries, size_t c
     rocksdb_write(database->db, database->writing, batch, &message);
     rocksdb_writebatch_destroy(batch);
     free(sorted);
-    return outcome(database, message);
+    return status_of(database, message);
 }
 
-static corf_status read_batch(database *database, tier_entry **entries, size_t count)
+static corf_status read_batch(tier_database *database, tier_entry **entries, size_t count)
 {
-    key keys[READ_BATCH];
+    database_key keys[READ_BATCH];
     const char *key_bytes[READ_BATCH] = {0};
     size_t key_sizes[READ_BATCH] = {0};
     rocksdb_pinnableslice_t *values[READ_BATCH];
@@ -110,7 +106,7 @@ static corf_status read_batch(database *database, tier_entry **entries, size_t c
                                  key_bytes, key_sizes, values, messages, true);
     corf_status status = CORF_OK;
     for (size_t i = 0; i < count; i++) {
-        corf_status read = outcome(database, messages[i]);
+        corf_status read = status_of(database, messages[i]);
         if (values[i]) {
             size_t size;
             const char *value = rocksdb_pinnableslice_value(values[i], &size);
@@ -126,14 +122,14 @@ static corf_status read_batch(database *database, tier_entry **entries, size_t c
 
 static corf_status read_entries(tier *tier, tier_entry *entries, size_t count)
 {
-    tier_entry **sorted = in_order(entries, count);
+    tier_entry **sorted = sort_entries(entries, count);
     if (!sorted)
         return fail_no_memory();
     corf_status status = CORF_OK;
     for (size_t done = 0, batch; status == CORF_OK && done < count; done += batch) {
         /* RocksDB holds all of a batch's values at once. */
         batch = MIN(count - done, MIN((size_t)READ_BATCH, MIB / sorted[done]->size + 1));
-        status = read_batch((database *)tier, sorted + done, batch);
+        status = read_batch((tier_database *)tier, sorted + done, batch);
     }
     free(sorted);
     return status;
@@ -141,9 +137,9 @@ static corf_status read_entries(tier *tier, tier_entry *entries, size_t count)
 
 static corf_status scan(tier *tier, const tier_entry *first, uint64_t last, size_t *count)
 {
-    database *database = (struct database *)tier;
-    key start = key_of(first->space, first->number);
-    key end = key_of(first->space + (last == UINT64_MAX), last + 1);
+    tier_database *database = (tier_database *)tier;
+    database_key start = key_of(first->space, first->number);
+    database_key end = key_of(first->space + (last == UINT64_MAX), last + 1);
     rocksdb_readoptions_t *options = rocksdb_readoptions_create();
     rocksdb_readoptions_set_fill_cache(options, false);
     rocksdb_readoptions_set_iterate_upper_bound(options, end.bytes, KEY_SIZE);
@@ -163,15 +159,15 @@ static corf_status scan(tier *tier, const tier_entry *first, uint64_t last, size
     rocksdb_iter_destroy(iterator);
     rocksdb_readoptions_destroy(options);
     *count = copied;
-    return message ? outcome(database, message) : status;
+    return message ? status_of(database, message) : status;
 }
 
 static void erase(tier *tier, uint32_t space)
 {
-    database *database = (struct database *)tier;
-    key first = key_of(space, 0);
-    key last = key_of(space, UINT64_MAX);
-    key end = key_of(space + 1, 0);
+    tier_database *database = (tier_database *)tier;
+    database_key first = key_of(space, 0);
+    database_key last = key_of(space, UINT64_MAX);
+    database_key end = key_of(space + 1, 0);
     char *messages[2] = {NULL};
     /* Whole files go at once, and the rest at their next compaction. */
     rocksdb_delete_file_in_range(database->db, first.bytes, KEY_SIZE, last.bytes, KEY_SIZE,
@@ -184,8 +180,8 @@ static void erase(tier *tier, uint32_t space)
 
 static void close_database(tier *tier)
 {
-    database *database = (struct database *)tier;
-    if (database->db && database->path) {
+    tier_database *database = (tier_database *)tier;
+    if (database->db) {
         char *message = NULL;
         rocksdb_column_family_handle_destroy(database->family);
         rocksdb_close(database->db);
@@ -198,8 +194,6 @@ static void close_database(tier *tier)
     rocksdb_readoptions_destroy(database->reading);
     rocksdb_writeoptions_destroy(database->writing);
     rocksdb_options_destroy(database->options);
-    free(database->files);
-    free(database->path);
     free(database);
 }
 
@@ -257,7 +251,7 @@ static rocksdb_options_t *make_options(uint64_t memory)
     return options;
 }
 
-static corf_status lock_folder(database *database)
+static corf_status lock_folder(tier_database *database)
 {
     const char *path = database->path;
     if (mkdir(path, 0777) != 0 && errno != EEXIST)
@@ -267,50 +261,47 @@ static corf_status lock_folder(database *database)
     if (!locked && errno != EWOULDBLOCK && errno != ENOENT)
         return fail(CORF_IO, "cannot use %s: %s", path, strerror(errno));
     /* Its last user may have removed it just now. */
-    struct stat found;
-    if (!locked || fstat(database->lock, &found) != 0 || found.st_nlink == 0)
+    struct stat folder;
+    if (!locked || fstat(database->lock, &folder) != 0 || folder.st_nlink == 0)
         return fail(CORF_UNAVAILABLE, "%s is in use by another server", path);
     return CORF_OK;
 }
 
-static corf_status open_empty(database *database)
+static corf_status open_empty(tier_database *database)
 {
     TRY(lock_folder(database));
-    if (asprintf(&database->files, "%s/rocksdb", database->path) < 0) {
-        database->files = NULL;
-        return fail_no_memory();
-    }
     char *message = NULL;
     rocksdb_destroy_db(database->options, database->files, &message);
-    TRY(outcome(database, message));
+    TRY(status_of(database, message));
     TRY(check_room_for_log(database->path));
     const char *family = "default";
     const rocksdb_options_t *options = database->options;
     database->db = rocksdb_open_column_families(options, database->files, 1, &family, &options,
                                                 &database->family, &message);
-    return outcome(database, message);
+    return status_of(database, message);
 }
 
-corf_status tier_rocksdb_open(const char *path, uint64_t memory, tier **made)
+corf_status tier_rocksdb_open(const char *path, uint64_t memory, tier **result)
 {
     if (memory < TIER_ROCKSDB_MIN_MEMORY)
         return fail(CORF_INVALID, "the disk tier needs at least %d MiB of memory",
                     TIER_ROCKSDB_MIN_MEMORY >> 20);
-    database *database = calloc(1, sizeof *database);
+    tier_database *database = calloc(1, sizeof *database);
     if (!database)
         return fail_no_memory();
     database->tier = (tier){new_space, write_entries, read_entries, scan, erase, close_database};
     database->lock = -1;
-    database->path = strdup(path);
+    snprintf(database->path, sizeof database->path, "%s", path);
+    snprintf(database->files, sizeof database->files, "%s/rocksdb", database->path);
     database->options = make_options(memory);
     database->writing = rocksdb_writeoptions_create();
     rocksdb_writeoptions_disable_WAL(database->writing, true);
     database->reading = rocksdb_readoptions_create();
-    corf_status status = database->path ? open_empty(database) : fail_no_memory();
+    corf_status status = open_empty(database);
     if (status != CORF_OK) {
         close_database(&database->tier);
         return status;
     }
-    *made = &database->tier;
+    *result = &database->tier;
     return CORF_OK;
 }

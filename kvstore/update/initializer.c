@@ -1,54 +1,54 @@
-#include "kvstore/initializer.h"
+#include "kvstore/update/initializer.h"
 
 #include <math.h>
 #include <string.h>
 
-#include "common/hash.h"
-#include "common/vector.h"
+#include "common/base/hash.h"
+#include "common/numeric/vector.h"
 
-typedef struct fill {
+typedef struct row_fill {
     const corf_init *init;
     uint64_t stream;
     float *values;
     size_t dim;
-} fill;
+} row_fill;
 
-/* SplitMix64, which can give its numbers in any order. */
+/* This is SplitMix64, which can give its numbers in any order. */
 KERNEL uint64_t draw(uint64_t stream, size_t place)
 {
     return hash_key(stream + (place + 1) * UINT64_C(0x9e3779b97f4a7c15));
 }
 
-/* One of 2^24 evenly spaced numbers from 0 up to 1. */
+/* Gives one of 2^24 evenly spaced numbers from 0 up to 1. */
 KERNEL float fraction(uint64_t bits)
 {
     return (float)(int32_t)(bits & 0xffffff) * 0x1p-24F;
 }
 
-KERNEL void fill_constant(const fill *job)
+KERNEL void fill_constant(const row_fill *fill)
 {
-    float value = (float)job->init->a;
-    float *values = job->values;
+    float value = (float)fill->init->a;
+    float *values = fill->values;
     EACH_LANE
-    for (size_t d = 0; d < job->dim; d++)
+    for (size_t d = 0; d < fill->dim; d++)
         values[d] = value;
 }
-COMPILE_FOR_EACH_UNIT(constant_kernels, fill_constant, const fill *);
+COMPILE_FOR_EACH_UNIT(constant_kernels, fill_constant, const row_fill *);
 
-KERNEL void fill_uniform(const fill *given)
+KERNEL void fill_uniform(const row_fill *argument)
 {
-    fill job = *given;
-    float low = (float)job.init->a;
-    float high = (float)job.init->b;
+    row_fill fill = *argument;
+    float low = (float)fill.init->a;
+    float high = (float)fill.init->b;
     EACH_LANE
-    for (size_t d = 0; d < job.dim; d++) {
-        float value = low + (high - low) * fraction(draw(job.stream, d) >> 40);
-        job.values[d] = value < high ? value : low; /* rounding can reach the excluded end */
+    for (size_t d = 0; d < fill.dim; d++) {
+        float value = low + (high - low) * fraction(draw(fill.stream, d) >> 40);
+        fill.values[d] = value < high ? value : low; /* rounding can reach the excluded end */
     }
 }
-COMPILE_FOR_EACH_UNIT(uniform_kernels, fill_uniform, const fill *);
+COMPILE_FOR_EACH_UNIT(uniform_kernels, fill_uniform, const row_fill *);
 
-/* For a normal, positive x: splits off a power of two and sums the series of 2 atanh. */
+/* x must be normal and positive. This splits off a power of two and sums the series of 2 atanh. */
 KERNEL float log_of(float x)
 {
     const int32_t root_of_half = 0x3f3504f3;
@@ -63,7 +63,7 @@ KERNEL float log_of(float x)
     return (float)twos * (float)M_LN2 + 2 * s * series;
 }
 
-/* For x within pi / 2 of 0. */
+/* x must be within pi / 2 of 0. */
 KERNEL float sin_of(float x)
 {
     float q = x * x;
@@ -71,23 +71,23 @@ KERNEL float sin_of(float x)
     return x * (1 + q * (-1.0F / 6 + q * (1.0F / 120 + q * tail)));
 }
 
-/* Box and Muller's method. The sine takes all its values over half a turn. */
-KERNEL void fill_normal(const fill *given)
+/* This is Box and Muller's method. The sine takes all its values over half a turn. */
+KERNEL void fill_normal(const row_fill *argument)
 {
-    fill job = *given;
-    float mean = (float)job.init->a;
-    float deviation = (float)job.init->b;
+    row_fill fill = *argument;
+    float mean = (float)fill.init->a;
+    float deviation = (float)fill.init->b;
     EACH_LANE
-    for (size_t d = 0; d < job.dim; d++) {
-        uint64_t bits = draw(job.stream, d);
+    for (size_t d = 0; d < fill.dim; d++) {
+        uint64_t bits = draw(fill.stream, d);
         float chance = ((float)(int32_t)(bits >> 33) + 0.5F) * 0x1p-31F;
         float angle = (fraction(bits) - 0.5F) * (float)M_PI;
-        job.values[d] = mean + deviation * (sqrtf(-2 * log_of(chance)) * sin_of(angle));
+        fill.values[d] = mean + deviation * (sqrtf(-2 * log_of(chance)) * sin_of(angle));
     }
 }
-COMPILE_FOR_EACH_UNIT(normal_kernels, fill_normal, const fill *);
+COMPILE_FOR_EACH_UNIT(normal_kernels, fill_normal, const row_fill *);
 
-static void (*const *const kinds[])(const fill *) = {
+static void (*const *const kinds[])(const row_fill *) = {
     [CORF_ZEROS] = constant_kernels,  [CORF_CONSTANT] = constant_kernels,
     [CORF_UNIFORM] = uniform_kernels, [CORF_NORMAL] = normal_kernels,
     [CORF_VALUES] = constant_kernels, /* zeros, until the array is assigned */
@@ -95,6 +95,6 @@ static void (*const *const kinds[])(const fill *) = {
 
 void initializer_fill(const corf_init *init, uint64_t seed, uint64_t key, float *values, size_t dim)
 {
-    fill job = {init, hash_key(hash_key(key) ^ hash_key(~seed)), values, dim};
-    RUN_KERNEL(kinds[init->kind], &job);
+    row_fill fill = {init, hash_key(hash_key(key) ^ hash_key(~seed)), values, dim};
+    RUN_KERNEL(kinds[init->kind], &fill);
 }

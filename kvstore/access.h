@@ -1,0 +1,66 @@
+/* How an operation finds a table's rows and changes them, so that the tier, the budget and open
+ * snapshots all stay true.
+ *
+ * A change has two phases. change_begin() does all that can fail, and alters nothing that can be
+ * seen. The functions below it then cannot fail. change_end() tidies up, and row numbers hold
+ * until then. No write may be pending when rows are looked up: call store_finish() first. */
+#pragma once
+
+#include "kvstore/parts.h"
+
+/* Returns the most keys that one call may need in memory together. */
+size_t slice_keys(const store_table *table);
+
+/* Both give the keys' row numbers, which last until the next call. `*missing` of them are NO_ROW.
+ * The first looks only in memory. The second also brings in the rows that have spilled. */
+corf_status find_resident_rows(store_table *table, const uint64_t *keys, size_t count,
+                               uint32_t **rows, size_t *missing);
+corf_status find_rows(store_table *table, const uint64_t *keys, size_t count, uint32_t **rows,
+                      size_t *missing);
+
+typedef enum change_needs {
+    NEEDS_ROWS = 1,      /* it may create rows */
+    NEEDS_ADMISSION = 2, /* but only those that are admitted */
+    NEEDS_REMOVALS = 4,  /* it may remove rows */
+    NEEDS_NO_BUDGET = 8,
+} change_needs;
+
+/* Gives the keys' rows, of which none is NO_ROW with NEEDS_ROWS, and opens their partitions if they
+ * are needed. `lookup` may be NULL. Whatever this returns, call change_end() with the count of
+ * records from before. */
+corf_status change_begin(store_table *table, const uint64_t *keys, size_t count, unsigned needs,
+                         store_lookup *lookup, uint32_t **rows);
+void change_end(store_table *table, uint32_t first_new);
+
+/* Finds or makes a partition's record, and readies it for a change. Returns NULL for lack of
+ * memory, which cannot happen if it exists. */
+table_partition *open_partition(store_table *table, uint32_t number);
+
+/* Call this before a stored row changes or goes, so that open snapshots can copy it. */
+static inline void preserve_row(store_table *table, row_header *record)
+{
+    if (record->generation <= table->snapshots.guarded_generation &&
+        !(record->flags & ROW_PLACEHOLDER))
+        snapshots_preserve_row(&table->snapshots, record);
+}
+
+/* Readies a row or a placeholder for a change. */
+static inline void open_row(store_table *table, row_header *record)
+{
+    preserve_row(table, record);
+    record->generation = table->store->snapshots.generation;
+    record->flags |= ROW_DIRTY | ROW_REFERENCED;
+}
+
+/* Sets an open row from a full row, which need not be aligned. */
+void set_full_row(store_table *table, row_header *record, const void *full_row);
+
+/* Removes a stored row. It takes the open partition of the key, if that has one. */
+void remove_row(store_table *table, table_partition *partition, uint32_t row);
+
+/* Eviction takes rows from the old end of an open partition's LRU list, in a table that evicts.
+ * The first moves the partition's clock on to `step`, and evicts what is then older than
+ * evict_after (a time to live, counted in steps). The second evicts what exceeds the partition's
+ * share of max_rows. */
+void evict_by_age(store_table *table, table_partition *partition, uint64_t step);
+void evict_by_count(store_table *table, table_partition *partition);
