@@ -1,20 +1,18 @@
-/* The archive of a real server: a thread that writes a shard's pieces under --checkpoint-dir. */
-#ifndef CORF_SERVER_ARCHIVIST_H
-#define CORF_SERVER_ARCHIVIST_H
+/* The checkpoint store of a real server. A background thread writes a shard's chunks as one part
+ * under --checkpoint-dir, from a bounded queue. Loading is done on the caller's thread. */
+#pragma once
 
-#include "server/archive.h"
+#include "server/state/checkpoint_store.h"
 
-/* The most that waits in the queue, but for one piece. RocksDB buffers about as much again. */
-enum { ARCHIVIST_QUEUE_BYTES = 2 << 20 };
-
-/* The thread calls `wake` when has_room() or outcome() may answer differently. */
-corf_status archivist_new(const char *dir, void (*wake)(void *context), void *context,
-                          archive **made);
+/* The thread calls `wake` when has_room() or outcome() may answer differently. `spare_dir` is NULL,
+ * or must outlast the writer. */
+corf_status checkpoint_writer_new(const char *dir, const char *spare_dir,
+                                  void (*wake)(void *context), void *context,
+                                  checkpoint_store **result);
 
 /* Abandons an unfinished part. Takes NULL. */
-void archivist_free(archive *freed);
+void checkpoint_writer_free(checkpoint_store *base);
 
-/* Makes a load in progress, and any later one, fail with CORF_INTERRUPTED. For any thread. */
-void archivist_interrupt(archive *interrupted);
-
-#endif
+/* Makes a load in progress, and any later one, fail with CORF_INTERRUPTED. Any thread may call it.
+ */
+void checkpoint_writer_interrupt(checkpoint_store *base);

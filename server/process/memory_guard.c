@@ -1,4 +1,4 @@
-#include "server/headroom.h"
+#include "server/process/memory_guard.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -7,20 +7,20 @@
 #include <string.h>
 #include <sys/resource.h>
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 enum {
-    MOST_MARGIN = 64 << 20, /* is kept for messages, and so for refusals */
+    MOST_MARGIN = 64 << 20, /* The margin is kept for messages, and so for refusals. */
     MARGIN_SHARE = 16,
-    GROWTH = 16, /* more than the bytes of rows that a byte of a write can make */
+    GROWTH = 16, /* A byte of a write makes fewer bytes of rows than this. */
 };
 
 /* The two versions of control groups. */
 static const struct hierarchy {
-    const char *mark; /* before the group's path in /proc/self/cgroup */
+    const char *mark; /* What precedes the group's path in /proc/self/cgroup. */
     const char *mount, *limit, *swap_limit;
     bool swap_limit_has_memory;
-    const char *anonymous, *shared; /* lines of memory.stat */
+    const char *anonymous, *shared; /* Labels in memory.stat. */
     const char *swapped_file, *swapped;
 } hierarchies[] = {
     {"::", "/sys/fs/cgroup", "memory.max", "memory.swap.max", false, "anon ", "shmem ",
@@ -57,15 +57,15 @@ static uint64_t read_size(const char *folder, const char *name, const char *labe
     return size;
 }
 
-static void note_cap(headroom *found, const char *set_by, uint64_t most, uint64_t used)
+static void note_cap(headroom *room, const char *set_by, uint64_t limit, uint64_t used)
 {
-    uint64_t left = most - MIN(used, most);
-    found->ceiling = MIN(found->ceiling, most);
-    if (left < found->left)
-        *found = (headroom){found->ceiling, found->held, most, left, set_by};
+    uint64_t left = limit - MIN(used, limit);
+    room->ceiling = MIN(room->ceiling, limit);
+    if (left < room->left)
+        *room = (headroom){room->ceiling, room->resident, limit, left, set_by};
 }
 
-static bool find_group(const char *root, const struct hierarchy *in, char folder[PATH_MAX])
+static bool find_group(const char *root, const struct hierarchy *version, char folder[PATH_MAX])
 {
     FILE *file = open_in(root, "proc/self/cgroup");
     if (file == NULL)
@@ -73,118 +73,119 @@ static bool find_group(const char *root, const struct hierarchy *in, char folder
     char line[PATH_MAX];
     char *group = NULL;
     while (group == NULL && fgets(line, sizeof line, file) != NULL)
-        group = strstr(line, in->mark);
+        group = strstr(line, version->mark);
     fclose(file);
     if (group == NULL)
         return false;
-    group += strlen(in->mark);
+    group += strlen(version->mark);
     group[strcspn(group, "\n")] = '\0';
-    return snprintf(folder, PATH_MAX, "%s%s%s", root, in->mount, group) < PATH_MAX;
+    return snprintf(folder, PATH_MAX, "%s%s%s", root, version->mount, group) < PATH_MAX;
 }
 
 /* The kernel drops cached files first, so those do not count. It cannot drop shared memory. */
-static uint64_t read_use(const char *folder, const struct hierarchy *in, uint64_t otherwise)
+static uint64_t read_use(const char *folder, const struct hierarchy *version, uint64_t otherwise)
 {
-    return read_size(folder, "memory.stat", in->anonymous, otherwise) +
-           read_size(folder, "memory.stat", in->shared, 0) +
-           read_size(folder, in->swapped_file, in->swapped, 0);
+    return read_size(folder, "memory.stat", version->anonymous, otherwise) +
+           read_size(folder, "memory.stat", version->shared, 0) +
+           read_size(folder, version->swapped_file, version->swapped, 0);
 }
 
 /* Any group above this process's may have the cap, and a container sees only the top of the path.
  * A limit on swap holds for the groups below it too, so those above are read first. */
-static void note_groups(headroom *found, const char *root, const struct hierarchy *in,
+static void note_groups(headroom *room, const char *root, const struct hierarchy *version,
                         uint64_t swap)
 {
     char folder[PATH_MAX];
-    if (!find_group(root, in, folder))
+    if (!find_group(root, version, folder))
         return;
-    char *end = folder + strlen(root) + strlen(in->mount);
+    char *end = folder + strlen(root) + strlen(version->mount);
     for (;; end += 1 + strcspn(end + 1, "/")) {
         char cut = *end;
         *end = '\0';
-        uint64_t most = read_size(folder, in->limit, "", UINT64_MAX);
-        uint64_t swap_limit = read_size(folder, in->swap_limit, "", UINT64_MAX);
-        bool is_capped = most < INT64_MAX / 2; /* version 1 writes no limit as a number too */
-        if (is_capped || !in->swap_limit_has_memory)
-            swap = MIN(swap, swap_limit - (in->swap_limit_has_memory ? MIN(most, swap_limit) : 0));
+        uint64_t limit = read_size(folder, version->limit, "", UINT64_MAX);
+        uint64_t swap_limit = read_size(folder, version->swap_limit, "", UINT64_MAX);
+        bool is_capped = limit < INT64_MAX / 2; /* Version 1 writes a huge number for none. */
+        if (is_capped || !version->swap_limit_has_memory)
+            swap = MIN(swap,
+                       swap_limit - (version->swap_limit_has_memory ? MIN(limit, swap_limit) : 0));
         if (is_capped)
-            note_cap(found, "its control group allows", most + swap,
-                     read_use(folder, in, found->held));
+            note_cap(room, "its control group allows", limit + swap,
+                     read_use(folder, version, room->resident));
         *end = cut;
         if (cut == '\0')
             break;
     }
 }
 
-static void note_limit(headroom *found, const char *root, int resource, const char *label,
+static void note_limit(headroom *room, const char *root, int resource, const char *label,
                        const char *set_by)
 {
     struct rlimit limit;
     if (getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
-        note_cap(found, set_by, limit.rlim_cur, read_size(root, "proc/self/status", label, 0));
+        note_cap(room, set_by, limit.rlim_cur, read_size(root, "proc/self/status", label, 0));
 }
 
-static uint64_t read_held(const char *root)
+static uint64_t read_resident(const char *root)
 {
     return read_size(root, "proc/self/status", "RssAnon:", 0);
 }
 
 headroom headroom_measure(const char *root)
 {
-    headroom found = {.ceiling = UINT64_MAX, .most = UINT64_MAX, .left = UINT64_MAX, .set_by = ""};
-    found.held = read_held(root);
+    headroom room = {.ceiling = UINT64_MAX, .limit = UINT64_MAX, .left = UINT64_MAX, .set_by = ""};
+    room.resident = read_resident(root);
     uint64_t memory = read_size(root, "proc/meminfo", "MemTotal:", 0);
     uint64_t swap = read_size(root, "proc/meminfo", "SwapTotal:", 0);
     uint64_t unused = read_size(root, "proc/meminfo", "MemAvailable:", memory) +
                       (swap > 0 ? read_size(root, "proc/meminfo", "SwapFree:", swap) : 0);
     if (memory > 0)
-        note_cap(&found, "its machine has", memory + swap,
+        note_cap(&room, "its machine has", memory + swap,
                  memory + swap - MIN(unused, memory + swap));
     for (size_t i = 0; i < COUNT_OF(hierarchies); i++)
-        note_groups(&found, root, &hierarchies[i], swap);
-    note_limit(&found, root, RLIMIT_AS, "VmSize:", "its `ulimit -v` allows");
-    note_limit(&found, root, RLIMIT_DATA, "VmData:", "its `ulimit -d` allows");
-    return found;
+        note_groups(&room, root, &hierarchies[i], swap);
+    note_limit(&room, root, RLIMIT_AS, "VmSize:", "its `ulimit -v` allows");
+    note_limit(&room, root, RLIMIT_DATA, "VmData:", "its `ulimit -d` allows");
+    return room;
 }
 
-static corf_status look(headroom_watch *watch, uint64_t promised, nanoseconds now)
+static corf_status measure(memory_guard *self, uint64_t promised, nanoseconds now)
 {
-    headroom found = headroom_measure(watch->root);
-    found.left -= MIN(promised, found.left);
-    found.held += promised;
-    uint64_t margin = MIN(found.most / MARGIN_SHARE, (uint64_t)MOST_MARGIN);
+    headroom room = headroom_measure(self->root);
+    room.left -= MIN(promised, room.left);
+    room.resident += promised;
+    uint64_t margin = MIN(room.limit / MARGIN_SHARE, (uint64_t)MOST_MARGIN);
     /* A server that holds next to nothing is not the cause: others have the memory, or malloc()
      * has reserved addresses that are still to be used. */
-    if (found.left >= margin || found.held < margin) {
-        watch->allowance = (MAX(found.left, margin) - margin / 2) / GROWTH / watch->workers;
-        watch->credit = watch->allowance;
-        watch->held = found.held;
-        watch->look_at = now + SECOND;
+    if (room.left >= margin || room.resident < margin) {
+        self->allowance = (MAX(room.left, margin) - margin / 2) / GROWTH / self->workers;
+        self->credit = self->allowance;
+        self->resident = room.resident;
+        self->measure_at = now + SECOND;
         return CORF_OK;
     }
-    watch->look_at = 0;
+    self->measure_at = 0;
     return fail(CORF_NO_MEMORY,
                 "the server has only %" PRIu64 " MiB of memory left, of the %" PRIu64
                 " MiB that %s; add servers, or give it a lower --memory and a --data-dir so that "
                 "cold rows can go to disk",
-                found.left / MIB, found.most / MIB, found.set_by);
+                room.left / MIB, room.limit / MIB, room.set_by);
 }
 
-/* A look reads a dozen files, and in a small container the credit lasts for a write or two. Writes
- * to stored rows take no memory, which one file can tell. */
-static bool renew(headroom_watch *watch, uint64_t promised)
+/* A measurement reads a dozen files, and in a small container the credit lasts for a write or two.
+ * Writes to stored rows take no memory, which one file can tell. */
+static bool renew_credit(memory_guard *self, uint64_t promised)
 {
-    if (read_held(watch->root) + promised >= watch->held + watch->allowance)
+    if (read_resident(self->root) + promised >= self->resident + self->allowance)
         return false;
-    watch->credit = watch->allowance;
+    self->credit = self->allowance;
     return true;
 }
 
-corf_status headroom_spend(headroom_watch *watch, size_t bytes, uint64_t promised, nanoseconds now)
+corf_status memory_guard_spend(memory_guard *self, size_t bytes, uint64_t promised, nanoseconds now)
 {
-    promised *= watch->workers; /* the others have like shares of each step */
-    if (now >= watch->look_at || (bytes >= watch->credit && !renew(watch, promised)))
-        TRY(look(watch, promised, now));
-    watch->credit -= MIN(bytes, watch->credit);
+    promised *= self->workers; /* The other workers have similar shares of each step. */
+    if (now >= self->measure_at || (bytes >= self->credit && !renew_credit(self, promised)))
+        TRY(measure(self, promised, now));
+    self->credit -= MIN(bytes, self->credit);
     return CORF_OK;
 }

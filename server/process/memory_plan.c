@@ -1,4 +1,4 @@
-#include "server/memory.h"
+#include "server/process/memory_plan.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -6,27 +6,27 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "common/checkpoint_files.h"
-#include "common/wire.h"
-#include "kvstore/tier_rocksdb.h"
+#include "common/checkpoint/files.h"
+#include "common/protocol/wire.h"
+#include "kvstore/tier/tier_rocksdb.h"
 
 enum {
-    PROCESS_BYTES = 16 << 20, /* code, libraries and stacks */
-    TRAFFIC_SHARE = 16,       /* the part for buffers that are idle, and as much for those in use */
+    PROCESS_BYTES = 16 << 20, /* For code, libraries and stacks. */
+    TRAFFIC_SHARE = 16,       /* Idle buffers get one such share, and those in use another. */
     LEAST_BUFFERS = 2 << 20,
     MOST_BUFFERS = 32 << 20,
     LEAST_STORE = 4 << 20,
-    MOST_TIERS = 4096, /* in one folder */
+    MOST_TIERS = 4096, /* So many servers may share one folder. */
 };
 
-/* False if too little is left for the stores. */
+/* Returns false if too little is left for the stores. */
 static bool divide(uint64_t memory, bool spills, uint32_t threads, memory_plan *plan)
 {
     uint64_t buffers = memory / TRAFFIC_SHARE / threads;
     plan->idle_buffer_bytes = MIN(MAX(buffers, (uint64_t)LEAST_BUFFERS), (uint64_t)MOST_BUFFERS);
-    uint64_t taken = PROCESS_BYTES + 2 * (uint64_t)threads * plan->idle_buffer_bytes +
-                     (spills ? tier_rocksdb_share(memory) : 0);
-    plan->store_budget = memory > taken ? (memory - taken) / threads : 0;
+    uint64_t overhead = PROCESS_BYTES + 2 * (uint64_t)threads * plan->idle_buffer_bytes +
+                        (spills ? tier_rocksdb_share(memory) : 0);
+    plan->store_budget = memory > overhead ? (memory - overhead) / threads : 0;
     return plan->store_budget >= LEAST_STORE;
 }
 
@@ -45,19 +45,18 @@ static corf_status make_data_dir(const char *data_dir)
 {
     if (data_dir[0] == '\0' || strlen(data_dir) > PATH_MAX - sizeof "/rows-4096")
         return fail(CORF_INVALID, "--data-dir is empty or too long");
-    corf_status status = files_make_folder(data_dir);
-    return status == CORF_OK ? status : fail_within(status, "--data-dir");
+    return fail_within(files_make_folder(data_dir), "--data-dir");
 }
 
-static corf_status open_tier(const char *data_dir, uint64_t memory, tier **made)
+static corf_status open_tier(const char *data_dir, uint64_t memory, tier **result)
 {
     corf_status status = CORF_UNAVAILABLE;
     for (int number = 0; status == CORF_UNAVAILABLE && number < MOST_TIERS; number++) {
         char path[PATH_MAX];
         snprintf(path, sizeof path, "%s/rows-%d", data_dir, number);
-        status = tier_rocksdb_open(path, memory, made);
+        status = tier_rocksdb_open(path, memory, result);
     }
-    return status == CORF_OK ? status : fail_within(status, "--data-dir");
+    return fail_within(status, "--data-dir");
 }
 
 static void tune_malloc(const memory_plan *plan)
@@ -67,9 +66,9 @@ static void tune_malloc(const memory_plan *plan)
         mallopt(M_MMAP_THRESHOLD, 128 << 10);
         return;
     }
-    /* ZeroMQ allocates each frame that it receives. Keep that memory, not to fault it in anew. */
-    mallopt(M_MMAP_THRESHOLD, 2 * MAX_PARCEL_BYTES);
-    mallopt(M_TRIM_THRESHOLD, (int)MIN(plan->idle_buffer_bytes, 4 * (size_t)MAX_PARCEL_BYTES));
+    /* ZeroMQ allocates each frame that it receives. Keeping that memory saves page faults. */
+    mallopt(M_MMAP_THRESHOLD, 2 * MAX_PAYLOAD_BYTES);
+    mallopt(M_TRIM_THRESHOLD, (int)MIN(plan->idle_buffer_bytes, 4 * (size_t)MAX_PAYLOAD_BYTES));
 }
 
 corf_status memory_plan_make(uint64_t memory, const char *data_dir, uint32_t threads,

@@ -1,26 +1,23 @@
-#include "server/worker.h"
+#include "server/process/worker.h"
 
-#include "common/daemon.h"
-#include "common/thread.h"
-#include "server/archivist.h"
-#include "server/headroom.h"
-#include "server/history.h"
-#include "server/pager.h"
-#include "server/shard.h"
+#include "common/base/thread.h"
+#include "common/program/daemon.h"
+#include "server/process/checkpoint_writer.h"
+#include "server/process/memory_guard.h"
+#include "server/process/prefaulter.h"
 
 static const nanoseconds trim_every = 2 * SECOND;
 
 struct worker {
     outbox out;
     network *net;
-    archive *archive;
-    pager *pager;
-    headroom_watch room;
-    history history;
+    checkpoint_store *checkpoints;
+    prefaulter *prefaulter;
+    memory_guard guard;
     shard *shard;
     pthread_t thread;
-    bool started;
-    atomic_bool stopping;
+    bool is_running;
+    atomic_bool is_stopping;
 };
 
 static void wake(void *context)
@@ -30,12 +27,18 @@ static void wake(void *context)
 
 static void will_need(void *context, void *bytes, size_t size)
 {
-    pager_ask(((worker *)context)->pager, bytes, size);
+    prefaulter_submit(((worker *)context)->prefaulter, bytes, size);
 }
 
 static corf_status check_room(void *context, size_t bytes, uint64_t promised, nanoseconds now)
 {
-    return headroom_spend(&((worker *)context)->room, bytes, promised, now);
+    return memory_guard_spend(&((worker *)context)->guard, bytes, promised, now);
+}
+
+static void flush(void *context)
+{
+    worker *self = context;
+    network_send(self->net, &self->out);
 }
 
 static corf_status set_up(worker *self, const worker_config *config, endpoint *at)
@@ -44,44 +47,45 @@ static corf_status set_up(worker *self, const worker_config *config, endpoint *a
     self->out.pool = buffer_pool_new(config->memory->idle_buffer_bytes);
     if (self->out.pool == NULL)
         return fail_no_memory();
-    TRY(network_new(self->out.pool, config->trust, &self->net));
+    TRY(network_new(self->out.pool, config->security, &self->net));
     TRY(daemon_listen(self->net, at, false));
     if (config->checkpoint_dir != NULL)
-        TRY(archivist_new(config->checkpoint_dir, wake, self, &self->archive));
-    TRY(pager_new(&self->pager));
-    self->room = (headroom_watch){.root = "", .workers = config->count};
-    shard_config share = {.worker = config->index,
-                          .coordinator = config->coordinator,
-                          .store = {.budget = config->memory->store_budget,
-                                    .tier = config->memory->tier,
-                                    .wake = wake,
-                                    .will_need = will_need,
-                                    .context = self},
-                          .archive = self->archive,
-                          .history = &self->history,
-                          .most_kept_bytes = config->memory->idle_buffer_bytes / 2,
-                          .check_room = check_room};
-    return shard_new(&share, &self->out, &self->shard);
+        TRY(checkpoint_writer_new(config->checkpoint_dir, config->spare_dir, wake, self,
+                                  &self->checkpoints));
+    TRY(prefaulter_new(&self->prefaulter));
+    self->guard = (memory_guard){.root = "", .workers = config->count};
+    shard_config shard_settings = {.worker = config->index,
+                                   .coordinator = config->coordinator,
+                                   .store = {.budget = config->memory->store_budget,
+                                             .tier = config->memory->tier,
+                                             .wake = wake,
+                                             .will_need = will_need,
+                                             .context = self},
+                                   .checkpoints = self->checkpoints,
+                                   .key_cache_bytes = config->memory->idle_buffer_bytes / 2,
+                                   .check_room = check_room,
+                                   .flush = flush};
+    return shard_new(&shard_settings, &self->out, &self->shard);
 }
 
-corf_status worker_new(const worker_config *config, endpoint *at, worker **made)
+corf_status worker_new(const worker_config *config, endpoint *at, worker **result)
 {
     worker *self = calloc(1, sizeof *self);
     if (self == NULL)
         return fail_no_memory();
     corf_status status = set_up(self, config, at);
     if (status == CORF_OK)
-        *made = self;
+        *result = self;
     else
         worker_free(self);
     return status;
 }
 
-static void *work(void *argument)
+static void *run(void *argument)
 {
     worker *self = argument;
     nanoseconds trim_at = 0;
-    while (!self->stopping) {
+    while (!self->is_stopping) {
         nanoseconds now = clock_now();
         if (now >= trim_at) {
             buffer_pool_trim(self->out.pool);
@@ -94,7 +98,7 @@ static void *work(void *argument)
             shard_receive(self->shard, &received, now);
             network_send(self->net, &self->out);
             packet_drop(&received);
-        } else if (next <= now || !network_glance(self->net)) {
+        } else if (next <= now || !network_spin(self->net)) {
             network_wait(self->net, next, NULL);
         }
     }
@@ -103,20 +107,21 @@ static void *work(void *argument)
 
 corf_status worker_start(worker *self)
 {
-    TRY(thread_start(&self->thread, "corf-worker", work, self));
-    self->started = true;
+    ASSERT(!self->is_running);
+    TRY(thread_start(&self->thread, "corf-worker", run, self));
+    self->is_running = true;
     return CORF_OK;
 }
 
 shard *worker_pause(worker *self)
 {
-    if (self->started) {
-        self->stopping = true;
+    if (self->is_running) {
+        self->is_stopping = true;
         network_wake(self->net);
         pthread_join(self->thread, NULL);
     }
-    self->started = false;
-    self->stopping = false;
+    self->is_running = false;
+    self->is_stopping = false;
     return self->shard;
 }
 
@@ -124,13 +129,12 @@ void worker_free(worker *self)
 {
     if (self == NULL)
         return;
-    if (self->archive != NULL)
-        archivist_interrupt(self->archive);
+    if (self->checkpoints != NULL)
+        checkpoint_writer_interrupt(self->checkpoints);
     worker_pause(self);
-    pager_free(self->pager);
+    prefaulter_free(self->prefaulter);
     shard_free(self->shard);
-    history_free(&self->history);
-    archivist_free(self->archive);
+    checkpoint_writer_free(self->checkpoints);
     outbox_free(&self->out);
     network_free(self->net, 0);
     buffer_pool_free(self->out.pool);

@@ -1,273 +1,269 @@
-/* A request is checked, parked if it cannot be served yet, served, and answered. */
-#include "server/state.h"
+#include "server/serve/requests.h"
 
-/* A sender's probe finds out what is no longer held, so parked requests may be dropped. */
-enum { MOST_PARKED = 65536, LEAST_PARKED_BYTES = 16 << 20, MOST_PARKED_BYTES = 256 << 20 };
-static const nanoseconds longest_parked = 10 * SECOND;
+#include "server/apply/write.h"
+#include "server/serve/reads.h"
+#include "server/serve/writes.h"
 
-typedef struct arrival {
-    arena memory;
+static corf_status open_header(shard_request *request, arena *memory)
+{
     const Wire__Envelope *envelope;
-    const Wire__Ticket *ticket;
-    const Wire__Change *change; /* of a relay */
-    request asked;
-    kept_keys *named; /* by a write, in place of its own */
-    parked wait;      /* what it has waited for, and will if `must_wait` */
-    bool must_wait;
-} arrival;
-
-static size_t size_of(const packet *message)
-{
-    size_t size = message->header.size;
-    for (size_t i = 0; i < message->frame_count; i++)
-        size += message->frames[i].size;
-    return size;
-}
-
-static size_t room_to_park(const shard *self)
-{
-    uint64_t budget = self->config.store.budget;
-    return budget != 0 ? MIN(MAX(budget / 16, LEAST_PARKED_BYTES), MOST_PARKED_BYTES)
-                       : MOST_PARKED_BYTES;
-}
-
-static void park(shard *self, const parked *one)
-{
-    if (self->parked.count == MOST_PARKED || self->parked_bytes > room_to_park(self) ||
-        !list_push(&self->parked, *one))
-        return;
-    packet_hold(&one->request);
-    self->parked_bytes += size_of(&one->request);
-    self->ordered += one->ordered;
-}
-
-static bool is_behind_another(const shard *self, peer_id peer)
-{
-    for (size_t i = 0; self->ordered > 0 && i < self->parked.count; i++)
-        if (self->parked.items[i].ordered && self->parked.items[i].request.peer == peer)
-            return true;
-    return false;
-}
-
-static corf_status read_header(arrival *come)
-{
-    TRY(wire_open(&come->memory, come->asked.packet, &come->envelope));
-    const Wire__Envelope *envelope = come->envelope;
+    TRY(wire_open(memory, &request->wait.packet, &envelope));
+    request->envelope = envelope;
     if (envelope->body_case == WIRE__ENVELOPE__BODY_READ)
-        come->ticket = envelope->read->ticket;
+        request->rpc = (request->read = envelope->read)->rpc;
     else if (envelope->body_case == WIRE__ENVELOPE__BODY_WRITE)
-        come->ticket = envelope->write->ticket;
-    else if (envelope->body_case == WIRE__ENVELOPE__BODY_RELAY)
-        come->ticket = envelope->relay->ticket;
+        request->rpc = (request->write = envelope->write)->rpc;
+    else if (envelope->body_case == WIRE__ENVELOPE__BODY_REPLICATE)
+        request->rpc = (request->replicate = envelope->replicate)->rpc;
     else
         return fail(CORF_INVALID, "this address is a corf-server's, which takes only reads and "
                                   "writes; give the address of corf-coordinator");
-    return come->ticket != NULL ? CORF_OK : malformed("a read or a write has no ticket");
-}
-
-/* Only the copy before this one, under the present map, may change a partition. */
-static corf_status check_relay(shard *self, arrival *come)
-{
-    const Wire__Relay *relay = come->envelope->relay;
-    request *asked = &come->asked;
-    come->change = wire_unpack(&come->memory, &wire__change__descriptor, relay->change.data,
-                               relay->change.len);
-    if (come->change == NULL)
-        return malformed("a relay has no change");
-    for (size_t i = 0; i < asked->load.run_count; i++) {
-        const holding *held = &self->holdings[parcel_runs(&asked->load)[i].partition];
-        asked->reply.moved |=
-            held->previous.server == 0 || held->previous.server != come->envelope->from ||
-            held->previous.worker != relay->worker || held->previous_since > come->ticket->position;
-    }
-    bool has_keys = asked->load.key_count > 0;
-    return has_keys ? shard_find_table(self, come->change->table, &asked->table) : CORF_OK;
-}
-
-static corf_status check_call(shard *self, arrival *come)
-{
-    request *asked = &come->asked;
-    asked->writer = writers_find(self, come->envelope->from);
-    if (asked->writer == NULL || asked->writer->retired != 0)
-        return fail(CORF_EVICTED, "the sender is not a member of the job, or no longer one");
-    TRY(shard_find_table(self, come->ticket->table, &asked->table));
-    bool frozen = false;
-    for (size_t i = 0; i < asked->load.run_count; i++) {
-        uint32_t partition = parcel_runs(&asked->load)[i].partition;
-        asked->reply.moved |= !self->heads[partition];
-        frozen |= self->holdings[partition].frozen;
-    }
-    if (frozen && !asked->reply.moved && come->envelope->body_case == WIRE__ENVELOPE__BODY_WRITE) {
-        come->wait.position = self->position + 1;
-        come->must_wait = come->wait.ordered = true;
-    }
-    self->served_at = self->now;
+    if (request->rpc == NULL)
+        return malformed("a read or a write has no RPC header");
+    request->reply.id = request->wait.id = request->rpc->id;
+    request->reply.transmission = request->rpc->transmission;
     return CORF_OK;
-}
-
-static void fetch_rows(shard *self, arrival *come)
-{
-    const request *asked = &come->asked;
-    bool has_rows = asked->table != NULL && asked->load.key_count > 0;
-    if (self->config.store.tier == NULL || !has_rows || come->wait.fetch != 0)
-        return;
-    uint64_t fetch = store_fetch(asked->table->rows, asked->load.keys.data, asked->load.key_count);
-    bool hint = come->envelope->body_case == WIRE__ENVELOPE__BODY_READ &&
-                come->envelope->read->kind == WIRE__READ__KIND__WARM;
-    if (fetch == 0 || hint || store_fetched(self->store, fetch))
-        return;
-    come->wait.fetch = fetch;
-    come->must_wait = come->wait.ordered = true;
-}
-
-static corf_status open_load(shard *self, arrival *come)
-{
-    const Wire__Envelope *envelope = come->envelope;
-    request *asked = &come->asked;
-    if (envelope->body_case != WIRE__ENVELOPE__BODY_WRITE || envelope->write->slot == 0)
-        return parcel_open(self, asked->packet, asked->packet->frames[1], &asked->load);
-    come->named = kept_keys_find(self, envelope->from, envelope->write);
-    asked->reply.again = come->named == NULL;
-    if (asked->reply.again)
-        return CORF_OK;
-    return parcel_open(self, asked->packet, come->named->keys, &asked->load);
 }
 
 /* Lists the connection's requests that will be answered later. The rest were, or are lost. */
-static corf_status answer_probe(shard *self, request *asked)
+static corf_status answer_probe(dispatcher *self, shard_request *request)
 {
-    peer_id peer = asked->packet->peer;
-    size_t most = self->parked.count + self->owed.count;
-    buffer *list = buffer_take(self->out->pool, most * sizeof(uint64_t));
-    if (list == NULL)
+    peer_id peer = request->answer.peer;
+    const ack_queue *acks = &self->replicator->acks;
+    size_t most = self->parking.list.count + acks->list.count;
+    slice list = slice_new(self->state->context.out->pool, most * sizeof(uint64_t));
+    if (list.owner == NULL)
         return fail_no_memory();
-    uint64_t *ids = (uint64_t *)list->data;
+    uint64_t *ids = (uint64_t *)list.data;
     size_t count = 0;
-    EACH (one, &self->owed)
-        if (one->reply.peer == peer)
-            ids[count++] = one->id;
-    asked->reply.busy = count > 0;
-    EACH (one, &self->parked) {
-        if (one->request.peer != peer)
-            continue;
-        ids[count++] = one->id;
-        /* A handover on a slow link can take long, and the write would only be sent again. */
-        if (one->ordered)
-            one->since = self->now;
-    }
-    asked->answer.frames[asked->answer.frame_count++] = (slice){list, ids, count * sizeof *ids};
+    EACH (ack, &acks->list)
+        if (ack->packet.peer == peer)
+            ids[count++] = ack->reply.id;
+    request->reply.pending = count > 0;
+    count += parking_probe(&self->parking, peer, ids + count);
+    list.size = count * sizeof *ids;
+    request->answer.frames[request->answer.frame_count++] = list;
     return CORF_OK;
 }
 
-static corf_status perform(shard *self, arrival *come)
+/* Sets the reply's NACK if a write names keys that are not in the cache. */
+static corf_status open_payload(shard_state *state, shard_request *request)
 {
-    const Wire__Envelope *envelope = come->envelope;
-    request *asked = &come->asked;
-    if (envelope->to != self->out->incarnation)
-        return fail(CORF_RESTARTED, "another server has taken its address");
-    if (self->broken.status != CORF_OK)
-        return fail(CORF_RESTARTED, "%s", self->broken.text);
-    if (envelope->body_case == WIRE__ENVELOPE__BODY_READ &&
-        envelope->read->kind == WIRE__READ__KIND__PROBE)
-        return answer_probe(self, asked);
-    come->wait.position = MAX(come->ticket->position, 1);
-    come->must_wait = come->wait.position > self->position;
-    asked->reply.moved = envelope->rollbacks != self->out->rollbacks;
-    if (come->must_wait || asked->reply.moved)
+    const packet *packet = &request->wait.packet;
+    if (request->write == NULL || request->write->cache_slot == 0)
+        return payload_open(&request->payload, packet, packet->frames[1], state->replicas.count);
+    request->cached = key_cache_find(&state->writers.keys, request->envelope->from, request->write);
+    request->reply.nack = request->cached == NULL;
+    if (request->reply.nack)
         return CORF_OK;
-
-    TRY(open_load(self, come));
-    if (asked->reply.again)
-        return CORF_OK;
-    bool relay = envelope->body_case == WIRE__ENVELOPE__BODY_RELAY;
-    TRY(relay ? check_relay(self, come) : check_call(self, come));
-    if (come->must_wait || asked->reply.moved)
-        return CORF_OK;
-    if (asked->table != NULL)
-        TRY(parcel_check_blocks(&asked->load, &asked->table->spec));
-    fetch_rows(self, come);
-    bool writes = envelope->body_case == WIRE__ENVELOPE__BODY_WRITE;
-    if (is_behind_another(self, asked->packet->peer) ||
-        (writes && (shard_holds_writer(self, asked->load.keys.size + asked->load.values.size) ||
-                    saving_holds_sweep(self, envelope->write))))
-        come->must_wait = come->wait.ordered = true;
-    if (come->must_wait)
-        return CORF_OK;
-
-    if (relay)
-        return changes_receive(self, come->change, asked);
-    if (envelope->body_case == WIRE__ENVELOPE__BODY_READ)
-        return shard_read(self, envelope->read, asked);
-    return shard_write(self, envelope->write, asked);
+    TRY(payload_open(&request->payload, packet, request->cached->keys, state->replicas.count));
+    request->payload.lookup = request->cached->lookup;
+    return CORF_OK;
 }
 
-static void serve(shard *self, arrival *come)
+static bool is_from_predecessor(const shard_state *state, const shard_request *request)
 {
-    request *asked = &come->asked;
-    asked->reply.id = come->wait.id = come->ticket->id;
-    asked->reply.round = come->ticket->round;
-    corf_status status = perform(self, come);
-    if (status == CORF_OK)
-        writer_tell_of_overflow(self, asked);
+    shard_id sender = {request->envelope->from, request->replicate->worker};
+    return replicas_follow(&state->replicas, &request->payload, sender, request->rpc->position);
+}
+
+/* Only the predecessor under the present map may send log entries (rule 9). */
+static corf_status check_predecessor(shard_state *state, shard_request *request, arena *memory)
+{
+    ProtobufCBinaryData packed = request->replicate->entry;
+    request->entry = wire_unpack(memory, &wire__log_entry__descriptor, packed.data, packed.len);
+    if (request->entry == NULL)
+        return malformed("a Replicate has no log entry");
+    request->reply.redirect = !is_from_predecessor(state, request);
+    if (request->payload.key_count == 0)
+        return CORF_OK;
+    return tables_find(&state->tables, request->entry->table, &request->table);
+}
+
+/* Only a member may read and write, and only at the head. */
+static corf_status check_writer(dispatcher *self, shard_request *request)
+{
+    shard_state *state = self->state;
+    request->writer = writers_find(&state->writers, request->envelope->from);
+    if (request->writer == NULL || request->writer->retired_at != 0)
+        return fail(CORF_EVICTED, "the sender is not a member of the job, or no longer one");
+    TRY(tables_find(&state->tables, request->rpc->table, &request->table));
+    request->reply.redirect = !replicas_lead(&state->replicas, &request->payload);
+    snapshot_sender_yield(&self->replicator->sender);
+    return CORF_OK;
+}
+
+/* Begins to bring the request's rows from the disk tier. Returns whether it must wait for them. */
+static bool awaits_rows(const shard_state *state, shard_request *request)
+{
+    const payload *payload = &request->payload;
+    bool has_rows = request->table != NULL && payload->key_count > 0;
+    if (state->context.config.store.tier == NULL || !has_rows || request->wait.fetch != 0)
+        return false;
+    uint64_t fetch = store_fetch(request->table->rows, payload->keys.data, payload->key_count);
+    bool is_hint = request->read != NULL && request->read->kind == WIRE__READ__KIND__WARM;
+    if (fetch != 0 && !is_hint && !store_fetched(state->tables.store, fetch))
+        request->wait.fetch = fetch;
+    return request->wait.fetch != 0;
+}
+
+static bool is_turned_away(const shard_request *request)
+{
+    return request->must_wait || request->reply.nack || request->reply.redirect;
+}
+
+/* A request that is neither refused nor turned away may be executed now. */
+static corf_status admit(dispatcher *self, shard_request *request, arena *memory)
+{
+    shard_state *state = self->state;
+    const shard_context *context = &state->context;
+    parked_request *wait = &request->wait;
+    /* The shard must know all that the sender knew. So a SYNC pull waits for its step (rule 4). */
+    wait->position = MAX(request->rpc->position, 1);
+    wait->is_ordered = false;
+    request->must_wait = wait->position > context->position;
+    request->reply.redirect = request->envelope->rollbacks != context->out->rollbacks;
+    if (!is_turned_away(request))
+        TRY(open_payload(state, request));
+    if (!is_turned_away(request))
+        TRY(request->replicate ? check_predecessor(state, request, memory)
+                               : check_writer(self, request));
+    if (is_turned_away(request))
+        return CORF_OK;
+
+    /* From here on, a request that has to wait holds up the later ones on its connection. */
+    wait->is_ordered = true;
+    if (request->write != NULL && replicas_are_frozen(&state->replicas, &request->payload)) {
+        wait->position = context->position + 1; /* The next record may be the new map. */
+        request->must_wait = true;
+        return CORF_OK;
+    }
+    if (request->table != NULL)
+        TRY(payload_check_blocks(&request->payload, &request->table->spec));
+    size_t bytes = request->payload.keys.size + request->payload.values.size;
+    bool is_fetching = awaits_rows(state, request);
+    request->must_wait =
+        parking_blocks(&self->parking, wait->packet.peer) ||
+        (request->write && checkpointer_holds_write(self->checkpointer, request->write, bytes)) ||
+        is_fetching;
+    return CORF_OK;
+}
+
+static corf_status execute_entry(dispatcher *self, shard_request *request)
+{
+    shard_state *state = self->state;
+    const payload *payload = &request->payload;
+    ASSERT_RULE(9, is_from_predecessor(state, request));
+    TRY(shard_log_accept(self->log, request->entry, payload, &request->reply));
+    request->needs_chain = !request->reply.nack && !is_snapshot_part(request->entry->kind);
+    if (!request->needs_chain)
+        return CORF_OK;
+    /* A machine that is short while a checkpoint is being read may get its memory back. The shard
+     * then slows its own writers down, and so every trainer, and makes no head reject a write. */
+    bool is_short = self->checkpointer->phase != SAVE_READING &&
+                    state_check_room(state, payload->keys.size + payload->values.size) != CORF_OK;
+    quota_offer(&self->replicator->quota, request->entry, payload,
+                is_short ? 0 : store_room(state->tables.store), &request->reply);
+    return CORF_OK;
+}
+
+static corf_status admit_and_execute(dispatcher *self, shard_request *request, arena *memory)
+{
+    const shard_context *context = &self->state->context;
+    if (request->envelope->to != context->out->incarnation)
+        return fail(CORF_RESTARTED, "another server has taken its address");
+    if (context_is_broken(context))
+        return fail(CORF_RESTARTED, "%s", context->broken.text);
+    if (request->read != NULL && request->read->kind == WIRE__READ__KIND__PROBE)
+        return answer_probe(self, request);
+    TRY(admit(self, request, memory));
+    if (is_turned_away(request))
+        return CORF_OK;
+    ASSERT_RULE(16, request->envelope->rollbacks == context->out->rollbacks);
+    if (request->read != NULL)
+        return reads_execute(self->state, self->scans, request);
+    return request->write ? writes_execute(self->log, request) : execute_entry(self, request);
+}
+
+/* Sends the reply, or leaves it with the acknowledgements that wait for the chain. */
+static void respond(dispatcher *self, const shard_request *request, corf_status status)
+{
+    Wire__Reply reply = request->reply;
+    packet answer = request->answer;
+    failure cause; /* It keeps the error message, which an overflow's would replace. */
+    cause.status = CORF_OK;
+    failure_keep(&cause, status);
     Wire__Refusal refusal = wire_refusal(status);
     if (status != CORF_OK) {
-        asked->reply.refusal = &refusal;
-        packet_drop(&asked->answer);
+        refusal.text = cause.text;
+        reply.refusal = &refusal;
+        answer = (packet){.peer = answer.peer};
     }
-    if (status == CORF_OK && come->must_wait)
-        park(self, &come->wait);
-    else if (status == CORF_OK && asked->confirms)
-        confirming_reply(self, asked);
+    /* An update overflows after its acknowledgement, so every later reply to its writer says so. A
+     * read that only asks for overflows may name a table that has been dropped since. */
+    const writer *writer = request->writer;
+    Wire__Refusal overflow;
+    if (writer != NULL && writer->overflows > 0 &&
+        (status == CORF_OK || status == CORF_NOT_FOUND)) {
+        overflow =
+            wire_refusal(table_spec_overflow(&writer->overflow_table->spec, writer->overflow_key));
+        reply.overflow = &overflow;
+        reply.overflows = writer->overflows;
+    }
+    ASSERT(status == CORF_OK || !request->needs_chain);
+    bool is_for_predecessor = writer == NULL;
+    if (request->needs_chain)
+        acks_add(&self->replicator->acks, &reply, &answer, &request->payload, is_for_predecessor);
     else
-        outbox_send(self->out, &ENVELOPE(REPLY, reply, &asked->reply), asked->answer);
-    if (!come->must_wait)
-        kept_keys_release(self, come->named);
-    asked->reply.refusal = NULL;
-    packet_drop(&asked->answer);
+        outbox_send(self->state->context.out, &ENVELOPE(REPLY, reply, &reply), answer);
 }
 
-static void take_up(shard *self, const parked *waiting)
+/* Nothing can stop a write that a head has begun. So its acknowledgement, or its log entry for the
+ * next replica, leaves first and travels while the optimizer runs. The other replicas run theirs
+ * before they reply. */
+static void finish(shard_state *state, const shard_request *request)
 {
-    arrival come;
-    arena_init(&come.memory);
-    come.named = NULL;
-    come.wait = *waiting;
-    come.wait.ordered = come.must_wait = false;
-    come.asked = (request){.packet = &waiting->request,
-                           .reply = WIRE__REPLY__INIT,
-                           .answer = {.peer = waiting->request.peer}};
-    corf_status status = read_header(&come);
+    const shard_config *config = &state->context.config;
+    if (state->tables.is_writing && config->flush != NULL)
+        config->flush(config->store.context);
+    if (request->write != NULL && request->needs_chain)
+        write_run_optimizer(state, request->writer);
+    ASSERT(!state->tables.is_writing);
+    if (request->cached != NULL)
+        key_cache_release(&state->writers.keys, request->cached);
+}
+
+/* `wait` has the packet, and what it has waited for so far. */
+static void dispatch(void *context, const parked_request *wait)
+{
+    dispatcher *self = context;
+    shard_request request = {
+        .wait = *wait, .reply = WIRE__REPLY__INIT, .answer = {.peer = wait->packet.peer}};
+    arena memory;
+    arena_init(&memory);
+    corf_status status = open_header(&request, &memory);
     if (status == CORF_OK)
-        serve(self, &come);
-    else
-        outbox_refuse(self->out, waiting->request.peer, status);
-    arena_free(&come.memory);
-}
-
-void requests_receive(shard *self, const packet *received)
-{
-    take_up(self, &(parked){.request = *received, .since = self->now});
-}
-
-static bool can_go_on(const shard *self, const parked *one)
-{
-    return one->position <= self->position &&
-           (one->fetch == 0 || store_fetched(self->store, one->fetch)) &&
-           !is_behind_another(self, one->request.peer);
-}
-
-/* Each is taken off the list, and put back behind those before it if it has to wait on. */
-void requests_resume(shard *self)
-{
-    size_t count = self->parked.count;
-    self->parked.count = self->parked_bytes = self->ordered = 0;
-    for (size_t i = 0; i < count; i++) {
-        parked one = self->parked.items[i];
-        if (self->broken.status != CORF_OK || can_go_on(self, &one))
-            take_up(self, &one);
-        else if (self->now - one.since < longest_parked)
-            park(self, &one);
-        write_finish(self);
-        packet_drop(&one.request);
+        status = admit_and_execute(self, &request, &memory);
+    ASSERT(status == CORF_OK || !request.must_wait);
+    if (request.rpc == NULL) {
+        outbox_refuse(self->state->context.out, wait->packet.peer, status);
+    } else if (request.must_wait) {
+        parking_add(&self->parking, &request.wait);
+    } else {
+        respond(self, &request, status);
+        finish(self->state, &request);
     }
+    packet_drop(&request.answer);
+    slice_drop(&request.floats);
+    arena_free(&memory);
+}
+
+void requests_receive(dispatcher *self, const packet *received)
+{
+    dispatch(self, &(parked_request){.packet = *received, .since = self->state->context.now});
+}
+
+void requests_resume(dispatcher *self)
+{
+    parking_retry(&self->parking, dispatch, self);
 }

@@ -1,127 +1,131 @@
-/* A shard's side of a rescue: it saves every whole copy that it holds, and says how far each has
- * got. It cannot know which of the other servers are still alive. */
-#include "server/history.h"
-#include "server/state.h"
+#include "server/snapshots/salvage.h"
 
-static bool is_worth_saving(const shard *self, uint32_t partition)
+#include "kvstore/snapshot.h"
+#include "server/state/state.h"
+
+static bool is_sound(const shard_state *state)
 {
-    const history *past = self->config.history;
-    return self->broken.status == CORF_OK && self->holdings[partition].tenure == HELD &&
-           !(past != NULL && past->learns[partition]);
+    ASSERT(!state->tables.is_writing);
+    return state->tables.store != NULL && !context_is_broken(&state->context);
 }
 
-corf_status shard_salvage_rows(shard *self, archive_visitor *visit, void *context)
+static bool is_worth_saving(const replica *replica)
 {
-    if (self->store == NULL || self->broken.status != CORF_OK)
+    return replica->phase == REPLICA_COMPLETE && !replica->is_learner;
+}
+
+corf_status salvage_rows(const shard_state *state, chunk_visitor *visit, void *context)
+{
+    if (!is_sound(state))
         return CORF_OK;
-    write_finish(self);
-    for (uint32_t partition = 0; partition < self->partitions; partition++)
-        self->chosen[partition] = is_worth_saving(self, partition);
+    partition_mask mask = {0};
+    for (uint32_t partition = 0; partition < state->replicas.count; partition++)
+        mask[partition] = is_worth_saving(&state->replicas.items[partition]);
     snapshot *rows;
-    TRY(snapshot_take(self->store, &(snapshot_request){.partitions = self->chosen}, &rows));
-    snapshot_piece piece;
+    TRY(snapshot_take(state->tables.store, &(snapshot_request){.partitions = mask}, &rows));
+    snapshot_chunk chunk;
     corf_status status = CORF_OK;
-    while (status == CORF_OK && (status = snapshot_read(rows, &piece)) == CORF_OK)
-        if (piece.size > 0)
-            status = visit(context, shard_table_number(self, piece.table), piece.bytes, piece.size);
+    while (status == CORF_OK && (status = snapshot_read(rows, &chunk)) == CORF_OK)
+        if (chunk.size > 0)
+            status = visit(context, tables_owner(&state->tables, chunk.table)->number, chunk.bytes,
+                           chunk.size);
     snapshot_free(rows);
     return status == CORF_DONE ? CORF_OK : status;
 }
 
-/* A copy that is no head may not have been told to apply the latest commits. */
-static uint64_t step_of(const shard *self, const holding *held)
+/* A replica that is no head may not have been told to apply the latest commits. */
+static uint64_t step_of(const shard_state *state, const replica *replica)
 {
     uint64_t lacking = 0;
-    EACH (commit, &self->commits)
-        lacking += commit->position > held->committed;
-    return self->step - MIN(lacking, self->step);
+    EACH (commit, &state->commits)
+        lacking += commit->position > replica->committed;
+    return state->step - MIN(lacking, state->step);
 }
 
-static bool describe_copies(const shard *self, arena *memory, Checkpoint__Rescue *told)
+static bool describe_replicas(const shard_state *state, arena *memory, Checkpoint__Rescue *rescue)
 {
-    Checkpoint__Copy *copies = arena_allocate(memory, self->partitions * sizeof *copies);
-    told->copies = arena_allocate(memory, self->partitions * sizeof(Checkpoint__Copy *));
-    if (copies == NULL || told->copies == NULL)
+    const replica_set *replicas = &state->replicas;
+    Checkpoint__Replica *entries = arena_allocate(memory, replicas->count * sizeof *entries);
+    rescue->replicas = arena_allocate(memory, replicas->count * sizeof(Checkpoint__Replica *));
+    if (entries == NULL || rescue->replicas == NULL)
         return false;
-    for (uint32_t partition = 0; partition < self->partitions; partition++) {
-        if (!is_worth_saving(self, partition))
+    rescue->partitions = replicas->count;
+    for (uint32_t partition = 0; partition < replicas->count; partition++) {
+        if (!is_worth_saving(&replicas->items[partition]))
             continue;
-        Checkpoint__Copy *copy = told->copies[told->n_copies++] = copies++;
-        checkpoint__copy__init(copy);
-        copy->partition = partition;
-        copy->sequence = self->holdings[partition].sequence;
-        copy->step = step_of(self, &self->holdings[partition]);
+        Checkpoint__Replica *entry = rescue->replicas[rescue->n_replicas++] = entries++;
+        checkpoint__replica__init(entry);
+        entry->partition = partition;
+        entry->sequence = replicas->log_indexes[partition];
+        entry->step = step_of(state, &replicas->items[partition]);
     }
     return true;
 }
 
-/* Only the coordinator knows whether a table's first values are all in. Rows are the sign of it. */
-static bool awaits_values(const shard *self, const shard_table *table)
-{
-    for (uint32_t partition = 0; partition < self->partitions; partition++)
-        if (store_partition_rows(table->rows, partition) > 0)
-            return false;
-    return table->spec.options.init.kind == CORF_VALUES;
-}
-
-/* A draft is published by two records. Between them no other table has its name, and it counts. */
-static bool is_dropped(const shard *self, const shard_table *table)
+/* A draft is published by two records. The first drops the sealed table of the same name, and from
+ * then on the draft counts. */
+static bool is_dropped(const shard_tables *tables, const shard_table *table)
 {
     if (table->status != TABLE_DRAFT)
         return table->status == TABLE_DROPPED;
-    EACH (other, &self->tables)
+    EACH (other, &tables->list)
         if ((*other)->status == TABLE_SEALED && strcmp((*other)->spec.name, table->spec.name) == 0)
             return true;
     return false;
 }
 
-static bool describe_tables(const shard *self, arena *memory, Checkpoint__Rescue *told)
+static bool describe_tables(const shard_tables *tables, arena *memory, Checkpoint__Rescue *rescue)
 {
-    told->tables = arena_allocate(memory, self->tables.count * sizeof(Checkpoint__Table *));
-    if (told->tables == NULL)
+    rescue->tables = arena_allocate(memory, tables->list.count * sizeof(Checkpoint__Table *));
+    if (rescue->tables == NULL)
         return false;
-    EACH (table, &self->tables) {
+    EACH (table, &tables->list) {
+        const table_spec *spec = &(*table)->spec;
         Checkpoint__Table *entry = arena_allocate(memory, sizeof *entry);
         uint8_t *bytes = arena_allocate(memory, TABLE_SPEC_MAX_ENCODED);
         if (entry == NULL || bytes == NULL)
             return false;
         checkpoint__table__init(entry);
-        entry->definition = (ProtobufCBinaryData){table_spec_encode(&(*table)->spec, bytes), bytes};
-        entry->awaits_values = awaits_values(self, *table);
-        entry->dropped = is_dropped(self, *table);
-        told->tables[told->n_tables++] = entry;
+        entry->definition = (ProtobufCBinaryData){table_spec_encode(spec, bytes), bytes};
+        /* Only the coordinator knows if the first values are all in. Rows are the best sign. */
+        entry->awaits_values =
+            spec->options.init.kind == CORF_VALUES && store_rows((*table)->rows) == 0;
+        entry->dropped = is_dropped(tables, *table);
+        rescue->tables[rescue->n_tables++] = entry;
     }
     return true;
 }
 
-static bool describe_queue(const history *past, arena *memory, Checkpoint__Rescue *told)
+static bool describe_queue(slice packed, arena *memory, Checkpoint__Rescue *rescue)
 {
-    if (past == NULL || past->queue.owner == NULL)
+    if (packed.owner == NULL)
         return true;
-    told->queue_step = past->queue_step;
-    told->queue =
-        wire_unpack(memory, &checkpoint__queue__descriptor, past->queue.data, past->queue.size);
-    return told->queue != NULL;
+    Wire__Commit *commit = wire_unpack(memory, &wire__commit__descriptor, packed.data, packed.size);
+    if (commit == NULL)
+        return false;
+    rescue->queue = commit->queue;
+    rescue->queue_step = commit->step + 1;
+    return true;
 }
 
-corf_status shard_salvage_note(shard *self, uint32_t workers, Checkpoint__Part *part, slice *packed)
+corf_status salvage_describe(const shard_state *state, uint32_t workers, Checkpoint__Part *part,
+                             slice *packed)
 {
-    Checkpoint__Rescue told = CHECKPOINT__RESCUE__INIT;
-    told.server = self->out->incarnation;
-    told.workers = workers;
-    told.rollbacks = self->out->rollbacks;
-    told.position = self->position;
-    told.step = self->step;
-    told.part = part;
+    const outbox *out = state->context.out;
+    Checkpoint__Rescue rescue = CHECKPOINT__RESCUE__INIT;
+    rescue.server = out->incarnation;
+    rescue.workers = workers;
+    rescue.rollbacks = out->rollbacks;
+    rescue.position = state->context.position;
+    rescue.step = state->step;
+    rescue.part = part;
     arena memory;
     arena_init(&memory);
     memory.cap = SIZE_MAX / 2;
-    bool is_sound = self->store != NULL && self->broken.status == CORF_OK;
-    told.partitions = is_sound ? self->partitions : 0;
-    bool is_described = !is_sound || (describe_copies(self, &memory, &told) &&
-                                      describe_tables(self, &memory, &told) &&
-                                      describe_queue(self->config.history, &memory, &told));
-    *packed = is_described ? wire_pack(self->out->pool, &told.base) : (slice){0};
+    bool is_described = !is_sound(state) || (describe_replicas(state, &memory, &rescue) &&
+                                             describe_tables(&state->tables, &memory, &rescue) &&
+                                             describe_queue(state->queue_commit, &memory, &rescue));
+    *packed = is_described ? wire_pack(out->pool, &rescue.base) : (slice){0};
     arena_free(&memory);
     return packed->owner != NULL ? CORF_OK : fail_no_memory();
 }

@@ -1,35 +1,35 @@
-/* Snapshots of one table that a communicator reads, portion by portion. */
-#include "server/state.h"
+#include "server/snapshots/scans.h"
 
-enum { PORTION_BYTES = 1 << 20, MOST_READS = 16 };
+#include "kvstore/snapshot.h"
 
-static void drop_portion(scan *of)
+/* One chunk of a scan is made of up to MOST_READS chunks of its snapshot. */
+enum { CHUNK_BYTES = 1 << 20, MOST_READS = 16 };
+
+static void drop_chunk(shard_scan *scan)
 {
-    slice_drop(&of->keys);
-    slice_drop(&of->rows);
+    slice_drop(&scan->keys);
+    slice_drop(&scan->rows);
 }
 
-void scans_close(shard *self, uint64_t of_writer, uint64_t up_to_serial)
+void scan_set_close(scan_set *self, uint64_t writer, uint64_t serial)
 {
-    for (size_t i = self->scans.count; i-- > 0;) {
-        scan *one = &self->scans.items[i];
-        if ((of_writer != 0 && one->writer != of_writer) || one->serial > up_to_serial)
+    for (size_t i = self->list.count; i-- > 0;) {
+        shard_scan *scan = &self->list.items[i];
+        if ((writer != 0 && scan->writer != writer) || scan->serial > serial)
             continue;
-        snapshot_free(one->snapshot);
-        drop_portion(one);
-        list_remove(&self->scans, i, 1);
+        snapshot_free(scan->snapshot);
+        drop_chunk(scan);
+        list_remove(&self->list, i, 1);
     }
 }
 
-/* A sealed table is scanned to be replaced, and pushes that are staged would be left behind. */
-static corf_status check_settled(const shard *self, const shard_table *table)
+/* A sealed table is scanned in order to be replaced, which would leave staged pushes behind. */
+static corf_status check_nothing_staged(const shard_state *state, const shard_table *table)
 {
-    TRY(shard_check_kept(table));
-    if (table->status != TABLE_SEALED)
-        return CORF_OK;
-    EACH (by, &self->writers)
-        EACH (push, &by->staged)
-            if (push->table == table->number && self->heads[push->partition] && by->retired == 0)
+    EACH (writer, &state->writers.list)
+        EACH (push, &writer->staged)
+            if (push->table == table && state->replicas.heads[push->partition] &&
+                writer->retired_at == 0)
                 return fail(CORF_CONFLICT,
                             "table '%s' has pushes that no step has committed: end the step "
                             "before its optimizer is changed",
@@ -37,79 +37,81 @@ static corf_status check_settled(const shard *self, const shard_table *table)
     return CORF_OK;
 }
 
-corf_status scans_follow(shard *self, const Wire__Scan *record)
+static corf_status take_snapshot(shard_state *state, shard_scan *scan, uint64_t since_step)
 {
-    if (record->close) {
-        scans_close(self, record->writer, record->serial);
-        return CORF_OK;
-    }
-    scan opened = {.writer = record->writer, .serial = record->serial};
-    TRY(shard_find_table(self, record->table, &opened.table));
-    if (!list_room(&self->scans, 1))
+    TRY(table_check_exists(scan->table));
+    if (scan->table->status == TABLE_SEALED)
+        TRY(check_nothing_staged(state, scan->table));
+    snapshot_request request = {.table = scan->table->rows,
+                                .partitions = state->replicas.heads,
+                                .rows_only = true,
+                                .since_step = since_step};
+    return snapshot_take(state->tables.store, &request, &scan->snapshot);
+}
+
+corf_status scan_set_open(scan_set *self, const Wire__Scan *record)
+{
+    shard_table *table;
+    TRY(tables_find(&self->state->tables, record->table, &table));
+    shard_scan scan = {.writer = record->writer, .serial = record->serial, .table = table};
+    if (!list_room(&self->list, 1))
         return fail_no_memory();
-    self->least_step = MAX(self->least_step, record->step);
-    snapshot_request wanted = {.table = opened.table->rows,
-                               .partitions = self->heads,
-                               .rows_only = true,
-                               .since_step = record->since_step};
-    corf_status status = check_settled(self, opened.table);
-    if (status == CORF_OK)
-        status = snapshot_take(self->store, &wanted, &opened.snapshot);
-    failure_keep(&opened.failed, status);
-    self->scans.items[self->scans.count++] = opened;
+    tables_raise_least_step(&self->state->tables, record->step);
+    failure_keep(&scan.failed, take_snapshot(self->state, &scan, record->since_step));
+    self->list.items[self->list.count++] = scan;
     return CORF_OK;
 }
 
-static corf_status read_portion(shard *self, scan *from)
+static corf_status read_chunk(shard_scan *scan, buffer_pool *pool)
 {
-    size_t row_bytes = table_spec_row_bytes(&from->table->spec);
-    size_t room = PORTION_BYTES + SNAPSHOT_MAX_PIECE;
-    drop_portion(from);
-    buffer *keys = buffer_take(self->out->pool, room / row_bytes * sizeof(uint64_t));
-    buffer *rows = buffer_take(self->out->pool, room);
-    from->keys.owner = keys;
-    from->rows.owner = rows;
+    size_t row_bytes = table_spec_row_bytes(&scan->table->spec);
+    size_t room = CHUNK_BYTES + SNAPSHOT_MAX_CHUNK;
+    drop_chunk(scan);
+    buffer *keys = scan->keys.owner = buffer_take(pool, room / row_bytes * sizeof(uint64_t));
+    buffer *rows = scan->rows.owner = buffer_take(pool, room);
     if (keys == NULL || rows == NULL)
         return fail_no_memory();
-    from->keys.data = keys->data;
-    from->rows.data = rows->data;
+    scan->keys.data = keys->data;
+    scan->rows.data = rows->data;
     corf_status status = CORF_OK;
-    for (int reads = 0; status == CORF_OK && reads < MOST_READS &&
-                        from->keys.size + from->rows.size < PORTION_BYTES;
+    for (int reads = 0;
+         status == CORF_OK && reads < MOST_READS && scan->keys.size + scan->rows.size < CHUNK_BYTES;
          reads++) {
-        snapshot_piece piece;
-        status = snapshot_read(from->snapshot, &piece);
+        snapshot_chunk chunk;
+        status = snapshot_read(scan->snapshot, &chunk);
         size_t count =
-            snapshot_piece_rows(&piece, keys->data + from->keys.size, rows->data + from->rows.size);
-        from->keys.size += count * sizeof(uint64_t);
-        from->rows.size += count * row_bytes;
+            snapshot_chunk_rows(&chunk, keys->data + scan->keys.size, rows->data + scan->rows.size);
+        scan->keys.size += count * sizeof(uint64_t);
+        scan->rows.size += count * row_bytes;
+        ASSERT(scan->rows.size <= room);
     }
     if (status == CORF_OK)
         return CORF_OK;
-    snapshot_free(from->snapshot);
-    from->snapshot = NULL;
+    snapshot_free(scan->snapshot);
+    scan->snapshot = NULL;
     return status == CORF_DONE ? CORF_OK : status;
 }
 
-corf_status scans_read(shard *self, const Wire__Read *read, request *asked)
+corf_status scan_set_read(scan_set *self, uint64_t writer, const Wire__Read *read,
+                          Wire__Reply *reply, packet *answer)
 {
-    scan *from = NULL;
-    EACH (one, &self->scans)
-        if (one->writer == asked->writer->incarnation && one->serial == read->scan)
-            from = one;
-    if (from == NULL)
+    shard_scan *scan = NULL;
+    EACH (candidate, &self->list)
+        if (candidate->writer == writer && candidate->serial == read->scan)
+            scan = candidate;
+    if (scan == NULL)
         return fail(CORF_UNAVAILABLE, "it has no such scan");
-    if (read->portion == from->portion + 1 && from->snapshot != NULL &&
-        from->failed.status == CORF_OK) {
-        from->portion++;
-        failure_keep(&from->failed, read_portion(self, from));
+    if (read->chunk == scan->chunk + 1 && scan->snapshot != NULL &&
+        scan->failed.status == CORF_OK) {
+        scan->chunk++;
+        failure_keep(&scan->failed, read_chunk(scan, self->state->context.out->pool));
     }
-    TRY(failure_raise(&from->failed));
-    if (read->portion != from->portion)
-        return fail(CORF_INVALID, "that portion of the scan is not at hand");
-    asked->reply.last = from->snapshot == NULL;
-    asked->answer.frames[0] = slice_hold(from->keys);
-    asked->answer.frames[1] = slice_hold(from->rows);
-    asked->answer.frame_count = 2;
+    TRY(failure_raise(&scan->failed));
+    if (read->chunk != scan->chunk)
+        return fail(CORF_INVALID, "that chunk of the scan is not at hand");
+    reply->last = scan->snapshot == NULL;
+    answer->frames[0] = slice_hold(scan->keys);
+    answer->frames[1] = slice_hold(scan->rows);
+    answer->frame_count = 2;
     return CORF_OK;
 }

@@ -1,186 +1,241 @@
-/* The communicators that may write to a shard. The journal admits and retires them, so an evicted
- * one is refused, and a departed one costs nothing. */
-#include "common/hash.h"
-#include "server/state.h"
+#include "server/state/writers.h"
 
-static size_t place_of(const shard *self, uint64_t incarnation)
+static size_t place_of(const writer_set *self, uint64_t incarnation)
 {
     size_t place;
-    list_search(&self->writers, place, one, one->incarnation < incarnation);
+    list_search(&self->list, place, writer, writer->incarnation < incarnation);
     return place;
 }
 
-writer *writers_find(shard *self, uint64_t incarnation)
+writer *writers_find(const writer_set *self, uint64_t incarnation)
 {
     size_t place = place_of(self, incarnation);
-    if (place == self->writers.count || self->writers.items[place].incarnation != incarnation)
+    if (place == self->list.count || self->list.items[place].incarnation != incarnation)
         return NULL;
-    return &self->writers.items[place];
+    return &self->list.items[place];
 }
 
-corf_status writers_admit(shard *self, uint64_t incarnation)
+corf_status writers_admit(writer_set *self, uint64_t incarnation)
 {
     if (writers_find(self, incarnation) != NULL)
-        return CORF_OK; /* this is for a server that has just begun */
-    writer admitted = {.incarnation = incarnation,
-                       .numbers = calloc(self->partitions, sizeof *admitted.numbers)};
+        return CORF_OK;
+    uint64_t *sequences = calloc(self->tables->partitions, sizeof *sequences);
+    writer newcomer = {.incarnation = incarnation, .sequences = sequences};
     size_t place = place_of(self, incarnation);
-    if (admitted.numbers == NULL || !list_insert(&self->writers, place, admitted)) {
-        free(admitted.numbers);
+    if (sequences == NULL || !list_insert(&self->list, place, newcomer)) {
+        free(sequences);
         return fail_no_memory();
     }
     return CORF_OK;
 }
 
-static void writer_free(shard *self, writer *gone)
+bool writers_retire(writer_set *self, uint64_t incarnation, uint64_t position)
 {
-    writer_unstage(self, gone, UINT64_MAX, NULL);
-    writer_forget_spent(gone, UINT64_MAX);
-    kept_keys_free(self, gone);
-    free(gone->staged.items);
-    free(gone->spent.items);
-    free(gone->numbers);
+    writer *writer = writers_find(self, incarnation);
+    if (writer == NULL || writer->retired_at != 0)
+        return false;
+    writer->retired_at = position;
+    self->retired++;
+    return true;
 }
 
-void writers_retire(shard *self, uint64_t incarnation)
+static void free_writer(writer_set *self, writer *writer)
 {
-    writer *retired = writers_find(self, incarnation);
-    if (retired == NULL || retired->retired != 0)
-        return;
-    retired->retired = self->position;
-    self->retiring++;
-    scans_close(self, incarnation, UINT64_MAX);
-    writers_purge(self);
+    writers_unstage(self, writer, UINT64_MAX, NULL);
+    key_cache_forget(&self->keys, writer->incarnation);
+    EACH (rejection, &writer->rejections)
+        free(*rejection);
+    free(writer->rejections.items);
+    free(writer->staged.items);
+    free(writer->sequences);
 }
 
-void writers_purge(shard *self)
+void writers_purge(writer_set *self, uint64_t position)
 {
-    uint64_t oldest_commit = self->commits.count > 0 ? self->commits.items[0].position : UINT64_MAX;
-    for (size_t i = self->writers.count; self->retiring > 0 && i-- > 0;) {
-        writer *one = &self->writers.items[i];
-        if (one->retired == 0 || one->retired > oldest_commit)
+    ASSERT(self->retired <= self->list.count);
+    for (size_t i = self->list.count; self->retired > 0 && i-- > 0;) {
+        writer *writer = &self->list.items[i];
+        if (writer->retired_at == 0 || writer->retired_at > position)
             continue;
-        writer_free(self, one);
-        list_remove(&self->writers, i, 1);
-        self->retiring--;
+        free_writer(self, writer);
+        list_remove(&self->list, i, 1);
+        self->retired--;
     }
 }
 
-void writers_forget(shard *self, const bool *mask)
+void writers_forget(writer_set *self, const bool *mask)
 {
-    EACH (one, &self->writers) {
-        writer_unstage(self, one, UINT64_MAX, mask);
-        for (uint32_t partition = 0; partition < self->partitions; partition++)
-            if (mask == NULL || mask[partition])
-                one->numbers[partition] = 0;
-    }
-}
-
-void writers_free(shard *self)
-{
-    EACH (one, &self->writers)
-        writer_free(self, one);
-    free(self->writers.items);
-}
-
-corf_status writer_stage(writer *by, const Wire__Write *write, uint32_t table, parcel part,
-                         uint64_t room)
-{
-    if (!list_room(&by->staged, part.run_count))
-        return fail_no_memory();
-    while (part.run_count > 0) {
-        parcel one = parcel_take(&part, 1);
-        by->staged.items[by->staged.count++] = (staged){.contribution = write->contribution,
-                                                        .serial = write->serial,
-                                                        .table = table,
-                                                        .partition = parcel_runs(&one)->partition,
-                                                        .kind = write->kind,
-                                                        .lr = write->lr,
-                                                        .keys = slice_hold(one.keys),
-                                                        .values = slice_hold(one.values),
-                                                        .room = part.run_count == 0 ? room : 0};
-    }
-    return CORF_OK;
-}
-
-bool writers_recount(shard *self)
-{
-    bool any = false;
-    EACH (by, &self->writers)
-        EACH (part, &by->staged) {
-            if (part->is_recounted)
+    EACH (writer, &self->list) {
+        writers_unstage(self, writer, UINT64_MAX, mask);
+        for (uint32_t partition = 0; partition < self->tables->partitions; partition++) {
+            if (mask != NULL && !mask[partition])
                 continue;
-            part->room = store_recount(self->tables.items[part->table]->rows, part->keys.data,
-                                       part->keys.size / sizeof(uint64_t), part->room);
-            any = part->is_recounted = true;
+            writer->sequences[partition] = 0;
+            EACH (rejection, &writer->rejections)
+                (*rejection)->partitions[partition] = false;
         }
-    return any;
-}
-
-void writer_unstage(shard *self, writer *from, uint64_t contribution, const bool *mask)
-{
-    size_t kept = 0;
-    for (size_t i = 0; i < from->staged.count; i++) {
-        staged *part = &from->staged.items[i];
-        if (part->contribution > contribution || (mask != NULL && !mask[part->partition])) {
-            from->staged.items[kept++] = *part;
-            continue;
-        }
-        slice_drop(&part->keys);
-        slice_drop(&part->values);
-        if (part->room != 0)
-            store_release(self->store, part->room);
     }
-    from->staged.count = kept;
 }
 
-void writer_note_overflow(shard *self, writer *by, store_overflow found)
+void writers_free(writer_set *self)
 {
-    /* Every copy comes to the same result, and the head speaks for them. */
-    if (by == NULL || found.table == NULL ||
-        !self->heads[partition_of_key(found.key, self->partitions)])
-        return;
-    by->overflows++;
-    by->overflow_table = shard_table_number(self, found.table);
-    by->overflow_key = found.key;
+    EACH (writer, &self->list)
+        free_writer(self, writer);
+    ASSERT(self->keys.list.count == 0 && self->keys.bytes == 0);
+    free(self->keys.list.items);
+    free(self->list.items);
 }
 
-void writer_tell_of_overflow(const shard *self, request *asked)
+static rejected_write *find_rejection(const writer *self, uint64_t serial)
 {
-    const writer *by = asked->writer;
-    if (by == NULL || by->overflows == 0)
-        return;
-    const table_spec *spec = &self->tables.items[by->overflow_table]->spec;
-    asked->overflow = wire_refusal(table_spec_overflow(spec, by->overflow_key));
-    asked->reply.overflow = &asked->overflow;
-    asked->reply.overflows = by->overflows;
-}
-
-const spent *writer_find_spent(const writer *by, uint64_t serial)
-{
-    EACH (one, &by->spent)
-        if (one->serial == serial)
-            return one;
+    EACH (rejection, &self->rejections)
+        if ((*rejection)->message.serial == serial)
+            return *rejection;
     return NULL;
 }
 
-corf_status writer_spend(writer *by, uint64_t serial, const Wire__Refusal *refusal)
+Wire__Refusal *writer_find_rejection(const writer *self, uint64_t serial, const payload *payload)
 {
-    if (refusal == NULL || writer_find_spent(by, serial) != NULL)
-        return CORF_OK;
-    spent noted = {serial, status_from_wire(refusal->status), strdup(refusal->text)};
-    if (noted.text != NULL && list_push(&by->spent, noted))
-        return CORF_OK;
-    free(noted.text);
-    return fail_no_memory();
+    rejected_write *rejection = find_rejection(self, serial);
+    if (rejection != NULL)
+        EACH_SEGMENT (segment, payload)
+            if (rejection->partitions[segment->partition])
+                return &rejection->reason;
+    return NULL;
 }
 
-void writer_forget_spent(writer *by, uint64_t before_serial)
+/* Does nothing without a reason. */
+static corf_status reject(writer_set *self, writer *writer, uint64_t serial,
+                          const Wire__Refusal *reason, const payload *payload)
 {
-    for (size_t i = by->spent.count; i-- > 0;) {
-        if (by->spent.items[i].serial < before_serial) {
-            free(by->spent.items[i].text);
-            list_remove(&by->spent, i, 1);
+    if (reason == NULL)
+        return CORF_OK;
+    rejected_write *rejection = find_rejection(writer, serial);
+    if (rejection == NULL) {
+        size_t text_at = sizeof *rejection + self->tables->partitions * sizeof(bool);
+        size_t text_size = strlen(reason->text) + 1;
+        if (!list_room(&writer->rejections, 1) || !(rejection = calloc(1, text_at + text_size)))
+            return fail_no_memory();
+        wire__rejected_write__init(&rejection->message);
+        rejection->message.serial = serial;
+        rejection->message.reason = &rejection->reason;
+        rejection->reason = wire_refusal(status_from_wire(reason->status));
+        rejection->reason.text = memcpy((char *)rejection + text_at, reason->text, text_size);
+        writer->rejections.items[writer->rejections.count++] = rejection;
+    }
+    payload_mark(payload, rejection->partitions);
+    return CORF_OK;
+}
+
+corf_status writers_count_write(writer_set *self, writer *writer, const Wire__LogEntry *entry,
+                                const payload *payload)
+{
+    /* A rejected write uses up its numbers too. Otherwise the gap would block all later writes. */
+    EACH_SEGMENT (segment, payload)
+        writer->sequences[segment->partition]++;
+    for (size_t i = writer->rejections.count; i-- > 0;) {
+        if (writer->rejections.items[i]->message.serial < entry->write->oldest_serial) {
+            free(writer->rejections.items[i]);
+            list_remove(&writer->rejections, i, 1);
         }
     }
+    return reject(self, writer, entry->write->serial, entry->rejection, payload);
+}
+
+bool writer_count_push(writer *self, uint64_t serial)
+{
+    bool is_new = self->serial != serial;
+    self->serial = serial;
+    return is_new;
+}
+
+void writer_note_overflow(writer *self, const shard_table *table, uint64_t key)
+{
+    self->overflows++;
+    self->overflow_table = table;
+    self->overflow_key = key;
+}
+
+corf_status writer_stage(writer *self, const Wire__Write *write, shard_table *table,
+                         payload payload, uint64_t room)
+{
+    if (!list_room(&self->staged, payload.segment_count))
+        return fail_no_memory();
+    while (payload.segment_count > 0) {
+        struct payload first = payload_take(&payload, 1);
+        self->staged.items[self->staged.count++] =
+            (staged_push){.contribution = write->contribution,
+                          .serial = write->serial,
+                          .table = table,
+                          .partition = payload_segments(&first)->partition,
+                          .kind = write->kind,
+                          .lr = write->lr,
+                          .keys = slice_hold(first.keys),
+                          .values = slice_hold(first.values),
+                          .lookup = slice_hold(first.lookup),
+                          .room = payload.segment_count == 0 ? room : 0};
+    }
+    return CORF_OK;
+}
+
+void writers_unstage(writer_set *self, writer *writer, uint64_t contribution, const bool *mask)
+{
+    size_t kept = 0;
+    EACH (push, &writer->staged) {
+        if (push->contribution > contribution || (mask != NULL && !mask[push->partition])) {
+            writer->staged.items[kept++] = *push;
+            continue;
+        }
+        ASSERT_RULE(3, push->contribution <= contribution);
+        slice_drop(&push->keys);
+        slice_drop(&push->values);
+        slice_drop(&push->lookup);
+        if (push->room != 0)
+            store_release(self->tables->store, push->room);
+    }
+    writer->staged.count = kept;
+}
+
+bool writers_recount(writer_set *self)
+{
+    bool has_recounted = false;
+    EACH (writer, &self->list)
+        EACH (push, &writer->staged) {
+            if (push->is_recounted)
+                continue;
+            push->room = store_recount(push->table->rows, push->keys.data,
+                                       push->keys.size / sizeof(uint64_t), push->room);
+            has_recounted = push->is_recounted = true;
+        }
+    return has_recounted;
+}
+
+Wire__WriterState *writer_describe(const writer *self, uint32_t partition, arena *memory)
+{
+    Wire__WriterState *state = arena_allocate(memory, sizeof *state);
+    Wire__RejectedWrite **list = arena_allocate(memory, self->rejections.count * sizeof *list);
+    if (state == NULL || list == NULL)
+        return NULL;
+    wire__writer_state__init(state);
+    state->writer = self->incarnation;
+    state->sequence = self->sequences[partition];
+    state->rejections = list;
+    EACH (rejection, &self->rejections)
+        if ((*rejection)->partitions[partition])
+            list[state->n_rejections++] = &(*rejection)->message;
+    return state;
+}
+
+corf_status writers_restore(writer_set *self, const Wire__WriterState *state,
+                            const payload *payload)
+{
+    ASSERT(payload->segment_count == 1);
+    writer *writer = writers_find(self, state->writer);
+    if (writer == NULL)
+        return CORF_OK;
+    writer->sequences[payload_segments(payload)->partition] = state->sequence;
+    for (size_t i = 0; i < state->n_rejections; i++)
+        TRY(reject(self, writer, state->rejections[i]->serial, state->rejections[i]->reason,
+                   payload));
+    return CORF_OK;
 }
