@@ -1,98 +1,91 @@
-/* Dropping a table, and replacing it with a copy that has another optimizer.
- *
- * The member that asked makes the copy, in a draft. The table is sealed until the draft takes its
- * name in one decision, so a member that dies halfway leaves the table as it was. A request may be
- * served again, so each does nothing the second time. */
-#include <assert.h>
+#include "coordinator/catalog/alterations.h"
 
-#include "coordinator/job.h"
-
-static uint32_t draft_of(const job *self, uint32_t sealed)
+static bool is_draft_by(const table_entry *table, uint64_t incarnation)
 {
-    const char *name = self->tables.items[sealed]->spec.name;
+    return table->status == TABLE_DRAFT && table->uploader == incarnation;
+}
+
+static uint32_t find_draft(const table_catalog *catalog, uint32_t sealed)
+{
+    const table_entry *tables = catalog->tables.items;
     uint32_t draft = sealed + 1;
-    while (draft < self->tables.count && (self->tables.items[draft]->status != TABLE_DRAFT ||
-                                          strcmp(self->tables.items[draft]->spec.name, name) != 0))
+    while (draft < catalog->tables.count &&
+           (tables[draft].status != TABLE_DRAFT ||
+            strcmp(tables[draft].spec.name, tables[sealed].spec.name) != 0))
         draft++;
-    assert(draft < self->tables.count);
+    ASSERT(draft < catalog->tables.count);
     return draft;
 }
 
-static void end_draft(job *self, uint32_t draft, bool publishes)
+static void end_draft(table_catalog *catalog, uint32_t draft, bool publishes)
 {
-    uint32_t sealed = catalog_find(self, self->tables.items[draft]->spec.name);
-    assert(sealed < draft && self->tables.items[sealed]->status == TABLE_SEALED);
-    self->tables.items[draft]->uploader = 0;
-    catalog_set_status(self, publishes ? sealed : draft, TABLE_DROPPED);
-    catalog_set_status(self, publishes ? draft : sealed, TABLE_LIVE);
-    self->announce = true;
+    uint32_t sealed = catalog_find(catalog, catalog->tables.items[draft].spec.name);
+    ASSERT(sealed < draft && catalog->tables.items[sealed].status == TABLE_SEALED);
+    catalog_set_status(catalog, publishes ? sealed : draft, TABLE_DROPPED);
+    catalog_set_status(catalog, publishes ? draft : sealed, TABLE_LIVE);
+    job_announce(catalog->job);
 }
 
-void alterations_release(job *self, uint64_t incarnation)
+void alterations_release(table_catalog *catalog, uint64_t incarnation)
 {
-    for (uint32_t table = 0; table < self->tables.count; table++) {
-        const table_entry *entry = self->tables.items[table];
-        if (entry->status == TABLE_DRAFT && entry->uploader == incarnation)
-            end_draft(self, table, false);
-    }
+    for (uint32_t number = 0; number < catalog->tables.count; number++)
+        if (is_draft_by(&catalog->tables.items[number], incarnation))
+            end_draft(catalog, number, false);
 }
 
-static void drop(job *self, uint32_t table)
+static void drop(table_catalog *catalog, uint32_t number)
 {
-    if (self->tables.items[table]->status == TABLE_SEALED)
-        end_draft(self, draft_of(self, table), false);
-    catalog_set_status(self, table, TABLE_DROPPED);
-    self->announce = true;
+    if (catalog->tables.items[number].status == TABLE_SEALED)
+        end_draft(catalog, find_draft(catalog, number), false);
+    catalog_set_status(catalog, number, TABLE_DROPPED);
+    job_announce(catalog->job);
 }
 
 /* WAIT tells the member to look the name up again, since another is at work or has finished. */
-static corf_status begin_draft(job *self, const request *asked, Wire__Answer *answer)
+static corf_status begin_draft(table_catalog *catalog, const Wire__Alter *alter, uint64_t drafter,
+                               Wire__Answer *answer)
 {
-    const Wire__Alter *alter = asked->message->alter;
-    const table_entry *original = self->tables.items[alter->table];
-    table_spec wanted;
-    TRY(table_spec_decode(&wanted, alter->definition.data, alter->definition.len));
-    if (strcmp(wanted.name, original->spec.name) != 0)
+    const table_entry *original = &catalog->tables.items[alter->table];
+    table_spec spec;
+    TRY(table_spec_decode(&spec, alter->definition.data, alter->definition.len));
+    if (strcmp(spec.name, original->spec.name) != 0)
         return fail(CORF_INVALID, "malformed message: a table has two names");
     if (original->status == TABLE_SEALED) {
-        uint32_t draft = draft_of(self, alter->table);
-        const table_entry *begun = self->tables.items[draft];
-        bool own = begun->uploader == asked->from->incarnation;
-        if (own && table_spec_equal(&begun->spec, &wanted)) {
+        uint32_t draft = find_draft(catalog, alter->table);
+        bool is_own = is_draft_by(&catalog->tables.items[draft], drafter);
+        if (is_own && table_spec_equal(&catalog->tables.items[draft].spec, &spec)) {
             answer->table = draft;
             return CORF_OK;
         }
-        if (own)
-            end_draft(self, draft, false);
+        if (is_own)
+            end_draft(catalog, draft, false);
     }
     if (original->status != TABLE_LIVE || original->awaits_values) {
-        answer->verdict = WIRE__ANSWER__VERDICT__WAIT;
+        answer->result = WIRE__ANSWER__RESULT__WAIT;
         return CORF_OK;
     }
-    TRY(catalog_create(self, &wanted, TABLE_DRAFT));
-    answer->table = (uint32_t)self->tables.count - 1;
-    self->tables.items[answer->table]->uploader = asked->from->incarnation;
-    save_table(self, answer->table);
-    catalog_set_status(self, alter->table, TABLE_SEALED);
+    answer->table = (uint32_t)catalog->tables.count;
+    TRY(catalog_create(catalog, &spec, drafter));
+    catalog_set_status(catalog, alter->table, TABLE_SEALED);
     return CORF_OK;
 }
 
-corf_status alterations_serve(job *self, const request *asked)
+corf_status alterations_serve(table_catalog *catalog, member_request *request)
 {
-    const Wire__Alter *alter = asked->message->alter;
-    if (alter->table >= self->tables.count ||
+    ASSERT_RULE(16, !request->is_stale);
+    const Wire__Alter *alter = request->message->alter;
+    if (alter->table >= catalog->tables.count ||
         (unsigned)alter->action > WIRE__ALTER__ACTION__ABANDON)
         return fail(CORF_INVALID, "malformed message: there is no such table, or no such action");
-    const table_entry *table = self->tables.items[alter->table];
-    bool is_own_draft = table->status == TABLE_DRAFT && table->uploader == asked->from->incarnation;
-    Wire__Answer answer = answer_to(asked->lane, asked->message->number);
-    answer.table = alter->table;
+    const table_entry *table = &catalog->tables.items[alter->table];
+    uint64_t sender = request->from->id.incarnation;
+    request->answer.table = alter->table;
     if (alter->action == WIRE__ALTER__ACTION__DRAFT)
-        TRY(begin_draft(self, asked, &answer));
+        TRY(begin_draft(catalog, alter, sender, &request->answer));
     else if (alter->action == WIRE__ALTER__ACTION__DROP && table_has_name(table))
-        drop(self, alter->table);
-    else if (alter->action != WIRE__ALTER__ACTION__DROP && is_own_draft)
-        end_draft(self, alter->table, alter->action == WIRE__ALTER__ACTION__PUBLISH);
-    catalog_answer(self, asked, &answer);
+        drop(catalog, alter->table);
+    else if (alter->action != WIRE__ALTER__ACTION__DROP && is_draft_by(table, sender))
+        end_draft(catalog, alter->table, alter->action == WIRE__ALTER__ACTION__PUBLISH);
+    catalog_add_definition(catalog, request);
     return CORF_OK;
 }

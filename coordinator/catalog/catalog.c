@@ -1,52 +1,78 @@
-/* The job's tables, and who gives a dense table its first values. */
-#include "coordinator/job.h"
+#include "coordinator/catalog/catalog.h"
 
-table_entry *catalog_add(job *self, const table_spec *spec)
+enum { MOST_NAMED = 8 };
+
+static table_entry *add(table_catalog *self, const table_spec *spec)
 {
-    table_entry *added = calloc(1, sizeof *added);
-    must(added != NULL && list_push(&self->tables, added));
-    added->spec = *spec;
-    return added;
+    ASSERT(self->tables.count < CORF_MAX_TABLES);
+    must(list_push(&self->tables, (table_entry){.spec = *spec}));
+    return &self->tables.items[self->tables.count - 1];
 }
 
-void catalog_announce(job *self, size_t table)
+/* The bytes are in the job's scratch memory. */
+static ProtobufCBinaryData encode(const table_catalog *self, const table_entry *table)
 {
     uint8_t bytes[TABLE_SPEC_MAX_ENCODED];
-    Wire__NewTable made = WIRE__NEW_TABLE__INIT;
-    made.table = (uint32_t)table;
-    made.status = self->tables.items[table]->status;
-    made.definition =
-        (ProtobufCBinaryData){table_spec_encode(&self->tables.items[table]->spec, bytes), bytes};
-    journal_append(self, &RECORD(TABLE, table, &made));
+    size_t size = table_spec_encode(&table->spec, bytes);
+    return (ProtobufCBinaryData){size,
+                                 memcpy(array_new(&self->job->scratch, size, 1), bytes, size)};
 }
 
-void catalog_set_status(job *self, size_t table, table_status status)
+static void keep_table(table_entry *self, archive *archive, Saved__Table *saved)
 {
-    table_entry *entry = self->tables.items[table];
-    if (entry->status == status)
+    KEEP(awaits_values);
+    KEEP(uploader);
+    KEEP(status);
+}
+
+static void store(table_catalog *self, size_t number)
+{
+    Saved__Table saved = SAVED__TABLE__INIT;
+    saved.definition = encode(self, &self->tables.items[number]);
+    keep_table(&self->tables.items[number], &(archive){0}, &saved);
+    job_store_message(self->job, &saved.base, "table/%04zu", number);
+}
+
+corf_status catalog_restore_table(table_catalog *self, Saved__Table *saved)
+{
+    if (saved == NULL || saved->status >= TABLE_STATUSES || self->tables.count == CORF_MAX_TABLES)
+        return archive_damaged();
+    table_spec spec;
+    TRY(table_spec_decode(&spec, saved->definition.data, saved->definition.len));
+    keep_table(add(self, &spec), &(archive){.restores = true}, saved);
+    self->dropped += saved->status == TABLE_DROPPED;
+    return CORF_OK;
+}
+
+void catalog_announce(table_catalog *self, size_t number)
+{
+    Wire__NewTable table = WIRE__NEW_TABLE__INIT;
+    table.table = (uint32_t)number;
+    table.status = self->tables.items[number].status;
+    table.definition = encode(self, &self->tables.items[number]);
+    journal_append(self->journal, &RECORD(TABLE, table, &table));
+}
+
+void catalog_set_status(table_catalog *self, size_t number, table_status status)
+{
+    ASSERT(number < self->tables.count && status != TABLE_DRAFT);
+    table_entry *table = &self->tables.items[number];
+    if (table->status == status)
         return;
-    self->dropped_tables += (status == TABLE_DROPPED) - (entry->status == TABLE_DROPPED);
-    entry->status = status;
-    save_table(self, table);
-    catalog_announce(self, table);
+    self->dropped += (status == TABLE_DROPPED) - (table->status == TABLE_DROPPED);
+    if (table->status == TABLE_DRAFT)
+        table->uploader = 0;
+    table->status = status;
+    store(self, number);
+    catalog_announce(self, number);
 }
 
-uint32_t catalog_find(const job *self, const char *name)
+uint32_t catalog_find(const table_catalog *self, const char *name)
 {
-    uint32_t table = 0;
-    while (table < self->tables.count && (!table_has_name(self->tables.items[table]) ||
-                                          strcmp(self->tables.items[table]->spec.name, name) != 0))
-        table++;
-    return table;
-}
-
-bool catalog_has_unsaved_values(const job *self)
-{
-    for (size_t i = 0; i < self->tables.count; i++)
-        if (!self->checkpoints.has_values[i] && table_has_name(self->tables.items[i]) &&
-            self->tables.items[i]->spec.options.init.kind == CORF_VALUES)
-            return true;
-    return false;
+    EACH (table, &self->tables)
+        if (table_has_name(table) && strcmp(table->spec.name, name) == 0)
+            return (uint32_t)(table - self->tables.items);
+    return (uint32_t)self->tables.count;
 }
 
 static double dense_mebibytes(const table_spec *spec)
@@ -56,22 +82,23 @@ static double dense_mebibytes(const table_spec *spec)
 
 /* A dense table takes its memory at its first push, all at once, in the trainer too. Servers that
  * are missing count as like the others, since they may be about to return. */
-static corf_status check_fits(const job *self, const table_spec *spec)
+static corf_status check_fits(const table_catalog *self, const table_spec *spec)
 {
-    if (!spec->dense || self->servers.count == 0)
+    const job_config *config = &self->job->config;
+    if (!spec->dense || self->roster->servers.count == 0)
         return CORF_OK;
     double capacity = 0;
-    EACH (server, &self->servers) {
-        if ((*server)->capacity == 0)
+    EACH_SERVER (server, self->roster) {
+        if (server->capacity == 0)
             return CORF_OK;
-        capacity += (double)(*server)->capacity / MIB;
+        capacity += (double)server->capacity / MIB;
     }
-    capacity *= MAX((double)self->config.servers / (double)self->servers.count, 1);
-    double needed = self->config.replicas * dense_mebibytes(spec);
+    capacity *= MAX((double)config->servers / (double)self->roster->servers.count, 1);
+    double needed = config->replicas * dense_mebibytes(spec);
     double taken = 0;
     EACH (table, &self->tables)
-        if ((*table)->status != TABLE_DROPPED)
-            taken += self->config.replicas * dense_mebibytes(&(*table)->spec);
+        if (table->status != TABLE_DROPPED)
+            taken += config->replicas * dense_mebibytes(&table->spec);
     if (needed + taken <= capacity)
         return CORF_OK;
     return fail(CORF_LIMIT,
@@ -82,120 +109,171 @@ static corf_status check_fits(const job *self, const table_spec *spec)
                 spec->name, needed, capacity, taken);
 }
 
-corf_status catalog_create(job *self, const table_spec *spec, table_status status)
+corf_status catalog_create(table_catalog *self, const table_spec *spec, uint64_t drafter)
 {
-    if (self->tables.count == CORF_MAX_TABLES)
+    size_t number = self->tables.count;
+    if (number == CORF_MAX_TABLES)
         return fail(CORF_LIMIT, "the job has its maximum of %d tables%s", CORF_MAX_TABLES,
-                    self->dropped_tables > 0 ? ", counting each drop and change of optimizer" : "");
-    TRY(table_spec_check_partitions(spec, self->config.partitions));
+                    self->dropped > 0 ? ", counting each drop and change of optimizer" : "");
+    TRY(table_spec_check_partitions(spec, self->job->config.partitions));
     TRY(check_fits(self, spec));
-    table_entry *added = catalog_add(self, spec);
-    added->status = status;
-    added->awaits_values = status == TABLE_LIVE && spec->options.init.kind == CORF_VALUES;
-    save_table(self, self->tables.count - 1);
-    catalog_announce(self, self->tables.count - 1);
+    table_entry *table = add(self, spec);
+    table->status = drafter != 0 ? TABLE_DRAFT : TABLE_LIVE;
+    table->uploader = drafter;
+    table->awaits_values = drafter == 0 && spec->options.init.kind == CORF_VALUES;
+    store(self, number);
+    catalog_announce(self, number);
     return CORF_OK;
 }
 
-static corf_status check_same(const table_spec *kept, const table_spec *asked)
+static corf_status check_same(const table_spec *existing, const table_spec *requested)
 {
-    if (table_spec_equal(kept, asked))
+    if (table_spec_equal(existing, requested))
         return CORF_OK;
     char ours[TABLE_SPEC_TEXT_SIZE];
     char theirs[TABLE_SPEC_TEXT_SIZE];
-    table_spec_describe(kept, ours);
-    table_spec_describe(asked, theirs);
-    return fail(CORF_CONFLICT, "table '%s' exists as [%s], but this asks for [%s]", kept->name,
+    table_spec_describe(existing, ours);
+    table_spec_describe(requested, theirs);
+    return fail(CORF_CONFLICT, "table '%s' exists as [%s], but this asks for [%s]", existing->name,
                 ours, theirs);
 }
 
-static corf_status no_such_table(const job *self, const char *name)
+static corf_status no_such_table(const table_catalog *self, const char *name)
 {
-    char names[SENTENCE_SIZE] = "";
+    char names[REASON_SIZE] = "";
     size_t count = 0;
     EACH (table, &self->tables)
-        if (table_has_name(*table) && count++ < 8)
-            text_append(names, sizeof names, "%s'%s'", count > 1 ? ", " : "", (*table)->spec.name);
+        if (table_has_name(table) && count++ < MOST_NAMED)
+            text_append(names, sizeof names, "%s'%s'", count > 1 ? ", " : "", table->spec.name);
     return fail(CORF_NOT_FOUND, "there is no table '%.255s'; the job has %s%s", name,
-                count == 0 ? "none" : names, count > 8 ? " and more" : "");
+                count == 0 ? "none" : names, count > MOST_NAMED ? " and more" : "");
 }
 
-static corf_status find_or_create(job *self, const Wire__Open *open, uint32_t *table)
+static corf_status find_or_create(table_catalog *self, const Wire__Open *open, uint32_t *number)
 {
-    *table = catalog_find(self, open->name);
-    bool exists = *table < self->tables.count;
+    *number = catalog_find(self, open->name);
+    bool exists = *number < self->tables.count;
     if (open->definition.len == 0)
         return exists ? CORF_OK : no_such_table(self, open->name);
-    table_spec asked;
-    TRY(table_spec_decode(&asked, open->definition.data, open->definition.len));
-    if (strcmp(asked.name, open->name) != 0)
+    table_spec spec;
+    TRY(table_spec_decode(&spec, open->definition.data, open->definition.len));
+    if (strcmp(spec.name, open->name) != 0)
         return fail(CORF_INVALID, "malformed message: a table has two names");
-    if (exists)
-        return check_same(&self->tables.items[*table]->spec, &asked);
-    return catalog_create(self, &asked, TABLE_LIVE);
+    return exists ? check_same(&self->tables.items[*number].spec, &spec)
+                  : catalog_create(self, &spec, 0);
 }
 
-static bool has_none(const table_entry *table, const member *trainer)
+static bool lacks_values(const table_entry *table, const member *opener)
 {
     EACH (incarnation, &table->without_values)
-        if (*incarnation == trainer->incarnation)
+        if (*incarnation == opener->id.incarnation)
             return true;
     return false;
 }
 
-/* Who has to act before `from` may upload. A lower rank that is waiting for the others is passed
- * over once `from` is stuck too, or neither would ever move. */
-static const member *goes_before(job *self, const table_entry *table, const member *from,
-                                 bool stuck)
+/* Who has to act before `opener` may upload. A lower rank that is waiting for the others is passed
+ * over once `opener` is stuck too, or neither would ever move. */
+static member *find_precedent(const table_catalog *self, const table_entry *table,
+                              const member *opener, bool is_stuck)
 {
-    const member *uploader = member_find(self, table->uploader);
+    member *uploader = roster_find(self->roster, table->uploader);
     if (uploader != NULL)
-        return uploader != from ? uploader : NULL;
-    EACH (trainer, &self->trainers)
-        if ((*trainer)->rank < from->rank && !has_none(table, *trainer) &&
-            !(stuck && (*trainer)->activity != WORKING))
-            return *trainer;
+        return uploader != opener ? uploader : NULL;
+    EACH_TRAINER (trainer, self->roster)
+        if (trainer->rank < opener->rank && !lacks_values(table, trainer) &&
+            !(is_stuck && trainer->activity != WORKING))
+            return trainer;
     return NULL;
 }
 
-static void arrange_values(job *self, const request *asked, Wire__Answer *answer)
+static void arrange_values(table_catalog *self, member_request *request)
 {
-    const Wire__Open *open = asked->message->open;
-    table_entry *table = self->tables.items[answer->table];
-    if (open->uploaded && !asked->from->stale) {
+    const Wire__Open *open = request->message->open;
+    Wire__Answer *answer = &request->answer;
+    table_entry *table = &self->tables.items[answer->table];
+    if (open->uploaded && !request->is_stale) {
         table->awaits_values = false;
-        save_table(self, answer->table);
+        store(self, answer->table);
         return;
     }
-    if (!open->has_values && !open->looks_only && !has_none(table, asked->from))
-        must(list_push(&table->without_values, asked->from->incarnation));
-    const member *first = goes_before(self, table, asked->from, open->needs_values);
-    answer->verdict = WIRE__ANSWER__VERDICT__WAIT;
-    answer->text = first != NULL ? (char *)first->name : "a trainer that has them";
+    if (!open->has_values && !open->looks_only && !lacks_values(table, request->from))
+        must(list_push(&table->without_values, request->from->id.incarnation));
+    member *precedent = find_precedent(self, table, request->from, open->needs_values);
+    answer->result = WIRE__ANSWER__RESULT__WAIT;
+    answer->text = precedent != NULL ? precedent->id.name : "a trainer that has them";
     /* A request from before a rollback may be a late repeat, whose sender awaits no answer. */
-    if (open->has_values && first == NULL && !asked->from->stale) {
-        answer->verdict = WIRE__ANSWER__VERDICT__UPLOAD;
-        table->uploader = asked->from->incarnation;
-        save_table(self, answer->table);
+    if (open->has_values && precedent == NULL && !request->is_stale) {
+        answer->result = WIRE__ANSWER__RESULT__UPLOAD;
+        table->uploader = request->from->id.incarnation;
+        store(self, answer->table);
     }
 }
 
-void catalog_answer(job *self, const request *asked, Wire__Answer *answer)
+void catalog_add_definition(const table_catalog *self, member_request *request)
 {
-    const table_spec *spec = &self->tables.items[answer->table]->spec;
-    uint8_t bytes[TABLE_SPEC_MAX_ENCODED];
-    slice definition = slice_copy(self->out->pool, bytes, table_spec_encode(spec, bytes));
-    must(definition.owner != NULL);
-    answer_now(self, asked->from, asked->from->peer, answer, CORF_OK, definition);
-    slice_drop(&definition);
+    ProtobufCBinaryData definition = encode(self, &self->tables.items[request->answer.table]);
+    request->answer_payload = job_copy(self->job, definition.data, definition.len);
 }
 
-corf_status catalog_open(job *self, const request *asked)
+corf_status catalog_serve_open(table_catalog *self, member_request *request)
 {
-    Wire__Answer answer = answer_to(asked->lane, asked->message->number);
-    TRY(find_or_create(self, asked->message->open, &answer.table));
-    if (self->tables.items[answer.table]->awaits_values)
-        arrange_values(self, asked, &answer);
-    catalog_answer(self, asked, &answer);
+    TRY(find_or_create(self, request->message->open, &request->answer.table));
+    if (self->tables.items[request->answer.table].awaits_values)
+        arrange_values(self, request);
+    catalog_add_definition(self, request);
     return CORF_OK;
+}
+
+void catalog_capture(const table_catalog *self, Checkpoint__Job *saved)
+{
+    arena *memory = &self->job->scratch;
+    REPEATED_RESERVE(memory, saved, tables, self->tables.count);
+    EACH (table, &self->tables) {
+        Checkpoint__Table *entry =
+            REPEATED_NEW(memory, saved, tables, &checkpoint__table__descriptor);
+        entry->definition = encode(self, table);
+        entry->awaits_values = table->awaits_values;
+        entry->dropped = !table_has_name(table);
+    }
+}
+
+/* A table that is newer than the checkpoint stays, as if it had just been made, unless an older one
+ * takes its name back. The tables before it must have been adopted already. */
+static void adopt_table(table_catalog *self, size_t number, const Checkpoint__Table *saved)
+{
+    table_entry *table = &self->tables.items[number];
+    bool stays = saved != NULL ? !saved->dropped : catalog_find(self, table->spec.name) == number;
+    bool takes_values = table->spec.options.init.kind == CORF_VALUES;
+    table->awaits_values = saved != NULL ? saved->awaits_values : takes_values;
+    table->uploader = 0;
+    table->without_values.count = 0;
+    catalog_set_status(self, number, stays ? TABLE_LIVE : TABLE_DROPPED);
+    store(self, number);
+    ASSERT_RULE(23, saved != NULL || table->awaits_values == takes_values);
+}
+
+corf_status catalog_adopt(table_catalog *self, const Checkpoint__Job *saved)
+{
+    if (saved->n_tables > CORF_MAX_TABLES)
+        return fail(CORF_CORRUPT, "it has more than %d tables", CORF_MAX_TABLES);
+    for (size_t i = 0; i < saved->n_tables; i++) {
+        table_spec spec;
+        ProtobufCBinaryData definition = saved->tables[i]->definition;
+        TRY(table_spec_decode(&spec, definition.data, definition.len));
+        TRY(table_spec_check_partitions(&spec, self->job->config.partitions));
+        if (i == self->tables.count)
+            add(self, &spec);
+        if (!table_spec_equal(&spec, &self->tables.items[i].spec))
+            return fail(CORF_CONFLICT, "its table '%s' belongs to another job", spec.name);
+    }
+    for (size_t i = 0; i < self->tables.count; i++)
+        adopt_table(self, i, i < saved->n_tables ? saved->tables[i] : NULL);
+    return CORF_OK;
+}
+
+void catalog_free(table_catalog *self)
+{
+    EACH (table, &self->tables)
+        free(table->without_values.items);
+    free(self->tables.items);
 }

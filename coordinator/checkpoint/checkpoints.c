@@ -1,382 +1,465 @@
-/* Taking a checkpoint: ask whether anything has changed, have each head write its part, and have
- * the shell publish the manifest. Whoever wants one gets a number, and an attempt serves all the
- * numbers that were given out before it began. No success is reported from memory: if nothing has
- * changed, the shell looks whether the last checkpoint is still there. */
-#include <assert.h>
-#include <inttypes.h>
+#include "coordinator/checkpoint/checkpoints.h"
 
-#include "coordinator/job.h"
+#include "coordinator/core/listing.h"
 
-enum { MOST_DELTAS = 8 };
+enum {
+    MOST_DELTAS = 8,
+    FOLDER_PATIENCE = 5, /* times --orphan-timeout, which makes ten minutes by default */
+};
 
 /* After a failure, the clock asks again within this. */
 static const nanoseconds retry_after = 60 * SECOND;
 
-uint64_t checkpoints_request(job *self)
+uint64_t checkpoints_request(job_checkpoints *self)
 {
-    self->unsettled = true;
-    return ++self->checkpoints.requested;
+    self->revision++;
+    return ++self->requested;
 }
 
-corf_status checkpoints_outcome(const job *self, uint64_t request)
+void checkpoints_suggest(job_checkpoints *self)
 {
-    const checkpoints *all = &self->checkpoints;
-    if (request <= all->succeeded)
+    if (job_has_folder(self->job) && !self->job->stopping)
+        checkpoints_request(self);
+}
+
+corf_status checkpoints_outcome(const job_checkpoints *self, uint64_t request)
+{
+    ASSERT(self->succeeded <= self->requested && request <= self->requested);
+    if (request <= self->succeeded)
         return CORF_DONE;
-    return request <= all->resolved ? failure_raise(&all->failed) : CORF_OK;
+    return request <= self->resolved ? failure_raise(&self->failure) : CORF_OK;
 }
 
-bool checkpoints_gate(job *self, uint64_t *request)
+bool checkpoints_gate(job_checkpoints *self, uint64_t *request)
 {
-    if (!job_has_folder(self))
+    if (!job_has_folder(self->job))
         return true;
     if (*request == 0)
         *request = checkpoints_request(self);
     corf_status status = checkpoints_outcome(self, *request);
-    self->checkpoints.batches_unsaved |= status != CORF_OK && status != CORF_DONE;
+    self->batches_unsaved |= status != CORF_OK && status != CORF_DONE;
     return status != CORF_OK;
 }
 
-/* The asker polls. Requests are not stored, so a ticket from before a restart counts as none. */
-corf_status checkpoints_serve(job *self, const request *asked)
+/* The member polls. Requests are not stored, so a number from before a restart counts as none. */
+corf_status checkpoints_serve(job_checkpoints *self, member_request *request)
 {
-    if (!job_has_folder(self))
+    if (!job_has_folder(self->job))
         return fail(CORF_INVALID, "the job has no folder for checkpoints: give --checkpoint-dir "
                                   "to the coordinator and to every server");
-    uint64_t term = (self->term + 1) << 40;
-    uint64_t request = asked->message->checkpoint - term;
-    if (request == 0 || request > self->checkpoints.requested)
-        request = checkpoints_request(self);
-    corf_status status = checkpoints_outcome(self, request);
-    if (status != CORF_OK && status != CORF_DONE)
-        return status;
-    Wire__Answer answer = answer_to(asked->lane, asked->message->number);
-    answer.verdict = status == CORF_OK ? WIRE__ANSWER__VERDICT__WAIT : WIRE__ANSWER__VERDICT__READY;
-    answer.value = status == CORF_OK ? term + request : self->checkpoints.number;
-    answer_now(self, asked->from, asked->from->peer, &answer, CORF_OK, (slice){0});
-    return CORF_OK;
+    uint64_t term = (self->job->term + 1) << 40;
+    uint64_t number = request->message->checkpoint - term;
+    if (number == 0 || number > self->requested)
+        number = checkpoints_request(self);
+    corf_status status = checkpoints_outcome(self, number);
+    bool is_pending = status == CORF_OK;
+    request->answer.result = is_pending ? WIRE__ANSWER__RESULT__WAIT : WIRE__ANSWER__RESULT__READY;
+    request->answer.value = is_pending ? term + number : self->manifest->number;
+    return status == CORF_DONE ? CORF_OK : status;
 }
 
-static void clear_attempt(attempt *ended)
+static void schedule_next(job_checkpoints *self)
 {
-    EACH (one, &ended->parts) {
-        free(one->partitions.items);
-        slice_drop(&one->written);
+    self->due_at = self->job->now + self->job->config.checkpoint_every;
+}
+
+static void clear_attempt(checkpoint_attempt *attempt)
+{
+    EACH (part, &attempt->parts) {
+        free(part->partitions.items);
+        slice_drop(&part->written);
     }
-    free(ended->parts.items);
-    slice_drop(&ended->job);
-    slice_drop(&ended->manifest);
-    *ended = (attempt){0};
+    free(attempt->parts.items);
+    slice_drop(&attempt->contents);
+    slice_drop(&attempt->manifest);
+    *attempt = (checkpoint_attempt){.phase = CHECKPOINT_IDLE};
 }
 
-void checkpoints_free(checkpoints *all)
+/* Requests that are not resolved go on waiting, for the next attempt. */
+static void end_attempt(job_checkpoints *self)
 {
-    clear_attempt(&all->attempt);
-    slice_drop(&all->job);
-    slice_drop(&all->progress.packed);
-    free(all->discarded.items);
-}
-
-static void go_idle(job *self)
-{
-    clear_attempt(&self->checkpoints.attempt);
-    self->checkpoints.phase = CHECKPOINT_IDLE;
-    self->placement.restless = self->unsettled = true;
-}
-
-/* Those who wait go on waiting, for the next attempt. */
-static void abandon(job *self)
-{
-    checkpoints *all = &self->checkpoints;
-    if (all->phase == CHECKPOINT_WRITING) {
+    if (self->attempt.phase == CHECKPOINT_WRITING) {
         Wire__Save nothing = WIRE__SAVE__INIT;
-        journal_append(self, &RECORD(SAVE, save, &nothing));
-        must(list_push(&all->discarded, all->attempted));
+        journal_append(self->journal, &RECORD(SAVE, save, &nothing));
+        must(list_push(&self->discarded, self->attempted));
     }
-    go_idle(self);
+    clear_attempt(&self->attempt);
+    placement_wake(self->placement);
 }
 
-/* The next attempt will be a full checkpoint, which depends on nothing in the folder. */
-static void distrust_folder(job *self)
+/* Makes the next attempt a full checkpoint, which depends on nothing in the folder. */
+static void distrust_folder(job_checkpoints *self, uint64_t number, const char *fault)
 {
-    self->checkpoints.tracked_epoch = 0;
-    self->checkpoints.has_base = false;
+    job_log(self->job, LOG_WARNING, "checkpoint %" PRIu64 " %s: %s; taking a full one", number,
+            fault, error_text());
+    self->tracked_version = 0;
+    self->has_base = false;
+}
+
+static void succeed(job_checkpoints *self)
+{
+    self->succeeded = self->resolved = self->attempt.serves;
+    self->failure.status = CORF_OK;
+    self->current_at = self->attempt.began_at;
+    self->batches_unsaved = false;
+    schedule_next(self);
+    end_attempt(self);
 }
 
 /* Those who wait are not told of a failure that a full checkpoint may mend. */
-static bool tries_full_one(job *self)
+static void fail_attempt(job_checkpoints *self, corf_status status)
 {
-    checkpoints *all = &self->checkpoints;
-    if (all->phase == CHECKPOINT_VERIFYING)
-        job_event(self, LOG_WARNING,
-                  "checkpoint %" PRIu64 " no longer loads: %s; taking a full one", all->number,
-                  error_text());
-    else if (all->attempt.parent != 0)
-        job_event(self, LOG_WARNING,
-                  "checkpoint %" PRIu64 " cannot be a delta: %s; taking a full one", all->attempted,
-                  error_text());
-    else
-        return false;
-    distrust_folder(self);
-    all->due_at = self->now;
-    abandon(self);
-    return true;
-}
-
-static void conclude(job *self, corf_status status)
-{
-    checkpoints *all = &self->checkpoints;
-    if (status != CORF_OK && tries_full_one(self))
-        return;
-    all->resolved = all->attempt.serves;
-    all->failed.status = CORF_OK;
-    all->due_at = self->now + self->config.checkpoint_every;
-    if (status == CORF_OK) {
-        all->succeeded = all->resolved;
-        all->current_at = all->attempt.began_at;
-        self->dirty |= all->batches_unsaved;
-        all->batches_unsaved = false;
-        go_idle(self);
-        return;
+    self->due_at = self->job->now;
+    if (self->attempt.phase == CHECKPOINT_VERIFYING) {
+        distrust_folder(self, self->manifest->number, "no longer loads");
+    } else if (self->attempt.parent != 0) {
+        distrust_folder(self, self->attempted, "cannot be a delta");
+    } else {
+        /* These two would be taken for trouble with the coordinator. */
+        bool misleads = status == CORF_UNAVAILABLE || status == CORF_TIMEOUT;
+        self->resolved = self->attempt.serves;
+        self->due_at += MIN(self->job->config.checkpoint_every, retry_after);
+        self->failure.status = CORF_OK;
+        failure_keep(&self->failure,
+                     fail_within(misleads ? CORF_IO : status, "checkpoint %" PRIu64 " has failed",
+                                 self->attempted));
+        job_log(self->job, LOG_ERROR, "%s", self->failure.text);
     }
-    all->due_at = MIN(all->due_at, self->now + retry_after);
-    /* These two would be taken for trouble with the coordinator. */
-    bool misleading = status == CORF_UNAVAILABLE || status == CORF_TIMEOUT;
-    failure_keep(&all->failed, fail_within(misleading ? CORF_IO : status,
-                                           "checkpoint %" PRIu64 " has failed", all->attempted));
-    job_event(self, LOG_ERROR, "%s", all->failed.text);
-    abandon(self);
+    end_attempt(self);
 }
 
-void checkpoints_release_waiters(job *self, corf_status status)
+static void fail_requests(job_checkpoints *self, corf_status status)
 {
-    checkpoints *all = &self->checkpoints;
-    all->failed.status = CORF_OK;
-    failure_keep(&all->failed, status);
-    self->unsettled |= all->resolved < all->requested;
-    all->resolved = all->requested;
+    self->failure.status = CORF_OK;
+    failure_keep(&self->failure, status);
+    self->revision += self->resolved < self->requested;
+    self->resolved = self->requested;
 }
 
-void checkpoints_cancel(job *self, corf_status status)
+void checkpoints_cancel(job_checkpoints *self, corf_status status)
 {
-    checkpoints_release_waiters(self, status);
-    if (!checkpoints_are_with_shell(&self->checkpoints))
-        abandon(self);
+    fail_requests(self, status);
+    if (!checkpoints_are_with_shell(self))
+        end_attempt(self);
 }
 
-static part *find_part(attempt *in, uint64_t server, uint32_t worker)
+static shard_part *find_part(checkpoint_attempt *attempt, const member *server, uint32_t worker)
 {
-    EACH (one, &in->parts)
-        if (one->server == server && one->worker == worker)
-            return one;
+    EACH (part, &attempt->parts)
+        if (part->server == server->id.incarnation && part->worker == worker)
+            return part;
     return NULL;
 }
 
-static void assign_parts(job *self, attempt *next)
+static void assign_parts(checkpoint_attempt *attempt, const chain_list *chains)
 {
-    EACH_CHAIN (one, self) {
-        copy head = one->copies[0];
-        if (find_part(next, head.server->incarnation, head.worker) == NULL)
-            must(list_push(&next->parts,
-                           ((part){.server = head.server->incarnation, .worker = head.worker})));
-        part *of_head = find_part(next, head.server->incarnation, head.worker);
-        must(list_push(&of_head->partitions, (uint32_t)(one - self->placement.chains)));
+    for (uint32_t partition = 0; partition < chains->count; partition++) {
+        chain_link head = chains->items[partition].links[0];
+        const member *server = &head.server->member;
+        if (find_part(attempt, server, head.worker) == NULL)
+            must(list_push(&attempt->parts, ((shard_part){.server = server->id.incarnation,
+                                                          .worker = head.worker})));
+        shard_part *part = find_part(attempt, server, head.worker);
+        must(list_push(&part->partitions, partition));
     }
 }
 
-/* All that are kept must not rest on one file. So while no older full checkpoint has rows, the last
- * full one gets a single delta. */
-static bool may_be_delta(const job *self)
+/* The checkpoints that are kept must not all rest on one file. So while no older full checkpoint
+ * has rows, the last full one gets a single delta. */
+static bool may_be_delta(const job_checkpoints *self)
 {
-    const checkpoints *all = &self->checkpoints;
-    bool needs_spare = !all->has_spare && self->config.checkpoint_keep != 1;
-    uint32_t most = !needs_spare ? MOST_DELTAS : self->config.checkpoint_keep == 2 ? 0 : 1;
-    return all->tracked_epoch == self->placement.epoch && all->has_base && all->deltas < most &&
-           all->delta_bytes < all->full_bytes;
+    const job_manifest *last = self->manifest;
+    uint32_t keep = self->job->config.checkpoint_keep;
+    uint32_t most = last->has_spare || keep == 1 ? MOST_DELTAS : keep == 2 ? 0 : 1;
+    return self->has_base && last->deltas < most && last->delta_bytes < last->full_bytes;
 }
 
-/* The job is captured at the record's place in the journal. So in SYNC it is at the step of the
- * rows, and otherwise no batch counts as finished whose pushes they lack. */
-static void begin_writing(job *self)
+/* The job is captured at the Save record's place in the journal. So in SYNC it is at the step of
+ * the rows, and otherwise no batch counts as finished whose pushes they lack. */
+static void begin_writing(job_checkpoints *self)
 {
-    checkpoints *all = &self->checkpoints;
-    attempt *next = &all->attempt;
-    bool tracked = all->tracked_epoch == self->placement.epoch;
-    next->job = manifest_capture(self);
-    next->began_at = next->moved_at = self->now;
-    if (all->number != 0 && tracked && !next->changed && next->job.size == all->job.size &&
-        memcmp(next->job.data, all->job.data, all->job.size) == 0) {
-        all->phase = CHECKPOINT_VERIFYING;
+    const job_manifest *last = self->manifest;
+    checkpoint_attempt *attempt = &self->attempt;
+    ASSERT(attempt->phase <= CHECKPOINT_POLLING && !self->placement->edited);
+    bool is_tracked = self->tracked_version == self->placement->map_version;
+    attempt->contents = job_pack(self->job, &manifest_capture(last)->base);
+    attempt->captured_at = self->journal->position;
+    attempt->began_at = attempt->moved_at = self->job->now;
+    if (last->number != 0 && is_tracked && !attempt->has_changes &&
+        attempt->contents.size == last->contents.size &&
+        memcmp(attempt->contents.data, last->contents.data, last->contents.size) == 0) {
+        attempt->phase = CHECKPOINT_VERIFYING;
         return;
     }
-    bool delta = may_be_delta(self);
-    assign_parts(self, next);
-    next->epoch = self->placement.epoch;
-    all->tracked_epoch = 0;
-    all->phase = CHECKPOINT_WRITING;
+    assign_parts(attempt, &self->placement->chains);
+    attempt->map_version = self->placement->map_version;
+    attempt->phase = CHECKPOINT_WRITING;
+    self->tracked_version = 0;
     Wire__Save save = WIRE__SAVE__INIT;
-    save.checkpoint = all->attempted = MAX(all->attempted, all->number) + 1;
-    save.parent = next->parent = delta ? all->number : 0;
-    save.step = self->global_step;
-    journal_append(self, &RECORD(SAVE, save, &save));
-    next->position = self->position;
+    save.checkpoint = self->attempted = MAX(self->attempted, last->number) + 1;
+    save.parent = attempt->parent = is_tracked && may_be_delta(self) ? last->number : 0;
+    save.step = self->job->global_step;
+    attempt->position = journal_append(self->journal, &RECORD(SAVE, save, &save));
+    ASSERT_RULE(19, attempt->captured_at < attempt->position);
+    ASSERT_RULE(18, attempt->position == attempt->captured_at + 1);
 }
 
-void checkpoints_note_reset(job *self)
+static void note_loading(job_checkpoints *self)
 {
-    checkpoints *all = &self->checkpoints;
-    all->tracked_epoch = self->placement.epoch;
-    all->has_base = all->batches_unsaved = false;
-    all->due_at = self->now + self->config.checkpoint_every;
-    all->current_at = all->loading_since = self->now;
-    if (all->number == 0 && job_has_folder(self) && all->phase == CHECKPOINT_IDLE) {
-        all->attempt.serves = all->requested;
+    schedule_next(self);
+    self->current_at = self->loading_since = self->job->now;
+}
+
+void checkpoints_note_reset(job_checkpoints *self)
+{
+    ASSERT_RULE(17, self->attempt.phase == CHECKPOINT_IDLE);
+    self->tracked_version = self->placement->map_version;
+    self->has_base = self->batches_unsaved = false;
+    note_loading(self);
+    if (self->manifest->number == 0 && job_has_folder(self->job)) {
+        self->attempt.serves = self->requested;
         begin_writing(self);
     }
 }
 
-void checkpoints_report(job *self, const member *server, const Wire__Report *report)
+bool checkpoints_hear_report(job_checkpoints *self, const member *server,
+                             const Wire__Report *report)
 {
-    checkpoints *all = &self->checkpoints;
-    unsaved_report(self, report);
-    if (all->phase == CHECKPOINT_SURVEYING && report->position >= all->attempt.survey) {
-        all->attempt.changed |= report->changed;
-        self->unsettled = true;
+    checkpoint_attempt *attempt = &self->attempt;
+    if (attempt->phase == CHECKPOINT_POLLING && report->position >= attempt->poll) {
+        attempt->has_changes |= report->changed;
+        return true;
     }
-    part *due = find_part(&all->attempt, server->incarnation, report->worker);
-    if (all->phase != CHECKPOINT_WRITING || report->position < all->attempt.position ||
-        due == NULL || due->written.owner != NULL)
-        return;
+    shard_part *part = find_part(attempt, server, report->worker);
+    if (attempt->phase != CHECKPOINT_WRITING || report->position < attempt->position ||
+        part == NULL || part->written.owner != NULL)
+        return false;
     const Wire__Saved *saved = report->saved;
-    bool is_over = saved != NULL && saved->checkpoint == all->attempted;
-    if (is_over || report->saving_bytes > due->bytes)
-        all->attempt.moved_at = self->now;
-    due->bytes = MAX(due->bytes, report->saving_bytes);
-    self->unsettled |= is_over || due->holds_writers != report->holds_writers;
-    due->holds_writers = report->holds_writers && !is_over;
+    bool is_over = saved != NULL && saved->checkpoint == self->attempted;
+    bool is_news = is_over || part->holds_writers != report->holds_writers;
+    if (is_over || report->saving_bytes > part->bytes)
+        attempt->moved_at = self->job->now;
+    part->bytes = MAX(part->bytes, report->saving_bytes);
+    part->holds_writers = report->holds_writers && !is_over;
     if (is_over && saved->failure != NULL)
-        conclude(self, fail_within(wire_raise(saved->failure), "%s", server->name));
+        fail_attempt(self, fail_within(wire_raise(saved->failure), "%s", server->id.name));
     else if (is_over && saved->part != NULL)
-        due->written = pack_message(self, &saved->part->base);
+        part->written = job_pack(self->job, &saved->part->base);
+    return is_news;
 }
 
-static void await_parts(job *self)
+static slice pack_manifest(const job_checkpoints *self)
 {
-    attempt *current = &self->checkpoints.attempt;
-    bool whole = true;
-    EACH (one, &current->parts) {
-        whole &= one->written.owner != NULL;
-        if (one->written.owner == NULL && member_find(self, one->server) == NULL) {
-            abandon(self);
+    job *job = self->job;
+    const job_manifest *last = self->manifest;
+    const checkpoint_attempt *attempt = &self->attempt;
+    Checkpoint__Manifest manifest = CHECKPOINT__MANIFEST__INIT;
+    manifest.number = self->attempted;
+    manifest.parent = attempt->parent;
+    manifest.partitions = job->config.partitions;
+    manifest.job = job_unpack(job, &checkpoint__job__descriptor, attempt->contents);
+    REPEATED_RESERVE(&job->scratch, &manifest, parts, attempt->parts.count);
+    uint64_t bytes = 0;
+    EACH (part, &attempt->parts) {
+        Checkpoint__Part *entry = REPEATED_ADD(
+            &manifest, parts, job_unpack(job, &checkpoint__part__descriptor, part->written));
+        entry->partitions = part->partitions.items;
+        entry->n_partitions = part->partitions.count;
+        bytes += entry->bytes;
+    }
+    bool is_delta = attempt->parent != 0;
+    manifest.deltas = is_delta ? last->deltas + 1 : 0;
+    manifest.full_bytes = is_delta ? last->full_bytes : bytes;
+    manifest.delta_bytes = is_delta ? last->delta_bytes + bytes : 0;
+    return job_pack(job, &manifest.base);
+}
+
+static void await_parts(job_checkpoints *self)
+{
+    checkpoint_attempt *attempt = &self->attempt;
+    bool is_complete = true;
+    EACH (part, &attempt->parts) {
+        is_complete &= part->written.owner != NULL;
+        if (part->written.owner == NULL && roster_find(self->roster, part->server) == NULL) {
+            end_attempt(self);
             return;
         }
     }
-    if (!whole)
+    if (!is_complete)
         return;
-    current->manifest = manifest_make(self);
-    self->checkpoints.phase = CHECKPOINT_PUBLISHING;
+    attempt->manifest = pack_manifest(self);
+    attempt->phase = CHECKPOINT_PUBLISHING;
     /* This is stored before the manifest, so no older rescue can ever supersede the checkpoint. */
-    self->checkpoints.written_position = current->position;
-    self->placement.restless = true;
+    self->written_position = attempt->position;
+    placement_retry_later(self->placement);
 }
 
-static void advance(job *self)
+static void advance(job_checkpoints *self)
 {
-    checkpoints *all = &self->checkpoints;
-    if (all->phase == CHECKPOINT_WRITING)
+    const job *job = self->job;
+    checkpoint_attempt *attempt = &self->attempt;
+    if (attempt->phase == CHECKPOINT_WRITING)
         await_parts(self);
-    if (!job_can_save(self) || !job_has_data(self) || self->placement.edited)
+    if (!job_can_save(job) || !placement_has_data(self->placement) || self->placement->edited)
         return;
     /* No trainer will ask any more, and whoever ends a failed job may not do so gently. */
-    if (self->failed.status != CORF_OK && job_has_folder(self) && !all->failure_is_saved) {
-        all->failure_is_saved = true;
+    if (job_has_failed(job) && job_has_folder(job) && !self->failure_is_saved) {
+        self->failure_is_saved = true;
         checkpoints_request(self);
     }
-    bool due = self->config.checkpoint_every > 0 && self->now >= all->due_at;
-    if (all->phase == CHECKPOINT_IDLE && (due || all->requested > all->resolved)) {
-        all->attempt.serves = all->requested;
-        all->attempt.survey = journal_census(self);
-        all->phase = CHECKPOINT_SURVEYING;
+    bool is_due = job->config.checkpoint_every > 0 && job->now >= self->due_at;
+    if (attempt->phase == CHECKPOINT_IDLE && (is_due || self->requested > self->resolved)) {
+        attempt->serves = self->requested;
+        attempt->poll = journal_poll_usage(self->journal);
+        attempt->phase = CHECKPOINT_POLLING;
     }
-    if (all->phase == CHECKPOINT_SURVEYING && journal_applied(self) >= all->attempt.survey)
+    if (attempt->phase == CHECKPOINT_POLLING && journal_applied(self->journal) >= attempt->poll)
         begin_writing(self);
 }
 
-void checkpoints_settle(job *self)
+void checkpoints_explain(const job_checkpoints *self, char text[REASON_SIZE])
 {
-    runs_settle(self);
+    text_append(text, REASON_SIZE, "a checkpoint");
+    if (self->attempt.phase == CHECKPOINT_POLLING)
+        journal_list_servers(self->journal, text, ", and for an answer from ", self->attempt.poll);
+    if (checkpoints_are_with_shell(self))
+        text_append(text, REASON_SIZE, ", being completed by the coordinator");
+    listing writers = LISTING(text, ", being written by ");
+    EACH (part, &self->attempt.parts) {
+        const member *server = roster_find(self->roster, part->server);
+        if (server != NULL && part->written.owner == NULL)
+            listing_add(&writers, server->id.name);
+    }
+}
+
+static bool holds_writers(const checkpoint_attempt *attempt)
+{
+    EACH (part, &attempt->parts)
+        if (part->holds_writers)
+            return true;
+    return false;
+}
+
+/* An attempt that makes no progress is logged, and in the end no one but a stop waits for it. It
+ * may yet succeed, so it is called off only to free the memory that writers need. */
+static void watch_for_stall(job_checkpoints *self, nanoseconds patience)
+{
+    checkpoint_attempt *attempt = &self->attempt;
+    nanoseconds idle = self->job->now - attempt->moved_at;
+    bool is_stalled = idle >= self->job->config.heartbeat_timeout;
+    if (is_stalled && !attempt->stalled) {
+        char awaited[REASON_SIZE] = "";
+        checkpoints_explain(self, awaited);
+        job_log(self->job, LOG_WARNING,
+                "the checkpoint folder may be hung: no progress for %.0f s with %s",
+                to_seconds(idle), awaited);
+    }
+    attempt->stalled = is_stalled;
+    attempt->overdue &= idle >= patience;
+    if (idle < patience || self->job->stopping)
+        return;
+    error_set("the checkpoint has made no progress for %.0f s: the folder may be hung",
+              to_seconds(idle));
+    if (!attempt->overdue)
+        job_log(self->job, LOG_ERROR, "%s; training goes on without it", error_text());
+    attempt->overdue = true;
+    schedule_next(self);
+    if (holds_writers(attempt))
+        checkpoints_cancel(self, CORF_IO);
+    else
+        fail_requests(self, CORF_IO);
+}
+
+void checkpoints_reconcile(job_checkpoints *self)
+{
+    const checkpoint_attempt *attempt = &self->attempt;
+    nanoseconds patience = FOLDER_PATIENCE * self->job->config.orphan_timeout;
     advance(self);
-    stalls_settle(self);
+    if (attempt->phase > CHECKPOINT_POLLING)
+        watch_for_stall(self, patience);
+    bool is_saving = attempt->phase > CHECKPOINT_POLLING && !attempt->overdue &&
+                     (self->requested > self->resolved || holds_writers(attempt));
+    bool is_loading = (self->placement->loading != 0 || self->reread == REREAD_ASKED) &&
+                      self->job->now - self->loading_since < patience;
+    if (self->folder_is_awaited != (is_saving || is_loading))
+        job_announce(self->job);
+    self->folder_is_awaited = is_saving || is_loading;
 }
 
-corf_status coordinator_take_checkpoint(job *self, slice manifest)
+bool checkpoints_reread(job_checkpoints *self)
 {
-    TRY(manifest_remember(self, manifest));
-    if (self->partitions_open)
-        self->config.partitions = self->checkpoints.partitions;
-    return CORF_OK;
+    if (self->reread == REREAD_NOT_YET) {
+        self->reread = REREAD_WANTED;
+        self->loading_since = self->job->now;
+    }
+    return self->reread == REREAD_DONE;
 }
 
-bool coordinator_chore(job *self, chore *next)
+bool checkpoints_take_task(job_checkpoints *self, folder_task *task)
 {
-    checkpoints *all = &self->checkpoints;
-    *next = (chore){0};
-    progress_settle(self);
-    if (all->discarded.count > 0) {
-        next->discard = all->discarded.items[--all->discarded.count];
-    } else if (all->reread == REREAD_WANTED) {
-        next->reread = true;
-        all->reread = REREAD_ASKED;
-    } else if (all->progress.packed.owner != NULL && !all->progress.handed_over) {
-        next->progress = all->progress.packed;
-        all->progress.handed_over = true;
-    } else if (checkpoints_are_with_shell(all) && !all->attempt.handed_over) {
-        next->publish = all->attempt.manifest;
-        next->verify = all->phase == CHECKPOINT_VERIFYING ? all->number : 0;
-        all->attempt.handed_over = true;
+    checkpoint_attempt *attempt = &self->attempt;
+    if (self->discarded.count > 0) {
+        task->discard = self->discarded.items[--self->discarded.count];
+    } else if (self->reread == REREAD_WANTED) {
+        task->reread = true;
+        self->reread = REREAD_ASKED;
+    } else if (checkpoints_are_with_shell(self) && !attempt->handed_over) {
+        task->publish = attempt->manifest;
+        task->verify = attempt->phase == CHECKPOINT_VERIFYING ? self->manifest->number : 0;
+        attempt->handed_over = true;
     } else {
         return false;
     }
     return true;
 }
 
-void coordinator_published(job *self, corf_status status, nanoseconds now)
+void checkpoints_note_published(job_checkpoints *self, corf_status status)
 {
-    self->now = now;
-    checkpoints *all = &self->checkpoints;
-    assert(checkpoints_are_with_shell(all) && all->attempt.handed_over);
-    if (status == CORF_OK && all->phase == CHECKPOINT_PUBLISHING) {
-        must(manifest_remember(self, all->attempt.manifest) == CORF_OK);
-        all->tracked_epoch = all->attempt.epoch;
-        all->has_base = true;
-        job_event(self, LOG_INFO,
-                  "checkpoint %" PRIu64 " is complete: %s, at step %" PRIu64 ", in %.2f s",
-                  all->number, all->deltas > 0 ? "a delta" : "full", all->step,
-                  to_seconds(now - all->attempt.began_at));
-    }
-    conclude(self, status);
-}
-
-void coordinator_reread(job *self, corf_status status, slice manifest, nanoseconds now)
-{
-    self->now = now;
-    self->checkpoints.reread = REREAD_DONE;
-    self->unsettled = true;
-    if (status == CORF_OK && manifest.owner != NULL)
-        status = coordinator_take_checkpoint(self, manifest);
-    if (status != CORF_OK)
-        job_fail(self, status, true);
-}
-
-void coordinator_miss_checkpoint(job *self, uint64_t number, nanoseconds now)
-{
-    self->now = now;
-    checkpoints *all = &self->checkpoints;
-    if (number != all->number || all->phase != CHECKPOINT_IDLE || !job_has_data(self) ||
-        all->failed.status != CORF_OK)
+    const checkpoint_attempt *attempt = &self->attempt;
+    job_manifest *last = self->manifest;
+    ASSERT(checkpoints_are_with_shell(self) && attempt->handed_over);
+    if (status != CORF_OK) {
+        fail_attempt(self, status);
         return;
-    job_event(self, LOG_WARNING, "checkpoint %" PRIu64 " no longer loads: %s; taking a full one",
-              number, error_text());
-    distrust_folder(self);
+    }
+    if (attempt->phase == CHECKPOINT_PUBLISHING) {
+        must(manifest_remember(last, attempt->manifest) == CORF_OK);
+        self->tracked_version = attempt->map_version;
+        self->has_base = true;
+        job_log(self->job, LOG_INFO,
+                "checkpoint %" PRIu64 " is complete: %s, at step %" PRIu64 ", in %.2f s",
+                last->number, last->deltas > 0 ? "a delta" : "full", last->step,
+                to_seconds(self->job->now - attempt->began_at));
+    }
+    succeed(self);
+}
+
+corf_status checkpoints_note_reread(job_checkpoints *self, corf_status status, slice manifest)
+{
+    self->reread = REREAD_DONE;
+    TRY(status);
+    return manifest.owner != NULL ? manifest_remember(self->manifest, manifest) : CORF_OK;
+}
+
+void checkpoints_note_missing(job_checkpoints *self, uint64_t number)
+{
+    if (number != self->manifest->number || self->attempt.phase != CHECKPOINT_IDLE ||
+        !placement_has_data(self->placement) || self->failure.status != CORF_OK)
+        return;
+    distrust_folder(self, number, "no longer loads");
     checkpoints_request(self);
+}
+
+void checkpoints_keep(job_checkpoints *self, archive *archive, Saved__Job *saved)
+{
+    KEEP(attempted);
+    KEEP(batches_unsaved);
+    if (archive->restores)
+        note_loading(self);
+}
+
+void checkpoints_free(job_checkpoints *self)
+{
+    clear_attempt(&self->attempt);
+    free(self->discarded.items);
 }

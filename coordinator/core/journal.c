@@ -1,157 +1,188 @@
-/* The one ordered stream from the coordinator to the shards: the map, tables, writers and
- * commits. A record is kept until every shard has applied it, and sent again to one that has missed
- * it. */
-#include <inttypes.h>
+#include "coordinator/core/journal.h"
 
-#include "coordinator/job.h"
+#include "common/protocol/window.h"
+#include "coordinator/core/listing.h"
 
 static const window_limits limits = {
     .messages = 1024, .bytes = SIZE_MAX, .patience = 400 * MILLISECOND};
 
-static uint64_t last_sent(const follower *shard)
+typedef struct shard_cursor {
+    peer_id peer;
+    uint64_t applied;
+    window window; /* its messages are the records that follow `applied` */
+} shard_cursor;
+
+typedef struct server_cursors {
+    uint64_t first_record;
+    shard_cursor shards[];
+} server_cursors;
+
+static server_cursors *cursors_of(const server_member *server)
 {
-    return shard->applied + shard->window.messages;
+    return member_facet(&server->member, FACET_JOURNAL,
+                        sizeof(server_cursors) + server->shards.count * sizeof(shard_cursor));
 }
 
-static void feed(job *self, const member *server, follower *shard)
+#define EACH_CURSOR(cursor, server)                                                                \
+    for (shard_cursor *cursor = cursors_of(server)->shards,                                        \
+                      *cursor##_end = (cursor) + (server)->shards.count;                           \
+         (cursor) < cursor##_end; (cursor)++)
+
+static uint64_t last_sent(const shard_cursor *cursor)
 {
-    if (server->begins == 0 || shard->peer == 0)
+    return cursor->applied + cursor->window.messages;
+}
+
+static uint64_t last_dropped(const journal *self)
+{
+    return self->position - self->records.count;
+}
+
+uint64_t journal_first_record(const server_member *server)
+{
+    return cursors_of(server)->first_record;
+}
+
+static void feed(journal *self, const server_member *server, shard_cursor *cursor)
+{
+    if (journal_first_record(server) == 0 || cursor->peer == 0)
         return;
-    uint64_t before_first = self->position - self->journal.count;
-    shard->applied = MAX(shard->applied, before_first);
-    while (last_sent(shard) < self->position && window_has_room(&shard->window, &limits)) {
-        slice record = self->journal.items[last_sent(shard) - before_first];
-        outbox_post(self->out, &(packet){.peer = shard->peer, .header = record});
-        window_add(&shard->window, &limits, 0, self->now);
+    /* Cursors are not stored, but every shard had applied what was dropped before a restart. */
+    cursor->applied = MAX(cursor->applied, last_dropped(self));
+    while (last_sent(cursor) < self->position && window_has_room(&cursor->window, &limits)) {
+        slice record = self->records.items[last_sent(cursor) - last_dropped(self)];
+        outbox_post(self->job->out, &(packet){.peer = cursor->peer, .header = record});
+        window_add(&cursor->window, &limits, 0, self->job->now);
     }
 }
 
-void journal_append(job *self, Wire__Record *record)
+uint64_t journal_append(journal *self, Wire__Record *record)
 {
     record->position = ++self->position;
-    slice packed = outbox_pack(self->out, &ENVELOPE(RECORD, record, record));
-    must(packed.owner != NULL && list_push(&self->journal, packed));
-    save_entry(self, packed, "journal/%020" PRIu64, self->position);
-    self->dirty = true;
-    EACH (server, &self->servers)
-        EACH (shard, &(*server)->shards)
-            feed(self, *server, shard);
-}
-
-void journal_enlist(member *server, uint64_t begins)
-{
-    server->begins = begins;
-    EACH (shard, &server->shards) {
-        shard->applied = begins > 0 ? begins - 1 : 0;
-        window_go_back(&shard->window);
-    }
-}
-
-uint64_t journal_census(job *self)
-{
-    Wire__Nothing nothing = WIRE__NOTHING__INIT;
-    journal_append(self, &RECORD(CENSUS, census, &nothing));
+    slice packed = outbox_pack(self->job->out, &ENVELOPE(RECORD, record, record));
+    must(packed.owner != NULL && list_push(&self->records, packed));
+    job_store(self->job, packed, "journal/%020" PRIu64, self->position);
+    EACH_SERVER (server, self->roster)
+        EACH_CURSOR (cursor, server)
+            feed(self, server, cursor);
     return self->position;
 }
 
-uint64_t journal_applied(const job *self)
+uint64_t journal_poll_usage(journal *self)
+{
+    Wire__Nothing nothing = WIRE__NOTHING__INIT;
+    return journal_append(self, &RECORD(USAGE_POLL, usage_poll, &nothing));
+}
+
+static void rewind_cursors(server_member *server)
+{
+    EACH_CURSOR (cursor, server) {
+        cursor->applied = MAX(journal_first_record(server), 1) - 1;
+        window_go_back(&cursor->window);
+    }
+}
+
+void journal_enlist(journal *self, server_member *server)
+{
+    ASSERT(journal_first_record(server) == 0);
+    cursors_of(server)->first_record = self->position + 1;
+    rewind_cursors(server);
+}
+
+void journal_acknowledge(journal *self, server_member *server, peer_id peer,
+                         const Wire__Report *report)
+{
+    ASSERT(report->worker < server->shards.count && report->position <= self->position);
+    shard_cursor *cursor = &cursors_of(server)->shards[report->worker];
+    window *window = &cursor->window;
+    nanoseconds now = self->job->now;
+    window_hear(window);
+    if (report->position > cursor->applied) {
+        window_remove(window, MIN(report->position - cursor->applied, window->messages), 0);
+        window_advance(window, &limits, now);
+        cursor->applied = report->position;
+    }
+    if (cursor->peer != peer || (report->resend && window_may_repeat(window, &limits, now)))
+        window_go_back(window);
+    cursor->peer = peer;
+    feed(self, server, cursor);
+}
+
+uint64_t journal_applied(const journal *self)
 {
     uint64_t applied = self->position;
-    EACH (server, &self->servers)
-        EACH (shard, &(*server)->shards)
-            applied = (*server)->begins != 0 ? MIN(applied, shard->applied) : applied;
+    EACH_SERVER (server, self->roster)
+        EACH_CURSOR (cursor, server)
+            if (journal_first_record(server) != 0)
+                applied = MIN(applied, cursor->applied);
     return applied;
 }
 
-static void trim(job *self)
+static void trim(journal *self)
 {
-    uint64_t before_first = self->position - self->journal.count;
+    uint64_t dropped = last_dropped(self);
     uint64_t applied = journal_applied(self);
-    size_t done = applied > before_first ? applied - before_first : 0;
-    for (size_t i = 0; i < done; i++) {
-        save_entry(self, (slice){0}, "journal/%020" PRIu64, before_first + i + 1);
-        slice_drop(&self->journal.items[i]);
+    size_t count = applied > dropped ? applied - dropped : 0;
+    ASSERT_RULE(5, count == 0 || dropped + count <= journal_applied(self));
+    for (size_t i = 0; i < count; i++) {
+        job_store(self->job, (slice){0}, "journal/%020" PRIu64, dropped + i + 1);
+        slice_drop(&self->records.items[i]);
     }
-    list_remove(&self->journal, 0, done);
+    list_remove(&self->records, 0, count);
 }
 
-static void keep_numbers(numbers *kept, const uint64_t *given, size_t count)
+void journal_sweep(journal *self)
 {
-    kept->count = 0;
-    for (size_t i = 0; i < MIN(count, CORF_MAX_TABLES); i++)
-        must(list_push(kept, given[i]));
-}
-
-/* What one server cannot load, no other can either. */
-static void take_failure(job *self, member *server, const Wire__Report *report)
-{
-    corf_status status = fail_within(wire_raise(report->failure), "%s", server->name);
-    if (server->begins < self->placement.loading && report->position + 1 == self->placement.loading)
-        job_fail(self, status, true);
-    else if (!self->data_lost)
-        member_dismiss(self, server, CAUSE_BROKEN, CORF_EVICTED);
-}
-
-static void take_progress(job *self, follower *shard, peer_id peer, const Wire__Report *report)
-{
-    window *flight = &shard->window;
-    window_hear(flight);
-    if (report->position > shard->applied) {
-        window_remove(flight, MIN(report->position - shard->applied, flight->messages), 0);
-        window_advance(flight, &limits, self->now);
-        shard->applied = report->position;
-    }
-    if (shard->peer != peer || (report->resend && window_may_repeat(flight, &limits, self->now)))
-        window_go_back(flight);
-    shard->peer = peer;
-}
-
-void journal_report(job *self, member *server, peer_id peer, const Wire__Report *report)
-{
-    if (report->worker >= server->shards.count)
-        return;
-    if (report->position > self->position) {
-        job_fail(self,
-                 fail(CORF_CORRUPT,
-                      "%s has applied decisions that the coordinator's --data-dir has lost, as "
-                      "after a crash of its machine; start the job again from a checkpoint",
-                      server->name),
-                 true);
-        return;
-    }
-    if (report->failure != NULL) {
-        take_failure(self, server, report);
-        return;
-    }
-
-    follower *shard = &server->shards.items[report->worker];
-    take_progress(self, shard, peer, report);
-    if (report->n_rows > 0) {
-        keep_numbers(&shard->rows, report->rows, report->n_rows);
-        keep_numbers(&shard->bytes, report->bytes, report->n_bytes);
-    }
-    feed(self, server, shard);
-
-    shard->reported_at = self->now;
-    figures_add(self, &shard->tally, report->counters, report->n_counters);
-    accusation_note(self, &shard->accusation, report->unreachable);
-    placement_report(self, server, report);
-    checkpoints_report(self, server, report);
-    audit_report(self, server, report);
-    self->unsettled |= self->placement.loading != 0;
-}
-
-void journal_resend(job *self)
-{
+    job *job = self->job;
     trim(self);
-    if (self->data_lost)
+    if (job->data_lost)
         return;
-    EACH (server, &self->servers) {
-        EACH (shard, &(*server)->shards) {
-            feed(self, *server, shard);
-            if (window_is_waiting(&shard->window) && self->now >= shard->window.probe_at)
-                window_probe_shard(&shard->window, &limits, self->out, (*server)->incarnation,
-                                   last_sent(shard), (packet){.peer = shard->peer}, self->now);
+    EACH_SERVER (server, self->roster) {
+        EACH_CURSOR (cursor, server) {
+            feed(self, server, cursor);
+            if (window_is_waiting(&cursor->window) && job->now >= cursor->window.probe_at)
+                window_probe_shard(&cursor->window, &limits, job->out,
+                                   server->member.id.incarnation, last_sent(cursor),
+                                   (packet){.peer = cursor->peer}, job->now);
         }
     }
+}
+
+void journal_list_servers(const journal *self, char *text, const char *heading, uint64_t position)
+{
+    listing names = LISTING(text, heading);
+    EACH_SERVER (server, self->roster) {
+        bool is_behind = false;
+        EACH_CURSOR (cursor, server)
+            is_behind |= cursor->applied < position;
+        if (is_behind)
+            listing_add(&names, server->member.id.name);
+    }
+}
+
+void journal_keep_server(server_member *server, archive *archive, Saved__Member *saved)
+{
+    KEEP_AS(begins, cursors_of(server)->first_record);
+    if (archive->restores)
+        rewind_cursors(server);
+}
+
+void journal_keep(journal *self, archive *archive, Saved__Job *saved)
+{
+    KEEP(position);
+}
+
+bool journal_restore_record(journal *self, slice packed)
+{
+    if (last_dropped(self) == 0)
+        return false;
+    must(list_push(&self->records, job_copy(self->job, packed.data, packed.size)));
+    return true;
+}
+
+void journal_free(journal *self)
+{
+    EACH (record, &self->records)
+        slice_drop(record);
+    free(self->records.items);
 }

@@ -1,170 +1,357 @@
-/* Who can be reached where. Only members that listen, or are asked to, are told. */
-#include "coordinator/job.h"
+#include "coordinator/core/roster.h"
 
-static bool listens(const member *one)
+enum { MOST_DEPARTED = 1024 };
+
+const char *member_role_name(Wire__Join__Role role)
 {
-    return one->presence.address[0] != '\0';
+    if (role == ROLE_TRAINER)
+        return "trainer";
+    return role == ROLE_CLIENT ? "client" : "server";
 }
 
-void roster_change(job *self)
+static void free_member(member *self)
 {
-    slice_drop(&self->peers.roster);
-    self->dirty = self->unsettled = self->announce = true;
-}
-
-static void want(job *self, member *other)
-{
-    if (other == NULL || other->rank < 0 || listens(other) || other->presence.wanted)
-        return;
-    other->presence.wanted = true;
-    roster_change(self);
-}
-
-static void note_stopped(peers *all, const char *stage)
-{
-    EACH (known, &all->stopped_stages)
-        if (strcmp(known->text, stage) == 0)
-            return;
-    stage_name added;
-    TEXT_COPY(added.text, stage);
-    must(list_push(&all->stopped_stages, added));
-}
-
-static void hear_of_stage(job *self, presence *known, const Wire__Presence *said)
-{
-    if (known->stage[0] == '\0' && said->stage[0] != '\0') {
-        TEXT_COPY(known->stage, said->stage);
-        roster_change(self);
+    for (rpc_channel channel = 0; channel < CHANNELS; channel++)
+        reply_cache_free(&self->channels[channel]);
+    for (facet kind = 0; kind < FACETS; kind++)
+        free(self->facets[kind]);
+    server_member *server = member_as_server(self);
+    if (server != NULL) {
+        EACH (shard, &server->shards) {
+            free(shard->rows.items);
+            free(shard->bytes.items);
+        }
+        free(server->shards.items);
     }
-    if (said->stopped && !known->stopped) {
-        known->stopped = true;
-        note_stopped(&self->peers, known->stage);
-        roster_change(self);
+    free(self);
+}
+
+void roster_free(roster *self)
+{
+    EACH_MEMBER (member, self)
+        free_member(member);
+    free(self->members.items);
+    free(self->trainers.items);
+    free(self->servers.items);
+    free(self->departed.items);
+}
+
+static size_t index_of(const roster *self, uint64_t incarnation)
+{
+    size_t index;
+    list_search(&self->members, index, entry, (*entry)->id.incarnation < incarnation);
+    return index;
+}
+
+member *roster_find(const roster *self, uint64_t incarnation)
+{
+    size_t index = index_of(self, incarnation);
+    if (index == self->members.count || self->members.items[index]->id.incarnation != incarnation)
+        return NULL;
+    return self->members.items[index];
+}
+
+member *roster_find_name(const roster *self, const char *name)
+{
+    EACH_MEMBER (member, self)
+        if (strcmp(member->id.name, name) == 0)
+            return member;
+    return NULL;
+}
+
+const departure *roster_find_departure(const roster *self, uint64_t incarnation)
+{
+    EACH (record, &self->departed)
+        if (record->id.incarnation == incarnation)
+            return record;
+    return NULL;
+}
+
+const departure *roster_find_departed_name(const roster *self, const char *name)
+{
+    for (size_t i = self->departed.count; i-- > 0;)
+        if (strcmp(self->departed.items[i].id.name, name) == 0)
+            return &self->departed.items[i];
+    return NULL;
+}
+
+size_t roster_count(const roster *self, Wire__Join__Role role)
+{
+    size_t count = 0;
+    EACH_MEMBER (member, self)
+        count += member->id.role == role;
+    return count;
+}
+
+size_t roster_count_staying(const roster *self)
+{
+    size_t count = 0;
+    EACH_SERVER (server, self)
+        count += !server->draining;
+    return count;
+}
+
+bool roster_is_unconfirmed(const roster *self)
+{
+    return self->restored_at != NEVER;
+}
+
+corf_status roster_check_group(const roster *self)
+{
+    if (self->shrunk_by[0] == '\0')
+        return CORF_OK;
+    return fail(CORF_MEMBERSHIP_CHANGED, "%s has left, and the job is not elastic",
+                self->shrunk_by);
+}
+
+static member *add(roster *self, uint64_t incarnation, Wire__Join__Role role)
+{
+    ASSERT_RULE(7, roster_find(self, incarnation) == NULL);
+    member *added = calloc(1, role == ROLE_SERVER ? sizeof(server_member) : sizeof(member));
+    size_t index = index_of(self, incarnation);
+    must(added != NULL && list_insert(&self->members, index, added));
+    *added = (member){.id = {.incarnation = incarnation, .role = role},
+                      .rank = -1,
+                      .heard_at = self->job->now,
+                      .closed_at = NEVER};
+    if (role == ROLE_SERVER)
+        must(list_push(&self->servers, member_as_server(added)));
+    return added;
+}
+
+member *roster_enrol(roster *self, uint64_t incarnation, const Wire__Join *join, const char *name,
+                     peer_id peer)
+{
+    member *added = add(self, incarnation, join->role);
+    TEXT_COPY(added->id.name, name);
+    TEXT_COPY(added->id.host, join->host);
+    added->id.pid = join->pid;
+    added->id.launcher_rank = MAX(join->launcher_rank, -1);
+    added->launcher_size = join->launcher_size;
+    added->peer = peer;
+    added->arrival = ++self->ticks;
+    if (join->role == ROLE_TRAINER)
+        self->empty_since = NEVER;
+    server_member *server = member_as_server(added);
+    for (size_t i = 0; server != NULL && i < join->n_shards; i++) {
+        must(list_push(&server->shards, (server_shard){0}));
+        TEXT_COPY(server->shards.items[i].address, join->shards[i]);
+        server->capacity = join->capacity;
+    }
+    return added;
+}
+
+void roster_admit(roster *self, member *newcomer)
+{
+    ASSERT(!newcomer->admitted);
+    newcomer->admitted = true;
+    self->edits++;
+    if (newcomer->id.role != ROLE_TRAINER)
+        return;
+    bool keeps_rank = !self->job->settings.elastic && newcomer->id.launcher_rank >= 0;
+    newcomer->rank = keeps_rank ? newcomer->id.launcher_rank : (int32_t)self->trainers.count;
+    must(list_push(&self->trainers, newcomer));
+}
+
+void roster_start(roster *self)
+{
+    ASSERT(self->trainers.count > 0);
+    self->started = true;
+    self->generation++;
+    job_announce(self->job);
+}
+
+void roster_await_start(roster *self)
+{
+    self->started = false;
+}
+
+void roster_drain(roster *self, server_member *server)
+{
+    ASSERT(!server->draining);
+    server->draining = true;
+    self->edits++;
+}
+
+void roster_note_shrinking(roster *self, const char *name)
+{
+    ASSERT(!self->job->settings.elastic && self->trainers.count > 0);
+    TEXT_COPY(self->shrunk_by, name);
+}
+
+/* A saved.Member and a saved.Departure name these alike. */
+#define KEEP_IDENTITY()                                                                            \
+    (KEEP_AS(incarnation, self->id.incarnation), KEEP_AS(role, self->id.role),                     \
+     KEEP_TEXT(name, self->id.name), KEEP_TEXT(host, self->id.host), KEEP_AS(pid, self->id.pid),   \
+     KEEP_AS(launcher_rank, self->id.launcher_rank))
+
+static void keep_departure(departure *self, archive *archive, Saved__Departure *saved)
+{
+    KEEP_IDENTITY();
+    KEEP(at);
+    KEEP(cause);
+    KEEP(status);
+    KEEP_TEXT(text, self->text);
+}
+
+static void add_departure(roster *self, departure *record)
+{
+    if (self->departed.count == MOST_DEPARTED) {
+        job_store(self->job, (slice){0}, "departed/%020" PRIu64, self->departed.items[0].at);
+        list_remove(&self->departed, 0, 1);
+    }
+    must(list_push(&self->departed, *record));
+    Saved__Departure saved = SAVED__DEPARTURE__INIT;
+    keep_departure(record, &(archive){0}, &saved);
+    job_store_message(self->job, &saved.base, "departed/%020" PRIu64, record->at);
+}
+
+static void close_ranks(roster *self)
+{
+    bool is_elastic = self->job->settings.elastic;
+    for (size_t i = 0; is_elastic && i < self->trainers.count; i++)
+        self->trainers.items[i]->rank = (int32_t)i;
+    self->generation++;
+    job_announce(self->job);
+    if (self->trainers.count > 0)
+        return;
+    self->empty_since = self->job->now;
+    self->shrunk_by[0] = '\0';
+    self->started &= is_elastic;
+}
+
+departure roster_remove(roster *self, member *leaver, departure_cause cause, corf_status status)
+{
+    ASSERT(roster_find(self, leaver->id.incarnation) == leaver);
+    departure record = {.id = leaver->id, .at = ++self->ticks, .cause = cause, .status = status};
+    TEXT_COPY(record.text, error_text());
+    add_departure(self, &record);
+    for (size_t i = self->trainers.count; i-- > 0;) {
+        if (self->trainers.items[i] == leaver) {
+            list_remove(&self->trainers, i, 1);
+            close_ranks(self);
+        }
+    }
+    for (size_t i = self->servers.count; i-- > 0;)
+        if (&self->servers.items[i]->member == leaver)
+            list_remove(&self->servers, i, 1);
+    list_remove(&self->members, index_of(self, record.id.incarnation), 1);
+    free_member(leaver);
+    return record;
+}
+
+void roster_hear(roster *self, member *from, peer_id peer)
+{
+    /* A message may be read after the news that its connection has closed. */
+    if (from->peer != peer)
+        from->closed_at = NEVER;
+    from->peer = peer;
+    from->heard_at = from->spoke_at = self->job->now;
+    self->restored_at = NEVER;
+}
+
+bool roster_hear_connection(roster *self, const packet *event)
+{
+    bool has_disconnected = false;
+    EACH_MEMBER (member, self) {
+        if (member->peer == event->peer && event->event == PACKET_MOVING) {
+            member->heard_at = self->job->now;
+        } else if (member->peer == event->peer && member->closed_at == NEVER) {
+            member->closed_at = self->job->now;
+            has_disconnected = true;
+        }
+    }
+    return has_disconnected;
+}
+
+void roster_excuse(roster *self, nanoseconds stall)
+{
+    EACH_MEMBER (member, self) {
+        member->heard_at = MIN(member->heard_at + stall, self->job->now);
+        if (member->closed_at != NEVER)
+            member->closed_at = MIN(member->closed_at + stall, self->job->now);
     }
 }
 
-void roster_hear(job *self, member *from, const Wire__Presence *said)
+void member_wait(member *self, activity awaited)
 {
-    presence *known = &from->presence;
-    if (said == NULL || !from->admitted || from->role == WIRE__JOIN__ROLE__SERVER ||
-        address_check_remote(said->address) != CORF_OK)
+    ASSERT(awaited == WORKING || (self->activity == WORKING && self->id.role == ROLE_TRAINER));
+    self->activity = awaited;
+}
+
+static void copy_numbers(number_list *list, const uint64_t *numbers, size_t count)
+{
+    list->count = 0;
+    for (size_t i = 0; i < MIN(count, CORF_MAX_TABLES); i++)
+        must(list_push(list, numbers[i]));
+}
+
+void server_note_usage(server_member *self, const Wire__Report *report)
+{
+    server_shard *shard = &self->shards.items[report->worker];
+    if (report->n_rows == 0)
         return;
-    known->roster = MAX(known->roster, said->roster);
-    if (!listens(from)) {
-        TEXT_COPY(known->address, said->address);
-        roster_change(self);
-    }
-    hear_of_stage(self, known, said);
-    for (size_t i = 0; i < said->n_wanted; i++)
-        want(self, member_find(self, said->wanted[i]));
-    if (said->group == self->peers.group && groups_await(self, from)) {
-        known->halted = self->unsettled = true;
-        known->ready = said->ready;
-    }
+    copy_numbers(&shard->rows, report->rows, report->n_rows);
+    copy_numbers(&shard->bytes, report->bytes, report->n_bytes);
 }
 
-Wire__Peer *presence_describe(arena *memory, presence *from)
+void roster_keep(roster *self, archive *archive, Saved__Job *saved)
 {
-    Wire__Peer *entry = message_of(memory, &wire__peer__descriptor);
-    entry->address = from->address;
-    entry->wanted = from->wanted;
-    entry->grouped = from->grouped;
-    entry->stage = from->stage;
-    entry->stopped = from->stopped;
-    return entry;
+    KEEP(ticks);
+    KEEP(generation);
+    KEEP(started);
+    KEEP_TEXT(shrunk_by, self->shrunk_by);
+    archive_add(archive, self->edits);
 }
 
-void presence_restore(presence *to, const Wire__Peer *saved)
+static void keep_server(server_member *self, archive *archive, Saved__Member *saved)
 {
-    if (saved == NULL)
-        return;
-    TEXT_COPY(to->address, saved->address);
-    to->wanted = saved->wanted;
-    to->grouped = saved->grouped;
-    TEXT_COPY(to->stage, saved->stage);
-    to->stopped = saved->stopped;
+    KEEP(draining);
+    KEEP(capacity);
+    KEEP_LENGTH(shards, &self->shards);
+    for (size_t i = 0; i < self->shards.count; i++)
+        KEEP_TEXT(shards[i], self->shards.items[i].address);
 }
 
-Wire__Roster *peers_describe(arena *memory, peers *from)
+void member_keep(member *self, archive *archive, Saved__Member *saved)
 {
-    Wire__Roster *roster = message_of(memory, &wire__roster__descriptor);
-    roster->group = from->group;
-    roster->phase = from->phase;
-    roster->passed = from->passed;
-    roster->change = from->change;
-    roster->stopped_stages = array_of(memory, from->stopped_stages.count, sizeof(char *));
-    EACH (stage, &from->stopped_stages)
-        roster->stopped_stages[roster->n_stopped_stages++] = stage->text;
-    return roster;
+    KEEP_IDENTITY();
+    KEEP(launcher_size);
+    KEEP(rank);
+    KEEP(arrival);
+    KEEP(admitted);
+    KEEP_LAZILY(activity);
+    if (!archive->restores)
+        REPEATED_RESERVE(archive->memory, saved, channels, saved->n_channels = CHANNELS);
+    for (rpc_channel channel = 0; channel < CHANNELS; channel++)
+        reply_cache_keep(&self->channels[channel], archive,
+                         KEEP_MESSAGE(channels[channel], &saved__reply_cache__descriptor, true));
+    if (self->id.role == ROLE_SERVER)
+        keep_server(member_as_server(self), archive, saved);
 }
 
-void peers_restore(peers *to, const Wire__Roster *saved)
+member *roster_restore_member(roster *self, const Saved__Member *saved)
 {
-    if (saved == NULL)
-        return;
-    to->group = saved->group;
-    to->phase = saved->phase;
-    to->passed = saved->passed;
-    TEXT_COPY(to->change, saved->change);
-    for (size_t i = 0; i < saved->n_stopped_stages; i++)
-        note_stopped(to, saved->stopped_stages[i]);
+    bool is_server = saved->role == ROLE_SERVER;
+    if (saved->n_channels != CHANNELS || saved->role > ROLE_SERVER ||
+        saved->activity >= ACTIVITIES || saved->launcher_rank >= CORF_MAX_TRAINERS ||
+        saved->launcher_size > CORF_MAX_TRAINERS || is_server != (saved->n_shards > 0) ||
+        saved->n_shards > MAX_WORKERS || roster_find(self, saved->incarnation) != NULL)
+        return NULL;
+    member *added = add(self, saved->incarnation, saved->role);
+    if (is_server)
+        self->restored_at = self->job->now;
+    else if (saved->rank >= 0)
+        must(list_push(&self->trainers, added));
+    return added;
 }
 
-static void list_member(arena *memory, Wire__Roster *roster, member *one)
+corf_status roster_restore_departure(roster *self, Saved__Departure *saved)
 {
-    Wire__Peer *entry = roster->peers[roster->n_peers++] =
-        presence_describe(memory, &one->presence);
-    entry->incarnation = one->incarnation;
-    entry->rank = one->rank;
-    entry->name = one->name;
-    entry->host = one->host;
-}
-
-static void compile(job *self)
-{
-    arena memory;
-    arena_init_unbounded(&memory);
-    Wire__Roster *roster = peers_describe(&memory, &self->peers);
-    roster->stamp = self->peers.stamp = view_stamp(self);
-    roster->generation = self->generation;
-    roster->peers = array_of(&memory, self->members.count, sizeof(Wire__Peer *));
-    EACH (one, &self->trainers)
-        list_member(&memory, roster, *one);
-    EACH (one, &self->members)
-        if ((*one)->rank < 0 && listens(*one))
-            list_member(&memory, roster, *one);
-    self->peers.roster = pack_message(self, &roster->base);
-    arena_free(&memory);
-}
-
-void roster_send(job *self, const member *to)
-{
-    if (to->peer == 0 || !(listens(to) || to->presence.wanted))
-        return;
-    if (self->peers.roster.owner == NULL)
-        compile(self);
-    if (to->presence.roster < self->peers.stamp)
-        outbox_send(self->out, &ENVELOPE(ROSTER, roster, self->peers.stamp),
-                    (packet){.peer = to->peer, .frames = {self->peers.roster}, .frame_count = 1});
-}
-
-void roster_note_arrival(job *self, const member *came)
-{
-    char change[SENTENCE_SIZE] = "";
-    text_append(change, sizeof change, "%s has joined", came->name);
-    groups_begin_closing(self, change);
-    roster_change(self);
-}
-
-void roster_note_departure(job *self, const member *gone, const char *why)
-{
-    if (gone->rank >= 0)
-        groups_begin_closing(self, why);
-    if (gone->rank < 0 && !listens(gone))
-        return;
-    roster_change(self);
-    EACH (one, &self->members)
-        if (*one != gone && ((*one)->rank >= 0 || listens(*one)))
-            return;
-    self->peers.stopped_stages.count = 0; /* whoever comes next begins a new pipeline */
+    if (saved == NULL || saved->cause >= CAUSES)
+        return archive_damaged();
+    departure record = {0};
+    keep_departure(&record, &(archive){.restores = true}, saved);
+    must(list_push(&self->departed, record));
+    return CORF_OK;
 }

@@ -3,7 +3,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "common/log.h"
+#include "common/program/log.h"
 
 static const nanoseconds sample_every = SECOND;
 static const nanoseconds least_freshness = 250 * MILLISECOND;
@@ -14,7 +14,7 @@ struct board {
     void (*wake)(void *context);
     void *context;
     atomic_bool wanted;    /* the job's thread has yet to hear of the request */
-    nanoseconds sample_at; /* its own */
+    nanoseconds sample_at; /* the job's thread's own */
 
     pthread_mutex_t lock;
     pthread_cond_t posted;
@@ -63,7 +63,8 @@ void board_free(board *self)
     free(self);
 }
 
-/* Not the time that passes: a stall of the process would leave the status standing for long. */
+/* The rest after a status is measured in processor time. By the wall clock, a stall of the process
+ * would leave an old status standing for long. */
 static nanoseconds thread_time(void)
 {
     struct timespec used;
@@ -71,10 +72,10 @@ static nanoseconds thread_time(void)
     return used.tv_sec * SECOND + used.tv_nsec;
 }
 
-static void post_status(board *self, job *of)
+static void post_status(board *self, coordinator *coordinator)
 {
     nanoseconds before = thread_time();
-    slice json = coordinator_take_status(of);
+    slice json = coordinator_take_status(coordinator);
     char *text = strndup(json.data, json.size);
     must(text != NULL);
     slice_drop(&json);
@@ -88,10 +89,10 @@ static void post_status(board *self, job *of)
     pthread_mutex_unlock(&self->lock);
 }
 
-static void post_sample(board *self, job *of, nanoseconds now)
+static void post_sample(board *self, coordinator *coordinator, nanoseconds now)
 {
     job_sample sample;
-    coordinator_sample(of, &sample, now);
+    coordinator_sample(coordinator, &sample, now);
     pthread_mutex_lock(&self->lock);
     history_add(&self->recent, &sample, now);
     history_add(&self->whole, &sample, now);
@@ -100,14 +101,13 @@ static void post_sample(board *self, job *of, nanoseconds now)
     self->sample_at = MAX(self->sample_at + sample_every, now + sample_every / 2);
 }
 
-void board_attend(board *self, job *of, nanoseconds now)
+void board_attend(board *self, coordinator *coordinator, nanoseconds now)
 {
-    if (self->wanted && atomic_exchange(&self->wanted, false))
-        coordinator_ask_status(of, now);
-    if (coordinator_status_is_ready(of, now))
-        post_status(self, of);
+    bool asks = self->wanted && atomic_exchange(&self->wanted, false);
+    if (coordinator_poll_status(coordinator, asks, now))
+        post_status(self, coordinator);
     if (now >= self->sample_at)
-        post_sample(self, of, now);
+        post_sample(self, coordinator, now);
 }
 
 bool board_take_status(board *self, char **json)

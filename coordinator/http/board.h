@@ -1,8 +1,7 @@
 /* Where the job's thread posts what the HTTP thread shows. It is all that the two share, and its
  * lock is held only to copy memory, so the job never waits for a client. However many ask, the job
  * makes its status at most 4 times a second, and in at most a fiftieth of its time. */
-#ifndef CORF_COORDINATOR_HTTP_BOARD_H
-#define CORF_COORDINATOR_HTTP_BOARD_H
+#pragma once
 
 #include "coordinator/http/history.h"
 
@@ -16,7 +15,7 @@ void board_close(board *self);
 void board_free(board *self);
 
 /* For the job's thread, before every coordinator_tick(). */
-void board_attend(board *self, job *of, nanoseconds now);
+void board_attend(board *self, coordinator *coordinator, nanoseconds now);
 
 /* For the HTTP thread. Waits a moment for a fresh status, unless the last one still is. `*json` is
  * then the new one, for free(), or else NULL. False if the job's thread does not answer. */
@@ -24,5 +23,3 @@ bool board_take_status(board *self, char **json);
 
 /* Likewise for that thread: the last ten minutes, or all the time since the start. */
 json_t *board_history(board *self, bool whole);
-
-#endif

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-static void add_point(point *sum, const point *later)
+static void add_point(history_point *sum, const history_point *later)
 {
     sum->at = later->at;
     sum->samples += later->samples;
@@ -22,10 +22,11 @@ static void make_room(history *self)
         self->count--;
         return;
     }
+    ASSERT(self->first == 0 && self->count % 2 == 0);
     self->count /= 2;
     self->halvings++;
     for (size_t i = 0; i < self->count; i++) {
-        point pair = self->points[2 * i];
+        history_point pair = self->points[2 * i];
         add_point(&pair, &self->points[2 * i + 1]);
         self->points[i] = pair;
     }
@@ -33,7 +34,7 @@ static void make_room(history *self)
 
 void history_add(history *self, const job_sample *sample, nanoseconds now)
 {
-    point next = {.at = now, .samples = 1, .steps = sample->steps};
+    history_point next = {.at = now, .samples = 1, .steps = sample->steps};
     memcpy(next.rates, sample->rates, sizeof next.rates);
     memcpy(next.scalars, sample->scalars.reported, sizeof next.scalars);
     self->names = sample->scalars;
@@ -46,10 +47,10 @@ void history_add(history *self, const job_sample *sample, nanoseconds now)
     self->points[(self->first + self->count++) % HISTORY_POINTS] = next;
 }
 
-/* The rates, then ratios of them. */
+/* The rates come first, and then ratios of them. */
 static const struct series {
     const char *name;
-    counter of, per; /* per COUNTERS: per second */
+    counter numerator, denominator; /* with COUNTERS as the second, it is per second */
     double scale;
 } series[] = {
     {"pulled_rows_per_second", COUNT_PULLED_ROWS, COUNTERS, 1},
@@ -75,15 +76,16 @@ json_t *history_json(const history *self, nanoseconds now)
     json_t *root = json_object();
     json_t *reported = json_object();
     for (size_t at = 0; at < self->count; at++) {
-        const point *one = &self->points[(self->first + at) % HISTORY_POINTS];
-        append_ratio(root, "seconds_ago", to_seconds(now - one->at), 1);
-        append_ratio(root, "steps_per_second", one->steps, one->samples);
+        const history_point *point = &self->points[(self->first + at) % HISTORY_POINTS];
+        append_ratio(root, "seconds_ago", to_seconds(now - point->at), 1);
+        append_ratio(root, "steps_per_second", point->steps, point->samples);
         for (const struct series *line = series; line < series + COUNT_OF(series); line++)
-            append_ratio(root, line->name, one->rates[line->of] * line->scale,
-                         line->per == COUNTERS ? one->samples : one->rates[line->per]);
+            append_ratio(root, line->name, point->rates[line->numerator] * line->scale,
+                         line->denominator == COUNTERS ? point->samples
+                                                       : point->rates[line->denominator]);
         for (size_t i = 0; i < self->names.count; i++)
-            append_ratio(reported, self->names.names[i], one->scalars[i].sum,
-                         (double)one->scalars[i].count);
+            append_ratio(reported, self->names.names[i], point->scalars[i].sum,
+                         (double)point->scalars[i].count);
     }
     json_object_set_new(root, "scalars", reported);
     return root;

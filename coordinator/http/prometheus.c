@@ -1,18 +1,18 @@
-#include "coordinator/http/metrics.h"
+#include "coordinator/http/prometheus.h"
 
 #include <math.h>
 #include <string.h>
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 /* A name that ends in _total is a counter's, and any other a gauge's. */
-typedef struct metric {
+typedef struct prometheus_metric {
     const char *name;
     const char *part, *field; /* where the status has it: `part` is an object, or NULL */
     const char *help;
-} metric;
+} prometheus_metric;
 
-static const metric of_the_job[] = {
+static const prometheus_metric job_metrics[] = {
     {"corf_global_step", NULL, "global_step", "The global step. A rollback lowers it."},
     {"corf_generation", NULL, "generation", "Rises with every join and leave of a trainer."},
     {"corf_rollbacks_total", NULL, "rollbacks", "Times that the job went back to a checkpoint."},
@@ -46,7 +46,7 @@ static const metric of_the_job[] = {
     {0},
 };
 
-static const metric of_a_server[] = {
+static const prometheus_metric server_metrics[] = {
     {"corf_server_healthy", NULL, "health", "0 if the server is silent or disconnected."},
     {"corf_server_draining", NULL, "draining", "1 while it hands its partitions over."},
     {"corf_server_partitions", NULL, "partitions", "Partitions that it serves."},
@@ -56,7 +56,7 @@ static const metric of_a_server[] = {
     {0},
 };
 
-static const metric of_a_trainer[] = {
+static const prometheus_metric trainer_metrics[] = {
     {"corf_trainer_healthy", NULL, "health", "0 if the trainer is silent or disconnected."},
     {"corf_trainer_straggler", NULL, "straggler", "1 if it is much slower than the fastest."},
     {"corf_trainer_steps_total", NULL, "steps", "Steps that it has finished."},
@@ -66,19 +66,19 @@ static const metric of_a_trainer[] = {
     {0},
 };
 
-static const metric of_a_table[] = {
+static const prometheus_metric table_metrics[] = {
     {"corf_table_rows", NULL, "rows", "Rows stored in a sparse table."},
     {"corf_table_memory_bytes", NULL, "memory_bytes", "Memory that it takes on all servers."},
     {0},
 };
 
-static const struct list {
+static const struct metric_list {
     const char *field, *label;
-    const metric *metrics;
+    const prometheus_metric *metrics;
 } lists[] = {
-    {"servers", "server", of_a_server},
-    {"trainers", "trainer", of_a_trainer},
-    {"tables", "table", of_a_table},
+    {"servers", "server", server_metrics},
+    {"trainers", "trainer", trainer_metrics},
+    {"tables", "table", table_metrics},
 };
 
 static const char *text_at(const json_t *object, const char *field)
@@ -88,14 +88,14 @@ static const char *text_at(const json_t *object, const char *field)
 }
 
 /* NaN if the status does not have it now. */
-static double value_of(const metric *wanted, const json_t *entry)
+static double value_of(const prometheus_metric *metric, const json_t *entry)
 {
-    const json_t *part = wanted->part != NULL ? json_object_get(entry, wanted->part) : entry;
-    const json_t *value = json_object_get(part, wanted->field);
-    if (value != NULL && strcmp(wanted->field, "failure") == 0)
+    const json_t *part = metric->part != NULL ? json_object_get(entry, metric->part) : entry;
+    const json_t *value = json_object_get(part, metric->field);
+    if (value != NULL && strcmp(metric->field, "failure") == 0)
         return !json_is_null(value);
-    if (strcmp(wanted->field, "health") == 0)
-        return strcmp(text_at(part, wanted->field), "healthy") == 0;
+    if (strcmp(metric->field, "health") == 0)
+        return strcmp(text_at(part, metric->field), "healthy") == 0;
     if (json_is_array(value))
         return (double)json_array_size(value);
     if (json_is_boolean(value))
@@ -142,12 +142,12 @@ static void write_job(const json_t *status, FILE *out)
     for (size_t i = 0; i < COUNT_OF(states); i++)
         write_sample("corf_state", LABELS("state", states[i]),
                      strcmp(states[i], text_at(status, "state")) == 0, out);
-    for (const metric *one = of_the_job; one->name != NULL; one++) {
-        double value = value_of(one, status);
+    for (const prometheus_metric *metric = job_metrics; metric->name != NULL; metric++) {
+        double value = value_of(metric, status);
         if (isnan(value))
             continue;
-        write_heading(one->name, one->help, out);
-        write_sample(one->name, LABELS(NULL), value, out);
+        write_heading(metric->name, metric->help, out);
+        write_sample(metric->name, LABELS(NULL), value, out);
     }
 }
 
@@ -164,15 +164,15 @@ static json_t *by_name(const json_t *status, const char *field)
     return entries;
 }
 
-static void write_list(const struct list *list, const json_t *status, FILE *out)
+static void write_list(const struct metric_list *list, const json_t *status, FILE *out)
 {
     json_t *entries = by_name(status, list->field);
-    for (const metric *one = list->metrics; one->name != NULL; one++) {
-        write_heading(one->name, one->help, out);
+    for (const prometheus_metric *metric = list->metrics; metric->name != NULL; metric++) {
+        write_heading(metric->name, metric->help, out);
         const char *name;
         json_t *entry;
         json_object_foreach (entries, name, entry)
-            write_sample(one->name, LABELS(list->label, name), value_of(one, entry), out);
+            write_sample(metric->name, LABELS(list->label, name), value_of(metric, entry), out);
     }
     json_decref(entries);
 }
@@ -201,7 +201,7 @@ static void write_scalars(const json_t *status, FILE *out)
     json_decref(trainers);
 }
 
-void metrics_write(const json_t *status, FILE *out)
+void prometheus_write(const json_t *status, FILE *out)
 {
     write_job(status, out);
     for (size_t i = 0; i < COUNT_OF(lists); i++)

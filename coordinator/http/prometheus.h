@@ -1,10 +1,7 @@
 /* The job's status in Prometheus's text format. */
-#ifndef CORF_COORDINATOR_HTTP_METRICS_H
-#define CORF_COORDINATOR_HTTP_METRICS_H
+#pragma once
 
 #include <jansson.h>
 #include <stdio.h>
 
-void metrics_write(const json_t *status, FILE *out);
-
-#endif
+void prometheus_write(const json_t *status, FILE *out);

@@ -6,9 +6,9 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "common/log.h"
-#include "common/trust_users.h"
-#include "coordinator/http/metrics.h"
+#include "common/auth/same_user.h"
+#include "common/program/log.h"
+#include "coordinator/http/prometheus.h"
 
 /* Clients must not use up the job's descriptors, nor one host the places of all others. */
 enum { MOST_CONNECTIONS = 256, MOST_FROM_ONE_HOST = 64, IDLE_SECONDS = 10 };
@@ -33,20 +33,20 @@ static const char *const headers[][2] = {
 
 enum { ROUTES = 6 };
 
-/* Made once for each status, and shared by all who ask meanwhile. */
-typedef struct reply {
+/* A reply is made once for each status, and shared by all who ask meanwhile. */
+typedef struct cached_reply {
     struct MHD_Response *response;
     unsigned code;
-} reply;
+} cached_reply;
 
 struct http_server {
     struct MHD_Daemon *daemon;
     board *board;
-    address given;
+    address listen; /* as --http has it */
     bool is_local, has_secret, is_insecure;
     secret secret;
     json_t *status;
-    reply replies[ROUTES];
+    cached_reply replies[ROUTES];
 };
 
 /* ---- Routes: each writes a body and returns the status code ---- */
@@ -60,7 +60,7 @@ static unsigned write_page(http_server *self, FILE *out)
 
 static unsigned write_metrics(http_server *self, FILE *out)
 {
-    metrics_write(self->status, out);
+    prometheus_write(self->status, out);
     return MHD_HTTP_OK;
 }
 
@@ -108,26 +108,26 @@ static const struct route {
     {"/history/whole", JSON, write_whole},
 };
 
-/* ---- Answering. Want of memory closes the connection, and leaves the job alone. ---- */
+/* ---- Answering. A lack of memory closes the connection, and leaves the job alone. ---- */
 
 /* Takes `body`. */
 static struct MHD_Response *new_response(char *body, size_t size, const char *type)
 {
-    struct MHD_Response *made =
+    struct MHD_Response *response =
         body != NULL ? MHD_create_response_from_buffer(size, body, MHD_RESPMEM_MUST_FREE) : NULL;
-    if (made == NULL) {
+    if (response == NULL) {
         free(body);
         return NULL;
     }
-    MHD_add_response_header(made, "Content-Type", type);
+    MHD_add_response_header(response, "Content-Type", type);
     for (size_t i = 0; i < COUNT_OF(headers); i++)
-        MHD_add_response_header(made, headers[i][0], headers[i][1]);
-    return made;
+        MHD_add_response_header(response, headers[i][0], headers[i][1]);
+    return response;
 }
 
-static enum MHD_Result refuse(struct MHD_Connection *client, unsigned code, const char *why)
+static enum MHD_Result refuse(struct MHD_Connection *client, unsigned code, const char *reason)
 {
-    struct MHD_Response *response = new_response(strdup(why), strlen(why), PLAIN);
+    struct MHD_Response *response = new_response(strdup(reason), strlen(reason), PLAIN);
     if (response == NULL)
         return MHD_NO;
     if (code == MHD_HTTP_UNAUTHORIZED)
@@ -139,10 +139,10 @@ static enum MHD_Result refuse(struct MHD_Connection *client, unsigned code, cons
 
 static void forget_replies(http_server *self)
 {
-    for (reply *one = self->replies; one < self->replies + ROUTES; one++) {
-        if (one->response != NULL)
-            MHD_destroy_response(one->response);
-        one->response = NULL;
+    for (cached_reply *reply = self->replies; reply < self->replies + ROUTES; reply++) {
+        if (reply->response != NULL)
+            MHD_destroy_response(reply->response);
+        reply->response = NULL;
     }
 }
 
@@ -159,17 +159,17 @@ static bool refresh(http_server *self)
     return answered && self->status != NULL;
 }
 
-static void make_reply(http_server *self, const struct route *route, reply *made)
+static void make_reply(http_server *self, const struct route *route, cached_reply *reply)
 {
     char *body = NULL;
     size_t size = 0;
     FILE *out = open_memstream(&body, &size);
     if (out == NULL)
         return;
-    made->code = route->write(self, out);
+    reply->code = route->write(self, out);
     bool is_whole = !ferror(out);
     if (fclose(out) == 0 && is_whole)
-        made->response = new_response(body, size, route->type);
+        reply->response = new_response(body, size, route->type);
     else
         free(body);
 }
@@ -184,10 +184,11 @@ static enum MHD_Result serve(http_server *self, struct MHD_Connection *client, c
     if (!refresh(self))
         return refuse(client, MHD_HTTP_SERVICE_UNAVAILABLE,
                       "the coordinator is busy or stuck, and has not given its status\n");
-    reply *kept = &self->replies[at];
-    if (kept->response == NULL)
-        make_reply(self, &routes[at], kept);
-    return kept->response != NULL ? MHD_queue_response(client, kept->code, kept->response) : MHD_NO;
+    cached_reply *reply = &self->replies[at];
+    if (reply->response == NULL)
+        make_reply(self, &routes[at], reply);
+    return reply->response != NULL ? MHD_queue_response(client, reply->code, reply->response)
+                                   : MHD_NO;
 }
 
 /* ---- Who may ask ---- */
@@ -206,7 +207,7 @@ static bool is_own_user(struct MHD_Connection *client)
 {
     const union MHD_ConnectionInfo *info =
         MHD_get_connection_info(client, MHD_CONNECTION_INFO_CONNECTION_FD);
-    return info != NULL && users_check_caller(info->connect_fd) == CORF_OK;
+    return info != NULL && same_user_check_caller(info->connect_fd) == CORF_OK;
 }
 
 static bool is_admitted(const http_server *self, struct MHD_Connection *client)
@@ -225,7 +226,7 @@ static bool is_meant_for_here(const http_server *self, struct MHD_Connection *cl
     char host[HOST_SIZE];
     snprintf(host, sizeof host, "%.*s", (int)strcspn(header, ":"), header);
     return inet_pton(AF_INET, host, &(struct in_addr){0}) == 1 ||
-           strcasecmp(host, "localhost") == 0 || strcasecmp(host, self->given.host) == 0;
+           strcasecmp(host, "localhost") == 0 || strcasecmp(host, self->listen.host) == 0;
 }
 
 /* NOLINTBEGIN(readability-non-const-parameter): the library fixes the signature */
@@ -261,7 +262,7 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *client, cons
 
 /* ---- Starting and stopping ---- */
 
-/* Not left to the library, which would not say why it failed. */
+/* This is not left to the library, which would not say why it failed. */
 static corf_status open_listener(const char *text, endpoint *at, int *listener)
 {
     socklen_t size = at->any.sa_family == AF_INET ? sizeof at->v4 : sizeof at->v6;
@@ -277,17 +278,18 @@ static corf_status open_listener(const char *text, endpoint *at, int *listener)
     return CORF_IO;
 }
 
-static corf_status start(http_server *self, const char *text, const trust *given, address *bound)
+static corf_status start(http_server *self, const char *text, const security *security,
+                         address *bound)
 {
     endpoint at;
     int listener;
-    TRY(address_parse(text, &self->given));
-    TRY(address_resolve(&self->given, 0, &at));
-    TRY(trust_check_listener(given, &at, text));
+    TRY(address_parse(text, &self->listen));
+    TRY(address_resolve(&self->listen, &at));
+    TRY(security_check_listener(security, &at, text));
     self->is_local = endpoint_is_loopback(&at);
-    self->has_secret = given->level != TRUST_OPEN;
-    self->is_insecure = given->insecure;
-    self->secret = given->secret;
+    self->has_secret = security->level != SECURITY_OPEN;
+    self->is_insecure = security->insecure;
+    self->secret = security->secret;
     TRY(open_listener(text, &at, &listener));
     *bound = endpoint_address(&at);
     self->daemon = MHD_start_daemon(
@@ -298,13 +300,13 @@ static corf_status start(http_server *self, const char *text, const trust *given
     return self->daemon != NULL ? CORF_OK : fail(CORF_LIMIT, "cannot start the server's thread");
 }
 
-corf_status http_start(const char *listen, const trust *given, board *from, address *bound,
+corf_status http_start(const char *listen, const security *security, board *board, address *bound,
                        http_server **started)
 {
     http_server *self = calloc(1, sizeof *self);
     must(self != NULL);
-    self->board = from;
-    corf_status status = start(self, listen, given, bound);
+    self->board = board;
+    corf_status status = start(self, listen, security, bound);
     if (status != CORF_OK) {
         free(self);
         return fail_within(status, "--http");

@@ -1,6 +1,6 @@
-/* Ending the job: the trainers go, a last checkpoint is taken, and then the servers are released.
- */
-#include "coordinator/job.h"
+#include "coordinator/membership/stopping.h"
+
+#include "common/checkpoint/folder.h"
 
 static const nanoseconds release_time = 10 * SECOND;
 
@@ -10,149 +10,143 @@ static const nanoseconds rescue_release_time = SECOND;
 /* When all daemons are told to terminate, the servers' word of it arrives within this. */
 static const nanoseconds leaving_time = 300 * MILLISECOND;
 
-void stopping_begin(job *self, const char *why)
-{
-    if (self->stopping)
-        return;
-    self->stopping = self->dirty = self->unsettled = true;
-    job_event(self, LOG_INFO, "stopping: %s", why);
-    error_set("the job was stopped: %s", why);
-    members_dismiss_all(self, WIRE__JOIN__ROLE__TRAINER, CAUSE_REGROUPED, CORF_UNAVAILABLE);
-    members_dismiss_all(self, WIRE__JOIN__ROLE__CLIENT, CAUSE_REGROUPED, CORF_UNAVAILABLE);
-}
+static const nanoseconds retry_interval = 2 * SECOND;
 
-corf_status stopping_request(job *self, uint32_t ending)
+corf_status stopping_request(job_stopping *self, uint32_t ending)
 {
     if (ending > CORF_END_INTERRUPTED)
         return fail(CORF_INVALID, "there is no way to end a job that has the number %u", ending);
     self->discards |= ending == CORF_END_DISCARD;
-    /* A trainer's own word that it was interrupted outweighs its exit status. */
-    if (ending >= CORF_END_FINISHED && self->run.trainers_end != CORF_END_INTERRUPTED)
-        self->run.trainers_end = (corf_ending)ending;
-    stopping_begin(self, "someone asked for that");
+    if (ending >= CORF_END_FINISHED)
+        run_note_ending(self->run, (corf_ending)ending);
+    self->save_again_at = 0;
+    departures_stop_job(self->departures, "someone asked for that", false);
     return CORF_OK;
 }
 
-void coordinator_stop(job *self, const char *why, nanoseconds now)
+/* `has_failed`: the rows may be intact, but the coordinator cannot lead a checkpoint of them. */
+static void release_servers(job_stopping *self, bool has_failed)
 {
-    self->now = now;
-    self->must_stop = self->dirty = true;
-    stopping_begin(self, why);
+    bool rescues =
+        has_failed && job_has_folder(self->job) && placement_is_rescuable(self->placement);
+    job_mark_releasing(self->job, rescues);
+    self->release_by = self->job->now + (rescues ? rescue_release_time : release_time);
 }
 
-static void release_servers(job *self)
+void stopping_begin_leaving(job_stopping *self)
 {
-    self->releasing = self->dirty = self->announce = true;
-    self->stop_by = self->now + (self->servers_rescue ? rescue_release_time : release_time);
-}
-
-/* The job has failed with its rows intact, and the coordinator cannot lead a checkpoint of them. */
-static void release_to_rescue(job *self)
-{
-    self->servers_rescue = job_has_folder(self) && progress_is_rescuable(self);
-    release_servers(self);
-}
-
-void coordinator_begin_leaving(job *self, nanoseconds now)
-{
-    self->now = self->leave_at = now;
-    if (!job_has_folder(self) || !job_has_data(self) || self->restored_at != NEVER)
+    if (!job_has_folder(self->job) || !placement_has_data(self->placement) ||
+        roster_is_unconfirmed(self->roster))
         return;
-    self->leaving_checkpoint = checkpoints_request(self);
-    self->leave_at = now + leaving_time;
+    self->leaving_checkpoint = checkpoints_request(self->checkpoints);
+    self->leave_at = self->job->now + leaving_time;
 }
 
-bool coordinator_may_leave(const job *self)
+bool stopping_may_leave(const job_stopping *self)
 {
     if (self->leaving_checkpoint == 0)
         return true;
-    bool is_saved = self->leaving_checkpoint <= self->checkpoints.resolved || !job_has_data(self);
-    return is_saved && self->now >= self->leave_at && !self->stopping;
+    bool is_saved = self->leaving_checkpoint <= self->checkpoints->resolved ||
+                    !placement_has_data(self->placement);
+    return is_saved && self->job->now >= self->leave_at && !self->job->stopping;
 }
 
-void coordinator_give_up(job *self, nanoseconds now)
+void stopping_give_up(job_stopping *self)
 {
-    coordinator_stop(self, "the coordinator was told to terminate", now);
-    if (self->releasing)
+    departures_stop_job(self->departures, "the coordinator was told to terminate", true);
+    if (self->job->releasing)
         return;
-    if (job_is_placed(self) && (job_has_folder(self) || self->last_checkpoint != 0))
-        job_fail(self, fail(CORF_ABORTED, "it was ended before its last checkpoint"), true);
-    release_servers(self);
+    if (placement_exists(self->placement) &&
+        (job_has_folder(self->job) || self->checkpoint != 0 || self->save_by != 0))
+        departures_fail_job(self->departures,
+                            fail(CORF_ABORTED, "it was ended before its last checkpoint"), true);
+    release_servers(self, false);
+}
+
+/* Someone may make room, so a job that has to end does not give up its tables at once. */
+static bool may_save_later(job_stopping *self)
+{
+    job *job = self->job;
+    if (self->save_by == 0) {
+        self->save_by = job->now + job->config.orphan_timeout;
+        job_log(job, LOG_WARNING,
+                "the tables are not saved, so the job stays up and tries again for %g s: make "
+                "room in its folder. A second signal gives them up",
+                to_seconds(job->config.orphan_timeout));
+    }
+    self->save_again_at = MIN(job->now + retry_interval, self->save_by);
+    return job->now < self->save_by;
 }
 
 /* `corf stop` can be tried again, so a job that it could not save stays up. */
-static void take_last_checkpoint(job *self)
+static corf_status take_last_checkpoint(job_stopping *self)
 {
-    if (self->last_checkpoint == 0)
-        self->last_checkpoint = checkpoints_request(self);
-    corf_status status = checkpoints_outcome(self, self->last_checkpoint);
+    if (self->job->now < self->save_again_at)
+        return CORF_OK;
+    if (self->checkpoint == 0)
+        self->checkpoint = checkpoints_request(self->checkpoints);
+    corf_status status = checkpoints_outcome(self->checkpoints, self->checkpoint);
     if (status == CORF_OK)
-        return;
-    self->last_checkpoint = self->stop_census = 0;
-    if (status != CORF_DONE && !self->must_stop) {
-        visitors_refuse_stop(self, fail_within(status, "the job stays up, without its trainers"));
-        self->stopping = false;
-        self->dirty = true;
-        return;
+        return CORF_OK;
+    self->checkpoint = self->poll = 0;
+    if (status != CORF_DONE && (!self->job->must_stop || may_save_later(self))) {
+        job_call_off_stop(self->job);
+        return fail_within(status, STOP_REFUSAL);
     }
-    if (status == CORF_DONE) {
-        release_servers(self);
-        return;
-    }
-    job_fail(self, status, true);
-    release_to_rescue(self);
+    if (status != CORF_DONE)
+        departures_fail_job(self->departures, status, true);
+    release_servers(self, status != CORF_DONE);
+    return CORF_OK;
 }
 
-/* Without a folder of checkpoints, one is taken only if it would hold something that no dump does.
- */
-static void keep_unsaved_tables(job *self)
+/* A job with only a fallback folder takes a checkpoint if that would hold what no dump does. */
+static corf_status keep_unsaved_tables(job_stopping *self)
 {
-    if (self->stop_census == 0)
-        self->stop_census = journal_census(self);
-    if (journal_applied(self) < self->stop_census || !job_has_data(self))
-        return;
-    if (unsaved_count(self) > 0 || self->last_checkpoint != 0)
-        take_last_checkpoint(self);
-    else
-        release_servers(self);
+    if (self->poll == 0)
+        self->poll = journal_poll_usage(self->journal);
+    if (journal_applied(self->journal) < self->poll || !placement_has_data(self->placement))
+        return CORF_OK;
+    if (scans_count_unsaved(self->scans) > 0 || self->checkpoint != 0)
+        return take_last_checkpoint(self);
+    release_servers(self, false);
+    return CORF_OK;
 }
 
-static void save_and_release(job *self)
+static corf_status save_and_release(job_stopping *self)
 {
-    size_t unsaved = unsaved_count(self);
-    if (self->discards || !job_is_placed(self) || !job_can_save(self)) {
-        if (unsaved > 0 && self->must_stop)
-            job_event(self, LOG_WARNING,
-                      "%zu table%s with the job, which has no --checkpoint-dir to keep them in",
-                      unsaved, unsaved == 1 ? " ends" : "s end");
-        release_servers(self);
-    } else if (self->data_lost) {
-        release_to_rescue(self);
-    } else if (job_has_folder(self)) {
-        take_last_checkpoint(self);
-    } else {
-        keep_unsaved_tables(self);
-    }
+    job *job = self->job;
+    bool saves = !self->discards && placement_exists(self->placement) && job_can_save(job);
+    if (saves && !job->data_lost)
+        return job_has_folder(job) ? take_last_checkpoint(self) : keep_unsaved_tables(self);
+    size_t unsaved = scans_count_unsaved(self->scans);
+    if (unsaved > 0 && job->must_stop)
+        job_log(job, LOG_WARNING,
+                "%zu table%s with the job, which has no --checkpoint-dir to keep them in", unsaved,
+                unsaved == 1 ? " ends" : "s end");
+    release_servers(self, saves);
+    return CORF_OK;
 }
 
-/* After a clean leave the job is done. After a death, a replacement is waited for. */
-static void exit_when_done(job *self)
+/* After a clean leave the job is done at once. After a death, a replacement is waited for. */
+static void exit_when_done(job_stopping *self)
 {
-    if (self->failed.status == CORF_OK &&
-        self->now > self->empty_since + self->config.orphan_timeout)
-        job_fail(self, fail(CORF_UNAVAILABLE, "its last trainer died, and no other came"), false);
-    if (self->failed.status != CORF_OK)
-        coordinator_stop(self, "it has failed", self->now);
+    const job *job = self->job;
+    if (!job_has_failed(job) && job->now > self->roster->empty_since + job->config.orphan_timeout)
+        departures_fail_job(self->departures,
+                            fail(CORF_UNAVAILABLE, "its last trainer died, and no other came"),
+                            false);
+    if (job_has_failed(job))
+        departures_stop_job(self->departures, "it has failed", true);
 }
 
-void stopping_settle(job *self)
+corf_status stopping_reconcile(job_stopping *self)
 {
-    if (self->config.exit_when_done && !self->stopping)
+    job *job = self->job;
+    if (job->config.exit_when_done && !job->stopping)
         exit_when_done(self);
-    if (!self->stopping)
-        return;
-    if (!self->releasing)
-        save_and_release(self);
-    if (self->releasing && (self->servers.count == 0 || self->now >= self->stop_by))
-        self->outcome = self->failed.status == CORF_OK ? JOB_DONE : JOB_FAILED;
+    if (job->stopping && !job->releasing)
+        TRY(save_and_release(self));
+    if (job->releasing && (self->roster->servers.count == 0 || job->now >= self->release_by))
+        job_end(job, job_has_failed(job) ? JOB_FAILED : JOB_DONE);
+    return CORF_OK;
 }

@@ -1,15 +1,10 @@
 /* Federated rounds. The trainers report, some are chosen, and the round is the SYNC step that those
- * take. So a round's number is the global step, and follows checkpoints and rollbacks. */
-#ifndef CORF_COORDINATOR_ROUNDS_H
-#define CORF_COORDINATOR_ROUNDS_H
+ * take, weighted as in FedAvg. So a round's number is the global step, and follows checkpoints and
+ * rollbacks. selection.h does the choosing. */
+#pragma once
 
-#include "common/text.h"
-#include "common/wire.h"
-#include "coordinator/coordinator.h"
-#include "coordinator/saved.pb-c.h"
-
-struct member;
-struct request;
+#include "coordinator/training/answers.h"
+#include "coordinator/training/commits.h"
 
 /* A trainer's part in the rounds. These numbers are stored. */
 typedef enum engagement { UNENGAGED, AVAILABLE, CHOSEN, LATE, RETIRED } engagement;
@@ -21,53 +16,48 @@ typedef struct participant {
     double compute, bandwidth, loss, accuracy;
 } participant;
 
-typedef struct rounds {
+DEFINE_FACET(participant_of, participant, FACET_ROUNDS)
+
+typedef struct job_rounds {
+    job *job;
+    roster *roster;
+    job_answers *answers;
+    step_commits *commits;
     Wire__Plan plan; /* valid once `planned` */
     bool planned;
-    bool training;      /* otherwise, reports are being gathered */
-    bool finishing;     /* some trainer has been told to */
-    uint64_t rollbacks; /* that the rounds have followed */
-    nanoseconds began;  /* the gathering or the training; 0 until it is seen to have */
-} rounds;
+    bool training;        /* otherwise, reports are being gathered */
+    bool finishing;       /* some trainer has been told to finish */
+    uint64_t rollbacks;   /* that the rounds have followed */
+    nanoseconds began_at; /* of the gathering or the training; 0 until that is seen to have begun */
+    uint64_t revision;    /* counts the changes that other modules may be waiting for */
+} job_rounds;
 
-/* ---- rounds.c ---- */
+corf_status rounds_serve_report(job_rounds *self, member_request *request);
 
-corf_status rounds_serve_report(job *self, const struct request *asked);
+/* Whether a trainer's steps are updates for a round. */
+bool rounds_engage(const member *trainer);
 
-/* Whether a trainer's steps are updates; takes one, whose contribution has been read. */
-bool rounds_engage(const struct member *trainer);
-corf_status rounds_take_update(job *self, struct member *from);
+/* Takes such an update, whose contribution has been noted, and makes its trainer wait. */
+corf_status rounds_take_update(job_rounds *self, member *trainer);
+void rounds_reconcile(job_rounds *self);
 
-void rounds_settle(job *self);
+/* Whether a round could begin with the trainers that have reported. This starts the deadline. */
+bool rounds_are_gathered(job_rounds *self);
+bool rounds_are_over(const job_rounds *self);
 
-/* Whether a round could begin with those that have reported. */
-bool rounds_are_gathered(job *self);
-bool rounds_are_over(const job *self);
+/* Answers one trainer's report, or all that are still unanswered. */
+void rounds_order(job_rounds *self, member *trainer, corf_verdict verdict, uint32_t local_steps);
+void rounds_order_rest(job_rounds *self, corf_verdict verdict);
 
-/* Answers a trainer's report. */
-void rounds_order(job *self, struct member *to, corf_verdict verdict, uint32_t local_steps);
+/* Before a round opens: trainers that have not reported are not waited for again until they do. */
+void rounds_pass_over_silent(job_rounds *self);
 
 /* Whether the present phase waits for this trainer. */
-bool rounds_await(const job *self, const struct member *one);
+bool rounds_await(const job_rounds *self, const member *trainer);
 
 /* Appends what the member waits for, and returns true, if that is not simply other trainers. */
-bool rounds_explain(job *self, const struct member *waiting, char text[SENTENCE_SIZE]);
+bool rounds_explain(job_rounds *self, const member *waiter, char text[REASON_SIZE]);
 
-/* ---- selection.c ---- */
-
-/* Answers all reports, by the plan's rule. */
-void selection_make(job *self);
-
-/* For a program that decides instead. */
-corf_status selection_show(job *self, const struct request *asked);
-corf_status selection_take(job *self, const struct request *asked);
-
-/* ---- participants.c: as messages. The readers take NULL. ---- */
-
-Wire__Offer *participant_describe(arena *memory, struct member *from);
-void participant_read(participant *to, const Wire__Offer *offer);
-void rounds_take_plan(rounds *to, const Wire__Plan *plan);
-Saved__Rounds *rounds_describe(arena *memory, rounds *from);
-void rounds_restore(rounds *to, const Saved__Rounds *saved);
-
-#endif
+void rounds_keep(job_rounds *self, archive *archive, Saved__Job *saved);
+void rounds_keep_offer(member *trainer, archive *archive, Wire__Offer *saved);
+void rounds_keep_member(member *trainer, archive *archive, Saved__Member *saved);

@@ -1,175 +1,182 @@
-/* Where each partition's copies ought to be: evenly spread, on different hosts, and as near as that
- * allows to where they are. Neighbouring partitions are kept together, so that keys sorted by
- * partition make few messages. */
-#include "coordinator/job.h"
+#include "coordinator/placement/planner.h"
 
-typedef struct seat {
-    member *server;
-    size_t host; /* the first seat on the same one */
-    uint32_t copies, heads;
-    struct row *via; /* the row through which find_way() has reached it */
-} seat;
+/* A server that may be given replicas. */
+typedef struct plan_node {
+    server_member *server;
+    size_t host; /* the first node on the same host */
+    uint32_t replicas, heads;
+    struct plan_target *via; /* the target through which find_path() has reached it */
+} plan_node;
 
-typedef struct row {
-    seat *seats[MAX_REPLICAS];
+/* The target of one partition, head first. */
+typedef struct plan_target {
+    plan_node *nodes[MAX_REPLICAS];
     uint32_t count;
-} row;
+} plan_target;
 
-typedef struct plan {
-    LIST(seat) seats;
-    row *rows;
+typedef struct placement_plan {
+    LIST(plan_node) nodes;
+    plan_target *targets;
     uint32_t partitions, width, hosts;
-} plan;
+} placement_plan;
 
-static void find_seats(const job *self, plan *draft)
+static void find_nodes(const roster *roster, placement_plan *plan)
 {
-    EACH (server, &self->servers) {
-        if ((*server)->draining)
+    EACH_SERVER (server, roster) {
+        if (server->draining)
             continue;
         size_t host = 0;
-        while (host < draft->seats.count &&
-               strcmp(draft->seats.items[host].server->host, (*server)->host) != 0)
+        while (host < plan->nodes.count &&
+               strcmp(plan->nodes.items[host].server->member.id.host, server->member.id.host) != 0)
             host++;
-        draft->hosts += host == draft->seats.count;
-        must(list_push(&draft->seats, ((seat){.server = *server, .host = host})));
+        plan->hosts += host == plan->nodes.count;
+        must(list_push(&plan->nodes, ((plan_node){.server = server, .host = host})));
     }
-    draft->width = (uint32_t)MIN(self->config.replicas, draft->seats.count);
+    plan->width = (uint32_t)MIN(roster->job->config.replicas, plan->nodes.count);
 }
 
-static uint32_t count_on_host(const row *in, const seat *beside)
+static uint32_t count_on_host(const plan_target *target, const plan_node *node)
 {
     uint32_t count = 0;
-    for (uint32_t i = 0; i < in->count; i++)
-        count += in->seats[i]->host == beside->host;
+    for (uint32_t i = 0; i < target->count; i++)
+        count += target->nodes[i]->host == node->host;
     return count;
 }
 
-static bool sits_in(const row *in, const seat *one)
+static bool includes(const plan_target *target, const plan_node *node)
 {
-    for (uint32_t i = 0; i < in->count; i++)
-        if (in->seats[i] == one)
+    for (uint32_t i = 0; i < target->count; i++)
+        if (target->nodes[i] == node)
             return true;
     return false;
 }
 
-static void sit(row *in, seat *one)
+static void assign(plan_target *target, plan_node *node)
 {
-    one->heads += in->count == 0;
-    one->copies++;
-    in->seats[in->count++] = one;
+    ASSERT(node != NULL && !includes(target, node));
+    node->heads += target->count == 0;
+    node->replicas++;
+    target->nodes[target->count++] = node;
 }
 
-static void keep_present_copies(plan *draft, row *in, const chain *present)
+static void keep_present_replicas(placement_plan *plan, plan_target *target,
+                                  const partition_chain *present)
 {
-    uint32_t may_share = draft->width - MIN(draft->width, draft->hosts);
-    for (uint32_t i = 0; i < present->length && in->count < draft->width; i++) {
-        EACH (one, &draft->seats) {
-            bool shares = one->server == present->copies[i].server && count_on_host(in, one) > 0;
-            if (one->server != present->copies[i].server || (shares && may_share == 0))
+    uint32_t may_share = plan->width - MIN(plan->width, plan->hosts);
+    for (uint32_t i = 0; i < present->length && target->count < plan->width; i++) {
+        EACH (node, &plan->nodes) {
+            bool shares =
+                node->server == present->links[i].server && count_on_host(target, node) > 0;
+            if (node->server != present->links[i].server || (shares && may_share == 0))
                 continue;
             may_share -= shares;
-            sit(in, one);
+            assign(target, node);
         }
     }
 }
 
-/* Another host comes first, then a seat with room, then the nearest after the row's last. */
-static seat *choose(plan *draft, const row *in)
+/* Another host comes first, then a node with room, then the nearest after the target's last. */
+static plan_node *choose(placement_plan *plan, const plan_target *target)
 {
-    size_t count = draft->seats.count;
-    uint64_t share = divide_up((uint64_t)draft->partitions * draft->width, count);
-    size_t first = in->count > 0 ? (size_t)(in->seats[in->count - 1] - draft->seats.items)
-                                 : (size_t)(in - draft->rows) * count / draft->partitions;
-    seat *best = NULL;
+    size_t count = plan->nodes.count;
+    uint64_t share = divide_up((uint64_t)plan->partitions * plan->width, count);
+    size_t first = target->count > 0
+                       ? (size_t)(target->nodes[target->count - 1] - plan->nodes.items)
+                       : (size_t)(target - plan->targets) * count / plan->partitions;
+    plan_node *best = NULL;
     uint64_t least = UINT64_MAX;
     for (size_t i = 0; i < count; i++) {
-        seat *one = &draft->seats.items[(first + i) % count];
-        uint64_t cost = (uint64_t)count_on_host(in, one) << 32 | MAX(one->copies + 1, share);
-        if (!sits_in(in, one) && cost < least) {
-            best = one;
+        plan_node *node = &plan->nodes.items[(first + i) % count];
+        uint64_t cost =
+            (uint64_t)count_on_host(target, node) << 32 | MAX(node->replicas + 1, share);
+        if (!includes(target, node) && cost < least) {
+            best = node;
             least = cost;
         }
     }
     return best;
 }
 
-/* A seat with less than `low` takes from those with more than `high`. */
-typedef struct bounds {
+/* A node with less than `low` takes from those with more than `high`. */
+typedef struct plan_bounds {
     uint32_t low, high;
-} bounds;
+} plan_bounds;
 
 enum { PASSES = 3 };
 
-static bounds bounds_of(const plan *draft, uint32_t per_partition, int pass)
+static plan_bounds bounds_of(const placement_plan *plan, uint32_t per_partition, int pass)
 {
-    uint64_t total = (uint64_t)draft->partitions * per_partition;
-    uint32_t floor = (uint32_t)(total / draft->seats.count);
-    uint32_t ceiling = (uint32_t)divide_up(total, draft->seats.count);
-    return (bounds[PASSES]){{floor, ceiling}, {floor, floor}, {ceiling, ceiling}}[pass];
+    uint64_t total = (uint64_t)plan->partitions * per_partition;
+    uint32_t floor = (uint32_t)(total / plan->nodes.count);
+    uint32_t ceiling = (uint32_t)divide_up(total, plan->nodes.count);
+    return (plan_bounds[PASSES]){{floor, ceiling}, {floor, floor}, {ceiling, ceiling}}[pass];
 }
 
-static void replace(row *in, uint32_t place, seat *taker, bounds copies)
+static void replace(plan_target *target, uint32_t index, plan_node *taker, plan_bounds replicas)
 {
-    seat *giver = in->seats[place];
-    if (taker->copies >= copies.low || giver->copies <= copies.high || sits_in(in, taker) ||
-        (taker->host != giver->host && count_on_host(in, taker) >= count_on_host(in, giver)))
+    plan_node *giver = target->nodes[index];
+    if (taker->replicas >= replicas.low || giver->replicas <= replicas.high ||
+        includes(target, taker) ||
+        (taker->host != giver->host &&
+         count_on_host(target, taker) >= count_on_host(target, giver)))
         return;
-    giver->copies--;
-    giver->heads -= place == 0;
-    taker->copies++;
-    taker->heads += place == 0;
-    in->seats[place] = taker;
+    giver->replicas--;
+    giver->heads -= index == 0;
+    taker->replicas++;
+    taker->heads += index == 0;
+    target->nodes[index] = taker;
 }
 
-static void take_heads(plan *draft, seat *taker, bounds copies, bounds heads)
+static void take_heads(placement_plan *plan, plan_node *taker, plan_bounds replicas,
+                       plan_bounds heads)
 {
-    for (row *in = draft->rows + draft->partitions; in-- > draft->rows;)
-        if (taker->heads < heads.low && in->seats[0]->heads > heads.high)
-            replace(in, 0, taker, copies);
+    for (plan_target *target = plan->targets + plan->partitions; target-- > plan->targets;)
+        if (taker->heads < heads.low && target->nodes[0]->heads > heads.high)
+            replace(target, 0, taker, replicas);
 }
 
-static void take_copies(plan *draft, seat *taker, bounds copies)
+static void take_replicas(placement_plan *plan, plan_node *taker, plan_bounds replicas)
 {
-    for (uint32_t place = draft->width; place-- > 0;)
-        for (row *in = draft->rows + draft->partitions; in-- > draft->rows;)
-            replace(in, place, taker, copies);
+    for (uint32_t index = plan->width; index-- > 0;)
+        for (plan_target *target = plan->targets + plan->partitions; target-- > plan->targets;)
+            replace(target, index, taker, replicas);
 }
 
-/* This moves no rows. */
-static void promote(row *in, seat *taker)
+/* Makes a replica the head, which moves no data. */
+static void promote(plan_target *target, plan_node *taker)
 {
-    uint32_t place = 0;
-    while (in->seats[place] != taker)
-        place++;
-    in->seats[place] = in->seats[0];
-    in->seats[place]->heads--;
-    in->seats[0] = taker;
+    uint32_t index = 0;
+    while (target->nodes[index] != taker)
+        index++;
+    target->nodes[index] = target->nodes[0];
+    target->nodes[index]->heads--;
+    target->nodes[0] = taker;
     taker->heads++;
 }
 
-static void swap_heads(plan *draft, bounds heads)
+static void swap_heads(placement_plan *plan, plan_bounds heads)
 {
-    for (row *in = draft->rows + draft->partitions; in-- > draft->rows;)
-        for (uint32_t place = 1; place < in->count; place++)
-            if (in->seats[place]->heads < heads.low && in->seats[0]->heads > heads.high)
-                promote(in, in->seats[place]);
+    for (plan_target *target = plan->targets + plan->partitions; target-- > plan->targets;)
+        for (uint32_t index = 1; index < target->count; index++)
+            if (target->nodes[index]->heads < heads.low && target->nodes[0]->heads > heads.high)
+                promote(target, target->nodes[index]);
 }
 
-/* A seat with too few heads that shares no row with one that has too many, but can be reached
+/* A node with too few heads that shares no target with one that has too many, but can be reached
  * from it through others, which each gain a head and lose one. */
-static seat *find_way(plan *draft, bounds heads)
+static plan_node *find_path(placement_plan *plan, plan_bounds heads)
 {
-    EACH (one, &draft->seats)
-        one->via = NULL;
+    EACH (node, &plan->nodes)
+        node->via = NULL;
     for (bool grew = true; grew;) {
         grew = false;
-        for (row *in = draft->rows + draft->partitions; in-- > draft->rows;) {
-            bool is_reached = in->seats[0]->heads > heads.high || in->seats[0]->via != NULL;
-            for (uint32_t place = 1; is_reached && place < in->count; place++) {
-                seat *next = in->seats[place];
+        for (plan_target *target = plan->targets + plan->partitions; target-- > plan->targets;) {
+            bool is_reached = target->nodes[0]->heads > heads.high || target->nodes[0]->via != NULL;
+            for (uint32_t index = 1; is_reached && index < target->count; index++) {
+                plan_node *next = target->nodes[index];
                 if (next->via != NULL || next->heads > heads.high)
                     continue;
-                next->via = in;
+                next->via = target;
                 if (next->heads < heads.low)
                     return next;
                 grew = true;
@@ -179,81 +186,83 @@ static seat *find_way(plan *draft, bounds heads)
     return NULL;
 }
 
-static void pass_heads_along(plan *draft, bounds heads)
+static void pass_heads_along(placement_plan *plan, plan_bounds heads)
 {
-    for (seat *taker; (taker = find_way(draft, heads)) != NULL;) {
+    for (plan_node *taker; (taker = find_path(plan, heads)) != NULL;) {
         while (taker->via != NULL) {
-            seat *giver = taker->via->seats[0];
+            plan_node *giver = taker->via->nodes[0];
             promote(taker->via, taker);
             taker = giver;
         }
     }
 }
 
-static void even_out(plan *draft)
+static void even_out(placement_plan *plan)
 {
     for (int pass = 0; pass < PASSES; pass++)
-        EACH (taker, &draft->seats)
-            take_heads(draft, taker, bounds_of(draft, draft->width, pass),
-                       bounds_of(draft, 1, pass));
+        EACH (taker, &plan->nodes)
+            take_heads(plan, taker, bounds_of(plan, plan->width, pass), bounds_of(plan, 1, pass));
     for (int pass = 0; pass < PASSES; pass++)
-        EACH (taker, &draft->seats)
-            take_copies(draft, taker, bounds_of(draft, draft->width, pass));
+        EACH (taker, &plan->nodes)
+            take_replicas(plan, taker, bounds_of(plan, plan->width, pass));
     for (int pass = 0; pass < PASSES; pass++)
-        swap_heads(draft, bounds_of(draft, 1, pass));
+        swap_heads(plan, bounds_of(plan, 1, pass));
     for (int pass = 0; pass < PASSES; pass++)
-        pass_heads_along(draft, bounds_of(draft, 1, pass));
+        pass_heads_along(plan, bounds_of(plan, 1, pass));
 }
 
-/* A copy stays with its worker. New ones fill the workers in turn. Heads, which serve the reads,
+/* A replica stays with its worker. New ones fill the workers in turn. Heads, which serve the reads,
  * are shared out apart from the rest. */
-static void choose_workers(const plan *draft, chain *chains, const seat *of, bool heads)
+static void choose_workers(const placement_plan *plan, partition_chain *chains,
+                           const plan_node *node, bool heads)
 {
     uint32_t load[MAX_WORKERS] = {0};
-    size_t workers = of->server->shards.count;
-    uint64_t share = divide_up(heads ? of->heads : of->copies - of->heads, workers);
+    size_t workers = node->server->shards.count;
+    uint64_t share = divide_up(heads ? node->heads : node->replicas - node->heads, workers);
     for (int fresh = 0; fresh < 2; fresh++) {
-        for (uint32_t partition = 0; partition < draft->partitions; partition++) {
-            chain *one = &chains[partition];
-            for (uint32_t place = !heads; place < (heads ? 1 : draft->width); place++) {
-                if (draft->rows[partition].seats[place] != of)
+        for (uint32_t partition = 0; partition < plan->partitions; partition++) {
+            partition_chain *chain = &chains[partition];
+            for (uint32_t index = !heads; index < (heads ? 1 : plan->width); index++) {
+                if (plan->targets[partition].nodes[index] != node)
                     continue;
-                uint32_t present = chain_place_of(one, of->server);
-                if (fresh != (present == one->length))
+                uint32_t present = chain_index_of(chain, node->server);
+                if (fresh != (present == chain->length))
                     continue;
-                uint32_t worker = fresh ? 0 : one->copies[present].worker;
+                uint32_t worker = fresh ? 0 : chain->links[present].worker;
                 while (fresh && load[worker] >= share)
                     worker++;
                 load[worker]++;
-                one->target[place] = (copy){of->server, worker};
+                chain->target[index] = (chain_link){node->server, worker};
             }
         }
     }
 }
 
-static void draw_up(plan *draft, chain *chains)
+static void compute_plan(placement_plan *plan, partition_chain *chains)
 {
-    must((draft->rows = calloc(draft->partitions, sizeof *draft->rows)) != NULL);
-    for (uint32_t partition = 0; partition < draft->partitions; partition++)
-        keep_present_copies(draft, &draft->rows[partition], &chains[partition]);
-    for (uint32_t place = 0; place < draft->width; place++)
-        for (row *in = draft->rows; in < draft->rows + draft->partitions; in++)
-            if (in->count == place)
-                sit(in, choose(draft, in));
-    even_out(draft);
-    EACH (one, &draft->seats) {
-        choose_workers(draft, chains, one, true);
-        choose_workers(draft, chains, one, false);
+    ASSERT(plan->width <= MAX_REPLICAS);
+    must((plan->targets = calloc(plan->partitions, sizeof *plan->targets)) != NULL);
+    for (uint32_t partition = 0; partition < plan->partitions; partition++)
+        keep_present_replicas(plan, &plan->targets[partition], &chains[partition]);
+    for (uint32_t index = 0; index < plan->width; index++)
+        for (plan_target *target = plan->targets; target < plan->targets + plan->partitions;
+             target++)
+            if (target->count == index)
+                assign(target, choose(plan, target));
+    even_out(plan);
+    EACH (node, &plan->nodes) {
+        choose_workers(plan, chains, node, true);
+        choose_workers(plan, chains, node, false);
     }
-    free(draft->rows);
+    free(plan->targets);
 }
 
-void planner_aim(job *self)
+uint32_t planner_set_targets(const roster *roster, chain_list *chains)
 {
-    plan draft = {.partitions = self->config.partitions};
-    find_seats(self, &draft);
-    if (draft.width > 0)
-        draw_up(&draft, self->placement.chains);
-    self->placement.width = draft.width;
-    free(draft.seats.items);
+    placement_plan plan = {.partitions = (uint32_t)chains->count};
+    find_nodes(roster, &plan);
+    if (plan.width > 0)
+        compute_plan(&plan, chains->items);
+    free(plan.nodes.items);
+    return plan.width;
 }

@@ -1,12 +1,13 @@
-#include "coordinator/disk.h"
+#include "coordinator/process/disk.h"
 
 #include <limits.h>
 #include <rocksdb/c.h>
 #include <stdio.h>
 
-#include "common/checkpoint_files.h"
-#include "common/log.h"
-#include "common/rocksdb_log.h"
+#include "common/checkpoint/files.h"
+#include "common/checkpoint/rocksdb_log.h"
+#include "common/program/log.h"
+#include "coordinator/core/saved.pb-c.h"
 
 struct disk {
     char path[PATH_MAX];
@@ -73,26 +74,43 @@ void disk_close(disk *self)
     free(self);
 }
 
-corf_status disk_restore(disk *self, job *into, nanoseconds now)
+/* An entry that cannot be read is reported by disk_restore(). */
+uint64_t disk_folder_identity(disk *self, const char *folder_path)
 {
     rocksdb_readoptions_t *reading = rocksdb_readoptions_create();
-    rocksdb_iterator_t *entries = rocksdb_create_iterator(self->database, reading);
+    size_t size = 0;
+    char *problem = NULL;
+    char *bytes = rocksdb_get(self->database, reading, "job", strlen("job"), &size, &problem);
+    rocksdb_readoptions_destroy(reading);
+    Saved__Job *saved = bytes != NULL ? saved__job__unpack(NULL, size, (uint8_t *)bytes) : NULL;
+    bool is_same = saved != NULL && !saved->over && strcmp(saved->folder_path, folder_path) == 0;
+    uint64_t identity = is_same ? saved->folder : 0;
+    saved__job__free_unpacked(saved, NULL);
+    rocksdb_free(bytes);
+    rocksdb_free(problem);
+    return identity;
+}
+
+corf_status disk_restore(disk *self, coordinator *coordinator, nanoseconds now)
+{
+    rocksdb_readoptions_t *reading = rocksdb_readoptions_create();
+    rocksdb_iterator_t *iterator = rocksdb_create_iterator(self->database, reading);
     corf_status status = CORF_OK;
-    for (rocksdb_iter_seek_to_first(entries); status == CORF_OK && rocksdb_iter_valid(entries);
-         rocksdb_iter_next(entries)) {
-        change entry = {0};
+    for (rocksdb_iter_seek_to_first(iterator); status == CORF_OK && rocksdb_iter_valid(iterator);
+         rocksdb_iter_next(iterator)) {
+        disk_entry entry = {0};
         size_t length;
-        const char *key = rocksdb_iter_key(entries, &length);
+        const char *key = rocksdb_iter_key(iterator, &length);
         memcpy(entry.key, key, MIN(length, sizeof entry.key - 1));
-        entry.value.data = rocksdb_iter_value(entries, &entry.value.size);
-        status = coordinator_restore(into, entry.key, entry.value, now);
+        entry.value.data = rocksdb_iter_value(iterator, &entry.value.size);
+        status = coordinator_restore(coordinator, entry.key, entry.value, now);
     }
     char *problem = NULL;
-    rocksdb_iter_get_error(entries, &problem);
-    rocksdb_iter_destroy(entries);
+    rocksdb_iter_get_error(iterator, &problem);
+    rocksdb_iter_destroy(iterator);
     rocksdb_readoptions_destroy(reading);
     TRY(check(self, "read", problem));
-    return status == CORF_OK ? CORF_OK : fail_within(status, "cannot resume from %s", self->path);
+    return fail_within(status, "cannot resume from %s", self->path);
 }
 
 static corf_status write_batch(disk *self)
@@ -103,14 +121,14 @@ static corf_status write_batch(disk *self)
     return check(self, "write to", problem);
 }
 
-corf_status disk_write(disk *self, const change *changes, size_t count)
+corf_status disk_write(disk *self, const disk_entry *entries, size_t count)
 {
-    for (const change *one = changes; one < changes + count; one++) {
-        if (one->value.owner != NULL)
-            rocksdb_writebatch_put(self->batch, one->key, strlen(one->key), one->value.data,
-                                   one->value.size);
+    for (const disk_entry *entry = entries; entry < entries + count; entry++) {
+        if (entry->value.owner != NULL)
+            rocksdb_writebatch_put(self->batch, entry->key, strlen(entry->key), entry->value.data,
+                                   entry->value.size);
         else
-            rocksdb_writebatch_delete(self->batch, one->key, strlen(one->key));
+            rocksdb_writebatch_delete(self->batch, entry->key, strlen(entry->key));
     }
     return write_batch(self);
 }

@@ -2,71 +2,79 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "common/daemon.h"
-#include "common/discovery.h"
-#include "common/log.h"
-#include "common/options.h"
-#include "coordinator/disk.h"
+#include "common/checkpoint/folder.h"
+#include "common/naming/discovery.h"
+#include "common/program/daemon.h"
+#include "common/program/log.h"
+#include "common/program/options.h"
 #include "coordinator/http/server.h"
-#include "coordinator/publisher.h"
+#include "coordinator/process/disk.h"
+#include "coordinator/process/publisher.h"
 
-typedef struct settings {
+typedef struct coordinator_settings {
     const char *listen, *advertise, *address_file, *http, *data_dir, *checkpoint_dir, *fallback_dir,
-        *run_name, *log_level, *log_format;
+        *spare_dir, *run_name, *log_level, *log_format;
     uint32_t servers, replicas, partitions, checkpoint_keep;
     option_range trainers;
     double checkpoint_every, heartbeat_timeout, orphan_timeout;
     bool exit_when_done, keep_job;
-    trust_options trust;
-} settings;
+    security_options security;
+} coordinator_settings;
 
 static const option options[] = {
-    {"listen", OPTION_TEXT, offsetof(settings, listen), "HOST:PORT", "127.0.0.1:7400",
+    {"listen", OPTION_TEXT, offsetof(coordinator_settings, listen), "HOST:PORT", "127.0.0.1:7400",
      .help = "where to listen; port 0 picks a free one"},
-    {"address-file", OPTION_TEXT, offsetof(settings, address_file), "FILE",
+    {"address-file", OPTION_TEXT, offsetof(coordinator_settings, address_file), "FILE",
      .help = "write the address here, for members that are given file:FILE as their coordinator"},
-    {"advertise", OPTION_TEXT, offsetof(settings, advertise), "HOST",
+    {"advertise", OPTION_TEXT, offsetof(coordinator_settings, advertise), "HOST",
      .help = "the host to write there, if not that of --listen"},
-    {"http", OPTION_TEXT, offsetof(settings, http), "HOST:PORT",
+    {"http", OPTION_TEXT, offsetof(coordinator_settings, http), "HOST:PORT",
      .help = "serve a page with live plots here, and /metrics, /health and /status; beyond "
              "loopback, they ask for the secret's token"},
-    {"servers", OPTION_COUNT, offsetof(settings, servers), "N", "1", 1, CORF_MAX_PARTITIONS,
+    {"servers", OPTION_COUNT, offsetof(coordinator_settings, servers), "N", "1", 1,
+     CORF_MAX_PARTITIONS,
      .help = "how many servers to wait for at the start; more may join at any time"},
-    {"replicas", OPTION_COUNT, offsetof(settings, replicas), "N", "1", 1, MAX_REPLICAS,
+    {"replicas", OPTION_COUNT, offsetof(coordinator_settings, replicas), "N", "1", 1, MAX_REPLICAS,
      .help = "how many servers hold each row"},
-    {"trainers", OPTION_RANGE, offsetof(settings, trainers), "MIN[:MAX]", "1", 1, CORF_MAX_TRAINERS,
+    {"trainers", OPTION_RANGE, offsetof(coordinator_settings, trainers), "MIN[:MAX]", "1", 1,
+     CORF_MAX_TRAINERS,
      .help = "how many trainers to wait for at the start, and how many to allow"},
-    {"partitions", OPTION_COUNT, offsetof(settings, partitions), "N", NULL, 1, CORF_MAX_PARTITIONS,
+    {"partitions", OPTION_COUNT, offsetof(coordinator_settings, partitions), "N", NULL, 1,
+     CORF_MAX_PARTITIONS,
      .help = "how many pieces the tables are cut into (default: 256, or as in the checkpoint)"},
-    {"checkpoint-dir", OPTION_TEXT, offsetof(settings, checkpoint_dir), "DIR",
+    {"checkpoint-dir", OPTION_TEXT, offsetof(coordinator_settings, checkpoint_dir), "DIR",
      .help = "keep checkpoints here, and resume from the last; every server must see this folder"},
-    {"checkpoint-every", OPTION_SECONDS, offsetof(settings, checkpoint_every), "SECONDS",
+    {"checkpoint-every", OPTION_SECONDS, offsetof(coordinator_settings, checkpoint_every),
+     "SECONDS",
      .help = "also take a checkpoint this long after each one; 0 takes none by the clock "
              "(default: 10m)"},
-    {"checkpoint-keep", OPTION_COUNT, offsetof(settings, checkpoint_keep), "N", "3",
+    {"checkpoint-keep", OPTION_COUNT, offsetof(coordinator_settings, checkpoint_keep), "N", "3",
      .help = "how many checkpoints to keep, with those that they build on; 0 keeps all"},
-    {"run-name", OPTION_TEXT, offsetof(settings, run_name), "NAME",
+    {"run-name", OPTION_TEXT, offsetof(coordinator_settings, run_name), "NAME",
      .help = "the name of the checkpoint's run resumes that; a new one keeps its tables, and "
              "counts epochs from 0"},
-    {"fallback-dir", OPTION_TEXT, offsetof(settings, fallback_dir), "DIR",
+    {"fallback-dir", OPTION_TEXT, offsetof(coordinator_settings, fallback_dir), "DIR",
      .help = "without --checkpoint-dir: a new folder, made only if the job ends with tables that "
              "nothing has saved; give it to every server too"},
-    {"data-dir", OPTION_TEXT, offsetof(settings, data_dir), "DIR",
+    {"spare-dir", OPTION_TEXT, offsetof(coordinator_settings, spare_dir), "DIR",
+     .help = "a folder, or a link to one, to make when the job's own fails: while it exists, "
+             "checkpoints go there; give it to every server too"},
+    {"data-dir", OPTION_TEXT, offsetof(coordinator_settings, data_dir), "DIR",
      .help = "keep the job's state here, so that a restarted coordinator goes on with it"},
-    {"heartbeat-timeout", OPTION_SECONDS, offsetof(settings, heartbeat_timeout), "SECONDS", "15",
-     .least = 0.1,
+    {"heartbeat-timeout", OPTION_SECONDS, offsetof(coordinator_settings, heartbeat_timeout),
+     "SECONDS", "15", .least = 0.1,
      .help = "evict a member after this much silence; a partition's last copy gets three times it"},
-    {"orphan-timeout", OPTION_SECONDS, offsetof(settings, orphan_timeout), "SECONDS", "120",
-     .least = 0.1, .help = "members give up when the coordinator has been away this long"},
-    {"exit-when-done", OPTION_FLAG, offsetof(settings, exit_when_done),
+    {"orphan-timeout", OPTION_SECONDS, offsetof(coordinator_settings, orphan_timeout), "SECONDS",
+     "120", .least = 0.1, .help = "members give up when the coordinator has been away this long"},
+    {"exit-when-done", OPTION_FLAG, offsetof(coordinator_settings, exit_when_done),
      .help = "end the job when its last trainer has left"},
-    {"keep-job", OPTION_FLAG, offsetof(settings, keep_job),
+    {"keep-job", OPTION_FLAG, offsetof(coordinator_settings, keep_job),
      .help = "on SIGTERM, take a checkpoint and leave the job to the next coordinator with this "
              "--data-dir; it ends only if its servers are terminated too"},
-    TRUST_OPTIONS(settings, trust),
-    {"log-level", OPTION_TEXT, offsetof(settings, log_level), "LEVEL", "info",
+    SECURITY_OPTIONS(coordinator_settings, security),
+    {"log-level", OPTION_TEXT, offsetof(coordinator_settings, log_level), "LEVEL", "info",
      .help = "error, warning, info or debug"},
-    {"log-format", OPTION_TEXT, offsetof(settings, log_format), "FORMAT", "text",
+    {"log-format", OPTION_TEXT, offsetof(coordinator_settings, log_format), "FORMAT", "text",
      .help = "text, or json for one object a line"},
 };
 
@@ -86,9 +94,9 @@ static const nanoseconds default_checkpoint_every = 600 * SECOND;
 static const double least_checkpoint_every = 0.01;
 static const nanoseconds last_words_time = 300 * MILLISECOND;
 
-typedef struct shell {
-    settings settings;
-    trust trust;
+typedef struct coordinator_shell {
+    coordinator_settings settings;
+    security security;
     outbox out;
     network *net;
     disk *disk;
@@ -97,42 +105,44 @@ typedef struct shell {
     http_server *http;
     address http_address;
     uint64_t folder;
-    job *job;
+    file_path folder_path; /* absolute; empty unless there is a --data-dir too */
+    coordinator *coordinator;
     address published; /* in the --address-file; port 0 until then */
     bool signalled;
-} shell;
+} coordinator_shell;
 
-static void begin_job(shell *self)
+static void begin_job(coordinator_shell *self)
 {
-    const settings *given = &self->settings;
-    job_config config = {.servers = given->servers,
-                         .replicas = given->replicas,
-                         .least_trainers = given->trainers.low,
-                         .most_trainers = given->trainers.high,
-                         .partitions = given->partitions,
-                         .heartbeat_timeout = from_seconds(given->heartbeat_timeout),
-                         .orphan_timeout = from_seconds(given->orphan_timeout),
+    const coordinator_settings *settings = &self->settings;
+    job_config config = {.servers = settings->servers,
+                         .replicas = settings->replicas,
+                         .least_trainers = settings->trainers.low,
+                         .most_trainers = settings->trainers.high,
+                         .partitions = settings->partitions,
+                         .heartbeat_timeout = from_seconds(settings->heartbeat_timeout),
+                         .orphan_timeout = from_seconds(settings->orphan_timeout),
                          .folder = self->folder,
-                         .checkpoint_keep = given->checkpoint_keep,
-                         .has_fallback = given->fallback_dir != NULL,
-                         .rereads_folder = given->checkpoint_dir != NULL,
-                         .exit_when_done = given->exit_when_done,
-                         .durable = given->data_dir != NULL};
-    if (given->checkpoint_dir != NULL)
-        config.checkpoint_every = given->checkpoint_every < 0
+                         .folder_path = self->folder_path.text,
+                         .checkpoint_keep = settings->checkpoint_keep,
+                         .has_fallback = settings->fallback_dir != NULL,
+                         .rereads_folder = settings->checkpoint_dir != NULL,
+                         .exit_when_done = settings->exit_when_done,
+                         .durable = settings->data_dir != NULL};
+    if (settings->checkpoint_dir != NULL)
+        config.checkpoint_every = settings->checkpoint_every < 0
                                       ? default_checkpoint_every
-                                      : from_seconds(given->checkpoint_every);
-    TEXT_COPY(config.run_name, given->run_name != NULL ? given->run_name : "");
-    self->job = coordinator_new(&config, &self->out, clock_now());
+                                      : from_seconds(settings->checkpoint_every);
+    TEXT_COPY(config.run_name, settings->run_name != NULL ? settings->run_name : "");
+    self->coordinator = coordinator_new(&config, &self->out, clock_now());
 }
 
-static corf_status give_checkpoint(shell *self)
+static corf_status give_checkpoint(coordinator_shell *self)
 {
     slice manifest = {0};
     if (self->publisher != NULL)
         TRY(publisher_latest(self->publisher, &manifest));
     corf_status status =
-        manifest.owner != NULL ? coordinator_take_checkpoint(self->job, manifest) : CORF_OK;
+        manifest.owner != NULL ? coordinator_take_checkpoint(self->coordinator, manifest) : CORF_OK;
     slice_drop(&manifest);
     return status;
 }
@@ -142,73 +152,85 @@ static void wake(void *context)
     network_wake(context);
 }
 
-static corf_status open_folder(shell *self)
+/* The stored job's folder may have been purged while its coordinator was down. It is made again
+ * with its old identity, or it would pass for the folder of another job. */
+static corf_status reclaim_folder(coordinator_shell *self)
 {
-    const settings *given = &self->settings;
-    publisher_config config = {.dir = given->checkpoint_dir != NULL ? given->checkpoint_dir
-                                                                    : given->fallback_dir,
-                               .keep = given->checkpoint_keep,
-                               .is_fallback = given->checkpoint_dir == NULL,
+    const char *dir = self->settings.checkpoint_dir;
+    char base[PATH_MAX] = "";
+    if (dir[0] != '/' && getcwd(base, sizeof base) == NULL)
+        return CORF_OK;
+    TRY(files_path(&self->folder_path, "%s%s%s", base, base[0] != '\0' ? "/" : "", dir));
+    uint64_t identity = disk_folder_identity(self->disk, self->folder_path.text);
+    return identity != 0 ? checkpoint_folder_restore(dir, identity) : CORF_OK;
+}
+
+static corf_status open_folder(coordinator_shell *self)
+{
+    const coordinator_settings *settings = &self->settings;
+    publisher_config config = {.dir = settings->checkpoint_dir != NULL ? settings->checkpoint_dir
+                                                                       : settings->fallback_dir,
+                               .spare_dir = settings->spare_dir,
+                               .keep = settings->checkpoint_keep,
+                               .is_fallback = settings->checkpoint_dir == NULL,
                                .pool = self->out.pool,
                                .wake = wake,
                                .context = self->net};
     return config.dir != NULL ? publisher_open(&config, &self->folder, &self->publisher) : CORF_OK;
 }
 
-static corf_status check_settings(const settings *given)
+static corf_status check_settings(const coordinator_settings *settings)
 {
-    TRY(log_setup(this_program.name, given->log_level));
-    TRY(log_choose_format(given->log_format));
-    uint32_t partitions = given->partitions != 0 ? given->partitions : DEFAULT_PARTITIONS;
-    if (given->servers > partitions)
+    TRY(log_setup(this_program.name, settings->log_level));
+    TRY(log_choose_format(settings->log_format));
+    uint32_t partitions = settings->partitions != 0 ? settings->partitions : DEFAULT_PARTITIONS;
+    if (settings->servers > partitions)
         return fail(CORF_INVALID, "--servers %u needs at least as many --partitions, not %u",
-                    given->servers, partitions);
-    if (given->replicas > given->servers)
+                    settings->servers, partitions);
+    if (settings->replicas > settings->servers)
         return fail(CORF_INVALID, "--replicas %u needs at least as many --servers, not %u",
-                    given->replicas, given->servers);
-    if (given->checkpoint_every > 0 && given->checkpoint_dir == NULL)
+                    settings->replicas, settings->servers);
+    if (settings->checkpoint_every > 0 && settings->checkpoint_dir == NULL)
         return fail(CORF_INVALID, "--checkpoint-every needs --checkpoint-dir");
-    if (given->checkpoint_every > 0 && given->checkpoint_every < least_checkpoint_every)
+    if (settings->checkpoint_every > 0 && settings->checkpoint_every < least_checkpoint_every)
         return fail(CORF_INVALID, "--checkpoint-every must be 0, or at least %g",
                     least_checkpoint_every);
-    if (given->checkpoint_dir != NULL && given->fallback_dir != NULL)
+    if (settings->checkpoint_dir != NULL && settings->fallback_dir != NULL)
         return fail(CORF_INVALID, "give --checkpoint-dir or --fallback-dir, not both");
-    if (given->run_name != NULL &&
-        text_check_name("--run-name", given->run_name, CORF_MAX_NAME) != CORF_OK)
+    if (settings->run_name != NULL &&
+        text_check_name("--run-name", settings->run_name, CORF_MAX_NAME) != CORF_OK)
         return CORF_INVALID;
-    if (given->keep_job && given->data_dir == NULL)
+    if (settings->keep_job && settings->data_dir == NULL)
         return fail(CORF_INVALID, "--keep-job needs --data-dir");
-    if (given->advertise != NULL && given->address_file == NULL)
+    if (settings->advertise != NULL && settings->address_file == NULL)
         return fail(CORF_INVALID, "--advertise needs --address-file");
     return CORF_OK;
 }
 
-static corf_status publish_address(shell *self, const endpoint *at)
+static corf_status publish_address(coordinator_shell *self, const endpoint *at)
 {
-    const settings *given = &self->settings;
+    const coordinator_settings *settings = &self->settings;
     address public = endpoint_address(at);
-    if (given->address_file == NULL)
+    if (settings->address_file == NULL)
         return CORF_OK;
-    if (address_choose_public(at, given->advertise, public.host) != CORF_OK)
+    if (address_choose_public(at, settings->advertise, public.host) != CORF_OK)
         return fail_within(CORF_INVALID, "--advertise");
-    corf_status status = discovery_publish(given->address_file, &public);
-    if (status != CORF_OK)
-        return fail_within(status, "--address-file");
+    TRY(fail_within(discovery_publish(settings->address_file, &public), "--address-file"));
     self->published = public;
     return CORF_OK;
 }
 
-static corf_status open_http(shell *self)
+static corf_status open_http(coordinator_shell *self)
 {
     if (self->settings.http == NULL)
         return CORF_OK;
     self->board = board_new(wake, self->net);
-    return http_start(self->settings.http, &self->trust, self->board, &self->http_address,
+    return http_start(self->settings.http, &self->security, self->board, &self->http_address,
                       &self->http);
 }
 
 /* In one write, which `corf run` relies on. */
-static void announce(const shell *self, const endpoint *at)
+static void announce(const coordinator_shell *self, const endpoint *at)
 {
     char text[ADDRESS_SIZE], page[ADDRESS_SIZE];
     address bound = endpoint_address(at);
@@ -223,102 +245,105 @@ static void announce(const shell *self, const endpoint *at)
     fflush(stdout);
 }
 
-static corf_status set_up(shell *self)
+static corf_status set_up(coordinator_shell *self)
 {
-    const settings *given = &self->settings;
-    TRY(check_settings(given));
-    TRY(daemon_load_trust(&given->trust, &self->trust));
+    const coordinator_settings *settings = &self->settings;
+    TRY(check_settings(settings));
+    TRY(daemon_load_security(&settings->security, &self->security));
     endpoint at;
-    TRY(daemon_resolve(given->listen, &self->trust, &at));
+    TRY(daemon_resolve(settings->listen, &self->security, &at));
     TRY(wire_new_incarnation(&self->out.incarnation));
     must((self->out.pool = buffer_pool_new(4 * MIB)) != NULL);
-    TRY(network_new(self->out.pool, &self->trust, &self->net));
+    TRY(network_new(self->out.pool, &self->security, &self->net));
     daemon_begin(self->net);
     TRY(daemon_listen(self->net, &at, true));
     TRY(open_http(self));
+    if (settings->data_dir != NULL)
+        TRY(disk_open(settings->data_dir, &self->disk));
+    if (self->disk != NULL && settings->checkpoint_dir != NULL)
+        TRY(reclaim_folder(self));
     TRY(open_folder(self));
     begin_job(self);
-    if (given->data_dir != NULL) {
-        TRY(disk_open(given->data_dir, &self->disk));
-        TRY(disk_restore(self->disk, self->job, clock_now()));
-    }
+    if (self->disk != NULL)
+        TRY(disk_restore(self->disk, self->coordinator, clock_now()));
     TRY(give_checkpoint(self));
     TRY(publish_address(self, &at));
     announce(self, &at);
     return CORF_OK;
 }
 
-static size_t receive_waiting(shell *self)
+static size_t receive_waiting(coordinator_shell *self)
 {
     size_t count = 0;
     for (packet received; count < MOST_AT_ONCE && network_receive(self->net, &received); count++) {
-        coordinator_receive(self->job, &received, clock_now());
+        coordinator_receive(self->coordinator, &received, clock_now());
         packet_drop(&received);
     }
     return count;
 }
 
-static corf_status leave_job(const shell *self)
+static corf_status leave_job(const coordinator_shell *self)
 {
     log_line(LOG_INFO, "leaving the job to the next coordinator on %s", self->settings.data_dir);
     return CORF_DONE;
 }
 
 /* A second signal does not wait for the last checkpoint. */
-static corf_status take_signal(shell *self)
+static corf_status take_signal(coordinator_shell *self)
 {
     if (self->settings.keep_job && self->signalled)
         return leave_job(self);
     if (self->settings.keep_job)
-        coordinator_begin_leaving(self->job, clock_now());
+        coordinator_begin_leaving(self->coordinator, clock_now());
     else if (self->signalled)
-        coordinator_give_up(self->job, clock_now());
+        coordinator_give_up(self->coordinator, clock_now());
     else
-        coordinator_stop(self->job, "the coordinator was told to terminate", clock_now());
+        coordinator_stop(self->coordinator, "the coordinator was told to terminate", clock_now());
     self->signalled = true;
     return CORF_OK;
 }
 
-static corf_status take_turn(shell *self)
+static corf_status take_turn(coordinator_shell *self)
 {
     size_t received = receive_waiting(self);
     if (daemon_take_signal())
         TRY(take_signal(self));
     if (self->publisher != NULL)
-        publisher_report(self->publisher, self->job, clock_now());
+        publisher_report(self->publisher, self->coordinator, clock_now());
     if (self->board != NULL)
-        board_attend(self->board, self->job, clock_now());
-    nanoseconds next = coordinator_tick(self->job, clock_now());
+        board_attend(self->board, self->coordinator, clock_now());
+    nanoseconds next = coordinator_tick(self->coordinator, clock_now());
     size_t count;
-    const change *changes = coordinator_changes(self->job, &count);
+    const disk_entry *entries = coordinator_writes(self->coordinator, &count);
     if (count > 0)
-        TRY(disk_write(self->disk, changes, count));
-    for (chore errand; coordinator_chore(self->job, &errand);)
-        publisher_take(self->publisher, &errand);
+        TRY(disk_write(self->disk, entries, count));
+    for (folder_task task; coordinator_take_task(self->coordinator, &task);)
+        publisher_take(self->publisher, &task);
     daemon_watch_descriptors();
     bool sending = self->out.packets.count > 0;
     network_send(self->net, &self->out);
-    bool goes_on = coordinator_outcome(self->job) == JOB_GOES_ON;
-    if (goes_on && self->signalled && self->settings.keep_job && coordinator_may_leave(self->job))
+    bool goes_on = coordinator_outcome(self->coordinator) == JOB_GOES_ON;
+    if (goes_on && self->signalled && self->settings.keep_job &&
+        coordinator_may_leave(self->coordinator))
         return leave_job(self);
     if (goes_on)
         network_wait(self->net, sending || received == MOST_AT_ONCE ? 0 : next, NULL);
     return CORF_OK;
 }
 
-static corf_status coordinate(shell *self)
+static corf_status coordinate(coordinator_shell *self)
 {
     TRY(set_up(self));
     for (;;) {
-        while (coordinator_outcome(self->job) == JOB_GOES_ON)
+        while (coordinator_outcome(self->coordinator) == JOB_GOES_ON)
             TRY(take_turn(self));
         if (self->disk != NULL)
             TRY(disk_erase(self->disk));
-        if (coordinator_outcome(self->job) != JOB_STALE)
+        if (coordinator_outcome(self->coordinator) != JOB_STALE)
             return CORF_OK;
         log_line(LOG_WARNING, "the job in %s is gone, with its servers; beginning a new one",
                  self->settings.data_dir);
-        coordinator_free(self->job);
+        coordinator_free(self->coordinator);
         begin_job(self);
         TRY(give_checkpoint(self));
     }
@@ -326,7 +351,7 @@ static corf_status coordinate(shell *self)
 
 int main(int argc, char **argv)
 {
-    static shell self = {.settings.checkpoint_every = -1}; /* not given */
+    static coordinator_shell self = {.settings.checkpoint_every = -1}; /* not given */
     int exit_status;
     if (!options_parse(&this_program, argc, argv, &self.settings, NULL, &exit_status))
         return exit_status;
@@ -337,15 +362,16 @@ int main(int argc, char **argv)
     else if (status != CORF_OK)
         exit_status = daemon_fail(status);
     else
-        exit_status = coordinator_outcome(self.job) == JOB_DONE ? EXIT_SUCCESS : EXIT_FAILURE;
+        exit_status =
+            coordinator_outcome(self.coordinator) == JOB_DONE ? EXIT_SUCCESS : EXIT_FAILURE;
     daemon_end();
     board_close(self.board);
     http_stop(self.http);
     board_free(self.board);
     if (self.published.port != 0)
         discovery_withdraw(self.settings.address_file, &self.published);
-    if (self.job != NULL)
-        coordinator_free(self.job);
+    if (self.coordinator != NULL)
+        coordinator_free(self.coordinator);
     publisher_close(self.publisher);
     disk_close(self.disk);
     outbox_free(&self.out);

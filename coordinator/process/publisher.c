@@ -1,4 +1,4 @@
-#include "coordinator/publisher.h"
+#include "coordinator/process/publisher.h"
 
 #include <inttypes.h>
 #include <poll.h>
@@ -7,10 +7,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/log.h"
-#include "common/rescue_folder.h"
-#include "common/thread.h"
-#include "coordinator/retention.h"
+#include "common/base/work_queue.h"
+#include "common/checkpoint/manifest.h"
+#include "common/checkpoint/rescue_folder.h"
+#include "common/program/log.h"
+#include "coordinator/process/retention.h"
 
 /* An idle thread looks this often whether the folder and the last checkpoint are still there. */
 enum { INSPECTION_SECONDS = 10 };
@@ -18,20 +19,29 @@ enum { INSPECTION_SECONDS = 10 };
 /* A server or a dump that completes a rescue holds the folder's lock for a moment. */
 enum { LOCK_TRIES = 20, PAUSE_MILLISECONDS = 50 };
 
-/* What the thread has found out. */
-typedef struct findings {
-    bool has_outcome, answers_reread;
+/* The tasks that the thread does in one go, and its answer to them. */
+typedef struct task_batch {
+    work_item item;
+    folder_task tasks;
+    bool has_outcome;
     failure outcome;
     slice manifest; /* of a reread */
-    uint64_t missing;
-    failure why_missing;
-} findings;
+} task_batch;
+
+typedef struct folder_inspection {
+    work_item item;
+    uint64_t checkpoint;
+    failure damage; /* what is wrong with that checkpoint, if anything */
+} folder_inspection;
 
 struct publisher {
     publisher_config config;
     file_path dir, lock_path;
-    pthread_t thread;
     _Atomic uint64_t last; /* the checkpoint that the job would go back to */
+    atomic_bool quitting;
+    work_queue *queue;
+    task_batch batch;
+    folder_inspection inspection;
 
     /* The thread's own, once it runs. */
     uint64_t identity;
@@ -39,11 +49,10 @@ struct publisher {
     slice progress; /* the latest */
     bool progress_failed;
 
-    pthread_mutex_t lock; /* for the rest; never held during I/O */
-    pthread_cond_t changed;
-    bool quitting, has_chores;
-    chore chores; /* all that are open; a later `discard` or `progress` stands for earlier ones */
-    findings found;
+    /* The main thread's own. Tasks are merged in `waiting` while the batch is outstanding: a later
+     * `discard` or `progress` stands for earlier ones. */
+    bool batch_is_outstanding, has_waiting;
+    folder_task waiting;
 };
 
 static void warn_of(corf_status tidying)
@@ -56,11 +65,11 @@ static void warn_of(corf_status tidying)
 
 static bool holds_lock(const publisher *self)
 {
-    struct stat held;
+    struct stat locked;
     struct stat named;
-    return self->lock_file >= 0 && fstat(self->lock_file, &held) == 0 &&
-           stat(self->lock_path.text, &named) == 0 && held.st_dev == named.st_dev &&
-           held.st_ino == named.st_ino;
+    return self->lock_file >= 0 && fstat(self->lock_file, &locked) == 0 &&
+           stat(self->lock_path.text, &named) == 0 && locked.st_dev == named.st_dev &&
+           locked.st_ino == named.st_ino;
 }
 
 static corf_status lock_folder(publisher *self)
@@ -84,9 +93,20 @@ static corf_status lock_folder(publisher *self)
     return status;
 }
 
+static corf_status choose_folder(publisher *self)
+{
+    file_path chosen;
+    TRY(checkpoint_folder_in_use(&chosen, self->config.dir, self->config.spare_dir));
+    if (strcmp(chosen.text, self->dir.text) == 0)
+        return CORF_OK;
+    self->dir = chosen;
+    return files_path(&self->lock_path, "%s/LOCK", chosen.text);
+}
+
 /* Comes before every use of the folder, which may have been removed, or made anew by another. */
 static corf_status hold_folder(publisher *self)
 {
+    TRY(choose_folder(self));
     if (self->identity == 0)
         TRY(checkpoint_folder_identity(self->dir.text, &self->identity));
     if (!holds_lock(self)) {
@@ -96,7 +116,7 @@ static corf_status hold_folder(publisher *self)
     return checkpoint_folder_restore(self->dir.text, self->identity);
 }
 
-/* ---- Chores ---- */
+/* ---- Tasks ---- */
 
 static void store_progress(publisher *self)
 {
@@ -167,14 +187,6 @@ static corf_status publish(publisher *self, slice packed)
     return failure_raise(&result);
 }
 
-static bool is_quitting(publisher *self)
-{
-    pthread_mutex_lock(&self->lock);
-    bool quitting = self->quitting;
-    pthread_mutex_unlock(&self->lock);
-    return quitting;
-}
-
 /* A rescue that can never be whole leaves the last checkpoint standing. */
 static corf_status reread(publisher *self, slice *manifest)
 {
@@ -182,7 +194,7 @@ static corf_status reread(publisher *self, slice *manifest)
     rescue_result result;
     corf_status status;
     while ((status = rescue_complete_locked(self->dir.text, &result)) == CORF_CONFLICT &&
-           !is_quitting(self))
+           !self->quitting)
         poll(NULL, 0, PAUSE_MILLISECONDS);
     if (status == CORF_OK)
         log_line(LOG_INFO, "what the last job's servers saved is now checkpoint %" PRIu64,
@@ -194,99 +206,81 @@ static corf_status reread(publisher *self, slice *manifest)
     return publisher_latest(self, manifest);
 }
 
-static void do_answered_chore(publisher *self, const chore *open)
+static void do_tasks(publisher *self, task_batch *batch)
 {
-    failure outcome = {0};
-    slice manifest = {0};
-    if (open->reread)
-        failure_keep(&outcome, reread(self, &manifest));
-    else if (open->verify != 0)
-        failure_keep(&outcome, verify(self, open->verify));
-    else
-        failure_keep(&outcome, publish(self, open->publish));
-    pthread_mutex_lock(&self->lock);
-    self->found.has_outcome = true;
-    self->found.answers_reread = open->reread;
-    self->found.outcome = outcome;
-    self->found.manifest = manifest;
-    pthread_mutex_unlock(&self->lock);
-    self->config.wake(self->config.context);
-}
-
-static void do_chores(publisher *self, chore *open)
-{
-    if (open->progress.owner != NULL) {
+    folder_task *tasks = &batch->tasks;
+    if (tasks->progress.owner != NULL) {
         slice_drop(&self->progress);
-        self->progress = open->progress;
+        self->progress = slice_move(&tasks->progress);
         store_progress(self);
     }
-    if (open->reread || open->verify != 0 || open->publish.owner != NULL)
-        do_answered_chore(self, open);
-    if (open->discard != 0 && hold_folder(self) == CORF_OK)
-        warn_of(retention_sweep(self->dir.text, open->discard));
-    slice_drop(&open->publish);
+    batch->has_outcome = tasks->reread || tasks->verify != 0 || tasks->publish.owner != NULL;
+    if (tasks->reread)
+        failure_keep(&batch->outcome, reread(self, &batch->manifest));
+    else if (tasks->verify != 0)
+        failure_keep(&batch->outcome, verify(self, tasks->verify));
+    else if (tasks->publish.owner != NULL)
+        failure_keep(&batch->outcome, publish(self, tasks->publish));
+    if (tasks->discard != 0 && hold_folder(self) == CORF_OK)
+        warn_of(retention_sweep(self->dir.text, tasks->discard));
+    slice_drop(&tasks->publish);
 }
 
 /* A checkpoint that has been purged is better found out now than by the rollback that needs it. */
-static void inspect(publisher *self)
+static void inspect(publisher *self, folder_inspection *findings)
 {
-    uint64_t last = self->last;
+    findings->checkpoint = self->last;
+    findings->damage.status = CORF_OK;
     if (self->progress.owner == NULL || hold_folder(self) != CORF_OK)
         return;
     if (self->progress_failed || rescue_lacks_progress(self->dir.text))
         store_progress(self);
-    if (last == 0 || checkpoint_check(self->dir.text, last, CHECK_SIZES) != CORF_CORRUPT)
-        return;
-    pthread_mutex_lock(&self->lock);
-    self->found.missing = last;
-    self->found.why_missing.status = CORF_OK;
-    failure_keep(&self->found.why_missing, CORF_CORRUPT);
-    pthread_mutex_unlock(&self->lock);
-    self->config.wake(self->config.context);
+    if (findings->checkpoint != 0 &&
+        checkpoint_check(self->dir.text, findings->checkpoint, CHECK_SIZES) == CORF_CORRUPT)
+        failure_keep(&findings->damage, CORF_CORRUPT);
 }
 
-static void *work(void *context)
+static void run_item(void *context, work_item *item)
 {
     publisher *self = context;
-    struct timespec inspect_at = {0};
-    for (;;) {
-        struct timespec now;
-        clock_gettime(CLOCK_MONOTONIC, &now);
-        if (now.tv_sec >= inspect_at.tv_sec) {
-            inspect(self);
-            inspect_at.tv_sec = now.tv_sec + INSPECTION_SECONDS;
-        }
-        pthread_mutex_lock(&self->lock);
-        if (!self->quitting && !self->has_chores)
-            pthread_cond_timedwait(&self->changed, &self->lock, &inspect_at);
-        bool is_over = self->quitting && !self->has_chores;
-        chore open = self->chores;
-        self->chores = (chore){0};
-        self->has_chores = false;
-        pthread_mutex_unlock(&self->lock);
-        if (is_over)
-            return NULL;
-        do_chores(self, &open);
-    }
+    if (item == &self->inspection.item)
+        inspect(self, &self->inspection);
+    else
+        do_tasks(self, &self->batch);
 }
 
 /* ---- For the coordinator's main thread ---- */
+
+static void submit_waiting(publisher *self)
+{
+    if (self->batch_is_outstanding || !self->has_waiting)
+        return;
+    self->batch = (task_batch){.tasks = self->waiting};
+    self->batch_is_outstanding = true;
+    self->waiting = (folder_task){0};
+    self->has_waiting = false;
+    work_queue_submit(self->queue, &self->batch.item);
+}
+
+static void retire_batch(publisher *self)
+{
+    ASSERT(self->batch_is_outstanding);
+    slice_drop(&self->batch.manifest);
+    self->batch_is_outstanding = false;
+    submit_waiting(self);
+}
 
 static void release(publisher *self)
 {
     if (self->lock_file >= 0)
         close(self->lock_file);
     slice_drop(&self->progress);
-    slice_drop(&self->found.manifest);
-    pthread_cond_destroy(&self->changed);
-    pthread_mutex_destroy(&self->lock);
     free(self);
 }
 
 static corf_status take_folder(publisher *self)
 {
-    TRY(files_path(&self->dir, "%s", self->config.dir));
-    TRY(files_path(&self->lock_path, "%s/LOCK", self->config.dir));
+    TRY(choose_folder(self));
     if (self->config.is_fallback)
         return CORF_OK;
     TRY(hold_folder(self));
@@ -295,25 +289,26 @@ static corf_status take_folder(publisher *self)
     return CORF_OK;
 }
 
-corf_status publisher_open(const publisher_config *config, uint64_t *identity, publisher **made)
+corf_status publisher_open(const publisher_config *config, uint64_t *identity, publisher **opened)
 {
     publisher *self = calloc(1, sizeof *self);
     if (self == NULL)
         return fail_no_memory();
     self->config = *config;
     self->lock_file = -1;
-    pthread_mutex_init(&self->lock, NULL);
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&self->changed, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+    work_queue_config thread = {.thread_name = "corf-checkpoint",
+                                .run = run_item,
+                                .context = self,
+                                .wake = config->wake,
+                                .wake_context = config->context,
+                                .periodic = &self->inspection.item,
+                                .period = INSPECTION_SECONDS * SECOND};
     corf_status status = take_folder(self);
     *identity = self->identity;
     if (status == CORF_OK)
-        status = thread_start(&self->thread, "corf-checkpoint", work, self);
+        status = work_queue_new(&thread, &self->queue);
     if (status == CORF_OK)
-        *made = self;
+        *opened = self;
     else
         release(self);
     return status;
@@ -323,11 +318,11 @@ void publisher_close(publisher *self)
 {
     if (self == NULL)
         return;
-    pthread_mutex_lock(&self->lock);
     self->quitting = true;
-    pthread_cond_signal(&self->changed);
-    pthread_mutex_unlock(&self->lock);
-    pthread_join(self->thread, NULL);
+    while (self->batch_is_outstanding)
+        if (work_queue_collect(self->queue, true) == &self->batch.item)
+            retire_batch(self);
+    work_queue_free(self->queue);
     release(self);
 }
 
@@ -354,45 +349,43 @@ corf_status publisher_latest(publisher *self, slice *manifest)
         status = pack(chain.links[chain.count - 1], self->config.pool, manifest);
     checkpoint_chain_free(&chain);
     if (status == CORF_CORRUPT)
-        error_set("%s. To go back to an older checkpoint, move those that "
-                  "`corf checkpoint --verify` finds damaged out of %s",
-                  error_text(), dir);
+        error_set("%s. To go back to an older checkpoint, " ROLLBACK_ADVICE " %s", error_text(),
+                  dir);
     return status;
 }
 
-static void replace(slice *kept, slice given)
+static void replace(slice *kept, slice value)
 {
-    if (given.owner == NULL)
+    if (value.owner == NULL)
         return;
     slice_drop(kept);
-    *kept = slice_hold(given);
+    *kept = slice_hold(value);
 }
 
-void publisher_take(publisher *self, const chore *next)
+void publisher_take(publisher *self, const folder_task *task)
 {
-    pthread_mutex_lock(&self->lock);
-    self->chores.discard = MAX(self->chores.discard, next->discard);
-    self->chores.verify = MAX(self->chores.verify, next->verify);
-    self->chores.reread |= next->reread;
-    replace(&self->chores.publish, next->publish);
-    replace(&self->chores.progress, next->progress);
-    self->has_chores = true;
-    pthread_cond_signal(&self->changed);
-    pthread_mutex_unlock(&self->lock);
+    self->waiting.discard = MAX(self->waiting.discard, task->discard);
+    self->waiting.verify = MAX(self->waiting.verify, task->verify);
+    self->waiting.reread |= task->reread;
+    replace(&self->waiting.publish, task->publish);
+    replace(&self->waiting.progress, task->progress);
+    self->has_waiting = true;
+    submit_waiting(self);
 }
 
-void publisher_report(publisher *self, job *to, nanoseconds now)
+void publisher_report(publisher *self, coordinator *coordinator, nanoseconds now)
 {
-    pthread_mutex_lock(&self->lock);
-    findings *found = &self->found;
-    if (found->has_outcome && found->answers_reread)
-        coordinator_reread(to, failure_raise(&found->outcome), found->manifest, now);
-    else if (found->has_outcome)
-        coordinator_published(to, failure_raise(&found->outcome), now);
-    if (found->missing != 0 && failure_raise(&found->why_missing) != CORF_OK)
-        coordinator_miss_checkpoint(to, found->missing, now);
-    slice_drop(&found->manifest);
-    found->has_outcome = false;
-    found->missing = 0;
-    pthread_mutex_unlock(&self->lock);
+    const task_batch *batch = &self->batch;
+    for (work_item *item; (item = work_queue_collect(self->queue, false)) != NULL;) {
+        if (item == &self->inspection.item) {
+            if (failure_raise(&self->inspection.damage) != CORF_OK)
+                coordinator_miss_checkpoint(coordinator, self->inspection.checkpoint, now);
+            continue;
+        }
+        if (batch->tasks.reread)
+            coordinator_reread(coordinator, failure_raise(&batch->outcome), batch->manifest, now);
+        else if (batch->has_outcome)
+            coordinator_published(coordinator, failure_raise(&batch->outcome), now);
+        retire_batch(self);
+    }
 }

@@ -1,7 +1,6 @@
-/* The coordinator's hand in the checkpoint folder: it does the job's chores on a thread of its own,
+/* The coordinator's hand in the checkpoint folder: it does the job's tasks on a thread of its own,
  * and makes the folder again if that is purged. Only one other thread calls these. */
-#ifndef CORF_COORDINATOR_PUBLISHER_H
-#define CORF_COORDINATOR_PUBLISHER_H
+#pragma once
 
 #include "coordinator/coordinator.h"
 
@@ -9,8 +8,9 @@ typedef struct publisher publisher;
 
 typedef struct publisher_config {
     const char *dir;
-    uint32_t keep;    /* see retention_retire() */
-    bool is_fallback; /* nothing is created until there is a checkpoint to publish */
+    uint32_t keep;         /* see retention_retire() */
+    const char *spare_dir; /* or NULL */
+    bool is_fallback;      /* nothing is created until there is a checkpoint to publish */
     buffer_pool *pool;
     void (*wake)(void *context); /* called when publisher_report() has something to tell */
     void *context;
@@ -18,7 +18,7 @@ typedef struct publisher_config {
 
 /* Creates the folder, locks it against other coordinators and removes partial checkpoints. Gives
  * its identity, or 0 for a fallback. */
-corf_status publisher_open(const publisher_config *config, uint64_t *identity, publisher **made);
+corf_status publisher_open(const publisher_config *config, uint64_t *identity, publisher **opened);
 
 /* Waits for what was asked of it. Takes NULL. */
 void publisher_close(publisher *self);
@@ -28,10 +28,9 @@ void publisher_close(publisher *self);
  * one loses training, which is for a person to decide. */
 corf_status publisher_latest(publisher *self, slice *manifest);
 
-/* Takes references of its own. Of the chores that are answered, one may be open at a time. */
-void publisher_take(publisher *self, const chore *next);
+/* Takes references of its own. Of the tasks that are answered, one may be open at a time. */
+void publisher_take(publisher *self, const folder_task *task);
 
-/* Gives the job whatever has been found out since the last call. */
-void publisher_report(publisher *self, job *to, nanoseconds now);
-
-#endif
+/* Gives the job whatever has been found out since the last call, and starts the tasks that have
+ * been waiting. Call it after every wake-up. */
+void publisher_report(publisher *self, coordinator *coordinator, nanoseconds now);

@@ -1,273 +1,293 @@
-/* The batch queue: which epoch is open, who is in it, and what comes back from them. */
-#include <inttypes.h>
+#include "coordinator/progress/queue.h"
 
-#include "coordinator/job.h"
-
-void queue_clear(queue *batches)
+static void clear(batch_queue *self)
 {
-    list_remove(&batches->tickets, 0, batches->tickets.count);
-    free(batches->tickets.items);
-    *batches = (queue){0};
+    self->begun = self->stopped = self->ended = false;
+    self->epoch = self->count = self->cursor = self->finished = self->leases.count = 0;
 }
 
-bool queue_is_through(const queue *batches)
+bool queue_is_through(const batch_queue *self)
 {
-    return batches->tickets.count == 0 && (batches->stopped || batches->cursor == batches->count);
+    return self->leases.count == 0 && (self->stopped || self->cursor == self->count);
 }
 
-static bool is_in_open_epoch(const job *self, const member *trainer)
+batch_lease *queue_find(const batch_queue *self, uint64_t batch)
 {
-    const queue *batches = &self->queue;
-    return trainer->in_loop && batches->begun && !batches->ended &&
-           trainer->epoch == batches->epoch && trainer->batch_count == batches->count;
+    size_t index;
+    list_search(&self->leases, index, lease, lease->batch < batch);
+    bool is_there = index < self->leases.count && self->leases.items[index].batch == batch;
+    return is_there ? &self->leases.items[index] : NULL;
 }
 
-/* An unfinished epoch is given up only when no trainer is in it, or on its way to it. */
-static bool epoch_is_wanted(const job *self)
+void queue_open(batch_queue *self, uint64_t epoch, uint64_t count)
 {
-    const queue *batches = &self->queue;
-    if (!batches->begun || batches->ended)
-        return false;
-    EACH (one, &self->trainers) {
-        bool behind = (*one)->loop == 0 || (*one)->epoch < batches->epoch;
-        if (is_in_open_epoch(self, *one) ||
-            (behind && ((*one)->activity == WORKING || (*one)->activity == WANTS_BATCH)))
-            return true;
-    }
-    return false;
-}
-
-static void open_next_epoch(job *self)
-{
-    queue *batches = &self->queue;
-    const member *first = NULL;
-    EACH (one, &self->trainers)
-        if ((*one)->in_loop && (!batches->begun || (*one)->epoch > batches->epoch) &&
-            (first == NULL || (*one)->epoch < first->epoch))
-            first = *one;
-    if (first == NULL || epoch_is_wanted(self)) {
-        batches->opening = 0;
-        return;
-    }
-    if (!checkpoints_gate(self, &batches->opening))
-        return;
-    if (batches->begun && !batches->ended)
-        job_event(self, LOG_WARNING,
-                  "every trainer has left epoch %" PRIu64 " early, after %" PRIu64 " batches",
-                  batches->epoch, batches->finished);
-    queue_clear(batches);
-    *batches = (queue){.begun = true, .epoch = first->epoch, .count = first->batch_count};
-    self->run.needs_name = false;
-    steps_level(self);
-    self->dirty = self->unsettled = true;
-}
-
-/* Returns whether that was its last attempt. */
-static bool give_back(job *self, ticket *one, bool blamed)
-{
-    bool alone = job_is_sync(self) || ticket_is_suspect(self, one);
-    blamed &= one->state == HELD;
-    one->attempts += blamed;
-    one->state = FREE;
-    one->holder = NULL;
-    return blamed && alone && one->attempts >= self->settings.max_attempts;
-}
-
-static void fail_on(job *self, const ticket *poison, const member *by, const char *how)
-{
-    error_set("batch %" PRIu64 " of epoch %" PRIu64 " was given back %u time%s, which is "
-              "max_attempts; last by %s, %s",
-              poison->batch, self->queue.epoch, poison->attempts, poison->attempts == 1 ? "" : "s",
-              by->name, how);
-    job_fail(self, CORF_ABORTED, false);
-}
-
-void queue_release(job *self, member *trainer, bool blamed)
-{
-    const ticket *poison = NULL;
-    EACH (one, &self->queue.tickets)
-        if (one->holder == trainer && give_back(self, one, blamed))
-            poison = one;
-    trainer->in_loop = false;
-    if (poison != NULL)
-        fail_on(self, poison, trainer, "which died or hung");
-}
-
-static void take_finished(job *self, member *from, const Wire__Batches *message)
-{
-    queue *batches = &self->queue;
-    for (size_t i = 0; i < message->n_finished; i++) {
-        ticket *one = tickets_find(batches, message->finished[i]);
-        if (one == NULL || one->holder != from || one->state != HELD)
-            continue;
-        if (job_is_sync(self)) {
-            one->state = REPORTED;
-            one->contribution = message->contribution;
-        } else {
-            list_remove(&batches->tickets, (size_t)(one - batches->tickets.items), 1);
-            batches->finished++;
-        }
-    }
-}
-
-/* Returns false if that has failed the job. */
-static bool close_loop(job *self, member *from, const Wire__Batches *message)
-{
-    const ticket *poison = NULL;
-    for (size_t i = 0; i < message->n_dropped && is_in_open_epoch(self, from) && !from->stale;
-         i++) {
-        ticket *one = tickets_find(&self->queue, message->dropped[i]);
-        if (one == NULL || one->holder != from)
-            continue;
-        give_back(self, one, !self->queue.stopped);
-        if (one->attempts >= self->settings.max_attempts && !self->queue.stopped)
-            poison = one;
-    }
-    queue_release(self, from, false);
-    if (poison != NULL)
-        fail_on(self, poison, from, "which left the loop; to end a loop for everyone, stop it");
-    return poison == NULL;
+    ASSERT(!self->begun || epoch > self->epoch);
+    clear(self);
+    self->begun = true;
+    self->epoch = epoch;
+    self->count = count;
 }
 
 /* A SYNC step that has begun is completed, so that where a loop stops does not depend on who
  * computes what. */
-static void stop_epoch(job *self)
+void queue_stop(batch_queue *self)
 {
-    queue *batches = &self->queue;
-    batches->stopped = self->announce = true;
-    if (!job_is_sync(self))
+    ASSERT(queue_is_open(self));
+    self->stopped = true;
+    job_announce(self->job);
+    if (!job_is_sync(self->job))
         return;
-    size_t slots = MIN(self->settings.batches_per_step, batches->tickets.count);
-    bool begun = false;
+    size_t slots = MIN(self->job->settings.batches_per_step, self->leases.count);
+    bool has_begun = false;
     for (size_t i = 0; i < slots; i++)
-        begun |= batches->tickets.items[i].state >= HELD;
-    size_t kept = begun ? slots : 0;
-    list_remove(&batches->tickets, kept, batches->tickets.count - kept);
+        has_begun |= self->leases.items[i].state >= LEASE_HELD;
+    self->leases.count = has_begun ? slots : 0;
 }
 
-static corf_status enter(job *self, member *from, const Wire__Batches *message)
+void queue_end(batch_queue *self)
 {
-    if (job_is_sync(self) && self->settings.batches_per_step == 0)
-        return fail(CORF_INVALID, "a batch loop in SYNC needs batches_per_step");
-    if (message->loop > from->loop) {
-        TRY(runs_check_loop(self, message->epoch));
-        runs_note_loop(self);
-        queue_release(self, from, false);
-        from->loop = message->loop;
-        from->epoch = message->epoch;
-        from->batch_count = message->count;
-        from->in_loop = true;
-        steps_resume(self, from);
-        open_next_epoch(self);
-    }
-    return CORF_OK;
+    ASSERT(queue_is_open(self) && queue_is_through(self));
+    self->ended = true;
 }
 
-corf_status queue_serve(job *self, const request *asked)
+void queue_prune(batch_queue *self)
 {
-    const Wire__Batches *message = asked->message->batches;
-    member *from = asked->from;
-    numbers *granted = &from->lanes[asked->lane].batches;
-    bool waits = message->action == WIRE__BATCHES__ACTION__TAKE && message->wait;
-    if ((unsigned)message->action > WIRE__BATCHES__ACTION__CLOSE)
-        return fail(CORF_INVALID, "malformed message: there is no action %d", message->action);
-    if (waits && asked->lane != LANE_STEP)
-        return fail(CORF_INVALID, "malformed message: only the step lane can wait");
-    if (message->interrupts_run)
-        self->run.trainers_end = CORF_END_INTERRUPTED;
-    /* Such a loop has been refused, and closing it is no further mistake. */
-    bool is_refused = message->action == WIRE__BATCHES__ACTION__CLOSE &&
-                      runs_check_loop(self, message->epoch) != CORF_OK;
-    if (message->interrupts_run || is_refused) {
-        answer_once(self, from, asked->lane, CORF_OK);
-        return CORF_OK;
-    }
-    TRY(enter(self, from, message));
-    steps_count(self, from, message->steps);
-    from->want = MIN(message->want, MAX_LEASE);
-    bool current = message->loop == from->loop;
-    bool inside = current && is_in_open_epoch(self, from);
-    if (inside && !from->stale)
-        take_finished(self, from, message);
-
-    if (waits) {
-        from->activity = WANTS_BATCH;
-        from->reports_only = message->reports_only;
-        return CORF_OK;
-    }
-    if (message->action == WIRE__BATCHES__ACTION__CLOSE && current) {
-        if (!close_loop(self, from, message))
-            return CORF_OK;
-    } else if (message->action == WIRE__BATCHES__ACTION__STOP && inside) {
-        stop_epoch(self);
-    } else if (message->action == WIRE__BATCHES__ACTION__RESERVE && inside && job_is_sync(self)) {
-        tickets_reserve(self, from, granted);
-    } else if (message->action == WIRE__BATCHES__ACTION__TAKE && inside && !job_is_sync(self)) {
-        tickets_lease(self, from, false, granted);
-    }
-    answer_once(self, from, asked->lane, CORF_OK);
-    return CORF_OK;
+    for (size_t i = self->leases.count; i-- > 0 && self->stopped && !job_is_sync(self->job);)
+        if (self->leases.items[i].state == LEASE_FREE)
+            list_remove(&self->leases, i, 1);
 }
 
-/* CORF_OK while the trainer's loop is open, or still to open. */
-static corf_status standing_of(const job *self, const member *trainer)
+size_t queue_fill(batch_queue *self, size_t count)
 {
-    const queue *batches = &self->queue;
-    bool same = batches->begun && trainer->epoch == batches->epoch;
-    if (same && trainer->batch_count != batches->count)
-        return fail(CORF_CONFLICT,
-                    "epoch %" PRIu64 " has %" PRIu64 " batches, but this trainer asks for %" PRIu64
-                    ": all trainers must run the same batch loops in the same order, so one that "
-                    "validates must do so without a batch loop",
-                    batches->epoch, batches->count, trainer->batch_count);
-    if (!trainer->in_loop || (same && batches->ended) ||
-        (batches->begun && trainer->epoch < batches->epoch))
-        return fail(CORF_DONE, "the loop has no more batches");
-    return steps_check_group(self);
+    while (self->leases.count < count && self->cursor < self->count && !self->stopped)
+        must(list_push(&self->leases, (batch_lease){.batch = self->cursor++}));
+    return MIN(count, self->leases.count);
 }
 
-static void notice_end(job *self)
+void queue_grant(batch_lease *lease, lease_state state, member *trainer, number_list *granted)
 {
-    queue *batches = &self->queue;
-    for (size_t i = batches->tickets.count; i-- > 0 && batches->stopped && !job_is_sync(self);)
-        if (batches->tickets.items[i].state == FREE)
-            list_remove(&batches->tickets, i, 1);
-    if (queue_is_through(batches) && checkpoints_gate(self, &batches->closing)) {
-        batches->ended = true;
-        self->dirty = true;
+    ASSERT(lease->state == LEASE_FREE ||
+           (lease->state == LEASE_RESERVED && lease->holder == trainer));
+    lease->state = state;
+    lease->holder = trainer;
+    must(list_push(granted, lease->batch));
+}
+
+/* Whether the batch goes out alone, so that a failure can be blamed on it. */
+static bool is_suspect(const batch_queue *self, const batch_lease *lease)
+{
+    return lease->attempts > 0 || self->job->settings.max_attempts == 1;
+}
+
+/* When a trainer dies, any of its leased batches may be the cause. So a batch that has come back
+ * goes only to a trainer that holds nothing else, and trainers are starved until one does. */
+void queue_lease(batch_queue *self, member *trainer, size_t wanted, bool holds_none,
+                 number_list *granted)
+{
+    ASSERT(queue_is_open(self) && !job_is_sync(self->job));
+    if (self->stopped)
+        return;
+    size_t available = 0;
+    EACH (lease, &self->leases)
+        available += lease->state == LEASE_FREE;
+
+    /* Leases shrink towards the end, so that everyone finishes together. */
+    uint64_t share = (self->count - self->cursor) / (4 * self->roster->trainers.count) + 1;
+    wanted = self->job->settings.max_attempts == 1 ? 1 : MIN(share, MAX(wanted, holds_none));
+    if (wanted > available)
+        queue_fill(self, self->leases.count + wanted - available);
+
+    EACH (lease, &self->leases) {
+        if (!is_suspect(self, lease) || (lease->state != LEASE_FREE && lease->holder != trainer))
+            continue;
+        if (lease->state == LEASE_FREE && holds_none)
+            queue_grant(lease, LEASE_HELD, trainer, granted);
+        return;
     }
+    EACH (lease, &self->leases)
+        if (lease->state == LEASE_FREE && granted->count < wanted)
+            queue_grant(lease, LEASE_HELD, trainer, granted);
 }
 
-static void serve_waiting(job *self, member *trainer)
+/* A trainer may reserve only its share of each step, or reading ahead would put whole steps on
+ * one trainer while the others wait. */
+void queue_reserve(batch_queue *self, member *trainer, number_list *granted)
 {
-    corf_status status = standing_of(self, trainer);
-    numbers *granted = &trainer->lanes[LANE_STEP].batches;
-    if (status != CORF_OK) {
-        queue_release(self, trainer, false);
-        answer_once(self, trainer, LANE_STEP, status);
-        self->unsettled = true;
-    } else if (!job_is_sync(self) && is_in_open_epoch(self, trainer)) {
-        tickets_lease(self, trainer, true, granted);
-        if (granted->count > 0) {
-            steps_resume(self, trainer);
-            answer_once(self, trainer, LANE_STEP, CORF_OK);
+    size_t slots = self->job->settings.batches_per_step;
+    ASSERT(queue_is_open(self) && slots > 0);
+    size_t share = divide_up(slots, self->roster->trainers.count);
+    size_t reserved = 0;
+    EACH (lease, &self->leases)
+        reserved += lease->holder == trainer && lease->state == LEASE_RESERVED;
+    if (reserved >= MAX_LEASE)
+        return;
+
+    for (size_t first = 0; first < queue_fill(self, first + slots); first += slots) {
+        size_t own = 0;
+        batch_lease *available = NULL;
+        for (size_t i = first; i < MIN(first + slots, self->leases.count); i++) {
+            batch_lease *lease = &self->leases.items[i];
+            own += lease->holder == trainer;
+            if (available == NULL && lease->state == LEASE_FREE)
+                available = lease;
+        }
+        if (available != NULL && own < share) {
+            queue_grant(available, LEASE_RESERVED, trainer, granted);
+            return;
         }
     }
 }
 
-void queue_settle(job *self)
+void queue_report(batch_queue *self, const member *trainer, const Wire__Batches *message)
 {
-    queue *batches = &self->queue;
-    bool open = batches->begun && !batches->ended;
-    bool by_slots = open && job_is_sync(self) && self->settings.batches_per_step > 0;
-    if (by_slots)
-        tickets_commit(self);
-    if (open)
-        notice_end(self);
-    EACH (one, &self->trainers)
-        if ((*one)->activity == WANTS_BATCH)
-            serve_waiting(self, *one);
-    if (by_slots && !batches->ended)
-        tickets_deal_slots(self);
-    open_next_epoch(self);
+    for (size_t i = 0; i < message->n_finished; i++) {
+        batch_lease *lease = queue_find(self, message->finished[i]);
+        if (lease == NULL || lease->holder != trainer || lease->state != LEASE_HELD)
+            continue;
+        if (job_is_sync(self->job)) {
+            lease->state = LEASE_REPORTED;
+            lease->contribution = message->contribution;
+        } else {
+            list_remove(&self->leases, (size_t)(lease - self->leases.items), 1);
+            self->finished++;
+        }
+    }
+}
+
+void queue_commit(batch_queue *self, size_t count)
+{
+    ASSERT(count > 0 && self->leases.items[count - 1].state == LEASE_REPORTED);
+    list_remove(&self->leases, 0, count);
+    self->finished += count;
+}
+
+/* Returns whether that counts as a failed attempt. */
+static bool take_back(batch_lease *lease, bool is_blamed)
+{
+    is_blamed &= lease->state == LEASE_HELD;
+    lease->attempts += is_blamed;
+    lease->state = LEASE_FREE;
+    lease->holder = NULL;
+    return is_blamed;
+}
+
+static corf_status blame(const batch_queue *self, const batch_lease *poison, const member *trainer,
+                         const char *how)
+{
+    if (poison == NULL)
+        return CORF_OK;
+    return fail(CORF_ABORTED,
+                "batch %" PRIu64 " of epoch %" PRIu64 " was given back %u time%s, which is "
+                "max_attempts; last by %s, %s",
+                poison->batch, self->epoch, poison->attempts, poison->attempts == 1 ? "" : "s",
+                trainer->id.name, how);
+}
+
+corf_status queue_take_dropped(batch_queue *self, const member *trainer,
+                               const Wire__Batches *message)
+{
+    const batch_lease *poison = NULL;
+    for (size_t i = 0; i < message->n_dropped; i++) {
+        batch_lease *lease = queue_find(self, message->dropped[i]);
+        if (lease == NULL || lease->holder != trainer)
+            continue;
+        take_back(lease, !self->stopped);
+        if (lease->attempts >= self->job->settings.max_attempts && !self->stopped)
+            poison = lease;
+    }
+    return blame(self, poison, trainer, "which left the loop; to end a loop for everyone, stop it");
+}
+
+corf_status queue_release(batch_queue *self, member *trainer, bool is_blamed)
+{
+    const batch_lease *poison = NULL;
+    EACH (lease, &self->leases) {
+        bool was_alone = job_is_sync(self->job) || is_suspect(self, lease);
+        if (lease->holder == trainer && take_back(lease, is_blamed) && was_alone &&
+            lease->attempts >= self->job->settings.max_attempts)
+            poison = lease;
+    }
+    clocks_set_in_loop(trainer, false);
+    return blame(self, poison, trainer, "which died or hung");
+}
+
+/* A saved.Queue and a checkpoint.Queue name these alike. */
+#define KEEP_POSITION()                                                                            \
+    (KEEP(epoch), KEEP(count), KEEP(stopped), KEEP_LAZILY(cursor), KEEP_LAZILY(finished))
+
+/* A batch that is out counts as unfinished. Outside SYNC some of its pushes may be in the rows. */
+static void keep_in_checkpoint(batch_queue *self, archive *archive, Checkpoint__Queue *saved)
+{
+    KEEP_POSITION();
+    KEEP_LENGTH(unfinished, &self->leases);
+    for (size_t i = 0; i < self->leases.count; i++) {
+        KEEP_MESSAGE(unfinished[i], &checkpoint__batch__descriptor, true);
+        KEEP_AS(unfinished[i]->number, self->leases.items[i].batch);
+        KEEP_AS(unfinished[i]->attempts, self->leases.items[i].attempts);
+    }
+}
+
+Checkpoint__Queue *queue_capture(batch_queue *self, size_t committed)
+{
+    ASSERT(committed <= self->leases.count);
+    if (!self->begun)
+        return NULL;
+    Checkpoint__Queue *saved = message_new(&self->job->scratch, &checkpoint__queue__descriptor);
+    keep_in_checkpoint(self, &(archive){.memory = &self->job->scratch}, saved);
+    saved->finished += committed;
+    saved->unfinished += committed;
+    saved->n_unfinished -= committed;
+    return saved;
+}
+
+void queue_adopt(batch_queue *self, Checkpoint__Queue *saved)
+{
+    clear(self);
+    if (saved == NULL)
+        return;
+    keep_in_checkpoint(self, &(archive){.restores = true}, saved);
+    self->begun = true;
+    self->ended = queue_is_through(self);
+}
+
+static void keep_position(batch_queue *self, archive *archive, Saved__Queue *saved)
+{
+    KEEP_POSITION();
+    KEEP(ended);
+}
+
+void queue_keep(batch_queue *self, archive *archive, Saved__Job *saved)
+{
+    keep_position(self, archive, KEEP_MESSAGE(queue, &saved__queue__descriptor, self->begun));
+    self->begun = saved->queue != NULL;
+    archive_add(archive, self->begun);
+}
+
+static void keep_lease(batch_lease *self, const roster *roster, archive *archive,
+                       Saved__Lease *saved)
+{
+    KEEP_LAZILY(batch);
+    KEEP_LAZILY(state);
+    KEEP_LAZILY(attempts);
+    clocks_keep_contribution(
+        &self->contribution, archive,
+        KEEP_MESSAGE(contribution, &saved__contribution__descriptor, self->contribution != 0));
+    if (archive->restores)
+        self->holder = roster_find(roster, saved->holder);
+    else if (self->holder != NULL)
+        saved->holder = self->holder->id.incarnation;
+}
+
+corf_status queue_keep_leases(batch_queue *self, archive *archive, Saved__Queue *saved)
+{
+    KEEP_LENGTH(leases, &self->leases);
+    for (size_t i = 0; i < self->leases.count; i++) {
+        batch_lease *lease = &self->leases.items[i];
+        keep_lease(lease, self->roster, archive,
+                   KEEP_MESSAGE(leases[i], &saved__lease__descriptor, true));
+        if (lease->state > LEASE_REPORTED ||
+            (lease->state == LEASE_FREE) != (lease->holder == NULL))
+            return archive_damaged();
+    }
+    return CORF_OK;
 }

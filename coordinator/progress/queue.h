@@ -1,50 +1,76 @@
-/* The queue of a batch loop: which batches are finished, and who has the others. */
-#ifndef CORF_COORDINATOR_QUEUE_H
-#define CORF_COORDINATOR_QUEUE_H
+/* The work queue of a batch loop: which batches of the epoch are finished, and who has leased the
+ * others. In SYNC the first batches_per_step leases are the slots of the current step; in the other
+ * modes a trainer leases several batches at a time. training/loops.h serves the requests. */
+#pragma once
 
-#include "coordinator/members.h"
-
-struct request;
+#include "coordinator/progress/clocks.h"
 
 /* These numbers are stored. */
-typedef enum ticket_state { FREE, RESERVED, HELD, REPORTED } ticket_state;
+typedef enum lease_state { LEASE_FREE, LEASE_RESERVED, LEASE_HELD, LEASE_REPORTED } lease_state;
 
 /* A batch that has been taken from the cursor and is not finished. */
-typedef struct ticket {
+typedef struct batch_lease {
     uint64_t batch;
-    ticket_state state;
+    lease_state state;
     member *holder;
-    uint32_t attempts; /* that have failed */
-    uint64_t contribution;
-} ticket;
+    uint32_t attempts;     /* that have failed */
+    uint64_t contribution; /* once it is reported */
+} batch_lease;
 
-typedef struct queue {
-    bool begun, stopped, ended;
-    bool run_finished; /* see runs.c */
+typedef struct batch_queue {
+    job *job;
+    roster *roster;
+    bool begun;   /* some epoch has been opened */
+    bool stopped; /* no more batches are handed out */
+    bool ended;   /* the trainers have been told so */
     uint64_t epoch, count, cursor, finished;
-    LIST(ticket) tickets;      /* by batch, ascending */
-    uint64_t closing, opening; /* the checkpoints that its end, and the next epoch, wait for */
-} queue;
+    LIST(batch_lease) leases; /* by batch, ascending */
+} batch_queue;
 
-/* ---- queue.c, and tickets.c, which hands the batches out ---- */
-
-corf_status queue_serve(job *self, const struct request *asked);
-void queue_settle(job *self);
-
-/* Gives a departing trainer's batches back; with `blamed`, as failed attempts. */
-void queue_release(job *self, member *trainer, bool blamed);
-void queue_clear(queue *batches);
+static inline bool queue_is_open(const batch_queue *self)
+{
+    return self->begun && !self->ended;
+}
 
 /* Whether the epoch has nothing left to hand out or to wait for. */
-bool queue_is_through(const queue *batches);
+bool queue_is_through(const batch_queue *self);
+batch_lease *queue_find(const batch_queue *self, uint64_t batch);
 
-ticket *tickets_find(queue *batches, uint64_t batch);
-void tickets_lease(job *self, member *to, bool holds_none, numbers *granted);
-void tickets_reserve(job *self, member *to, numbers *granted);
-void tickets_commit(job *self);
-void tickets_deal_slots(job *self);
+void queue_open(batch_queue *self, uint64_t epoch, uint64_t count);
+void queue_stop(batch_queue *self);
+void queue_end(batch_queue *self);
 
-/* Whether the batch goes out alone, so that a failure can be laid at its door. */
-bool ticket_is_suspect(const job *self, const ticket *one);
+/* Outside SYNC, drops the batches that have come back to a stopped epoch. */
+void queue_prune(batch_queue *self);
 
-#endif
+/* Takes batches from the cursor until there are `count` leases, and returns how many there are of
+ * those first `count`. */
+size_t queue_fill(batch_queue *self, size_t count);
+
+/* These three append the batches that they hand out to `granted`. The second is for the modes other
+ * than SYNC, and the third for SYNC. */
+void queue_grant(batch_lease *lease, lease_state state, member *trainer, number_list *granted);
+void queue_lease(batch_queue *self, member *trainer, size_t wanted, bool holds_none,
+                 number_list *granted);
+void queue_reserve(batch_queue *self, member *trainer, number_list *granted);
+
+/* Takes a trainer's word that it has finished batches. In SYNC they then await their commit. */
+void queue_report(batch_queue *self, const member *trainer, const Wire__Batches *message);
+
+/* The first `count` batches have been committed. */
+void queue_commit(batch_queue *self, size_t count);
+
+/* Takes back the batches that a trainer drops as it leaves its loop, or all that it has; with
+ * `is_blamed`, as failed attempts. CORF_ABORTED, for the job, if some batch has had its last. */
+corf_status queue_take_dropped(batch_queue *self, const member *trainer,
+                               const Wire__Batches *message);
+corf_status queue_release(batch_queue *self, member *trainer, bool is_blamed);
+
+/* The queue as a checkpoint holds it, once its first `committed` batches are finished; NULL if no
+ * epoch has been opened. queue_adopt() takes that too. */
+Checkpoint__Queue *queue_capture(batch_queue *self, size_t committed);
+void queue_adopt(batch_queue *self, Checkpoint__Queue *saved);
+
+/* The second needs the members, and the message of the first. */
+void queue_keep(batch_queue *self, archive *archive, Saved__Job *saved);
+corf_status queue_keep_leases(batch_queue *self, archive *archive, Saved__Queue *saved);

@@ -1,61 +1,95 @@
-/* What the coordinator says to members. */
-#include "coordinator/job.h"
+#include "coordinator/training/answers.h"
 
-uint64_t view_stamp(job *self)
+Wire__View answers_view(job_answers *self, const member *to)
 {
-    return self->term << 44 | ++self->views;
-}
-
-Wire__View view_for(job *self, const member *to)
-{
+    job *job = self->job;
+    const batch_queue *queue = self->manifest->queue;
     Wire__View view = WIRE__VIEW__INIT;
-    view.stamp = view_stamp(self);
-    view.position = self->position;
-    view.global_step = self->global_step;
-    view.steps = to->steps;
-    view.generation = self->generation;
-    view.rollbacks = self->rollbacks;
-    view.batches_lost = self->batches_lost;
-    view.routes = self->placement.epoch;
-    view.checkpoints = job_has_folder(self);
-    view.values_unsaved = view.checkpoints && catalog_has_unsaved_values(self);
-    view.dropped = self->dropped_tables;
-    view.folder_is_awaited = self->checkpoints.folder_is_awaited;
+    view.stamp = job_stamp(job);
+    view.position = self->journal->position;
+    view.global_step = job->global_step;
+    view.steps = to->id.role == ROLE_TRAINER ? clock_of(to)->steps : 0;
+    view.generation = self->roster->generation;
+    view.rollbacks = job->rollbacks;
+    view.batches_lost = job->batches_lost;
+    view.map_version = self->placement->map_version;
+    view.checkpoints = job_has_folder(job);
+    view.values_unsaved = view.checkpoints && manifest_lacks_values(self->manifest);
+    view.dropped = self->manifest->catalog->dropped;
+    view.folder_is_awaited = self->checkpoints->folder_is_awaited;
     view.suspect = self->suspect;
     view.rank = to->rank;
-    view.world_size = (uint32_t)self->trainers.count;
-    view.sync = job_is_sync(self);
-    view.stopped_epochs = self->queue.epoch + self->queue.stopped;
-    view.heartbeat_timeout = self->config.heartbeat_timeout;
-    view.orphan_timeout = self->config.orphan_timeout;
-    view.durable = self->config.durable;
+    view.world_size = (uint32_t)self->roster->trainers.count;
+    view.sync = job_is_sync(job);
+    view.stopped_epochs = queue->epoch + queue->stopped;
+    view.heartbeat_timeout = job->config.heartbeat_timeout;
+    view.orphan_timeout = job->config.orphan_timeout;
+    view.durable = job->config.durable;
     return view;
 }
 
-void view_send(job *self, const member *to, Wire__View *view)
+void answers_set_suspect(job_answers *self, uint64_t incarnation)
 {
-    if (self->servers_rescue) {
-        view_send_dismissal(self, to->peer, CORF_ABORTED, self->failed.text);
-        return;
-    }
-    if (self->releasing) {
-        view_send_dismissal(self, to->peer, CORF_DONE, "the job was stopped");
-        return;
-    }
-    timings_message timeouts;
-    view->timeouts = timings_to_wire(&self->timeouts, &timeouts);
-    bool reroutes =
-        to->admitted && to->role != WIRE__JOIN__ROLE__SERVER && to->routes < self->placement.epoch;
-    if (to->peer != 0)
-        outbox_send(self->out, &ENVELOPE(VIEW, view, view),
-                    (packet){.peer = to->peer,
-                             .frames = {reroutes ? self->map : (slice){0}},
-                             .frame_count = reroutes});
-    view->timeouts = NULL;
-    roster_send(self, to);
+    self->suspect = incarnation;
 }
 
-void view_send_dismissal(job *self, peer_id peer, corf_status status, const char *text)
+Wire__Answer answer_to(uint32_t channel, uint64_t number)
+{
+    Wire__Answer answer = WIRE__ANSWER__INIT;
+    answer.channel = channel;
+    answer.number = number;
+    return answer;
+}
+
+void answer_stranger(job *job, peer_id peer, Wire__Answer answer, corf_status status, slice payload)
+{
+    answer.status = status;
+    if (status != CORF_OK)
+        answer.text = (char *)error_text();
+    if (peer != 0)
+        outbox_send(
+            job->out, &ENVELOPE(ANSWER, answer, &answer),
+            (packet){.peer = peer, .frames = {payload}, .frame_count = payload.owner != NULL});
+}
+
+void answers_send(job_answers *self, const member *to, Wire__Answer answer, slice payload)
+{
+    Wire__View view = answers_view(self, to);
+    answer.view = &view;
+    answer_stranger(self->job, to->peer, answer, answer.status, payload);
+}
+
+void answers_repeat(job_answers *self, const member *to, rpc_channel channel)
+{
+    const reply_cache *last = &to->channels[channel];
+    ASSERT_RULE(1, last->answered);
+    Wire__Answer answer = answer_to(channel, last->number);
+    answer.batches = last->batches.items;
+    answer.n_batches = last->batches.count;
+    answer.status = last->status;
+    if (last->status != CORF_OK)
+        error_set("%s", last->text);
+    answers_send(self, to, answer, (slice){0});
+}
+
+void answers_conclude(job_answers *self, member *to, rpc_channel channel, corf_status status)
+{
+    reply_cache_remember(&to->channels[channel], status);
+    self->remembered++;
+    if (channel == CHANNEL_STEP)
+        member_wait(to, WORKING);
+    answers_repeat(self, to, channel);
+}
+
+void answers_release(job_answers *self, activity awaited, corf_status status)
+{
+    ASSERT(awaited != WORKING);
+    EACH_TRAINER (trainer, self->roster)
+        if (trainer->activity == awaited)
+            answers_conclude(self, trainer, CHANNEL_STEP, status);
+}
+
+void answer_with_dismissal(job *job, peer_id peer, corf_status status, const char *text)
 {
     Wire__Refusal dismissal = WIRE__REFUSAL__INIT;
     dismissal.status = status;
@@ -63,57 +97,5 @@ void view_send_dismissal(job *self, peer_id peer, corf_status status, const char
     Wire__View view = WIRE__VIEW__INIT;
     view.dismissal = &dismissal;
     if (peer != 0)
-        outbox_send(self->out, &ENVELOPE(VIEW, view, &view), (packet){.peer = peer});
-}
-
-Wire__Answer answer_to(uint32_t in, uint64_t number)
-{
-    Wire__Answer answer = WIRE__ANSWER__INIT;
-    answer.lane = in;
-    answer.number = number;
-    return answer;
-}
-
-void answer_now(job *self, const member *to, peer_id peer, Wire__Answer *answer, corf_status status,
-                slice payload)
-{
-    Wire__View view;
-    if (to != NULL) {
-        view = view_for(self, to);
-        answer->view = &view;
-    }
-    answer->status = status;
-    if (status != CORF_OK)
-        answer->text = (char *)error_text();
-    if (peer != 0)
-        outbox_send(
-            self->out, &ENVELOPE(ANSWER, answer, answer),
-            (packet){.peer = peer, .frames = {payload}, .frame_count = payload.owner != NULL});
-    answer->view = NULL;
-}
-
-void answer_again(job *self, member *to, lane in)
-{
-    const exchange *last = &to->lanes[in];
-    Wire__Answer answer = answer_to(in, last->number);
-    answer.batches = last->batches.items;
-    answer.n_batches = last->batches.count;
-    if (last->status != CORF_OK)
-        error_set("%s", last->text);
-    answer_now(self, to, to->peer, &answer, last->status, (slice){0});
-}
-
-void answer_once(job *self, member *to, lane in, corf_status status)
-{
-    exchange *last = &to->lanes[in];
-    last->answered = true;
-    last->status = status;
-    free(last->text);
-    last->text = NULL;
-    if (status != CORF_OK)
-        must((last->text = strdup(error_text())) != NULL);
-    if (in == LANE_STEP)
-        to->activity = WORKING;
-    self->dirty = true;
-    answer_again(self, to, in);
+        outbox_send(job->out, &ENVELOPE(VIEW, view, &view), (packet){.peer = peer});
 }

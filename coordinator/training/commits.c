@@ -1,68 +1,55 @@
-/* A commit record names exactly the contributions that make up a SYNC step. */
-#include "coordinator/job.h"
+#include "coordinator/training/commits.h"
 
-corf_status commits_hold(job *self, const request *asked)
+DEFINE_FACET(hold_deadline_of, nanoseconds, FACET_HOLD)
+
+corf_status commits_serve_hold(step_commits *self, member_request *request)
 {
-    bool hold = asked->message->hold;
-    asked->from->holds_until = hold ? self->now + self->config.heartbeat_timeout : 0;
-    self->held |= hold;
-    answer_once(self, asked->from, asked->lane, CORF_OK);
+    bool holds = request->message->hold;
+    *hold_deadline_of(request->from) =
+        holds ? self->job->now + self->job->config.heartbeat_timeout : 0;
+    self->may_be_held |= holds;
     return CORF_OK;
 }
 
-bool commits_are_held(job *self)
+bool commits_are_held(step_commits *self)
 {
-    if (self->placement.frozen || self->placement.edited || !job_has_data(self))
+    if (!placement_is_steady(self->placement))
         return true;
-    if (!self->held)
+    if (!self->may_be_held)
         return false;
-    EACH (one, &self->members)
-        if ((*one)->holds_until > self->now)
+    EACH_MEMBER (member, self->roster)
+        if (*hold_deadline_of(member) > self->job->now)
             return true;
-    self->held = false;
+    self->may_be_held = false;
     return false;
 }
 
-static void append_commit(job *self, const slot *slots, size_t count, Checkpoint__Queue *after)
+Wire__Commit *commits_begin(step_commits *self, size_t most)
 {
-    Wire__Slot *named = calloc(count, sizeof *named);
-    Wire__Commit commit = WIRE__COMMIT__INIT;
-    commit.step = self->global_step++;
-    commit.tables = (uint32_t)self->tables.count;
-    commit.queue = after;
-    commit.slots = calloc(count, sizeof(Wire__Slot *));
-    commit.refused = calloc(count, sizeof(Wire__Slot *));
-    must(named != NULL && commit.slots != NULL && commit.refused != NULL);
-
-    for (size_t i = 0; i < count; i++) {
-        wire__slot__init(&named[i]);
-        named[i].writer = slots[i].by->incarnation;
-        named[i].serial = slots[i].contribution;
-        if (slots[i].refused) {
-            commit.refused[commit.n_refused++] = &named[i];
-            continue;
-        }
-        commit.slots[commit.n_slots++] = &named[i];
-        commit.weight += slots[i].weight;
-    }
-    journal_append(self, &RECORD(COMMIT, commit, &commit));
-    free(commit.refused);
-    free(commit.slots);
-    free(named);
+    arena *memory = &self->job->scratch;
+    Wire__Commit *commit = message_new(memory, &wire__commit__descriptor);
+    REPEATED_RESERVE(memory, commit, slots, most);
+    REPEATED_RESERVE(memory, commit, refused, most);
+    return commit;
 }
 
-void commit_step(job *self, const slot *slots, size_t count)
+void commits_add(step_commits *self, Wire__Commit *commit, const member *writer, uint64_t serial,
+                 bool is_refused)
 {
-    append_commit(self, slots, count, NULL);
+    Wire__Contribution *entry = message_new(&self->job->scratch, &wire__contribution__descriptor);
+    entry->writer = writer->id.incarnation;
+    entry->serial = serial;
+    if (is_refused)
+        REPEATED_ADD(commit, refused, entry);
+    else
+        REPEATED_ADD(commit, slots, entry);
 }
 
-/* With the queue in the record, what servers rescue is of one step, the batches included. */
-void commit_batches(job *self, const slot *slots, size_t count)
+void commits_finish(step_commits *self, Wire__Commit *commit)
 {
-    arena memory;
-    arena_init_unbounded(&memory);
-    append_commit(self, slots, count,
-                  job_can_save(self) ? manifest_describe_queue(&memory, &self->queue, count)
-                                     : NULL);
-    arena_free(&memory);
+    ASSERT(placement_is_steady(self->placement));
+    commit->step = self->job->global_step;
+    commit->tables = (uint32_t)self->catalog->tables.count;
+    job_set_step(self->job, commit->step + 1);
+    journal_append(self->journal, &RECORD(COMMIT, commit, commit));
 }
