@@ -1,17 +1,13 @@
-/* The communicator's thread. Whoever holds the lock may use the network, so a caller sends its own
- * messages, and while it has to wait anyway it listens in the thread's place. That saves two
- * wake-ups a round trip. The thread covers the time in between: acknowledgements, queued pushes
- * and heartbeats. */
+#include "communicator/thread_driver.h"
+
 #include <errno.h>
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
-#include "common/forking.h"
-#include "common/network.h"
-#include "common/text.h"
-#include "common/thread.h"
-#include "communicator/driver.h"
+#include "common/base/thread.h"
+#include "common/net/network.h"
+#include "common/transport/forking.h"
 
 /* A flood must not keep heartbeats, deadlines and callers waiting. The thread takes the rest. */
 enum { MOST_AT_ONCE = 1024 };
@@ -19,15 +15,16 @@ enum { MOST_AT_ONCE = 1024 };
 typedef struct thread_driver {
     driver base;
     corf_comm *comm;
-    pthread_mutex_t *lock;
+    owned_lock *lock;
     network *net;
     listening port;
     pthread_t thread;
-    pthread_cond_t changed; /* for callers that wait while another listens */
-    int epoll, timer;       /* the thread sleeps on the network and on the timer */
+    pthread_cond_t changed; /* Callers wait on this while another polls. */
+    int epoll, timer;       /* The thread sleeps on the network and on the timer. */
     nanoseconds armed_for;
     uint64_t wakes;
-    bool started, listening, halted;
+    bool started, halted;
+    bool caller_polls; /* A waiting caller watches the network, and the thread does not. */
 } thread_driver;
 
 static struct timespec to_timespec(nanoseconds time)
@@ -55,14 +52,14 @@ static void wake(driver *base)
     thread_driver *self = (thread_driver *)base;
     self->wakes++;
     pthread_cond_broadcast(&self->changed);
-    if (self->listening)
+    if (self->caller_polls)
         network_wake(self->net);
 }
 
 /* Returns whether waits are to end: something has arrived, or a tick has ended the communicator. */
 static bool pump(thread_driver *self)
 {
-    outbox *out = comm_outbox(self->comm);
+    outbox *out = &self->comm->core.out;
     uint64_t wakes = self->wakes;
     size_t arrived = 0;
     do {
@@ -88,10 +85,10 @@ static void send_now(driver *base)
         pump(self);
 }
 
-static void set_listening(thread_driver *self, bool caller_listens)
+static void set_caller_polls(thread_driver *self, bool caller_polls)
 {
-    self->listening = caller_listens;
-    struct epoll_event interest = {.events = caller_listens ? 0 : EPOLLIN};
+    self->caller_polls = caller_polls;
+    struct epoll_event interest = {.events = caller_polls ? 0 : EPOLLIN};
     epoll_ctl(self->epoll, EPOLL_CTL_MOD, network_descriptor(self->net), &interest);
 }
 
@@ -100,20 +97,22 @@ static void wait_until(driver *base, nanoseconds deadline)
     thread_driver *self = (thread_driver *)base;
     if (!self->halted && pump(self))
         return;
-    if (self->listening || self->halted) {
+    if (self->caller_polls || self->halted) {
         struct timespec until = to_timespec(deadline);
-        pthread_cond_timedwait(&self->changed, self->lock, &until);
+        pthread_cond_timedwait(&self->changed, &self->lock->mutex, &until);
+        lock_note_holder(self->lock);
         return;
     }
-    if (network_glance(self->net)) {
+    if (network_spin(self->net)) {
         pump(self);
         return;
     }
-    set_listening(self, true);
-    network_wait(self->net, deadline, self->lock);
-    self->listening = false;
+    set_caller_polls(self, true);
+    network_wait(self->net, deadline, &self->lock->mutex);
+    lock_note_holder(self->lock);
+    self->caller_polls = false;
     pump(self);
-    set_listening(self, false);
+    set_caller_polls(self, false);
     pthread_cond_broadcast(&self->changed);
 }
 
@@ -134,20 +133,20 @@ static corf_status open_port(driver *base, char public_address[ADDRESS_SIZE])
 static void *run_thread(void *argument)
 {
     thread_driver *self = argument;
-    pthread_mutex_lock(self->lock);
+    lock_acquire(self->lock);
     while (!self->halted) {
         uint64_t expirations;
         if (read(self->timer, &expirations, sizeof expirations) > 0)
             self->armed_for = NEVER;
-        if (!self->listening)
+        if (!self->caller_polls)
             network_check(self->net);
         pump(self);
-        pthread_mutex_unlock(self->lock);
+        lock_release(self->lock);
         struct epoll_event event;
         epoll_wait(self->epoll, &event, 1, -1);
-        pthread_mutex_lock(self->lock);
+        lock_acquire(self->lock);
     }
-    pthread_mutex_unlock(self->lock);
+    lock_release(self->lock);
     return NULL;
 }
 
@@ -158,14 +157,15 @@ static void halt(driver *base)
         return;
     self->halted = true;
     wake(base);
-    while (self->listening)
-        pthread_cond_wait(&self->changed, self->lock);
+    while (self->caller_polls)
+        pthread_cond_wait(&self->changed, &self->lock->mutex);
+    lock_note_holder(self->lock);
     if (self->started) {
         self->armed_for = NEVER;
         arm(self, 0);
-        pthread_mutex_unlock(self->lock);
+        lock_release(self->lock);
         pthread_join(self->thread, NULL);
-        pthread_mutex_lock(self->lock);
+        lock_acquire(self->lock);
     }
     network_free(self->net, 0);
     close(self->epoll);
@@ -187,7 +187,7 @@ static corf_status open_descriptors(thread_driver *self)
     if (self->epoll < 0 || self->timer < 0 ||
         epoll_ctl(self->epoll, EPOLL_CTL_ADD, self->timer, &interest) != 0)
         return fail(CORF_LIMIT, "cannot set up the communicator: %s", strerror(errno));
-    TRY(network_new(comm_outbox(self->comm)->pool, &self->port.trust, &self->net));
+    TRY(network_new(self->comm->core.out.pool, &self->port.security, &self->net));
     if (epoll_ctl(self->epoll, EPOLL_CTL_ADD, network_descriptor(self->net), &interest) != 0)
         return fail(CORF_LIMIT, "cannot set up the communicator: %s", strerror(errno));
     return CORF_OK;
@@ -201,7 +201,7 @@ corf_status thread_driver_attach(corf_comm *comm, const listening *port)
     *self = (thread_driver){.base = {now, send_now, wait_until, wake, open_port, halt, free_driver},
                             .port = *port,
                             .comm = comm,
-                            .lock = comm_lock(comm),
+                            .lock = &comm->core.lock,
                             .armed_for = NEVER};
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
@@ -209,14 +209,14 @@ corf_status thread_driver_attach(corf_comm *comm, const listening *port)
     pthread_cond_init(&self->changed, &monotonic);
     pthread_condattr_destroy(&monotonic);
 
-    pthread_mutex_lock(self->lock);
-    comm_attach(comm, &self->base);
+    lock_acquire(self->lock);
+    core_attach(&comm->core, &self->base);
     corf_status status = open_descriptors(self);
     if (status == CORF_OK)
         status = thread_start(&self->thread, "corf-comm", run_thread, self);
     self->started = status == CORF_OK;
     if (status != CORF_OK)
         halt(&self->base);
-    pthread_mutex_unlock(self->lock);
+    lock_release(self->lock);
     return status;
 }

@@ -1,218 +1,209 @@
-/* The calls that read. */
-#include "common/rows.h"
-#include "communicator/mirror.h"
-#include "communicator/mode.h"
-#include "communicator/pooling.h"
+#include "communicator/access/pull.h"
+
+#include "common/numeric/rows.h"
+#include "communicator/access/named_table.h"
+#include "communicator/rpc/bag_read.h"
 
 /* A reader outside the steps tries this often for one step's values before it holds commits up. */
-enum { HOPEFUL_TRIES = 3, ON_THE_STACK = 32 };
+enum { OPTIMISTIC_TRIES = 3 };
 
-typedef struct part {
+enum { PARTS_ON_THE_STACK = 32 };
+
+/* The share of a pull that one request has. */
+typedef struct pull_part {
     const corf_pull_request *request;
-    const corf_bags *bags; /* or NULL */
+    const corf_bags *bags; /* It may be NULL. */
     table *table;
     plan *plan;
-    operation *read;
-} part;
+    read_op *read;
+} pull_part;
 
-typedef struct pull {
+typedef struct pull_call {
     waiter waiting;
+    const mode *mode;
+    router *router;
     Wire__Read__Kind kind;
-    part *parts;
+    pull_part *items;
     size_t count;
-} pull;
+} pull_call;
 
-static corf_status plan_part(pull *whole, part *one)
+static corf_status plan_part(pull_call *pull, pull_part *part)
 {
-    corf_comm *comm = whole->waiting.comm;
-    const corf_pull_request *request = one->request;
-    if (request->table == NULL || request->table->comm != comm)
+    const corf_pull_request *request = part->request;
+    if (request->table == NULL || request->table->core != pull->waiting.core)
         return fail(CORF_INVALID, "a table to pull is NULL, or another communicator's");
-    TRY(table_follow(&whole->waiting, request->table));
-    table *of = one->table = request->table->table;
-    plan_drop(one->plan);
-    one->plan = NULL;
-    if (whole->kind == WIRE__READ__KIND__SIZE)
+    TRY(named_table_follow(request->table, &pull->waiting));
+    part->table = request->table->table;
+    const table_spec *spec = &part->table->remote.spec;
+    plan_drop(part->plan);
+    part->plan = NULL;
+    if (pull->kind == WIRE__READ__KIND__SIZE)
         return CORF_OK;
-    if (one->bags != NULL)
-        TRY(pooling_check(request, one->bags));
+    if (part->bags != NULL)
+        TRY(bag_read_check(spec, request, part->bags));
     if (request->values == NULL && request->count > 0)
-        return fail(CORF_INVALID, "table '%s': the array to pull into is NULL", of->spec.name);
-    if (of->spec.dense && (request->keys != NULL || request->found != NULL))
-        return fail(CORF_INVALID, "table '%s' is dense, so it has no keys", of->spec.name);
-    return table_plan(comm, of, request->keys, request->count, &one->plan);
+        return fail(CORF_INVALID, "table '%s': the array to pull into is NULL", spec->name);
+    if (spec->dense && (request->keys != NULL || request->found != NULL))
+        return fail(CORF_INVALID, "table '%s' is dense, so it has no keys", spec->name);
+    return table_plan(part->table, request->keys, request->count, &part->plan);
 }
 
-static corf_status begin_read(pull *whole, part *one)
+static bool is_local(const pull_call *pull)
 {
-    corf_comm *comm = whole->waiting.comm;
-    table *of = one->table;
-    bool values = whole->kind == WIRE__READ__KIND__VALUES;
-    bool local = values && comm->mode->pull != NULL;
-    links_cancel(comm, one->read);
-    one->read = NULL;
-    if (values && !local && one->request->found == NULL && !comm->talk.view.sync)
-        one->read = read_take_ahead(comm, of, one->plan);
-    if (one->read != NULL)
+    return pull->kind == WIRE__READ__KIND__VALUES && mode_trains_locally(pull->mode);
+}
+
+/* Gives a part its read: a prefetch, a new one on its way, or one for the local rows to fill. */
+static corf_status begin_read(pull_call *pull, pull_part *part)
+{
+    table *source = part->table;
+    bool is_dense = source->remote.spec.dense;
+    bool job_commits = pull->waiting.core->session.view.sync;
+    router_cancel(pull->router, part->read);
+    part->read = NULL;
+    if (pull->kind == WIRE__READ__KIND__VALUES && !is_local(pull) && !job_commits &&
+        part->request->found == NULL)
+        part->read = row_cache_take_prefetch(&source->cache, part->plan);
+    if (part->read != NULL)
         return CORF_OK;
 
-    TRY(operation_new_read(comm, of, one->plan, whole->kind, &one->read));
-    one->read->wants_found = one->request->found != NULL;
-    one->read->dense_out = of->spec.dense ? one->request->values : NULL;
-    if (local)
+    TRY(read_new(&source->remote, part->plan, pull->kind, &part->read));
+    part->read->wants_found = part->request->found != NULL;
+    part->read->dense_out = is_dense ? part->request->values : NULL;
+    if (is_local(pull))
         return CORF_OK;
-    if (comm->mode->before_pull != NULL)
-        comm->mode->before_pull(comm, of);
-    if (of->spec.dense)
-        TRY(mirror_prepare_read(&whole->waiting, one->read));
-    if (one->bags != NULL)
-        pooling_prepare(comm, one->read, one->bags);
-    links_dispatch(comm, one->read);
+    if (pull->mode->send_queued != NULL)
+        pull->mode->send_queued(source);
+    if (is_dense)
+        TRY(table_use_mirror(source, &pull->waiting, part->read));
+    if (part->bags != NULL)
+        bag_read_prepare(part->read, part->bags, pull->router->heads, job_commits);
+    router_send_read(pull->router, part->read);
     return CORF_OK;
 }
 
-/* A local copy first asks for what all tables lack, so that this is one round trip too. */
-static corf_status ask_for_missing(pull *whole)
+static corf_status read_once(pull_call *pull, bool *is_one_step)
 {
-    corf_comm *comm = whole->waiting.comm;
-    for (part *one = whole->parts; one < whole->parts + whole->count; one++)
-        if (!one->read->dispatched && one->read->table->ahead[0] == NULL)
-            TRY(comm->mode->prefetch(comm, one->read->table, one->plan));
-    return CORF_OK;
-}
-
-static corf_status read_once(pull *whole, bool *one_step)
-{
-    corf_comm *comm = whole->waiting.comm;
-    for (part *one = whole->parts; one < whole->parts + whole->count; one++)
-        TRY(begin_read(whole, one));
-    if (whole->count > 1)
-        TRY(ask_for_missing(whole));
+    EACH (part, pull)
+        TRY(begin_read(pull, part));
+    /* The rows that any table lacks locally are asked for first, so this is one round trip too. */
+    EACH (part, pull)
+        if (is_local(pull) && pull->count > 1 && part->table->cache.prefetches[0] == NULL)
+            TRY(pull->mode->prefetch(part->table, part->plan));
     uint64_t least = UINT64_MAX;
     uint64_t most = 0;
-    for (part *one = whole->parts; one < whole->parts + whole->count; one++) {
-        TRY(one->read->dispatched ? read_await(&whole->waiting, one->read)
-                                  : comm->mode->pull(&whole->waiting, one->read));
-        least = MIN(least, one->read->least_step);
-        most = MAX(most, one->read->most_step);
+    EACH (part, pull) {
+        TRY(is_local(pull) ? pull->mode->pull(&pull->waiting, part->table, part->read)
+                           : router_await_read(pull->router, &pull->waiting, part->read));
+        least = MIN(least, part->read->least_step);
+        most = MAX(most, part->read->most_step);
     }
-    *one_step = least >= most;
+    *is_one_step = least >= most;
     return CORF_OK;
 }
 
-static corf_status hold_commits(pull *whole, bool hold)
+static corf_status read_one_step(pull_call *pull)
 {
-    const call *answer;
-    return comm_call(&whole->waiting, &REQUEST(HOLD, hold, hold), (slice){0}, &answer);
-}
-
-static corf_status read_one_step(pull *whole)
-{
-    corf_comm *comm = whole->waiting.comm;
-    if (comm->talk.view.sync && comm->options.role == CORF_CLIENT)
-        TRY(comm_refresh(&whole->waiting));
-    bool one_step = false;
-    for (int tries = 0; tries < HOPEFUL_TRIES && !one_step; tries++)
-        TRY(read_once(whole, &one_step));
-    if (one_step)
+    const comm_core *core = pull->waiting.core;
+    if (core->session.view.sync && core->options.role == CORF_CLIENT)
+        TRY(control_refresh_view(&pull->waiting));
+    bool is_one_step = false;
+    for (int tries = 0; tries < OPTIMISTIC_TRIES && !is_one_step; tries++)
+        TRY(read_once(pull, &is_one_step));
+    if (is_one_step)
         return CORF_OK;
-
-    corf_status status = CORF_OK;
-    while (status == CORF_OK && !one_step) {
-        status = hold_commits(whole, true);
-        if (status == CORF_OK)
-            status = read_once(whole, &one_step);
+    /* After a failure the hold is not lifted. It runs out by itself. */
+    while (!is_one_step) {
+        TRY(control_call(&pull->waiting, &REQUEST(HOLD, hold, true), NULL));
+        TRY(read_once(pull, &is_one_step));
     }
-    return status == CORF_OK ? hold_commits(whole, false) : status; /* or the hold runs out */
+    return control_call(&pull->waiting, &REQUEST(HOLD, hold, false), NULL);
 }
 
-static void deliver(const part *one)
+static corf_status read_tables(pull_call *pull)
 {
-    const corf_pull_request *request = one->request;
-    const operation *read = one->read;
-    if (one->bags != NULL) {
-        pooling_deliver(read, one->bags, request->values);
-        return;
-    }
-    if (read->dense_out != NULL || read->width == 0 || request->count == 0)
-        return;
-    rows_gather(request->values, operation_values(read), one->plan->places, request->count,
-                read->width);
-    for (size_t i = 0; request->found != NULL && i < request->count; i++)
-        request->found[i] = ((const uint8_t *)read->found.data)[one->plan->places[i]] != 0;
+    pull->waiting.rollbacks = pull->waiting.core->rollbacks;
+    EACH (part, pull)
+        TRY(plan_part(pull, part));
+    EACH (part, pull)
+        TRY(named_table_await_values(part->table, pull->mode, &pull->waiting));
+    return read_one_step(pull);
 }
 
-static void note_clocks(operation *read)
-{
-    if (!read->dispatched || read->read != WIRE__READ__KIND__VALUES)
-        return;
-    EACH_SHIPMENT (one, read)
-        read->table->seen[one->link] = one->clock;
-}
-
-static corf_status read_tables(pull *whole)
-{
-    part *end = whole->parts + whole->count;
-    whole->waiting.rollbacks = whole->waiting.comm->rollbacks;
-    for (part *one = whole->parts; one < end; one++)
-        TRY(plan_part(whole, one));
-    for (part *one = whole->parts; one < end; one++)
-        TRY(table_await_values(&whole->waiting, one->table));
-    return read_one_step(whole);
-}
-
-/* A shard may hear that a table was dropped before this member does. CORF_OK if another table has
- * the name now, and the pull can be made again. */
-static corf_status follow_dropped(pull *whole)
+/* A shard may hear that a table was dropped before this member does. Returns CORF_OK if another
+ * table has the name now, so that the pull can be made again. */
+static corf_status follow_dropped(pull_call *pull)
 {
     failure refusal = {0};
     failure_keep(&refusal, CORF_NOT_FOUND);
-    bool moved = wait_was_rolled_back(&whole->waiting);
-    for (part *one = whole->parts; one < whole->parts + whole->count && one->table != NULL; one++) {
-        one->table->named_at = 0;
-        TRY(table_follow(&whole->waiting, one->request->table));
-        moved |= one->request->table->table != one->table;
+    bool has_moved = wait_was_rolled_back(&pull->waiting);
+    EACH (part, pull) {
+        if (part->table == NULL)
+            break;
+        TRY(named_table_refollow(part->request->table, part->table, &pull->waiting));
+        has_moved |= part->request->table->table != part->table;
     }
-    return moved ? CORF_OK : failure_raise(&refusal);
+    return has_moved ? CORF_OK : failure_raise(&refusal);
 }
 
-/* After a rollback some of the values may be from before it, and some tables may be empty. */
-static corf_status read_all(pull *whole)
+/* After a rollback it reads again, because some values may be from before that, and some tables may
+ * await their first values anew. */
+static corf_status read_all(pull_call *pull)
 {
     corf_status status;
     do {
-        status = read_tables(whole);
-        TRY(status == CORF_NOT_FOUND ? follow_dropped(whole) : status);
-    } while (status != CORF_OK || wait_was_rolled_back(&whole->waiting));
-    for (part *one = whole->parts; one < whole->parts + whole->count; one++)
-        note_clocks(one->read);
+        status = read_tables(pull);
+        TRY(status == CORF_NOT_FOUND ? follow_dropped(pull) : status);
+    } while (status != CORF_OK || wait_was_rolled_back(&pull->waiting));
+    EACH (part, pull)
+        if (pull->kind == WIRE__READ__KIND__VALUES && !is_local(pull))
+            router_note_pull(pull->router, part->read);
     return CORF_OK;
 }
 
-/* Called with the lock, which it releases. `bags` and `rows` may be NULL. */
-static corf_status pull_and_leave(corf_comm *comm, Wire__Read__Kind kind,
+static void deliver(const pull_part *part)
+{
+    const corf_pull_request *request = part->request;
+    const read_op *read = part->read;
+    ASSERT_UNLOCKED(request->table->core);
+    if (part->bags != NULL) {
+        bag_read_deliver(read, part->bags, request->values);
+        return;
+    }
+    if (read->dense_out != NULL || read->op.width == 0 || request->count == 0)
+        return;
+    rows_gather(request->values, operation_values(&read->op), part->plan->places, request->count,
+                read->op.width);
+    for (size_t i = 0; request->found != NULL && i < request->count; i++)
+        request->found[i] = ((const uint8_t *)read->found.data)[part->plan->places[i]] != 0;
+}
+
+/* It is called with the lock, and releases that before it copies the values out. `bags` and `rows`
+ * may be NULL. */
+static corf_status pull_and_leave(training *work, Wire__Read__Kind kind,
                                   const corf_pull_request *requests, const corf_bags *bags,
                                   size_t count, uint64_t *rows)
 {
-    part few[ON_THE_STACK];
-    part *parts = count <= ON_THE_STACK ? few : calloc(count, sizeof *parts);
+    pull_part few[PARTS_ON_THE_STACK];
+    pull_part *parts = count <= COUNT_OF(few) ? few : calloc(count, sizeof *parts);
     if (parts == NULL)
-        return comm_leave(comm, fail_no_memory());
+        return core_leave(work->core, fail_no_memory());
     for (size_t i = 0; i < count; i++)
-        parts[i] = (part){.request = &requests[i],
-                          .bags = bags != NULL && bags[i].offsets != NULL ? &bags[i] : NULL};
+        parts[i] = (pull_part){.request = &requests[i],
+                               .bags = bags != NULL && bags[i].offsets != NULL ? &bags[i] : NULL};
 
-    pull whole = {wait_for(comm, "a pull"), kind, parts, count};
-    corf_status status = read_all(&whole);
+    router *routes = work->tables->router;
+    pull_call pull = {wait_for(work->core, "a pull"), work->mode, routes, kind, parts, count};
+    corf_status status = read_all(&pull);
     for (size_t i = 0; status != CORF_OK && i < count; i++)
-        links_cancel(comm, parts[i].read);
-    comm_leave(comm, status);
+        router_cancel(routes, parts[i].read);
+    core_leave(work->core, status);
     for (size_t i = 0; i < count; i++) {
         if (status == CORF_OK) {
             deliver(&parts[i]);
             if (rows != NULL)
                 *rows = parts[i].read->rows;
-            operation_free(parts[i].read);
+            read_free(parts[i].read);
         }
         plan_drop(parts[i].plan);
     }
@@ -221,60 +212,65 @@ static corf_status pull_and_leave(corf_comm *comm, Wire__Read__Kind kind,
     return status;
 }
 
-corf_status corf_pull(corf_comm *comm, const corf_pull_request *requests, size_t count)
+corf_status pull_tables(training *work, const corf_pull_request *requests, const corf_bags *bags,
+                        size_t count)
 {
-    REQUIRE(comm);
-    if (count > 0)
-        REQUIRE(requests);
-    TRY(comm_enter(comm));
-    return pull_and_leave(comm, WIRE__READ__KIND__VALUES, requests, NULL, count, NULL);
+    TRY(core_enter(work->core));
+    return pull_and_leave(work, WIRE__READ__KIND__VALUES, requests, bags, count, NULL);
 }
 
-corf_status corf_pull_bags(corf_comm *comm, const corf_pull_request *requests,
-                           const corf_bags *bags, size_t count)
+static corf_status pull_table(corf_pull_request request, bool is_dense, const char *function,
+                              Wire__Read__Kind kind)
 {
-    REQUIRE(comm);
-    if (count > 0) {
-        REQUIRE(requests);
-        REQUIRE(bags);
-    }
-    TRY(comm_enter(comm));
-    return pull_and_leave(comm, WIRE__READ__KIND__VALUES, requests, bags, count, NULL);
+    TRY(named_table_enter(request.table, is_dense, function));
+    if (kind == WIRE__READ__KIND__CLICKS && table_check_clicks(request.table->table) != CORF_OK)
+        return core_leave(request.table->core, CORF_INVALID);
+    return pull_and_leave(request.table->training, kind, &request, NULL, 1, NULL);
 }
 
 corf_status corf_pull_sparse(corf_table *table, const uint64_t *keys, size_t count, float *values)
 {
-    TRY(table_enter(table, false, __func__));
-    corf_pull_request request = {table, keys, count, values, NULL};
-    return pull_and_leave(table->comm, WIRE__READ__KIND__VALUES, &request, NULL, 1, NULL);
+    return pull_table((corf_pull_request){table, keys, count, values, NULL}, false, __func__,
+                      WIRE__READ__KIND__VALUES);
 }
 
 corf_status corf_pull_dense(corf_table *table, float *values, size_t count)
 {
-    TRY(table_enter(table, true, __func__));
-    corf_pull_request request = {table, NULL, count, values, NULL};
-    return pull_and_leave(table->comm, WIRE__READ__KIND__VALUES, &request, NULL, 1, NULL);
+    return pull_table((corf_pull_request){table, NULL, count, values, NULL}, true, __func__,
+                      WIRE__READ__KIND__VALUES);
 }
 
 corf_status corf_pull_clicks(corf_table *table, const uint64_t *keys, size_t count, float *counts)
 {
-    TRY(table_enter(table, false, __func__));
-    if (table_check_clicks(table->table) != CORF_OK)
-        return comm_leave(table->comm, CORF_INVALID);
-    corf_pull_request request = {table, keys, count, counts, NULL};
-    return pull_and_leave(table->comm, WIRE__READ__KIND__CLICKS, &request, NULL, 1, NULL);
+    return pull_table((corf_pull_request){table, keys, count, counts, NULL}, false, __func__,
+                      WIRE__READ__KIND__CLICKS);
 }
 
 corf_status corf_table_size(corf_table *table, uint64_t *size)
 {
     REQUIRE(table);
     REQUIRE(size);
-    TRY(comm_enter(table->comm));
-    if (table->table->spec.dense) {
-        waiter waiting = wait_for(table->comm, "a table's size");
-        *size = table->table->spec.values;
-        return comm_leave(table->comm, table_follow(&waiting, table));
+    TRY(core_enter(table->core));
+    if (handle_spec(table)->dense) {
+        waiter waiting = wait_for(table->core, "a table's size");
+        *size = handle_spec(table)->values;
+        return core_leave(table->core, named_table_follow(table, &waiting));
     }
     corf_pull_request request = {.table = table};
-    return pull_and_leave(table->comm, WIRE__READ__KIND__SIZE, &request, NULL, 1, size);
+    return pull_and_leave(table->training, WIRE__READ__KIND__SIZE, &request, NULL, 1, size);
+}
+
+static corf_status prefetch(table *source, const mode *mode, const uint64_t *keys, size_t count)
+{
+    plan *key_plan;
+    TRY(table_plan(source, keys, count, &key_plan));
+    corf_status status = mode->prefetch(source, key_plan);
+    plan_drop(key_plan);
+    return status;
+}
+
+corf_status corf_prefetch(corf_table *table, const uint64_t *keys, size_t count)
+{
+    TRY(named_table_enter(table, false, __func__));
+    return core_leave(table->core, prefetch(table->table, table->training->mode, keys, count));
 }

@@ -1,29 +1,31 @@
-/* Reading a snapshot of a table: shard after shard, with the next portion on its way while the
- * caller has this one. */
-#include "communicator/comm.h"
-#include "kvstore/rule.h"
+#include "communicator/access/scan.h"
+
+#include "communicator/access/named_table.h"
+
+/* The state of the read of one chunk of a shard's snapshot: some keys, and their full rows. */
+typedef struct scan_chunk {
+    uint64_t scan, number; /* The scan's serial, and the chunk's number on its shard, from 1. */
+    slice keys, rows;
+    bool is_last;
+} scan_chunk;
 
 struct corf_scan {
-    corf_comm *comm;
+    open_scans *scans;
+    comm_core *core;
     table *table;
-    uint64_t serial, step, routes, rollbacks;
-    LIST(uint32_t)
-    partitions; /* one of each shard that is still to be read, the present one last */
-    uint64_t portion;
-    operation *given, *coming;
+    uint64_t serial, step;
+    uint64_t map_version, rollbacks; /* When the snapshot was taken. */
+    LIST(uint32_t) partitions;       /* One of each shard still to be read, the present one last. */
+    uint64_t chunk_count;            /* How many that shard has been asked for. */
+    read_op *current, *next;
 
-    /* A dense block that has never been written is not stored, and is made here. */
+    /* A dense block that has never been written is not stored, so its row is made here. */
     bool *has_block;
     uint64_t next_block;
-    rule *rule;
-    float *made_row;
-    LIST(uint64_t) blocks;
+    row_updater *updater;
+    float *initial_row;
+    LIST(uint64_t) block_numbers;
 };
-
-size_t corf_table_row_size(const corf_table *table)
-{
-    return table != NULL ? table_spec_row_bytes(&table->table->spec) : 0;
-}
 
 uint64_t corf_scan_step(const corf_scan *scan)
 {
@@ -32,213 +34,234 @@ uint64_t corf_scan_step(const corf_scan *scan)
 
 void scan_free(corf_scan *scan)
 {
-    corf_comm *comm = scan->comm;
-    comm->talk.scans_closed = comm->scan_count;
-    for (size_t i = comm->scans.count; i-- > 0;) {
-        if (comm->scans.items[i] == scan)
-            list_remove(&comm->scans, i, 1);
+    open_scans *scans = scan->scans;
+    uint64_t closed = scans->last_serial;
+    for (size_t i = scans->list.count; i-- > 0;) {
+        if (scans->list.items[i] == scan)
+            list_remove(&scans->list, i, 1);
         else
-            comm->talk.scans_closed =
-                MIN(comm->talk.scans_closed, comm->scans.items[i]->serial - 1);
+            closed = MIN(closed, scans->list.items[i]->serial - 1);
     }
-    links_cancel(comm, scan->coming);
-    operation_free(scan->given);
-    rule_free(scan->rule);
+    scan->core->session.report.scans_closed = closed;
+    router_cancel(scan->table->set->router, scan->next);
+    read_free(scan->current);
+    row_updater_free(scan->updater);
     free(scan->partitions.items);
     free(scan->has_block);
-    free(scan->made_row);
-    free(scan->blocks.items);
+    free(scan->initial_row);
+    free(scan->block_numbers.items);
     free(scan);
+}
+
+void open_scans_free(open_scans *scans)
+{
+    while (scans->list.count > 0)
+        scan_free(scans->list.items[0]);
+    free(scans->list.items);
 }
 
 void corf_scan_close(corf_scan *scan)
 {
-    if (scan == NULL || !comm_is_own(scan->comm))
+    if (scan == NULL || !core_lock_unless_forked(scan->core))
         return;
-    corf_comm *comm = scan->comm;
-    failure before = {0};
-    failure_keep(&before, CORF_INVALID); /* the caller may be about to report corf_last_error() */
-    pthread_mutex_lock(&comm->lock);
+    comm_core *core = scan->core;
+    failure earlier = {0};
+    failure_keep(&earlier, CORF_INVALID); /* The caller may be about to read corf_last_error(). */
     scan_free(scan);
-    if (comm_check_running(comm) == CORF_OK)
-        session_beat(&comm->talk, comm_now(comm));
-    (void)comm_leave(comm, failure_raise(&before));
+    if (core_check_running(core) == CORF_OK)
+        session_beat(&core->session, core_now(core));
+    (void)core_leave(core, failure_raise(&earlier));
 }
 
-/* Each shard's snapshot has the partitions that it headed then. */
-static bool is_intact(const corf_scan *scan)
+/* Each shard's snapshot has the partitions that it headed then, so no head may change. */
+static bool has_same_map(const corf_scan *scan)
 {
-    const session *talk = &scan->comm->talk;
-    return scan->routes == talk->routes && scan->routes == talk->view.routes;
+    const session *session = &scan->core->session;
+    return scan->map_version == session->report.map_version &&
+           scan->map_version == session->view.map_version;
 }
 
-static corf_status take_snapshot(waiter *waiting, corf_scan *scan, uint64_t since_step)
+static corf_status take_snapshot(corf_scan *scan, waiter *waiting, uint64_t since_step)
 {
-    corf_comm *comm = waiting->comm;
     for (;;) {
-        TRY(table_await_values(waiting, scan->table));
+        TRY(named_table_await_values(scan->table, scan->scans->training->mode, waiting));
         Wire__Scan message = WIRE__SCAN__INIT;
-        message.serial = scan->serial = ++comm->scan_count;
-        message.table = scan->table->id;
+        message.serial = scan->serial = ++scan->scans->last_serial;
+        message.table = scan->table->remote.id;
         message.since_step = since_step;
-        scan->routes = comm->talk.routes;
-        scan->rollbacks = comm->rollbacks;
-        const call *answer;
-        TRY(comm_call(waiting, &REQUEST(SCAN, scan, &message), (slice){0}, &answer));
+        scan->map_version = scan->core->session.report.map_version;
+        scan->rollbacks = scan->core->rollbacks;
+        const rpc_call *answer;
+        TRY(control_call(waiting, &REQUEST(SCAN, scan, &message), &answer));
         scan->step = answer->value;
-        if (answer->verdict == WIRE__ANSWER__VERDICT__READY && is_intact(scan))
+        if (answer->result == WIRE__ANSWER__RESULT__READY && has_same_map(scan))
             return CORF_OK;
-        corf_status status = wait_a_moment(waiting);
-        if (status == CORF_TIMEOUT)
-            error_set("timed out after %.3g s waiting for the partitions to stop moving",
-                      comm->options.timeout);
-        TRY(status);
+        TRY(reword_timeout(wait_before_retry(waiting),
+                           "timed out after %.3g s waiting for the partitions to stop moving",
+                           scan->core->options.timeout));
     }
 }
 
-static corf_status list_shards(corf_scan *scan)
+static corf_status prepare(corf_scan *scan, uint64_t since_step)
 {
-    const corf_comm *comm = scan->comm;
-    for (uint32_t link = (uint32_t)comm->links.count; link-- > 0;) {
-        uint32_t partition = 0;
-        while (partition < comm->partitions && comm->owners[partition] != link)
-            partition++;
-        if (partition < comm->partitions && !list_push(&scan->partitions, partition))
+    waiter waiting = wait_for(scan->core, "a snapshot of the table");
+    TRY(training_flush(scan->scans->training, &waiting));
+    TRY(take_snapshot(scan, &waiting, since_step));
+    const router *routes = scan->table->set->router;
+    for (uint32_t link = (uint32_t)routes->links.count; link-- > 0;) {
+        uint32_t partition = router_first_partition(routes, link);
+        if (partition < routes->partitions && !list_push(&scan->partitions, partition))
             return fail_no_memory();
     }
-    return CORF_OK;
-}
-
-static corf_status prepare_blocks(corf_scan *scan)
-{
-    const table_spec *spec = &scan->table->spec;
+    const table_spec *spec = &scan->table->remote.spec;
+    if (!spec->dense || since_step > 0)
+        return CORF_OK;
     scan->has_block = calloc(spec->blocks, sizeof *scan->has_block);
-    scan->made_row = calloc(1, table_spec_row_bytes(spec));
-    if (scan->has_block == NULL || scan->made_row == NULL)
+    scan->initial_row = calloc(1, table_spec_row_bytes(spec));
+    if (scan->has_block == NULL || scan->initial_row == NULL)
         return fail_no_memory();
-    return rule_new(spec, &scan->rule);
+    return row_updater_new(spec, &scan->updater);
 }
 
-static corf_status prepare_scan(corf_scan *scan, uint64_t since_step)
+corf_status scan_open(open_scans *scans, table *source, uint64_t since_step, corf_scan **result)
 {
-    waiter waiting = wait_for(scan->comm, "a snapshot of the table");
-    TRY(comm_flush(&waiting));
-    TRY(take_snapshot(&waiting, scan, since_step));
-    TRY(list_shards(scan));
-    return scan->table->spec.dense && since_step == 0 ? prepare_blocks(scan) : CORF_OK;
-}
-
-corf_status scan_open(corf_comm *comm, table *of, uint64_t since_step, corf_scan **scan)
-{
-    corf_scan *made = malloc(sizeof *made);
-    if (made == NULL || !list_push(&comm->scans, made)) {
-        free(made);
+    corf_scan *scan = malloc(sizeof *scan);
+    if (scan == NULL || !list_push(&scans->list, scan)) {
+        free(scan);
         return fail_no_memory();
     }
-    *made = (corf_scan){.comm = comm, .table = of, .serial = comm->scan_count + 1};
-    corf_status status = prepare_scan(made, since_step);
+    *scan = (corf_scan){scans, source->set->core, source, .serial = scans->last_serial + 1};
+    corf_status status = prepare(scan, since_step);
     if (status == CORF_OK)
-        *scan = made;
+        *result = scan;
     else
-        scan_free(made);
+        scan_free(scan);
     return status;
 }
 
-corf_status corf_scan_open(corf_table *table, uint64_t since_step, corf_scan **scan)
+static scan_chunk *chunk_of(const read_op *read)
 {
-    REQUIRE(table);
-    REQUIRE(scan);
-    *scan = NULL;
-    TRY(table_enter(table, corf_table_is_dense(table), __func__));
-    return comm_leave(table->comm, scan_open(table->comm, table->table, since_step, scan));
+    ASSERT(read->kind == WIRE__READ__KIND__SCAN);
+    return (scan_chunk *)read->format_state->data;
 }
 
-static corf_status ask_ahead(corf_scan *scan)
+static bool encode(const rpc *request, Wire__Read *header, slice *frame)
 {
-    if (scan->coming != NULL || scan->partitions.count == 0)
-        return CORF_OK;
-    uint32_t partition = scan->partitions.items[scan->partitions.count - 1];
-    TRY(operation_new_scan(scan->comm, scan->table, partition, &scan->coming));
-    scan->coming->scan = scan->serial;
-    scan->coming->portion = ++scan->portion;
-    links_dispatch(scan->comm, scan->coming);
+    (void)frame;
+    header->scan = chunk_of(rpc_read(request))->scan;
+    header->chunk = chunk_of(rpc_read(request))->number;
+    return true;
+}
+
+static corf_status decode(const rpc *request, const Wire__Reply *reply, const packet *received)
+{
+    scan_chunk *chunk = chunk_of(rpc_read(request));
+    slice keys = received->frames[0];
+    slice rows = received->frames[1];
+    size_t row_bytes = table_spec_row_bytes(&request->operation->table->spec);
+    if (keys.size % sizeof(uint64_t) != 0 || rows.size != keys.size / sizeof(uint64_t) * row_bytes)
+        return fail(CORF_CORRUPT, "its reply has not one row for each key");
+    chunk->keys = slice_hold(keys);
+    chunk->rows = slice_hold(rows);
+    chunk->is_last = reply->last;
     return CORF_OK;
 }
 
-static corf_status check_intact(const corf_scan *scan)
+static void drop_frames(void *state)
 {
-    if (scan->rollbacks != scan->comm->rollbacks)
-        return rollback_announce(scan->comm);
-    if (!is_intact(scan))
-        return fail(CORF_UNAVAILABLE,
-                    "table '%s': a server was lost while it was being read; "
-                    "begin again",
-                    scan->table->spec.name);
-    return CORF_OK;
+    slice_drop(&((scan_chunk *)state)->keys);
+    slice_drop(&((scan_chunk *)state)->rows);
 }
 
-static corf_status receive_portion(waiter *waiting, corf_scan *scan)
+static corf_status request_chunk(corf_scan *scan)
 {
-    TRY(ask_ahead(scan));
-    corf_status status = read_await(waiting, scan->coming);
-    TRY(check_intact(scan));
-    TRY(status);
-    scan->given = scan->coming;
-    scan->coming = NULL;
-    if (scan->given->last) {
-        scan->partitions.count--;
-        scan->portion = 0;
+    static const read_format format = {encode, decode};
+    ASSERT(scan->next == NULL && scan->partitions.count > 0);
+    read_op *read;
+    TRY(read_new(&scan->table->remote, NULL, WIRE__READ__KIND__SCAN, &read));
+    scan_chunk *chunk = read_set_format(read, &format, sizeof *chunk);
+    if (chunk == NULL) {
+        read_free(read);
+        return fail_no_memory();
     }
-    return ask_ahead(scan);
+    *chunk = (scan_chunk){.scan = scan->serial, .number = ++scan->chunk_count};
+    read->format_state->finish = drop_frames;
+    operation_end_with_partition(&read->op, 0, scan->partitions.items[scan->partitions.count - 1]);
+    scan->next = read;
+    router_send_read(scan->table->set->router, read);
+    return CORF_OK;
+}
+
+static corf_status receive_chunk(corf_scan *scan)
+{
+    waiter waiting = wait_for(scan->core, "rows of the table");
+    if (scan->next == NULL)
+        TRY(request_chunk(scan));
+    corf_status status = router_await_read(scan->table->set->router, &waiting, scan->next);
+    if (scan->rollbacks != scan->core->rollbacks)
+        return core_fail_rolled_back(scan->core);
+    if (!has_same_map(scan))
+        return fail(CORF_UNAVAILABLE,
+                    "table '%s': a server was lost while it was being read; begin again",
+                    scan->table->remote.spec.name);
+    TRY(status);
+    read_free(scan->current);
+    scan->current = scan->next;
+    scan->next = NULL;
+    if (chunk_of(scan->current)->is_last) {
+        scan->partitions.count--;
+        scan->chunk_count = 0;
+    }
+    return scan->partitions.count > 0 ? request_chunk(scan) : CORF_OK;
 }
 
 static corf_status number_blocks(corf_scan *scan, const uint64_t **keys, size_t count)
 {
-    const table_spec *spec = &scan->table->spec;
-    if (!list_room(&scan->blocks, count))
+    const table_spec *spec = &scan->table->remote.spec;
+    if (!list_room(&scan->block_numbers, count))
         return fail_no_memory();
     for (size_t i = 0; i < count; i++) {
-        uint64_t block = scan->blocks.items[i] = (*keys)[i] - spec->first_key;
+        uint64_t block = scan->block_numbers.items[i] = (*keys)[i] - spec->first_key;
         if (block >= spec->blocks)
             return fail(CORF_CORRUPT, "table '%s': a server has a block that is not one of its",
                         spec->name);
         if (scan->has_block != NULL)
             scan->has_block[block] = true;
     }
-    *keys = scan->blocks.items;
+    *keys = scan->block_numbers.items;
     return CORF_OK;
 }
 
-static bool make_block(corf_scan *scan)
+/* Makes the row of the next block that no shard had, and returns whether there is one. */
+static bool make_missing_block(corf_scan *scan)
 {
-    const table_spec *spec = &scan->table->spec;
+    const table_spec *spec = &scan->table->remote.spec;
     while (scan->next_block < spec->blocks && scan->has_block[scan->next_block])
         scan->next_block++;
     if (scan->next_block == spec->blocks)
         return false;
     scan->has_block[scan->next_block] = true;
-    rule_initial_values(scan->rule, spec->first_key + scan->next_block, scan->made_row);
-    rule_reset_state(scan->rule, scan->made_row);
+    row_updater_initial_values(scan->updater, spec->first_key + scan->next_block,
+                               scan->initial_row);
+    row_updater_reset_state(scan->updater, scan->initial_row);
     return true;
 }
 
 corf_status scan_next(corf_scan *scan, const uint64_t **keys, const void **rows, size_t *count)
 {
     while (scan->partitions.count > 0) {
-        operation_free(scan->given);
-        scan->given = NULL;
-        waiter waiting = wait_for(scan->comm, "rows of the table");
-        TRY(receive_portion(&waiting, scan));
-        *keys = scan->given->found.data;
-        *rows = scan->given->values.data;
-        *count = scan->given->found.size / sizeof **keys;
+        TRY(receive_chunk(scan));
+        const scan_chunk *chunk = chunk_of(scan->current);
+        *keys = chunk->keys.data;
+        *rows = chunk->rows.data;
+        *count = chunk->keys.size / sizeof **keys;
         if (*count > 0)
-            return scan->table->spec.dense ? number_blocks(scan, keys, *count) : CORF_OK;
+            return scan->table->remote.spec.dense ? number_blocks(scan, keys, *count) : CORF_OK;
     }
-    if (scan->has_block == NULL || !make_block(scan))
+    if (scan->has_block == NULL || !make_missing_block(scan))
         return fail(CORF_DONE, "the scan has no more rows");
     *keys = &scan->next_block;
-    *rows = scan->made_row;
+    *rows = scan->initial_row;
     *count = 1;
     return CORF_OK;
 }
@@ -250,23 +273,20 @@ corf_status corf_scan_next(corf_scan *scan, const uint64_t **keys, const void **
     REQUIRE(rows);
     REQUIRE(count);
     *count = 0;
-    TRY(comm_enter(scan->comm));
-    return comm_leave(scan->comm, scan_next(scan, keys, rows, count));
+    TRY(core_enter(scan->core));
+    return core_leave(scan->core, scan_next(scan, keys, rows, count));
 }
 
 corf_status corf_scan_mark_saved(corf_scan *scan)
 {
     REQUIRE(scan);
-    corf_comm *comm = scan->comm;
-    TRY(comm_enter(comm));
+    comm_core *core = scan->core;
+    TRY(core_enter(core));
     if (scan->partitions.count > 0)
-        return comm_leave(comm, fail(CORF_INVALID, "the scan has not been read to its end"));
+        return core_leave(core, fail(CORF_INVALID, "the scan has not been read to its end"));
     Wire__Scan message = WIRE__SCAN__INIT;
     message.serial = scan->serial;
-    message.table = scan->table->id;
+    message.table = scan->table->remote.id;
     message.saved = true;
-    waiter waiting = wait_for(comm, "the coordinator");
-    const call *answer;
-    return comm_leave(comm,
-                      comm_call(&waiting, &REQUEST(SCAN, scan, &message), (slice){0}, &answer));
+    return core_leave(core, control_ask(core, "the coordinator", &REQUEST(SCAN, scan, &message)));
 }

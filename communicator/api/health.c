@@ -1,16 +1,30 @@
-/* Asking about the health of others, setting time-outs for all, and giving up. */
+/* The public calls that watch a job: heartbeats, sections, time-outs, probes, scalars, aborts. */
 #include "communicator/comm.h"
 
-static corf_status calibrate(corf_comm *comm, double floor)
+corf_status corf_heartbeat(corf_comm *comm)
 {
-    waiter waiting = wait_for(comm, "the time-outs to be calibrated");
-    timings_message longest;
-    Wire__Calibrate message = WIRE__CALIBRATE__INIT;
-    message.floor = from_seconds(floor);
-    message.longest = timings_to_wire(&comm->talk.longest, &longest);
-    const call *answer;
-    TRY(comm_call(&waiting, &REQUEST(CALIBRATE, calibrate, &message), (slice){0}, &answer));
-    return comm_refresh(&waiting);
+    REQUIRE(comm);
+    TRY(core_enter(&comm->core));
+    progress_note_sign(&comm->core.progress, core_now(&comm->core));
+    return core_leave(&comm->core, CORF_OK);
+}
+
+corf_status corf_section_begin(corf_comm *comm, const char *name, double timeout)
+{
+    REQUIRE(comm);
+    TRY(text_check_name("the section's name", name, SECTION_NAME_SIZE - 1));
+    comm_core *core = &comm->core;
+    TRY(core_enter(core));
+    return core_leave(core, progress_begin_section(&core->progress, name, timeout, core_now(core)));
+}
+
+corf_status corf_section_end(corf_comm *comm, const char *name)
+{
+    REQUIRE(comm);
+    TRY(text_check_name("the section's name", name, SECTION_NAME_SIZE - 1));
+    comm_core *core = &comm->core;
+    TRY(core_enter_to_clean_up(core));
+    return core_leave(core, progress_end_section(&core->progress, name, core_now(core)));
 }
 
 corf_status corf_calibrate_timeouts(corf_comm *comm, double floor)
@@ -18,50 +32,54 @@ corf_status corf_calibrate_timeouts(corf_comm *comm, double floor)
     REQUIRE(comm);
     if (!(floor > 0))
         return fail(CORF_INVALID, "the floor of the time-outs must be above 0, not %g", floor);
-    TRY(comm_enter_as_trainer(comm, "calibrating time-outs"));
-    return comm_leave(comm, calibrate(comm, floor));
+    comm_core *core = &comm->core;
+    TRY(core_enter_as_trainer(core, "calibrating time-outs"));
+    waiter waiting = wait_for(core, "the time-outs to be calibrated");
+    timings_message longest;
+    Wire__Calibrate message = WIRE__CALIBRATE__INIT;
+    message.floor = from_seconds(floor);
+    message.longest = timings_to_wire(&core->session.report.longest, &longest);
+    corf_status status = control_call(&waiting, &REQUEST(CALIBRATE, calibrate, &message), NULL);
+    return core_leave(core, status == CORF_OK ? control_refresh_view(&waiting) : status);
 }
 
-/* A restart is told once: from then on, the new incarnation is the one that is known. */
-static corf_status recognise(corf_comm *comm, const char *name, const call *answer)
+/* A restart is reported once. From then on, the new incarnation is the one that is known. */
+static corf_status recognise(probed_members *members, const char *name, const rpc_call *answer)
 {
-    bool restarted = answer->verdict == WIRE__ANSWER__VERDICT__REPLACED;
-    acquaintance *known = NULL;
-    EACH (one, &comm->acquaintances)
-        if (strcmp(one->name, name) == 0)
-            known = one;
-    if (known != NULL) {
-        restarted = known->incarnation != answer->incarnation;
-    } else {
-        if (!list_push(&comm->acquaintances, (acquaintance){0}))
-            return fail_no_memory();
-        known = &comm->acquaintances.items[comm->acquaintances.count - 1];
-        TEXT_COPY(known->name, name);
-    }
-    known->incarnation = answer->incarnation;
-    return restarted ? fail(CORF_RESTARTED, "%s has been restarted", name) : CORF_OK;
+    bool has_restarted = answer->result == WIRE__ANSWER__RESULT__REPLACED;
+    size_t at = 0;
+    while (at < members->count && strcmp(members->items[at].name, name) != 0)
+        at++;
+    if (at < members->count)
+        has_restarted = members->items[at].incarnation != answer->incarnation;
+    else if (!list_push(members, (probed_member){0}))
+        return fail_no_memory();
+    TEXT_COPY(members->items[at].name, name);
+    members->items[at].incarnation = answer->incarnation;
+    return has_restarted ? fail(CORF_RESTARTED, "%s has been restarted", name) : CORF_OK;
 }
 
-static corf_status check_peer(corf_comm *comm, const char *name, double timeout)
+static corf_status probe_member(probed_members *members, comm_core *core, const char *name,
+                                double timeout)
 {
-    waiter waiting = wait_for(comm, "a probe");
+    waiter waiting = wait_for(core, "a probe");
     waiter patience = waiting;
     patience.deadline = patience.began + from_seconds(timeout);
     waiting.deadline = MAX(waiting.deadline, patience.deadline + SECOND);
-    Wire__Probe probe = WIRE__PROBE__INIT;
+    Wire__LivenessQuery probe = WIRE__LIVENESS_QUERY__INIT;
     probe.name = (char *)name;
-    for (corf_status waited = CORF_OK;;) {
-        const call *answer;
-        TRY(comm_call(&waiting, &REQUEST(PROBE, probe, &probe), (slice){0}, &answer));
-        if (answer->verdict != WIRE__ANSWER__VERDICT__WAIT)
-            return recognise(comm, name, answer);
-        if (waited == CORF_TIMEOUT)
+    corf_status status = CORF_OK;
+    while (status == CORF_OK || status == CORF_TIMEOUT) {
+        const rpc_call *answer;
+        TRY(control_call(&waiting, &REQUEST(PROBE, probe, &probe), &answer));
+        if (answer->result != WIRE__ANSWER__RESULT__WAIT)
+            return recognise(members, name, answer);
+        if (status == CORF_TIMEOUT)
             return fail(CORF_TIMEOUT, "%s has not answered in %.3g s", name, timeout);
         probe.since = answer->since;
-        waited = wait_a_moment(&patience);
-        if (waited != CORF_TIMEOUT)
-            TRY(waited);
+        status = wait_before_retry(&patience);
     }
+    return status;
 }
 
 corf_status corf_check_peer(corf_comm *comm, const char *name, double timeout)
@@ -70,39 +88,32 @@ corf_status corf_check_peer(corf_comm *comm, const char *name, double timeout)
     TRY(text_check_name("the peer's name", name, CORF_MAX_NAME));
     if (!(timeout > 0))
         return fail(CORF_INVALID, "a probe's time-out must be above 0, not %g", timeout);
-    TRY(comm_enter(comm));
-    return comm_leave(comm, check_peer(comm, name, timeout));
+    TRY(core_enter(&comm->core));
+    return core_leave(&comm->core, probe_member(&comm->probed, &comm->core, name, timeout));
 }
 
-static corf_status abort_now(corf_comm *comm, const char *message, bool job)
+corf_status corf_report_scalar(corf_comm *comm, const char *name, double value)
 {
-    if (comm->ended.status != CORF_OK)
-        return job ? failure_raise(&comm->ended) : CORF_OK;
-    session_leave(&comm->talk,
-                  job ? WIRE__HEARTBEAT__FAREWELL__ABORTING_JOB
-                      : WIRE__HEARTBEAT__FAREWELL__ABORTING,
-                  message, comm_now(comm));
-    comm_end(comm, fail(CORF_ABORTED, "aborted: %s", message));
-    if (!job)
-        return CORF_OK;
-    comm_await_dismissal(comm);
-    if (comm->talk.dismissed && comm->talk.ended.status == CORF_ABORTED)
-        return CORF_OK;
-    if (comm->talk.dismissed) {
-        corf_status status = failure_raise(&comm->talk.ended);
-        return fail_within(status, "the job was not aborted");
+    REQUIRE(comm);
+    TRY(text_check_name("the scalar's name", name, SCALAR_NAME_SIZE - 1));
+    TRY(core_enter(&comm->core));
+    scalars *known = &comm->core.session.report.scalars;
+    int at = scalars_index(known, name);
+    if (at >= 0) {
+        known->reported[at].sum += value;
+        known->reported[at].count++;
     }
-    return fail(CORF_UNAVAILABLE,
-                "this communicator is aborted, but the coordinator at %s has not "
-                "confirmed that the others are",
-                comm->address);
+    lock_release(&comm->core.lock); /* There is nothing to send before the next heartbeat. */
+    if (at < 0)
+        return fail(CORF_LIMIT, "scalars may have %d different names at most, and '%s' is one more",
+                    CORF_MAX_SCALARS, name);
+    return CORF_OK;
 }
 
 corf_status corf_abort(corf_comm *comm, const char *message, bool job)
 {
     REQUIRE(comm);
     REQUIRE(message);
-    TRY(comm_check_process(comm));
-    pthread_mutex_lock(&comm->lock);
-    return comm_leave(comm, abort_now(comm, message, job));
+    TRY(core_enter_even_if_ended(&comm->core));
+    return core_leave(&comm->core, core_abort(&comm->core, message, job));
 }

@@ -1,8 +1,8 @@
-/* The calls that take no handle and reach no job. */
+/* The public calls that take no handle and reach no job. */
 #include <stdlib.h>
 #include <xxhash.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 uint64_t corf_key(const void *bytes, size_t size, uint64_t seed)
 {

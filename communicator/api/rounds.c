@@ -1,41 +1,44 @@
-/* Federated rounds: a trainer's report, and the calls of a program that decides who joins. The
- * update itself is a SYNC step, whose pushes mode_sync.c multiplies by `weight`. */
+/* Federated rounds, as in FedAvg: a trainer's report before each, and the calls of a program that
+ * chooses who joins. The update itself is a SYNC step, whose pushes modes/sync.c multiplies by the
+ * trainer's sample count. */
 #include <inttypes.h>
 
-#include "common/round_plan.h"
-#include "common/sized.h"
-#include "communicator/mode.h"
+#include "common/base/sized.h"
+#include "common/protocol/round_plan.h"
+#include "communicator/comm.h"
 
+/* An order comes in the answer's `batches`. */
 enum { ORDER_VERDICT, ORDER_ROUND, ORDER_STEPS, ORDER_SIZE };
 
-static corf_status ask_to_enlist(waiter *waiting, Wire__Enlist *message)
+static corf_status send_report(training *work, waiter *waiting, Wire__Enlist *message)
 {
-    corf_comm *comm = waiting->comm;
-    TRY(step_resume(waiting));
-    if (comm->undone)
+    comm_core *core = work->core;
+    TRY(step_resume(work, waiting));
+    if (core->step.is_undone)
         return CORF_ROLLED_BACK;
-    TRY(rollback_take_losses(comm));
-    if (comm->step.pushed)
+    TRY(failures_report(&core->failures, LOST_WORK));
+    if (core->step.current.any)
         return fail(CORF_INVALID, "there are pushes that no step has ended: end or drop it first");
-    TRY(lane_ask(comm, LANE_STEP, &REQUEST(ENLIST, enlist, message)));
-    comm->phase = ROUND_ASKED;
-    comm->weight = message->offer->samples;
+    TRY(control_send(core, CHANNEL_STEP, &REQUEST(ENLIST, enlist, message)));
+    step_set_phase(&core->step, STEP_ENLISTED);
+    step_set_weight(&core->step, message->offer->samples);
     return CORF_OK;
 }
 
-static corf_status enlist(waiter *waiting, Wire__Enlist *message, corf_round_order *order)
+static corf_status await_order(training *work, waiter *waiting, Wire__Enlist *message,
+                               corf_round_order *order)
 {
-    corf_comm *comm = waiting->comm;
-    if (comm->phase != ROUND_ASKED)
-        TRY(ask_to_enlist(waiting, message));
-    TRY(lane_await(waiting, LANE_STEP));
-    comm->phase = STEP_NONE;
-    const call *answer = &comm->talk.calls[LANE_STEP];
-    bool current = call_is_current(comm, answer);
-    if (!current || answer->outcome.status != CORF_OK ||
-        answer->batches[ORDER_VERDICT] != CORF_JOIN)
-        comm->weight = 0;
-    TRY(current ? failure_raise(&answer->outcome) : CORF_ROLLED_BACK);
+    comm_core *core = work->core;
+    if (core->step.phase != STEP_ENLISTED)
+        TRY(send_report(work, waiting, message));
+    TRY(control_await(waiting, CHANNEL_STEP));
+    step_set_phase(&core->step, STEP_OPEN);
+    const rpc_call *answer = &core->session.calls[CHANNEL_STEP];
+    corf_status status =
+        control_is_current(core, answer) ? failure_raise(&answer->outcome) : CORF_ROLLED_BACK;
+    if (status != CORF_OK || answer->batches[ORDER_VERDICT] != CORF_JOIN)
+        step_set_weight(&core->step, 0);
+    TRY(status);
     if (answer->batch_count != ORDER_SIZE || answer->batches[ORDER_VERDICT] > CORF_FINISH)
         return fail(CORF_CORRUPT, "the coordinator has given a malformed order");
     *order = (corf_round_order){.verdict = (corf_verdict)answer->batches[ORDER_VERDICT],
@@ -44,16 +47,17 @@ static corf_status enlist(waiter *waiting, Wire__Enlist *message, corf_round_ord
     return CORF_OK;
 }
 
-static corf_status enlist_in_lane(corf_comm *comm, Wire__Enlist *message, corf_round_order *order)
+static corf_status enlist(training *work, Wire__Enlist *message, corf_round_order *order)
 {
-    waiter waiting = wait_for(comm, "a round");
-    TRY(step_check_outside_loop(comm, "a round"));
-    if (!comm->mode->commits)
+    comm_core *core = work->core;
+    waiter waiting = wait_for(core, "a round");
+    TRY(step_check_outside_loop(core, waiting.what));
+    if (core->step.kind != STEPS_COMMITTED)
         return fail(CORF_INVALID, "rounds need SYNC mode, not %s",
-                    corf_mode_name(comm->options.mode));
-    TRY(lane_take(&waiting, LANE_STEP));
-    corf_status status = step_tell_of_rollback(comm, enlist(&waiting, message, order));
-    lane_give_back(comm, LANE_STEP);
+                    corf_mode_name(core->options.mode));
+    TRY(control_take(&waiting, CHANNEL_STEP));
+    corf_status status = step_report_rollback(work, await_order(work, &waiting, message, order));
+    core_release_channel(core, CHANNEL_STEP);
     return status;
 }
 
@@ -63,10 +67,10 @@ void corf_round_options_init(corf_round_options *options, size_t size)
     sized_give(options, size, &defaults, sizeof defaults);
 }
 
-static corf_status take_rules(const corf_round_options *given, Wire__Plan *rules)
+static corf_status encode_options(const corf_round_options *partial, Wire__Plan *rules)
 {
     corf_round_options options = CORF_ROUND_OPTIONS_INIT;
-    TRY(sized_take(&options, sizeof options, given, "CORF_ROUND_OPTIONS_INIT"));
+    TRY(sized_take(&options, sizeof options, partial, "CORF_ROUND_OPTIONS_INIT"));
     rules->rounds = options.rounds;
     rules->selection = options.select;
     rules->share = options.share;
@@ -85,7 +89,7 @@ corf_status corf_round_next(corf_comm *comm, const corf_round_options *options,
     REQUIRE(report);
     REQUIRE(order);
     Wire__Plan rules = WIRE__PLAN__INIT;
-    TRY(take_rules(options, &rules));
+    TRY(encode_options(options, &rules));
     for (size_t i = 0; i < COUNT_OF(report->reserved); i++)
         if (report->reserved[i] != 0)
             return fail(CORF_INVALID, "report.reserved must be 0");
@@ -100,60 +104,69 @@ corf_status corf_round_next(corf_comm *comm, const corf_round_options *options,
     Wire__Enlist message = WIRE__ENLIST__INIT;
     message.plan = &rules;
     message.offer = &offer;
-    TRY(corf_heartbeat(comm)); /* one that is told to wait takes no steps */
-    TRY(comm_enter_as_trainer(comm, "a round"));
-    return comm_leave(comm, enlist_in_lane(comm, &message, order));
+    TRY(corf_heartbeat(comm)); /* A trainer that is told to wait takes no steps, but is not hung. */
+    TRY(core_enter_as_trainer(&comm->core, "a round"));
+    return core_leave(&comm->core, enlist(&comm->training, &message, order));
 }
 
 /* ---- Deciding ---- */
 
-static corf_status copy_reports(const Wire__Offers *given, corf_round_report **reports,
+/* The reports and their strings go into one allocation. */
+static corf_status copy_reports(const Wire__Offers *message, corf_round_report **reports,
                                 size_t *count)
 {
-    if (given == NULL)
+    if (message == NULL)
         return fail(CORF_CORRUPT, "the coordinator has sent malformed reports");
-    size_t size = given->n_offers * sizeof **reports + 1;
-    for (size_t i = 0; i < given->n_offers; i++)
-        size += strlen(given->offers[i]->name) + strlen(given->offers[i]->device) + 2;
-    corf_round_report *made = malloc(size);
-    if (made == NULL)
+    size_t size = message->n_offers * sizeof **reports + 1;
+    for (size_t i = 0; i < message->n_offers; i++)
+        size += strlen(message->offers[i]->name) + strlen(message->offers[i]->device) + 2;
+    corf_round_report *copies = malloc(size);
+    if (copies == NULL)
         return fail_no_memory();
-    char *text = (char *)(made + given->n_offers);
-    for (size_t i = 0; i < given->n_offers; i++) {
-        const Wire__Offer *offer = given->offers[i];
+    char *text = (char *)(copies + message->n_offers);
+    for (size_t i = 0; i < message->n_offers; i++) {
+        const Wire__Offer *offer = message->offers[i];
         char *device = stpcpy(text, offer->name) + 1;
-        made[i] = (corf_round_report){.name = text,
-                                      .device = device,
-                                      .samples = offer->samples,
-                                      .compute = offer->compute,
-                                      .bandwidth = offer->bandwidth,
-                                      .loss = offer->loss,
-                                      .accuracy = offer->accuracy};
+        copies[i] = (corf_round_report){.name = text,
+                                        .device = device,
+                                        .samples = offer->samples,
+                                        .compute = offer->compute,
+                                        .bandwidth = offer->bandwidth,
+                                        .loss = offer->loss,
+                                        .accuracy = offer->accuracy};
         text = stpcpy(device, offer->device) + 1;
     }
-    *reports = made;
-    *count = given->n_offers;
+    *reports = copies;
+    *count = message->n_offers;
     return CORF_OK;
 }
 
-static corf_status await_reports(corf_comm *comm, const call **answer)
+static corf_status read_reports(corf_comm *comm, uint64_t *round, corf_round_report **reports,
+                                size_t *count)
 {
-    waiter waiting = wait_for(comm, "the reports for a round");
+    waiter waiting = wait_for(&comm->core, "the reports for a round");
     Wire__Nothing nothing = WIRE__NOTHING__INIT;
+    const rpc_call *answer;
     for (;;) {
-        TRY(comm_call(&waiting, &REQUEST(OFFERS, offers, &nothing), (slice){0}, answer));
-        if ((*answer)->verdict != WIRE__ANSWER__VERDICT__WAIT)
-            return CORF_OK;
-        uint64_t round = (*answer)->value;
-        corf_status status = wait_a_moment(&waiting);
-        if (status == CORF_TIMEOUT)
-            return fail(
-                status,
-                "timed out after %.3g s waiting for the trainers to report for round %" PRIu64
-                ", or to end it",
-                comm->options.timeout, round);
-        TRY(status);
+        TRY(control_call(&waiting, &REQUEST(OFFERS, offers, &nothing), &answer));
+        if (answer->result != WIRE__ANSWER__RESULT__WAIT)
+            break;
+        uint64_t awaited_round = answer->value;
+        TRY(reword_timeout(
+            wait_before_retry(&waiting),
+            "timed out after %.3g s waiting for the trainers to report for round %" PRIu64
+            ", or to end it",
+            waiting.core->options.timeout, awaited_round));
     }
+    *round = answer->value;
+    comm->reports_rollbacks = answer->rollbacks;
+    arena memory;
+    arena_init(&memory);
+    corf_status status = copy_reports(
+        wire_unpack(&memory, &wire__offers__descriptor, answer->payload.data, answer->payload.size),
+        reports, count);
+    arena_free(&memory);
+    return status;
 }
 
 corf_status corf_round_reports(corf_comm *comm, uint64_t *round, corf_round_report **reports,
@@ -163,43 +176,16 @@ corf_status corf_round_reports(corf_comm *comm, uint64_t *round, corf_round_repo
     REQUIRE(round);
     REQUIRE(reports);
     REQUIRE(count);
-    TRY(comm_enter(comm));
-    const call *answer;
-    corf_status status = await_reports(comm, &answer);
-    if (status == CORF_OK) {
-        arena memory;
-        arena_init(&memory);
-        *round = answer->value;
-        comm->reports_rollbacks = answer->rollbacks;
-        status = copy_reports(wire_unpack(&memory, &wire__offers__descriptor, answer->payload.data,
-                                          answer->payload.size),
-                              reports, count);
-        arena_free(&memory);
-    }
-    return comm_leave(comm, status);
+    TRY(core_enter(&comm->core));
+    return core_leave(&comm->core, read_reports(comm, round, reports, count));
 }
 
-static corf_status decide(corf_comm *comm, Wire__Decision *decision)
+static corf_status decide(corf_comm *comm, uint64_t round, const corf_round_choice *choices,
+                          size_t count)
 {
-    TRY(comm_enter(comm));
-    if (comm->reports_rollbacks != comm->rollbacks)
-        return comm_leave(comm, fail_within(rollback_announce(comm), "read the reports again"));
-    waiter waiting = wait_for(comm, "a round to be decided");
-    const call *answer;
-    return comm_leave(
-        comm, comm_call(&waiting, &REQUEST(DECISION, decision, decision), (slice){0}, &answer));
-}
-
-corf_status corf_round_decide(corf_comm *comm, uint64_t round, const corf_round_choice *choices,
-                              size_t count)
-{
-    REQUIRE(comm);
-    if (count > 0)
-        REQUIRE(choices);
-    if (count > CORF_MAX_TRAINERS)
-        return fail(CORF_LIMIT, "%zu choices are more than a job can have trainers", count);
-    for (size_t i = 0; i < count; i++)
-        TRY(text_check_name("a trainer's name", choices[i].name, CORF_MAX_NAME));
+    comm_core *core = &comm->core;
+    if (comm->reports_rollbacks != core->rollbacks)
+        return fail_within(core_fail_rolled_back(core), "read the reports again");
     Wire__Choice *messages = calloc(count + 1, sizeof(Wire__Choice) + sizeof(Wire__Choice *));
     if (messages == NULL)
         return fail_no_memory();
@@ -213,7 +199,22 @@ corf_status corf_round_decide(corf_comm *comm, uint64_t round, const corf_round_
         messages[i].local_steps = choices[i].local_steps;
         decision.choices[decision.n_choices++] = &messages[i];
     }
-    corf_status status = decide(comm, &decision);
+    corf_status status =
+        control_ask(core, "a round to be decided", &REQUEST(DECISION, decision, &decision));
     free(messages);
     return status;
+}
+
+corf_status corf_round_decide(corf_comm *comm, uint64_t round, const corf_round_choice *choices,
+                              size_t count)
+{
+    REQUIRE(comm);
+    if (count > 0)
+        REQUIRE(choices);
+    if (count > CORF_MAX_TRAINERS)
+        return fail(CORF_LIMIT, "%zu choices are more than a job can have trainers", count);
+    for (size_t i = 0; i < count; i++)
+        TRY(text_check_name("a trainer's name", choices[i].name, CORF_MAX_NAME));
+    TRY(core_enter(&comm->core));
+    return core_leave(&comm->core, decide(comm, round, choices, count));
 }

@@ -1,38 +1,40 @@
-/* The calls that make a communicator with a real thread and a real network. */
+/* The public calls that make a communicator with a real thread and network: corf_start(), and those
+ * that ask a job something without joining it. */
 #include <unistd.h>
 
-#include "communicator/comm.h"
+#include "communicator/setup/options.h"
+#include "communicator/thread_driver.h"
 
-static corf_status connect_to(const corf_options *options, const listening *port, corf_comm **comm)
+/* Takes `local`. If this fails, `*comm` may still be set, for the caller to free. */
+static corf_status connect_to(const corf_options *options, const listening *port,
+                              local_cluster *local, corf_comm **comm)
 {
     uint64_t incarnation;
-    TRY(wire_new_incarnation(&incarnation));
-    TRY(comm_new(options, incarnation, comm));
-    return thread_driver_attach(*comm, port);
+    corf_status status = wire_new_incarnation(&incarnation);
+    if (status == CORF_OK)
+        status = comm_new(options, incarnation, local, comm);
+    if (status == CORF_OK)
+        return thread_driver_attach(*comm, port);
+    local_cluster_stop(local);
+    return status;
 }
 
-static corf_status start(const corf_options *given, corf_comm **comm)
+static corf_status start(const corf_options *partial, corf_comm **comm)
 {
     corf_options options;
     discovery found;
-    TRY(options_complete(given, &options, &found));
+    TRY(options_complete(partial, &options, &found));
     listening port;
     TRY(listening_plan(&options, &port));
     local_cluster *local = NULL;
     if (strcmp(options.coordinator, "local") == 0) {
         TRY(local_cluster_start(&local, &options, from_seconds(MAX(options.timeout, 30))));
         options.coordinator = local_cluster_address(local);
-        options.checkpoint_dir = options.run_name = options.memory = NULL; /* the caller's own */
     }
-    corf_status status = connect_to(&options, &port, comm);
-    if (*comm != NULL)
-        (*comm)->local = local;
-    else
-        local_cluster_stop(local);
-    TRY(status);
+    TRY(connect_to(&options, &port, local, comm));
     char host[HOST_SIZE] = "";
     gethostname(host, sizeof host - 1);
-    status = comm_join(*comm, host, (uint32_t)getpid());
+    corf_status status = comm_join(*comm, host, (uint32_t)getpid());
     if (status == CORF_UNAVAILABLE && found.variable != NULL)
         return fail(status, "%s (the host is from %s; CORF_COORDINATOR names another)",
                     error_text(), found.variable);
@@ -52,30 +54,21 @@ corf_status corf_start(const corf_options *options, corf_comm **comm)
     return status;
 }
 
-static corf_status visit(const corf_options *given, Wire__Request *request, corf_comm **comm,
-                         char **text)
+/* Unless `text` is NULL, it gets the answer's frame. */
+static corf_status ask_job(const corf_options *partial, Wire__Request *request, char **text)
 {
     corf_options options;
     discovery found;
-    TRY(options_complete(given, &options, &found));
+    TRY(options_complete(partial, &options, &found));
     if (strcmp(options.coordinator, "local") == 0)
         return fail(CORF_INVALID, "\"local\" names no running job; give its address");
     listening nowhere = {0};
-    TRY(listening_load_trust(&options, &nowhere.trust));
-    TRY(connect_to(&options, &nowhere, comm));
-    TRY(comm_enter(*comm));
-    waiter waiting = wait_for(*comm, "the coordinator");
-    const call *answer;
-    corf_status status = comm_call(&waiting, request, (slice){0}, &answer);
-    if (status == CORF_OK && text != NULL)
-        status = payload_copy(answer, (void **)text, NULL);
-    return comm_leave(*comm, status);
-}
-
-static corf_status visit_once(const corf_options *options, Wire__Request *request, char **text)
-{
+    TRY(listening_load_security(&options, &nowhere.security));
     corf_comm *comm = NULL;
-    corf_status status = visit(options, request, &comm, text);
+    corf_status status = connect_to(&options, &nowhere, NULL, &comm);
+    if (status == CORF_OK && (status = core_enter(&comm->core)) == CORF_OK)
+        status = core_leave(&comm->core, control_exchange(&comm->core, "the coordinator", request,
+                                                          (slice){0}, (void **)text, NULL));
     corf_free(comm);
     return status;
 }
@@ -85,7 +78,7 @@ corf_status corf_job_status(const corf_options *options, char **json)
     REQUIRE(options);
     REQUIRE(json);
     *json = NULL;
-    return visit_once(options, &REQUEST(STATUS, status, false), json);
+    return ask_job(options, &REQUEST(STATUS, status, false), json);
 }
 
 corf_status corf_job_verify(const corf_options *options, char **json)
@@ -93,14 +86,14 @@ corf_status corf_job_verify(const corf_options *options, char **json)
     REQUIRE(options);
     REQUIRE(json);
     *json = NULL;
-    return visit_once(options, &REQUEST(STATUS, status, true), json);
+    return ask_job(options, &REQUEST(STATUS, status, true), json);
 }
 
 corf_status corf_job_drain(const corf_options *options, const char *server)
 {
     REQUIRE(options);
     TRY(text_check_name("the server's name", server, CORF_MAX_NAME));
-    return visit_once(options, &REQUEST(DRAIN, drain, (char *)server), NULL);
+    return ask_job(options, &REQUEST(DRAIN, drain, (char *)server), NULL);
 }
 
 corf_status corf_job_end(const corf_options *options, corf_ending ending)
@@ -109,7 +102,7 @@ corf_status corf_job_end(const corf_options *options, corf_ending ending)
     Wire__Nothing nothing = WIRE__NOTHING__INIT;
     Wire__Request request = REQUEST(STOP, stop, &nothing);
     request.ending = (uint32_t)ending;
-    return visit_once(options, &request, NULL);
+    return ask_job(options, &request, NULL);
 }
 
 corf_status corf_job_stop(const corf_options *options)

@@ -1,40 +1,24 @@
-/* The job-wide mapping of names to bytes, which the coordinator keeps. */
+/* The public calls on the job's state: a small key-value store, which the coordinator keeps. */
 #include "communicator/comm.h"
 
-corf_status payload_copy(const call *answer, void **copy, size_t *size)
-{
-    char *bytes = malloc(answer->payload.size + 1);
-    if (bytes == NULL)
-        return fail_no_memory();
-    if (answer->payload.size > 0)
-        memcpy(bytes, answer->payload.data, answer->payload.size);
-    bytes[answer->payload.size] = '\0';
-    *copy = bytes;
-    if (size != NULL)
-        *size = answer->payload.size;
-    return CORF_OK;
-}
-
-/* With `result`, the answer's bytes are copied there. */
+/* A read gives `result`, where the answer's bytes are copied. A change gives NULL. */
 static corf_status ask(corf_comm *comm, Wire__State__Action action, const char *name, slice value,
                        void **result, size_t *size)
 {
+    comm_core *core = &comm->core;
     if (action != WIRE__STATE__ACTION__NAMES)
         TRY(text_check_name("the state's name", name, CORF_MAX_NAME));
     Wire__State message = WIRE__STATE__INIT;
     message.action = action;
     message.name = (char *)name;
-    TRY(comm_enter(comm));
-    waiter waiting = wait_for(comm, "the job's state");
-    const call *answer;
-    corf_status status = comm_call(&waiting, &REQUEST(STATE, state, &message), value, &answer);
-    if (status == CORF_OK && result != NULL)
-        status = payload_copy(answer, result, size);
-    if (result == NULL && status != CORF_NOT_FOUND)
-        status = rollback_end_change(comm, status == CORF_OK && !call_is_current(comm, answer)
-                                               ? rollback_announce(comm)
-                                               : status);
-    return comm_leave(comm, status);
+    TRY(core_enter(core));
+    corf_status status = control_exchange(core, "the job's state", &REQUEST(STATE, state, &message),
+                                          value, result, size);
+    if (result != NULL || status == CORF_NOT_FOUND)
+        return core_leave(core, status);
+    if (status == CORF_OK && !control_is_current(core, &core->session.calls[CHANNEL_GENERAL]))
+        status = core_fail_rolled_back(core);
+    return core_leave(core, training_count_change(&comm->training, status));
 }
 
 corf_status corf_state_set(corf_comm *comm, const char *name, const void *value, size_t size)
@@ -44,12 +28,12 @@ corf_status corf_state_set(corf_comm *comm, const char *name, const void *value,
         REQUIRE(value);
     if (size > CORF_MAX_STATE)
         return fail(CORF_LIMIT, "%zu bytes are over the limit of 16 MiB for the job's state", size);
-    TRY(comm_check_process(comm));
-    slice copy = slice_copy(comm->out.pool, value, size);
-    if (copy.owner == NULL)
+    TRY(core_check_process(&comm->core));
+    slice frame = slice_copy(comm->core.out.pool, value, size);
+    if (frame.owner == NULL)
         return fail_no_memory();
-    corf_status status = ask(comm, WIRE__STATE__ACTION__SET, name, copy, NULL, NULL);
-    slice_drop(&copy);
+    corf_status status = ask(comm, WIRE__STATE__ACTION__SET, name, frame, NULL, NULL);
+    slice_drop(&frame);
     return status;
 }
 

@@ -1,266 +1,186 @@
-/* Taking a collective through its phases, and ending it the same way on every member when the
- * trainers change. coordinator/groups.c says why that holds. */
-#include "communicator/collective.h"
+#include "communicator/collectives/collective.h"
 
-static const pattern *const patterns[] = {
-    [ALLREDUCE] = &allreduce_pattern,
-    [BROADCAST] = &broadcast_pattern,
-    [SHUFFLE] = &shuffle_pattern,
-};
+#include <inttypes.h>
 
-static void start_over(collective *self)
+#include "communicator/core/elements.h"
+
+static const char *const names[] = {
+    [ALLREDUCE] = "an allreduce", [BROADCAST] = "a broadcast", [SHUFFLE] = "a shuffle"};
+
+void collective_reset(collective *self)
 {
-    slice_drop(&self->gathered);
-    slice_drop(&self->kept);
-    letters_clear(&self->hands);
-    free(self->made);
-    free(self->exchanged.items);
-    *self = (collective){.given = self->given};
+    dissemination_free(&self->barrier);
+    ring_free(&self->ring);
+    shuffle_free(&self->shuffle);
+    *self = (collective){self->training, self->group, .call = self->call};
 }
 
-void collective_free(collective *freed)
+static void describe(const call_signature *call, char text[REASON_SIZE])
 {
-    if (freed != NULL)
-        start_over(freed);
-    free(freed);
+    text_copy(text, REASON_SIZE,
+              call->kind < COUNT_OF(names) ? names[call->kind] : "an unknown collective");
+    if (call->kind == ALLREDUCE)
+        text_append(text, REASON_SIZE, " (%s of %" PRIu64 " %s)",
+                    reduction_name((uint32_t)call->detail), call->count, element_name(call->type));
+    else if (call->kind == BROADCAST)
+        text_append(text, REASON_SIZE, " (%" PRIu64 " %s from rank %d)", call->count,
+                    element_name(call->type), call->detail);
+    else if (call->kind == SHUFFLE)
+        text_append(text, REASON_SIZE, " of records");
 }
 
-void group_follow(corf_comm *comm)
+/* Finds what is wrong with the calls, as every member does alike, or else any root's place. */
+static corf_status check_calls(const collective *self, size_t *root)
 {
-    peers *all = comm->peers;
-    group *ours = &all->group;
-    if (!all->self->grouped)
-        return;
-    if (all->roster->group != ours->number) {
-        ours->number = all->roster->group;
-        ours->ready = ours->finished = 0;
+    const call_signature *calls = self->barrier.extremes;
+    if (!signatures_agree(&calls[0], &calls[1])) {
+        size_t lower = calls[0].rank >= calls[1].rank;
+        char texts[2][REASON_SIZE];
+        describe(&calls[lower], texts[0]);
+        describe(&calls[!lower], texts[1]);
+        return fail(CORF_CONFLICT, "the trainers disagree: rank %d calls %s, and rank %d %s",
+                    calls[lower].rank, texts[0], calls[!lower].rank, texts[1]);
     }
-    if (all->roster->phase == WIRE__ROSTER__PHASE__CLOSING && all->presence.group != ours->number) {
-        all->presence.group = ours->number;
-        all->presence.ready = ours->ready;
-        session_beat(&comm->talk, comm_now(comm));
+    const call_signature *own = &self->call.signature;
+    if (own->kind != BROADCAST)
+        return CORF_OK;
+    for (*root = 0; *root < self->group->size; ++*root)
+        if (group_peer(self->group, *root)->rank == own->detail)
+            return CORF_OK;
+    return fail(CORF_INVALID, "there is no root %d among the %zu trainers", own->detail,
+                self->group->size);
+}
+
+static corf_status exchange(collective *self, waiter *waiting)
+{
+    size_t root = 0;
+    failure_keep(&self->outcome, check_calls(self, &root));
+    if (self->outcome.status != CORF_OK)
+        return CORF_OK;
+    if (self->call.signature.kind == SHUFFLE)
+        return shuffle_exchange(&self->shuffle, self->group, waiting, &self->call);
+    return ring_exchange(&self->ring, waiting, self->barrier.gathered, root);
+}
+
+static corf_status run_phases(collective *self, waiter *waiting)
+{
+    peer_group *group = self->group;
+    TRY(group_check_open(group));
+    TRY(ring_protect_input(&self->ring));
+    if (self->phase == COLLECTIVE_ENTERING) {
+        TRY(dissemination_enter(&self->barrier, group, waiting, &self->call));
+        self->phase = COLLECTIVE_EXCHANGING;
     }
+    if (self->phase == COLLECTIVE_EXCHANGING) {
+        TRY(group_check_open(group));
+        TRY(exchange(self, waiting));
+        TRY(group_check_open(group));
+        group_note_ready(group);
+        self->phase = COLLECTIVE_EXITING;
+    }
+    return dissemination_exit(&self->barrier, group, waiting);
 }
 
-static bool has_group(const peers *all)
+/* The group is closing, and the coordinator says whether this collective has succeeded. With
+ * CORF_RESTARTED, the group was dissolved before this call, which then belongs to the next. */
+static corf_status await_decision(collective *self, waiter *waiting)
 {
-    return all->self->grouped && all->group.number > all->group.ended;
-}
-
-static corf_status form_group(waiter *waiting)
-{
-    corf_comm *comm = waiting->comm;
-    peers *all = comm->peers;
-    if (!has_group(all) && !group_has_asked(comm))
-        TRY(group_ask(comm, WIRE__GATHER__ACTION__FORM, all->group.number));
-    TRY(group_await_answer(waiting));
-    while (!has_group(all))
+    peer_group *group = self->group;
+    const peer_directory *directory = &group->peers->directory;
+    TRY(group_await_answer(group, waiting));
+    while (directory->listing->phase == WIRE__DIRECTORY__PHASE__CLOSING)
         TRY(wait_more(waiting, AWAIT_COORDINATOR));
-    return peers_enter(waiting);
-}
-
-void collective_copy(corf_comm *comm, void *to, const void *from, size_t size)
-{
-    bool large = size > 1 << 20;
-    if (to == from)
-        return;
-    if (large) {
-        comm->driver->send(comm->driver);
-        pthread_mutex_unlock(&comm->lock);
-    }
-    memcpy(to, from, size);
-    if (large)
-        pthread_mutex_lock(&comm->lock);
-}
-
-static bool would_change_input(const collective *self)
-{
-    uintptr_t input = (uintptr_t)self->given.input;
-    uintptr_t output = (uintptr_t)self->given.output;
-    if (self->size == 1 && input == output)
-        return false;
-    return input < output + self->given.bytes && output < input + self->given.bytes;
-}
-
-static void begin_phase(collective *self, collective_phase phase)
-{
-    self->phase = phase;
-    self->distance = 1;
-    self->told = false;
-}
-
-static void begin(corf_comm *comm, collective *self)
-{
-    peers *all = comm->peers;
-    self->number = all->group.finished + 1;
-    self->place = all->place;
-    self->size = all->trainers;
-    self->given.call.rank = all->self->rank;
-    self->least = self->most = self->given.call;
-    self->in_place = self->given.input == self->given.output;
-    self->began = comm_now(comm);
-    begin_phase(self, MEETING);
-    collective_sweep(all, self->number);
-}
-
-static void describe(const signature *call, char text[SENTENCE_SIZE])
-{
-    bool known = call->kind < COUNT_OF(patterns);
-    text_copy(text, SENTENCE_SIZE, known ? patterns[call->kind]->what : "an unknown collective");
-    if (known)
-        patterns[call->kind]->describe(call, text);
-}
-
-static corf_status disagreement(const signature *a, const signature *b)
-{
-    const signature *calls[] = {a->rank < b->rank ? a : b, a->rank < b->rank ? b : a};
-    char texts[2][SENTENCE_SIZE];
-    describe(calls[0], texts[0]);
-    describe(calls[1], texts[1]);
-    return fail(CORF_CONFLICT, "the trainers disagree: rank %d calls %s, and rank %d %s",
-                calls[0]->rank, texts[0], calls[1]->rank, texts[1]);
-}
-
-static corf_status go_through(waiter *waiting, collective *self)
-{
-    corf_comm *comm = waiting->comm;
-    TRY(collective_check_open(comm));
-    if (self->kept.owner == NULL && would_change_input(self))
-        TRY(body_new(comm, self->given.bytes, &self->kept, &(uint8_t *){NULL}));
-    if (self->phase == MEETING) {
-        TRY(meeting_hold(waiting, self));
-        begin_phase(self, EXCHANGING);
-    }
-    if (self->phase == EXCHANGING) {
-        TRY(collective_check_open(comm));
-        if (signatures_agree(&self->least, &self->most))
-            TRY(patterns[self->given.call.kind]->exchange(waiting, self));
-        else
-            failure_keep(&self->outcome, disagreement(&self->least, &self->most));
-        TRY(collective_check_open(comm));
-        comm->peers->group.ready = self->number;
-        begin_phase(self, CLOSING);
-    }
-    return meeting_close(waiting, self);
-}
-
-/* CORF_RESTARTED: the group was dissolved before this call, which then belongs to the next. */
-static corf_status await_verdict(waiter *waiting, const collective *self)
-{
-    peers *all = waiting->comm->peers;
-    TRY(group_await_answer(waiting));
-    while (all->roster->phase == WIRE__ROSTER__PHASE__CLOSING)
-        TRY(wait_more(waiting, AWAIT_COORDINATOR));
-    TRY(peers_enter(waiting));
-    if (!all->self->grouped)
+    TRY(peers_join(group->peers, waiting));
+    if (!directory->self->grouped)
         return CORF_RESTARTED;
-    if (self->number <= all->roster->passed)
+    if (group->current <= directory->listing->passed)
         return CORF_OK;
     return fail(CORF_MEMBERSHIP_CHANGED,
                 "%s was called off on every trainer, and can be repeated: %s", waiting->what,
-                all->roster->change);
+                directory->listing->change);
 }
 
-static corf_status attempt(waiter *waiting, collective *self)
+static corf_status attempt(collective *self, waiter *waiting)
 {
-    corf_comm *comm = waiting->comm;
-    if (self->phase == FORMING) {
-        TRY(form_group(waiting));
-        begin(comm, self);
+    comm_core *core = waiting->core;
+    if (self->phase == COLLECTIVE_NONE) {
+        TRY(group_begin_collective(self->group, waiting));
+        self->call.signature.rank = self->group->peers->directory.self->rank;
+        dissemination_begin(&self->barrier, self->call.signature, core_now(core));
+        ring_begin(&self->ring, self->group, &self->call);
+        self->phase = COLLECTIVE_ENTERING;
     }
-    corf_status status = go_through(waiting, self);
-    if (status == CORF_MEMBERSHIP_CHANGED && comm->ended.status == CORF_OK)
-        status = await_verdict(waiting, self);
+    corf_status status = run_phases(self, waiting);
+    if (status == CORF_MEMBERSHIP_CHANGED && !core_has_ended(core))
+        status = await_decision(self, waiting);
     if (status != CORF_OK) {
-        pthread_mutex_unlock(&comm->lock);
-        ring_restore_input(self);
-        pthread_mutex_lock(&comm->lock);
+        lock_release(&core->lock);
+        ring_restore_input(&self->ring);
+        lock_acquire(&core->lock);
     }
     return status;
 }
 
-/* A call that finds one unfinished takes it over. */
-static corf_status take_up(peers *all, invocation given)
+/* A call that finds a collective unfinished takes it over. */
+static corf_status adopt_call(collective *self, collective_call call)
 {
-    collective *self = all->group.pending;
-    if (self == NULL && (self = all->group.pending = calloc(1, sizeof *self)) == NULL)
-        return fail_no_memory();
-    if (self->phase != FORMING && !signatures_agree(&self->given.call, &given.call)) {
-        char text[SENTENCE_SIZE];
-        describe(&self->given.call, text);
-        if (all->roster->phase == WIRE__ROSTER__PHASE__OPEN)
+    if (self->phase != COLLECTIVE_NONE &&
+        !signatures_agree(&self->call.signature, &call.signature)) {
+        char text[REASON_SIZE];
+        describe(&self->call.signature, text);
+        if (self->group->peers->directory.listing->phase == WIRE__DIRECTORY__PHASE__OPEN)
             return fail(CORF_INVALID, "%s has been left unfinished: call that again first", text);
-        self->number++; /* the group is over, so this call is the one that fails */
+        group_skip_collective(self->group); /* The group is over, so this is the call that fails. */
     }
-    given.call.rank = self->given.call.rank;
-    self->given = given;
+    call.signature.rank = self->call.signature.rank;
+    self->call = call;
     return CORF_OK;
 }
 
-/* The next call may have another array for the result. */
-static void keep_result(corf_comm *comm, collective *self)
+static corf_status deliver(collective *self)
 {
-    if (self->phase < EXCHANGING || self->kept.owner != NULL || self->given.bytes == 0)
-        return;
-    uint8_t *room;
-    corf_status status = body_new(comm, self->given.bytes, &self->kept, &room);
-    if (status == CORF_OK)
-        collective_copy(comm, room, self->given.output, self->given.bytes);
-    else
-        comm_end(comm, status);
-}
-
-static corf_status finish(corf_comm *comm, collective *self)
-{
-    comm->peers->group.finished = self->number;
+    group_note_finished(self->group);
     TRY(failure_raise(&self->outcome));
-    if (self->made != NULL)
-        *(corf_records **)self->given.output = self->made;
-    self->made = NULL;
-    if (self->kept.owner != NULL && self->exchanged.count == 0)
-        collective_copy(comm, self->given.output, self->kept.data, self->given.bytes);
+    shuffle_deliver(&self->shuffle, &self->call);
+    ring_deliver(&self->ring);
     return CORF_OK;
 }
 
-static corf_status take_part(waiter *waiting, invocation given)
+static corf_status take_part(collective *self, waiter *waiting, collective_call call)
 {
-    corf_comm *comm = waiting->comm;
-    TRY(step_resume(waiting));
-    TRY(peers_enter(waiting));
-    TRY(take_up(comm->peers, given));
-    group *ours = &comm->peers->group;
-    collective *self = ours->pending;
+    TRY(step_resume(self->training, waiting));
+    TRY(peers_join(self->group->peers, waiting));
+    TRY(adopt_call(self, call));
     corf_status status;
-    while ((status = attempt(waiting, self)) == CORF_RESTARTED && comm->ended.status == CORF_OK)
-        start_over(self);
+    while ((status = attempt(self, waiting)) == CORF_RESTARTED && !core_has_ended(waiting->core))
+        collective_reset(self);
 
     if (status == CORF_OK) {
-        status = finish(comm, self);
+        status = deliver(self);
     } else if (status == CORF_MEMBERSHIP_CHANGED || status == CORF_CONFLICT) {
-        ours->ended = ours->number;
+        group_note_ended(self->group);
     } else {
-        failure why = {0};
-        failure_keep(&why, status); /* a copy may receive, which may set this thread's sentence */
-        if (comm->ended.status == CORF_OK)
-            keep_result(comm, self);
-        return failure_raise(&why);
+        /* Copying may receive, which may set another error message. */
+        failure cause = {0};
+        failure_keep(&cause, status);
+        if (self->phase >= COLLECTIVE_EXCHANGING && !core_has_ended(waiting->core))
+            ring_keep_result(&self->ring);
+        return failure_raise(&cause);
     }
-    collective_free(self);
-    ours->pending = NULL;
+    collective_reset(self);
     return status;
 }
 
-corf_status collective_run(corf_comm *comm, invocation given)
+corf_status collective_run(collective *self, collective_call call)
 {
-    const char *what = patterns[given.call.kind]->what;
-    TRY(comm_enter_as_trainer(comm, what));
-    waiter waiting = wait_for(comm, what);
-    corf_status status = step_check_outside_loop(comm, what);
-    if (status == CORF_OK)
-        status = lane_take(&waiting, LANE_STEP);
+    comm_core *core = self->training->core;
+    const char *what = names[call.signature.kind];
+    TRY(core_enter_as_trainer(core, what));
+    waiter waiting = wait_for(core, what);
+    corf_status status = step_take_channel(&waiting);
     if (status == CORF_OK) {
-        status = take_part(&waiting, given);
-        lane_give_back(comm, LANE_STEP);
+        status = take_part(self, &waiting, call);
+        core_release_channel(core, CHANNEL_STEP);
     }
-    return comm_leave(comm, status);
+    return core_leave(core, status);
 }

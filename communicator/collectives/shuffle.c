@@ -1,38 +1,40 @@
-/* A global shuffle, as a collective: each member deals its records, in a random order, to all in
- * turn, and mixes those that it is dealt. A hand travels as its count, its sizes and its bytes. */
-#include <inttypes.h>
+/* A bucket travels as the number of its records, their sizes, and their bytes. */
+#include "communicator/collectives/shuffle.h"
 
-#include "common/hash.h"
-#include "communicator/collective.h"
+#include "common/base/hash.h"
+#include "communicator/core/elements.h"
 
-typedef struct record {
+typedef struct shuffled_record {
     const uint8_t *bytes;
     uint64_t size;
-} record;
+} shuffled_record;
 
-static void mix(record *records, size_t count, uint64_t seed)
+/* This is the Fisher-Yates shuffle. */
+static void mix(shuffled_record *records, size_t count, uint64_t seed)
 {
     for (size_t i = count; i > 1; i--) {
         size_t other = hash_key(seed + i * UINT64_C(0x9e3779b97f4a7c15)) % i;
-        record kept = records[i - 1];
+        shuffled_record last = records[i - 1];
         records[i - 1] = records[other];
-        records[other] = kept;
+        records[other] = last;
     }
 }
 
-static uint64_t seed_of(const collective *self, uint64_t use)
+/* Each member has two seeds: 0 for dealing, and 1 for mixing what it is sent. */
+static uint64_t seed_of(const peer_group *group, const collective_call *call, uint64_t use)
 {
-    return hash_key(hash_key(self->given.seed) + 2 * self->place + use);
+    return hash_key(hash_key(call->seed) + 2 * group->place + use);
 }
 
 /* Lists records that lie end to end. */
-static void list_records(record *list, const uint8_t *bytes, const uint64_t *sizes, size_t count)
+static void list_records(shuffled_record *list, const uint8_t *bytes, const uint64_t *sizes,
+                         size_t count)
 {
     for (size_t i = 0; i < count; bytes += sizes[i++])
-        list[i] = (record){bytes, sizes[i]};
+        list[i] = (shuffled_record){bytes, sizes[i]};
 }
 
-static size_t bytes_in(const record *records, size_t count, size_t first, size_t stride)
+static size_t bytes_in(const shuffled_record *records, size_t count, size_t first, size_t stride)
 {
     size_t bytes = 0;
     for (size_t i = first; i < count; i += stride)
@@ -40,56 +42,58 @@ static size_t bytes_in(const record *records, size_t count, size_t first, size_t
     return bytes;
 }
 
-static void lay_out(const record *records, size_t count, size_t first, size_t stride,
-                    uint64_t *sizes, uint8_t *bytes)
+/* Writes the sizes of `chosen` records, and after them their bytes. */
+static void lay_out(const shuffled_record *records, size_t chosen, size_t stride, uint64_t *sizes)
 {
-    for (size_t i = first; i < count; i += stride) {
-        *sizes++ = records[i].size;
-        if (records[i].size > 0)
-            memcpy(bytes, records[i].bytes, records[i].size);
-        bytes += records[i].size;
+    uint8_t *bytes = (uint8_t *)(sizes + chosen);
+    for (size_t i = 0; i < chosen; bytes += sizes[i++]) {
+        sizes[i] = records[i * stride].size;
+        if (sizes[i] > 0)
+            memcpy(bytes, records[i * stride].bytes, sizes[i]);
     }
 }
 
-static corf_status pack_hand(corf_comm *comm, const record *deck, size_t count, size_t first,
-                             size_t stride, slice *body)
+static corf_status pack_bucket(buffer_pool *pool, const shuffled_record *records, size_t count,
+                               size_t first, size_t stride, slice *body)
 {
-    uint64_t cards = first < count ? divide_up(count - first, stride) : 0;
-    size_t head = (1 + cards) * sizeof(uint64_t);
-    uint8_t *bytes;
-    TRY(body_new(comm, head + bytes_in(deck, count, first, stride), body, &bytes));
-    memcpy(bytes, &cards, sizeof cards);
-    lay_out(deck, count, first, stride, (uint64_t *)bytes + 1, bytes + head);
+    uint64_t chosen = first < count ? divide_up(count - first, stride) : 0;
+    TRY(slice_allocate(body, pool,
+                       (1 + chosen) * sizeof chosen + bytes_in(records, count, first, stride)));
+    uint64_t *words = (uint64_t *)body->owner->data;
+    words[0] = chosen;
+    lay_out(records + MIN(first, count), chosen, stride, words + 1);
     return CORF_OK;
 }
 
-/* Without the lock but to post, since this may take long enough for heartbeats to matter. */
-static corf_status deal(corf_comm *comm, collective *self)
+/* It takes the lock only to post, since dealing may take long enough to miss heartbeats. */
+static corf_status deal(shuffle *self, peer_group *group, const collective_call *call)
 {
-    const corf_records *own = self->given.input;
-    record *deck = calloc(own->count + 1, sizeof *deck);
-    if (deck == NULL)
+    ASSERT_UNLOCKED(group->core);
+    const corf_records *input = call->input;
+    shuffled_record *records = calloc(input->count + 1, sizeof *records);
+    if (records == NULL)
         return fail_no_memory();
-    list_records(deck, own->data, own->sizes, own->count);
-    mix(deck, own->count, seed_of(self, 0));
-    size_t first_dealt = seed_of(self, 0) % self->size; /* or a lone record would never move */
+    list_records(records, input->data, input->sizes, input->count);
+    mix(records, input->count, seed_of(group, call, 0));
+    /* The first bucket goes to a random member, or a lone record would never move. */
+    size_t first_place = seed_of(group, call, 0) % group->size;
     corf_status status = CORF_OK;
-    while (status == CORF_OK && self->started < self->size) {
+    while (status == CORF_OK && self->sent < group->size) {
         slice body = {0};
-        status = pack_hand(comm, deck, own->count, self->started, self->size, &body);
-        pthread_mutex_lock(&comm->lock);
+        status = pack_bucket(group->core->out.pool, records, input->count, self->sent, group->size,
+                             &body);
+        lock_acquire(&group->core->lock);
         if (status == CORF_OK)
-            status = collective_post(comm, self, first_dealt + self->started,
-                                     (label){.kind = WIRE__LABEL__KIND__SHARE}, body);
-        self->started += status == CORF_OK;
-        status = comm_leave(comm, status);
+            status = group_post(group, first_place + self->sent, PEER_HEADER(DATA), body);
+        self->sent += status == CORF_OK;
+        status = core_leave(group->core, status);
         slice_drop(&body);
     }
-    free(deck);
+    free(records);
     return status;
 }
 
-static bool is_hand(slice body)
+static bool is_bucket(slice body)
 {
     const uint64_t *words = body.data;
     if (body.size < sizeof *words || words[0] >= body.size / sizeof *words)
@@ -101,97 +105,72 @@ static bool is_hand(slice body)
     return left == 0;
 }
 
-static corf_status collect(waiter *waiting, collective *self)
+static corf_status collect(shuffle *self, peer_group *group, waiter *waiting)
 {
-    corf_comm *comm = waiting->comm;
-    while (self->arrived < self->size) {
-        TRY(collective_check_open(comm));
-        letter *hand = collective_take(comm, self, self->arrived, WIRE__LABEL__KIND__SHARE);
-        if (hand == NULL) {
-            TRY(collective_wait(waiting, self, self->arrived));
-            continue;
-        }
-        letters_append(&self->hands, hand);
-        if (!is_hand(hand->body))
-            return collective_malformed(comm, self, self->arrived);
-        self->arrived++;
+    for (; self->received < group->size; self->received++) {
+        TRY(group_check_open(group));
+        peer_message *bucket;
+        while ((bucket = group_take(group, self->received, WIRE__PEER_HEADER__KIND__DATA)) == NULL)
+            TRY(group_wait(group, waiting, self->received, AWAIT_PEERS, NEVER));
+        message_queue_append(&self->buckets, bucket);
+        if (!is_bucket(bucket->body))
+            return group_fail_malformed(group, self->received);
     }
     return CORF_OK;
 }
 
-static uint64_t cards_in(const letter *hand)
-{
-    return *(const uint64_t *)hand->body.data;
-}
-
-/* Without the lock. */
-static corf_status merge(collective *self)
+static corf_status merge(shuffle *self, uint64_t seed)
 {
     size_t count = 0;
-    for (const letter *hand = self->hands.first; hand != NULL; hand = hand->next)
-        count += cards_in(hand);
-    record *deck = calloc(count + 1, sizeof *deck);
-    if (deck == NULL)
+    for (const peer_message *bucket = self->buckets.first; bucket != NULL; bucket = bucket->next)
+        count += *(const uint64_t *)bucket->body.data;
+    shuffled_record *records = calloc(count + 1, sizeof *records);
+    if (records == NULL)
         return fail_no_memory();
-    record *end = deck;
-    for (const letter *hand = self->hands.first; hand != NULL; hand = hand->next) {
-        const uint64_t *sizes = (const uint64_t *)hand->body.data + 1;
-        list_records(end, (const uint8_t *)(sizes + cards_in(hand)), sizes, cards_in(hand));
-        end += cards_in(hand);
+    shuffled_record *end = records;
+    for (const peer_message *bucket = self->buckets.first; bucket != NULL; bucket = bucket->next) {
+        const uint64_t *words = bucket->body.data;
+        list_records(end, (const uint8_t *)(words + 1 + words[0]), words + 1, words[0]);
+        end += words[0];
     }
-    mix(deck, count, seed_of(self, 1));
+    mix(records, count, seed);
 
-    corf_records *made =
-        malloc(sizeof *made + count * sizeof(uint64_t) + bytes_in(deck, count, 0, 1));
-    if (made != NULL) {
-        uint64_t *sizes = (uint64_t *)(made + 1);
-        *made = (corf_records){sizes + count, sizes, count};
-        lay_out(deck, count, 0, 1, sizes, (uint8_t *)(sizes + count));
-        letters_clear(&self->hands);
+    corf_records *result = self->result =
+        malloc(sizeof *result + count * sizeof(uint64_t) + bytes_in(records, count, 0, 1));
+    if (result != NULL) {
+        uint64_t *sizes = (uint64_t *)(result + 1);
+        *result = (corf_records){sizes + count, sizes, count};
+        lay_out(records, count, 1, sizes);
+        message_queue_clear(&self->buckets);
     }
-    free(deck);
-    self->made = made;
-    return made != NULL ? CORF_OK : fail_no_memory();
+    free(records);
+    return result != NULL ? CORF_OK : fail_no_memory();
 }
 
-static corf_status exchange(waiter *waiting, collective *self)
+corf_status shuffle_exchange(shuffle *self, peer_group *group, waiter *waiting,
+                             const collective_call *call)
 {
-    corf_comm *comm = waiting->comm;
-    pthread_mutex_unlock(&comm->lock);
-    corf_status status = self->started < self->size ? deal(comm, self) : CORF_OK;
-    pthread_mutex_lock(&comm->lock);
+    owned_lock *lock = &group->core->lock;
+    lock_release(lock);
+    corf_status status = self->sent < group->size ? deal(self, group, call) : CORF_OK;
+    lock_acquire(lock);
     TRY(status);
-    TRY(collect(waiting, self));
-    pthread_mutex_unlock(&comm->lock);
-    status = merge(self);
-    pthread_mutex_lock(&comm->lock);
+    TRY(collect(self, group, waiting));
+    lock_release(lock);
+    status = merge(self, seed_of(group, call, 1));
+    lock_acquire(lock);
     return status;
 }
 
-static void describe(const signature *call, char text[SENTENCE_SIZE])
+void shuffle_deliver(shuffle *self, const collective_call *call)
 {
-    (void)call;
-    text_append(text, SENTENCE_SIZE, " of records");
+    if (self->result != NULL)
+        *(corf_records **)call->output = self->result;
+    self->result = NULL;
 }
 
-const pattern shuffle_pattern = {"a shuffle", describe, exchange};
-
-corf_status corf_shuffle(corf_comm *comm, const corf_records *records, uint64_t seed,
-                         corf_records **shuffled)
+void shuffle_free(shuffle *self)
 {
-    REQUIRE(comm);
-    REQUIRE(records);
-    REQUIRE(shuffled);
-    *shuffled = NULL;
-    if (records->count > 0) {
-        REQUIRE(records->data);
-        REQUIRE(records->sizes);
-    }
-    for (size_t i = 0; i < records->count; i++)
-        if (records->sizes[i] > CORF_MAX_MESSAGE)
-            return fail(CORF_LIMIT, "record %zu has %" PRIu64 " bytes, over the limit of 1 GiB", i,
-                        records->sizes[i]);
-    return collective_run(
-        comm, (invocation){
-                  .call = {.kind = SHUFFLE}, .input = records, .output = shuffled, .seed = seed});
+    message_queue_clear(&self->buckets);
+    free(self->result);
 }

@@ -2,15 +2,11 @@
  *
  * The rest of the communicator does no I/O. It takes packets and the time through comm_receive()
  * and comm_tick(), fills an outbox, and blocks only through its driver. The library's driver is a
- * thread over the network; the simulator has one of its own. */
-#ifndef CORF_COMMUNICATOR_DRIVER_H
-#define CORF_COMMUNICATOR_DRIVER_H
+ * thread over the network (thread_driver.h), and the simulator has one of its own. */
+#pragma once
 
-#include <pthread.h>
-
-#include "common/clock.h"
-#include "common/wire.h"
-#include "communicator/listening.h"
+#include "common/base/clock.h"
+#include "common/naming/address.h"
 
 typedef struct driver driver;
 
@@ -18,7 +14,7 @@ typedef struct driver driver;
 struct driver {
     nanoseconds (*now)(driver *self);
 
-    /* Ticks and sends the outbox, without blocking. */
+    /* Ticks and sends the outbox, without blocking. It may also receive. */
     void (*send)(driver *self);
 
     /* The same, then sleeps without the lock until something happens or the deadline passes. */
@@ -27,32 +23,11 @@ struct driver {
     /* Ends the waits of other threads. */
     void (*wake)(driver *self);
 
-    /* Begins to take connections from other members, and tells where they find it. */
+    /* Begins to accept connections from other members, and gives the address that they dial. */
     corf_status (*listen)(driver *self, char public_address[ADDRESS_SIZE]);
 
-    /* Closes the transport. Afterwards, the functions above do nothing. */
+    /* Closes the transport. Afterwards nothing is sent or received. */
     void (*halt)(driver *self);
 
     void (*free)(driver *self);
 };
-
-/* A communicator that has not joined. `options->coordinator` must be an address. */
-corf_status comm_new(const corf_options *options, uint64_t incarnation, corf_comm **made);
-
-/* Takes the driver, whether or not this succeeds. Call it with the lock held. */
-void comm_attach(corf_comm *comm, driver *shell);
-
-/* Joins the job. Call it without the lock. */
-corf_status comm_join(corf_comm *comm, const char *host, uint32_t pid);
-
-pthread_mutex_t *comm_lock(corf_comm *comm);
-outbox *comm_outbox(corf_comm *comm);
-
-/* These two need the lock. comm_tick() returns when to call it again. */
-void comm_receive(corf_comm *comm, const packet *received, nanoseconds now);
-nanoseconds comm_tick(corf_comm *comm, nanoseconds now);
-
-/* Gives the communicator a thread and a network. */
-corf_status thread_driver_attach(corf_comm *comm, const listening *port);
-
-#endif

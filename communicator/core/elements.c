@@ -1,4 +1,4 @@
-#include "communicator/elements.h"
+#include "communicator/core/elements.h"
 
 #include <math.h>
 #include <string.h>
@@ -6,7 +6,7 @@
 #include <emmintrin.h>
 #endif
 
-#include "common/vector.h"
+#include "common/numeric/vector.h"
 
 /* Sets each to[i] to an expression in `a` and `b`. */
 #define COMBINE(type, expression)                                                                  \
@@ -41,9 +41,9 @@ KERNEL int64_t wrapping_sum(int64_t a, int64_t b)
     return (int64_t)((uint64_t)a + (uint64_t)b);
 }
 
-KERNEL int64_t divide_down(int64_t value, int64_t by)
+KERNEL int64_t divide_down(int64_t value, int64_t divisor)
 {
-    return value / by - (value % by < 0);
+    return value / divisor - (value % divisor < 0);
 }
 
 KERNEL void combine_integers(const reduction *task)
@@ -82,7 +82,7 @@ KERNEL void read_ahead(const void *block)
 }
 
 /* The same, for bytes that are not to stay in the cache. */
-KERNEL void glance_ahead(const void *block)
+KERNEL void read_ahead_once(const void *block)
 {
     for (size_t line = 0; line < BLOCK_BYTES; line += CACHE_LINE)
         __builtin_prefetch((const char *)block + READ_AHEAD + line, 0, 0);
@@ -118,7 +118,7 @@ KERNEL void combine_in_blocks(const reduction *task)
         block.count = length >> __builtin_ctzll(size);
         block.to = (char *)task->to + at;
         block.second = (const char *)task->second + at;
-        glance_ahead(block.second);
+        read_ahead_once(block.second);
         if (task->first != NULL) {
             block.first = (const char *)task->first + at;
             read_ahead(block.first);
@@ -139,7 +139,7 @@ void elements_reduce(const reduction *task)
     RUN_KERNEL(combiners, task);
 }
 
-static const struct element {
+static const struct named_size {
     const char *name;
     size_t size;
 } elements[] = {
@@ -159,7 +159,7 @@ const char *element_name(uint32_t type)
     return type < COUNT_OF(elements) ? elements[type].name : "unknown";
 }
 
-const char *operation_name(uint32_t op)
+const char *reduction_name(uint32_t op)
 {
     static const char *const names[] = {[CORF_OP_MEAN] = "mean",
                                         [CORF_OP_SUM] = "sum",
@@ -185,12 +185,23 @@ void copy_past_cache(void *to, const void *from, size_t size)
     memcpy((char *)to + done, (const char *)from + done, size - done);
 }
 
-void swap_bytes(uint8_t *restrict one, uint8_t *restrict other, size_t size)
+void swap_bytes(uint8_t *restrict left, uint8_t *restrict right, size_t size)
 {
     EACH_LANE
     for (size_t i = 0; i < size; i++) {
-        uint8_t byte = one[i];
-        one[i] = other[i];
-        other[i] = byte;
+        uint8_t byte = left[i];
+        left[i] = right[i];
+        right[i] = byte;
     }
+}
+
+corf_status slice_allocate(slice *room, buffer_pool *pool, size_t size)
+{
+    if (room->owner != NULL)
+        return CORF_OK;
+    buffer *memory = buffer_take(pool, size);
+    if (memory == NULL)
+        return fail_no_memory();
+    *room = (slice){memory, memory->data, size};
+    return CORF_OK;
 }

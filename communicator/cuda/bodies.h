@@ -1,9 +1,8 @@
-/* What each thread of each kernel does, as C that is also CUDA. No thread reads what another of
- * the same launch writes, so they may run in any order. */
-#ifndef CORF_COMMUNICATOR_CUDA_BODIES_H
-#define CORF_COMMUNICATOR_CUDA_BODIES_H
+/* What each thread of each kernel does, as C that is also CUDA. No thread reads what another of the
+ * same launch writes, so they may run in any order. */
+#pragma once
 
-#include "communicator/cuda/kernels.h"
+#include "communicator/cuda/jobs.h"
 #include "communicator/cuda/numbers.h"
 
 /* ---- The grid ---- */
@@ -240,5 +239,3 @@ ANYWHERE void widen_gradients(const row_job *job, size_t item)
             name(job, item);                                                                       \
     }
 EACH_KERNEL(DEFINE_THREAD)
-
-#endif

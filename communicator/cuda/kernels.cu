@@ -4,6 +4,7 @@
 
 #include "communicator/cuda/bodies.h"
 #include "communicator/cuda/cuda_call.cuh"
+#include "communicator/cuda/kernels.h"
 
 #define DEFINE_KERNEL(name, job_type)                                                              \
     static __global__ void __launch_bounds__(BLOCK_THREADS)                                        \

@@ -1,9 +1,8 @@
 /* Arithmetic and conversions that give the same bits on the host and on the device. */
-#ifndef CORF_COMMUNICATOR_CUDA_NUMBERS_H
-#define CORF_COMMUNICATOR_CUDA_NUMBERS_H
+#pragma once
 
-#include "common/float_bits.h"
-#include "communicator/cuda/corf_cuda.h"
+#include "common/numeric/float_bits.h"
+#include "corf_cuda.h"
 
 /* nvcc never fuses these intrinsics into a multiply-add, whatever its flags. */
 ANYWHERE float rounded_sum(float a, float b)
@@ -34,11 +33,6 @@ ANYWHERE bool float_is_nan(float value)
     return (bits_of_float(value) & FLOAT_MAGNITUDE) > FLOAT_INFINITY;
 }
 
-ANYWHERE size_t type_size(corf_type type)
-{
-    return type == CORF_FLOAT32 ? sizeof(float) : sizeof(uint16_t);
-}
-
 ANYWHERE float load_value(const void *array, corf_type type, size_t at)
 {
     if (type == CORF_FLOAT32)
@@ -55,5 +49,3 @@ ANYWHERE void store_value(void *array, corf_type type, size_t at, float value)
         ((uint16_t *)array)[at] =
             type == CORF_FLOAT16 ? float16_of_float(value) : bfloat16_of_float(value);
 }
-
-#endif

@@ -1,6 +1,6 @@
-#include "communicator/cuda/cuda_call.cuh"
+#include "communicator/cuda/runtime.h"
 
-#include <stdio.h>
+#include "communicator/cuda/cuda_call.cuh"
 
 static corf_status explain_driver(void)
 {
@@ -57,9 +57,8 @@ corf_status gpu_allocate(gpu_memory kind, size_t size, void **memory)
 {
     corf_status status = kind == GPU_PINNED ? CALL(cudaHostAlloc, memory, size, cudaHostAllocMapped)
                                             : CALL(cudaMalloc, memory, size);
-    if (status == CORF_OK)
-        return CORF_OK;
-    *memory = NULL;
+    if (status != CORF_OK)
+        *memory = NULL;
     return fail_within(status, "cannot get %zu bytes of %s memory", size,
                        kind == GPU_PINNED ? "pinned" : "device");
 }

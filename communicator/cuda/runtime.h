@@ -1,9 +1,8 @@
-/* All that the library asks of CUDA's runtime. runtime.cu passes it on and checks every result;
- * the tests have a fake. Each call is about the calling thread's current device. */
-#ifndef CORF_COMMUNICATOR_CUDA_RUNTIME_H
-#define CORF_COMMUNICATOR_CUDA_RUNTIME_H
+/* All that the library asks of CUDA's runtime. runtime.cu passes it on and checks every result; the
+ * tests have a fake. Each call is about the calling thread's current device. */
+#pragma once
 
-#include "communicator/cuda/corf_cuda.h"
+#include "corf_cuda.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -53,6 +52,4 @@ corf_status gpu_fill(void *to, int byte, size_t size, gpu_stream stream);
 
 #ifdef __cplusplus
 }
-#endif
-
 #endif

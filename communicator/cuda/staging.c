@@ -1,17 +1,17 @@
 #include "communicator/cuda/staging.h"
 
-corf_status twin_free(twin *memory)
+corf_status buffer_pair_free(buffer_pair *memory)
 {
     failure first = {CORF_OK};
     failure_keep(&first, gpu_free(GPU_PINNED, memory->host));
     failure_keep(&first, gpu_free(GPU_DEVICE, memory->device));
-    *memory = (twin){0};
+    *memory = (buffer_pair){0};
     return failure_raise(&first);
 }
 
-corf_status twin_resize(twin *memory, size_t host_size, size_t device_size)
+corf_status buffer_pair_resize(buffer_pair *memory, size_t host_size, size_t device_size)
 {
-    TRY(twin_free(memory));
+    TRY(buffer_pair_free(memory));
     void *host;
     void *device;
     TRY(gpu_allocate(GPU_DEVICE, device_size, &device));
@@ -20,95 +20,98 @@ corf_status twin_resize(twin *memory, size_t host_size, size_t device_size)
         TRY(gpu_free(GPU_DEVICE, device));
         return status;
     }
-    *memory = (twin){host, device, host_size, device_size};
+    *memory = (buffer_pair){host, device, host_size, device_size};
     return CORF_OK;
 }
 
-corf_status staging_init(staging *stage, size_t least_size)
+corf_status staging_init(staging *self, size_t least_size)
 {
-    stage->least_size = gpu_aligned(least_size);
-    return gpu_stream_new(&stage->stream);
+    self->least_size = gpu_aligned(least_size);
+    return gpu_stream_new(&self->stream);
 }
 
-corf_status staging_free(staging *stage)
+corf_status staging_free(staging *self)
 {
     failure first = {CORF_OK};
-    EACH (one, &stage->flying)
-        failure_keep(&first, gpu_event_free(one->done));
-    EACH (event, &stage->spare_events)
+    EACH (transfer, &self->in_flight)
+        failure_keep(&first, gpu_event_free(transfer->done));
+    EACH (event, &self->spare_events)
         failure_keep(&first, gpu_event_free(*event));
-    failure_keep(&first, twin_free(&stage->halves[0]));
-    failure_keep(&first, twin_free(&stage->halves[1]));
-    failure_keep(&first, gpu_stream_free(stage->stream));
-    staging_forget(stage);
+    failure_keep(&first, buffer_pair_free(&self->halves[0]));
+    failure_keep(&first, buffer_pair_free(&self->halves[1]));
+    failure_keep(&first, gpu_stream_free(self->stream));
+    staging_forget(self);
     return failure_raise(&first);
 }
 
-void staging_forget(staging *stage)
+void staging_forget(staging *self)
 {
-    free(stage->flying.items);
-    free(stage->spare_events.items);
-    *stage = (staging){0};
+    free(self->in_flight.items);
+    free(self->spare_events.items);
+    *self = (staging){0};
 }
 
-static bool fits_in_current(const staging *stage, size_t size)
+static bool fits_in_current(const staging *self, size_t size)
 {
-    return size <= stage->halves[stage->current].host_size - stage->used;
+    return size <= self->halves[self->current].host_size - self->used;
 }
 
-bool staging_has_room(const staging *stage, size_t size)
+bool staging_has_room(const staging *self, size_t size)
 {
     /* The other half's transfers are the older ones. A half with none can be made to fit. */
-    return stage->used == 0 || fits_in_current(stage, MAX(size, 1)) ||
-           stage->flying.items[0].half == stage->current;
+    return self->used == 0 || fits_in_current(self, MAX(size, 1)) ||
+           self->in_flight.items[0].half == self->current;
 }
 
-static corf_status make_spare_event(staging *stage)
+static corf_status make_spare_event(staging *self)
 {
-    /* With room for every event among the spare ones, landing needs no memory. */
-    if (!list_room(&stage->flying, 1) || !list_room(&stage->spare_events, stage->flying.count + 1))
+    /* With room for every event among the spare ones, completing a transfer needs no memory. */
+    if (!list_room(&self->in_flight, 1) ||
+        !list_room(&self->spare_events, self->in_flight.count + 1))
         return fail_no_memory();
-    if (stage->spare_events.count == 0) {
-        TRY(gpu_event_new(&stage->spare_events.items[0]));
-        stage->spare_events.count = 1;
+    if (self->spare_events.count == 0) {
+        TRY(gpu_event_new(&self->spare_events.items[0]));
+        self->spare_events.count = 1;
     }
     return CORF_OK;
 }
 
-corf_status staging_reserve(staging *stage, size_t size, transfer *next)
+corf_status staging_reserve(staging *self, size_t size, gpu_transfer *next)
 {
+    ASSERT(staging_has_room(self, size));
     size = gpu_aligned(MAX(size, 1));
-    TRY(make_spare_event(stage));
-    if (stage->used > 0 && !fits_in_current(stage, size)) {
-        stage->current ^= 1;
-        stage->used = 0;
+    TRY(make_spare_event(self));
+    if (self->used > 0 && !fits_in_current(self, size)) {
+        self->current ^= 1;
+        self->used = 0;
     }
-    twin *half = &stage->halves[stage->current];
-    if (!fits_in_current(stage, size)) {
+    buffer_pair *half = &self->halves[self->current];
+    if (!fits_in_current(self, size)) {
         /* Freeing stops the whole device, so leave some room for batches that vary. */
-        size_t larger =
-            size <= stage->least_size ? stage->least_size : gpu_aligned(size + size / 8);
-        TRY(twin_resize(half, larger, larger));
+        size_t larger = size <= self->least_size ? self->least_size : gpu_aligned(size + size / 8);
+        TRY(buffer_pair_resize(half, larger, larger));
     }
-    *next = (transfer){.host = half->host + stage->used,
-                       .device = half->device + stage->used,
-                       .size = size,
-                       .half = stage->current,
-                       .done = stage->spare_events.items[stage->spare_events.count - 1]};
+    *next = (gpu_transfer){.host = half->host + self->used,
+                           .device = half->device + self->used,
+                           .size = size,
+                           .half = self->current,
+                           .done = self->spare_events.items[self->spare_events.count - 1]};
     return CORF_OK;
 }
 
-void staging_depart(staging *stage, const transfer *next)
+void staging_begin(staging *self, const gpu_transfer *next)
 {
-    stage->used += next->size;
-    stage->spare_events.count--;
-    stage->flying.items[stage->flying.count++] = *next;
+    ASSERT(next->half == self->current && fits_in_current(self, next->size));
+    self->used += next->size;
+    self->spare_events.count--;
+    self->in_flight.items[self->in_flight.count++] = *next;
 }
 
-void staging_land(staging *stage)
+void staging_complete(staging *self)
 {
-    stage->spare_events.items[stage->spare_events.count++] = stage->flying.items[0].done;
-    list_remove(&stage->flying, 0, 1);
-    if (stage->flying.count == 0)
-        stage->used = 0;
+    ASSERT(self->in_flight.count > 0 && self->spare_events.count < self->spare_events.capacity);
+    self->spare_events.items[self->spare_events.count++] = self->in_flight.items[0].done;
+    list_remove(&self->in_flight, 0, 1);
+    if (self->in_flight.count == 0)
+        self->used = 0;
 }

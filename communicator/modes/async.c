@@ -1,48 +1,48 @@
 /* ASYNC: a push goes at once, unless its table has enough on the way. Those that queue up behind
  * them are summed. */
-#include "communicator/mode.h"
+#include "communicator/modes/mode.h"
 
-/* One being applied and one travelling keep a server busy. */
+/* One write being applied and one travelling keep a server busy. */
 enum { IN_FLIGHT = 2 };
 
-static void send_more(corf_comm *comm, table *of)
+static void release(table *self, size_t most_in_flight)
 {
-    writes_release(comm, of, comm->options.max_merge, IN_FLIGHT);
+    table_set *set = self->set;
+    write_queue_release(&set->writes, &self->queue, set->core->options.max_merge, most_in_flight);
 }
 
-static void send_all(corf_comm *comm, table *of)
+static corf_status push(waiter *waiting, table *self, write_op *write)
 {
-    writes_release(comm, of, comm->options.max_merge, SIZE_MAX);
-}
-
-static corf_status push(waiter *waiting, operation *write)
-{
-    table *of = write->table;
-    TRY(writes_make_room(waiting, write));
-    writes_queue(waiting->comm, write);
-    send_more(waiting->comm, of);
+    TRY(table_hold(waiting, self, write));
+    release(self, IN_FLIGHT);
     return CORF_OK;
 }
 
-static corf_status prefetch(corf_comm *comm, table *of, plan *keys)
+static void send_queued(table *self)
 {
-    operation *read;
-    TRY(operation_new_read(comm, of, keys, WIRE__READ__KIND__VALUES, &read));
-    send_all(comm, of);
-    read_ahead(comm, read);
+    release(self, SIZE_MAX);
+}
+
+static corf_status prefetch(table *self, plan *keys)
+{
+    read_op *read;
+    TRY(read_new(&self->remote, keys, WIRE__READ__KIND__VALUES, &read));
+    send_queued(self);
+    row_cache_prefetch(&self->cache, read);
     return CORF_OK;
 }
 
-static corf_status before_assign(waiter *waiting, table *of)
+/* A trainer reads its own writes, once they are acknowledged. */
+static void acknowledged(table *self, uint64_t write_index)
 {
-    send_all(waiting->comm, of);
-    return CORF_OK;
+    row_cache_require(&self->cache, write_index);
+    release(self, IN_FLIGHT);
 }
 
 const mode mode_async = {
+    .steps = STEPS_COUNTED,
     .push = push,
     .prefetch = prefetch,
-    .before_pull = send_all,
-    .before_assign = before_assign,
-    .acknowledged = send_more,
+    .send_queued = send_queued,
+    .acknowledged = acknowledged,
 };

@@ -1,24 +1,20 @@
-/* HALF_ASYNC: pushes wait for the end of the step, and go as one sum for each table. */
-#include "communicator/mode.h"
+/* HALF_ASYNC: pushes wait for the end of the step, and go as one sum for each table. With a bound
+ * on staleness, this is stale synchronous parallel training. */
+#include "communicator/modes/mode.h"
 
-static corf_status push(waiter *waiting, operation *write)
+static corf_status send_step(waiter *waiting, table_set *set)
 {
-    TRY(writes_make_room(waiting, write));
-    writes_queue(waiting->comm, write);
-    return CORF_OK;
-}
-
-static corf_status send_step(waiter *waiting)
-{
-    EACH (of, &waiting->comm->tables)
-        writes_release(waiting->comm, *of, SIZE_MAX, SIZE_MAX);
+    (void)waiting;
+    EACH (entry, &set->tables)
+        write_queue_release(&set->writes, &(*entry)->queue, SIZE_MAX, SIZE_MAX);
     return CORF_OK;
 }
 
 const mode mode_half_async = {
-    .push = push,
-    .prefetch = prefetch_warm,
+    .steps = STEPS_WHOLE,
+    .bounds_staleness = true,
+    .push = table_hold,
+    .prefetch = table_warm,
     .end_step = send_step,
     .flush = send_step,
-    .step_is_whole = true,
 };

@@ -1,43 +1,46 @@
-/* What differs between the modes. Each is a file. The functions need the communicator's lock, and
- * any but push() may be NULL. */
-#ifndef CORF_COMMUNICATOR_MODE_H
-#define CORF_COMMUNICATOR_MODE_H
+/* All that differs between the modes, as a table of functions. A mode is one file with one of
+ * these, and one row in comm.c. No other code asks which mode it has.
+ *
+ * A client always has `mode_async`. Whether the job that it reads from commits steps is another
+ * matter, which the view's `sync` tells. */
+#pragma once
 
-#include "communicator/comm.h"
+#include "communicator/tables/table.h"
 
+/* Any function but push() and prefetch() may be NULL. */
 typedef struct mode {
-    /* Takes summed gradients or click counts, unless it fails. */
-    corf_status (*push)(waiter *waiting, operation *write);
+    step_kind steps;
+    bool bounds_staleness; /* It follows corf_options.staleness. */
 
-    /* Fills a read of values in the servers' place. */
-    corf_status (*pull)(waiter *waiting, operation *read);
+    /* Takes a write of summed gradients or click counts, unless it fails. */
+    corf_status (*push)(waiter *waiting, table *self, write_op *write);
 
-    corf_status (*prefetch)(corf_comm *comm, table *of, plan *keys);
+    /* Fills a read of values from local rows, in the servers' place. A mode that has this trains
+     * locally: its changes leave with the next exchange, and not with their step. */
+    corf_status (*pull)(waiter *waiting, table *self, read_op *read);
 
-    /* Sends a table's queued pushes that a pull must see. */
-    void (*before_pull)(corf_comm *comm, table *of);
+    corf_status (*prefetch)(table *self, plan *keys);
 
-    /* Before and after a write that takes effect at once. */
-    corf_status (*before_assign)(waiter *waiting, table *of);
-    void (*after_assign)(table *of, const plan *keys, bool resets);
+    /* Sends the queued pushes that a read from the servers, or an assignment, must follow. */
+    void (*send_queued)(table *self);
 
-    /* One of the table's writes has been acknowledged. */
-    void (*acknowledged)(corf_comm *comm, table *of);
+    /* These surround a write that takes effect at once. `keys` is NULL for one that has none. */
+    corf_status (*before_assign)(waiter *waiting, table *self);
+    void (*after_assign)(table *self, const plan *keys, Wire__Write__Kind kind, bool succeeded);
+
+    /* The table's write with this index has been acknowledged. */
+    void (*acknowledged)(table *self, uint64_t write_index);
 
     /* Sends what the end of a step should. If it fails, the step has not ended. */
-    corf_status (*end_step)(waiter *waiting);
+    corf_status (*end_step)(waiter *waiting, table_set *set);
 
     /* Sends all that is held back. */
-    corf_status (*flush)(waiter *waiting);
-
-    bool step_is_whole; /* it can be dropped, and its end waits for the acknowledgements */
-    bool commits;       /* its end is reported to the coordinator, which commits it */
-    bool has_copy;      /* a step's changes leave with the next exchange, not with the step */
+    corf_status (*flush)(waiter *waiting, table_set *set);
 } mode;
 
 extern const mode mode_async, mode_sync, mode_half_async, mode_geo;
 
-/* A prefetch that only asks the servers to have the rows at hand. */
-corf_status prefetch_warm(corf_comm *comm, table *of, plan *keys);
-
-#endif
+static inline bool mode_trains_locally(const mode *self)
+{
+    return self->pull != NULL;
+}

@@ -1,16 +1,17 @@
-/* SYNC: a push goes at once and is staged. Pushes are never merged here, because what is summed
- * with what must not depend on timing. */
-#include "common/rows.h"
-#include "communicator/mode.h"
+/* SYNC: a push goes at once, and the servers stage it until its step is committed. Pushes are never
+ * merged here, because what is summed with what must not depend on timing. */
+#include "common/numeric/rows.h"
+#include "communicator/modes/mode.h"
 
-static corf_status weigh(operation *write, uint64_t weight)
+/* In a federated round, the mean is weighted by the trainers' sample counts. */
+static corf_status weigh(write_op *write, uint64_t weight)
 {
-    const table_spec *spec = &write->table->spec;
-    if (weight <= 1 || write->write.kind != WIRE__WRITE__KIND__PUSH ||
+    const table_spec *spec = &write->op.table->spec;
+    if (weight <= 1 || write->header.kind != WIRE__WRITE__KIND__PUSH ||
         spec->options.reduce != CORF_REDUCE_MEAN)
         return CORF_OK;
-    float *values = operation_values(write);
-    size_t count = write->values.size / sizeof *values;
+    float *values = operation_values(&write->op);
+    size_t count = write->op.values.size / sizeof *values;
     for (size_t i = 0; i < count; i++)
         values[i] *= (float)weight;
     if (floats_find_nonfinite(values, count) == count)
@@ -20,18 +21,19 @@ static corf_status weigh(operation *write, uint64_t weight)
                 spec->name);
 }
 
-static corf_status push(waiter *waiting, operation *write)
+static corf_status push(waiter *waiting, table *self, write_op *write)
 {
-    TRY(writes_make_room(waiting, write));
-    TRY(weigh(write, waiting->comm->weight));
-    write->write.contribution = waiting->comm->step.contribution;
-    writes_send(waiting->comm, write);
+    const step_state *step = &waiting->core->step;
+    TRY(write_queue_make_room(&self->set->writes, waiting, write));
+    TRY(weigh(write, step->weight));
+    write->header.contribution = step->current.contribution;
+    ASSERT_RULE(2, write->header.contribution > step->sealed.contribution);
+    write_queue_send(&self->set->writes, &self->queue, write);
     return CORF_OK;
 }
 
 const mode mode_sync = {
+    .steps = STEPS_COMMITTED,
     .push = push,
-    .prefetch = prefetch_warm,
-    .step_is_whole = true,
-    .commits = true,
+    .prefetch = table_warm,
 };

@@ -1,19 +1,22 @@
-/* A sum of floats depends on its order. The trainer adds a bag's rows in the order given, and so
- * does a shard that has them all. Sums of several shards' sums have other bits, so SYNC has none.
- */
-#include "communicator/pooling.h"
+#include "communicator/rpc/bag_read.h"
 
 #include <inttypes.h>
 
-#include "common/bags.h"
-#include "common/rows.h"
+#include "common/numeric/bags.h"
+#include "common/numeric/rows.h"
 
-/* Each takes a pass over the call's keys. */
-enum { MOST_POOLED_SHIPMENTS = 16 };
+/* Each RPC takes a pass over the call's keys. */
+enum { MOST_SUMMING_RPCS = 16 };
 
-corf_status pooling_check(const corf_pull_request *request, const corf_bags *bags)
+typedef struct bag_sums {
+    const corf_bags *bags;
+    bool in_order; /* Only a shard that has all the keys may sum. */
+    _Alignas(64) float values[];
+} bag_sums;
+
+corf_status bag_read_check(const table_spec *spec, const corf_pull_request *request,
+                           const corf_bags *bags)
 {
-    const table_spec *spec = &request->table->table->spec;
     if (spec->dense || request->found != NULL)
         return fail(CORF_INVALID, "table '%s': bags need a sparse table, and no `found`",
                     spec->name);
@@ -36,93 +39,100 @@ corf_status pooling_check(const corf_pull_request *request, const corf_bags *bag
     return CORF_OK;
 }
 
-static size_t count_shipments(const corf_comm *comm, operation *read)
+static bag_sums *sums_of(const read_op *read)
 {
-    size_t count = 0;
-    for (size_t first = 0; first < read->run_count; count++)
-        first += operation_cut(comm, read, first, 0, read->run_count)->run_count;
-    return count;
+    return (bag_sums *)read->format_state->data;
 }
 
-static size_t bytes_of_terms(const operation *read, const corf_bags *bags)
+/* This is decided for each RPC, because a move of partitions may split one that is on its way. */
+static bool shard_sums(const rpc *request)
 {
-    return read->plan->count * (sizeof(uint32_t) + (bags->weights != NULL ? sizeof(float) : 0));
+    return !sums_of(rpc_read(request))->in_order ||
+           request->segment_count == request->operation->segment_count;
 }
 
-void pooling_prepare(corf_comm *comm, operation *read, const corf_bags *bags)
+/* The most that a request's frame takes: where each bag ends, and each term's place and weight. */
+static size_t frame_bytes(const plan *keys, const corf_bags *bags)
 {
-    size_t shipments = count_shipments(comm, read);
-    size_t ends = bags->count * sizeof(uint32_t);
-    size_t sums = bags->count * read->width * sizeof(float);
-    size_t terms = bytes_of_terms(read, bags);
-    bool smaller =
-        terms + shipments * (ends + sums) < read->plan->distinct * operation_row_bytes(read);
-    bool fits = shipments <= MOST_POOLED_SHIPMENTS && ends + terms <= MAX_PARCEL_BYTES &&
-                read->plan->count * read->width <= MAX_POOLED_VALUES;
-    /* A shard sums its float32 values, where the trainer would sum rounded ones. */
-    read->sums_in_order = comm->talk.view.sync;
-    bool same_bits = shipments == 1 && read->type == CORF_FLOAT32;
-    if (!smaller || !fits || (read->sums_in_order && !same_bits))
-        return;
-    read->sums = buffer_take(comm->out.pool, sums);
-    if (read->sums == NULL)
-        return;
-    memset(read->sums->data, 0, sums);
-    read->bags = bags;
+    size_t term_bytes = sizeof(uint32_t) + (bags->weights != NULL ? sizeof(float) : 0);
+    return bags->count * sizeof(uint32_t) + keys->count * term_bytes;
 }
 
-/* A move may split a shipment that is on its way. */
-bool pooling_is_asked(const shipment *one)
+static bool encode(const rpc *request, Wire__Read *header, slice *frame)
 {
-    const operation *read = one->of;
-    return read->bags != NULL && (!read->sums_in_order || one->run_count == read->run_count);
-}
-
-slice pooling_ask(const shipment *one, Wire__Read *read, buffer_pool *pool)
-{
-    const corf_bags *bags = one->of->bags;
-    const plan *keys = one->of->plan;
-    buffer *frame =
-        buffer_take(pool, bags->count * sizeof(uint32_t) + bytes_of_terms(one->of, bags));
-    if (frame == NULL)
-        return (slice){0};
-    read->bags = (uint32_t)bags->count;
-    read->weighted = bags->weights != NULL;
-    read->type = CORF_FLOAT32;
-    uint32_t *ends = (uint32_t *)frame->data;
+    if (!shard_sums(request))
+        return true;
+    const corf_bags *bags = sums_of(rpc_read(request))->bags;
+    const plan *keys = request->operation->plan;
+    buffer *memory = buffer_take(request->operation->table->pool, frame_bytes(keys, bags));
+    if (memory == NULL)
+        return false;
+    header->bags = (uint32_t)bags->count;
+    header->weighted = bags->weights != NULL;
+    header->type = CORF_FLOAT32;
+    uint32_t *ends = (uint32_t *)memory->data;
     uint32_t *places = ends + bags->count;
     float *weights = (float *)(places + keys->count);
     size_t terms = 0;
     for (size_t bag = 0, i = 0; bag < bags->count; ends[bag++] = (uint32_t)terms) {
         for (; i < bags->offsets[bag + 1]; i++) {
-            places[terms] = keys->places[i] - (uint32_t)one->first_key;
-            if (read->weighted)
+            places[terms] = keys->places[i] - (uint32_t)request->first_key;
+            if (header->weighted)
                 weights[terms] = bags->weights[i];
-            terms += places[terms] < one->key_count; /* a branch would be a toss of a coin */
+            terms += places[terms] < request->key_count; /* A branch here would be mispredicted. */
         }
     }
-    size_t weight_bytes = read->weighted ? terms * sizeof *weights : 0;
+    size_t weight_bytes = header->weighted ? terms * sizeof *weights : 0;
     memmove(places + terms, weights, weight_bytes);
-    return (slice){frame, ends, (bags->count + terms) * sizeof *ends + weight_bytes};
+    *frame = (slice){memory, ends, (bags->count + terms) * sizeof *ends + weight_bytes};
+    return true;
 }
 
-corf_status pooling_take_reply(const shipment *answered, const packet *received)
+static corf_status decode(const rpc *request, const Wire__Reply *reply, const packet *received)
 {
-    const operation *read = answered->of;
-    size_t count = read->bags->count * read->width;
+    (void)reply;
+    if (!shard_sums(request))
+        return read_decode_rows(request, received);
+    bag_sums *sums = sums_of(rpc_read(request));
+    size_t count = sums->bags->count * request->operation->width;
     if (received->frames[0].size != count * sizeof(float))
         return fail(CORF_CORRUPT, "its reply has not one sum for each bag");
-    floats_add((float *)read->sums->data, received->frames[0].data, count);
+    floats_add(sums->values, received->frames[0].data, count);
     return CORF_OK;
 }
 
-void pooling_deliver(const operation *read, const corf_bags *bags, float *sums)
+static const read_format format = {encode, decode};
+
+void bag_read_prepare(read_op *read, const corf_bags *bags, const uint32_t *heads, bool in_order)
 {
-    if (read->bags != NULL && pooling_is_asked(read->shipments)) {
-        memcpy(sums, read->sums->data, bags->count * read->width * sizeof *sums);
+    operation *op = &read->op;
+    size_t rpcs = 0;
+    for (size_t first = 0; first < op->segment_count; rpcs++)
+        first += operation_cut(op, heads, first, 0, op->segment_count)->segment_count;
+    size_t end_bytes = bags->count * sizeof(uint32_t);
+    size_t term_bytes = frame_bytes(op->plan, bags) - end_bytes;
+    size_t sum_bytes = bags->count * op->width * sizeof(float);
+    bool is_smaller =
+        term_bytes + rpcs * (end_bytes + sum_bytes) < op->plan->distinct * operation_row_bytes(op);
+    bool fits = rpcs <= MOST_SUMMING_RPCS && end_bytes + term_bytes <= MAX_PAYLOAD_BYTES &&
+                op->plan->count * op->width <= MAX_POOLED_VALUES;
+    /* A shard sums its float32 values, where the trainer would sum rounded ones. */
+    bool has_same_bits = rpcs == 1 && op->type == CORF_FLOAT32;
+    if (!is_smaller || !fits || (in_order && !has_same_bits))
+        return;
+    bag_sums *sums = read_set_format(read, &format, sizeof *sums + sum_bytes);
+    if (sums != NULL)
+        *sums = (bag_sums){bags, in_order};
+}
+
+void bag_read_deliver(const read_op *read, const corf_bags *bags, float *sums)
+{
+    const operation *op = &read->op;
+    if (read->format == &format && shard_sums(op->rpcs)) {
+        memcpy(sums, sums_of(read)->values, bags->count * op->width * sizeof *sums);
         return;
     }
-    bag_terms terms = {operation_values(read), read->width, read->plan->places, bags->weights};
+    bag_terms terms = {operation_values(op), op->width, op->plan->places, bags->weights};
     for (size_t bag = 0; bag < bags->count; bag++)
-        bag_sum(sums + bag * read->width, &terms, bags->offsets[bag], bags->offsets[bag + 1]);
+        bag_sum(sums + bag * op->width, &terms, bags->offsets[bag], bags->offsets[bag + 1]);
 }

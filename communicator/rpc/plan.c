@@ -1,16 +1,18 @@
-#include "communicator/plan.h"
+#include "communicator/rpc/plan.h"
 
 #include <string.h>
 
-#include "common/hash.h"
-#include "common/key_set.h"
+#include "common/base/hash.h"
+#include "common/numeric/key_set.h"
 
-/* A counting sort. `moved` gets the new place of each of the set's keys. */
-static void sort_by_partition(plan *into, const key_set *distinct, uint32_t partitions,
+static atomic_uint_fast64_t plan_count;
+
+/* This is a counting sort. `moved` gets the new place of each of the set's keys. */
+static void sort_by_partition(plan *self, const key_set *distinct, uint32_t partitions,
                               uint32_t *moved)
 {
-    uint32_t *ends = into->starts + 1;
-    memset(into->starts, 0, (partitions + 1) * sizeof *into->starts);
+    uint32_t *ends = self->starts + 1;
+    memset(self->starts, 0, (partitions + 1) * sizeof *self->starts);
     for (size_t i = 0; i < distinct->count; i++) {
         moved[i] = partition_of_key(distinct->keys[i], partitions);
         ends[moved[i]]++;
@@ -21,9 +23,10 @@ static void sort_by_partition(plan *into, const key_set *distinct, uint32_t part
         ends[partition] = start;
         start += size;
     }
+    ASSERT(start == distinct->count);
     for (size_t i = 0; i < distinct->count; i++) {
         moved[i] = ends[moved[i]]++;
-        into->keys[moved[i]] = distinct->keys[i];
+        self->keys[moved[i]] = distinct->keys[i];
     }
 }
 
@@ -33,16 +36,16 @@ static plan *allocate(buffer_pool *pool, uint32_t partitions, size_t count, size
                                            (count + partitions + 1) * sizeof(uint32_t));
     if (memory == NULL)
         return NULL;
-    plan *made = (plan *)memory->data;
-    *made = (plan){.owner = memory, .count = count, .distinct = distinct};
-    made->keys = (uint64_t *)(made + 1);
-    made->places = (uint32_t *)(made->keys + distinct);
-    made->starts = made->places + count;
-    return made;
+    plan *self = (plan *)memory->data;
+    *self = (plan){.owner = memory, .count = count, .distinct = distinct, .serial = ++plan_count};
+    self->keys = (uint64_t *)(self + 1);
+    self->places = (uint32_t *)(self->keys + distinct);
+    self->starts = self->places + count;
+    return self;
 }
 
 corf_status plan_new(buffer_pool *pool, uint32_t partitions, const uint64_t *keys, size_t count,
-                     plan **made)
+                     plan **result)
 {
     buffer *scratch = buffer_take(pool, 2 * count * sizeof(uint32_t));
     if (scratch == NULL)
@@ -51,38 +54,38 @@ corf_status plan_new(buffer_pool *pool, uint32_t partitions, const uint64_t *key
     uint32_t *moved = places + count;
     key_set distinct = {.pool = pool};
     corf_status status = key_set_add(&distinct, keys, count, places);
-    plan *sorted = status == CORF_OK ? allocate(pool, partitions, count, distinct.count) : NULL;
-    if (sorted != NULL) {
-        sort_by_partition(sorted, &distinct, partitions, moved);
+    plan *self = status == CORF_OK ? allocate(pool, partitions, count, distinct.count) : NULL;
+    if (self != NULL) {
+        sort_by_partition(self, &distinct, partitions, moved);
         for (size_t i = 0; i < count; i++)
-            sorted->places[i] = moved[places[i]];
-        *made = sorted;
+            self->places[i] = moved[places[i]];
+        *result = self;
     }
     key_set_clear(&distinct);
     buffer_drop(scratch);
     TRY(status);
-    return sorted != NULL ? CORF_OK : fail_no_memory();
+    return self != NULL ? CORF_OK : fail_no_memory();
 }
 
-bool plan_fits(const plan *made, const uint64_t *keys, size_t count)
+bool plan_fits(const plan *self, const uint64_t *keys, size_t count)
 {
-    if (made == NULL || made->count != count)
+    if (self == NULL || self->count != count)
         return false;
     for (size_t i = 0; i < count; i++)
-        if (made->keys[made->places[i]] != keys[i])
+        if (self->keys[self->places[i]] != keys[i])
             return false;
     return true;
 }
 
-plan *plan_hold(plan *held)
+plan *plan_hold(plan *self)
 {
-    if (held != NULL)
-        buffer_hold(held->owner);
-    return held;
+    if (self != NULL)
+        buffer_hold(self->owner);
+    return self;
 }
 
-void plan_drop(plan *dropped)
+void plan_drop(plan *self)
 {
-    if (dropped != NULL)
-        buffer_drop(dropped->owner);
+    if (self != NULL)
+        buffer_drop(self->owner);
 }

@@ -1,29 +1,27 @@
-/* A call's distinct keys, sorted by partition, and the way back to the caller's order.
- * A plan never changes, so threads share it, and a push reuses that of the pull before it. */
-#ifndef CORF_COMMUNICATOR_PLAN_H
-#define CORF_COMMUNICATOR_PLAN_H
+/* A plan is the deduplication index of a call's keys: the distinct keys, sorted by partition, and
+ * the inverse indices that lead back to the caller's order. It never changes, so threads share it
+ * without the lock. */
+#pragma once
 
-#include "common/buffer.h"
-#include "common/error.h"
+#include "common/base/buffer.h"
+#include "common/base/error.h"
 
 typedef struct plan {
-    buffer *owner; /* holds the plan itself, and its arrays */
-    size_t count;  /* keys given */
+    buffer *owner; /* Holds the plan itself, and its arrays. */
+    size_t count;  /* Of the caller's keys. */
     size_t distinct;
-    uint64_t *keys;   /* within a partition, in the order of first appearance */
-    uint32_t *places; /* for each key given, where it is in `keys` */
-    uint32_t *starts; /* where each partition begins in `keys`; one more ends the last */
-    uint64_t name;    /* 0, until it gets one under the communicator's lock */
+    uint64_t *keys;   /* Within a partition, they are in the order of first appearance. */
+    uint32_t *places; /* For each of the caller's keys, its index in `keys`. */
+    uint32_t *starts; /* Where each partition begins in `keys`. One more ends the last. */
+    uint64_t serial;  /* No other plan in this process has it, and it is never 0. */
 } plan;
 
 corf_status plan_new(buffer_pool *pool, uint32_t partitions, const uint64_t *keys, size_t count,
-                     plan **made);
+                     plan **result);
 
 /* Whether it was made from these keys, in this order. Takes NULL. */
-bool plan_fits(const plan *made, const uint64_t *keys, size_t count);
+bool plan_fits(const plan *self, const uint64_t *keys, size_t count);
 
-/* These take NULL. */
-plan *plan_hold(plan *held);
-void plan_drop(plan *dropped);
-
-#endif
+/* These count references, and take NULL. */
+plan *plan_hold(plan *self);
+void plan_drop(plan *self);

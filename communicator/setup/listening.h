@@ -1,19 +1,15 @@
-/* Whom a member trusts, and where it listens for the others, should that ever be needed. */
-#ifndef CORF_COMMUNICATOR_LISTENING_H
-#define CORF_COMMUNICATOR_LISTENING_H
+/* Whom a member trusts, and where it will listen for the others if that is ever needed. */
+#pragma once
 
-#include "common/trust.h"
+#include "common/auth/security.h"
 
 typedef struct listening {
-    trust trust;
+    security security;
     endpoint at;
     char advertised[HOST_SIZE];
 } listening;
 
-/* From the options and the environment. */
-corf_status listening_load_trust(const corf_options *options, trust *loaded);
-
-/* The same for the whole plan. Opens nothing. */
-corf_status listening_plan(const corf_options *options, listening *plan);
-
-#endif
+/* These read the options and the environment. The first fills in only whom to trust. Neither opens
+ * a socket. */
+corf_status listening_load_security(const corf_options *options, security *result);
+corf_status listening_plan(const corf_options *options, listening *port);

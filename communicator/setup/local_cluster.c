@@ -1,7 +1,7 @@
-#include "communicator/local.h"
+#include "communicator/setup/local_cluster.h"
 
-#include "common/base.h"
-#include "common/locate.h"
+#include "common/base/base.h"
+#include "common/base/locate.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -17,17 +17,17 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* Longer than "corf local" takes to kill daemons that do not answer. */
+/* This is longer than "corf local" takes to kill daemons that do not answer. */
 #define STOP_TIMEOUT (30 * SECOND)
 
 enum { BAD_USAGE = 2, LOOK_EVERY_MILLISECONDS = 20 };
 
 struct local_cluster {
     pid_t owner, child;
-    int ending;  /* as waitpid() gave it, or 0 */
-    int channel; /* the child's stdin and stdout: it writes its address, and ends with its input */
-    int complaints; /* its stderr, in memory */
-    bool saves;     /* it has a checkpoint folder */
+    int ending;  /* The child's status from waitpid(), or 0. */
+    int channel; /* Its stdin and stdout. It writes its address, and ends when its input does. */
+    int errors;  /* Its stderr, which is a file in memory. */
+    bool saves;  /* It has a checkpoint folder. */
     char address[256];
 };
 
@@ -36,9 +36,9 @@ static corf_status fail_to_start(int error)
     return fail(CORF_UNAVAILABLE, "%s", strerror(error));
 }
 
-/* posix_spawn() and not fork(), which would run the host's handlers and copy its page tables. */
+/* This does not use fork(), which would run the host's handlers and copy its page tables. */
 static corf_status spawn(local_cluster *cluster, char *path, const corf_options *options,
-                         int channel, int complaints)
+                         int channel)
 {
     char owner[32];
     snprintf(owner, sizeof owner, "--owner=%d", (int)cluster->owner);
@@ -57,19 +57,19 @@ static corf_status spawn(local_cluster *cluster, char *path, const corf_options 
         *next++ = (char *)valued[i][1];
     }
 
-    sigset_t none, all;
+    sigset_t none, every;
     sigemptyset(&none);
-    sigfillset(&all);
+    sigfillset(&every);
     posix_spawnattr_t attributes;
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setsigdefault(&attributes, &all);
+    posix_spawnattr_setsigdefault(&attributes, &every);
     posix_spawnattr_setflags(&attributes,
                              POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
-    const int standard[] = {channel, channel, complaints};
+    const int standard[] = {channel, channel, cluster->errors};
     int error = 0;
     for (int i = 0; i <= STDERR_FILENO && !error; i++)
         error = posix_spawn_file_actions_adddup2(&actions, standard[i], i);
@@ -80,8 +80,9 @@ static corf_status spawn(local_cluster *cluster, char *path, const corf_options 
     return error ? fail_within(fail_to_start(error), "%s", path) : CORF_OK;
 }
 
-/* The channel's end would not tell: a fork on another thread may have copied the child's side.
- * Nor is the child ever signalled, for the host may have reaped it and its number be another's. */
+/* The end of the channel would not show this, since a fork on another thread may have copied the
+ * child's side. The child is never signalled, because the host program may have reaped it, and its
+ * number may be another process's by now. */
 static bool has_ended(local_cluster *cluster)
 {
     if (cluster->child && waitpid(cluster->child, &cluster->ending, WNOHANG) != 0)
@@ -89,15 +90,15 @@ static bool has_ended(local_cluster *cluster)
     return !cluster->child;
 }
 
-static corf_status quote_complaint(int complaints)
+static corf_status quote_first_line(int errors)
 {
     char text[ERROR_TEXT_SIZE / 2] = "";
-    if (pread(complaints, text, sizeof text - 1, 0) <= 0)
+    if (pread(errors, text, sizeof text - 1, 0) <= 0)
         return fail(CORF_UNAVAILABLE, "\"corf local\" ended without a word");
     return fail(CORF_UNAVAILABLE, "%.*s", (int)strcspn(text, "\n"), text);
 }
 
-static corf_status await_address(local_cluster *cluster, int complaints, nanoseconds timeout)
+static corf_status await_address(local_cluster *cluster, nanoseconds timeout)
 {
     nanoseconds deadline = clock_now() + timeout;
     size_t length = 0;
@@ -105,12 +106,12 @@ static corf_status await_address(local_cluster *cluster, int complaints, nanosec
         if (clock_now() > deadline)
             return fail(CORF_TIMEOUT, "it was not ready after %g s", to_seconds(timeout));
         poll(&(struct pollfd){cluster->channel, POLLIN, 0}, 1, LOOK_EVERY_MILLISECONDS);
-        ssize_t got = recv(cluster->channel, cluster->address + length,
-                           sizeof cluster->address - 1 - length, MSG_DONTWAIT);
-        if (got > 0)
-            length += (size_t)got;
-        else if (got == 0 || has_ended(cluster))
-            return quote_complaint(complaints);
+        ssize_t length_read = recv(cluster->channel, cluster->address + length,
+                                   sizeof cluster->address - 1 - length, MSG_DONTWAIT);
+        if (length_read > 0)
+            length += (size_t)length_read;
+        else if (length_read == 0 || has_ended(cluster))
+            return quote_first_line(cluster->errors);
     }
     cluster->address[strcspn(cluster->address, "\n")] = '\0';
     return CORF_OK;
@@ -129,19 +130,18 @@ static corf_status launch(local_cluster *cluster, const corf_options *options, n
         return fail_to_start(errno);
     cluster->channel = ends[0];
     /* The library prints nothing, so the daemons do not get the host's stderr. */
-    int complaints = cluster->complaints = memfd_create("corf-local", MFD_CLOEXEC);
+    cluster->errors = memfd_create("corf-local", MFD_CLOEXEC);
     corf_status status =
-        complaints < 0 ? fail_to_start(errno) : spawn(cluster, path, options, ends[1], complaints);
+        cluster->errors < 0 ? fail_to_start(errno) : spawn(cluster, path, options, ends[1]);
     close(ends[1]);
-    if (status == CORF_OK)
-        status = await_address(cluster, complaints, timeout);
-    return status;
+    TRY(status);
+    return await_address(cluster, timeout);
 }
 
 static void wind_down(local_cluster *cluster)
 {
     if (cluster->owner == getpid() && cluster->channel >= 0) {
-        shutdown(cluster->channel, SHUT_WR); /* unlike close(), acts for the forks' copies too */
+        shutdown(cluster->channel, SHUT_WR); /* Unlike close(), it acts for forks' copies too. */
         nanoseconds deadline = cluster->saves ? NEVER : clock_now() + STOP_TIMEOUT;
         while (!has_ended(cluster) && clock_now() < deadline)
             poll(NULL, 0, 1);
@@ -151,22 +151,20 @@ static void wind_down(local_cluster *cluster)
 
 static void release(local_cluster *cluster)
 {
-    if (cluster->owner == getpid() && cluster->complaints >= 0)
-        close(cluster->complaints);
+    if (cluster->owner == getpid() && cluster->errors >= 0)
+        close(cluster->errors);
     free(cluster);
 }
 
-corf_status local_cluster_start(local_cluster **made, const corf_options *options,
+corf_status local_cluster_start(local_cluster **result, const corf_options *options,
                                 nanoseconds timeout)
 {
-    *made = NULL;
+    *result = NULL;
     local_cluster *cluster = malloc(sizeof *cluster);
     if (!cluster)
         return fail_no_memory();
-    *cluster = (local_cluster){.owner = getpid(),
-                               .channel = -1,
-                               .complaints = -1,
-                               .saves = options->checkpoint_dir != NULL};
+    *cluster = (local_cluster){
+        .owner = getpid(), .channel = -1, .errors = -1, .saves = options->checkpoint_dir != NULL};
     corf_status status = launch(cluster, options, timeout);
     if (status != CORF_OK) {
         wind_down(cluster);
@@ -175,7 +173,7 @@ corf_status local_cluster_start(local_cluster **made, const corf_options *option
         release(cluster);
         return fail_within(status, "cannot start a local cluster");
     }
-    *made = cluster;
+    *result = cluster;
     return CORF_OK;
 }
 
@@ -185,21 +183,22 @@ const char *local_cluster_address(const local_cluster *cluster)
 }
 
 /* Its last two lines are the reason, and the checkpoint that stands. */
-static corf_status quote_last_words(int complaints)
+static corf_status quote_last_lines(int errors)
 {
     char text[ERROR_TEXT_SIZE / 2] = "";
-    struct stat found;
-    off_t size = fstat(complaints, &found) == 0 ? found.st_size : 0;
-    ssize_t got = pread(complaints, text, sizeof text - 1, MAX(size - (off_t)sizeof text + 1, 0));
+    struct stat file;
+    off_t size = fstat(errors, &file) == 0 ? file.st_size : 0;
+    ssize_t length_read =
+        pread(errors, text, sizeof text - 1, MAX(size - (off_t)sizeof text + 1, 0));
     const char *from = text;
     int breaks = 0;
-    for (ssize_t at = got - 1; at >= 0 && from == text; at--) {
+    for (ssize_t at = length_read - 1; at >= 0 && from == text; at--) {
         if (text[at] != '\n')
             continue;
-        text[at] = at == got - 1 ? '\0' : ' ';
+        text[at] = at == length_read - 1 ? '\0' : ' ';
         from = ++breaks > 2 ? text + at + 1 : text;
     }
-    return fail(CORF_IO, "the local cluster has not saved its tables: %s", from);
+    return fail(CORF_IO, "the local cluster has not saved its tables in its folder: %s", from);
 }
 
 corf_status local_cluster_stop(local_cluster *cluster)
@@ -208,7 +207,7 @@ corf_status local_cluster_stop(local_cluster *cluster)
         return CORF_OK;
     wind_down(cluster);
     bool has_failed = cluster->saves && cluster->owner == getpid() && cluster->ending != 0;
-    corf_status status = has_failed ? quote_last_words(cluster->complaints) : CORF_OK;
+    corf_status status = has_failed ? quote_last_lines(cluster->errors) : CORF_OK;
     release(cluster);
     return status;
 }

@@ -1,11 +1,15 @@
-/* A communicator's options, and what launchers have to say about them. */
+#include "communicator/setup/options.h"
+
 #include <math.h>
 #include <unistd.h>
 
-#include "common/launcher.h"
-#include "common/sized.h"
-#include "communicator/comm.h"
-#include "communicator/elements.h"
+#include "common/base/sized.h"
+#include "common/base/text.h"
+#include "common/naming/launcher.h"
+#include "common/naming/lookup.h"
+#include "common/numeric/halves.h"
+#include "common/protocol/wire.h"
+#include "communicator/core/elements.h"
 
 void corf_options_init(corf_options *options, size_t size)
 {
@@ -15,7 +19,7 @@ void corf_options_init(corf_options *options, size_t size)
 
 static corf_status read_launcher(corf_options *options)
 {
-    /* A rank that the program gives may be of another launcher than the variables are. */
+    /* A rank that the program gives may come from another launcher than the variables do. */
     int32_t size = -1;
     if (options->rank < 0)
         TRY(launcher_rank(environ, &options->rank, &size));
@@ -60,29 +64,32 @@ static corf_status check_ranges(const corf_options *options)
     return CORF_OK;
 }
 
-static corf_status find_coordinator(const char *given, discovery *found)
+static corf_status find_coordinator(const corf_options *options, discovery *found)
 {
-    corf_status status = discovery_begin(given, found);
+    corf_status status = discovery_begin(options->coordinator, found);
+    /* This only reports a wrong file sooner. If it is slow to read, the network reads it later. */
+    if (status == CORF_OK)
+        status = lookup_check_file(found->name, MIN(from_seconds(options->timeout) / 10, SECOND));
     if (status == CORF_NOT_FOUND)
         return fail(CORF_INVALID, "there is no coordinator's address: start the program with `corf "
                                   "run`, set CORF_COORDINATOR, or give HOST:PORT or \"local\"");
     return status == CORF_OK ? CORF_OK : fail_within(CORF_INVALID, "the coordinator");
 }
 
-/* To ignore them would leave a program believing that its tables are saved. */
+/* If they were ignored, a program would believe that its tables are saved. */
 static corf_status check_no_local_options(const corf_options *options)
 {
     const struct {
         const char *value, *name, *flag;
-    } given[] = {{options->checkpoint_dir, "checkpoint_dir", "--checkpoint-dir"},
-                 {options->run_name, "run_name", "--run-name"},
-                 {options->memory, "memory", "--memory"}};
-    for (size_t i = 0; i < COUNT_OF(given); i++)
-        if (given[i].value != NULL)
+    } local_options[] = {{options->checkpoint_dir, "checkpoint_dir", "--checkpoint-dir"},
+                         {options->run_name, "run_name", "--run-name"},
+                         {options->memory, "memory", "--memory"}};
+    for (size_t i = 0; i < COUNT_OF(local_options); i++)
+        if (local_options[i].value != NULL)
             return fail(CORF_INVALID,
                         "%s is only for a \"local\" cluster; any other job takes %s where it is "
                         "started, as on `corf run`",
-                        given[i].name, given[i].flag);
+                        local_options[i].name, local_options[i].flag);
     return CORF_OK;
 }
 
@@ -94,10 +101,10 @@ corf_status options_check_wire_type(corf_type type)
                 element_name(type));
 }
 
-corf_status options_complete(const corf_options *given, corf_options *options, discovery *found)
+corf_status options_complete(const corf_options *partial, corf_options *options, discovery *found)
 {
     *options = (corf_options)CORF_OPTIONS_INIT;
-    TRY(sized_take(options, sizeof *options, given, "CORF_OPTIONS_INIT"));
+    TRY(sized_take(options, sizeof *options, partial, "CORF_OPTIONS_INIT"));
     TRY(check_ranges(options));
     TRY(options_check_wire_type(options->wire_type));
     if (options->name != NULL)
@@ -107,9 +114,9 @@ corf_status options_complete(const corf_options *given, corf_options *options, d
         options->coordinator = inherited;
     *found = (discovery){0};
     if (options->coordinator != NULL && strcmp(options->coordinator, "local") == 0)
-        return CORF_OK; /* a job of its own, in which no launcher has a say */
+        return CORF_OK; /* It is a job of its own, in which no launcher has a say. */
     TRY(check_no_local_options(options));
-    TRY(find_coordinator(options->coordinator, found));
+    TRY(find_coordinator(options, found));
     options->coordinator = found->name;
     return options->role == CORF_TRAINER ? read_launcher(options) : CORF_OK;
 }

@@ -1,214 +1,205 @@
-/* A worker in a pipeline. It keeps each micro-batch that it sends forward until the gradients have
- * come, so that another worker can do it over. */
+#include "communicator/stages/stage.h"
+
 #include <inttypes.h>
 
-#include "common/sized.h"
-#include "communicator/tensors.h"
+#include "common/base/sized.h"
+#include "communicator/core/elements.h"
+#include "communicator/stages/tensors.h"
 
-/* A micro-batch that has gone forward. */
-typedef struct errand {
+/* A micro-batch that this worker has sent forward. */
+typedef struct sent_batch {
     uint64_t id;
-    uint64_t worker, serial; /* of the present attempt; `worker` is 0 between two */
+    uint64_t worker, serial; /* Of the present attempt. Between attempts, `worker` is 0. */
     uint32_t failures;
-    bool lost_beyond; /* its worker has given it up */
+    bool is_lost_beyond; /* Its worker has given it up. */
     slice body;
-    letter *answer;
-} errand;
+    peer_message *gradients;
+} sent_batch;
 
-/* One that has been given to the program, which owes its gradients. */
-typedef struct debt {
+/* One that the program has been given, and has yet to answer with gradients. */
+typedef struct received_batch {
     uint64_t id, sender, serial;
-} debt;
+} received_batch;
 
 struct corf_stage {
-    corf_comm *comm;
+    comm_core *core;
+    peer_set *peers;
+    const peer_directory *directory;
     char name[NAME_SIZE], previous[NAME_SIZE], next[NAME_SIZE];
-    uint32_t in_flight;
-    LIST(errand) errands;
-    LIST(debt) debts;
-    uint64_t serials, ids;
-    letter *given; /* last, to the program */
-    tensors tensors;
+    uint32_t most_in_flight;
+    bool is_open;
+    LIST(sent_batch) sent;
+    LIST(received_batch) received;
+    uint64_t last_serial, next_id;
+    peer_message *current; /* The last that the program was given. `tensors` point into it. */
+    tensor_list tensors;
 };
 
 void stage_free(corf_stage *stage)
 {
     if (stage == NULL)
         return;
-    EACH (one, &stage->errands) {
-        slice_drop(&one->body);
-        letter_free(one->answer);
+    EACH (batch, &stage->sent) {
+        slice_drop(&batch->body);
+        message_free(batch->gradients);
     }
-    letter_free(stage->given);
-    free(stage->errands.items);
-    free(stage->debts.items);
+    message_free(stage->current);
+    free(stage->sent.items);
+    free(stage->received.items);
     free(stage->tensors.items);
     free(stage);
 }
 
-/* ---- The other workers ---- */
-
-static bool works_in(const Wire__Peer *one, const char *stage)
+static bool has_stopped(const corf_stage *stage)
 {
-    return one != NULL && !one->stopped && strcmp(one->stage, stage) == 0;
+    return stage->peers->advertisement.stopped;
 }
 
-/* A trainer that has opened no stage may be about to open this one. */
-static const Wire__Peer *find_active(const Wire__Roster *roster, const char *stage)
+/* ---- The other workers ---- */
+
+static bool works_in(const Wire__Peer *peer, const char *name)
 {
-    for (size_t i = 0; i < roster->n_peers; i++) {
-        const Wire__Peer *one = roster->peers[i];
-        if (works_in(one, stage) || (one->rank >= 0 && one->stage[0] == '\0'))
-            return one;
+    return peer != NULL && !peer->stopped && strcmp(peer->stage, name) == 0;
+}
+
+/* A trainer that has opened no stage counts too, since it may be about to open this one. */
+static const Wire__Peer *find_active(const Wire__Directory *listing, const char *name)
+{
+    for (size_t i = 0; i < listing->n_peers; i++) {
+        const Wire__Peer *peer = listing->peers[i];
+        if (works_in(peer, name) || (peer->rank >= 0 && peer->stage[0] == '\0'))
+            return peer;
     }
     return NULL;
 }
 
-static bool has_ended(const Wire__Roster *roster, const char *stage)
+static bool has_ended(const Wire__Directory *listing, const char *name)
 {
-    for (size_t i = 0; i < roster->n_stopped_stages; i++)
-        if (strcmp(roster->stopped_stages[i], stage) == 0)
-            return find_active(roster, stage) == NULL;
+    for (size_t i = 0; i < listing->n_stopped_stages; i++)
+        if (strcmp(listing->stopped_stages[i], name) == 0)
+            return find_active(listing, name) == NULL;
     return false;
 }
 
-static size_t load_of(const corf_stage *self, const Wire__Peer *worker)
+/* Gives the least loaded worker that has room, or NULL. Among equals, they take turns. */
+static const Wire__Peer *choose_worker(const corf_stage *stage)
 {
-    size_t load = 0;
-    EACH (one, &self->errands)
-        load += one->worker == worker->incarnation && one->answer == NULL;
-    return load;
-}
-
-/* The least busy one with room; among equals, they take turns. */
-static const Wire__Peer *choose_worker(const corf_stage *self)
-{
-    const peers *all = self->comm->peers;
+    const Wire__Directory *listing = stage->directory->listing;
     const Wire__Peer *best = NULL;
-    size_t least = self->in_flight;
-    for (size_t i = 0; i < all->roster->n_peers; i++) {
-        const Wire__Peer *one =
-            all->roster->peers[(all->place + self->serials + i) % all->roster->n_peers];
-        if (works_in(one, self->next) && load_of(self, one) < least) {
-            best = one;
-            least = load_of(self, one);
+    size_t least = stage->most_in_flight;
+    for (size_t i = 0; i < listing->n_peers; i++) {
+        const Wire__Peer *peer =
+            listing->peers[(stage->directory->place + stage->last_serial + i) % listing->n_peers];
+        if (!works_in(peer, stage->next))
+            continue;
+        size_t load = 0;
+        EACH (batch, &stage->sent)
+            load += batch->worker == peer->incarnation && batch->gradients == NULL;
+        if (load < least) {
+            best = peer;
+            least = load;
         }
     }
     return best;
 }
 
-static corf_status explain(const corf_stage *self, const char *stage, corf_status status)
+/* `name` is that of the stage that the wait was for. */
+static corf_status explain_timeout(const corf_stage *stage, const char *name, corf_status status)
 {
-    const peers *all = self->comm->peers;
     if (status != CORF_TIMEOUT)
         return status;
-    EACH (one, &self->errands)
-        if (one->worker != 0 && one->answer == NULL)
-            return peers_blame(all, peers_find(all, one->worker), status);
-    const Wire__Peer *active = find_active(all->roster, stage);
+    EACH (batch, &stage->sent)
+        if (batch->worker != 0 && batch->gradients == NULL)
+            return peer_directory_blame(stage->directory, batch->worker, status);
+    const Wire__Peer *active = find_active(stage->directory->listing, name);
     if (active == NULL)
-        return fail(status, "%s: stage '%s' has no workers", error_text(), stage);
-    if (works_in(active, stage))
-        return peers_blame(all, active, status);
-    return fail(status, "%s from stage '%s': %s has yet to open a stage", error_text(), stage,
+        return fail(status, "%s: stage '%s' has no workers", error_text(), name);
+    if (works_in(active, name))
+        return peer_directory_blame(stage->directory, active->incarnation, status);
+    return fail(status, "%s from stage '%s': %s has yet to open a stage", error_text(), name,
                 active->name);
 }
 
-/* ---- Errands ---- */
+/* ---- Micro-batches that have gone forward ---- */
 
-static corf_status dispatch(corf_stage *self, errand *sent, const Wire__Peer *worker)
+static corf_status send_to(corf_stage *stage, sent_batch *batch, const Wire__Peer *worker)
 {
-    label marked = {.kind = WIRE__LABEL__KIND__FORWARD, .number = self->serials + 1};
-    TRY(channel_post(self->comm, worker, marked, sent->body));
-    sent->worker = worker->incarnation;
-    sent->serial = ++self->serials;
+    ASSERT(batch->worker == 0 && batch->gradients == NULL);
+    TRY(peers_post(stage->peers, worker, PEER_HEADER(FORWARD, .number = stage->last_serial + 1),
+                   batch->body));
+    batch->worker = worker->incarnation;
+    batch->serial = ++stage->last_serial;
     return CORF_OK;
 }
 
-static void take_answer(corf_stage *self, letter *answer)
+static void take_gradients(corf_stage *stage, peer_message *message)
 {
-    EACH (one, &self->errands) {
-        if (one->answer != NULL || one->worker != answer->from ||
-            one->serial != answer->label.number)
+    EACH (batch, &stage->sent) {
+        if (batch->gradients != NULL || batch->worker != message->sender ||
+            batch->serial != message->header.number)
             continue;
-        slice_drop(&one->body);
-        one->lost_beyond = answer->label.topic != 0;
-        if (!one->lost_beyond) {
-            one->answer = answer;
+        slice_drop(&batch->body);
+        batch->is_lost_beyond = message->header.topic != 0;
+        if (!batch->is_lost_beyond) {
+            batch->gradients = message;
             return;
         }
-        one->worker = 0;
+        batch->worker = 0;
     }
-    letter_free(answer);
+    message_free(message);
 }
 
-static bool is_given_up(const corf_stage *self, const errand *one)
+static bool is_given_up(const corf_stage *stage, const sent_batch *batch)
 {
-    return one->lost_beyond || one->failures >= self->comm->options.max_attempts;
+    return batch->is_lost_beyond || batch->failures >= stage->core->options.max_attempts;
 }
 
-/* Takes in the gradients that have come, and sends again what has lost its worker. */
-static corf_status tend(corf_stage *self)
+/* Takes in the gradients that have come, and sends again whatever has lost its worker. */
+static corf_status update_sent(corf_stage *stage)
 {
-    peers *all = self->comm->peers;
-    while (all->backward.first != NULL)
-        take_answer(self, letters_remove(&all->backward, NULL));
-    EACH (one, &self->errands) {
-        const Wire__Peer *worker = peers_find(all, one->worker);
-        if (one->answer != NULL || works_in(worker, self->next))
+    message_queue *queue = &stage->peers->inboxes[INBOX_BACKWARD];
+    while (queue->first != NULL)
+        take_gradients(stage, message_queue_remove(queue, queue->first));
+    EACH (batch, &stage->sent) {
+        const Wire__Peer *worker = peer_directory_find(stage->directory, batch->worker);
+        if (batch->gradients != NULL || works_in(worker, stage->next))
             continue;
-        one->failures += one->worker != 0 && worker == NULL;
-        one->worker = 0;
-        if (!is_given_up(self, one) && (worker = choose_worker(self)) != NULL)
-            TRY(dispatch(self, one, worker));
+        batch->failures += batch->worker != 0 && worker == NULL;
+        batch->worker = 0;
+        if (!is_given_up(stage, batch) && (worker = choose_worker(stage)) != NULL)
+            TRY(send_to(stage, batch, worker));
     }
     return CORF_OK;
 }
 
-static corf_status wait_on(waiter *waiting, corf_stage *self, const char *stage)
+static corf_status wait_on(corf_stage *stage, waiter *waiting, const char *name)
 {
-    TRY(explain(self, stage, wait_more(waiting, AWAIT_PEERS)));
-    return tend(self);
+    TRY(explain_timeout(stage, name, wait_more(waiting, AWAIT_PEERS)));
+    return update_sent(stage);
 }
 
-static bool is_settled(const corf_stage *self, const errand *one)
+/* A micro-batch is over when it has its gradients, or is given up. */
+static sent_batch *find_sent(const corf_stage *stage, bool is_over)
 {
-    return one->answer != NULL || is_given_up(self, one);
-}
-
-static errand *find_errand(const corf_stage *self, bool settled)
-{
-    EACH (one, &self->errands)
-        if (is_settled(self, one) == settled)
-            return one;
+    EACH (batch, &stage->sent)
+        if ((batch->gradients != NULL || is_given_up(stage, batch)) == is_over)
+            return batch;
     return NULL;
 }
 
-static corf_status report_loss(const corf_stage *self, const errand *lost)
+static corf_status report_loss(const corf_stage *stage, const sent_batch *batch)
 {
-    if (lost->lost_beyond)
+    if (batch->is_lost_beyond)
         return fail(CORF_UNAVAILABLE,
                     "micro-batch %" PRIu64
                     " is given up: workers of a stage after '%s' have died with it",
-                    lost->id, self->next);
+                    batch->id, stage->next);
     return fail(CORF_UNAVAILABLE,
                 "micro-batch %" PRIu64 " is given up: %u workers of stage '%s' have died with it",
-                lost->id, lost->failures, self->next);
+                batch->id, batch->failures, stage->next);
 }
 
 /* ---- Opening and stopping ---- */
-
-static corf_status announce(waiter *waiting, corf_stage *self, bool stopped)
-{
-    corf_comm *comm = waiting->comm;
-    peers *all = comm->peers;
-    all->presence.stage = self->name;
-    all->presence.stopped |= stopped;
-    session_beat(&comm->talk, comm_now(comm));
-    while (peers_have_news(all))
-        TRY(wait_more(waiting, AWAIT_COORDINATOR));
-    return CORF_OK;
-}
 
 void corf_stage_options_init(corf_stage_options *options, size_t size)
 {
@@ -216,149 +207,139 @@ void corf_stage_options_init(corf_stage_options *options, size_t size)
     sized_give(options, size, &defaults, sizeof defaults);
 }
 
-static corf_status take_options(const corf_stage_options *given, corf_stage_options *options)
+static corf_status copy_neighbour(const char *own, const char *neighbour, char name[NAME_SIZE])
 {
-    *options = (corf_stage_options)CORF_STAGE_OPTIONS_INIT;
-    TRY(sized_take(options, offsetof(corf_stage_options, reserved), given,
-                   "CORF_STAGE_OPTIONS_INIT"));
-    if (options->in_flight == 0)
-        return fail(CORF_INVALID, "in_flight must be at least 1");
-    if (options->previous == NULL && options->next == NULL)
-        return fail(CORF_INVALID, "a stage needs a previous one, a next one, or both");
-    return CORF_OK;
-}
-
-static corf_status take_neighbour(const char *own, const char *given, char name[NAME_SIZE])
-{
-    if (given == NULL)
+    if (neighbour == NULL)
         return CORF_OK;
-    TRY(text_check_name("a stage's name", given, CORF_MAX_NAME));
-    if (strcmp(given, own) == 0)
+    TRY(text_check_name("a stage's name", neighbour, CORF_MAX_NAME));
+    if (strcmp(neighbour, own) == 0)
         return fail(CORF_INVALID, "stage '%s' cannot follow itself", own);
-    text_copy(name, NAME_SIZE, given);
+    text_copy(name, NAME_SIZE, neighbour);
     return CORF_OK;
 }
 
-static corf_status open_stage(corf_comm *comm, const corf_stage *wanted, corf_stage **stage)
+/* After a time-out, the same stage can be opened again. */
+static corf_status advertise(const corf_stage *wanted, corf_stage **own)
 {
-    waiter waiting = wait_for(comm, "a stage to open");
-    TRY(peers_enter(&waiting));
-    peers *all = comm->peers;
-    if (all->stage == NULL) {
-        if ((all->stage = malloc(sizeof *wanted)) == NULL)
+    waiter waiting = wait_for(wanted->core, "a stage to open");
+    TRY(peers_join(wanted->peers, &waiting));
+    if (*own == NULL) {
+        if ((*own = malloc(sizeof *wanted)) == NULL)
             return fail_no_memory();
-        *all->stage = *wanted;
-    } else if (all->stage_is_open || strcmp(all->stage->name, wanted->name) != 0) {
+        **own = *wanted;
+    } else if ((*own)->is_open || strcmp((*own)->name, wanted->name) != 0) {
         return fail(CORF_INVALID, "a communicator opens one stage, and this one has opened '%s'",
-                    all->stage->name);
+                    (*own)->name);
     }
-    TRY(announce(&waiting, all->stage, false));
-    all->stage_is_open = true;
-    *stage = all->stage;
+    TRY(peers_advertise_stage(wanted->peers, &waiting, (*own)->name, false));
+    (*own)->is_open = true;
     return CORF_OK;
 }
 
-corf_status corf_stage_open(corf_comm *comm, const char *name, const corf_stage_options *options,
-                            corf_stage **stage)
+corf_status stage_open(peer_set *members, corf_stage **own, const char *name,
+                       const corf_stage_options *options)
 {
-    REQUIRE(comm);
-    REQUIRE(options);
-    REQUIRE(stage);
     TRY(text_check_name("a stage's name", name, CORF_MAX_NAME));
-    corf_stage_options own;
-    TRY(take_options(options, &own));
-    corf_stage wanted = {.comm = comm, .in_flight = own.in_flight};
+    corf_stage_options full = CORF_STAGE_OPTIONS_INIT;
+    TRY(sized_take(&full, offsetof(corf_stage_options, reserved), options,
+                   "CORF_STAGE_OPTIONS_INIT"));
+    if (full.in_flight == 0)
+        return fail(CORF_INVALID, "in_flight must be at least 1");
+    if (full.previous == NULL && full.next == NULL)
+        return fail(CORF_INVALID, "a stage needs a previous one, a next one, or both");
+    corf_stage wanted = {members->core, members, &members->directory,
+                         .most_in_flight = full.in_flight};
     TEXT_COPY(wanted.name, name);
-    TRY(take_neighbour(name, own.previous, wanted.previous));
-    TRY(take_neighbour(name, own.next, wanted.next));
-    TRY(comm_enter(comm));
-    return comm_leave(comm, open_stage(comm, &wanted, stage));
+    TRY(copy_neighbour(name, full.previous, wanted.previous));
+    TRY(copy_neighbour(name, full.next, wanted.next));
+    TRY(core_enter(members->core));
+    return core_leave(members->core, advertise(&wanted, own));
 }
 
-/* Its gradients must have arrived first, or their micro-batches would be done over. */
-static corf_status stop(waiter *waiting, corf_stage *self)
+/* The gradients that it has sent must arrive first, or their micro-batches would be done over. */
+static corf_status stop(corf_stage *stage, waiter *waiting)
 {
-    TRY(tend(self));
-    while (find_errand(self, false) != NULL)
-        TRY(wait_on(waiting, self, self->next));
-    TRY(peers_flush(waiting));
-    TRY(announce(waiting, self, true));
-    EACH (one, &self->errands)
-        if (one->answer == NULL)
-            return report_loss(self, one);
+    TRY(update_sent(stage));
+    while (find_sent(stage, false) != NULL)
+        TRY(wait_on(stage, waiting, stage->next));
+    TRY(peers_flush(stage->peers, waiting));
+    TRY(peers_advertise_stage(stage->peers, waiting, stage->name, true));
+    EACH (batch, &stage->sent)
+        if (batch->gradients == NULL)
+            return report_loss(stage, batch);
     return CORF_OK;
 }
 
 corf_status corf_stage_stop(corf_stage *stage)
 {
     REQUIRE(stage);
-    TRY(comm_enter(stage->comm));
-    waiter waiting = wait_for(stage->comm, "the last gradients");
-    return comm_leave(stage->comm, stop(&waiting, stage));
+    TRY(core_enter(stage->core));
+    waiter waiting = wait_for(stage->core, "the last gradients");
+    return core_leave(stage->core, stop(stage, &waiting));
 }
 
 /* ---- Sending ---- */
 
-static corf_status forward(corf_stage *self, uint64_t id, slice body)
+static corf_status forward(corf_stage *stage, uint64_t id, slice body)
 {
-    if (self->next[0] == '\0')
-        return fail(CORF_INVALID, "stage '%s' is the last", self->name);
-    waiter waiting = wait_for(self->comm, "room for a micro-batch");
+    if (stage->next[0] == '\0')
+        return fail(CORF_INVALID, "stage '%s' is the last", stage->name);
+    waiter waiting = wait_for(stage->core, "room for a micro-batch");
     const Wire__Peer *worker;
-    TRY(tend(self));
-    while ((worker = choose_worker(self)) == NULL && !self->comm->peers->presence.stopped)
-        TRY(wait_on(&waiting, self, self->next));
-    if (self->comm->peers->presence.stopped)
-        return fail(CORF_INVALID, "this worker of stage '%s' has stopped", self->name);
-    EACH (one, &self->errands)
-        if (one->id == id)
+    TRY(update_sent(stage));
+    while ((worker = choose_worker(stage)) == NULL && !has_stopped(stage))
+        TRY(wait_on(stage, &waiting, stage->next));
+    if (has_stopped(stage))
+        return fail(CORF_INVALID, "this worker of stage '%s' has stopped", stage->name);
+    EACH (other, &stage->sent)
+        if (other->id == id)
             return fail(CORF_INVALID, "micro-batch %" PRIu64 " is in flight already", id);
-    if (!list_room(&self->errands, 1))
+    if (!list_room(&stage->sent, 1))
         return fail_no_memory();
-    errand sent = {.id = id, .body = body};
-    TRY(dispatch(self, &sent, worker));
+    sent_batch batch = {.id = id, .body = body};
+    TRY(send_to(stage, &batch, worker));
     slice_hold(body);
-    self->errands.items[self->errands.count++] = sent;
+    stage->sent.items[stage->sent.count++] = batch;
     return CORF_OK;
 }
 
-static debt *find_debt(const corf_stage *self, uint64_t id)
+static received_batch *find_received(const corf_stage *stage, uint64_t id)
 {
-    EACH (one, &self->debts)
-        if (one->id == id)
-            return one;
+    EACH (batch, &stage->received)
+        if (batch->id == id)
+            return batch;
     return NULL;
 }
 
-static corf_status pay(corf_stage *self, debt *owed, slice body, bool given_up)
+static corf_status answer(corf_stage *stage, received_batch *batch, slice body, bool gives_up)
 {
-    const Wire__Peer *sender = peers_find(self->comm->peers, owed->sender);
-    label marked = {.kind = WIRE__LABEL__KIND__BACKWARD, .topic = given_up, .number = owed->serial};
+    const Wire__Peer *sender = peer_directory_find(stage->directory, batch->sender);
     if (sender != NULL)
-        TRY(channel_post(self->comm, sender, marked, body));
-    list_remove(&self->debts, (size_t)(owed - self->debts.items), 1);
+        TRY(peers_post(stage->peers, sender,
+                       PEER_HEADER(BACKWARD, .topic = gives_up, .number = batch->serial), body));
+    list_remove(&stage->received, (size_t)(batch - stage->received.items), 1);
     return CORF_OK;
 }
 
-static corf_status backward(corf_stage *self, uint64_t id, slice body)
+static corf_status backward(corf_stage *stage, uint64_t id, slice body)
 {
-    debt *owed = find_debt(self, id);
-    if (owed == NULL)
+    received_batch *batch = find_received(stage, id);
+    if (batch == NULL)
         return fail(CORF_INVALID, "no micro-batch %" PRIu64 " awaits its gradients", id);
-    return pay(self, owed, body, false);
+    return answer(stage, batch, body, false);
 }
 
-static corf_status pass(corf_stage *self, uint64_t id, const corf_tensor *given, size_t count,
-                        corf_status (*send)(corf_stage *, uint64_t, slice))
+static corf_status send_call(corf_stage *stage, uint64_t id, const corf_tensor *tensors,
+                             size_t count, corf_status (*send)(corf_stage *, uint64_t, slice))
 {
-    if (self == NULL || (given == NULL && count > 0))
+    if (stage == NULL || (tensors == NULL && count > 0))
         return fail(CORF_INVALID, "the stage, or its tensors, are NULL");
-    TRY(comm_check_process(self->comm));
-    slice body;
-    TRY(tensors_pack(self->comm, given, count, &body));
-    corf_status status = comm_enter(self->comm);
+    TRY(core_check_process(stage->core));
+    slice body = {0};
+    TRY(tensors_pack(stage->core->out.pool, tensors, count, &body));
+    corf_status status = core_enter(stage->core);
     if (status == CORF_OK)
-        status = comm_leave(self->comm, send(self, id, body));
+        status = core_leave(stage->core, send(stage, id, body));
     slice_drop(&body);
     return status;
 }
@@ -366,89 +347,80 @@ static corf_status pass(corf_stage *self, uint64_t id, const corf_tensor *given,
 corf_status corf_stage_forward(corf_stage *stage, uint64_t id, const corf_tensor *tensors,
                                size_t count)
 {
-    return pass(stage, id, tensors, count, forward);
+    return send_call(stage, id, tensors, count, forward);
 }
 
 corf_status corf_stage_backward(corf_stage *stage, uint64_t id, const corf_tensor *gradients,
                                 size_t count)
 {
-    return pass(stage, id, gradients, count, backward);
+    return send_call(stage, id, gradients, count, backward);
 }
 
 /* ---- Receiving ---- */
 
-static corf_status give(corf_stage *self, letter *came, corf_micro_batch *batch)
+static corf_status give(corf_stage *stage, peer_message *message, corf_micro_batch *result)
 {
-    letter_free(self->given);
-    self->given = came;
-    TRY(tensors_unpack(came->body, &self->tensors));
-    batch->tensors = self->tensors.items;
-    batch->count = self->tensors.count;
-    progress_step(self->comm);
+    message_free(stage->current);
+    stage->current = message;
+    TRY(tensors_unpack(message->body, &stage->tensors));
+    result->tensors = stage->tensors.items;
+    result->count = stage->tensors.count;
+    progress_note_step(&stage->core->progress, core_now(stage->core));
     return CORF_OK;
 }
 
-/* Or the stage before would wait for its gradients, while this one waits for that to end. */
-static corf_status pass_loss_back(corf_stage *self, uint64_t id)
+/* Without this, the stage before would wait for gradients, while this one waits for that to end. */
+static corf_status pass_loss_back(corf_stage *stage, uint64_t id)
 {
-    debt *owed = find_debt(self, id);
-    if (owed == NULL)
+    received_batch *batch = find_received(stage, id);
+    if (batch == NULL)
         return CORF_OK;
-    slice nothing;
-    TRY(body_new(self->comm, 0, &nothing, &(uint8_t *){NULL}));
-    corf_status status = pay(self, owed, nothing, true);
-    slice_drop(&nothing);
+    slice empty = {0};
+    TRY(slice_allocate(&empty, stage->core->out.pool, 0));
+    corf_status status = answer(stage, batch, empty, true);
+    slice_drop(&empty);
     return status;
 }
 
-static corf_status give_gradients(corf_stage *self, errand *settled, corf_micro_batch *batch)
+static corf_status give_gradients(corf_stage *stage, sent_batch *entry, corf_micro_batch *result)
 {
-    if (settled->answer == NULL)
-        TRY(pass_loss_back(self, settled->id));
-    errand was = *settled;
-    list_remove(&self->errands, (size_t)(settled - self->errands.items), 1);
-    slice_drop(&was.body);
-    *batch = (corf_micro_batch){.id = was.id, .backward = true};
-    return was.answer != NULL ? give(self, was.answer, batch) : report_loss(self, &was);
+    sent_batch batch = *entry;
+    if (batch.gradients == NULL)
+        TRY(pass_loss_back(stage, batch.id));
+    list_remove(&stage->sent, (size_t)(entry - stage->sent.items), 1);
+    slice_drop(&batch.body);
+    *result = (corf_micro_batch){.id = batch.id, .backward = true};
+    return batch.gradients ? give(stage, batch.gradients, result) : report_loss(stage, &batch);
 }
 
-static corf_status give_input(corf_stage *self, corf_micro_batch *batch)
+static corf_status take_next(corf_stage *stage, corf_micro_batch *result)
 {
-    if (!list_room(&self->debts, 1))
-        return fail_no_memory();
-    letter *input = letters_remove(&self->comm->peers->forward, NULL);
-    *batch = (corf_micro_batch){.id = self->ids++};
-    self->debts.items[self->debts.count++] = (debt){batch->id, input->from, input->label.number};
-    return give(self, input, batch);
-}
-
-/* No one waits for the work of a sender that has gone, or of a worker that has stopped. */
-static bool has_input(peers *all)
-{
-    while (all->forward.first != NULL &&
-           (all->presence.stopped || peers_find(all, all->forward.first->from) == NULL))
-        letter_free(letters_remove(&all->forward, NULL));
-    return all->forward.first != NULL;
-}
-
-static corf_status take_next(corf_stage *self, corf_micro_batch *batch)
-{
-    peers *all = self->comm->peers;
-    waiter waiting = wait_for(self->comm, "a micro-batch");
-    TRY(tend(self));
+    message_queue *inputs = &stage->peers->inboxes[INBOX_FORWARD];
+    waiter waiting = wait_for(stage->core, "a micro-batch");
+    TRY(update_sent(stage));
     for (;;) {
-        errand *settled = find_errand(self, true);
-        if (settled != NULL)
-            return give_gradients(self, settled, batch);
-        if (has_input(all))
-            return give_input(self, batch);
-        bool idle = self->errands.count == 0;
-        if (idle && (self->previous[0] == '\0' || all->presence.stopped))
+        sent_batch *batch = find_sent(stage, true);
+        if (batch != NULL)
+            return give_gradients(stage, batch, result);
+        /* No one waits for the work of a sender that has gone, or of a worker that has stopped. */
+        peer_message *input;
+        while ((input = inputs->first) != NULL &&
+               (has_stopped(stage) || peer_directory_find(stage->directory, input->sender) == NULL))
+            message_free(message_queue_remove(inputs, input));
+        if (input != NULL) {
+            received_batch entry = {stage->next_id, input->sender, input->header.number};
+            if (!list_push(&stage->received, entry))
+                return fail_no_memory();
+            *result = (corf_micro_batch){.id = stage->next_id++};
+            return give(stage, message_queue_remove(inputs, input), result);
+        }
+        bool is_idle = stage->sent.count == 0;
+        if (is_idle && (stage->previous[0] == '\0' || has_stopped(stage)))
             return fail(CORF_DONE, "no micro-batch is in flight");
-        if (idle && has_ended(all->roster, self->previous))
-            TRY(stop(&waiting, self));
+        if (is_idle && has_ended(stage->directory->listing, stage->previous))
+            TRY(stop(stage, &waiting));
         else
-            TRY(wait_on(&waiting, self, idle ? self->previous : self->next));
+            TRY(wait_on(stage, &waiting, is_idle ? stage->previous : stage->next));
     }
 }
 
@@ -456,6 +428,6 @@ corf_status corf_stage_recv(corf_stage *stage, corf_micro_batch *batch)
 {
     REQUIRE(stage);
     REQUIRE(batch);
-    TRY(comm_enter(stage->comm));
-    return comm_leave(stage->comm, take_next(stage, batch));
+    TRY(core_enter(stage->core));
+    return core_leave(stage->core, take_next(stage, batch));
 }

@@ -1,15 +1,13 @@
-/* Named tensors as the body of a letter: their count, a heading for each, then the values of each,
- * padded to 8 bytes. Neither function needs the lock. */
-#ifndef CORF_COMMUNICATOR_TENSORS_H
-#define CORF_COMMUNICATOR_TENSORS_H
+/* Named tensors as the body of a message: their count, a heading for each, and then the values of
+ * each, padded to 8 bytes. Neither function needs the lock. */
+#pragma once
 
-#include "communicator/peers.h"
+#include "common/protocol/wire.h"
 
-typedef LIST(corf_tensor) tensors;
+typedef LIST(corf_tensor) tensor_list;
 
-corf_status tensors_pack(corf_comm *comm, const corf_tensor *given, size_t count, slice *body);
+/* `*body` must be empty. */
+corf_status tensors_pack(buffer_pool *pool, const corf_tensor *tensors, size_t count, slice *body);
 
-/* They point into the body. */
-corf_status tensors_unpack(slice body, tensors *into);
-
-#endif
+/* The tensors point into the body. */
+corf_status tensors_unpack(slice body, tensor_list *result);

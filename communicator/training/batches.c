@@ -1,202 +1,277 @@
-/* Batch loops. In SYNC, each batch is a slot that the coordinator gives out and commits. */
+#include "communicator/training/batches.h"
+
 #include <inttypes.h>
 
-#include "communicator/loop.h"
+#include "communicator/training/leases.h"
 
-void loop_free(corf_batches *loop)
+struct corf_batches {
+    loop_set *loops;
+    training *training;
+    comm_core *core;
+    loop_channel channel;
+    leases leases;    /* They stay empty in SYNC. */
+    bool is_prepared; /* What was written before the loop is in a checkpoint, if that can be. */
+    bool is_done;
+    uint64_t batch;
+    bool is_granted;  /* SYNC: `batch` is this trainer's, and the program has yet to be given it. */
+    bool is_in_hand;  /* The program is training `batch`. */
+    bool has_stepped; /* corf_batches_step() has ended a step since it was given that. */
+};
+
+static bool has_slots(const corf_batches *loop)
 {
-    free(loop->leased.items);
-    free(loop->trained.items);
-    free(loop->finished.items);
+    return loop->core->step.kind == STEPS_COMMITTED;
+}
+
+static void set_running(loop_set *loops, corf_batches *loop)
+{
+    loops->running = loop;
+    step_set_in_loop(&loops->training->core->step, loop != NULL);
+}
+
+static void forget_batches(corf_batches *loop)
+{
+    leases_reset(&loop->leases);
+    loop->is_in_hand = loop->is_granted = false;
+}
+
+void loop_set_roll_back(loop_set *loops)
+{
+    if (loops->running != NULL)
+        forget_batches(loops->running);
+}
+
+static void free_loop(corf_batches *loop)
+{
+    leases_free(&loop->leases);
     free(loop);
 }
 
-void loop_start_over(corf_batches *loop)
+void loop_set_free(loop_set *loops)
 {
-    loop->leased.count = loop->trained.count = loop->finished.count = 0;
-    loop->announced = loop->told = 0;
-    loop->in_hand = loop->granted = loop->leasing = false;
+    EACH (loop, &loops->handles)
+        free_loop(*loop);
+    free(loops->handles.items);
 }
 
-Wire__Batches loop_message(corf_batches *loop, Wire__Batches__Action action)
+corf_status loop_set_open(loop_set *loops, uint64_t count, int64_t epoch, corf_batches **result)
 {
-    Wire__Batches message = WIRE__BATCHES__INIT;
-    message.action = action;
-    message.loop = loop->serial;
-    message.epoch = loop->epoch;
-    message.count = loop->count;
-    message.steps = loop->comm->talk.steps;
-    loop->entered = true;
-    return message;
-}
-
-corf_status loop_park(waiter *waiting, corf_batches *loop, Wire__Batches *message)
-{
-    message->wait = true;
-    if (!loop->parked)
-        TRY(lane_ask(loop->comm, LANE_STEP, &REQUEST(BATCHES, batches, message)));
-    loop->comm->phase = STEP_NONE; /* a barrier that timed out is withdrawn by that */
-    loop->parked = true;
-    TRY(lane_await(waiting, LANE_STEP));
-    loop->parked = false;
-    const call *answer = &loop->comm->talk.calls[LANE_STEP];
-    return call_is_current(loop->comm, answer) ? failure_raise(&answer->outcome)
-                                               : rollback_announce(loop->comm);
-}
-
-static corf_status open_loop(corf_comm *comm, uint64_t count, int64_t epoch, corf_batches **made)
-{
-    if (comm->loop != NULL)
+    comm_core *core = loops->training->core;
+    if (loops->running != NULL)
         return fail(CORF_INVALID, "a batch loop is running already: finish or close it first");
     if (epoch < CORF_NEXT_EPOCH)
         return fail(CORF_INVALID, "an epoch cannot be negative");
-    if (epoch >= 0 && (uint64_t)epoch < comm->epochs_passed && comm->passed_in == comm->rollbacks)
+    if (epoch >= 0 && (uint64_t)epoch < loops->passed_epochs &&
+        loops->passed_rollbacks == core->rollbacks)
         return fail(CORF_INVALID,
                     "epoch %" PRId64
                     " would have no batches: this communicator is past it, and its next is %" PRIu64
                     ". Each batch loop, and each pass of any loader, is one epoch of the job: "
                     "leave out the epoch or set_epoch(), and validate outside batch loops",
-                    epoch, comm->epochs_passed);
-    if (comm->mode->commits && comm->options.batches_per_step == 0)
+                    epoch, loops->passed_epochs);
+    if (core->step.kind == STEPS_COMMITTED && core->options.batches_per_step == 0)
         return fail(CORF_INVALID, "a batch loop in SYNC needs the option batches_per_step: how "
                                   "many batches make one step, whatever the number of trainers");
-    if (step_is_uncommitted(comm))
+    if (step_is_uncommitted(&core->step))
         return fail(CORF_INVALID, "there are pushes that no step has committed: end the step "
                                   "before the batch loop");
     corf_batches *loop = malloc(sizeof *loop);
-    if (loop == NULL || !list_push(&comm->loops, loop)) {
+    if (loop == NULL || !list_push(&loops->handles, loop)) {
         free(loop);
         return fail_no_memory();
     }
-    *loop = (corf_batches){.comm = comm,
-                           .serial = ++comm->loop_count,
-                           .epoch = epoch >= 0 ? (uint64_t)epoch : comm->next_epoch,
-                           .count = count,
-                           .refusals = comm->refusals};
-    comm->next_epoch = loop->epoch + 1;
-    *made = comm->loop = loop;
+    *loop = (corf_batches){.loops = loops,
+                           .training = loops->training,
+                           .core = core,
+                           .channel = {.core = core,
+                                       .serial = ++loops->count,
+                                       .epoch = epoch >= 0 ? (uint64_t)epoch : loops->next_epoch,
+                                       .count = count},
+                           .leases = {.training = loops->training,
+                                      .channel = &loop->channel,
+                                      .rejection_count = core->failures.rejection_count}};
+    loops->next_epoch = loop->channel.epoch + 1;
+    set_running(loops, *result = loop);
     return CORF_OK;
 }
 
-corf_status corf_batches_open(corf_comm *comm, uint64_t count, int64_t epoch, corf_batches **loop)
+uint64_t corf_batches_epoch(const corf_batches *loop)
 {
-    REQUIRE(comm);
-    REQUIRE(loop);
-    *loop = NULL;
-    TRY(comm_enter_as_trainer(comm, "a batch loop"));
-    return comm_leave(comm, open_loop(comm, count, epoch, loop));
+    return loop != NULL ? loop->channel.epoch : 0;
 }
 
+/* ---- Slots, in SYNC ---- */
+
 /* Reports the batch in hand, if any, and waits for the next slot or only for the commit. */
-static corf_status exchange_slot(waiter *waiting, corf_batches *loop, bool reports_only)
+static corf_status exchange_slot(corf_batches *loop, waiter *waiting, bool reports_only)
 {
-    corf_comm *comm = loop->comm;
-    bool reports = loop->in_hand;
+    const step_state *step = &loop->core->step;
+    bool reports = loop->is_in_hand;
     if (reports) {
-        TRY(step_finish(waiting));
-        loop->in_hand = false;
+        TRY(step_finish(loop->training, waiting));
+        ASSERT_RULE(2,
+                    write_queue_is_done(&loop->training->tables->writes, step->sealed.last_write));
+        loop->is_in_hand = false;
     }
-    Wire__Batches message = loop_message(loop, WIRE__BATCHES__ACTION__TAKE);
+    Wire__Batches message = loop_channel_message(&loop->channel, WIRE__BATCHES__ACTION__TAKE);
     message.finished = &loop->batch;
     message.n_finished = reports;
     message.reports_only = reports_only;
-    message.contribution = reports ? comm->ending.contribution : 0;
-    TRY(loop_park(waiting, loop, &message));
-    const call *answer = &comm->talk.calls[LANE_STEP];
+    message.contribution = reports ? step->sealed.contribution : 0;
+    TRY(loop_channel_poll(&loop->channel, waiting, &message));
+    const rpc_call *answer = &loop->core->session.calls[CHANNEL_STEP];
     if (answer->batch_count > 1)
         return fail(CORF_CORRUPT, "the coordinator has given %zu slots at once",
                     answer->batch_count);
-    /* The answer may be to the other kind of request, which a time-out had left. */
-    loop->granted = answer->batch_count == 1;
-    if (loop->granted)
+    /* A time-out may have left the other kind of request parked, so either may get a slot. */
+    loop->is_granted = answer->batch_count == 1;
+    if (loop->is_granted)
         loop->batch = answer->batches[0];
     return CORF_OK;
 }
 
-static corf_status next_slot(waiter *waiting, corf_batches *loop)
+static corf_status take_slot(corf_batches *loop, waiter *waiting)
 {
-    while (!loop->granted)
-        TRY(exchange_slot(waiting, loop, false));
-    loop->granted = false;
+    while (!loop->is_granted)
+        TRY(exchange_slot(loop, waiting, false));
+    loop->is_granted = false;
     return CORF_OK;
 }
 
-/* A rollback is not to leave the loop, so it needs a checkpoint of what came before. If that fails,
- * the coordinator says so, and a rollback will. */
-static corf_status prepare(waiter *waiting, corf_batches *loop)
+static corf_status end_slot(corf_batches *loop, waiter *waiting)
 {
-    corf_comm *comm = loop->comm;
-    if (!loop->prepared && comm->talk.view.checkpoints && comm->plain_changes > comm->plain_saved) {
-        TRY(comm_flush(waiting));
-        corf_status status = checkpoint_await(waiting, &(uint64_t){0});
-        if (status == CORF_TIMEOUT || status == CORF_INTERRUPTED)
+    if (loop->is_in_hand || loop->channel.is_parked)
+        return exchange_slot(loop, waiting, true);
+    if (!loop->core->step.current.any || loop->core->step.is_undone)
+        return CORF_OK;
+    return fail(CORF_INVALID, "a batch is one step in SYNC, and this batch's has ended: its later "
+                              "pushes belong to the next batch");
+}
+
+/* A reservation that a time-out has left is still this trainer's. It simply comes unannounced. */
+static corf_status reserve_slot(corf_batches *loop, waiter *waiting, uint64_t *batch)
+{
+    Wire__Batches message = loop_channel_message(&loop->channel, WIRE__BATCHES__ACTION__RESERVE);
+    TRY(control_send(loop->core, CHANNEL_LEASE, &REQUEST(BATCHES, batches, &message)));
+    TRY(control_await(waiting, CHANNEL_LEASE));
+    const rpc_call *answer = &loop->core->session.calls[CHANNEL_LEASE];
+    bool is_current = control_is_current(loop->core, answer);
+    if (is_current)
+        TRY(failure_raise(&answer->outcome));
+    if (!is_current || answer->batch_count == 0)
+        return fail(CORF_DONE, "there is no batch to reserve now");
+    *batch = answer->batches[0];
+    return CORF_OK;
+}
+
+/* ---- Leased batches ---- */
+
+/* Whether corf_batches_step() has ended all the work on the batch in hand so far. */
+static bool has_ended_its_steps(const corf_batches *loop)
+{
+    return loop->has_stepped && !loop->core->step.current.any;
+}
+
+static corf_status end_leased_batch(corf_batches *loop, waiter *waiting)
+{
+    ASSERT(loop->is_in_hand && !has_slots(loop));
+    uint64_t exchange_count = loop->core->step.exchange_count;
+    bool needs_step = !has_ended_its_steps(loop);
+    if (needs_step)
+        TRY(step_finish(loop->training, waiting));
+    leases_note_trained(&loop->leases, loop->batch, exchange_count);
+    loop->is_in_hand = false;
+    return needs_step ? step_report(loop->training, waiting) : CORF_OK;
+}
+
+static corf_status take_leased_batch(corf_batches *loop, waiter *waiting)
+{
+    TRY(loop->is_in_hand ? end_leased_batch(loop, waiting) : step_resume(loop->training, waiting));
+    return leases_take(&loop->leases, waiting, &loop->batch);
+}
+
+/* ---- The calls on a loop ---- */
+
+static corf_status check_no_rejection(const corf_batches *loop)
+{
+    const pending_failures *failures = &loop->core->failures;
+    if (loop->leases.rejection_count == failures->rejection_count)
+        return CORF_OK;
+    return fail_within(failure_raise(&failures->last_rejection),
+                       "the loop cannot go on, and its batches must be given back");
+}
+
+/* A loop cannot redo what came before it, so that needs a checkpoint. If the checkpoint fails, the
+ * coordinator says so, and any rollback is then reported to the program. */
+static corf_status prepare(corf_batches *loop, waiter *waiting)
+{
+    training *work = loop->training;
+    if (!loop->is_prepared && loop->core->session.view.checkpoints &&
+        work->changes > work->saved_changes) {
+        uint64_t changes = work->changes;
+        TRY(training_flush(work, waiting));
+        corf_status status = training_await_checkpoint(work, waiting, changes, &(uint64_t){0});
+        if (wait_can_resume(status))
             return status;
     }
-    loop->prepared = true;
-    return comm_check_running(comm);
+    loop->is_prepared = true;
+    return core_check_running(loop->core);
 }
 
-static corf_status take_batch(waiter *waiting, corf_batches *loop)
+static corf_status take_batch(corf_batches *loop, waiter *waiting)
 {
-    corf_comm *comm = loop->comm;
     corf_status status = CORF_ROLLED_BACK;
     while (status == CORF_ROLLED_BACK) {
-        (void)rollback_drop_step(comm);
-        TRY(rollback_take_losses(comm));
-        status = comm->mode->commits ? next_slot(waiting, loop) : leases_next(waiting, loop);
+        (void)step_drop_undone(loop->training);
+        TRY(failures_report(&loop->core->failures, LOST_WORK));
+        status = has_slots(loop) ? take_slot(loop, waiting) : take_leased_batch(loop, waiting);
     }
-    (void)rollback_drop_step(comm); /* the new batch is from after any rollback so far */
+    (void)step_drop_undone(loop->training); /* The new batch is from after every rollback so far. */
     return status;
-}
-
-static corf_status check_unspoiled(const corf_batches *loop)
-{
-    if (loop->refusals == loop->comm->refusals)
-        return CORF_OK;
-    corf_status status = failure_raise(&loop->comm->refusal);
-    return fail_within(status, "the loop cannot go on, and its batches must be given back");
 }
 
 /* Takes the result of asking the coordinator, and ends the loop if that is CORF_DONE. */
-static corf_status note_progress(waiter *waiting, corf_batches *loop, corf_status status)
+static corf_status note_result(corf_batches *loop, waiter *waiting, corf_status status)
 {
-    corf_comm *comm = loop->comm;
+    loop_set *loops = loop->loops;
     if (status == CORF_DONE) {
-        TRY(comm_flush(waiting));
-        loop->done = true;
-        comm->loop = NULL;
+        TRY(training_flush(loop->training, waiting));
+        loop->is_done = true;
+        if (loops->running != NULL)
+            set_running(loops, NULL);
         error_set("the loop has no more batches");
     }
     if (status == CORF_OK || status == CORF_DONE) {
-        comm->epochs_passed = loop->epoch + loop->done;
-        comm->passed_in = comm->rollbacks;
+        loops->passed_epochs = loop->channel.epoch + loop->is_done;
+        loops->passed_rollbacks = loop->core->rollbacks;
     }
     return status;
 }
 
-/* Does `action` in a lane, unless the loop is over. */
-static corf_status in_lane(corf_batches *loop, lane in, const char *what,
-                           corf_status (*action)(waiter *, corf_batches *, uint64_t *),
-                           uint64_t *batch)
+typedef corf_status loop_action(corf_batches *loop, waiter *waiting, uint64_t *batch);
+
+/* A whole public call, which does `action` with a channel taken, unless the loop is over. */
+static corf_status call_on_channel(corf_batches *loop, rpc_channel channel, const char *what,
+                                   loop_action *action, uint64_t *batch)
 {
-    corf_comm *comm = loop->comm;
-    TRY(comm_enter(comm));
-    waiter waiting = wait_for(comm, what);
-    corf_status status = lane_take(&waiting, in);
+    TRY(core_enter(loop->core));
+    waiter waiting = wait_for(loop->core, what);
+    corf_status status = control_take(&waiting, channel);
     if (status == CORF_OK) {
-        status = loop->done ? fail(CORF_DONE, "the loop is over") : action(&waiting, loop, batch);
-        lane_give_back(comm, in);
+        status =
+            loop->is_done ? fail(CORF_DONE, "the loop is over") : action(loop, &waiting, batch);
+        core_release_channel(loop->core, channel);
     }
-    return comm_leave(comm, status);
+    return core_leave(loop->core, status);
 }
 
-static corf_status next(waiter *waiting, corf_batches *loop, uint64_t *batch)
+static corf_status next_batch(corf_batches *loop, waiter *waiting, uint64_t *batch)
 {
-    TRY(check_unspoiled(loop));
-    TRY(prepare(waiting, loop));
-    TRY(note_progress(waiting, loop, take_batch(waiting, loop)));
-    loop->in_hand = true;
-    loop->stepped = false;
+    TRY(check_no_rejection(loop));
+    TRY(prepare(loop, waiting));
+    TRY(note_result(loop, waiting, take_batch(loop, waiting)));
+    loop->is_in_hand = true;
+    loop->has_stepped = false;
     *batch = loop->batch;
     return CORF_OK;
 }
@@ -205,134 +280,120 @@ corf_status corf_batches_next(corf_batches *loop, uint64_t *batch)
 {
     REQUIRE(loop);
     REQUIRE(batch);
-    return in_lane(loop, LANE_STEP, "the next batch", next, batch);
-}
-
-static corf_status end_slot(waiter *waiting, corf_batches *loop)
-{
-    if (loop->in_hand || loop->parked)
-        return exchange_slot(waiting, loop, true);
-    if (!loop->comm->step.pushed || loop->comm->undone)
-        return CORF_OK;
-    return fail(CORF_INVALID, "a batch is one step in SYNC, and this batch's has ended: its later "
-                              "pushes belong to the next batch");
+    return call_on_channel(loop, CHANNEL_STEP, "the next batch", next_batch, batch);
 }
 
 /* A rollback is left for the next batch to deal with. */
-static corf_status step_in_loop(waiter *waiting, corf_batches *loop, uint64_t *no_batch)
+static corf_status end_step(corf_batches *loop, waiter *waiting, uint64_t *no_batch)
 {
     (void)no_batch;
-    TRY(check_unspoiled(loop));
-    corf_status status = loop->comm->mode->commits ? end_slot(waiting, loop) : step_end(waiting);
-    loop->stepped = status == CORF_OK;
-    return status == CORF_ROLLED_BACK ? CORF_OK : note_progress(waiting, loop, status);
+    TRY(check_no_rejection(loop));
+    corf_status status =
+        has_slots(loop) ? end_slot(loop, waiting) : step_end(loop->training, waiting);
+    loop->has_stepped = status == CORF_OK;
+    return status == CORF_ROLLED_BACK ? CORF_OK : note_result(loop, waiting, status);
 }
 
 corf_status corf_batches_step(corf_batches *loop)
 {
     REQUIRE(loop);
-    return in_lane(loop, LANE_STEP, "the end of the step", step_in_loop, NULL);
+    return call_on_channel(loop, CHANNEL_STEP, "the end of the step", end_step, NULL);
 }
 
-/* A reservation that a time-out has left is still the trainer's, and simply comes unannounced. */
-static corf_status reserve(waiter *waiting, corf_batches *loop, uint64_t *batch)
+static corf_status reserve(corf_batches *loop, waiter *waiting, uint64_t *batch)
 {
-    if (!loop->comm->mode->commits)
-        return leases_reserve(waiting, loop, batch);
-    Wire__Batches message = loop_message(loop, WIRE__BATCHES__ACTION__RESERVE);
-    TRY(lane_ask(loop->comm, LANE_LEASE, &REQUEST(BATCHES, batches, &message)));
-    TRY(lane_await(waiting, LANE_LEASE));
-    const call *answer = &loop->comm->talk.calls[LANE_LEASE];
-    bool current = call_is_current(loop->comm, answer);
-    if (current)
-        TRY(failure_raise(&answer->outcome));
-    if (!current || answer->batch_count == 0)
-        return fail(CORF_DONE, "there is no batch to reserve now");
-    *batch = answer->batches[0];
-    return CORF_OK;
+    return has_slots(loop) ? reserve_slot(loop, waiting, batch)
+                           : leases_reserve(&loop->leases, waiting, batch);
 }
 
 corf_status corf_batches_reserve(corf_batches *loop, uint64_t *batch)
 {
     REQUIRE(loop);
     REQUIRE(batch);
-    return in_lane(loop, LANE_LEASE, "a batch to reserve", reserve, batch);
+    return call_on_channel(loop, CHANNEL_LEASE, "a batch to reserve", reserve, batch);
 }
 
 corf_status corf_batches_stop(corf_batches *loop)
 {
     REQUIRE(loop);
-    corf_comm *comm = loop->comm;
-    TRY(comm_enter(comm));
-    /* The reason to stop lay in work that has been undone, and will arise again. */
-    if (loop->done || (comm->undone && loop->prepared))
-        return comm_leave(comm, CORF_OK);
-    waiter waiting = wait_for(comm, "the loop to stop");
-    Wire__Batches message = loop_message(loop, WIRE__BATCHES__ACTION__STOP);
-    const call *answer;
+    comm_core *core = loop->core;
+    TRY(core_enter(core));
+    /* After a rollback, the reason to stop lay in work that is undone. It will arise again. */
+    if (loop->is_done || (core->step.is_undone && loop->is_prepared))
+        return core_leave(core, CORF_OK);
+    Wire__Batches message = loop_channel_message(&loop->channel, WIRE__BATCHES__ACTION__STOP);
     corf_status status =
-        comm_call(&waiting, &REQUEST(BATCHES, batches, &message), (slice){0}, &answer);
-    return comm_leave(comm, status == CORF_ROLLED_BACK ? CORF_OK : status);
+        control_ask(core, "the loop to stop", &REQUEST(BATCHES, batches, &message));
+    return core_leave(core, status == CORF_ROLLED_BACK ? CORF_OK : status);
 }
 
-uint64_t corf_batches_epoch(const corf_batches *loop)
-{
-    return loop != NULL ? loop->epoch : 0;
-}
+/* ---- Leaving ---- */
 
-static corf_status give_back(waiter *waiting, corf_batches *loop)
+static corf_status give_back(corf_batches *loop, waiter *waiting)
 {
-    corf_comm *comm = loop->comm;
-    failure unsettled = {0};
-    failure_keep(&unsettled, leases_settle(waiting, loop));
+    failure finishing = {0};
+    failure_keep(&finishing, leases_finish_trained(&loop->leases, waiting));
     if (wait_was_rolled_back(waiting))
-        loop_start_over(loop);
-    Wire__Batches message = loop_message(loop, WIRE__BATCHES__ACTION__CLOSE);
-    message.finished = loop->finished.items;
-    message.n_finished = loop->finished.count;
+        forget_batches(loop);
+    Wire__Batches message = loop_channel_message(&loop->channel, WIRE__BATCHES__ACTION__CLOSE);
+    message.finished = loop->leases.finished.items;
+    message.n_finished = loop->leases.finished.count;
     message.dropped = &loop->batch;
-    message.n_dropped = loop->in_hand;
-    TRY(lane_ask(comm, LANE_STEP, &REQUEST(BATCHES, batches, &message)));
-    TRY(failure_raise(&unsettled));
-    return lane_await(waiting, LANE_STEP);
+    message.n_dropped = loop->is_in_hand;
+    TRY(control_send(loop->core, CHANNEL_STEP, &REQUEST(BATCHES, batches, &message)));
+    TRY(failure_raise(&finishing));
+    return control_await(waiting, CHANNEL_STEP);
 }
 
-corf_status loop_leave(waiter *waiting)
+corf_status loop_set_leave(loop_set *loops, waiter *waiting)
 {
-    corf_comm *comm = waiting->comm;
-    corf_batches *loop = comm->loop;
+    corf_batches *loop = loops->running;
     if (loop == NULL)
         return CORF_OK;
-    comm->loop = NULL;
-    loop->done = true;
-    if (loop->in_hand && leases_batch_has_stepped(loop))
-        TRY(leases_end_batch(waiting, loop));
-    if (loop->in_hand || comm->undone)
-        step_drop(comm);
-    if (!loop->entered)
+    set_running(loops, NULL);
+    loop->is_done = true;
+    if (loop->is_in_hand && has_ended_its_steps(loop))
+        TRY(end_leased_batch(loop, waiting));
+    if (loop->is_in_hand || loop->core->step.is_undone)
+        step_drop(loop->training);
+    if (!loop->channel.is_known)
         return CORF_OK;
-    comm->plain_changes++; /* it will not be there to redo its batches */
-    comm->phase = STEP_NONE;
-    return give_back(waiting, loop);
+    /* The loop will not be there to redo its batches, so they count as the program's change. */
+    (void)training_count_change(loop->training, CORF_OK);
+    step_set_phase(&loop->core->step, STEP_OPEN);
+    return give_back(loop, waiting);
 }
 
 corf_status corf_batches_close(corf_batches *loop)
 {
     if (loop == NULL)
         return CORF_OK;
-    corf_comm *comm = loop->comm;
-    TRY(comm_check_process(comm));
-    pthread_mutex_lock(&comm->lock);
-    waiter waiting = wait_for(comm, "batches to be given back");
-    bool running = comm_check_running(comm) == CORF_OK;
-    corf_status status = comm->loop == loop && running ? loop_leave(&waiting) : CORF_OK;
-    if (comm->closing && !comm->stopped)
-        return comm_leave(comm, status); /* the thread that is stopping may be using it */
-    if (comm->loop == loop)
-        comm->loop = NULL;
-    for (size_t i = 0; i < comm->loops.count; i++)
-        if (comm->loops.items[i] == loop)
-            list_remove(&comm->loops, i, 1);
-    loop_free(loop);
-    return comm_leave(comm, status);
+    loop_set *loops = loop->loops;
+    comm_core *core = loop->core;
+    TRY(core_enter_even_if_ended(core));
+    waiter waiting = wait_for(core, "batches to be given back");
+    bool leaves = core_check_running(core) == CORF_OK && loops->running == loop;
+    corf_status status = leaves ? loop_set_leave(loops, &waiting) : CORF_OK;
+    if (core->is_stopping && !core->has_stopped)
+        return core_leave(core, status); /* The thread that is stopping may be using the loop. */
+    if (loops->running == loop)
+        set_running(loops, NULL);
+    for (size_t i = 0; i < loops->handles.count; i++)
+        if (loops->handles.items[i] == loop)
+            list_remove(&loops->handles, i, 1);
+    free_loop(loop);
+    return core_leave(core, status);
+}
+
+/* This may withdraw a request for a lease, whose batches go back when the trainer leaves. It need
+ * not wait, because the farewell follows on the same connection. */
+corf_status loop_set_interrupt(loop_set *loops)
+{
+    comm_core *core = loops->training->core;
+    if (loops->count == 0 || core_check_running(core) != CORF_OK)
+        return CORF_OK;
+    Wire__Batches message = WIRE__BATCHES__INIT;
+    message.action = WIRE__BATCHES__ACTION__CLOSE;
+    message.interrupts_run = true;
+    return control_send(core, CHANNEL_LEASE, &REQUEST(BATCHES, batches, &message));
 }

@@ -1,68 +1,38 @@
-/* A communicator's steps: what it holds of them, and how they end. With its lock held. */
-#ifndef CORF_COMMUNICATOR_STEPS_H
-#define CORF_COMMUNICATOR_STEPS_H
+/* Ending a step, and barriers. These drive the machine of core/step_state.h. A step is sealed, its
+ * writes are acknowledged, and then it is reported to the coordinator if the mode needs that. In
+ * SYNC this is the trainer's part of a two-phase commit.
+ *
+ * The functions that take a waiter are for the thread that has CHANNEL_STEP. */
+#pragma once
 
-#include <pthread.h>
+#include "communicator/training/training.h"
 
-#include "common/buffer.h"
-#include "common/error.h"
-#include "common/list.h"
-#include "common/wire.h"
+/* For what cannot be inside a batch loop. The second also waits for CHANNEL_STEP, and takes it. */
+corf_status step_check_outside_loop(const comm_core *core, const char *what);
+corf_status step_take_channel(waiter *waiting);
 
-struct waiter;
+/* Seals the current step, unless a time-out has left one sealed, and waits until the servers have
+ * all that the mode requires. */
+corf_status step_finish(training *self, waiter *waiting);
 
-/* The pushes of one step. */
-typedef struct step {
-    uint64_t contribution; /* in SYNC, they are staged under this */
-    uint64_t last_write;   /* once it has ended */
-    bool pushed;
-} step;
+/* Tells the coordinator of the finished step, if the mode needs that, and waits as it says. */
+corf_status step_report(training *self, waiter *waiting);
 
-/* How far the ending of a step has got. A time-out leaves it here, for the next call. */
-typedef enum step_phase {
-    STEP_NONE,
-    STEP_SEALED,
-    STEP_ASKED,
-    STEP_ENDED, /* only the news of any overflow is still awaited */
-    BARRIER_ASKED,
-    ROUND_ASKED
-} step_phase;
+/* Completes any step that a time-out has left. */
+corf_status step_resume(training *self, waiter *waiting);
 
-/* A thread that gave up waiting while the others were ending the step that it had come to. */
-typedef struct absentee {
-    pthread_t thread;
-    uint64_t round;
-} absentee;
+/* Does all of these: it ends a whole step, or the rest of one. */
+corf_status step_end(training *self, waiter *waiting);
 
-typedef struct meeting {
-    uint32_t arrived, withdrawn;
-    uint64_t round;
-    bool leading;
-    failure outcome;
-    LIST(absentee) absentees;
-} meeting;
+/* Discards the pushes of the current step, if the mode allows that. */
+void step_drop(training *self);
 
-/* Ends the current step, or goes on with the one that a time-out left, until the servers have all
- * of it. `comm->ending` then describes it. */
-corf_status step_finish(struct waiter *waiting);
+/* Drops the current step if it began before the last rollback, and returns whether it did. */
+bool step_drop_undone(training *self);
 
-/* Tells the coordinator of a finished step, if the mode needs that, and waits as it says. */
-corf_status step_report(struct waiter *waiting);
+/* Takes the result of a step or of a round's report. Returns CORF_ROLLED_BACK once for each
+ * rollback, and that also stands for any LOST_WORK, so that a flush does not report it again. */
+corf_status step_report_rollback(training *self, corf_status status);
 
-/* Completes a step that a time-out left. */
-corf_status step_resume(struct waiter *waiting);
-
-/* All of these: a whole step, or the rest of one. */
-corf_status step_end(struct waiter *waiting);
-
-/* Takes the result of a step or a report. Tells of a rollback once, and leaves no more to say. */
-corf_status step_tell_of_rollback(corf_comm *comm, corf_status status);
-
-/* Whether SYNC pushes have been made that no commit is known to include. */
-bool step_is_uncommitted(const corf_comm *comm);
-
-corf_status step_check_outside_loop(const corf_comm *comm, const char *what);
-void step_drop(corf_comm *comm);
-corf_status comm_flush(struct waiter *waiting);
-
-#endif
+/* As corf_barrier(). It takes the channel itself. */
+corf_status step_barrier(training *self);

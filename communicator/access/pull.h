@@ -1,0 +1,10 @@
+/* The calls that read from tables. A pull sends the reads of all its tables before it waits for
+ * any, so it takes one round trip. In SYNC it is a snapshot read by optimistic retry: if the
+ * replies are from different steps, it reads again. The public calls on one table are here too. */
+#pragma once
+
+#include "communicator/access/handle.h"
+
+/* As corf_pull_bags(), where `bags` may be NULL. It is called without the lock. */
+corf_status pull_tables(training *work, const corf_pull_request *requests, const corf_bags *bags,
+                        size_t count);

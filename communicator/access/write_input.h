@@ -1,0 +1,23 @@
+/* Turning what a call was given into a write: finding the distinct keys, summing the values of
+ * repeated ones, and checking that all are finite. This is most of a push's work on the trainer, so
+ * it runs on the caller's thread, without the lock. */
+#pragma once
+
+#include "communicator/modes/mode.h"
+
+typedef struct write_input {
+    Wire__Write__Kind kind;
+    const uint64_t *keys; /* For a dense table, NULL or the numbers of some blocks. */
+    size_t count;         /* Of the keys, or without them, of the values. */
+    const float *values;
+} write_input;
+
+/* Whether a repeated key's values are summed. Otherwise its last row counts. */
+static inline bool write_input_is_summed(write_input input)
+{
+    return input.kind == WIRE__WRITE__KIND__PUSH || input.kind == WIRE__WRITE__KIND__CLICKS;
+}
+
+/* It is called with the lock, and releases it while it works. */
+corf_status write_input_convert(write_input input, table *target, const mode *mode,
+                                write_op **result);

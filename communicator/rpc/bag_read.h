@@ -1,0 +1,20 @@
+/* A read that gives the sums of bags of rows, as an EmbeddingBag does. The shards make the sums if
+ * that takes fewer bytes, which is aggregation pushdown. Otherwise the trainer does.
+ *
+ * A sum of floats depends on its order. The trainer adds a bag's rows in the caller's order, and so
+ * does a shard that has them all. A sum of several shards' sums has other bits, so a job in SYNC
+ * never uses one. */
+#pragma once
+
+#include "communicator/rpc/read.h"
+
+/* Checks what the program has given. */
+corf_status bag_read_check(const table_spec *spec, const corf_pull_request *request,
+                           const corf_bags *bags);
+
+/* Before a read is dispatched, has the shards sum if that pays. `bags` must outlast the read, and
+ * `heads` has the link of each partition. */
+void bag_read_prepare(read_op *read, const corf_bags *bags, const uint32_t *heads, bool in_order);
+
+/* Gives the sums of an answered read, whoever makes them. Needs no lock. */
+void bag_read_deliver(const read_op *read, const corf_bags *bags, float *sums);

@@ -1,0 +1,75 @@
+/* A read: its request to each shard, and the gathering of their replies.
+ *
+ * A plain read gets one row for each key. A `read_format` makes it another kind: the sums of bags
+ * (bag_read.h), the changed blocks of a dense table (mirror.h), or a scan's chunk (access/scan.c).
+ */
+#pragma once
+
+#include "communicator/rpc/operation.h"
+
+typedef struct read_format {
+    /* Adds to an RPC's header, and may give one more frame, held. False when memory is out. */
+    bool (*encode)(const rpc *request, Wire__Read *header, slice *frame);
+
+    corf_status (*decode)(const rpc *request, const Wire__Reply *reply, const packet *received);
+} read_format;
+
+typedef struct read_op {
+    operation op;
+    Wire__Read__Kind kind;
+    const read_format *format; /* NULL for a plain read. */
+    buffer *format_state;
+
+    /* Its maker may set these two before it is dispatched. */
+    bool wants_found;
+    float *dense_out; /* The caller's array, to which a dense table's blocks then go directly. */
+
+    /* These are set when it is dispatched. */
+    bool caches_keys;
+    bool follows_updates; /* No earlier write was still waiting for its commit. */
+    uint64_t flush_count; /* The router's. */
+    struct read_op *next_restarted;
+
+    /* These come from the replies. */
+    slice found; /* A byte for each key. */
+    uint64_t rows, least_step, most_step;
+    corf_status status;
+    slice error_message;
+} read_op;
+
+static inline read_op *rpc_read(const rpc *request)
+{
+    ASSERT(!request->operation->is_write);
+    return (read_op *)request->operation;
+}
+
+/* These two need no lock. A read that may still be on a link goes to router_cancel() instead of
+ * read_free(), which takes NULL. */
+corf_status read_new(remote_table *table, plan *keys, Wire__Read__Kind kind, read_op **result);
+void read_free(read_op *read);
+
+/* Gives it a format, and returns zeroed room for that format's state. When memory is out, it
+ * returns NULL and stays plain. */
+void *read_set_format(read_op *read, const read_format *format, size_t state_size);
+
+/* Prepares it for being dispatched, which a rollback may do again. */
+void read_begin(read_op *read, uint64_t flush_count, bool follows_updates);
+
+/* Puts a read that has been taken off its links on a list of those to send again, once. */
+void read_list_for_restart(read_op *read, read_op **list);
+
+/* Fills in an RPC's header, and the frame after its keys if it has one. The caller drops that.
+ * Returns false when memory is out. */
+bool read_encode(const rpc *request, Wire__Read *header, slice *frame);
+
+/* Takes in a reply. read_decode_rows() is the plain format. */
+corf_status read_decode(rpc *request, const Wire__Reply *reply, const packet *received);
+corf_status read_decode_rows(const rpc *request, const packet *received);
+
+/* Keeps a read's first failure, with this thread's error message, for read_result(). */
+void read_fail(read_op *read, corf_status status);
+corf_status read_result(const read_op *read);
+
+/* Allocates what a read is gathered in, and then puts rows there, from the plan's `first` on. */
+corf_status read_allocate(read_op *read);
+void read_put_rows(read_op *read, size_t first, const void *rows, size_t count, corf_type type);
