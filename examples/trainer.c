@@ -93,7 +93,7 @@ void trainer_join(struct trainer *trainer, double default_lr)
     if (!isnan(trainer->lr))
         return;
     trainer->lr = default_lr;
-    /* The mean divides each trainer's changes by their number; see docs/modes.md. */
+    /* The mean divides each trainer's changes by their number; see docs/training.md. */
     if (trainer->options.mode == CORF_GEO && trainer->reduce == CORF_REDUCE_MEAN)
         trainer->lr *= sqrt(corf_world_size(trainer->comm));
 }
@@ -182,8 +182,10 @@ static bool train_epoch(struct trainer *trainer, const struct task *task, uint32
     uint64_t batch;
     corf_status status;
     while ((status = corf_batches_next(loop, &batch)) == CORF_OK) {
-        if (trainer->leave_after != UNSET && trainer->leave_after-- == 0)
+        if (trainer->leave_after != UNSET && trainer->leave_after-- == 0) {
+            check(corf_interrupt_run(trainer->comm)); /* so that the next job resumes it */
             break;
+        }
         if (notice_rollback(trainer, &progress))
             to_reserve = trainer->prefetch; /* the reservations went with it */
         /* Later, one replaces the one just taken. Asking in vain would cost a round trip. */

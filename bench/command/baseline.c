@@ -1,6 +1,6 @@
-#include "tools/bench/floor.h"
+#include "bench/command/baseline.h"
 
-#include "tools/bench/bench.h"
+#include "bench/command/bench.h"
 
 #include <math.h>
 #include <string.h>
@@ -10,17 +10,18 @@
 
 enum { LINE_KEYS = 5, AHEAD = 32, MARK_BITS = 17, FLOATS_IN_LINE = 16, ABSENT = 0 };
 
-/* One cache line of the index. Key 0 marks a free place. */
-typedef struct line {
+/* The index is a bucketed hash table, and each bucket is one cache line. Key 0 marks a free
+ * place. */
+typedef struct index_line {
     _Alignas(64) uint64_t keys[LINE_KEYS];
-    uint32_t rows[LINE_KEYS + 1]; /* the last stays ABSENT */
-} line;
+    uint32_t rows[LINE_KEYS + 1]; /* The last stays ABSENT. */
+} index_line;
 
-struct floor_table {
-    size_t size; /* of the one mapping that holds everything */
+struct baseline_table {
+    size_t size; /* One mapping of this size holds everything. */
     uint32_t dim, line_bits, last_row;
-    line *lines;
-    float *rows; /* values, then sums of squares; row ABSENT stays zero */
+    index_line *lines;
+    float *rows; /* A row is values, then sums of squares. Row ABSENT stays zero. */
 
     /* A step's distinct keys are numbered from 1. */
     uint16_t marks[1 << MARK_BITS];
@@ -30,27 +31,27 @@ struct floor_table {
     _Alignas(64) float packed[(1 + STEP_KEYS) * WIDE];
 };
 
-floor_table *floor_new(uint32_t dim, size_t capacity)
+baseline_table *baseline_new(uint32_t dim, size_t capacity)
 {
     uint32_t line_bits = 1;
-    while ((size_t)2 << line_bits < capacity) /* at most two keys to a line, on average */
+    while ((size_t)2 << line_bits < capacity) /* A line gets two keys at most, on average. */
         line_bits++;
-    size_t index_size = sizeof(line) << line_bits;
-    size_t size = sizeof(floor_table) + index_size + (capacity + 1) * 2 * dim * sizeof(float);
-    floor_table *table = pages_new(size + 128);
+    size_t index_size = sizeof(index_line) << line_bits;
+    size_t size = sizeof(baseline_table) + index_size + (capacity + 1) * 2 * dim * sizeof(float);
+    baseline_table *table = pages_new(size + 128);
     if (!table)
         return NULL;
     table->size = size + 128;
     table->dim = dim;
     table->line_bits = line_bits;
-    table->lines = (line *)(table + 1);
+    table->lines = (index_line *)(table + 1);
     /* The hardware fetches lines in aligned pairs, and a narrow row should be one such pair. */
     char *rows = (char *)table->lines + index_size;
     table->rows = (float *)(rows + (uintptr_t)rows % 128);
     return table;
 }
 
-void floor_free(floor_table *table)
+void baseline_free(baseline_table *table)
 {
     if (table)
         pages_free(table, table->size);
@@ -66,8 +67,8 @@ INLINE size_t next_place(size_t place, uint32_t bits)
     return (place + 1) & (((size_t)1 << bits) - 1);
 }
 
-/* LINE_KEYS if the line lacks the key. No branch depends on where in the line it is. */
-INLINE int place_in(const line *line, uint64_t key)
+/* Returns LINE_KEYS if the line lacks the key. No branch depends on where in the line it is. */
+INLINE int place_in(const index_line *line, uint64_t key)
 {
     unsigned matches = 1U << LINE_KEYS;
 #pragma GCC unroll 8
@@ -76,7 +77,7 @@ INLINE int place_in(const line *line, uint64_t key)
     return __builtin_ctz(matches);
 }
 
-INLINE uint32_t find_row(const line *lines, uint32_t bits, uint64_t key)
+INLINE uint32_t find_row(const index_line *lines, uint32_t bits, uint64_t key)
 {
     for (size_t at = spread(key, bits);; at = next_place(at, bits)) {
         int place = place_in(&lines[at], key);
@@ -85,25 +86,25 @@ INLINE uint32_t find_row(const line *lines, uint32_t bits, uint64_t key)
     }
 }
 
-void floor_add(floor_table *table, uint64_t key)
+void baseline_add(baseline_table *table, uint64_t key)
 {
     size_t at = spread(key, table->line_bits);
     while (table->lines[at].keys[LINE_KEYS - 1])
         at = next_place(at, table->line_bits);
-    line *line = &table->lines[at];
+    index_line *line = &table->lines[at];
     int place = place_in(line, 0);
     line->keys[place] = key;
     line->rows[place] = ++table->last_row;
 }
 
-const float *floor_row(const floor_table *table, uint64_t key)
+const float *baseline_row(const baseline_table *table, uint64_t key)
 {
     return table->rows + (size_t)find_row(table->lines, table->line_bits, key) * 2 * table->dim;
 }
 
 /* Number 0 stands for "unmarked" and is given the key in hand, so that a probe ends there as it
  * does on a repeat, and the only branch is for a collision. Returns the highest number. */
-INLINE size_t number_keys(floor_table *table, const uint64_t *keys)
+INLINE size_t number_keys(baseline_table *table, const uint64_t *keys)
 {
     memset(table->marks, 0, sizeof table->marks);
     size_t count = 0;
@@ -137,9 +138,9 @@ INLINE void prefetch(const float *floats, size_t count)
         __builtin_prefetch(floats + i);
 }
 
-INLINE void pull(floor_table *table, size_t count, float *pulled, size_t dim)
+INLINE void pull(baseline_table *table, size_t count, float *pulled, size_t dim)
 {
-    const line *lines = table->lines;
+    const index_line *lines = table->lines;
     const float *rows = table->rows;
     uint32_t bits = table->line_bits;
     for (size_t n = 1; n <= count; n++) {
@@ -154,7 +155,7 @@ INLINE void pull(floor_table *table, size_t count, float *pulled, size_t dim)
         copy(pulled + dim * i, table->packed + dim * table->number_at[i], dim);
 }
 
-INLINE void push(floor_table *table, size_t count, const float *gradients, size_t dim)
+INLINE void push(baseline_table *table, size_t count, const float *gradients, size_t dim)
 {
     memset(table->packed + dim, 0, count * dim * sizeof(float));
     for (size_t i = 0; i < STEP_KEYS; i++) {
@@ -167,7 +168,7 @@ INLINE void push(floor_table *table, size_t count, const float *gradients, size_
     for (size_t n = 1; n <= count; n++) {
         prefetch(rows + dim * 2 * table->row_of[n + AHEAD], dim * 2);
         if (__builtin_expect(table->row_of[n] == ABSENT, 0)) {
-            floor_add(table, table->key_of[n]);
+            baseline_add(table, table->key_of[n]);
             table->row_of[n] = table->last_row;
         }
         float *row = rows + dim * 2 * table->row_of[n];
@@ -181,7 +182,7 @@ INLINE void push(floor_table *table, size_t count, const float *gradients, size_
     }
 }
 
-INLINE void step(floor_table *table, const uint64_t *keys, float *pulled, const float *gradients)
+INLINE void step(baseline_table *table, const uint64_t *keys, float *pulled, const float *gradients)
 {
     size_t count = number_keys(table, keys);
     if (table->dim == NARROW) {
@@ -195,19 +196,20 @@ INLINE void step(floor_table *table, const uint64_t *keys, float *pulled, const 
 
 #ifdef __x86_64__
 __attribute__((target("avx512f,bmi,bmi2"))) static void
-step_avx512(floor_table *table, const uint64_t *keys, float *pulled, const float *gradients)
+step_avx512(baseline_table *table, const uint64_t *keys, float *pulled, const float *gradients)
 {
     step(table, keys, pulled, gradients);
 }
 
-__attribute__((target("avx2"))) static void step_avx2(floor_table *table, const uint64_t *keys,
+__attribute__((target("avx2"))) static void step_avx2(baseline_table *table, const uint64_t *keys,
                                                       float *pulled, const float *gradients)
 {
     step(table, keys, pulled, gradients);
 }
 #endif
 
-void floor_step(floor_table *table, const uint64_t *keys, float *pulled, const float *gradients)
+void baseline_step(baseline_table *table, const uint64_t *keys, float *pulled,
+                   const float *gradients)
 {
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx512f"))

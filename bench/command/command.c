@@ -1,19 +1,23 @@
-/* corf bench: chooses workloads, gives each a private cluster, and prints the figures. */
-#include "common/base.h"
-#include "common/wire.h"
-#include "tools/bench/bench.h"
-#include "tools/commands.h"
+#include "bench/command/command.h"
 
-#include <jansson.h>
+#include "bench/command/race.h"
+#include "bench/command/sparse.h"
+#include "bench/command/transport.h"
+#include "bench/command/workloads.h"
+#include "common/auth/security.h"
+#include "common/program/options.h"
+#include "common/program/printable.h"
+#include "common/protocol/wire.h"
+
+#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <strings.h>
 #include <unistd.h>
 
 /* Each bound is 0 if there is none. */
 typedef struct goal {
-    double ratio;       /* at least */
-    double value, most; /* at most */
+    double ratio;       /* The ratio is at least this. */
+    double value, most; /* The value and the highest round are at most these. */
 } goal;
 
 // clang-format off
@@ -22,73 +26,74 @@ typedef struct goal {
 
 typedef struct workload {
     const char *name, *unit;
-    corf_status (*measure)(const bench *bench, figures *figures);
-    goal goals[PATHS];
+    corf_status (*measure)(const bench *bench, measurement *result);
+    goal goals[TRANSPORT_KINDS];
+    sparse_kind kind;
     bool is_standard;
-    bool is_sync;    /* whatever --mode says */
-    bool is_large;   /* LARGE times --rows */
-    uint32_t copies; /* for bench_start() */
-    uint32_t crowd;  /* so many servers without replicas, in ASYNC */
+    bool is_sync;           /* It runs in SYNC, whatever --mode says. */
+    bool is_large;          /* It has ten times --rows. */
+    uint32_t full_replicas; /* See bench_start(). */
+    uint32_t plain_servers; /* It runs in ASYNC, on so many servers without replicas. */
 } workload;
 
 static const workload workloads[] = {
     {"S", "M keys/s", measure_sparse, {{.ratio = 0.3}, {.ratio = 0.65}}, .is_standard = true},
     {"S-sync", "M keys/s", measure_sparse, .is_sync = true},
-    {"S-uniform", "M keys/s", measure_sparse_uniform, .is_standard = false},
-    {"S-wide", "M keys/s", measure_sparse_wide, .is_standard = false},
-    {"S-new", "M keys/s", measure_sparse_new, .is_standard = false},
-    {"S-large", "M keys/s", measure_sparse_large, ON_BOTH(.ratio = 0.7), .is_large = true,
-     .copies = 1},
-    {"S-replicas", "M keys/s", measure_replicas, ON_BOTH(.ratio = 0.5), .copies = 2},
-    {"S-move", "M keys/s", measure_move, ON_BOTH(.ratio = 0.5), .copies = 1},
-    {"S-stall", "ms", measure_failover, ON_BOTH(.value = 1000), .copies = 2},
+    {"S-uniform", "M keys/s", measure_sparse, .kind = SPARSE_UNIFORM},
+    {"S-wide", "M keys/s", measure_sparse, .kind = SPARSE_WIDE},
+    {"S-new", "M keys/s", measure_sparse, .kind = SPARSE_NEW},
+    {"S-large", "M keys/s", measure_burden, ON_BOTH(.ratio = 0.7), .is_large = true,
+     .full_replicas = 1},
+    {"S-replicas", "M keys/s", measure_burden, ON_BOTH(.ratio = 0.5), .full_replicas = 2},
+    {"S-move", "M keys/s", measure_move, ON_BOTH(.ratio = 0.5), .full_replicas = 1},
+    {"S-stall", "ms", measure_failover, ON_BOTH(.value = 1000), .full_replicas = 2},
     {"D", "GB/s", measure_dense, .is_standard = true},
     {"L", "us", measure_latency, {[OVER_SHARED_MEMORY] = {.value = 10}}, .is_standard = true},
     {"M", "bytes/row", measure_memory, ON_BOTH(.value = 160, .most = 180), .is_standard = true},
     {"M-large", "bytes/row", measure_memory, ON_BOTH(.value = 160, .most = 180), .is_large = true},
-    {"CPU-1", "ns/key", measure_cpu, .crowd = 1},
-    {"CPU-4", "ns/key", measure_cpu, .crowd = 4},
-    {"CPU-16", "ns/key", measure_cpu, .crowd = 16},
+    {"CPU-1", "ns/key", measure_cpu, .plain_servers = 1},
+    {"CPU-4", "ns/key", measure_cpu, .plain_servers = 4},
+    {"CPU-16", "ns/key", measure_cpu, .plain_servers = 16},
 };
 
-static const char *const path_names[PATHS] = {"tcp", "shm"};
+static const char *const transport_names[TRANSPORT_KINDS] = {"tcp", "shm"};
 
-typedef struct outcome {
-    figures figures;
-    path path;
-    char goal[48]; /* empty if there is none */
+typedef struct workload_outcome {
+    measurement result;
+    transport_kind transport;
+    char goal[48]; /* It is empty if there is no goal. */
     bool is_met;
-} outcome;
+} workload_outcome;
 
-typedef struct settings {
+typedef struct bench_settings {
     bench bench;
     const char *mode;
     bool json;
-    trust_options trust;
-} settings;
+    security_options security;
+} bench_settings;
 
 static const option options[] = {
-    {"mode", OPTION_TEXT, offsetof(settings, mode), "MODE", "async",
+    {"mode", OPTION_TEXT, offsetof(bench_settings, mode), "MODE", "async",
      .help = "async, half_async, sync or geo."},
-    {"rounds", OPTION_COUNT, offsetof(settings, bench.rounds), "N", "7", 5, MOST_ROUNDS,
+    {"rounds", OPTION_COUNT, offsetof(bench_settings, bench.rounds), "N", "7", 5, MOST_ROUNDS,
      .help = "Timed rounds, 5 or more, after one to warm up."},
-    {"rows", OPTION_COUNT, offsetof(settings, bench.rows), "N", "4000000", 1000, 4e8,
+    {"rows", OPTION_COUNT, offsetof(bench_settings, bench.rows), "N", "4000000", 1000, 4e8,
      .help =
          "Rows in the table of S and M, from 1000. With S's floor, each takes about 320 bytes."},
-    {"json", OPTION_FLAG, offsetof(settings, json), .help = "Print the figures as JSON."},
-    {"paced", OPTION_FLAG, offsetof(settings, bench.is_paced),
+    {"json", OPTION_FLAG, offsetof(bench_settings, json), .help = "Print the figures as JSON."},
+    {"paced", OPTION_FLAG, offsetof(bench_settings, bench.is_paced),
      .help = "Print each round and wait for a line of input, to take turns with another program."},
-    {"servers", OPTION_COUNT, offsetof(settings, bench.servers), "N", "1", 1, DEFAULT_PARTITIONS,
-     .help = "Servers to start."},
-    {"replicas", OPTION_COUNT, offsetof(settings, bench.replicas), "N", "1", 1, MAX_REPLICAS,
+    {"servers", OPTION_COUNT, offsetof(bench_settings, bench.servers), "N", "1", 1,
+     DEFAULT_PARTITIONS, .help = "Servers to start."},
+    {"replicas", OPTION_COUNT, offsetof(bench_settings, bench.replicas), "N", "1", 1, MAX_REPLICAS,
      .help = "How many of them hold each row."},
-    {"threads", OPTION_COUNT, offsetof(settings, bench.threads), "N", .least = 1,
+    {"threads", OPTION_COUNT, offsetof(bench_settings, bench.threads), "N", .least = 1,
      .most = MAX_WORKERS, .help = "Worker threads of each."},
-    {"memory", OPTION_SIZE, offsetof(settings, bench.memory), "SIZE",
+    {"memory", OPTION_SIZE, offsetof(bench_settings, bench.memory), "SIZE",
      .help = "Past this much in each, rows go to disk."},
-    {"data-dir", OPTION_TEXT, offsetof(settings, bench.data_dir), "DIR",
+    {"data-dir", OPTION_TEXT, offsetof(bench_settings, bench.data_dir), "DIR",
      .help = "Where those rows go, in place of $TMPDIR."},
-    TRUST_OPTIONS(settings, trust),
+    SECURITY_OPTIONS(bench_settings, security),
 };
 
 static const program bench_program = {
@@ -123,43 +128,45 @@ static const program bench_program = {
 
 static corf_status choose(const char *name, bool *chosen)
 {
-    suggestion near = {.typed = name};
+    suggestion nearest = {.typed = name};
     bool is_known = false;
     for (size_t i = 0; i < COUNT_OF(workloads); i++) {
         bool matches = strcasecmp(name, workloads[i].name) == 0 || strcasecmp(name, "all") == 0;
         chosen[i] |= matches;
         is_known |= matches;
         if (!workloads[i].is_standard)
-            suggestion_offer(&near, workloads[i].name);
+            suggestion_offer(&nearest, workloads[i].name);
     }
     if (is_known)
         return CORF_OK;
-    if (near.best)
-        return fail(CORF_INVALID, "unknown workload '%s'; did you mean %s?", name, near.best);
+    if (nearest.best)
+        return fail(CORF_INVALID, "unknown workload '%s'; did you mean %s?", name, nearest.best);
     return fail(CORF_INVALID, "unknown workload '%s'", name);
 }
 
 static bench adapt(bench bench, const workload *workload)
 {
+    bench.kind = workload->kind;
+    bench.plain_rows = bench.rows;
     if (workload->is_sync)
         bench.mode = CORF_SYNC;
     if (workload->is_large)
-        bench.rows *= LARGE;
-    if (workload->crowd) {
+        bench.rows *= 10;
+    if (workload->plain_servers) {
         bench.mode = CORF_ASYNC;
-        bench.servers = workload->crowd;
+        bench.servers = workload->plain_servers;
         bench.replicas = 1;
     }
     return bench;
 }
 
-static corf_status run_workload(const workload *workload, bench bench, outcome *outcome)
+static corf_status run_workload(const workload *workload, bench bench, workload_outcome *outcome)
 {
-    corf_status status = bench_start(&bench, workload->copies);
+    corf_status status = bench_start(&bench, workload->full_replicas);
     if (status == CORF_OK)
-        status = workload->measure(&bench, &outcome->figures);
+        status = workload->measure(&bench, &outcome->result);
     if (status == CORF_OK)
-        status = observe_path(&bench, &outcome->path);
+        status = observe_transport(&bench, &outcome->transport);
     if (status == CORF_OK)
         status = corf_stop(bench.comm);
     if (status != CORF_OK)
@@ -168,25 +175,25 @@ static corf_status run_workload(const workload *workload, bench bench, outcome *
     return status;
 }
 
-static bool has_goals(const settings *settings)
+static bool has_goals(const bench_settings *settings)
 {
     const bench *bench = &settings->bench;
     return bench->mode == CORF_ASYNC && bench->rows == STANDARD_ROWS && bench->servers == 1 &&
-           bench->threads == 0 && bench->memory == 0 && !settings->trust.secret_file;
+           bench->threads == 0 && bench->memory == 0 && !settings->security.secret_file;
 }
 
-static void judge(const goal *goal, outcome *outcome)
+static void check_goal(const goal *goal, workload_outcome *outcome)
 {
-    const figures *figures = &outcome->figures;
+    const measurement *result = &outcome->result;
     if (goal->ratio > 0)
         snprintf(outcome->goal, sizeof outcome->goal, "ratio >= %g", goal->ratio);
     else if (goal->most > 0)
         snprintf(outcome->goal, sizeof outcome->goal, "<= %g, most %g", goal->value, goal->most);
     else if (goal->value > 0)
         snprintf(outcome->goal, sizeof outcome->goal, "<= %g", goal->value);
-    outcome->is_met = figures->ratio >= goal->ratio &&
-                      (goal->value == 0 || figures->value <= goal->value) &&
-                      (goal->most == 0 || figures->most <= goal->most);
+    outcome->is_met = result->ratio >= goal->ratio &&
+                      (goal->value == 0 || result->value <= goal->value) &&
+                      (goal->most == 0 || result->most <= goal->most);
 }
 
 static void print_heading(const bench *bench)
@@ -198,31 +205,31 @@ static void print_heading(const bench *bench)
     fflush(stdout);
 }
 
-static void print_outcome(const workload *workload, const outcome *outcome)
+static void print_outcome(const workload *workload, const workload_outcome *outcome)
 {
-    const figures *figures = &outcome->figures;
+    const measurement *result = &outcome->result;
     printf("%-10s %-9s %-4s %8.2f %8.2f %8.2f %8.2f %7.3f", workload->name, workload->unit,
-           path_names[outcome->path], figures->value, figures->least, figures->most, figures->floor,
-           figures->ratio);
+           transport_names[outcome->transport], result->value, result->least, result->most,
+           result->baseline, result->ratio);
     if (*outcome->goal)
         printf("  %s: %s", outcome->goal, outcome->is_met ? "met" : "missed");
     putchar('\n');
     fflush(stdout);
 }
 
-static json_t *describe_outcome(const workload *workload, const outcome *outcome)
+static json_t *describe_outcome(const workload *workload, const workload_outcome *outcome)
 {
-    const figures *figures = &outcome->figures;
+    const measurement *result = &outcome->result;
     json_t *goal = NULL;
     if (*outcome->goal)
         goal = json_pack("{ss sb}", "text", outcome->goal, "met", outcome->is_met);
     return json_pack("{ss ss sf sf sf sf sf so?}", "unit", workload->unit, "transport",
-                     path_names[outcome->path], "value", figures->value, "least", figures->least,
-                     "most", figures->most, "floor", figures->floor, "ratio", figures->ratio,
-                     "goal", goal);
+                     transport_names[outcome->transport], "value", result->value, "least",
+                     result->least, "most", result->most, "floor", result->baseline, "ratio",
+                     result->ratio, "goal", goal);
 }
 
-static corf_status run_chosen(const settings *settings, const bool *chosen, json_t *results)
+static corf_status run_chosen(const bench_settings *settings, const bool *chosen, json_t *results)
 {
     if (!settings->json)
         print_heading(&settings->bench);
@@ -230,10 +237,10 @@ static corf_status run_chosen(const settings *settings, const bool *chosen, json
         const workload *workload = &workloads[i];
         if (!chosen[i])
             continue;
-        outcome outcome = {0};
+        workload_outcome outcome = {0};
         TRY(run_workload(workload, adapt(settings->bench, workload), &outcome));
         if (has_goals(settings))
-            judge(&workload->goals[outcome.path], &outcome);
+            check_goal(&workload->goals[outcome.transport], &outcome);
         if (!settings->json)
             print_outcome(workload, &outcome);
         else if (json_object_set_new(results, workload->name, describe_outcome(workload, &outcome)))
@@ -242,9 +249,9 @@ static corf_status run_chosen(const settings *settings, const bool *chosen, json
     return CORF_OK;
 }
 
-int bench_command(int argc, char **argv)
+int bench_main(int argc, char **argv)
 {
-    settings settings = {0};
+    bench_settings settings = {0};
     int names, exit_status;
     if (!options_parse(&bench_program, argc, argv, &settings, &names, &exit_status))
         return exit_status;
@@ -260,7 +267,7 @@ int bench_command(int argc, char **argv)
     for (int i = 1; i <= names; i++)
         if (choose(argv[i], chosen) != CORF_OK)
             return options_complain(&bench_program, "%s", error_text());
-    if (trust_export(&settings.trust) != CORF_OK)
+    if (security_export(&settings.security) != CORF_OK)
         return options_complain(&bench_program, "%s", error_text());
 
     json_t *output = json_pack(
@@ -272,7 +279,9 @@ int bench_command(int argc, char **argv)
         putchar('\n');
     }
     json_decref(output);
-    if (status == CORF_INVALID) /* such as a --memory that the servers find too small */
+    if (status == CORF_INVALID) /* The servers may find --memory too small, for example. */
         return options_complain(&bench_program, "%s", error_text());
-    return status == CORF_OK ? EXIT_SUCCESS : command_failed(&bench_program, error_text());
+    if (status != CORF_OK)
+        print_error_line(bench_program.name, error_text());
+    return status == CORF_OK ? EXIT_SUCCESS : EXIT_FAILURE;
 }

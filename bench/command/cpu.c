@@ -1,51 +1,52 @@
-/* Workloads CPU-N: the servers' CPU time for each key of S, while as many trainers as servers
- * share a round's steps. The floor is the time of S's floor, which includes the trainer's part. */
-#include "common/base.h"
-#include "tools/bench/floor.h"
-#include "tools/bench/keys.h"
+#include "bench/command/workloads.h"
+
+#include "bench/command/baseline.h"
+#include "bench/command/keys.h"
+#include "bench/command/race.h"
 
 #include <errno.h>
 #include <math.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
 enum { MOST_TRAINERS = 16, STEP_VALUES = STEP_KEYS * NARROW };
 
-typedef struct crowd crowd;
+typedef struct cpu_workload cpu_workload;
 
-typedef struct trainer {
-    const crowd *crowd;
+typedef struct trainer_thread {
+    const cpu_workload *workload;
     corf_comm *comm;
     corf_table *table;
     float *pulled;
     pthread_t thread;
     corf_status status;
     char error[ERROR_TEXT_SIZE];
-} trainer;
+} trainer_thread;
 
-struct crowd {
+struct cpu_workload {
     const bench *bench;
     json_t *report;
-    size_t count; /* of trainers */
-    trainer trainers[MOST_TRAINERS];
-    size_t steps; /* in a round, of all together */
-    floor_table *floor;
-    uint32_t *draws; /* of each rank, in a round */
+    size_t count; /* The number of trainers. */
+    trainer_thread trainers[MOST_TRAINERS];
+    size_t steps; /* The steps of all trainers together in a round. */
+    baseline_table *baseline;
+    uint32_t *draws; /* How often each rank is drawn in a round. */
     uint64_t keys[STANDARD_STEPS * STEP_KEYS];
     _Alignas(64) float ones[STEP_VALUES];
     _Alignas(64) float pulled[MOST_TRAINERS][STEP_VALUES];
 };
 
-static corf_status take_share(trainer *self)
+static corf_status take_share(trainer_thread *self)
 {
-    const crowd *crowd = self->crowd;
-    for (size_t step = (size_t)(self - crowd->trainers); step < crowd->steps;
-         step += crowd->count) {
-        const uint64_t *keys = crowd->keys + step * STEP_KEYS;
+    const cpu_workload *workload = self->workload;
+    for (size_t step = (size_t)(self - workload->trainers); step < workload->steps;
+         step += workload->count) {
+        const uint64_t *keys = workload->keys + step * STEP_KEYS;
         TRY(corf_pull_sparse(self->table, keys, STEP_KEYS, self->pulled));
-        TRY(corf_push_sparse(self->table, keys, STEP_KEYS, crowd->ones));
+        TRY(corf_push_sparse(self->table, keys, STEP_KEYS, workload->ones));
         TRY(corf_flush(self->comm));
     }
     return CORF_OK;
@@ -53,7 +54,7 @@ static corf_status take_share(trainer *self)
 
 static void *run_trainer(void *context)
 {
-    trainer *self = context;
+    trainer_thread *self = context;
     self->status = take_share(self);
     if (self->status != CORF_OK)
         snprintf(self->error, sizeof self->error, "%s", corf_last_error());
@@ -62,11 +63,11 @@ static void *run_trainer(void *context)
 
 static corf_status corf_round(void *context)
 {
-    crowd *self = context;
+    cpu_workload *self = context;
     corf_status status = CORF_OK;
     size_t started = 0;
     for (; started < self->count; started++) {
-        trainer *next = &self->trainers[started];
+        trainer_thread *next = &self->trainers[started];
         int error = pthread_create(&next->thread, NULL, run_trainer, next);
         if (error) {
             status = bench_fail(CORF_UNAVAILABLE, "cannot start a thread: %s", strerror(error));
@@ -81,24 +82,23 @@ static corf_status corf_round(void *context)
     return status;
 }
 
-static corf_status floor_round(void *context)
+static corf_status baseline_round(void *context)
 {
-    crowd *self = context;
+    cpu_workload *self = context;
     for (size_t step = 0; step < self->steps; step++)
-        floor_step(self->floor, self->keys + step * STEP_KEYS, self->pulled[0], self->ones);
+        baseline_step(self->baseline, self->keys + step * STEP_KEYS, self->pulled[0], self->ones);
     return CORF_OK;
 }
 
-/* In user and kernel mode, over all their threads. */
+/* Sums the CPU time of all threads of all servers, in user and kernel mode. */
 static corf_status read_servers_clock(void *context, nanoseconds *now)
 {
-    const json_t *servers = json_object_get(((crowd *)context)->report, "servers");
+    const json_t *servers = json_object_get(((cpu_workload *)context)->report, "servers");
     *now = 0;
     for (size_t i = 0; i < json_array_size(servers); i++) {
         clockid_t clock;
         struct timespec used;
-        pid_t process = (pid_t)report_integer(json_array_get(servers, i), "pid");
-        int error = clock_getcpuclockid(process, &clock);
+        int error = clock_getcpuclockid(bench_server_process(servers, i), &clock);
         if (error || clock_gettime(clock, &used) != 0)
             return bench_fail(CORF_IO, "cannot read a server's CPU time: %s",
                               strerror(error ? error : errno));
@@ -109,10 +109,10 @@ static corf_status read_servers_clock(void *context, nanoseconds *now)
 
 /* The trainers' pushes arrive in any order. With an accumulator too large to change, and its root
  * as the rate, Adagrad does its usual work and yet only counts them. */
-static corf_status join(crowd *self, size_t number)
+static corf_status join(cpu_workload *self, size_t number)
 {
-    trainer *trainer = &self->trainers[number];
-    trainer->crowd = self;
+    trainer_thread *trainer = &self->trainers[number];
+    trainer->workload = self;
     trainer->pulled = self->pulled[number];
     if (number == 0) {
         trainer->comm = self->bench->comm;
@@ -128,15 +128,15 @@ static corf_status join(crowd *self, size_t number)
     return corf_sparse_table(trainer->comm, "rows", &options, &trainer->table);
 }
 
-static corf_status prepare(crowd *self)
+static corf_status prepare(cpu_workload *self)
 {
     uint32_t rows = self->bench->rows;
     TRY(bench_report(self->bench, &self->report));
     self->count = MIN(MOST_TRAINERS, json_array_size(json_object_get(self->report, "servers")));
     self->steps = MAX(self->count, steps_in_round(STANDARD_STEPS, rows));
-    self->floor = floor_new(NARROW, rows);
+    self->baseline = baseline_new(NARROW, rows);
     self->draws = calloc(rows, sizeof *self->draws);
-    if (!self->floor || !self->draws)
+    if (!self->baseline || !self->draws)
         return bench_fail_no_memory();
     TRY(draw_zipf_ranks(rows, self->keys, self->steps * STEP_KEYS));
     for (size_t i = 0; i < self->steps * STEP_KEYS; i++) {
@@ -146,13 +146,13 @@ static corf_status prepare(crowd *self)
     for (size_t i = 0; i < STEP_VALUES; i++)
         self->ones[i] = 1;
     for (uint32_t i = 0; i < rows; i++)
-        floor_add(self->floor, key_to_fill(i, rows));
+        baseline_add(self->baseline, key_to_fill(i, rows));
     for (size_t i = 0; i < self->count; i++)
         TRY(join(self, i));
     return fill_with_zeros(self->trainers[0].table, rows);
 }
 
-static corf_status check_counts(crowd *self)
+static corf_status check_counts(cpu_workload *self)
 {
     uint32_t rows = self->bench->rows;
     for (uint32_t first = 0; first < rows; first += STEP_KEYS) {
@@ -172,33 +172,33 @@ static corf_status check_counts(crowd *self)
     return CORF_OK;
 }
 
-static corf_status train(crowd *self, figures *figures)
+static corf_status train(cpu_workload *self, measurement *result)
 {
     TRY(prepare(self));
-    race race = {floor_round,
+    race race = {baseline_round,
                  corf_round,
                  self,
                  .work = (double)self->steps * STEP_KEYS / 1e9,
                  .is_time = true,
                  .clock = read_servers_clock};
-    TRY(run_race(self->bench, &race, figures));
+    TRY(run_race(self->bench, &race, result));
     TRY(check_counts(self));
     for (size_t i = 1; i < self->count; i++)
         TRY(corf_stop(self->trainers[i].comm));
     return CORF_OK;
 }
 
-corf_status measure_cpu(const bench *bench, figures *figures)
+corf_status measure_cpu(const bench *bench, measurement *result)
 {
-    crowd *self = pages_new(sizeof *self);
+    cpu_workload *self = pages_new(sizeof *self);
     if (!self)
         return bench_fail_no_memory();
     self->bench = bench;
-    corf_status status = train(self, figures);
+    corf_status status = train(self, result);
     for (size_t i = 1; i < self->count; i++)
         corf_free(self->trainers[i].comm);
     json_decref(self->report);
-    floor_free(self->floor);
+    baseline_free(self->baseline);
     free(self->draws);
     pages_free(self, sizeof *self);
     return status;

@@ -1,6 +1,5 @@
-/* Workload D: push a large gradient, then pull the new values. Its floor is SGD and a copy. */
-#include "common/base.h"
-#include "tools/bench/bench.h"
+#include "bench/command/race.h"
+#include "bench/command/workloads.h"
 
 #include <string.h>
 
@@ -12,27 +11,27 @@
 
 enum { STEPS = 4 };
 
-typedef struct dense {
+typedef struct dense_workload {
     const bench *bench;
     corf_table *table;
-    float *gradients, *pulled, *floor_values;
-} dense;
+    float *gradients, *pulled, *baseline_values;
+} dense_workload;
 
-static corf_status floor_round(void *context)
+static corf_status baseline_round(void *context)
 {
-    dense *self = context;
+    dense_workload *self = context;
     for (int step = 0; step < STEPS; step++) {
 #pragma omp simd
         for (size_t i = 0; i < VALUES; i++)
-            self->floor_values[i] -= RATE * self->gradients[i];
-        memcpy(self->pulled, self->floor_values, BYTES);
+            self->baseline_values[i] -= RATE * self->gradients[i];
+        memcpy(self->pulled, self->baseline_values, BYTES);
     }
     return CORF_OK;
 }
 
 static corf_status corf_round(void *context)
 {
-    dense *self = context;
+    dense_workload *self = context;
     for (int step = 0; step < STEPS; step++) {
         TRY(corf_push_dense(self->table, self->gradients, VALUES));
         TRY(end_step(self->bench));
@@ -41,7 +40,7 @@ static corf_status corf_round(void *context)
     return CORF_OK;
 }
 
-static corf_status train(dense *self, figures *figures)
+static corf_status train(dense_workload *self, measurement *result)
 {
     for (size_t i = 0; i < VALUES; i++)
         self->gradients[i] = (float)(1 + i % 251);
@@ -50,26 +49,26 @@ static corf_status train(dense *self, figures *figures)
     options.shape[0] = VALUES;
     options.optimizer = corf_sgd(RATE);
     TRY(corf_dense_table(self->bench->comm, "layer", &options, &self->table));
-    race race = {floor_round, corf_round, self, .work = STEPS * 2.0 * BYTES / 1e9};
-    TRY(run_race(self->bench, &race, figures));
+    race race = {baseline_round, corf_round, self, .work = STEPS * 2.0 * BYTES / 1e9};
+    TRY(run_race(self->bench, &race, result));
 
     memset(self->pulled, 0, BYTES);
     TRY(corf_flush(self->bench->comm));
     TRY(corf_pull_dense(self->table, self->pulled, VALUES));
     for (size_t i = 0; i < VALUES; i++)
-        if (self->pulled[i] != self->floor_values[i])
+        if (self->pulled[i] != self->baseline_values[i])
             return bench_fail(CORF_CORRUPT, "value %zu is %g where %g was expected", i,
-                              self->pulled[i], self->floor_values[i]);
+                              self->pulled[i], self->baseline_values[i]);
     return CORF_OK;
 }
 
-corf_status measure_dense(const bench *bench, figures *figures)
+corf_status measure_dense(const bench *bench, measurement *result)
 {
     float *arrays = pages_new(3 * BYTES);
     if (!arrays)
         return bench_fail_no_memory();
-    dense self = {bench, NULL, arrays, arrays + VALUES, arrays + 2 * VALUES};
-    corf_status status = train(&self, figures);
+    dense_workload self = {bench, NULL, arrays, arrays + VALUES, arrays + 2 * VALUES};
+    corf_status status = train(&self, result);
     pages_free(arrays, 3 * BYTES);
     return status;
 }

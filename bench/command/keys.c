@@ -1,8 +1,7 @@
-#include "tools/bench/keys.h"
+#include "bench/command/keys.h"
 
-#include "common/base.h"
-#include "common/hash.h"
-#include "tools/bench/floor.h"
+#include "bench/command/baseline.h"
+#include "common/base/hash.h"
 
 #include <math.h>
 

@@ -1,6 +1,7 @@
-/* Workload L: pull one key. Its floor is a row's echo between two threads, over loopback TCP. */
-#include "tools/bench/bench.h"
-#include "tools/bench/floor.h"
+#include "bench/command/workloads.h"
+
+#include "bench/command/baseline.h"
+#include "bench/command/race.h"
 
 #include <errno.h>
 #include <netinet/in.h>
@@ -11,14 +12,14 @@
 
 enum { TRIPS = 1000 };
 
-typedef struct latency {
+typedef struct latency_workload {
     corf_table *table;
     int near, far;
-} latency;
+} latency_workload;
 
 static void *echo(void *context)
 {
-    const latency *self = context;
+    const latency_workload *self = context;
     float row[NARROW];
     while (recv(self->far, row, sizeof row, MSG_WAITALL) == sizeof row)
         send(self->far, row, sizeof row, MSG_NOSIGNAL);
@@ -30,7 +31,7 @@ static corf_status fail_to_echo(int error)
     return bench_fail(CORF_IO, "cannot echo over loopback TCP: %s", strerror(error));
 }
 
-static corf_status connect_ends(latency *self)
+static corf_status connect_ends(latency_workload *self)
 {
     struct sockaddr_in place = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
     struct sockaddr *address = (struct sockaddr *)&place;
@@ -47,9 +48,9 @@ static corf_status connect_ends(latency *self)
     return status;
 }
 
-static corf_status floor_round(void *context)
+static corf_status baseline_round(void *context)
 {
-    const latency *self = context;
+    const latency_workload *self = context;
     float row[NARROW] = {0};
     for (int trip = 0; trip < TRIPS; trip++)
         if (send(self->near, row, sizeof row, MSG_NOSIGNAL) != sizeof row ||
@@ -60,7 +61,7 @@ static corf_status floor_round(void *context)
 
 static corf_status corf_round(void *context)
 {
-    const latency *self = context;
+    const latency_workload *self = context;
     for (uint64_t key = 0; key < TRIPS; key++) {
         float row[NARROW];
         TRY(corf_pull_sparse(self->table, &key, 1, row));
@@ -71,7 +72,7 @@ static corf_status corf_round(void *context)
     return CORF_OK;
 }
 
-static corf_status race_with_echo(const bench *bench, latency *self, figures *figures)
+static corf_status race_with_echo(const bench *bench, latency_workload *self, measurement *result)
 {
     uint64_t keys[TRIPS];
     float rows[TRIPS][NARROW] = {0};
@@ -87,17 +88,17 @@ static corf_status race_with_echo(const bench *bench, latency *self, figures *fi
     int error = pthread_create(&thread, NULL, echo, self);
     if (error)
         return fail_to_echo(error);
-    race race = {floor_round, corf_round, self, .work = TRIPS / 1e6, .is_time = true};
-    corf_status status = run_race(bench, &race, figures);
+    race race = {baseline_round, corf_round, self, .work = TRIPS / 1e6, .is_time = true};
+    corf_status status = run_race(bench, &race, result);
     shutdown(self->near, SHUT_WR);
     pthread_join(thread, NULL);
     return status;
 }
 
-corf_status measure_latency(const bench *bench, figures *figures)
+corf_status measure_latency(const bench *bench, measurement *result)
 {
-    latency self = {.near = -1, .far = -1};
-    corf_status status = race_with_echo(bench, &self, figures);
+    latency_workload self = {.near = -1, .far = -1};
+    corf_status status = race_with_echo(bench, &self, result);
     if (self.near >= 0)
         close(self.near);
     if (self.far >= 0)

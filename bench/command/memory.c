@@ -1,13 +1,12 @@
-/* Workload M: what a row of workload S adds to the servers' resident memory, as the kernel counts
- * it. The floor is the row's key, values and optimizer state. */
-#include "common/base.h"
-#include "common/hash.h"
-#include "tools/bench/bench.h"
-#include "tools/bench/floor.h"
+#include "bench/command/workloads.h"
+
+#include "bench/command/baseline.h"
+#include "common/base/hash.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -34,7 +33,7 @@ static corf_status read_resident(const json_t *servers, const char *field, doubl
     *bytes = 0;
     for (size_t i = 0; i < json_array_size(servers); i++) {
         double own = 0;
-        TRY(read_process((int)report_integer(json_array_get(servers, i), "pid"), field, &own));
+        TRY(read_process(bench_server_process(servers, i), field, &own));
         *bytes += own;
     }
     return CORF_OK;
@@ -55,13 +54,13 @@ static corf_status add_rows(const bench *bench, corf_table *table, uint64_t firs
 }
 
 /* The extremes are those of the table's last doubling, in which its index must have grown. */
-static corf_status fill_table(const bench *bench, const json_t *servers, figures *figures)
+static corf_status fill_table(const bench *bench, const json_t *servers, measurement *result)
 {
     double empty = 0, present = 0, peak = 0;
     corf_table *table;
     TRY(read_resident(servers, "VmRSS:", &empty));
     TRY(make_sparse_table(bench, NARROW, &table));
-    figures->least = INFINITY;
+    result->least = INFINITY;
     for (uint64_t rows = 0; rows < bench->rows;) {
         uint64_t end = MIN(rows + STEP_KEYS, bench->rows);
         TRY(add_rows(bench, table, rows, end));
@@ -70,12 +69,12 @@ static corf_status fill_table(const bench *bench, const json_t *servers, figures
             continue;
         TRY(read_resident(servers, "VmRSS:", &present));
         TRY(read_resident(servers, "VmHWM:", &peak));
-        figures->value = (present - empty) / (double)rows;
-        figures->least = fmin(figures->least, figures->value);
-        figures->most = fmax(figures->most, (peak - empty) / (double)rows);
+        result->value = (present - empty) / (double)rows;
+        result->least = fmin(result->least, result->value);
+        result->most = fmax(result->most, (peak - empty) / (double)rows);
     }
-    figures->floor = ROW_BYTES;
-    figures->ratio = figures->value / figures->floor;
+    result->baseline = ROW_BYTES;
+    result->ratio = result->value / result->baseline;
 
     uint64_t stored;
     TRY(corf_table_size(table, &stored));
@@ -85,11 +84,11 @@ static corf_status fill_table(const bench *bench, const json_t *servers, figures
     return CORF_OK;
 }
 
-corf_status measure_memory(const bench *bench, figures *figures)
+corf_status measure_memory(const bench *bench, measurement *result)
 {
     json_t *report;
     TRY(bench_report(bench, &report));
-    corf_status status = fill_table(bench, json_object_get(report, "servers"), figures);
+    corf_status status = fill_table(bench, json_object_get(report, "servers"), result);
     json_decref(report);
     return status;
 }

@@ -1,33 +1,32 @@
-/* Workload S and its variants: pull a batch of keys, push a gradient for each, wait. */
-#include "tools/bench/sparse.h"
+#include "bench/command/sparse.h"
 
-#include "common/base.h"
-#include "tools/bench/floor.h"
-#include "tools/bench/keys.h"
+#include "bench/command/baseline.h"
+#include "bench/command/keys.h"
+#include "bench/command/race.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
-typedef struct variant {
+typedef struct sparse_variant {
     uint32_t dim, steps;
-    bool adds_rows; /* each round has keys of its own; otherwise all have the same */
-    corf_status (*draw_keys)(sparse *self);
-    bool is_only_checked; /* its floor is not timed, and need hold only the rows that are trained */
-} variant;
+    bool adds_rows; /* Each round has keys of its own. Otherwise all have the same. */
+    corf_status (*draw_keys)(sparse_workload *self);
+    bool is_only_checked; /* The baseline is not timed, so it holds only the trained rows. */
+} sparse_variant;
 
-struct sparse {
+struct sparse_workload {
     const bench *bench;
-    const variant *variant;
+    const sparse_variant *variant;
     size_t round_keys, key_count;
-    size_t floor_steps, corf_steps; /* taken so far */
+    size_t baseline_steps, corf_steps; /* How many steps each has taken. */
     uint64_t *keys;
     float *pulled, *gradients;
-    floor_table *floor;
+    baseline_table *baseline;
     corf_table *table;
 };
 
-static corf_status draw_zipf(sparse *self)
+static corf_status draw_zipf(sparse_workload *self)
 {
     TRY(draw_zipf_ranks(self->bench->rows, self->keys, self->key_count));
     for (size_t i = 0; i < self->key_count; i++)
@@ -35,46 +34,46 @@ static corf_status draw_zipf(sparse *self)
     return CORF_OK;
 }
 
-static corf_status draw_uniform(sparse *self)
+static corf_status draw_uniform(sparse_workload *self)
 {
     for (size_t i = 0; i < self->key_count; i++)
         self->keys[i] = key_of_rank((uint64_t)(uniform_draw(i) * self->bench->rows));
     return CORF_OK;
 }
 
-static corf_status draw_new(sparse *self)
+static corf_status draw_new(sparse_workload *self)
 {
     for (size_t i = 0; i < self->key_count; i++)
         self->keys[i] = key_of_rank(self->bench->rows + i);
     return CORF_OK;
 }
 
-static corf_status fill_tables(sparse *self)
+static corf_status fill_tables(sparse_workload *self)
 {
     uint32_t rows = self->bench->rows;
     for (uint32_t i = 0; i < rows && !self->variant->is_only_checked; i++)
-        floor_add(self->floor, key_to_fill(i, rows));
+        baseline_add(self->baseline, key_to_fill(i, rows));
     return fill_with_zeros(self->table, rows);
 }
 
-static const uint64_t *keys_of_step(const sparse *self, size_t step)
+static const uint64_t *keys_of_step(const sparse_workload *self, size_t step)
 {
     return self->keys + step * STEP_KEYS % self->key_count;
 }
 
-size_t sparse_steps_in_round(const sparse *self)
+size_t sparse_steps_in_round(const sparse_workload *self)
 {
     return self->round_keys / STEP_KEYS;
 }
 
-static void take_floor_steps(sparse *self, size_t count)
+static void take_baseline_steps(sparse_workload *self, size_t count)
 {
     for (; count > 0; count--)
-        floor_step(self->floor, keys_of_step(self, self->floor_steps++), self->pulled,
-                   self->gradients);
+        baseline_step(self->baseline, keys_of_step(self, self->baseline_steps++), self->pulled,
+                      self->gradients);
 }
 
-corf_status sparse_take_steps(sparse *self, size_t count)
+corf_status sparse_take_steps(sparse_workload *self, size_t count)
 {
     for (; count > 0; count--) {
         const uint64_t *keys = keys_of_step(self, self->corf_steps++);
@@ -85,9 +84,9 @@ corf_status sparse_take_steps(sparse *self, size_t count)
     return CORF_OK;
 }
 
-static corf_status floor_round(void *context)
+static corf_status baseline_round(void *context)
 {
-    take_floor_steps(context, sparse_steps_in_round(context));
+    take_baseline_steps(context, sparse_steps_in_round(context));
     return CORF_OK;
 }
 
@@ -97,9 +96,10 @@ static corf_status corf_round(void *context)
 }
 
 /* After the same steps, every row that was trained must agree but for rounding. */
-corf_status sparse_check(sparse *self)
+corf_status sparse_check(sparse_workload *self)
 {
-    take_floor_steps(self, self->corf_steps - self->floor_steps);
+    ASSERT(self->baseline_steps <= self->corf_steps);
+    take_baseline_steps(self, self->corf_steps - self->baseline_steps);
     uint32_t dim = self->variant->dim;
     TRY(corf_flush(self->bench->comm));
     size_t trained = MIN(self->key_count, self->corf_steps * STEP_KEYS);
@@ -107,7 +107,7 @@ corf_status sparse_check(sparse *self)
         const uint64_t *keys = self->keys + at;
         TRY(corf_pull_sparse(self->table, keys, STEP_KEYS, self->pulled));
         for (size_t i = 0; i < STEP_KEYS; i++) {
-            const float *expected = floor_row(self->floor, keys[i]);
+            const float *expected = baseline_row(self->baseline, keys[i]);
             const float *found = self->pulled + i * dim;
             for (uint32_t d = 0; d < dim; d++)
                 if (!(expected[d] < 0 && fabsf(found[d] / expected[d] - 1) < 1e-4F))
@@ -118,17 +118,18 @@ corf_status sparse_check(sparse *self)
     return CORF_OK;
 }
 
-static size_t batch_size(const sparse *self)
+static size_t batch_size(const sparse_workload *self)
 {
     return sizeof(float) * STEP_KEYS * self->variant->dim;
 }
 
-static corf_status make(const bench *bench, const variant *variant, sparse **made)
+static corf_status make(const bench *bench, const sparse_variant *variant,
+                        sparse_workload **workload)
 {
-    sparse *self = *made = malloc(sizeof *self);
+    sparse_workload *self = *workload = malloc(sizeof *self);
     if (!self)
         return bench_fail_no_memory();
-    *self = (sparse){.bench = bench, .variant = variant};
+    *self = (sparse_workload){.bench = bench, .variant = variant};
     self->round_keys = steps_in_round(variant->steps, bench->rows) * STEP_KEYS;
     self->key_count = self->round_keys * (variant->adds_rows ? bench->rounds + 1 : 1);
     self->keys = pages_new(self->key_count * sizeof *self->keys);
@@ -136,8 +137,8 @@ static corf_status make(const bench *bench, const variant *variant, sparse **mad
     size_t capacity = bench->rows + (variant->adds_rows ? self->key_count : 0);
     if (variant->is_only_checked)
         capacity = MIN(capacity, self->key_count);
-    self->floor = floor_new(variant->dim, capacity);
-    if (!self->keys || !self->pulled || !self->floor)
+    self->baseline = baseline_new(variant->dim, capacity);
+    if (!self->keys || !self->pulled || !self->baseline)
         return bench_fail_no_memory();
     self->gradients = self->pulled + batch_size(self) / sizeof(float);
     for (size_t i = 0; i < (size_t)STEP_KEYS * variant->dim; i++)
@@ -147,57 +148,40 @@ static corf_status make(const bench *bench, const variant *variant, sparse **mad
     return fill_tables(self);
 }
 
-corf_status sparse_new(const bench *bench, sparse **made)
+corf_status sparse_new(const bench *bench, sparse_workload **workload)
 {
-    static const variant checked = {NARROW, STANDARD_STEPS, .draw_keys = draw_zipf,
-                                    .is_only_checked = true};
-    return make(bench, &checked, made);
+    static const sparse_variant checked = {NARROW, STANDARD_STEPS, .draw_keys = draw_zipf,
+                                           .is_only_checked = true};
+    return make(bench, &checked, workload);
 }
 
-void sparse_free(sparse *self)
+void sparse_free(sparse_workload *self)
 {
     if (!self)
         return;
-    floor_free(self->floor);
+    baseline_free(self->baseline);
     pages_free(self->pulled, 2 * batch_size(self));
     pages_free(self->keys, self->key_count * sizeof *self->keys);
     free(self);
 }
 
-static corf_status race_with_floor(sparse *self, figures *figures)
+corf_status measure_sparse(const bench *bench, measurement *result)
 {
-    race race = {floor_round, corf_round, self, .work = (double)self->round_keys / 1e6};
-    TRY(run_race(self->bench, &race, figures));
-    return sparse_check(self);
-}
-
-static corf_status measure(const bench *bench, const variant *variant, figures *figures)
-{
-    sparse *self;
-    corf_status status = make(bench, variant, &self);
+    static const sparse_variant variants[] = {
+        [SPARSE_ZIPF] = {NARROW, STANDARD_STEPS, .draw_keys = draw_zipf},
+        [SPARSE_UNIFORM] = {NARROW, 128, .draw_keys = draw_uniform},
+        [SPARSE_WIDE] = {WIDE, 64, .draw_keys = draw_zipf},
+        [SPARSE_NEW] = {NARROW, 24, .adds_rows = true, .draw_keys = draw_new},
+    };
+    sparse_workload *self;
+    corf_status status = make(bench, &variants[bench->kind], &self);
     if (status == CORF_OK)
-        status = race_with_floor(self, figures);
+        status = run_race(
+            bench,
+            &(race){baseline_round, corf_round, self, .work = (double)self->round_keys / 1e6},
+            result);
+    if (status == CORF_OK)
+        status = sparse_check(self);
     sparse_free(self);
     return status;
-}
-
-corf_status measure_sparse(const bench *bench, figures *figures)
-{
-    return measure(bench, &(variant){NARROW, STANDARD_STEPS, .draw_keys = draw_zipf}, figures);
-}
-
-corf_status measure_sparse_uniform(const bench *bench, figures *figures)
-{
-    return measure(bench, &(variant){NARROW, 128, .draw_keys = draw_uniform}, figures);
-}
-
-corf_status measure_sparse_wide(const bench *bench, figures *figures)
-{
-    return measure(bench, &(variant){WIDE, 64, .draw_keys = draw_zipf}, figures);
-}
-
-corf_status measure_sparse_new(const bench *bench, figures *figures)
-{
-    return measure(bench, &(variant){NARROW, 24, .adds_rows = true, .draw_keys = draw_new},
-                   figures);
 }

@@ -1,8 +1,7 @@
-/* Which transport was measured. The options cannot tell, since shared memory falls back on TCP. So
- * this asks the kernel whether a pull's keys have passed through this process's TCP sockets. */
-#include "tools/bench/bench.h"
-#include "tools/bench/floor.h"
-#include "tools/bench/keys.h"
+#include "bench/command/transport.h"
+
+#include "bench/command/baseline.h"
+#include "bench/command/keys.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -28,7 +27,7 @@ static corf_status count_tcp_bytes(int64_t *bytes)
     return CORF_OK;
 }
 
-corf_status observe_path(const bench *bench, path *found)
+corf_status observe_transport(const bench *bench, transport_kind *kind)
 {
     static uint64_t keys[STEP_KEYS];
     static float values[STEP_KEYS];
@@ -43,6 +42,6 @@ corf_status observe_path(const bench *bench, path *found)
     TRY(count_tcp_bytes(&before));
     TRY(corf_pull_sparse(table, keys, STEP_KEYS, values));
     TRY(count_tcp_bytes(&after));
-    *found = after - before >= (int64_t)sizeof keys / 2 ? OVER_TCP : OVER_SHARED_MEMORY;
+    *kind = after - before >= (int64_t)sizeof keys / 2 ? OVER_TCP : OVER_SHARED_MEMORY;
     return CORF_OK;
 }

@@ -1,4 +1,4 @@
-"""Measures Corf beside PyTorch RPC, TensorFlow, Paddle and Redis; see docs/comparison.md."""
+"""Measures Corf beside PyTorch RPC, TensorFlow, Paddle and Redis; see docs/performance.md."""
 
 import argparse
 import dataclasses
@@ -59,7 +59,7 @@ def named_environment(text: str) -> tuple[str, Path]:
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser("python3 -m tools.compare", description=__doc__)
+    parser = argparse.ArgumentParser("python3 -m bench.compare", description=__doc__)
     add = parser.add_argument
     workloads, systems = (
         names_among(WORKLOADS, WORKLOAD_GROUPS),
@@ -82,7 +82,7 @@ def parse_arguments() -> argparse.Namespace:
         help=f"use this environment, as it is, for one of {', '.join(REQUIREMENTS)}")  # fmt: skip
     add("--results", type=absolute, nargs="+", default=[], metavar="FILE",
         help="measure nothing, and report these; a workload is taken from the last")  # fmt: skip
-    add("--publish", action="store_true", help="also put the report in docs/comparison.md")
+    add("--publish", action="store_true", help="also put the report in docs/performance.md")
     args = parser.parse_args()
     if not (2000 <= args.rows <= 400_000_000 and 5 <= args.rounds <= 99):
         parser.error("--rows is from 2000 to 400000000, and --rounds from 5 to 99")

@@ -1,6 +1,6 @@
 """Draws the results as bars, a panel for each workload.
 
-usage: python -m tools.compare.chart RESULTS CHART
+usage: python -m bench.compare.chart RESULTS CHART
 """
 
 import math

@@ -1,6 +1,6 @@
-"""The keys and the samples, made once for all systems. The keys are those of tools/bench/keys.c.
+"""The keys and the samples, made once for all systems. The keys are those of bench/command/keys.c.
 
-usage: python -m tools.compare.inputs SETUP WORKLOAD...
+usage: python -m bench.compare.inputs SETUP WORKLOAD...
 """
 
 import gzip

@@ -207,7 +207,7 @@ def publish(results: Json, folder: Path, docs: Path) -> None:
     """`folder` has the chart, and the results as a file."""
     if any(outcome["run"]["rows"] != STANDARD_ROWS for outcome in results.values()):
         raise Failure(f"--publish is for runs with {STANDARD_ROWS} rows")
-    page = docs / "comparison.md"
+    page = docs / "performance.md"
     text = page.read_text(encoding="utf-8")
     if not (old := re.search(f"{BEGIN}.*{END}", text, re.DOTALL)):
         raise Failure(f"{page} lacks the lines {BEGIN.strip()} and {END.strip()}")

@@ -35,7 +35,7 @@ def steps_in_c(
     ffi.cdef("int run_steps(void *, void *, void *, size_t, size_t, void *, void *);")
     with tempfile.TemporaryDirectory() as folder:
         built = f"{folder}/steps.so"
-        sources = [f"-I{HERE.parents[1]}/communicator", f"{HERE}/steps.c", f"{NATIVE}/libcorf.so.0"]
+        sources = [f"-I{HERE.parents[1]}/include", f"{HERE}/steps.c", f"{NATIVE}/libcorf.so.0"]
         subprocess.run(["cc", "-O2", "-shared", "-fPIC", "-o", built, *sources], check=True)
         library = ffi.dlopen(built)
     rows = np.empty_like(gradients)

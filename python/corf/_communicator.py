@@ -13,6 +13,7 @@ from _corf_programs import PROGRAMS, missing_libraries
 from ._arrays import Shape, Values, as_values
 from ._batches import Batches
 from ._definitions import Admit, Evict, Init, Optimizer, Schedule, table_options
+from ._endings import is_voluntary
 from ._errors import AbortedError, Error, InterruptedError, InvalidError, LimitError
 from ._files import FilePath, path_text, transfer
 from ._library import (
@@ -168,13 +169,14 @@ class Communicator(PeerCalls):
         if error is None:
             self.stop()
             return
-        if not (isinstance(error, SystemExit) and not error.code):
+        ends_well = is_voluntary(error)
+        if not ends_well:
             lib.corf_interrupt_run(self._started.handle)
         hurry = isinstance(error, KeyboardInterrupt)
         try:
             self._started.hand_back(hurry=hurry)
         finally:
-            loss = self._started.abandon(hurry=hurry)
+            loss = self._started.abandon(hurry=hurry, ends_well=ends_well)
         if loss is not None and not hurry:
             tell_beside(error, loss)
 

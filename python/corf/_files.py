@@ -57,7 +57,7 @@ def path_text(path: FilePath, what: str) -> str:
         raise InvalidError(f"{what} must be a path, not {type(path).__name__}") from None
 
 
-def _warn(path: FilePath, report: FileReport) -> None:
+def _warn(path: FilePath, report: CData) -> None:
     doubts = []
     if report.unended_files:
         doubts.append(
@@ -68,6 +68,12 @@ def _warn(path: FilePath, report: FileReport) -> None:
         doubts.append(
             f"keys repeat, in at least {report.repeated_keys} of the {report.rows} rows; "
             "the table keeps one row for each key"
+        )
+    if report.zeroed_rows:
+        doubts.append(
+            f"{report.zeroed_rows} of the rows or blocks held a NaN or an infinity, first that of "
+            f"key {int(ffi.cast('int64_t', report.first_zeroed_key))}; the file has 0 for those "
+            "numbers, and no optimizer state there"
         )
     for doubt in doubts:
         warnings.warn(f"corf: {os.fsdecode(path)!r}: {doubt}", RuntimeWarning, stacklevel=4)
@@ -121,5 +127,5 @@ def transfer(
         raise
     counts = report.rows, report.step, report.unnamed_keys, report.skipped_lines
     done = FileReport(from_text(report.format), *counts, report.unended_files, report.repeated_keys)
-    _warn(path, done)
+    _warn(path, report)
     return done

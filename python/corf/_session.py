@@ -8,6 +8,7 @@ import time
 import weakref
 from typing import TYPE_CHECKING
 
+from ._endings import has_crashed
 from ._errors import AbortedError, Error, InterruptedError, RolledBackError, TimeoutError
 from ._library import CData, check, ffi, giving_up, lib, to_error, was_raised
 from ._untold import fail_the_exit, set_exit_status
@@ -227,18 +228,23 @@ class Session:
         except Error as error:
             self.keep(error)
 
-    def abandon(self, *, hurry: bool) -> Error | None:
-        """Leaves without the unfinished step. Returns a loss that the program has not heard of."""
-        loss = self._leave(SECONDS_TO_LEAVE_IN_A_HURRY if hurry else math.inf)
+    def abandon(self, *, hurry: bool, ends_well: bool = False) -> Error | None:
+        """Leaves without the unfinished step. Returns a loss that the program has not heard of.
+
+        To a program that ends well, the pushes of that step are such a loss.
+        """
+        loss = self._leave(SECONDS_TO_LEAVE_IN_A_HURRY if hurry else math.inf, ends_well=ends_well)
         check(lib.CORF_OK)  # raises what a signal handler has raised meanwhile
         return loss
 
-    def _leave(self, seconds: float) -> Error | None:
+    def _leave(self, seconds: float, *, ends_well: bool) -> Error | None:
         self._has_left = True
         deadline = time.monotonic() + seconds
         with giving_up(lambda: time.monotonic() > deadline):
             self._dismiss_followers()
-            ending = to_error(status) if (status := lib.corf_drop_step(self.handle)) else None
+            ending = None
+            if not ends_well or not lib.corf_is_running(self.handle):
+                ending = to_error(status) if (status := lib.corf_drop_step(self.handle)) else None
             loss = to_error(status) if (status := lib.corf_stop(self.handle)) else None
         if isinstance(loss, InterruptedError) and time.monotonic() > deadline:
             loss = TimeoutError(f"gave up after {seconds:g} s: {loss}")
@@ -251,9 +257,11 @@ class Session:
         for follower in followers:
             follower._leave()
 
-    def leave_unasked(self, seconds: float) -> None:
+    def leave_unasked(self, seconds: float, *, ends_well: bool = True) -> None:
         """For a communicator that the program has not stopped, and will not call again."""
-        loss = self._take_kept() if self._has_left else self._leave(seconds)
+        if not ends_well:
+            lib.corf_interrupt_run(self.handle)
+        loss = self._take_kept() if self._has_left else self._leave(seconds, ends_well=ends_well)
         if loss is not None:
             fail_the_exit(loss)
 
@@ -273,5 +281,5 @@ def _leave_jobs() -> None:
     """Flushes communicators that were never stopped: Python need not finalise them."""
     for session in list(_sessions):
         if session.handle and not session.is_inherited():
-            session.leave_unasked(math.inf)
+            session.leave_unasked(math.inf, ends_well=not has_crashed())
     set_exit_status()

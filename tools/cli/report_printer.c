@@ -1,50 +1,13 @@
-#include "tools/report.h"
+#include "tools/cli/report_printer.h"
 
-#include "common/base.h"
-#include "common/printable.h"
+#include "common/base/base.h"
+#include "common/program/printable.h"
+#include "tools/cli/report.h"
 
 #include <limits.h>
 #include <string.h>
 
 enum { CELL_SIZE = 1024, MOST_COLUMNS = 10, MOST_HISTORY = 10, MOST_RANGES = 8 };
-
-static corf_status fetch(corf_status (*ask)(const corf_options *, char **), const corf_options *job,
-                         json_t **report)
-{
-    char *text;
-    *report = NULL;
-    corf_status status = ask(job, &text);
-    if (status != CORF_OK)
-        return fail(status, "%s", corf_last_error());
-    json_error_t error;
-    *report = json_loads(text, 0, &error);
-    corf_release(text);
-    if (!*report)
-        return fail(CORF_CORRUPT, "the status from %s is not JSON: %s", job->coordinator,
-                    error.text);
-    return CORF_OK;
-}
-
-corf_status report_fetch(const corf_options *job, json_t **report)
-{
-    return fetch(corf_job_status, job, report);
-}
-
-corf_status report_fetch_verified(const corf_options *job, json_t **report)
-{
-    return fetch(corf_job_verify, job, report);
-}
-
-const char *report_text(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
-
-json_int_t report_integer(const json_t *object, const char *key)
-{
-    return json_integer_value(json_object_get(object, key));
-}
 
 /* ---- Cells: each writes one field of an entry ---- */
 
@@ -60,17 +23,17 @@ static void as_count(char cell[CELL_SIZE], const json_t *entry, const char *key)
     if (!json_is_integer(json_object_get(entry, key)) || report_integer(entry, key) < 0)
         snprintf(cell, CELL_SIZE, "-");
     else
-        snprintf(cell, CELL_SIZE, "%lld", (long long)report_integer(entry, key));
+        snprintf(cell, CELL_SIZE, "%lld", report_integer(entry, key));
 }
 
-static void as_copies(char cell[CELL_SIZE], const json_t *entry, const char *key)
+static void as_replicas(char cell[CELL_SIZE], const json_t *entry, const char *key)
 {
-    long long held = report_integer(entry, key);
+    long long present = report_integer(entry, key);
     long long arriving = report_integer(entry, "arriving");
     if (arriving > 0)
-        snprintf(cell, CELL_SIZE, "%lld+%lld", held, arriving);
+        snprintf(cell, CELL_SIZE, "%lld+%lld", present, arriving);
     else
-        snprintf(cell, CELL_SIZE, "%lld", held);
+        snprintf(cell, CELL_SIZE, "%lld", present);
 }
 
 static void as_bytes(char cell[CELL_SIZE], const json_t *entry, const char *key)
@@ -116,18 +79,18 @@ static void as_health(char cell[CELL_SIZE], const json_t *entry, const char *key
 
 /* ---- Sections: each shows one list of the report ---- */
 
-typedef struct column {
+typedef struct report_column {
     const char *heading, *key;
     cell_writer *write;
-} column;
+} report_column;
 
-typedef struct section {
+typedef struct report_section {
     const char *key;
-    bool is_history; /* only its latest entries are shown */
-    column columns[MOST_COLUMNS];
-} section;
+    bool is_history; /* Only its latest entries are shown. */
+    report_column columns[MOST_COLUMNS];
+} report_section;
 
-static const section sections[] = {
+static const report_section sections[] = {
     {"servers",
      false,
      {{"SERVER", "name", as_text},
@@ -136,7 +99,7 @@ static const section sections[] = {
       {"ADDRESS", "address", as_text},
       {"THREADS", "threads", as_count},
       {"PARTITIONS", "partitions", as_count},
-      {"COPIES", "copies", as_copies},
+      {"COPIES", "copies", as_replicas},
       {"ROWS", "rows", as_count},
       {"MEMORY", "memory_bytes", as_bytes},
       {"HEALTH", "health", as_health}}},
@@ -180,8 +143,8 @@ static int count_characters(const char *text)
     return count;
 }
 
-/* With no entry, the heading. Returns its width. */
-static int write_cell(char cell[CELL_SIZE], const column *column, const json_t *entry)
+/* Writes the heading if `entry` is NULL. Returns the cell's width. */
+static int write_cell(char cell[CELL_SIZE], const report_column *column, const json_t *entry)
 {
     if (entry)
         column->write(cell, entry, column->key);
@@ -190,7 +153,7 @@ static int write_cell(char cell[CELL_SIZE], const column *column, const json_t *
     return count_characters(cell);
 }
 
-static void widen(int *widths, const column *columns, const json_t *entry)
+static void widen(int *widths, const report_column *columns, const json_t *entry)
 {
     for (size_t i = 0; i < MOST_COLUMNS && columns[i].key; i++) {
         char cell[CELL_SIZE];
@@ -199,24 +162,25 @@ static void widen(int *widths, const column *columns, const json_t *entry)
     }
 }
 
-static void print_line(const int *widths, const column *columns, const json_t *entry, FILE *out)
+static void print_line(const int *widths, const report_column *columns, const json_t *entry,
+                       FILE *out)
 {
-    int owed = 0; /* spaces are written only when something follows them */
+    int pending_spaces = 0; /* They are written only if something follows them. */
     for (size_t i = 0; i < MOST_COLUMNS && columns[i].key; i++) {
         char cell[CELL_SIZE];
         int slack = widths[i] - write_cell(cell, &columns[i], entry);
         bool is_number = columns[i].write != as_text && columns[i].write != as_health;
-        owed += is_number ? slack : 0;
+        pending_spaces += is_number ? slack : 0;
         if (*cell) {
-            fprintf(out, "%*s%s", owed, "", cell);
-            owed = 0;
+            fprintf(out, "%*s%s", pending_spaces, "", cell);
+            pending_spaces = 0;
         }
-        owed += 2 + (is_number ? 0 : slack);
+        pending_spaces += 2 + (is_number ? 0 : slack);
     }
     fputc('\n', out);
 }
 
-static void print_section(const section *section, const json_t *entries, FILE *out)
+static void print_section(const report_section *section, const json_t *entries, FILE *out)
 {
     size_t count = json_array_size(entries);
     size_t first = section->is_history && count > MOST_HISTORY ? count - MOST_HISTORY : 0;
@@ -242,7 +206,7 @@ static void print_fact(const char *label, const json_t *report, const char *key,
         fprintf(out, "%-12s %s\n", label, cell);
 }
 
-/* As "3, 8-11, 40", cut short if it is long. */
+/* Prints them as "3, 8-11, 40", and cuts a long list short. */
 static void print_ranges(const json_t *numbers, FILE *out)
 {
     size_t count = json_array_size(numbers);
@@ -266,24 +230,24 @@ static void print_partitions(const json_t *report, FILE *out)
 {
     long long replicas = report_integer(report, "replicas");
     long long moving = report_integer(report, "moving_partitions");
-    const json_t *lacking = json_object_get(report, "short_partitions");
+    const json_t *short_partitions = json_object_get(report, "short_partitions");
     fprintf(out, "%-12s %lld, with %lld cop%s each", "Partitions",
-            (long long)report_integer(report, "partitions"), replicas, replicas == 1 ? "y" : "ies");
+            report_integer(report, "partitions"), replicas, replicas == 1 ? "y" : "ies");
     if (moving > 0)
         fprintf(out, "; %lld moving", moving);
-    if (json_array_size(lacking) > 0) {
-        fprintf(out, "; %zu short of copies: ", json_array_size(lacking));
-        print_ranges(lacking, out);
+    if (json_array_size(short_partitions) > 0) {
+        fprintf(out, "; %zu short of copies: ", json_array_size(short_partitions));
+        print_ranges(short_partitions, out);
     }
     fputc('\n', out);
 }
 
-static void print_verdict(const json_t *verified, FILE *out)
+static void print_verified(const json_t *verified, FILE *out)
 {
     if (!json_is_object(verified))
         return;
     const json_t *unequal = json_object_get(verified, "unequal_partitions");
-    fprintf(out, "%-12s %lld copies; ", "Verified", (long long)report_integer(verified, "copies"));
+    fprintf(out, "%-12s %lld copies; ", "Verified", report_integer(verified, "copies"));
     fputs(json_array_size(unequal) == 0 ? "none differs" : "they differ in partitions ", out);
     print_ranges(unequal, out);
     fputc('\n', out);
@@ -309,8 +273,8 @@ static void print_checkpoints(const json_t *checkpoints, FILE *out)
         return;
     fprintf(out, "%-12s ", "Checkpoint");
     if (json_is_integer(json_object_get(checkpoints, "last")))
-        fprintf(out, "%lld, of step %lld", (long long)report_integer(checkpoints, "last"),
-                (long long)report_integer(checkpoints, "step"));
+        fprintf(out, "%lld, of step %lld", report_integer(checkpoints, "last"),
+                report_integer(checkpoints, "step"));
     else
         fputs("none yet", out);
     if (json_is_true(json_object_get(checkpoints, "in_progress")))
@@ -329,18 +293,17 @@ void report_print(const json_t *report, FILE *out)
     print_fact("Failure", report, "failure", out);
     print_fact("Mode", report, "mode", out);
     fprintf(out, "%-12s %lld (generation %lld, rollbacks %lld)\n", "Global step",
-            (long long)report_integer(report, "global_step"),
-            (long long)report_integer(report, "generation"),
-            (long long)report_integer(report, "rollbacks"));
+            report_integer(report, "global_step"), report_integer(report, "generation"),
+            report_integer(report, "rollbacks"));
     const json_t *queue = json_object_get(report, "queue");
     if (json_is_object(queue)) {
-        fprintf(out, "%-12s %lld", "Batches", (long long)report_integer(queue, "finished"));
+        fprintf(out, "%-12s %lld", "Batches", report_integer(queue, "finished"));
         if (json_is_integer(json_object_get(queue, "batches")))
-            fprintf(out, " of %lld", (long long)report_integer(queue, "batches"));
-        fprintf(out, " finished in epoch %lld\n", (long long)report_integer(queue, "epoch"));
+            fprintf(out, " of %lld", report_integer(queue, "batches"));
+        fprintf(out, " finished in epoch %lld\n", report_integer(queue, "epoch"));
     }
     print_partitions(report, out);
-    print_verdict(json_object_get(report, "verified"), out);
+    print_verified(json_object_get(report, "verified"), out);
     print_checkpoints(json_object_get(report, "checkpoints"), out);
     print_scalars(json_object_get(report, "scalars"), out);
     for (size_t i = 0; i < COUNT_OF(sections); i++)

@@ -1,9 +1,7 @@
-#include "tools/saved_folder.h"
+#include "tools/cli/saved_folder.h"
 
-#include <inttypes.h>
-
-#include "common/printable.h"
-#include "common/rescue_folder.h"
+#include "common/checkpoint/rescue_folder.h"
+#include "common/program/printable.h"
 
 corf_status saved_folder_open(const char *program, const char *path, file_path *dir,
                               uint64_t *number)
@@ -16,14 +14,4 @@ corf_status saved_folder_open(const char *program, const char *path, file_path *
         print_error_line(program, error_text());
     }
     return CORF_OK;
-}
-
-void saved_folder_warn_if_inexact(const char *program, const Checkpoint__Manifest *manifest)
-{
-    if (manifest->inexact[0] == '\0')
-        return;
-    error_set("checkpoint %" PRIu64 " is not the state of one step: %s. `corf checkpoint --list` "
-              "shows the exact ones before it",
-              manifest->number, manifest->inexact);
-    print_error_line(program, error_text());
 }

@@ -1,52 +1,26 @@
-#include "tools/table_flags.h"
+#include "tools/cli/table_flags.h"
 
-#include "common/optimizer_spec.h"
-#include "tools/io/number.h"
-#include "tools/io/span.h"
-
+#include <ctype.h>
 #include <stdlib.h>
+#include <strings.h>
 
-static corf_optimizer sum(double lr)
-{
-    (void)lr;
-    return corf_sum();
-}
+#include "common/base/text.h"
+#include "common/table/init_spec.h"
+#include "common/table/optimizer_spec.h"
+#include "tools/io/base/number.h"
+#include "tools/io/base/span.h"
 
-/* The default rates are those of the Python classes. */
-static const struct {
-    const char *names;
-    corf_optimizer (*make)(double lr);
-    double lr;
-} optimizers[] = {
-    {"sgd", corf_sgd, 1e-3},
-    {"adagrad", corf_adagrad, 1e-2},
-    {"rowwiseadagrad rowwise-adagrad rowwise_adagrad", corf_rowwise_adagrad, 1e-2},
-    {"paddleadagrad paddle-adagrad paddle_adagrad", corf_paddle_adagrad, 0.05},
-    {"adam", corf_adam, 1e-3},
-    {"ftrl", corf_ftrl, 0.1},
-    {"sum", sum, 1},
-};
-
-static const struct {
-    const char *name;
-    int numbers;
-} inits[] = {
-    [CORF_ZEROS] = {"zeros", 0},     [CORF_CONSTANT] = {"constant", 1},
-    [CORF_UNIFORM] = {"uniform", 2}, [CORF_NORMAL] = {"normal", 2},
-    [CORF_VALUES] = {"values", 0},
-};
-
-/* Empty at the end. */
-static span next_word(const char **text)
+/* Returns an empty span at the end of the text. */
+static text_span next_word(const char **text)
 {
     static const char between[] = "(),:= ";
     *text += strspn(*text, between);
-    span word = {*text, strcspn(*text, between)};
+    text_span word = {*text, strcspn(*text, between)};
     *text += word.size;
     return word;
 }
 
-static corf_status read_number(span word, double *value)
+static corf_status read_number(text_span word, double *value)
 {
     char *end;
     *value = strtod(word.bytes, &end);
@@ -59,74 +33,65 @@ static corf_status read_number(span word, double *value)
 
 static corf_status read_switch(const char **text, bool *value)
 {
-    span word = **text == '=' ? next_word(text) : span_of("true");
+    text_span word = **text == '=' ? next_word(text) : span_of("true");
     *value = span_is_one_of(word, "true 1");
     if (!*value && !span_is_one_of(word, "false 0"))
         return fail(CORF_INVALID, "%s is neither true nor false", span_quote(word).text);
     return CORF_OK;
 }
 
-#define SETTING(field)                                                                             \
-    {                                                                                              \
-#field, offsetof(corf_optimizer, field)                                                    \
-    }
-
-typedef struct setting {
-    const char *name;
-    size_t offset;
-} setting;
-
-static const setting switches[] = {SETTING(nesterov), SETTING(decoupled), SETTING(scale_stale)};
-static const setting numbers[] = {
-    SETTING(lr),  SETTING(momentum), SETTING(weight_decay), SETTING(initial_accumulator),
-    SETTING(eps), SETTING(beta1),    SETTING(beta2),        SETTING(l1),
-    SETTING(l2),  SETTING(beta),     SETTING(min_weight),   SETTING(max_weight),
-};
-_Static_assert(COUNT_OF(numbers) == OPTIMIZER_NUMBERS + 1, "every number can be set");
-
-static corf_status read_setting(span name, const char **text, corf_optimizer *optimizer)
+static bool is_name(text_span word, const char *name)
 {
-    if (span_is_one_of(name, "betas")) {
+    return word.size == strlen(name) && strncasecmp(word.bytes, name, word.size) == 0;
+}
+
+static corf_status read_setting(text_span name, const char **text, corf_optimizer *optimizer)
+{
+    if (is_name(name, "betas")) {
         TRY(read_number(next_word(text), &optimizer->beta1));
         return read_number(next_word(text), &optimizer->beta2);
     }
-    for (size_t i = 0; i < COUNT_OF(switches); i++)
-        if (span_is_one_of(name, switches[i].name))
-            return read_switch(text, (bool *)optimizer + switches[i].offset);
-    for (size_t i = 0; i < COUNT_OF(numbers); i++)
-        if (span_is_one_of(name, numbers[i].name))
-            return read_number(next_word(text), (double *)((char *)optimizer + numbers[i].offset));
+    for (const optimizer_setting *setting = optimizer_settings; setting->name; setting++) {
+        void *field = (char *)optimizer + setting->offset;
+        if (is_name(name, setting->name))
+            return setting->range == SETTING_SWITCH ? read_switch(text, field)
+                                                    : read_number(next_word(text), field);
+    }
     return fail(CORF_INVALID, "no setting is called %s", span_quote(name).text);
 }
 
 static corf_status read_optimizer(const char *text, corf_table_options *definition)
 {
-    span name = next_word(&text);
-    for (size_t i = 0; i < COUNT_OF(optimizers); i++) {
-        if (!span_is_one_of(name, optimizers[i].names))
-            continue;
-        definition->optimizer = optimizers[i].make(optimizers[i].lr);
-        while ((name = next_word(&text)).size > 0)
-            TRY(read_setting(name, &text, &definition->optimizer));
-        return optimizer_check(&definition->optimizer, false);
+    text_span name = next_word(&text);
+    char choices[REASON_SIZE] = "";
+    for (size_t i = 0; optimizer_types[i]; i++) {
+        const optimizer_type *type = optimizer_types[i];
+        if (is_name(name, type->name) || (type->aliases && span_is_one_of(name, type->aliases))) {
+            definition->optimizer = type->defaults;
+            while ((name = next_word(&text)).size > 0)
+                TRY(read_setting(name, &text, &definition->optimizer));
+            return optimizer_check(&definition->optimizer, false);
+        }
+        const char *separator = optimizer_types[i + 1] ? ", " : " or ";
+        text_append(choices, sizeof choices, "%s%s", i > 0 ? separator : "", type->name);
     }
-    return fail(CORF_INVALID,
-                "%s is not SGD, Adagrad, RowwiseAdagrad, PaddleAdagrad, Adam, FTRL or Sum",
-                span_quote(name).text);
+    return fail(CORF_INVALID, "%s is not %s", span_quote(name).text, choices);
 }
 
 static corf_status read_init(const char *text, corf_table_options *definition)
 {
-    span name = next_word(&text);
-    for (size_t kind = 0; kind < COUNT_OF(inits); kind++) {
-        if (!span_is_one_of(name, inits[kind].name))
+    text_span name = next_word(&text);
+    for (corf_init_kind kind = 0; (int)kind < INIT_KINDS; kind++) {
+        const init_type *type = &init_types[kind];
+        if (!is_name(name, type->name))
             continue;
         corf_init *init = &definition->init;
-        *init = (corf_init){.kind = (corf_init_kind)kind};
-        for (int i = 0; i < inits[kind].numbers; i++)
+        *init = (corf_init){.kind = kind};
+        for (int i = 0; i < type->numbers; i++)
             TRY(read_number(next_word(&text), i == 0 ? &init->a : &init->b));
         if (next_word(&text).size > 0)
-            return fail(CORF_INVALID, "%s takes %d numbers", inits[kind].name, inits[kind].numbers);
+            return fail(CORF_INVALID, "%c%s takes %d numbers", tolower(type->name[0]),
+                        type->name + 1, type->numbers);
         return CORF_OK;
     }
     return fail(CORF_INVALID, "%s is not Zeros, Constant, Uniform, Normal or Values",

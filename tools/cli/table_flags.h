@@ -1,10 +1,9 @@
 /* A table's definition on the command line. Optimizers and initialisers are written as in Python
  * and in Corf's messages, "Adagrad(lr=0.05, eps=1e-8)", or without what a shell would want quoted:
  * adagrad,lr=0.05. */
-#ifndef CORF_TOOLS_TABLE_FLAGS_H
-#define CORF_TOOLS_TABLE_FLAGS_H
+#pragma once
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 /* As typed; NULL or false where not given. */
 typedef struct table_flags {
@@ -20,5 +19,3 @@ corf_status table_flags_apply(const table_flags *flags, corf_table_options *defi
 
 /* Reads the value of `--name`, if it was given. */
 corf_status read_integer_flag(const char *name, const char *text, uint64_t *value);
-
-#endif

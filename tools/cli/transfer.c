@@ -1,13 +1,11 @@
-#include "tools/transfer.h"
+#include "tools/cli/transfer.h"
 
-#include "common/printable.h"
-#include "tools/io/format.h"
-#include "tools/io/table.h"
-#include "tools/table_flags.h"
+#include "common/program/printable.h"
+#include "tools/cli/table_flags.h"
+#include "tools/io/registry.h"
 
 #include <signal.h>
-#include <stdarg.h>
-#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 static volatile sig_atomic_t caught_signal;
@@ -27,7 +25,7 @@ static bool interrupted(void *context)
 
 static bool show_progress(void *context, const char *stage, uint64_t done, uint64_t total)
 {
-    transfer *self = context;
+    table_transfer *self = context;
     nanoseconds now = clock_now();
     if (now >= self->next_progress) {
         if (total > 0)
@@ -41,27 +39,15 @@ static bool show_progress(void *context, const char *stage, uint64_t done, uint6
     return caught_signal == 0;
 }
 
-static corf_status check_usage(transfer *self, int operands, char **argv)
+corf_status transfer_check_usage(table_transfer *self, int operands, char **argv)
 {
     if (operands != 2)
         return fail(CORF_INVALID, "give a table and a file");
     self->table = argv[1];
     self->path = argv[2];
     if (self->io.format != NULL)
-        TRY(format_check_name(self->io.format));
+        TRY(registry_check_name(self->io.format));
     return read_integer_flag("key-seed", self->key_seed, &self->io.key_seed);
-}
-
-bool transfer_parse(const program *program, int argc, char **argv, transfer *settings,
-                    int *exit_status)
-{
-    int operands;
-    if (!options_parse(program, argc, argv, settings, &operands, exit_status))
-        return false;
-    if (check_usage(settings, operands, argv) == CORF_OK)
-        return true;
-    *exit_status = options_complain(program, "%s", error_text());
-    return false;
 }
 
 /* The first signal ends the work tidily, and a second at once. One that the shell had told the
@@ -80,44 +66,36 @@ static void catch_signals(void)
     signal(SIGXFSZ, SIG_IGN);
 }
 
-int transfer_run(const program *program, transfer *self, task *job,
-                 corf_status (*work)(transfer *self, task *job))
+int transfer_run(const program *program, table_transfer *self, io_task *task,
+                 corf_status (*work)(table_transfer *self, io_task *task))
 {
-    /* Rows on the same terminal would be written over. */
-    bool shares_terminal = strcmp(self->path, "-") == 0 && isatty(STDOUT_FILENO) && self->saving;
+    /* Progress would write over rows that go to the same terminal. */
+    bool shares_terminal =
+        strcmp(self->path, "-") == 0 && isatty(STDOUT_FILENO) && self->direction == IO_SAVING;
     self->next_progress = isatty(STDERR_FILENO) && !shares_terminal ? 0 : NEVER;
     self->io.progress = show_progress;
     self->io.context = self;
     self->job.role = CORF_CLIENT;
     self->job.interrupted = interrupted;
     catch_signals();
-    corf_status status = task_begin(job, self->path, &self->io);
+    corf_status status = task_begin(task, self->direction, self->path, &self->io);
     if (status == CORF_OK) {
-        status = work(self, job);
-        task_end(job);
+        status = work(self, task);
+        corf_free(self->comm);
+        task_end(task);
     }
     if (self->progress_shown)
         fputs("\r\033[K", stderr);
-    if (status == CORF_OK)
-        return EXIT_SUCCESS;
-    int exit_status = command_failed(program, error_text());
-    if (caught_signal != 0)
+    int exit_status = command_exit(program, status);
+    if (status != CORF_OK && caught_signal != 0)
         raise(caught_signal);
     return exit_status;
-}
-
-corf_status transfer_join(const transfer *self, corf_comm **comm)
-{
-    return from_libcorf(corf_start(&self->job, comm));
 }
 
 void transfer_say(FILE *stream, const char *format, ...)
 {
     char text[ERROR_TEXT_SIZE];
     char safe[4 * ERROR_TEXT_SIZE];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
+    FORMAT_ARGUMENTS(text, format);
     fprintf(stream, "%s\n", printable(safe, sizeof safe, text));
 }

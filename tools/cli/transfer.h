@@ -1,45 +1,39 @@
-/* What `corf dump` and `corf restore` share: their operands, progress on a terminal, and Ctrl-C. */
-#ifndef CORF_TOOLS_TRANSFER_H
-#define CORF_TOOLS_TRANSFER_H
+/* A transfer is a dump or a restore. This is what the two commands share: their operands, progress
+ * on a terminal, and ending tidily on Ctrl-C. */
+#pragma once
 
-#include "common/clock.h"
-#include "common/table_spec.h"
-#include "tools/commands.h"
-#include "tools/io/task.h"
+#include "common/base/clock.h"
+#include "tools/cli/command.h"
+#include "tools/io/base/task.h"
 
 #include <stdatomic.h>
 #include <stdio.h>
 
-typedef struct transfer {
+/* This is the first field of the command's settings, and its options fill it in. */
+typedef struct table_transfer {
+    io_direction direction;
     corf_options job;
     corf_io_options io;
-    bool saving;
     const char *key_seed;
     const char *table, *path;
-    nanoseconds next_progress; /* NEVER without a terminal */
+    corf_comm *comm;           /* The work may join the job, and transfer_run() then leaves it. */
+    nanoseconds next_progress; /* It is NEVER without a terminal. */
     bool progress_shown;
-} transfer;
+} table_transfer;
 
-#define TRANSFER_INIT(is_dump)                                                                     \
-    {                                                                                              \
-        CORF_OPTIONS_INIT, {.size = sizeof(corf_io_options)}, .saving = is_dump                    \
-    }
+#define TRANSFER_INIT(direction)                                                                   \
+    ((table_transfer){direction, CORF_OPTIONS_INIT, .io.size = sizeof(corf_io_options)})
 
-/* As options_parse(), for settings that begin with a transfer. */
-bool transfer_parse(const program *program, int argc, char **argv, transfer *settings,
-                    int *exit_status);
+/* Takes the operands that options_parse() has left in `argv`. A failure is a usage error. */
+corf_status transfer_check_usage(table_transfer *self, int operands, char **argv);
 
-/* Runs `work` with progress, until it ends or a signal comes, and gives the exit status. */
-int transfer_run(const program *program, transfer *self, task *job,
-                 corf_status (*work)(transfer *self, task *job));
+/* Runs `work` within a new task until it ends or a signal comes, and returns the exit status. The
+ * task's report stays valid. If a signal ended the work, the process dies by that signal. */
+int transfer_run(const program *program, table_transfer *self, io_task *task,
+                 corf_status (*work)(table_transfer *self, io_task *task));
 
-/* Whether such a signal has come. */
+/* Such a signal sets this. */
 extern atomic_bool transfer_is_interrupted;
 
-/* Joins the job as a client. The caller gives `*comm` to corf_free(). */
-corf_status transfer_join(const transfer *self, corf_comm **comm);
-
-/* Prints a line, with users' text made safe for a terminal. */
+/* Prints a line in which users' text is made safe for a terminal. */
 void transfer_say(FILE *stream, const char *format, ...) PRINTF_LIKE(2);
-
-#endif

@@ -1,14 +1,12 @@
-/* corf drain */
-#include "common/base.h"
-#include "tools/commands.h"
+/* `corf drain` moves a server's partitions away. */
+#include "tools/cli/command.h"
+#include "tools/io/base/libcorf.h"
 
-#include <stdlib.h>
-
-typedef struct settings {
+typedef struct drain_settings {
     corf_options job;
-} settings;
+} drain_settings;
 
-static const option options[] = {JOB_OPTIONS(settings, job, "1h")};
+static const option options[] = {JOB_OPTIONS(drain_settings, job, "1h")};
 
 static const program drain = {
     .name = "corf drain",
@@ -20,23 +18,24 @@ static const program drain = {
     .count = COUNT_OF(options),
 };
 
-int drain_command(int argc, char **argv)
+static int drain_main(int argc, char **argv)
 {
-    settings settings = {CORF_OPTIONS_INIT};
-    int names, exit_status;
-    if (!options_parse(&drain, argc, argv, &settings, &names, &exit_status))
-        return exit_status;
+    drain_settings settings = {CORF_OPTIONS_INIT};
+    int names;
+    command_parse(&drain, argc, argv, &settings, &names);
     if (names != 1)
         return options_complain(&drain, "name one server, as 'corf status' lists them");
-    if (!job_is_named(&drain, &settings.job))
-        return EXIT_USAGE;
-    /* The wait for a move is long. That for a coordinator at a mistyped address should not be. */
-    corf_options glance = settings.job;
-    glance.timeout = 3;
+    command_require_job(&drain, &settings.job);
+    /* A move may take long, but a mistyped address should be reported soon. */
+    corf_options probe = settings.job;
+    probe.timeout = 3;
     char *report = NULL;
-    corf_status status = corf_job_status(&glance, &report);
+    corf_status status = corf_job_status(&probe, &report);
     corf_release(report);
     if (status == CORF_OK)
         status = corf_job_drain(&settings.job, argv[1]);
-    return status == CORF_OK ? EXIT_SUCCESS : command_failed(&drain, corf_last_error());
+    return command_exit(&drain, from_libcorf(status));
 }
+
+const command drain_command = {"drain", drain_main,
+                               "Move a server's partitions away, and let it exit"};

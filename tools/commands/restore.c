@@ -1,21 +1,23 @@
-/* corf restore */
-#include "tools/io/keys.h"
-#include "tools/io/table.h"
-#include "tools/table_flags.h"
-#include "tools/transfer.h"
+/* `corf restore` sets a table's rows from a file, and creates the table if need be. */
+#include "tools/cli/table_flags.h"
+#include "tools/cli/transfer.h"
+#include "tools/io/base/libcorf.h"
+#include "tools/io/live_table.h"
+#include "tools/io/text/key_reader.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
-typedef struct settings {
-    transfer transfer;
+typedef struct restore_settings {
+    table_transfer transfer;
     const char *keys, *decimal;
     table_flags flags;
-    restored table;
-} settings;
+    restore_result table;
+} restore_settings;
 
-#define IO(field) offsetof(settings, transfer.io.field)
-#define FLAG(field) offsetof(settings, flags.field)
+#define IO(field) offsetof(restore_settings, transfer.io.field)
+#define FLAG(field) offsetof(restore_settings, flags.field)
 
 static const option options[] = {
     {"format", OPTION_TEXT, IO(format), "NAME",
@@ -24,12 +26,12 @@ static const option options[] = {
     {"replace", OPTION_FLAG, IO(replace), .help = "Remove the rows that the file lacks."},
     {"values-only", OPTION_FLAG, IO(values_only),
      .help = "Leave out the optimizer's state in a .corf file."},
-    {"keys", OPTION_TEXT, offsetof(settings, keys), "FORM", "auto",
+    {"keys", OPTION_TEXT, offsetof(restore_settings, keys), "FORM", "auto",
      .help = "Whether a key such as 1984 is a number (int), a word (text) or a number among words "
              "(mixed). With none, rows are numbered from 0."},
-    {"key-seed", OPTION_TEXT, offsetof(settings, transfer.key_seed), "N",
+    {"key-seed", OPTION_TEXT, offsetof(restore_settings, transfer.key_seed), "N",
      .help = "The seed with which words become keys."},
-    {"decimal", OPTION_TEXT, offsetof(settings, decimal), "MARK",
+    {"decimal", OPTION_TEXT, offsetof(restore_settings, decimal), "MARK",
      .help = "The text's decimal mark, . or ,"},
     {"tensor", OPTION_TEXT, IO(tensor), "NAME",
      .help = "Which array of a safetensors or npz file has the values."},
@@ -58,7 +60,7 @@ static const option options[] = {
     {"max-rows", OPTION_TEXT, FLAG(max_rows), "N",
      .help = "Past this many rows, drop the least recently written."},
     {"clicks", OPTION_FLAG, FLAG(clicks), .help = "Keep show and click counts."},
-    JOB_OPTIONS(settings, transfer.job, "60"),
+    JOB_OPTIONS(restore_settings, transfer.job, "60"),
 };
 
 static const program restore = {
@@ -78,77 +80,74 @@ static corf_status apply_flags(const void *flags, corf_table_options *definition
     return table_flags_apply(flags, definition);
 }
 
-static corf_status restore_to_job(transfer *self, task *job)
+static corf_status restore_to_job(table_transfer *self, io_task *task)
 {
-    settings *given = (settings *)self;
-    corf_comm *comm;
-    TRY(transfer_join(self, &comm));
-    corf_status status =
-        table_restore(job, comm, self->table, table_flags_given(&given->flags) ? apply_flags : NULL,
-                      &given->flags, &given->table);
-    corf_free(comm);
-    return status;
+    restore_settings *settings = (restore_settings *)self;
+    definition_editor *edit = table_flags_given(&settings->flags) ? apply_flags : NULL;
+    TRY(from_libcorf(corf_start(&self->job, &self->comm)));
+    return live_table_restore(task, self->comm, self->table, edit, &settings->flags,
+                              &settings->table);
 }
 
-static corf_status check_usage(settings *given)
+static corf_status check_usage(restore_settings *settings)
 {
-    const char *mark = given->decimal;
+    const char *mark = settings->decimal;
     if (mark != NULL && strcmp(mark, ".") != 0 && strcmp(mark, ",") != 0)
         return fail(CORF_INVALID, "--decimal must be . or ,");
     if (mark != NULL)
-        given->transfer.io.decimal = mark[0];
-    TRY(key_form_parse(given->keys, &given->transfer.io.keys));
+        settings->transfer.io.decimal = mark[0];
+    TRY(key_form_parse(settings->keys, &settings->transfer.io.keys));
     corf_table_options trial = CORF_TABLE_OPTIONS_INIT;
-    return table_flags_apply(&given->flags, &trial);
+    return table_flags_apply(&settings->flags, &trial);
 }
 
-static void report(const restored *table, const corf_io_report *done)
+static void report(const restore_result *table, const corf_io_report *summary)
 {
     char definition[TABLE_SPEC_TEXT_SIZE];
     table_spec_describe(&table->spec, definition);
     if (table->created)
         transfer_say(stdout, "created %s: %s", table->spec.name, definition);
-    transfer_say(stdout, "restored %" PRIu64 " %s%s of %s from %s", done->rows,
-                 table->spec.dense ? "value" : "row", done->rows == 1 ? "" : "s", table->spec.name,
-                 done->format);
-    if (done->skipped_lines > 0)
+    transfer_say(stdout, "restored %" PRIu64 " %s%s of %s from %s", summary->rows,
+                 table->spec.dense ? "value" : "row", summary->rows == 1 ? "" : "s",
+                 table->spec.name, summary->format);
+    if (summary->skipped_lines > 0)
         transfer_say(stdout, "skipped %" PRIu64 " line%s of titles or comments",
-                     done->skipped_lines, done->skipped_lines == 1 ? "" : "s");
-    if (done->checkpoint != 0)
-        transfer_say(stdout, "checkpoint %" PRIu64 " is complete", done->checkpoint);
+                     summary->skipped_lines, summary->skipped_lines == 1 ? "" : "s");
+    if (summary->checkpoint != 0)
+        transfer_say(stdout, "checkpoint %" PRIu64 " is complete", summary->checkpoint);
 }
 
-static void warn(const char *path, const corf_io_report *done)
+static void warn(const char *path, const corf_io_report *summary)
 {
     const char *name = strcmp(path, "-") == 0 ? "standard input" : path;
     fflush(stdout);
-    if (done->unended_files > 0)
+    if (summary->unended_files > 0)
         transfer_say(stderr,
                      "corf restore: warning: %s: the last line has no line end; if the file was "
                      "cut short, its last value may be wrong and rows are missing",
                      name);
-    if (done->repeated_keys > 0)
+    if (summary->repeated_keys > 0)
         transfer_say(stderr,
                      "corf restore: warning: %s: keys repeat, in at least %" PRIu64
                      " of the %" PRIu64 " rows; the table keeps one row for each key",
-                     name, done->repeated_keys, done->rows);
+                     name, summary->repeated_keys, summary->rows);
 }
 
-int restore_command(int argc, char **argv)
+static int restore_main(int argc, char **argv)
 {
-    settings given = {.transfer = TRANSFER_INIT(false)};
-    int exit_status;
-    if (!transfer_parse(&restore, argc, argv, &given.transfer, &exit_status))
-        return exit_status;
-    if (check_usage(&given) != CORF_OK)
-        return options_complain(&restore, "%s", error_text());
-    if (!job_is_named(&restore, &given.transfer.job))
-        return EXIT_USAGE;
-    task job;
-    exit_status = transfer_run(&restore, &given.transfer, &job, restore_to_job);
+    restore_settings settings = {.transfer = TRANSFER_INIT(IO_LOADING)};
+    int operands;
+    command_parse(&restore, argc, argv, &settings, &operands);
+    command_check_usage(&restore, transfer_check_usage(&settings.transfer, operands, argv));
+    command_check_usage(&restore, check_usage(&settings));
+    command_require_job(&restore, &settings.transfer.job);
+    io_task task;
+    int exit_status = transfer_run(&restore, &settings.transfer, &task, restore_to_job);
     if (exit_status == EXIT_SUCCESS) {
-        report(&given.table, &job.report);
-        warn(given.transfer.path, &job.report);
+        report(&settings.table, &task.report);
+        warn(settings.transfer.path, &task.report);
     }
     return exit_status;
 }
+
+const command restore_command = {"restore", restore_main, "Set a table's rows from a file"};

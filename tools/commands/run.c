@@ -1,8 +1,9 @@
-/* The command lines of "corf run", and of "corf local", which is the same without trainers. */
-#include "common/base.h"
-#include "common/locate.h"
-#include "tools/commands.h"
-#include "tools/run/keeping.h"
+/* The command lines of `corf run`, and of `corf local`, which is the same without trainers. They
+ * make a plan, which tools/run/parent.h carries out. */
+#include "common/base/locate.h"
+#include "tools/cli/command.h"
+#include "tools/run/parent.h"
+#include "tools/run/save_folders.h"
 
 #include <dirent.h>
 #include <stdio.h>
@@ -12,9 +13,9 @@
 
 enum { TO_COORDINATOR = 1, TO_SERVERS = 2 };
 
-/* Options that are passed on as they were typed. The daemons check them and know the defaults. */
-static const struct forwarded {
-    int to;
+/* These options are passed on as they were typed. The daemons check them and know the defaults. */
+static const struct forwarded_option {
+    int recipients;
     const char *name, *argument, *help;
 } forwarded[] = {
     {TO_COORDINATOR, "address-file", "FILE",
@@ -45,40 +46,40 @@ static const struct forwarded {
     {TO_COORDINATOR | TO_SERVERS, "log-format", "FORMAT", "Both: text or json."},
 };
 
-typedef struct settings {
+typedef struct run_settings {
     run_plan plan;
-    trust_options trust;
+    security_options security;
     uint32_t owner;
     union {
         const char *text;
         bool flag;
     } forwarded[COUNT_OF(forwarded)];
-} settings;
+} run_settings;
 
 static const option cluster_options[] = {
-    {"servers", OPTION_COUNT, offsetof(settings, plan.servers), "N", "1", 1, CORF_MAX_PARTITIONS,
-     .help = "Servers to start."},
-    {"listen", OPTION_TEXT, offsetof(settings, plan.listen), "HOST:PORT", "127.0.0.1:0",
+    {"servers", OPTION_COUNT, offsetof(run_settings, plan.servers), "N", "1", 1,
+     CORF_MAX_PARTITIONS, .help = "Servers to start."},
+    {"listen", OPTION_TEXT, offsetof(run_settings, plan.listen), "HOST:PORT", "127.0.0.1:0",
      .help = "The coordinator's address. Choose a port to use 'corf status' from elsewhere."},
-    {"data-dir", OPTION_TEXT, offsetof(settings, plan.data_dir), "DIR",
+    {"data-dir", OPTION_TEXT, offsetof(run_settings, plan.data_dir), "DIR",
      .help = "Make the temporary folder here, and not in $TMPDIR. It holds the coordinator's state "
              "and the rows that exceed --memory."},
-    TRUST_OPTIONS(settings, trust),
+    SECURITY_OPTIONS(run_settings, security),
 };
 
 static const option trainer_options[] = {
-    {"trainers", OPTION_COUNT, offsetof(settings, plan.trainers), "N", "1", 1, CORF_MAX_TRAINERS,
-     .help = "Trainers to start, and to wait for before the first step."},
-    {"max-restarts", OPTION_COUNT, offsetof(settings, plan.max_restarts), "N", "0",
+    {"trainers", OPTION_COUNT, offsetof(run_settings, plan.trainers), "N", "1", 1,
+     CORF_MAX_TRAINERS, .help = "Trainers to start, and to wait for before the first step."},
+    {"max-restarts", OPTION_COUNT, offsetof(run_settings, plan.max_restarts), "N", "0",
      .help = "Start a trainer that fails or hangs again, up to N times each; all of them together "
              "if they are not elastic. The coordinator is restarted as often, and at least 3 "
              "times. So is each server, given --replicas or --checkpoint-dir."},
-    {"once", OPTION_FLAG, offsetof(settings, plan.once),
+    {"once", OPTION_FLAG, offsetof(run_settings, plan.once),
      .help = "Run COMMAND one time, without CORF_RANK and CORF_TRAINERS: it is a launcher, such as "
              "torchrun, that starts the --trainers itself."},
-    {"grace", OPTION_SECONDS, offsetof(settings, plan.grace), "SECONDS", "5",
+    {"grace", OPTION_SECONDS, offsetof(run_settings, plan.grace), "SECONDS", "5",
      .help = "How long a trainer may take to end before it is killed."},
-    {"no-save", OPTION_FLAG, offsetof(settings, plan.no_save),
+    {"no-save", OPTION_FLAG, offsetof(run_settings, plan.no_save),
      .help = "Without --checkpoint-dir, let the tables end with the job, and do not keep them "
              "under corf-checkpoints/."},
 };
@@ -101,29 +102,30 @@ static void list_shared_options(option *options)
         *options++ = (option){
             .name = forwarded[i].name,
             .type = forwarded[i].argument ? OPTION_TEXT : OPTION_FLAG,
-            .offset = offsetof(settings, forwarded) + i * sizeof((settings *)NULL)->forwarded[0],
+            .offset =
+                offsetof(run_settings, forwarded) + i * sizeof((run_settings *)NULL)->forwarded[0],
             .argument = forwarded[i].argument,
             .help = forwarded[i].help,
         };
 }
 
-static const char *typed_at(const settings *settings, size_t row)
+static const char *forwarded_value(const run_settings *settings, size_t row)
 {
     if (forwarded[row].argument)
         return settings->forwarded[row].text;
     return settings->forwarded[row].flag ? "true" : NULL;
 }
 
-/* The strings last as long as the process. */
-static corf_status plan_daemon(daemon_plan *daemon, const char *name, int which,
-                               const settings *settings)
+/* The strings that this allocates last as long as the process. */
+static corf_status plan_daemon(daemon_plan *daemon, const char *name, int daemon_kind,
+                               const run_settings *settings)
 {
     _Static_assert(COUNT_OF(forwarded) + 1 < MOST_FORWARDED, "raise MOST_FORWARDED");
     char **next = daemon->forwarded;
-    *next++ = "--log-level=warning"; /* the user's comes later, and wins */
+    *next++ = "--log-level=warning"; /* The user's own comes later, and wins. */
     for (size_t i = 0; i < COUNT_OF(forwarded); i++) {
-        const char *value = typed_at(settings, i);
-        if ((forwarded[i].to & which) && value &&
+        const char *value = forwarded_value(settings, i);
+        if ((forwarded[i].recipients & daemon_kind) && value &&
             asprintf(next++, "--%s=%s", forwarded[i].name, value) < 0)
             return fail_no_memory();
     }
@@ -133,38 +135,37 @@ static corf_status plan_daemon(daemon_plan *daemon, const char *name, int which,
     return locate_program(name, "/proc/self/exe", daemon->path);
 }
 
-/* What the user gave for a forwarded option, or NULL. */
-static const char *typed_for(const settings *settings, const char *name)
+/* Returns what the user gave for a forwarded option, or NULL. */
+static const char *find_forwarded_value(const run_settings *settings, const char *name)
 {
     for (size_t i = 0; i < COUNT_OF(forwarded); i++)
         if (strcmp(forwarded[i].name, name) == 0)
-            return typed_at(settings, i);
+            return forwarded_value(settings, i);
     return NULL;
 }
 
-static int carry_out(const program *program, settings *settings)
+static int plan_and_run(const program *program, run_settings *settings)
 {
-    if (trust_export(&settings->trust) != CORF_OK)
-        return options_complain(program, "%s", error_text());
+    command_check_usage(program, security_export(&settings->security));
     run_plan *plan = &settings->plan;
-    const char *replicas = typed_for(settings, "replicas");
-    plan->checkpoint_dir = typed_for(settings, "checkpoint-dir");
-    plan->exits_when_done = typed_for(settings, "exit-when-done");
+    const char *replicas = find_forwarded_value(settings, "replicas");
+    plan->checkpoint_dir = find_forwarded_value(settings, "checkpoint-dir");
+    plan->exits_when_done = find_forwarded_value(settings, "exit-when-done");
     plan->outlives_servers = plan->checkpoint_dir || (replicas && strtol(replicas, NULL, 10) > 1);
-    plan->servers_spill = typed_for(settings, "memory");
+    plan->servers_spill = find_forwarded_value(settings, "memory");
     char path[PATH_MAX];
     bool needs_fallback = plan->command && !plan->checkpoint_dir && !plan->no_save;
     if ((plan->command && locate_command(plan->command[0], path) != CORF_OK) ||
-        (needs_fallback && keeping_name_folder(plan->fallback_dir) != CORF_OK) ||
+        (needs_fallback && save_folders_name_fallback(plan->fallback_dir) != CORF_OK) ||
         plan_daemon(&plan->coordinator, "corf-coordinator", TO_COORDINATOR, settings) != CORF_OK ||
         plan_daemon(&plan->server, "corf-server", TO_SERVERS, settings) != CORF_OK)
-        return command_failed(program, error_text());
-    return front_run(plan);
+        return command_exit(program, CORF_INVALID);
+    return parent_run(plan);
 }
 
-int run_command(int argc, char **argv)
+static int run_main(int argc, char **argv)
 {
-    static settings settings;
+    static run_settings settings;
     option options[COUNT_OF(trainer_options) + SHARED_OPTIONS];
     memcpy(options, trainer_options, sizeof trainer_options);
     list_shared_options(options + COUNT_OF(trainer_options));
@@ -177,10 +178,10 @@ int run_command(int argc, char **argv)
     if (words == 0)
         return options_complain(&run, "the command to run is missing");
     settings.plan.command = argv + 1;
-    return carry_out(&run, &settings);
+    return plan_and_run(&run, &settings);
 }
 
-/* The owner's pipes and sockets must close when it closes them. */
+/* If this process kept the owner's pipes and sockets, they would stay open when it closes them. */
 static void close_inherited_files(void)
 {
     DIR *files = opendir("/proc/self/fd");
@@ -194,10 +195,10 @@ static void close_inherited_files(void)
     closedir(files);
 }
 
-int local_command(int argc, char **argv)
+static int local_main(int argc, char **argv)
 {
     option options[1 + SHARED_OPTIONS] = {
-        {"owner", OPTION_COUNT, offsetof(settings, owner), "PID", NULL, 1, INT_MAX,
+        {"owner", OPTION_COUNT, offsetof(run_settings, owner), "PID", NULL, 1, INT_MAX,
          .help = "End when this process, the parent, does."},
     };
     list_shared_options(options + 1);
@@ -210,11 +211,12 @@ int local_command(int argc, char **argv)
         .options = options,
         .count = COUNT_OF(options),
     };
-    static settings settings = {.plan.trainers = 1};
-    int exit_status;
-    if (!options_parse(&local, argc, argv, &settings, NULL, &exit_status))
-        return exit_status;
+    static run_settings settings = {.plan.trainers = 1};
+    command_parse(&local, argc, argv, &settings, NULL);
     close_inherited_files();
     settings.plan.owner = (pid_t)settings.owner;
-    return carry_out(&local, &settings);
+    return plan_and_run(&local, &settings);
 }
+
+const command run_command = {"run", run_main, "Run a training program on a private cluster"};
+const command local_command = {"local", local_main, NULL};

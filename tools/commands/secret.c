@@ -1,21 +1,19 @@
-/* corf secret */
-#include "common/secret.h"
-#include "common/base.h"
-#include "tools/commands.h"
+/* `corf secret` makes a job's secret, or prints the HTTP token that follows from one. */
+#include "common/auth/secret.h"
+#include "tools/cli/command.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-typedef struct settings {
+typedef struct secret_settings {
     bool token;
-} settings;
+} secret_settings;
 
 static const option options[] = {
-    {"token", OPTION_FLAG, offsetof(settings, token),
+    {"token", OPTION_FLAG, offsetof(secret_settings, token),
      .help = "Make nothing, and print the token with which the secret in FILE opens the "
              "coordinator's --http pages."},
 };
@@ -37,7 +35,7 @@ static bool write_random_line(int file)
         return false;
     secret_token(&random, "a new secret", line);
     line[sizeof line - 1] = '\n';
-    errno = ENOSPC; /* what a short write means */
+    errno = ENOSPC; /* A short write sets no errno, and means this. */
     return write(file, line, sizeof line) == sizeof line && fsync(file) == 0;
 }
 
@@ -60,22 +58,24 @@ static corf_status make_secret(const char *path)
 
 static corf_status print_token(const char *path)
 {
-    secret found;
+    secret key;
     char token[SECRET_TOKEN_SIZE];
-    TRY(secret_read(path, &found));
-    secret_token(&found, SECRET_FOR_HTTP, token);
+    TRY(secret_read(path, &key));
+    secret_token(&key, SECRET_FOR_HTTP, token);
     puts(token);
     return CORF_OK;
 }
 
-int secret_command(int argc, char **argv)
+static int secret_main(int argc, char **argv)
 {
-    settings settings = {0};
-    int files, exit_status;
-    if (!options_parse(&secret_program, argc, argv, &settings, &files, &exit_status))
-        return exit_status;
+    secret_settings settings = {0};
+    int files;
+    command_parse(&secret_program, argc, argv, &settings, &files);
     if (files != 1 || strcmp(argv[1], "-") == 0)
         return options_complain(&secret_program, "name one file");
     corf_status status = settings.token ? print_token(argv[1]) : make_secret(argv[1]);
-    return status == CORF_OK ? EXIT_SUCCESS : command_failed(&secret_program, error_text());
+    return command_exit(&secret_program, status);
 }
+
+const command secret_command = {"secret", secret_main,
+                                "Make a secret, with which a job can span machines"};

@@ -1,27 +1,25 @@
-/* corf status */
-#include "common/base.h"
-#include "tools/commands.h"
-#include "tools/report.h"
+/* `corf status` shows a job's report, and with --verify has its replicas compared. */
+#include "tools/cli/command.h"
+#include "tools/cli/report.h"
+#include "tools/cli/report_printer.h"
 
-#include <stdlib.h>
-
-typedef struct settings {
+typedef struct status_settings {
     corf_options job;
     bool json, verify;
     double verify_timeout;
-} settings;
+} status_settings;
 
 static const option options[] = {
-    JOB_OPTIONS(settings, job, "3"),
-    {"json", OPTION_FLAG, offsetof(settings, json), .help = "Print everything, as JSON."},
-    {"verify", OPTION_FLAG, offsetof(settings, verify),
+    JOB_OPTIONS(status_settings, job, "3"),
+    {"json", OPTION_FLAG, offsetof(status_settings, json), .help = "Print everything, as JSON."},
+    {"verify", OPTION_FLAG, offsetof(status_settings, verify),
      .help = "Compare the copies of every partition by checksum, and fail if any differ. Training "
              "goes on."},
-    {"verify-timeout", OPTION_SECONDS, offsetof(settings, verify_timeout), "SECONDS", "10m",
+    {"verify-timeout", OPTION_SECONDS, offsetof(status_settings, verify_timeout), "SECONDS", "10m",
      .least = 0.001, .help = "How long that may take. It reads every row."},
 };
 
-static const program status = {
+static const program status_program = {
     .name = "corf status",
     .usage = "[OPTION]...",
     .about = "Shows what a job is doing or waiting for: its step, its members and their health, "
@@ -32,7 +30,7 @@ static const program status = {
 };
 
 /* The plain status comes first, so that a coordinator which is not there is soon reported. */
-static corf_status fetch(const settings *settings, json_t **report)
+static corf_status fetch(const status_settings *settings, json_t **report)
 {
     TRY(report_fetch(&settings->job, report));
     if (!settings->verify)
@@ -43,7 +41,7 @@ static corf_status fetch(const settings *settings, json_t **report)
     return report_fetch_verified(&patient, report);
 }
 
-static corf_status judge_copies(const json_t *report)
+static corf_status check_replicas(const json_t *report)
 {
     const json_t *verified = json_object_get(report, "verified");
     if (!json_is_object(verified))
@@ -56,24 +54,25 @@ static corf_status judge_copies(const json_t *report)
     return CORF_OK;
 }
 
-int status_command(int argc, char **argv)
+static int status_main(int argc, char **argv)
 {
-    settings settings = {.job = CORF_OPTIONS_INIT};
-    int exit_status;
-    if (!options_parse(&status, argc, argv, &settings, NULL, &exit_status))
-        return exit_status;
-    if (!job_is_named(&status, &settings.job))
-        return EXIT_USAGE;
+    status_settings settings = {.job = CORF_OPTIONS_INIT};
+    command_parse(&status_program, argc, argv, &settings, NULL);
+    command_require_job(&status_program, &settings.job);
     json_t *report;
-    if (fetch(&settings, &report) != CORF_OK)
-        return command_failed(&status, error_text());
+    corf_status status = fetch(&settings, &report);
+    if (status != CORF_OK)
+        return command_exit(&status_program, status);
     if (settings.json) {
         json_dumpf(report, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
         putchar('\n');
     } else {
         report_print(report, stdout);
     }
-    corf_status verdict = settings.verify ? judge_copies(report) : CORF_OK;
+    status = settings.verify ? check_replicas(report) : CORF_OK;
     json_decref(report);
-    return verdict == CORF_OK ? EXIT_SUCCESS : command_failed(&status, error_text());
+    return command_exit(&status_program, status);
 }
+
+const command status_command = {"status", status_main,
+                                "Show a job's members, tables and recent events"};

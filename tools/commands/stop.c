@@ -1,28 +1,28 @@
-/* corf stop */
-#include "common/base.h"
-#include "common/clock.h"
-#include "common/printable.h"
-#include "tools/commands.h"
-#include "tools/report.h"
+/* `corf stop` ends a job. It waits without limit for the last checkpoint, so it polls the
+ * coordinator meanwhile to see that it is still alive. */
+#include "common/base/clock.h"
+#include "common/program/printable.h"
+#include "tools/cli/command.h"
+#include "tools/cli/report.h"
+#include "tools/io/base/libcorf.h"
 
 #include <math.h>
-#include <stdlib.h>
 
-#define LOOK_EVERY (2 * SECOND)
-#define SPEAK_EVERY (30 * SECOND)
+#define POLL_EVERY (2 * SECOND)
+#define EXPLAIN_EVERY (30 * SECOND)
 
 /* Once the job is stopping, a busy coordinator gets at least this many seconds to answer. */
-enum { LEAST_PATIENCE = 10 };
+enum { LEAST_TIMEOUT = 10 };
 
-typedef struct settings {
+typedef struct stop_settings {
     corf_options job;
     bool discard;
-} settings;
+} stop_settings;
 
 static const option options[] = {
-    {"discard", OPTION_FLAG, offsetof(settings, discard),
+    {"discard", OPTION_FLAG, offsetof(stop_settings, discard),
      .help = "End the job without keeping its tables. Checkpoints that it has already stay."},
-    JOB_OPTIONS(settings, job, "3"),
+    JOB_OPTIONS(stop_settings, job, "3"),
 };
 
 static const program stop = {
@@ -37,60 +37,58 @@ static const program stop = {
     .count = COUNT_OF(options),
 };
 
-typedef struct vigil {
+typedef struct stop_watch {
     corf_options job;
-    nanoseconds look_at, speak_at;
+    nanoseconds poll_at, explain_at;
     bool is_silent;
-} vigil;
+} stop_watch;
 
-/* Polled during the wait. It reports a silence one call late: a coordinator that has finished is
- * silent too, and its answer must get its turn. */
+/* The library calls this during the wait. It reports a silence one call late, because a coordinator
+ * that has finished is silent too, and its answer must get its turn. */
 static bool coordinator_is_lost(void *context)
 {
-    vigil *self = context;
-    if (self->is_silent || clock_now() < self->look_at)
+    stop_watch *self = context;
+    if (self->is_silent || clock_now() < self->poll_at)
         return self->is_silent;
     json_t *report = NULL;
     self->is_silent = report_fetch(&self->job, &report) != CORF_OK;
     const char *awaited = report_text(report, "waiting_for");
-    if (*awaited && clock_now() >= self->speak_at) {
+    if (*awaited && clock_now() >= self->explain_at) {
         char text[ERROR_TEXT_SIZE];
         snprintf(text, sizeof text, "waiting for %s", awaited);
         print_error_line(stop.name, text);
-        self->speak_at = clock_now() + SPEAK_EVERY;
+        self->explain_at = clock_now() + EXPLAIN_EVERY;
     }
     json_decref(report);
-    self->look_at = clock_now() + LOOK_EVERY;
+    self->poll_at = clock_now() + POLL_EVERY;
     return false;
 }
 
 static corf_status stop_job(const corf_options *job, bool discard)
 {
     json_t *report;
-    TRY(report_fetch(job, &report)); /* so that a coordinator which is not there is soon reported */
+    /* This has a short time-out, so that a coordinator which is not there is soon reported. */
+    TRY(report_fetch(job, &report));
     json_decref(report);
 
-    vigil vigil = {.job = *job, .look_at = clock_now() + LOOK_EVERY};
-    vigil.job.timeout = MAX(job->timeout, LEAST_PATIENCE);
+    stop_watch watch = {.job = *job, .poll_at = clock_now() + POLL_EVERY};
+    watch.job.timeout = MAX(job->timeout, LEAST_TIMEOUT);
     corf_options patient = *job;
     patient.timeout = INFINITY;
     patient.interrupted = coordinator_is_lost;
-    patient.context = &vigil;
+    patient.context = &watch;
     corf_status status = corf_job_end(&patient, discard ? CORF_END_DISCARD : CORF_END_PLAIN);
     if (status == CORF_INTERRUPTED)
         return fail_within(CORF_UNAVAILABLE, "the job may not have stopped");
-    return status == CORF_OK ? CORF_OK : fail(status, "%s", corf_last_error());
+    return from_libcorf(status);
 }
 
-int stop_command(int argc, char **argv)
+static int stop_main(int argc, char **argv)
 {
-    settings settings = {.job = CORF_OPTIONS_INIT};
-    int exit_status;
-    if (!options_parse(&stop, argc, argv, &settings, NULL, &exit_status))
-        return exit_status;
-    if (!job_is_named(&stop, &settings.job))
-        return EXIT_USAGE;
-    if (stop_job(&settings.job, settings.discard) != CORF_OK)
-        return command_failed(&stop, error_text());
-    return EXIT_SUCCESS;
+    stop_settings settings = {.job = CORF_OPTIONS_INIT};
+    command_parse(&stop, argc, argv, &settings, NULL);
+    command_require_job(&stop, &settings.job);
+    return command_exit(&stop, stop_job(&settings.job, settings.discard));
 }
+
+const command stop_command = {"stop", stop_main, "End a job"};

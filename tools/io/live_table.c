@@ -1,14 +1,12 @@
-#include "tools/io/table.h"
+#include "tools/io/live_table.h"
 
-#include "tools/io/format.h"
+#include "tools/io/base/libcorf.h"
+#include "tools/io/registry.h"
+#include "tools/io/rows/fit.h"
+#include "tools/io/rows/sink.h"
 
 #include <string.h>
 #include <sys/stat.h>
-
-corf_status from_libcorf(corf_status status)
-{
-    return status == CORF_OK ? CORF_OK : fail(status, "%s", corf_last_error());
-}
 
 /* Asking for the size brings the handle up to date, in case the optimizer has been changed. */
 static corf_status get_spec(corf_table *table, table_spec *spec)
@@ -20,93 +18,95 @@ static corf_status get_spec(corf_table *table, table_spec *spec)
 }
 
 typedef struct scanned_rows {
-    source source;
+    row_source source;
     corf_scan *scan;
 } scanned_rows;
 
-static corf_status next_scanned(source *base, piece *rows)
+static corf_status next_scanned(row_source *base, row_chunk *chunk)
 {
     scanned_rows *self = (scanned_rows *)base;
     corf_status status;
     do
-        status = corf_scan_next(self->scan, &rows->keys, &rows->rows, &rows->count);
-    while (status == CORF_OK && rows->count == 0);
+        status = corf_scan_next(self->scan, &chunk->keys, &chunk->rows, &chunk->count);
+    while (status == CORF_OK && chunk->count == 0);
     if (status != CORF_DONE)
         return from_libcorf(status);
-    *rows = (piece){0};
+    *chunk = (row_chunk){0};
     return CORF_OK;
 }
 
 /* What has gone to a pipe or a terminal may have been kept by no one. */
-static bool is_in_a_file(const task *job)
+static bool is_in_a_file(const io_task *task)
 {
-    struct stat found;
-    return stat(strcmp(job->path, "-") == 0 ? "/dev/stdout" : job->path, &found) == 0 &&
-           S_ISREG(found.st_mode);
+    struct stat info;
+    return stat(strcmp(task->path, "-") == 0 ? "/dev/stdout" : task->path, &info) == 0 &&
+           S_ISREG(info.st_mode);
 }
 
-corf_status table_save(task *job, corf_table *table)
+corf_status live_table_save(io_task *task, corf_table *table)
 {
     table_spec spec;
     TRY(get_spec(table, &spec));
-    if (job->options.progress != NULL && job->options.since_step == 0)
-        TRY(from_libcorf(corf_table_size(table, &job->expected_rows)));
-    scanned_rows rows = {{layout_of_table(&spec), next_scanned, NULL}, NULL};
-    TRY(from_libcorf(corf_scan_open(table, job->options.since_step, &rows.scan)));
-    job->report.step = corf_scan_step(rows.scan);
+    scanned_rows rows = {.source = {layout_of_table(&spec), next_scanned, NULL}};
+    if (task->options.progress != NULL && task->options.since_step == 0)
+        TRY(from_libcorf(corf_table_size(table, &rows.source.layout.expected_rows)));
+    TRY(from_libcorf(corf_scan_open(table, task->options.since_step, &rows.scan)));
+    task->report.step = corf_scan_step(rows.scan);
     corf_status status =
         corf_table_row_size(table) == table_spec_row_bytes(&spec)
-            ? format_write(job, &rows.source)
+            ? registry_write(task, &rows.source)
             : fail(CORF_CONFLICT, "table '%s' has just been given another optimizer; begin again",
                    spec.name);
-    /* The file is whole whether or not the job hears of it, and the job then errs on the safe side.
-     */
-    if (status == CORF_OK && job->options.since_step == 0 && is_in_a_file(job))
+    /* The mark may fail without harm: the job then only keeps a table that it need not have. */
+    if (status == CORF_OK && task->options.since_step == 0 &&
+        registry_kept_everything(task, &rows.source.layout) && is_in_a_file(task))
         (void)corf_scan_mark_saved(rows.scan);
     corf_scan_close(rows.scan);
     return status;
 }
 
 typedef struct table_sink {
-    sink sink;
+    row_sink sink;
     corf_table *table;
 } table_sink;
 
-static corf_status set_rows(sink *base, piece rows, bool whole, bool if_absent)
+static corf_status set_rows(row_sink *base, row_chunk chunk, bool are_full, bool if_absent)
 {
-    return from_libcorf(corf_set_rows(((table_sink *)base)->table, rows.keys, rows.count, rows.rows,
-                                      whole ? CORF_WHOLE_ROWS : CORF_VALUES_ONLY, if_absent));
+    return from_libcorf(corf_set_rows(((table_sink *)base)->table, chunk.keys, chunk.count,
+                                      chunk.rows, are_full ? CORF_WHOLE_ROWS : CORF_VALUES_ONLY,
+                                      if_absent));
 }
 
 /* The readers have been through the whole file by now, so a bad one has removed nothing. */
-static corf_status make_way(const task *job, const source *rows, corf_table *table,
-                            const table_spec *spec)
+static corf_status clear_for_replacing(const io_task *task, const row_source *source,
+                                       corf_table *table, const table_spec *spec)
 {
-    if (!job->options.replace || spec->dense)
+    if (!task->options.replace || spec->dense)
         return CORF_OK;
-    if (job->options.if_absent)
+    if (task->options.if_absent)
         return fail(CORF_INVALID, "a load cannot both replace a table's rows and leave them");
-    TRY(sink_check(job, &rows->layout, spec));
+    TRY(fit_check(task, &source->layout, spec));
     return from_libcorf(corf_table_clear(table));
 }
 
-static corf_status load_into(task *job, corf_table *table, const table_spec *spec)
+static corf_status load_into(io_task *task, corf_table *table, const table_spec *spec)
 {
-    sink_expect(job, spec);
-    source *rows;
-    TRY(format_read(job, &rows));
-    corf_status status = make_way(job, rows, table, spec);
+    task_expect_table(task, spec);
+    row_source *source = NULL;
+    corf_status status = registry_read(task, &source);
     if (status == CORF_OK)
-        status = sink_fill(job, rows, &(table_sink){{spec, set_rows}, table}.sink);
-    source_free(rows);
+        status = clear_for_replacing(task, source, table, spec);
+    if (status == CORF_OK)
+        status = sink_fill(task, source, &(table_sink){{spec, set_rows}, table}.sink);
+    source_free(source);
     return status;
 }
 
-corf_status table_load(task *job, corf_table *table)
+corf_status live_table_load(io_task *task, corf_table *table)
 {
     table_spec spec;
     TRY(get_spec(table, &spec));
-    return load_into(job, table, &spec);
+    return load_into(task, table, &spec);
 }
 
 /* Creates the table, or fails with both definitions if another is there. */
@@ -129,16 +129,22 @@ static corf_status edit_spec(table_spec *spec, definition_editor *edit, const vo
     return table_spec_make(spec, before.name, before.dense, &options);
 }
 
-static corf_status create_from(task *job, source *rows, corf_comm *comm, const table_spec *spec)
+/* The table is created only once the file has proved good, and to suit it. */
+static corf_status create_and_load(io_task *task, corf_comm *comm, const char *name,
+                                   definition_editor *edit, const void *context, table_spec *spec,
+                                   row_source **source)
 {
     corf_table *table;
-    TRY(sink_check(job, &rows->layout, spec));
+    TRY(registry_read(task, source));
+    TRY(fit_define(task, &(*source)->layout, name, spec));
+    TRY(edit_spec(spec, edit, context));
+    TRY(fit_check(task, &(*source)->layout, spec));
     TRY(declare(comm, spec, &table));
-    return sink_fill(job, rows, &(table_sink){{spec, set_rows}, table}.sink);
+    return sink_fill(task, *source, &(table_sink){{spec, set_rows}, table}.sink);
 }
 
-static corf_status fill_table(task *job, corf_comm *comm, const char *name, definition_editor *edit,
-                              const void *context, restored *result)
+static corf_status fill_table(io_task *task, corf_comm *comm, const char *name,
+                              definition_editor *edit, const void *context, restore_result *result)
 {
     table_spec *spec = &result->spec;
     corf_table *table;
@@ -150,25 +156,23 @@ static corf_status fill_table(task *job, corf_comm *comm, const char *name, defi
         TRY(edit_spec(spec, edit, context));
         if (edit != NULL)
             TRY(declare(comm, spec, &table));
-        return load_into(job, table, spec);
+        return load_into(task, table, spec);
     }
-    source *rows;
-    TRY(format_read(job, &rows));
-    status = sink_define(job, &rows->layout, name, spec);
-    if (status == CORF_OK)
-        status = edit_spec(spec, edit, context);
-    if (status == CORF_OK)
-        status = create_from(job, rows, comm, spec);
-    source_free(rows);
+    row_source *source = NULL;
+    status = create_and_load(task, comm, name, edit, context, spec, &source);
+    source_free(source);
     return status;
 }
 
-corf_status table_restore(task *job, corf_comm *comm, const char *name, definition_editor *edit,
-                          const void *context, restored *result)
+corf_status live_table_restore(io_task *task, corf_comm *comm, const char *name,
+                               definition_editor *edit, const void *context, restore_result *result)
 {
-    TRY(fill_table(job, comm, name, edit, context, result));
-    corf_status status = corf_checkpoint(comm, &job->report.checkpoint);
-    if (status == CORF_OK || status == CORF_INVALID) /* the job has no folder */
+    TRY(fill_table(task, comm, name, edit, context, result));
+    corf_status status = corf_checkpoint(comm, &task->report.checkpoint);
+    if (task->report.checkpoint != 0) /* The status may still report an earlier push. */
+        return from_libcorf(status);
+    /* The latter means that the job has no folder. */
+    if (status == CORF_OK || status == CORF_INVALID)
         return CORF_OK;
     return fail(status, "the rows are set, but no checkpoint has them yet: %s", corf_last_error());
 }

@@ -1,44 +1,48 @@
 # The file formats, which need no running job.
 noinst_LTLIBRARIES += libformats.la
 libformats_la_SOURCES = \
-	tools/io/archive.c tools/io/archive.h \
-	tools/io/array.c tools/io/array.h tools/io/array_choice.c \
-	tools/io/cells.c tools/io/cells.h \
-	tools/io/columns.c tools/io/columns.h \
-	tools/io/element.c tools/io/element.h \
-	tools/io/file.c tools/io/file.h \
-	tools/io/format.c tools/io/format.h \
-	tools/io/format_corf.c \
-	tools/io/format_csv.c \
-	tools/io/format_npy.c \
-	tools/io/format_npz.c \
-	tools/io/format_paddle.c \
-	tools/io/format_safetensors.c \
-	tools/io/format_word2vec.c \
-	tools/io/format_word2vec_binary.c \
-	tools/io/gzip.c tools/io/gzip.h \
-	tools/io/input.c tools/io/input.h \
-	tools/io/keys.c tools/io/keys.h \
-	tools/io/lines.c tools/io/lines.h \
-	tools/io/npy_header.c tools/io/npy_header.h \
-	tools/io/number.c tools/io/number.h \
-	tools/io/output.c tools/io/output.h \
-	tools/io/parsed.c tools/io/parsed.h \
-	tools/io/plain.c tools/io/plain.h \
-	tools/io/printer.c tools/io/printer.h \
-	tools/io/repeats.c tools/io/repeats.h \
-	tools/io/sink.c tools/io/sink.h \
-	tools/io/source.h \
-	tools/io/span.c tools/io/span.h \
-	tools/io/task.c tools/io/task.h \
-	tools/io/vocab.c tools/io/vocab.h \
-	tools/io/word2vec.h
+	tools/io/base/libcorf.h \
+	tools/io/base/number.c tools/io/base/number.h \
+	tools/io/base/source.h \
+	tools/io/base/span.c tools/io/base/span.h \
+	tools/io/base/task.c tools/io/base/task.h \
+	tools/io/bytes/archive.c tools/io/bytes/archive.h \
+	tools/io/bytes/file.c tools/io/bytes/file.h \
+	tools/io/bytes/gzip.c tools/io/bytes/gzip.h \
+	tools/io/bytes/input.c tools/io/bytes/input.h \
+	tools/io/bytes/output.c tools/io/bytes/output.h \
+	tools/io/arrays/array.c tools/io/arrays/array.h \
+	tools/io/arrays/element.c tools/io/arrays/element.h \
+	tools/io/arrays/named_arrays.c tools/io/arrays/named_arrays.h \
+	tools/io/arrays/npy_header.c tools/io/arrays/npy_header.h \
+	tools/io/rows/export.c tools/io/rows/export.h \
+	tools/io/rows/fit.c tools/io/rows/fit.h \
+	tools/io/rows/plain.c tools/io/rows/plain.h \
+	tools/io/rows/sink.c tools/io/rows/sink.h \
+	tools/io/rows/spool.c tools/io/rows/spool.h \
+	tools/io/text/cells.c tools/io/text/cells.h \
+	tools/io/text/columns.c tools/io/text/columns.h \
+	tools/io/text/key_reader.c tools/io/text/key_reader.h \
+	tools/io/text/lines.c tools/io/text/lines.h \
+	tools/io/text/row_parser.c tools/io/text/row_parser.h \
+	tools/io/text/row_printer.c tools/io/text/row_printer.h \
+	tools/io/text/vocab.c tools/io/text/vocab.h \
+	tools/io/formats/corf.c \
+	tools/io/formats/csv.c \
+	tools/io/formats/format.h \
+	tools/io/formats/npy.c \
+	tools/io/formats/npz.c \
+	tools/io/formats/paddle.c \
+	tools/io/formats/safetensors.c \
+	tools/io/formats/word2vec.c \
+	tools/io/registry.c tools/io/registry.h
 libformats_la_LIBADD = $(JANSSON_LIBS) $(LIBZIP_LIBS) $(XXHASH_LIBS) $(ZLIB_LIBS) -lm
 
+# The tables of a running job, for both libcorf-io and the corf command.
 noinst_LTLIBRARIES += libtables.la
-libtables_la_SOURCES = tools/io/table.c tools/io/table.h
+libtables_la_SOURCES = tools/io/live_table.c tools/io/live_table.h
 
-include_HEADERS += tools/io/corf_io.h
+include_HEADERS += include/corf_io.h
 pkgconfig_DATA += corf-io.pc
 lib_LTLIBRARIES += libcorf-io.la
 libcorf_io_la_SOURCES = tools/io/corf_io.c
@@ -46,38 +50,3 @@ libcorf_io_la_LIBADD = libtables.la libformats.la libcommon.la libcorf.la
 # libcommon.la has some of corf.h's functions, which are libcorf's to export.
 libcorf_io_la_LDFLAGS = -version-info 0:0:0 -no-undefined \
 	-export-symbols-regex '^corf_(io_|load|parse_key_form|restore|save)'
-
-# corf checkpoint, corf dump and corf restore
-corf_SOURCES += \
-	tools/checkpoint.c \
-	tools/dump.c \
-	tools/dump_checkpoint.c tools/dump_checkpoint.h \
-	tools/saved_folder.c tools/saved_folder.h \
-	tools/restore.c \
-	tools/table_flags.c tools/table_flags.h \
-	tools/transfer.c tools/transfer.h
-STORAGE_COMMAND_LIBS = libtables.la libformats.la libcheckpoint_part.la libcheckpoint_folder.la \
-	libkvstore.la
-
-io_tests = \
-	tests/io/test_bad_files \
-	tests/io/test_number \
-	tests/io/test_round_trip \
-	tests/io/test_samples \
-	tests/io/test_text
-check_PROGRAMS += $(io_tests)
-TESTS += $(io_tests)
-check_LTLIBRARIES += tests/io/libmemory.la
-tests_io_libmemory_la_SOURCES = tests/io/memory_table.c tests/io/memory_table.h
-io_test_libs = tests/io/libmemory.la libformats.la libcommon.la $(CMOCKA_LIBS)
-tests_io_test_bad_files_LDADD = $(io_test_libs)
-tests_io_test_number_LDADD = $(io_test_libs)
-tests_io_test_round_trip_LDADD = $(io_test_libs)
-tests_io_test_samples_LDADD = $(io_test_libs)
-tests_io_test_text_LDADD = $(io_test_libs)
-
-check_PROGRAMS += tests/io/test_commands
-TESTS += tests/io/test_commands
-tests_io_test_commands_LDADD = libcorf-io.la $(HARNESS_LIBS)
-
-EXTRA_DIST += docs/dump.md docs/formats.md tests/samples/formats

@@ -1,8 +1,8 @@
-#include "tools/run/family.h"
+#include "tools/process/process_tree.h"
 
-#include "common/base.h"
-#include "common/clock.h"
-#include "tools/run/chores.h"
+#include "common/base/base.h"
+#include "common/base/clock.h"
+#include "tools/process/util.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -16,40 +16,41 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { SIGNALLED = 128, CANNOT_RUN = 127 };
+enum { CANNOT_RUN = 127 };
 
-void family_found(void)
+void process_tree_become_root(void)
 {
-    signal(SIGCHLD, SIG_DFL); /* if it came ignored, children would vanish without a status */
+    /* If SIGCHLD were ignored, as it may be by inheritance, children would leave no status. */
+    signal(SIGCHLD, SIG_DFL);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     prctl(PR_SET_PDEATHSIG, SIGCONT);
 }
 
-corf_status family_spawn(char *const *arguments, void (*prepare)(const void *context),
-                         const void *context, pid_t *child)
+corf_status process_tree_spawn(char *const *arguments, void (*prepare)(const void *context),
+                               const void *context, pid_t *child)
 {
     pid_t parent = getpid();
-    pid_t made = fork();
-    if (made < 0)
+    pid_t forked = fork();
+    if (forked < 0)
         return fail(CORF_LIMIT, "cannot start %s: %s", arguments[0], strerror(errno));
-    if (made > 0) {
-        *child = made;
+    if (forked > 0) {
+        *child = forked;
         return CORF_OK;
     }
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent)
         _exit(EXIT_FAILURE);
     prepare(context);
-    sigset_t none;
-    sigemptyset(&none);
-    signal(SIGINT, SIG_DFL); /* a script's background job is given it ignored */
-    sigprocmask(SIG_SETMASK, &none, NULL);
+    sigset_t no_signals;
+    sigemptyset(&no_signals);
+    signal(SIGINT, SIG_DFL); /* A shell script starts a background job with SIGINT ignored. */
+    sigprocmask(SIG_SETMASK, &no_signals, NULL);
     execvp(arguments[0], arguments);
     say("cannot run '%s': %s", arguments[0], strerror(errno));
     _exit(CANNOT_RUN);
 }
 
-/* 0 if the process is gone. */
+/* Returns 0 if the process has ended. */
 static pid_t parent_of(pid_t process)
 {
     char text[256];
@@ -60,31 +61,32 @@ static pid_t parent_of(pid_t process)
     ssize_t length = read(file, text, sizeof text - 1);
     close(file);
     text[MAX(length, 0)] = '\0';
-    /* "PID (NAME) STATE PARENT ...", and NAME may hold anything. */
+    /* The line is "PID (NAME) STATE PARENT ...", and NAME may hold anything. */
     const char *after_name = strrchr(text, ')');
     if (!after_name || strlen(after_name) < sizeof ") S ")
         return 0;
     return (pid_t)strtol(after_name + strlen(") S "), NULL, 10);
 }
 
-bool family_includes(pid_t ancestor, pid_t process)
+bool process_tree_includes(pid_t root, pid_t process)
 {
     while (process > 1) {
         process = parent_of(process);
-        if (process == ancestor)
+        if (process == root)
             return true;
     }
     return false;
 }
 
-void family_signal(pid_t ancestor, int signal_number)
+void process_tree_signal(pid_t root, int signal_number)
 {
+    ASSERT(root > 1 || root == getpid()); /* Otherwise it would reach the whole machine. */
     DIR *processes = opendir("/proc");
     if (!processes)
         return;
     for (const struct dirent *entry; (entry = readdir(processes));) {
         pid_t process = (pid_t)strtol(entry->d_name, NULL, 10);
-        if (family_includes(ancestor, process)) {
+        if (process_tree_includes(root, process)) {
             kill(process, SIGCONT);
             kill(process, signal_number);
         }
@@ -92,9 +94,9 @@ void family_signal(pid_t ancestor, int signal_number)
     closedir(processes);
 }
 
-static bool await_childless(nanoseconds patience)
+static bool await_childless(nanoseconds timeout)
 {
-    nanoseconds deadline = clock_now() + patience;
+    nanoseconds deadline = clock_now() + timeout;
     for (;;) {
         pid_t reaped = waitpid(-1, NULL, WNOHANG);
         if (reaped < 0)
@@ -106,16 +108,16 @@ static bool await_childless(nanoseconds patience)
     }
 }
 
-void family_end(void)
+void process_tree_end(void)
 {
     if (await_childless(0))
         return;
-    family_signal(getpid(), SIGTERM);
+    process_tree_signal(getpid(), SIGTERM);
     if (await_childless(SECOND))
         return;
-    /* Again and again, because a process may fork between being listed and being killed. */
-    for (int round = 0; round < 200; round++) {
-        family_signal(getpid(), SIGKILL);
+    /* One pass is not enough, because a process may fork between being listed and being killed. */
+    for (int attempt = 0; attempt < 200; attempt++) {
+        process_tree_signal(getpid(), SIGKILL);
         if (await_childless(50 * MILLISECOND))
             return;
     }
@@ -124,10 +126,11 @@ void family_end(void)
 
 int shell_status(int wait_status)
 {
-    return WIFSIGNALED(wait_status) ? SIGNALLED + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
+    return WIFSIGNALED(wait_status) ? EXIT_SIGNALLED + WTERMSIG(wait_status)
+                                    : WEXITSTATUS(wait_status);
 }
 
-pid_t family_reap(int *exit_status)
+pid_t process_tree_reap(int *exit_status)
 {
     int status;
     pid_t child = waitpid(-1, &status, WNOHANG);
@@ -145,7 +148,7 @@ const char *describe_exit(int exit_status)
         [SIGSEGV] = "SEGV", [SIGPIPE] = "PIPE", [SIGALRM] = "ALRM", [SIGTERM] = "TERM",
     };
     static char text[48];
-    size_t signal_number = (size_t)(exit_status - SIGNALLED);
+    size_t signal_number = (size_t)(exit_status - EXIT_SIGNALLED);
     if (signal_number < COUNT_OF(names) && names[signal_number])
         snprintf(text, sizeof text, "was killed by SIG%s", names[signal_number]);
     else

@@ -1,4 +1,4 @@
-#include "tools/run/witness.h"
+#include "tools/process/sentinel.h"
 
 #include <signal.h>
 #include <sys/prctl.h>
@@ -7,49 +7,51 @@
 
 #define QUESTION SIGRTMIN
 
-static bool testify(pid_t parent, const sigset_t *question)
+/* This is the sentinel's whole life. The question carries the number of a signal, and the answer
+ * becomes the exit status. */
+static bool answer_question(pid_t parent, const sigset_t *question)
 {
     prctl(PR_SET_NAME, "run-witness");
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    siginfo_t asked;
+    siginfo_t query;
     while (getppid() == parent) {
-        if (sigwaitinfo(question, &asked) < 0)
+        if (sigwaitinfo(question, &query) < 0)
             continue;
         sigset_t pending;
         sigpending(&pending);
-        return sigismember(&pending, asked.si_value.sival_int) == 1;
+        return sigismember(&pending, query.si_value.sival_int) == 1;
     }
     return false;
 }
 
-pid_t witness_start(void)
+pid_t sentinel_start(void)
 {
     sigset_t question;
     sigemptyset(&question);
     sigaddset(&question, QUESTION);
     sigprocmask(SIG_BLOCK, &question, NULL);
     pid_t parent = getpid();
-    pid_t witness = fork();
-    if (witness == 0)
-        _exit(testify(parent, &question));
-    return witness > 0 ? witness : 0;
+    pid_t sentinel = fork();
+    if (sentinel == 0)
+        _exit(answer_question(parent, &question));
+    return sentinel > 0 ? sentinel : 0;
 }
 
-bool witness_saw(pid_t *witness, int signal_number)
+bool sentinel_saw(pid_t *sentinel, int signal_number)
 {
-    pid_t asked = *witness;
-    *witness = 0;
-    if (!asked)
+    pid_t process = *sentinel;
+    *sentinel = 0;
+    if (!process)
         return false;
-    if (sigqueue(asked, QUESTION, (union sigval){.sival_int = signal_number}) != 0)
-        witness_end(asked);
-    kill(asked, SIGCONT);
+    if (sigqueue(process, QUESTION, (union sigval){.sival_int = signal_number}) != 0)
+        sentinel_end(process);
+    kill(process, SIGCONT);
     int status;
-    return waitpid(asked, &status, 0) == asked && WIFEXITED(status) && WEXITSTATUS(status);
+    return waitpid(process, &status, 0) == process && WIFEXITED(status) && WEXITSTATUS(status);
 }
 
-void witness_end(pid_t witness)
+void sentinel_end(pid_t sentinel)
 {
-    if (witness)
-        kill(witness, SIGKILL);
+    if (sentinel)
+        kill(sentinel, SIGKILL);
 }

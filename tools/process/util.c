@@ -1,18 +1,14 @@
-#include "tools/run/chores.h"
+#include "tools/process/util.h"
 
-#include "common/printable.h"
+#include "common/program/printable.h"
 
 #include <ftw.h>
-#include <stdarg.h>
 #include <stdio.h>
 
 void say(const char *format, ...)
 {
     char text[ERROR_TEXT_SIZE];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
+    FORMAT_ARGUMENTS(text, format);
     print_error_line("corf run", text);
 }
 

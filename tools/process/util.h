@@ -1,13 +1,10 @@
-/* Small jobs that every process of a run has. */
-#ifndef CORF_TOOLS_RUN_CHORES_H
-#define CORF_TOOLS_RUN_CHORES_H
+/* Small helpers that every process of `corf run` needs. */
+#pragma once
 
-#include "common/error.h"
+#include "common/base/error.h"
 
-/* Tells the user of an event, in one line. */
+/* Prints "corf run: " and the text on stderr, as one line. */
 void say(const char *format, ...) PRINTF_LIKE(1);
 
-/* With all that is in it. Follows no link. */
+/* Removes a folder and as much of its content as it can. It follows no link. */
 void remove_folder(const char *path);
-
-#endif

@@ -1,132 +1,96 @@
-/* The process that the user started. It passes signals on, and clears up after the supervisor. */
-#include "common/base.h"
-#include "tools/run/family.h"
-#include "tools/run/run.h"
-#include "tools/run/witness.h"
+#include "tools/run/parent.h"
+
+#include "tools/process/process_tree.h"
+#include "tools/process/sentinel.h"
+#include "tools/process/util.h"
+#include "tools/run/shutdown.h"
 
 #include <errno.h>
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 #include <unistd.h>
 
-void clear_up(const run_context *context)
-{
-    family_end();
-    remove_folder(context->folder);
-}
-
-/* Only names it: nothing is on disk until there are two processes to remove it. */
-static corf_status name_folder(const run_plan *plan, char folder[PATH_MAX])
-{
-    const char *parent = plan->data_dir ? plan->data_dir : getenv("TMPDIR");
-    if (!parent || !*parent)
-        parent = "/tmp";
-    uint64_t unique;
-    if (getrandom(&unique, sizeof unique, 0) != sizeof unique)
-        return fail(CORF_IO, "cannot get a random number: %s", strerror(errno));
-    if (snprintf(folder, PATH_MAX, "%s/corf-run-%016" PRIx64, parent, unique) >= PATH_MAX)
-        return fail(CORF_INVALID, "the path is too long: %s", parent);
-    return CORF_OK;
-}
-
-static void take_over_signals(sigset_t *watched)
-{
-    static const int always[] = {SIGCHLD, SIGCONT, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
-    sigemptyset(watched);
-    for (size_t i = 0; i < COUNT_OF(always); i++)
-        sigaddset(watched, always[i]);
-    struct sigaction hangup;
-    sigaction(SIGHUP, NULL, &hangup);
-    if (hangup.sa_handler != SIG_IGN) /* as it is under nohup */
-        sigaddset(watched, SIGHUP);
-
-    sigset_t blocked = *watched;
-    sigaddset(&blocked, SIGPIPE);
-    sigaddset(&blocked, SIGTTOU);
-    sigprocmask(SIG_BLOCK, &blocked, NULL);
-}
-
 /* Lets a blocked signal have its usual effect. */
-static void succumb_to(int signal_number)
+static void raise_unblocked(int signal_number)
 {
-    sigset_t only;
-    sigemptyset(&only);
-    sigaddset(&only, signal_number);
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, signal_number);
     signal(signal_number, SIG_DFL);
-    sigprocmask(SIG_UNBLOCK, &only, NULL);
+    sigprocmask(SIG_UNBLOCK, &signals, NULL);
     raise(signal_number);
-    sigprocmask(SIG_BLOCK, &only, NULL);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
 }
 
-/* Ctrl-Z has stopped the trainers. Daemons that ran on would evict them. */
-static void suspend(pid_t supervisor)
+/* Ctrl-Z has stopped the trainers, so the daemons must stop too, or they would evict them. */
+static void suspend(pid_t supervisor_id)
 {
-    kill(-supervisor, SIGSTOP);
-    succumb_to(SIGTSTP);
-    kill(-supervisor, SIGCONT);
+    kill(-supervisor_id, SIGSTOP);
+    raise_unblocked(SIGTSTP);
+    kill(-supervisor_id, SIGCONT);
 }
 
-/* Returns the supervisor's exit status. `*ended_by` is the signal that asked it to end, if any. */
-static int attend(const run_plan *plan, const run_context *context, pid_t supervisor,
-                  pid_t *witness, int *ended_by)
+/* Returns the supervisor's exit status. `*ending_signal` is the last signal that asked the run to
+ * end, if any did. */
+static int forward_signals(const run_plan *plan, const run_context *context, pid_t supervisor_id,
+                           pid_t *sentinel, int *ending_signal)
 {
     for (;;) {
         int exit_status;
-        for (pid_t child; (child = family_reap(&exit_status));) {
-            if (child == *witness)
-                *witness = 0;
-            if (child == supervisor)
+        for (pid_t child; (child = process_tree_reap(&exit_status));) {
+            if (child == *sentinel)
+                *sentinel = 0;
+            if (child == supervisor_id)
                 return exit_status;
         }
         bool is_orphaned = plan->owner && getppid() != plan->owner;
         if (is_orphaned && !plan->checkpoint_dir)
             return EXIT_FAILURE;
-        if (is_orphaned && !*ended_by)
-            sigqueue(supervisor, *ended_by = SIGTERM, (union sigval){0});
+        if (is_orphaned && !*ending_signal)
+            sigqueue(supervisor_id, *ending_signal = SIGTERM, (union sigval){0});
 
         int received = sigwaitinfo(&context->signals, NULL);
         if (received == SIGTSTP) {
-            suspend(supervisor);
+            suspend(supervisor_id);
         } else if (received > 0 && received != SIGCHLD && received != SIGCONT) {
             /* Only the first signal is passed on to the trainers, so one answer is enough. */
-            bool is_shared = witness_saw(witness, received);
-            *ended_by = received;
-            sigqueue(supervisor, received,
+            bool is_shared = sentinel_saw(sentinel, received);
+            *ending_signal = received;
+            sigqueue(supervisor_id, received,
                      (union sigval){.sival_int = is_shared ? SENT_TO_GROUP : 0});
         }
     }
 }
 
-int front_run(const run_plan *plan)
+int parent_run(const run_plan *plan)
 {
-    run_context context = {.front = getpid(), .front_group = getpgrp()};
-    if (name_folder(plan, context.folder) != CORF_OK) {
+    run_context context;
+    if (context_init(&context, plan) != CORF_OK) {
         say("%s", error_text());
         return EXIT_FAILURE;
     }
-    take_over_signals(&context.signals);
-    family_found();
-    pid_t witness = plan->command ? witness_start() : 0;
-    pid_t supervisor = fork();
-    if (supervisor < 0) {
+    process_tree_become_root();
+    pid_t sentinel = plan->command ? sentinel_start() : 0;
+    pid_t supervisor_id = fork();
+    if (supervisor_id < 0) {
         say("cannot start a process: %s", strerror(errno));
         return EXIT_FAILURE;
     }
-    if (supervisor == 0) {
+    if (supervisor_id == 0) {
         setpgid(0, 0);
-        return supervise(plan, &context);
+        static supervisor state;
+        supervisor_run(&state, plan, &context);
+        return shutdown_run(&state);
     }
 
-    int ended_by = 0;
-    int exit_status = attend(plan, &context, supervisor, &witness, &ended_by);
-    witness_end(witness);
+    int ending_signal = 0;
+    int exit_status = forward_signals(plan, &context, supervisor_id, &sentinel, &ending_signal);
+    sentinel_end(sentinel);
     if (access(context.folder, F_OK) == 0 && !plan->owner)
         say("the supervising process %s; ending the job", describe_exit(exit_status));
-    clear_up(&context);
-    if (ended_by && ended_by != SIGQUIT && exit_status != EXIT_FAILURE)
-        succumb_to(ended_by); /* so that a shell script stops too */
+    context_clear_up(&context);
+    if (ending_signal && ending_signal != SIGQUIT && exit_status != EXIT_FAILURE)
+        /* A shell script stops only if its command dies by the signal. */
+        raise_unblocked(ending_signal);
     return exit_status;
 }

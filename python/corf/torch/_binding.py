@@ -136,8 +136,12 @@ class Binding(abc.ABC):
     def write_once(self, name: str, write: Callable[[], object], content: str = "") -> None:
         """Rank 0 writes, unless that is marked as done, and the others wait for the mark."""
         deadline = time.monotonic() + self.session.options.timeout
-        while (mark := self.marks.get(name)) is None or mark.content != content:
-            if self.training.comm.rank <= 0:
+        while True:
+            # The rank is read first: rank 0 may write and leave between the two, and pass it on.
+            is_first = self.training.comm.rank <= 0
+            if (mark := self.marks.get(name)) is not None and mark.content == content:
+                return
+            if is_first:
                 self._write_and_mark(name, write, content)
                 return
             if time.monotonic() > deadline:

@@ -22,7 +22,7 @@ def _shifted(bits: torch.Tensor, places: int) -> torch.Tensor:
 
 
 def _hash(bits: torch.Tensor) -> torch.Tensor:
-    """hash_key() of common/hash.h."""
+    """hash_key() of common/base/hash.h."""
     bits = (bits ^ _shifted(bits, 30)) * _signed(0xBF58476D1CE4E5B9)
     bits = (bits ^ _shifted(bits, 27)) * _signed(0x94D049BB133111EB)
     return bits ^ _shifted(bits, 31)
@@ -33,7 +33,7 @@ def _fraction(bits: torch.Tensor) -> torch.Tensor:
 
 
 class InitialValues(NamedTuple):
-    """What kvstore/initializer.c gives a key that has no row, to within rounding."""
+    """What kvstore/update/initializer.c gives a key that has no row, to within rounding."""
 
     kind: int
     a: float

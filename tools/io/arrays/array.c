@@ -1,6 +1,6 @@
-#include "tools/io/array.h"
+#include "tools/io/arrays/array.h"
 
-#include "common/rows.h"
+#include "common/numeric/rows.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -10,13 +10,13 @@
 enum { MAX_RECORD_BYTES = 16 * MIB };
 
 typedef struct array_rows {
-    source source;
+    row_source source;
     array keys, values;
     file key_file, value_file;
-    uint64_t key_step, value_step; /* bytes from row to row */
+    uint64_t key_step, value_step; /* The strides of the rows, in bytes. */
     uint64_t seed;
     uint64_t next_row;
-    size_t piece_rows;
+    size_t chunk_rows;
     uint8_t *raw;
     uint64_t *key_buffer;
     float *value_buffer;
@@ -53,14 +53,14 @@ static corf_status read_keys(array_rows *self, size_t count)
 static uint64_t value_offset(const array_rows *self, uint64_t row, uint64_t column)
 {
     const array *values = &self->values;
-    if (values->by_columns)
+    if (values->is_column_major)
         return values->offset + (column * self->source.layout.rows + row) * values->type.size;
     return values->offset + row * self->value_step + column * values->type.size;
 }
 
 static corf_status read_columns(array_rows *self, size_t count)
 {
-    element type = self->values.type;
+    element_type type = self->values.type;
     uint32_t dim = self->source.layout.dim;
     for (uint32_t column = 0; column < dim; column++) {
         TRY(file_read_at(self->values.file, value_offset(self, self->next_row, column), self->raw,
@@ -74,7 +74,7 @@ static corf_status read_columns(array_rows *self, size_t count)
 
 static corf_status read_values(array_rows *self, size_t count)
 {
-    element type = self->values.type;
+    element_type type = self->values.type;
     size_t dim = self->source.layout.dim;
     uint64_t offset = value_offset(self, self->next_row, 0);
     size_t size = (count - 1) * self->value_step + dim * type.size;
@@ -91,26 +91,27 @@ static corf_status read_values(array_rows *self, size_t count)
     return CORF_OK;
 }
 
-static corf_status next_values(array_rows *self, piece *rows)
+static corf_status next_values(array_rows *self, row_chunk *chunk)
 {
-    size_t count = MIN(self->piece_rows, self->source.layout.rows - self->next_row);
-    *rows = (piece){self->key_buffer, self->value_buffer, count};
+    ASSERT(self->next_row <= self->source.layout.rows);
+    size_t count = MIN(self->chunk_rows, self->source.layout.rows - self->next_row);
+    *chunk = (row_chunk){self->key_buffer, self->value_buffer, count};
     if (count == 0)
         return CORF_OK;
-    return self->values.by_columns ? read_columns(self, count) : read_values(self, count);
+    return self->values.is_column_major ? read_columns(self, count) : read_values(self, count);
 }
 
-static corf_status next(source *base, piece *rows)
+static corf_status next_chunk(row_source *base, row_chunk *chunk)
 {
     array_rows *self = (array_rows *)base;
-    TRY(next_values(self, rows));
-    if (rows->count > 0 && base->layout.keyed)
-        TRY(read_keys(self, rows->count));
-    self->next_row += rows->count;
+    TRY(next_values(self, chunk));
+    if (chunk->count > 0 && base->layout.keyed)
+        TRY(read_keys(self, chunk->count));
+    self->next_row += chunk->count;
     return CORF_OK;
 }
 
-static void destroy(source *base)
+static void close_arrays(row_source *base)
 {
     array_rows *self = (array_rows *)base;
     file_close(&self->key_file);
@@ -118,10 +119,9 @@ static void destroy(source *base)
     free(self->raw);
     free(self->key_buffer);
     free(self->value_buffer);
-    free(self);
 }
 
-static corf_status lay_out_keyed(const array *keys, const array *values, layout *made)
+static corf_status lay_out_keyed(const array *keys, const array *values, row_layout *layout)
 {
     if (!element_is_key(keys->type))
         return fail(CORF_INVALID, "the keys are neither integers nor strings");
@@ -133,41 +133,41 @@ static corf_status lay_out_keyed(const array *keys, const array *values, layout 
     if (dim > CORF_MAX_DIM)
         return fail(CORF_LIMIT, "a row has %" PRIu64 " values, and the limit is %d", dim,
                     CORF_MAX_DIM);
-    *made = (layout){.dim = (uint32_t)dim, .rows = count, .keyed = true};
+    *layout = (row_layout){.dim = (uint32_t)dim, .rows = count, .keyed = true};
     return CORF_OK;
 }
 
-static void lay_out_plain(const array *values, layout *made)
+static void lay_out_plain(const array *values, row_layout *layout)
 {
     uint64_t last = values->axes >= 2 ? values->shape[values->axes - 1] : 1;
-    *made = (layout){.dim = last <= CORF_MAX_DIM ? (uint32_t)last : 1, .axes = values->axes};
-    memcpy(made->shape, values->shape, sizeof made->shape);
-    made->rows = last == 0 ? 0 : product(values->shape, values->axes, 1) / made->dim;
+    *layout = (row_layout){.dim = last <= CORF_MAX_DIM ? (uint32_t)last : 1, .axes = values->axes};
+    memcpy(layout->shape, values->shape, sizeof layout->shape);
+    layout->rows = last == 0 ? 0 : product(values->shape, values->axes, 1) / layout->dim;
 }
 
-static corf_status lay_out(const array *keys, const array *values, layout *made)
+static corf_status lay_out(const array *keys, const array *values, row_layout *layout)
 {
     if (!element_is_value(values->type))
         return fail(CORF_INVALID, "the values are not float16, bfloat16, float32 or float64");
     if (keys != NULL)
-        TRY(lay_out_keyed(keys, values, made));
+        TRY(lay_out_keyed(keys, values, layout));
     else
-        lay_out_plain(values, made);
-    if (made->dim == 0)
+        lay_out_plain(values, layout);
+    if (layout->dim == 0)
         return fail(CORF_INVALID, "the rows have no values");
-    made->row_bytes = made->dim * sizeof(float);
-    if (values->by_columns && (values->axes != 2 || made->dim != values->shape[1]))
+    layout->row_bytes = layout->dim * sizeof(float);
+    if (values->is_column_major && (values->axes != 2 || layout->dim != values->shape[1]))
         return fail(CORF_INVALID, "the array is in Fortran's order: save "
                                   "numpy.ascontiguousarray() of it");
     return CORF_OK;
 }
 
-static corf_status equip(array_rows *self, const array *keys, const array *values)
+static corf_status prepare_reading(array_rows *self, const array *keys, const array *values)
 {
-    const layout *shape = &self->source.layout;
+    const row_layout *layout = &self->source.layout;
     self->values = *values;
     self->values.file = &self->value_file;
-    self->value_step = MAX(values->record_bytes, (uint64_t)shape->dim * values->type.size);
+    self->value_step = MAX(values->record_bytes, (uint64_t)layout->dim * values->type.size);
     TRY(file_share(values->file, &self->value_file));
     if (keys != NULL) {
         self->keys = *keys;
@@ -178,55 +178,52 @@ static corf_status equip(array_rows *self, const array *keys, const array *value
     uint64_t step = MAX(self->key_step, self->value_step);
     if (step > MAX_RECORD_BYTES)
         return fail(CORF_LIMIT, "a row takes %" PRIu64 " bytes, and the limit is 16 MiB", step);
-    self->piece_rows = MAX(1, PIECE_BYTES / MAX(step, shape->row_bytes));
-    self->raw = malloc(self->piece_rows * step);
-    self->value_buffer = malloc(self->piece_rows * shape->row_bytes);
+    self->chunk_rows = MAX(1, CHUNK_BYTES / MAX(step, layout->row_bytes));
+    self->raw = malloc(self->chunk_rows * step);
+    self->value_buffer = malloc(self->chunk_rows * layout->row_bytes);
     if (keys != NULL)
-        self->key_buffer = malloc(self->piece_rows * sizeof(uint64_t));
+        self->key_buffer = malloc(self->chunk_rows * sizeof(uint64_t));
     if (self->raw == NULL || self->value_buffer == NULL ||
         (keys != NULL && self->key_buffer == NULL))
         return fail_no_memory();
     return CORF_OK;
 }
 
-corf_status array_source(const task *job, const array *keys, const array *values, source **rows)
+corf_status array_source(const io_task *task, const array *keys, const array *values,
+                         row_source **source)
 {
-    layout shape;
-    TRY(lay_out(keys, values, &shape));
+    row_layout layout;
+    TRY(lay_out(keys, values, &layout));
     array_rows *self = malloc(sizeof *self);
     if (self == NULL)
         return fail_no_memory();
-    *self = (array_rows){.source = {shape, next, destroy},
+    *self = (array_rows){.source = {layout, next_chunk, close_arrays},
                          .key_file = FILE_CLOSED,
                          .value_file = FILE_CLOSED,
-                         .seed = job->options.key_seed};
-    corf_status status = equip(self, keys, values);
-    if (status == CORF_OK)
-        *rows = &self->source;
-    else
-        destroy(&self->source);
-    return status;
+                         .seed = task->options.key_seed};
+    *source = &self->source;
+    return prepare_reading(self, keys, values);
 }
 
-static corf_status check_values(const task *job, array_rows *self)
+static corf_status check_values(const io_task *task, array_rows *self)
 {
-    const layout *shape = &self->source.layout;
-    for (piece rows; self->next_row < shape->rows; self->next_row += rows.count) {
-        TRY(task_progress(job, "checking", self->next_row * self->value_step,
-                          shape->rows * self->value_step));
-        TRY(next_values(self, &rows));
-        size_t bad = floats_find_nonfinite(rows.rows, rows.count * shape->dim);
-        uint64_t row = self->next_row + bad / shape->dim;
-        if (bad < rows.count * shape->dim)
+    const row_layout *layout = &self->source.layout;
+    for (row_chunk chunk; self->next_row < layout->rows; self->next_row += chunk.count) {
+        TRY(task_progress(task, "checking", self->next_row * self->value_step,
+                          layout->rows * self->value_step));
+        TRY(next_values(self, &chunk));
+        size_t bad = floats_find_nonfinite(chunk.rows, chunk.count * layout->dim);
+        uint64_t row = self->next_row + bad / layout->dim;
+        if (bad < chunk.count * layout->dim)
             return fail(CORF_INVALID, "offset %" PRIu64 ": value %zu of row %" PRIu64 " is %s",
-                        value_offset(self, row, bad % shape->dim), bad % shape->dim, row,
+                        value_offset(self, row, bad % layout->dim), bad % layout->dim, row,
                         isnan(self->value_buffer[bad]) ? "NaN" : "beyond the range of float32");
     }
     self->next_row = 0;
     return CORF_OK;
 }
 
-static corf_status check_key_form(corf_key_form form, element type)
+static corf_status check_key_form(corf_key_form form, element_type type)
 {
     bool words = element_is_word(type);
     if (form == CORF_KEYS_AUTO || form == (words ? CORF_KEYS_TEXT : CORF_KEYS_INT))
@@ -235,17 +232,11 @@ static corf_status check_key_form(corf_key_form form, element type)
                 words ? "strings" : "numbers");
 }
 
-corf_status array_source_checked(const task *job, const array *keys, const array *values,
-                                 source **rows)
+corf_status array_source_checked(const io_task *task, const array *keys, const array *values,
+                                 row_source **source)
 {
-    source *made;
     if (keys != NULL)
-        TRY(check_key_form(job->options.keys, keys->type));
-    TRY(array_source(job, keys, values, &made));
-    corf_status status = check_values(job, (array_rows *)made);
-    if (status == CORF_OK)
-        *rows = made;
-    else
-        destroy(made);
-    return status;
+        TRY(check_key_form(task->options.keys, keys->type));
+    TRY(array_source(task, keys, values, source));
+    return check_values(task, (array_rows *)*source);
 }

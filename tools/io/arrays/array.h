@@ -1,41 +1,31 @@
-/* Arrays that lie in files, as a source. The array formats only find theirs, and the text formats
- * parse into a pair of temporary ones. */
-#ifndef CORF_TOOLS_IO_ARRAY_H
-#define CORF_TOOLS_IO_ARRAY_H
+/* Reads strided arrays that lie in files as a row source: one array of values, and perhaps one of
+ * keys. The array formats only have to find theirs. */
+#pragma once
 
-#include "tools/io/element.h"
-#include "tools/io/file.h"
-#include "tools/io/source.h"
+#include "tools/io/arrays/element.h"
+#include "tools/io/base/source.h"
+#include "tools/io/bytes/file.h"
 
+/* This only describes an array. It owns neither the name nor the file. */
 typedef struct array {
+    const char *name; /* It is needed only in a file that holds several arrays. */
     file *file;
     uint64_t offset;
-    element type;
+    element_type type;
     uint32_t axes;
     uint64_t shape[CORF_MAX_AXES];
-    bool by_columns;       /* Fortran's order */
-    uint64_t record_bytes; /* from one row to the next, if more lies between them; otherwise 0 */
+    bool is_column_major;  /* The array is in Fortran's order. */
+    uint64_t record_bytes; /* The stride of the rows if other data lies between them, or else 0. */
 } array;
 
-/* Without gaps; UINT64_MAX if it overflows. */
+/* The size of the elements without any gaps, or UINT64_MAX if that overflows. */
 uint64_t array_bytes(const array *self);
 
-/* `keys` may be NULL. The source shares the files, so the caller may close its own. */
-corf_status array_source(const task *job, const array *keys, const array *values, source **rows);
+/* `keys` may be NULL. The source has its own handles on the files, so the caller may close them. */
+corf_status array_source(const io_task *task, const array *keys, const array *values,
+                         row_source **source);
 
-/* As array_source(), after reading the arrays through to see that every value is finite. */
-corf_status array_source_checked(const task *job, const array *keys, const array *values,
-                                 source **rows);
-
-/* ---- Files that hold several arrays by name ---- */
-
-typedef struct named_array {
-    const char *name;
-    array array;
-} named_array;
-
-/* Picks the values and the keys, if any (else NULL), by the options or by names and types. */
-corf_status array_choose(const task *job, const named_array *arrays, size_t count,
-                         const named_array **keys, const named_array **values);
-
-#endif
+/* The same for arrays from a user's file. It first reads them through, to check that every value is
+ * finite and that the keys are of the form asked for. */
+corf_status array_source_checked(const io_task *task, const array *keys, const array *values,
+                                 row_source **source);

@@ -1,6 +1,6 @@
-#include "tools/io/element.h"
+#include "tools/io/arrays/element.h"
 
-#include "common/float_bits.h"
+#include "common/numeric/float_bits.h"
 
 #include <string.h>
 #include <xxhash.h>
@@ -19,7 +19,7 @@ static inline float float_of_double(uint64_t bits)
     return (float)value;
 }
 
-void element_to_values(element type, const uint8_t *bytes, size_t count, float *values)
+void element_to_values(element_type type, const uint8_t *bytes, size_t count, float *values)
 {
     if (type.kind == ELEMENT_BFLOAT)
         for (size_t i = 0; i < count; i++)
@@ -37,8 +37,8 @@ void element_to_values(element type, const uint8_t *bytes, size_t count, float *
         memcpy(values, bytes, count * sizeof *values);
 }
 
-/* In place, since no character is longer in UTF-8. Returns the new size. */
-static size_t utf32_to_utf8(element type, uint8_t *bytes)
+/* Converts in place, which works since no character is longer in UTF-8. Returns the new size. */
+static size_t utf32_to_utf8(element_type type, uint8_t *bytes)
 {
     static const uint8_t leads[] = {0x00, 0xc0, 0xe0, 0xf0};
     size_t size = 0;
@@ -52,7 +52,7 @@ static size_t utf32_to_utf8(element type, uint8_t *bytes)
     return size;
 }
 
-uint64_t element_to_key(element type, uint8_t *bytes, uint64_t seed)
+uint64_t element_to_key(element_type type, uint8_t *bytes, uint64_t seed)
 {
     if (element_is_word(type)) {
         size_t size = type.kind == ELEMENT_UNICODE ? utf32_to_utf8(type, bytes) : type.size;

@@ -1,24 +1,23 @@
-#include "tools/io/array.h"
-#include "tools/io/span.h"
+#include "tools/io/arrays/named_arrays.h"
 
-#include <stdio.h>
+#include "common/base/text.h"
+#include "tools/io/base/span.h"
+
 #include <string.h>
 
 enum { NAMES_SHOWN = 8 };
 
-static corf_status fail_listing(const named_array *arrays, size_t count, const char *advice)
+static corf_status fail_listing(const array *arrays, size_t count, const char *advice)
 {
-    char list[NAMES_SHOWN * (sizeof(quoted) + 2)] = "nothing";
-    size_t size = 0;
+    char list[NAMES_SHOWN * (sizeof(quoted) + 2)] = "";
     for (size_t i = 0; i < MIN(count, NAMES_SHOWN); i++)
-        size += (size_t)snprintf(list + size, sizeof list - size, "%s%s", i > 0 ? ", " : "",
-                                 span_quote(span_of(arrays[i].name)).text);
-    return fail(CORF_INVALID, "%s (it holds %s%s)", advice, list,
+        text_append(list, sizeof list, "%s%s", i > 0 ? ", " : "",
+                    span_quote(span_of(arrays[i].name)).text);
+    return fail(CORF_INVALID, "%s (it holds %s%s)", advice, count > 0 ? list : "nothing",
                 count > NAMES_SHOWN ? " and more" : "");
 }
 
-static corf_status find(const named_array *arrays, size_t count, const char *name,
-                        const named_array **found)
+static corf_status find(const array *arrays, size_t count, const char *name, const array **found)
 {
     for (size_t i = 0; i < count; i++) {
         if (strcmp(arrays[i].name, name) == 0) {
@@ -30,7 +29,7 @@ static corf_status find(const named_array *arrays, size_t count, const char *nam
     return fail_listing(arrays, count, error_text());
 }
 
-static corf_status guess_values(const named_array *arrays, size_t count, const named_array **values)
+static corf_status guess_values(const array *arrays, size_t count, const array **values)
 {
     size_t candidates = 0;
     for (size_t i = 0; i < count; i++) {
@@ -38,7 +37,7 @@ static corf_status guess_values(const named_array *arrays, size_t count, const n
             *values = &arrays[i];
             return CORF_OK;
         }
-        if (element_is_value(arrays[i].array.type)) {
+        if (element_is_value(arrays[i].type)) {
             *values = &arrays[i];
             candidates++;
         }
@@ -51,21 +50,21 @@ static corf_status guess_values(const named_array *arrays, size_t count, const n
 }
 
 /* Numbering the rows when their keys lie beside them would load them all in the wrong place. */
-static corf_status guess_keys(const named_array *arrays, size_t count, const named_array *values,
-                              const named_array **keys)
+static corf_status guess_keys(const array *arrays, size_t count, const array *values,
+                              const array **keys)
 {
     bool doubtful = false;
     for (size_t i = 0; i < count; i++) {
-        const array *other = &arrays[i].array;
+        const array *candidate = &arrays[i];
         if (&arrays[i] == values)
             continue;
-        bool fits = other->axes > 0 && other->shape[0] == values->array.shape[0];
+        bool fits = candidate->axes > 0 && candidate->shape[0] == values->shape[0];
         if (span_is_one_of(span_of(arrays[i].name), "keys key ids id words") ||
-            (count == 2 && other->axes == 1 && element_is_key(other->type) && fits)) {
+            (count == 2 && candidate->axes == 1 && element_is_key(candidate->type) && fits)) {
             *keys = &arrays[i];
             return CORF_OK;
         }
-        doubtful |= (fits || count == 2) && !element_is_value(other->type);
+        doubtful |= (fits || count == 2) && !element_is_value(candidate->type);
     }
     if (doubtful)
         return fail_listing(arrays, count,
@@ -73,10 +72,10 @@ static corf_status guess_keys(const named_array *arrays, size_t count, const nam
     return CORF_OK;
 }
 
-corf_status array_choose(const task *job, const named_array *arrays, size_t count,
-                         const named_array **keys, const named_array **values)
+corf_status named_arrays_choose(const io_task *task, const array *arrays, size_t count,
+                                const array **keys, const array **values)
 {
-    const corf_io_options *options = &job->options;
+    const corf_io_options *options = &task->options;
     if (options->tensor != NULL)
         TRY(find(arrays, count, options->tensor, values));
     else

@@ -1,19 +1,22 @@
-/* "\x93NUMPY", a major and a minor version, the length of the rest (2 bytes in version 1, then 4),
- * and a Python dictionary: {'descr': '<f4', 'fortran_order': False, 'shape': (12, 100), }.
- * For records, descr is a list: [('keys', '<i8'), ('values', '<f4', (100,))]. */
-#include "tools/io/npy_header.h"
+/* The header is "\x93NUMPY", a major and a minor version, the length of the rest (2 bytes in
+ * version 1, then 4), and a Python dictionary: {'descr': '<f4', 'fortran_order': False, 'shape':
+ * (12, 100), }. For records, descr is a list: [('keys', '<i8'), ('values', '<f4', (100,))]. */
+#include "tools/io/arrays/npy_header.h"
 
-#include "tools/io/number.h"
+#include "common/base/text.h"
+#include "tools/io/base/number.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
-typedef struct parser {
-    char *at, *end;
-} parser;
+enum { SEEN_TYPE = 1, SEEN_SHAPE = 2 };
 
-static bool take(parser *self, const char *token)
+/* This is a recursive-descent parser. Each take function returns whether the text matched. */
+typedef struct npy_cursor {
+    char *at, *end;
+} npy_cursor;
+
+static bool take(npy_cursor *self, const char *token)
 {
     while (self->at < self->end && (*self->at == ' ' || *self->at == '\n'))
         self->at++;
@@ -24,7 +27,7 @@ static bool take(parser *self, const char *token)
     return true;
 }
 
-static bool take_string(parser *self, const char **string)
+static bool take_string(npy_cursor *self, const char **string)
 {
     if (!take(self, "'") && !take(self, "\""))
         return false;
@@ -37,7 +40,7 @@ static bool take_string(parser *self, const char **string)
     return true;
 }
 
-static bool take_shape(parser *self, array *shaped)
+static bool take_shape(npy_cursor *self, array *target)
 {
     if (!take(self, "("))
         return false;
@@ -45,18 +48,18 @@ static bool take_shape(parser *self, array *shaped)
         const char *digits = self->at;
         while (self->at < self->end && is_digit(*self->at))
             self->at++;
-        if (shaped->axes == CORF_MAX_AXES ||
-            !integer_parse(span_between(digits, self->at), &shaped->shape[shaped->axes++]))
+        if (target->axes == CORF_MAX_AXES ||
+            !integer_parse(span_between(digits, self->at), &target->shape[target->axes++]))
             return false;
-        take(self, "L"); /* Python 2 */
+        take(self, "L"); /* Python 2 wrote 12L. */
         take(self, ",");
     }
     return true;
 }
 
-static element element_of(const char *descr)
+static element_type element_of(const char *descr)
 {
-    element type = {.big_endian = descr[0] == '>'};
+    element_type type = {.big_endian = descr[0] == '>'};
     descr += strspn(descr, "<>|=");
     uint64_t size;
     if (descr[0] == '\0' || !integer_parse(span_of(descr + 1), &size) || size == 0 || size > MIB)
@@ -73,21 +76,21 @@ static element element_of(const char *descr)
 }
 
 /* A field gets a first axis, for the records, whose length is set later. */
-static bool take_field(parser *self, named_array *field)
+static bool take_field(npy_cursor *self, array *field)
 {
     const char *descr;
     if (!take(self, "(") || !take_string(self, &field->name) || !take(self, ",") ||
         !take_string(self, &descr))
         return false;
-    field->array = (array){.type = element_of(descr), .axes = 1, .shape = {1}};
-    return (!take(self, ",") || take_shape(self, &field->array)) && take(self, ")");
+    *field = (array){field->name, .type = element_of(descr), .axes = 1, .shape = {1}};
+    return (!take(self, ",") || take_shape(self, field)) && take(self, ")");
 }
 
-static bool take_type(parser *self, npy_header *header, array *whole)
+static bool take_type(npy_cursor *self, npy_header *header, array *outer)
 {
     const char *descr;
     if (take_string(self, &descr)) {
-        whole->type = element_of(descr);
+        outer->type = element_of(descr);
         return true;
     }
     if (!take(self, "["))
@@ -100,34 +103,34 @@ static bool take_type(parser *self, npy_header *header, array *whole)
     return header->count > 0;
 }
 
-static bool take_entry(parser *self, npy_header *header, array *whole, unsigned *seen)
+static bool take_entry(npy_cursor *self, npy_header *header, array *outer, unsigned *seen)
 {
     const char *key;
     if (!take_string(self, &key) || !take(self, ":"))
         return false;
     if (strcmp(key, "descr") == 0) {
-        *seen |= 1;
-        return take_type(self, header, whole);
+        *seen |= SEEN_TYPE;
+        return take_type(self, header, outer);
     }
     if (strcmp(key, "shape") == 0) {
-        *seen |= 2;
-        return take_shape(self, whole);
+        *seen |= SEEN_SHAPE;
+        return take_shape(self, outer);
     }
-    whole->by_columns = take(self, "True");
-    return strcmp(key, "fortran_order") == 0 && (whole->by_columns || take(self, "False"));
+    outer->is_column_major = take(self, "True");
+    return strcmp(key, "fortran_order") == 0 && (outer->is_column_major || take(self, "False"));
 }
 
-static bool take_dictionary(parser *self, npy_header *header, array *whole)
+static bool take_dictionary(npy_cursor *self, npy_header *header, array *outer)
 {
     unsigned seen = 0;
     if (!take(self, "{"))
         return false;
     while (!take(self, "}")) {
-        if (!take_entry(self, header, whole, &seen))
+        if (!take_entry(self, header, outer, &seen))
             return false;
         take(self, ",");
     }
-    return seen == 3;
+    return seen == (SEEN_TYPE | SEEN_SHAPE);
 }
 
 static corf_status place_fields(npy_header *header, array *records)
@@ -136,7 +139,7 @@ static corf_status place_fields(npy_header *header, array *records)
         return fail(CORF_INVALID, "an array of records must have one axis");
     records->type.size = 0;
     for (size_t i = 0; i < header->count; i++) {
-        array *field = &header->fields[i].array;
+        array *field = &header->fields[i];
         uint64_t size = array_bytes(field);
         if (size == 0 || size > UINT32_MAX / NPY_MAX_FIELDS)
             return fail(CORF_INVALID, "the field %s is neither numbers nor strings of a set length",
@@ -146,7 +149,7 @@ static corf_status place_fields(npy_header *header, array *records)
         records->type.size += (uint32_t)size;
     }
     for (size_t i = 0; i < header->count; i++)
-        header->fields[i].array.record_bytes = records->type.size;
+        header->fields[i].record_bytes = records->type.size;
     return CORF_OK;
 }
 
@@ -157,7 +160,7 @@ static size_t length_bytes(const char *prefix)
 
 corf_status npy_header_size(const char *prefix, size_t *size)
 {
-    if (memcmp(prefix, "\x93NUMPY", 6) != 0)
+    if (memcmp(prefix, NPY_MAGIC, strlen(NPY_MAGIC)) != 0)
         return fail(CORF_CORRUPT, "offset 0: this is not the start of an npy file");
     if (prefix[6] < 1 || prefix[6] > 3)
         return fail(CORF_INVALID, "offset 6: npy version %d is unknown", prefix[6]);
@@ -171,56 +174,57 @@ corf_status npy_header_size(const char *prefix, size_t *size)
 
 corf_status npy_header_parse(char *bytes, size_t size, npy_header *header)
 {
+    ASSERT(size >= NPY_PREFIX_BYTES && size <= NPY_MAX_HEADER);
     *header = (npy_header){0};
-    parser text = {bytes + 8 + length_bytes(bytes), bytes + size};
-    array whole = {.offset = size};
-    if (!take_dictionary(&text, header, &whole))
+    npy_cursor text = {bytes + 8 + length_bytes(bytes), bytes + size};
+    array outer = {"", .offset = size};
+    if (!take_dictionary(&text, header, &outer))
         return fail(CORF_CORRUPT,
                     "offset %td: the header is not that of an array of at most %d axes",
                     text.at - bytes, CORF_MAX_AXES);
-    whole.by_columns &= whole.axes > 1;
+    outer.is_column_major &= outer.axes > 1;
     if (header->count > 0)
-        TRY(place_fields(header, &whole));
+        TRY(place_fields(header, &outer));
     else
-        header->fields[header->count++] = (named_array){"", whole};
-    if (whole.type.size > 0 &&
-        __builtin_add_overflow(size, array_bytes(&whole), &header->file_size))
+        header->fields[header->count++] = outer;
+    if (outer.type.size > 0 &&
+        __builtin_add_overflow(size, array_bytes(&outer), &header->file_size))
         return fail(CORF_CORRUPT, "offset 8: the header's shape is impossibly large");
     return CORF_OK;
 }
 
-corf_status npy_check_size(const npy_header *header, uint64_t size)
+corf_status npy_check_size(uint64_t implied, uint64_t size)
 {
-    if (header->file_size == 0)
+    if (implied == 0)
         return fail(CORF_INVALID, "the array holds Python objects: save it with a dtype such as "
                                   "float32, int64 or str");
-    if (size != header->file_size)
+    if (size != implied)
         return fail(CORF_CORRUPT, "offset %" PRIu64 ": %s: its header implies %" PRIu64 " bytes",
-                    MIN(size, header->file_size),
-                    size < header->file_size ? "the file is cut short" : "the file goes on",
-                    header->file_size);
+                    MIN(size, implied),
+                    size < implied ? "the file is cut short" : "the file goes on", implied);
     return CORF_OK;
 }
 
 corf_status npy_header_reserve(file *out)
 {
     static const char room[NPY_WRITTEN_HEADER];
+    ASSERT(out->size == 0);
     return file_append(out, room, sizeof room);
 }
 
 corf_status npy_header_write(file *out, const char *type, const uint64_t *shape, uint32_t axes)
 {
+    ASSERT(out->size >= NPY_WRITTEN_HEADER);
     /* A dense table's axes have 19 digits at most between them, so all of this fits. */
     char header[NPY_WRITTEN_HEADER] = {'\x93', 'N', 'U', 'M', 'P', 'Y', 1, 0};
     uint16_t length = NPY_WRITTEN_HEADER - 10;
     memcpy(header + 8, &length, sizeof length);
-    size_t size = 10;
-    size += (size_t)snprintf(header + size, sizeof header - size,
-                             "{'descr': %s, 'fortran_order': False, 'shape': (", type);
+    char *text = header + 10;
+    text_append(text, length, "{'descr': %s, 'fortran_order': False, 'shape': (", type);
     for (uint32_t i = 0; i < axes; i++)
-        size += (size_t)snprintf(header + size, sizeof header - size, "%" PRIu64 ", ", shape[i]);
-    size += (size_t)snprintf(header + size, sizeof header - size, "), }");
-    memset(header + size, ' ', sizeof header - size);
+        text_append(text, length, "%" PRIu64 ", ", shape[i]);
+    text_append(text, length, "), }");
+    memset(text + strlen(text), ' ', length - strlen(text));
     header[sizeof header - 1] = '\n';
     return file_write_at(out, 0, header, sizeof header);
 }

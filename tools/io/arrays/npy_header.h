@@ -1,36 +1,36 @@
-/* The header of an npy file, which the members of an npz file have too. */
-#ifndef CORF_TOOLS_IO_NPY_HEADER_H
-#define CORF_TOOLS_IO_NPY_HEADER_H
+/* Reads and writes the header of numpy's npy format, which each member of an npz file has too. */
+#pragma once
 
-#include "tools/io/array.h"
+#include "tools/io/arrays/array.h"
+
+#define NPY_MAGIC "\x93NUMPY"
 
 enum {
-    NPY_PREFIX_BYTES = 12, /* enough for npy_header_size() */
+    NPY_PREFIX_BYTES = 12, /* npy_header_size() needs this many. */
     NPY_MAX_HEADER = 64 * KIB,
     NPY_WRITTEN_HEADER = 256,
     NPY_MAX_FIELDS = 16,
 };
 
-/* One array with an empty name, or the fields of an array of records. Their `file` is NULL. */
 typedef struct npy_header {
-    named_array fields[NPY_MAX_FIELDS];
+    /* These are the fields of an array of records, or else one array with an empty name. The caller
+     * sets their `file`. */
+    array fields[NPY_MAX_FIELDS];
     size_t count;
-    uint64_t file_size; /* that the header implies; 0 for a type of unknown size */
+    uint64_t file_size; /* The size that the header implies, or 0 for a type of unknown size. */
 } npy_header;
 
-/* From the first NPY_PREFIX_BYTES. At most NPY_MAX_HEADER. */
+/* Finds the header's size, at most NPY_MAX_HEADER, in the file's first NPY_PREFIX_BYTES. */
 corf_status npy_header_size(const char *prefix, size_t *size);
 
-/* Cuts up `bytes`, which the names then point into. */
+/* `size` comes from npy_header_size(). This changes `bytes`, and the names point into them. */
 corf_status npy_header_parse(char *bytes, size_t size, npy_header *header);
 
-/* CORF_CORRUPT unless the file is as long as its header says. */
-corf_status npy_check_size(const npy_header *header, uint64_t size);
+/* Fails unless a file has the `implied` size, which is its header's `file_size`. */
+corf_status npy_check_size(uint64_t implied, uint64_t size);
 
-/* Writes over the first NPY_WRITTEN_HEADER bytes. `type` is in Python: "'<f4'". */
-corf_status npy_header_write(file *out, const char *type, const uint64_t *shape, uint32_t axes);
-
-/* Leaves room for that in an empty file. */
+/* Leaves room for a header in an empty file, since the number of rows is known only at the end. */
 corf_status npy_header_reserve(file *out);
 
-#endif
+/* Fills that room. `type` is written as in Python, such as "'<f4'". */
+corf_status npy_header_write(file *out, const char *type, const uint64_t *shape, uint32_t axes);

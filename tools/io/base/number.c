@@ -1,6 +1,6 @@
 /* Both directions work in doubles, whose 29 extra bits leave no doubt about a float except very
  * near a rounding boundary. Printing keeps clear of those, and parsing hands them to strtof(). */
-#include "tools/io/number.h"
+#include "tools/io/base/number.h"
 
 #include <float.h>
 #include <math.h>
@@ -10,7 +10,7 @@
 enum {
     LEAST_POWER = -60,
     MOST_POWER = 59,
-    EXACT_DIGITS = 128, /* no boundary between floats has more than 113 */
+    EXACT_DIGITS = 128, /* No boundary between two floats has more than 113 digits. */
     MAX_EXPONENT = 100000000,
 };
 
@@ -18,7 +18,7 @@ enum {
     1e##tens##0, 1e##tens##1, 1e##tens##2, 1e##tens##3, 1e##tens##4, 1e##tens##5, 1e##tens##6,     \
         1e##tens##7, 1e##tens##8, 1e##tens##9
 
-/* Within two units in the last place. */
+/* Multiplies by 10^`power`, to within two units in the last place. */
 static double scale(double value, int power)
 {
     static const double powers[] = {DECADE(0), DECADE(1), DECADE(2), DECADE(3),
@@ -27,53 +27,53 @@ static double scale(double value, int power)
 }
 
 typedef struct decimal {
-    span digits;       /* with the mark */
-    uint64_t leading;  /* the first 18 or so significant digits */
-    int leading_power; /* the value is about leading * 10^(leading_power + exponent) */
+    text_span digits;  /* They include the mark. */
+    uint64_t leading;  /* The first 18 or so significant digits. */
+    int leading_power; /* The value is about leading * 10^(leading_power + exponent). */
     int exponent;
     char mark;
 } decimal;
 
-static const char *scan_digits(const char *at, const char *end, decimal *made)
+static const char *scan_digits(const char *at, const char *end, decimal *parts)
 {
     const uint64_t full = UINT64_C(100000000000000000);
     const char *begin = at;
     for (; at < end && is_digit(*at); at++) {
-        if (made->leading < full)
-            made->leading = made->leading * 10 + (uint64_t)(*at - '0');
+        if (parts->leading < full)
+            parts->leading = parts->leading * 10 + (uint64_t)(*at - '0');
         else
-            made->leading_power++;
+            parts->leading_power++;
     }
     if (at < end && (*at == '.' || *at == ',')) {
-        made->mark = *at;
+        parts->mark = *at;
         for (at++; at < end && is_digit(*at); at++) {
-            if (made->leading < full) {
-                made->leading = made->leading * 10 + (uint64_t)(*at - '0');
-                made->leading_power--;
+            if (parts->leading < full) {
+                parts->leading = parts->leading * 10 + (uint64_t)(*at - '0');
+                parts->leading_power--;
             }
         }
     }
-    made->digits = span_between(begin, at);
+    parts->digits = span_between(begin, at);
     return at;
 }
 
 /* Word processors and web pages give a minus sign, U+2212, for the hyphen. */
-static inline bool take_sign(span *text)
+static inline bool take_sign(text_span *text)
 {
     if (text->size == 0)
         return false;
     bool typeset = span_starts_with(*text, "\xe2\x88\x92");
     bool negative = text->bytes[0] == '-';
     size_t size = typeset ? 3 : (size_t)(negative | (text->bytes[0] == '+'));
-    *text = (span){text->bytes + size, text->size - size};
+    *text = span_skip(*text, size);
     return negative | typeset;
 }
 
-static bool scan_exponent(span text, int *exponent)
+static bool scan_exponent(text_span text, int *exponent)
 {
     if (text.bytes[0] != 'e' && text.bytes[0] != 'E')
         return false;
-    text = (span){text.bytes + 1, text.size - 1};
+    text = span_skip(text, 1);
     bool negative = take_sign(&text);
     int magnitude = 0;
     for (size_t i = 0; i < text.size; i++) {
@@ -86,14 +86,14 @@ static bool scan_exponent(span text, int *exponent)
 }
 
 /* strtof() looks to the locale only for the decimal mark, so it is given none. */
-static float round_exactly(const decimal *given)
+static float round_exactly(const decimal *parts)
 {
     char text[EXACT_DIGITS + 24] = "0";
     size_t size = 1;
-    int power = given->exponent;
+    int power = parts->exponent;
     bool fraction = false;
-    for (size_t i = 0; i < given->digits.size; i++) {
-        char c = given->digits.bytes[i];
+    for (size_t i = 0; i < parts->digits.size; i++) {
+        char c = parts->digits.bytes[i];
         if (!is_digit(c)) {
             fraction = true;
             continue;
@@ -102,7 +102,7 @@ static float round_exactly(const decimal *given)
         if (size > EXACT_DIGITS) {
             power++;
             if (c != '0')
-                text[EXACT_DIGITS] = '1'; /* all that counts is that something follows */
+                text[EXACT_DIGITS] = '1'; /* It matters only that some digit is not 0. */
         } else if (size > 1 || c != '0') {
             text[size++] = c;
         }
@@ -111,45 +111,46 @@ static float round_exactly(const decimal *given)
     return strtof(text, NULL);
 }
 
-static float round_to_float(const decimal *given)
+static float round_to_float(const decimal *parts)
 {
-    int power = given->leading_power + given->exponent;
-    if (given->leading == 0)
+    int power = parts->leading_power + parts->exponent;
+    if (parts->leading == 0)
         return 0;
     if (power < LEAST_POWER || power > MOST_POWER)
-        return round_exactly(given);
-    double near = scale((double)(int64_t)given->leading, power);
+        return round_exactly(parts);
+    double estimate = scale((double)(int64_t)parts->leading, power);
     uint64_t bits;
-    memcpy(&bits, &near, sizeof bits);
+    memcpy(&bits, &estimate, sizeof bits);
     int64_t from_boundary = (int64_t)(bits & 0x1fffffff) - 0x10000000;
-    if (llabs(from_boundary) <= 8 || near < FLT_MIN || near > FLT_MAX)
-        return round_exactly(given);
-    return (float)near;
+    if (llabs(from_boundary) <= 8 || estimate < FLT_MIN || estimate > FLT_MAX)
+        return round_exactly(parts);
+    return (float)estimate;
 }
 
-bool number_parse(span text, number *parsed)
+bool number_parse(text_span text, number *parsed)
 {
     bool negative = take_sign(&text);
-    decimal made = {0};
-    const char *rest = scan_digits(text.bytes, span_end(text), &made);
-    if (made.digits.size == (made.mark != 0)) {
+    decimal parts = {0};
+    const char *rest = scan_digits(text.bytes, span_end(text), &parts);
+    if (parts.digits.size == (parts.mark != 0)) {
         bool infinite = span_is_one_of(text, "inf infinity");
         *parsed = (number){infinite ? INFINITY : NAN, 0};
         return infinite || span_is_one_of(text, "nan");
     }
-    if (rest < span_end(text) && !scan_exponent(span_between(rest, span_end(text)), &made.exponent))
+    if (rest < span_end(text) &&
+        !scan_exponent(span_between(rest, span_end(text)), &parts.exponent))
         return false;
-    *parsed = (number){round_to_float(&made) * (float)(1 - 2 * negative), made.mark};
+    *parsed = (number){round_to_float(&parts) * (float)(1 - 2 * negative), parts.mark};
     return true;
 }
 
-bool is_number(span text)
+bool is_number(text_span text)
 {
     number parsed;
     return number_parse(text, &parsed) && isfinite(parsed.value);
 }
 
-bool integer_parse(span text, uint64_t *value)
+bool integer_parse(text_span text, uint64_t *value)
 {
     bool negative = take_sign(&text);
     uint64_t magnitude = 0;
@@ -178,17 +179,7 @@ static char *print_digits(uint64_t value, char *end)
     return end + (*end == '0');
 }
 
-char *integer_print(int64_t value, char *text)
-{
-    char digits[NUMBER_TEXT_SIZE];
-    char *end = digits + sizeof digits;
-    char *begin = print_digits(value < 0 ? -(uint64_t)value : (uint64_t)value, end);
-    if (value < 0)
-        *text++ = '-';
-    return mempcpy(text, begin, (size_t)(end - begin));
-}
-
-/* The fewest digits that, times 10^`power`, round to the positive float with these bits. */
+/* Returns the fewest digits that, times 10^`power`, round to the positive float with these bits. */
 static uint64_t shortest(uint32_t bits, int *power)
 {
     float around[3];
@@ -197,7 +188,7 @@ static uint64_t shortest(uint32_t bits, int *power)
     double below = value - around[0];
     double above = isinf(around[2]) ? below : around[2] - value;
 
-    /* Ten or eleven digits before the point. 78913 / 2^18 is log10(2). */
+    /* Scale the value to ten or eleven digits before the point. 78913 / 2^18 is log10(2). */
     int binary_exponent;
     frexp(value, &binary_exponent);
     *power = (((binary_exponent - 1) * 78913) >> 18) - 9;
@@ -225,7 +216,7 @@ static char *print_zeros(char *text, int count)
     return text;
 }
 
-static char *print_scientific(span digits, int exponent, char *text)
+static char *print_scientific(text_span digits, int exponent, char *text)
 {
     *text++ = digits.bytes[0];
     if (digits.size > 1)
@@ -239,7 +230,7 @@ static char *print_scientific(span digits, int exponent, char *text)
 }
 
 /* `point` digits come before the point. */
-static char *print_plain(span digits, int point, char *text)
+static char *print_plain(text_span digits, int point, char *text)
 {
     size_t whole = point <= 0 ? 0 : MIN((size_t)point, digits.size);
     text = mempcpy(text, digits.bytes, whole);
@@ -262,7 +253,7 @@ char *number_print(float value, char *text)
     int power;
     char buffer[NUMBER_TEXT_SIZE];
     char *end = buffer + sizeof buffer;
-    span digits = span_between(print_digits(shortest(bits & INT32_MAX, &power), end), end);
+    text_span digits = span_between(print_digits(shortest(bits & INT32_MAX, &power), end), end);
     int point = (int)digits.size + power;
     if (point < -3 || point > 7)
         return print_scientific(digits, point - 1, text);

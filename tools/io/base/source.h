@@ -1,72 +1,80 @@
-/* Rows that come a piece at a time, from a file, a running table or a checkpoint. Formats know
- * nothing else of where rows come from or go. */
-#ifndef CORF_TOOLS_IO_SOURCE_H
-#define CORF_TOOLS_IO_SOURCE_H
+/* A row source is a pull iterator over rows, which come a chunk at a time from a file, a running
+ * table or a checkpoint. Sources wrap one another as filters. The formats know nothing else of
+ * where rows come from or go.
+ *
+ * A full row is a row's values followed by its optimizer state and counts. */
+#pragma once
 
-#include "common/base.h"
-#include "common/table_spec.h"
+#include "common/base/base.h"
+#include "common/table/table_spec.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define ROWS_UNKNOWN UINT64_MAX
 
-/* About the size of a piece from a file. */
-enum { PIECE_BYTES = MIB };
+/* A chunk from a file has about this size. */
+enum { CHUNK_BYTES = MIB };
 
-typedef struct layout {
-    uint32_t dim;     /* values in a row */
-    size_t row_bytes; /* more than those values in a whole row */
-    uint64_t rows;    /* or ROWS_UNKNOWN */
+typedef struct row_layout {
+    uint32_t dim;           /* The number of values in a row. */
+    size_t row_bytes;       /* A full row takes more than its values. */
+    uint64_t rows;          /* It may be ROWS_UNKNOWN. */
+    uint64_t expected_rows; /* An estimate for showing progress, or 0. */
     bool keyed;
 
     /* Rows without keys come in order, and make up an array of this shape. */
     uint32_t axes;
     uint64_t shape[CORF_MAX_AXES];
-    bool dense;   /* the file says that it came from a dense table */
-    bool as_text; /* the shape is only lines and columns */
+    bool dense;   /* The file says that it came from a dense table. */
+    bool is_text; /* The shape is only that of lines and columns. */
 
-    /* NULL, or the table that these are whole rows of. A dense one's keys number its blocks. */
+    /* The table that these are full rows of, or NULL if they are values alone. The keys of a dense
+     * table number its blocks. */
     const table_spec *spec;
-} layout;
+} row_layout;
 
-typedef struct piece {
-    const uint64_t *keys; /* NULL unless the layout is keyed */
+typedef struct row_chunk {
+    const uint64_t *keys; /* It is NULL unless the layout is keyed. */
     const void *rows;
     size_t count;
-} piece;
+} row_chunk;
 
-typedef struct source source;
+typedef struct row_source row_source;
 
-struct source {
-    layout layout;
-    /* Gives a piece that is valid until the next call, and with a count of 0 at the end. */
-    corf_status (*next)(source *self, piece *rows);
-    void (*destroy)(source *self);
+/* An implementation makes this the first field of its own struct. */
+struct row_source {
+    row_layout layout;
+    /* Gives a chunk that is valid until the next call. At the end its count is 0. */
+    corf_status (*next)(row_source *self, row_chunk *chunk);
+    /* Releases what the source owns, apart from its own memory. It may be NULL. */
+    void (*close)(row_source *self);
 };
 
-static inline void source_free(source *self)
+/* A function that makes a source sets `*source` as soon as it has allocated it. So its caller
+ * begins with NULL, and calls this after a failure too. */
+static inline void source_free(row_source *self)
 {
-    if (self != NULL)
-        self->destroy(self);
+    if (self != NULL && self->close != NULL)
+        self->close(self);
+    free(self);
 }
 
-/* Of a table's whole rows. `spec` must outlive it. */
-static inline layout layout_of_table(const table_spec *spec)
+/* The layout of a table's full rows. `spec` must outlive it. */
+static inline row_layout layout_of_table(const table_spec *spec)
 {
-    layout made = {.dim = spec->options.dim,
-                   .row_bytes = table_spec_row_bytes(spec),
-                   .rows = ROWS_UNKNOWN,
-                   .keyed = true,
-                   .axes = spec->options.axes,
-                   .dense = spec->dense,
-                   .spec = spec};
-    memcpy(made.shape, spec->options.shape, sizeof made.shape);
-    return made;
+    row_layout layout = {.dim = spec->options.dim,
+                         .row_bytes = table_spec_row_bytes(spec),
+                         .rows = ROWS_UNKNOWN,
+                         .keyed = true,
+                         .axes = spec->options.axes,
+                         .dense = spec->dense,
+                         .spec = spec};
+    memcpy(layout.shape, spec->options.shape, sizeof layout.shape);
+    return layout;
 }
 
-static inline uint64_t layout_values(const layout *self)
+static inline uint64_t layout_values(const row_layout *self)
 {
     return self->spec != NULL && self->spec->dense ? self->spec->values : self->rows * self->dim;
 }
-
-#endif

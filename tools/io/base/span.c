@@ -1,8 +1,8 @@
-#include "tools/io/span.h"
+#include "tools/io/base/span.h"
 
 #include <stdio.h>
 
-static bool equal_in_lower_case(span text, const char *word)
+static bool equal_in_lower_case(text_span text, const char *word)
 {
     for (size_t i = 0; i < text.size; i++) {
         char c = text.bytes[i];
@@ -12,7 +12,7 @@ static bool equal_in_lower_case(span text, const char *word)
     return true;
 }
 
-bool span_is_one_of(span text, const char *words)
+bool span_is_one_of(text_span text, const char *words)
 {
     while (*words != '\0') {
         size_t size = strcspn(words, " ");
@@ -23,20 +23,20 @@ bool span_is_one_of(span text, const char *words)
     return false;
 }
 
-quoted span_quote(span text)
+quoted span_quote(text_span text)
 {
     size_t shown = MIN(text.size, QUOTED_BYTES);
     while (shown > 0 && shown < text.size && (text.bytes[shown] & 0xc0) == 0x80)
-        shown--; /* not in the middle of a character */
-    quoted made = {"\""};
+        shown--; /* Do not cut a UTF-8 character in two. */
+    quoted quote = {"\""};
     size_t size = 1;
     for (size_t i = 0; i < shown; i++) {
         unsigned char c = (unsigned char)text.bytes[i];
         if (c < ' ' || c == 0x7f)
-            size += (size_t)snprintf(made.text + size, sizeof made.text - size, "\\x%02x", c);
+            size += (size_t)snprintf(quote.text + size, sizeof quote.text - size, "\\x%02x", c);
         else
-            made.text[size++] = (char)c;
+            quote.text[size++] = (char)c;
     }
-    snprintf(made.text + size, sizeof made.text - size, "%s\"", shown < text.size ? "..." : "");
-    return made;
+    snprintf(quote.text + size, sizeof quote.text - size, "%s\"", shown < text.size ? "..." : "");
+    return quote;
 }

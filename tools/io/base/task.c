@@ -1,54 +1,71 @@
-#include "tools/io/task.h"
+#include "tools/io/base/task.h"
 
-#include "common/sized.h"
+#include "common/base/sized.h"
 
+#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-static corf_status copy_options(corf_io_options *own, const corf_io_options *given)
+static corf_status copy_options(corf_io_options *copy, const corf_io_options *options)
 {
-    TRY(sized_take(own, offsetof(corf_io_options, reserved), given, "CORF_IO_OPTIONS_INIT"));
-    if ((unsigned)own->keys > CORF_KEYS_NONE)
-        return fail(CORF_INVALID, "%d is not a corf_key_form", (int)own->keys);
-    if (own->decimal != 0 && own->decimal != '.' && own->decimal != ',')
+    TRY(sized_take(copy, offsetof(corf_io_options, reserved), options, "CORF_IO_OPTIONS_INIT"));
+    if ((unsigned)copy->keys > CORF_KEYS_NONE)
+        return fail(CORF_INVALID, "%d is not a corf_key_form", (int)copy->keys);
+    if (copy->decimal != 0 && copy->decimal != '.' && copy->decimal != ',')
         return fail(CORF_INVALID, "the decimal mark must be '.' or ','");
     return CORF_OK;
 }
 
-corf_status task_begin(task *job, const char *path, const corf_io_options *options)
+corf_status task_begin(io_task *task, io_direction direction, const char *path,
+                       const corf_io_options *options)
 {
-    *job = (task){.path = path};
+    *task = (io_task){.direction = direction, .path = path};
     if (path == NULL || path[0] == '\0')
         return fail(CORF_INVALID, "the file's name is empty");
     if (options != NULL)
-        TRY(copy_options(&job->options, options));
+        TRY(copy_options(&task->options, options));
     const char *folder = secure_getenv("TMPDIR");
-    snprintf(job->spool_folder, sizeof job->spool_folder, "%s",
+    snprintf(task->spool_folder, sizeof task->spool_folder, "%s",
              folder != NULL && folder[0] != '\0' ? folder : "/tmp");
-    fegetenv(&job->callers_mode);
+    fegetenv(&task->callers_mode);
     fesetenv(FE_DFL_ENV);
     return CORF_OK;
 }
 
-void task_end(const task *job)
+void task_end(const io_task *task)
 {
-    fesetenv(&job->callers_mode);
+    fesetenv(&task->callers_mode);
 }
 
-corf_status task_blame_file(const task *job, corf_status status)
+void task_expect_table(io_task *task, const table_spec *spec)
 {
-    if (status == CORF_OK)
-        return CORF_OK;
-    if (strcmp(job->path, "-") != 0)
-        return fail_within(status, "%s", job->path);
-    return fail_within(status, "standard %s", job->saving ? "output" : "input");
+    ASSERT(task->direction == IO_LOADING);
+    const corf_table_options *options = &spec->options;
+    if (!spec->dense)
+        task->sparse_dim = options->dim;
+    else
+        task->dense_last_axis = options->axes > 0 ? options->shape[options->axes - 1] : 1;
 }
 
-corf_status task_progress(const task *job, const char *stage, uint64_t done, uint64_t total)
+void task_spool_beside(io_task *task, const char *path)
 {
-    if (job->options.progress == NULL ||
-        job->options.progress(job->options.context, stage, done, total))
+    char copy[PATH_MAX];
+    snprintf(copy, sizeof copy, "%s", path);
+    snprintf(task->spool_folder, sizeof task->spool_folder, "%s", dirname(copy));
+}
+
+corf_status task_blame_file(const io_task *task, corf_status status)
+{
+    if (strcmp(task->path, "-") != 0)
+        return fail_within(status, "%s", task->path);
+    return fail_within(status, "standard %s", task->direction == IO_SAVING ? "output" : "input");
+}
+
+corf_status task_progress(const io_task *task, const char *stage, uint64_t done, uint64_t total)
+{
+    if (task->options.progress == NULL ||
+        task->options.progress(task->options.context, stage, done, total))
         return CORF_OK;
     return fail(CORF_INTERRUPTED, "interrupted");
 }

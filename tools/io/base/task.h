@@ -1,37 +1,43 @@
-/* One save or load: what was asked, what has been done, and where temporary files go. */
-#ifndef CORF_TOOLS_IO_TASK_H
-#define CORF_TOOLS_IO_TASK_H
+/* The context of one save or load: what the caller has asked for, the report that it will get, and
+ * where temporary files go. A task stays on the caller's thread. */
+#pragma once
 
-#include "common/base.h"
-#include "common/error.h"
-#include "tools/io/corf_io.h"
+#include "common/base/base.h"
+#include "common/table/table_spec.h"
+#include "corf_io.h"
 
 #include <fenv.h>
 #include <limits.h>
 
-typedef struct task {
-    corf_io_options options;
-    corf_io_report report;
+typedef enum io_direction { IO_LOADING, IO_SAVING } io_direction;
+
+typedef struct io_task {
+    io_direction direction;
     const char *path;
-    bool saving;
+    corf_io_options options;
+    corf_io_report report; /* Each module fills in the fields that it knows about. */
     char spool_folder[PATH_MAX];
-    /* Of the table being loaded, when it exists; otherwise 0. */
+    /* These describe the table that is being loaded, and are 0 if it does not exist yet. */
     uint32_t sparse_dim;
     uint64_t dense_last_axis;
-    uint64_t expected_rows; /* of the table being saved, for progress; 0 if unknown */
     fenv_t callers_mode;
-} task;
+} io_task;
 
-/* Takes options of any size, or NULL. Until task_end(), which follows a success, the thread has
- * the default floating-point mode: rounding or flushing to zero would change what is read. */
-corf_status task_begin(task *job, const char *path, const corf_io_options *options);
-void task_end(const task *job);
+/* Takes options of any size, or NULL. If it succeeds, the caller must call task_end(). Until then
+ * the thread has the default floating-point mode, since another would change the numbers read. */
+corf_status task_begin(io_task *task, io_direction direction, const char *path,
+                       const corf_io_options *options);
+void task_end(const io_task *task);
 
-/* Gives `status`, and puts the name of the file before the sentence of a failure. Not for failures
- * of the job or the table. */
-corf_status task_blame_file(const task *job, corf_status status);
+/* Tells the readers which table the file is meant for, which resolves some ambiguous text. */
+void task_expect_table(io_task *task, const table_spec *spec);
 
-/* CORF_INTERRUPTED when the caller has had enough. */
-corf_status task_progress(const task *job, const char *stage, uint64_t done, uint64_t total);
+/* Puts later temporary files in the folder of `path`, and not in $TMPDIR. */
+void task_spool_beside(io_task *task, const char *path);
 
-#endif
+/* Returns `status`, and puts the file's name before the message of a failure. It is not for
+ * failures of the job or the table. */
+corf_status task_blame_file(const io_task *task, corf_status status);
+
+/* Calls the caller's progress hook, and fails with CORF_INTERRUPTED if that asks to stop. */
+corf_status task_progress(const io_task *task, const char *stage, uint64_t done, uint64_t total);

@@ -1,4 +1,4 @@
-#include "tools/io/file.h"
+#include "tools/io/bytes/file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -19,14 +19,11 @@ corf_status file_fail(const file *self, const char *verb)
     return fail(CORF_IO, "cannot %s: %s", verb, strerror(errno));
 }
 
-corf_status file_spool(const task *job, file *spool)
+corf_status file_spool(const io_task *task, file *spool)
 {
-    *spool = (file){.spool_folder = job->spool_folder};
-    spool->fd = open(job->spool_folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-    if (spool->fd >= 0)
-        return CORF_OK;
+    *spool = (file){.spool_folder = task->spool_folder};
     char name[PATH_MAX + 32];
-    snprintf(name, sizeof name, "%s/.corf-XXXXXX", job->spool_folder);
+    snprintf(name, sizeof name, "%s/.corf-XXXXXX", task->spool_folder);
     spool->fd = mkostemp(name, O_CLOEXEC);
     if (spool->fd < 0)
         return file_fail(spool, "create");
@@ -34,12 +31,12 @@ corf_status file_spool(const task *job, file *spool)
     return CORF_OK;
 }
 
-corf_status file_share(file *from, file *copy)
+corf_status file_share(file *from, file *handle)
 {
     TRY(file_flush(from));
-    *copy = (file){.size = from->size, .spool_folder = from->spool_folder};
-    copy->fd = fcntl(from->fd, F_DUPFD_CLOEXEC, 0);
-    return copy->fd < 0 ? file_fail(from, "open") : CORF_OK;
+    *handle = (file){.size = from->size, .spool_folder = from->spool_folder};
+    handle->fd = fcntl(from->fd, F_DUPFD_CLOEXEC, 0);
+    return handle->fd < 0 ? file_fail(from, "open") : CORF_OK;
 }
 
 void file_close(file *self)
@@ -96,6 +93,14 @@ corf_status file_append(file *self, const void *bytes, size_t size)
     return CORF_OK;
 }
 
+corf_status file_print(file *self, const char *format, ...)
+{
+    char text[64];
+    size_t size = (size_t)FORMAT_ARGUMENTS(text, format);
+    ASSERT(size < sizeof text);
+    return file_append(self, text, size);
+}
+
 corf_status file_write_at(file *self, uint64_t offset, const void *bytes, size_t size)
 {
     TRY(file_flush(self));
@@ -116,11 +121,12 @@ corf_status file_write_at(file *self, uint64_t offset, const void *bytes, size_t
 
 corf_status file_read_at(const file *self, uint64_t offset, void *bytes, size_t size)
 {
+    ASSERT(self->buffered == 0);
     for (size_t done = 0; done < size;) {
-        ssize_t got = pread(self->fd, (char *)bytes + done, size - done, (off_t)(offset + done));
-        if (got > 0)
-            done += (size_t)got;
-        else if (got == 0)
+        ssize_t length = pread(self->fd, (char *)bytes + done, size - done, (off_t)(offset + done));
+        if (length > 0)
+            done += (size_t)length;
+        else if (length == 0)
             return fail(CORF_CORRUPT, "offset %" PRIu64 ": the file is cut short", offset + done);
         else if (errno != EINTR)
             return file_fail(self, "read");
@@ -128,19 +134,27 @@ corf_status file_read_at(const file *self, uint64_t offset, void *bytes, size_t 
     return CORF_OK;
 }
 
-corf_status file_copy(const task *job, file *from, file *to)
+bool file_starts_with(const file *self, const char *magic)
+{
+    char start[8];
+    size_t size = strlen(magic);
+    ASSERT(size <= sizeof start);
+    return file_read_at(self, 0, start, size) == CORF_OK && memcmp(start, magic, size) == 0;
+}
+
+corf_status file_copy(const io_task *task, file *from, file *to)
 {
     TRY(file_flush(from));
-    char *chunk = malloc(FILE_BUFFER_BYTES);
-    corf_status status = chunk == NULL ? fail_no_memory() : CORF_OK;
+    char *buffer = malloc(FILE_BUFFER_BYTES);
+    corf_status status = buffer == NULL ? fail_no_memory() : CORF_OK;
     for (uint64_t at = 0; status == CORF_OK && at < from->size; at += FILE_BUFFER_BYTES) {
         size_t size = MIN(from->size - at, FILE_BUFFER_BYTES);
-        status = task_progress(job, "packing", at, from->size);
+        status = task_progress(task, "packing", at, from->size);
         if (status == CORF_OK)
-            status = file_read_at(from, at, chunk, size);
+            status = file_read_at(from, at, buffer, size);
         if (status == CORF_OK)
-            status = file_append(to, chunk, size);
+            status = file_append(to, buffer, size);
     }
-    free(chunk);
+    free(buffer);
     return status;
 }

@@ -1,13 +1,10 @@
-/* gzip, from one whole file to the end of another. */
-#ifndef CORF_TOOLS_IO_GZIP_H
-#define CORF_TOOLS_IO_GZIP_H
+/* gzip, through zlib. Each function reads the whole of one file, and appends to another. */
+#pragma once
 
-#include "tools/io/file.h"
+#include "tools/io/bytes/file.h"
 
-bool gzip_recognise(const file *input);
+#define GZIP_MAGIC "\x1f\x8b\x08"
 
-/* Takes several members one after another, as `cat a.gz b.gz` makes. */
-corf_status gzip_unpack(const task *job, file *from, file *to);
-corf_status gzip_pack(const task *job, file *from, file *to);
-
-#endif
+/* It accepts several members one after another, as `cat a.gz b.gz` makes. */
+corf_status gzip_unpack(const io_task *task, file *from, file *to);
+corf_status gzip_pack(const io_task *task, file *from, file *to);

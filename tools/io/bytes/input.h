@@ -1,14 +1,11 @@
-/* Opening what is to be read. A file is checked before it is used, so it must be possible to read
- * it twice: a pipe or a gzipped file becomes a temporary file. */
-#ifndef CORF_TOOLS_IO_INPUT_H
-#define CORF_TOOLS_IO_INPUT_H
+/* Opens what is to be loaded. A file is checked before it is used, so it must be possible to read
+ * it twice: a pipe or a gzipped file is first copied to a spool. */
+#pragma once
 
-#include "tools/io/file.h"
+#include "tools/io/bytes/file.h"
 
-/* "-" is standard input. The caller closes `input`, also after a failure. */
-corf_status input_open(const task *job, const char *path, file *input);
+/* A `path` of "-" is standard input. The caller closes `input`, also after a failure. */
+corf_status input_open(const io_task *task, const char *path, file *input);
 
 /* Replaces text in UTF-16 or UTF-32 by the same in UTF-8. Other encodings stay as they are. */
-corf_status input_narrow(const task *job, file *input);
-
-#endif
+corf_status input_to_utf8(const io_task *task, file *input);

@@ -1,29 +1,28 @@
-/* CSV and TSV. Corf writes the header "key,v0,v1,..." and a line for each row, without the key for
- * a dense table. It reads what spreadsheets, data frames and people make of that. */
-#include "tools/io/columns.h"
-#include "tools/io/format.h"
-#include "tools/io/number.h"
-#include "tools/io/printer.h"
+/* This is CSV and TSV. Corf writes the header "key,v0,v1,..." and a line for each row, without the
+ * key for a dense table. It reads what spreadsheets, data frames and people make of that. */
+#include "tools/io/base/number.h"
+#include "tools/io/formats/format.h"
+#include "tools/io/text/columns.h"
+#include "tools/io/text/row_printer.h"
 
 #include <stdlib.h>
 
 enum { SAMPLE_LINES = 32 };
 
-/* A tie goes to the earlier: "cat;0,5" has one value. */
+/* A tie goes to the earlier separator, so "cat;0,5" has one value. */
 static const char separators[] = {'\t', ';', '|', ',', ' '};
 
-typedef struct csv {
-    parsed_rows *rows;
+typedef struct csv_reader {
+    row_parser *parser;
     lines *text;
     cells *line;
     char separator;
-    bool lists;   /* a row's values are in one cell */
-    cells header; /* the last line before the rows, if it may be one */
-    char *header_bytes;
+    bool lists;   /* A row's values are in one cell. */
+    cells header; /* The last line before the rows, if it may be a header. */
     uint64_t header_line;
     columns columns;
-    span *values;
-} csv;
+    text_span *values;
+} csv_reader;
 
 static corf_status count_numbers(lines *text, cells *line, char separator, size_t *score)
 {
@@ -31,15 +30,15 @@ static corf_status count_numbers(lines *text, cells *line, char separator, size_
         TRY(cells_next(line, text, separator));
         if (line->count < 2)
             continue;
-        *score += columns_are_named(line); /* which is all there is in an empty table */
+        *score += columns_are_named(line); /* An empty table has nothing but its header. */
         TRY(cells_expand_list(line));
         *score += 2 * cells_count_numbers(line, 1) + 2 * is_number(line->at[0]);
     }
     return CORF_DONE;
 }
 
-/* The separator that gives the most numbers. */
-static corf_status find_separator(csv *self)
+/* Chooses the separator that finds the most numbers in the first lines. */
+static corf_status find_separator(csv_reader *self)
 {
     size_t best = 0;
     self->separator = ',';
@@ -57,7 +56,7 @@ static corf_status find_separator(csv *self)
 }
 
 /* A title such as "Exported,2024" looks like a row, until a wider header follows it. */
-static corf_status skip_to_header(csv *self)
+static corf_status skip_to_header(csv_reader *self)
 {
     size_t widest = 0;
     for (uint64_t before = 0; before < SAMPLE_LINES; before++) {
@@ -67,35 +66,22 @@ static corf_status skip_to_header(csv *self)
         TRY(status);
         if (self->line->count > widest && cells_are_prose(self->line) &&
             columns_are_series(self->line)) {
-            self->rows->job->report.skipped_lines = before;
+            self->parser->task->report.skipped_lines = before;
             break;
         }
         widest = MAX(widest, self->line->count);
     }
     TRY(lines_rewind(self->text));
-    for (uint64_t i = 0; i < self->rows->job->report.skipped_lines; i++)
+    for (uint64_t i = 0; i < self->parser->task->report.skipped_lines; i++)
         TRY(cells_next(self->line, self->text, self->separator));
     return CORF_OK;
 }
 
-static corf_status keep_as_header(csv *self)
+static corf_status keep_as_header(csv_reader *self)
 {
-    const cells *line = self->line;
-    span all = span_between(line->at[0].bytes, span_end(line->at[line->count - 1]));
-    self->rows->job->report.skipped_lines += self->header.count > 0;
-    cells_free(&self->header);
-    free(self->header_bytes);
-    self->header_bytes = malloc(all.size + 1);
-    self->header.at = calloc(line->count, sizeof *line->at);
-    if (self->header_bytes == NULL || self->header.at == NULL)
-        return fail_no_memory();
-    memcpy(self->header_bytes, all.bytes, all.size);
-    for (size_t i = 0; i < line->count; i++)
-        self->header.at[i] =
-            (span){self->header_bytes + (line->at[i].bytes - all.bytes), line->at[i].size};
-    self->header.count = line->count;
+    self->parser->task->report.skipped_lines += self->header.count > 0;
     self->header_line = self->text->number;
-    return CORF_OK;
+    return cells_copy(&self->header, self->line);
 }
 
 static bool is_comment(const cells *line)
@@ -104,21 +90,22 @@ static bool is_comment(const cells *line)
     return marked && 2 * cells_count_numbers(line, 1) < line->count;
 }
 
-/* A spreadsheet would run a cell that begins so. It gets an apostrophe before it, and so does one
- * that would look as if it had got one. */
-static bool is_formula(span word)
+/* A spreadsheet would run such a word as a formula (CSV injection), so it is written after an
+ * apostrophe. So is a word that looks as if it had got one, which lets the reader take it off
+ * again. */
+static bool is_formula(text_span word)
 {
     while (span_starts_with(word, "'"))
-        word = (span){word.bytes + 1, word.size - 1};
+        word = span_skip(word, 1);
     return word.size > 0 && word.bytes[0] != '\0' && strchr("=+-@\t\r", word.bytes[0]) != NULL;
 }
 
-static bool repeats_header(const csv *self)
+static bool repeats_header(const csv_reader *self)
 {
     if (self->line->count != self->header.count)
         return false;
     for (size_t i = 0; i < self->header.count; i++) {
-        span cell = self->line->at[i];
+        text_span cell = self->line->at[i];
         if (cell.size != self->header.at[i].size ||
             memcmp(cell.bytes, self->header.at[i].bytes, cell.size) != 0)
             return false;
@@ -126,53 +113,54 @@ static bool repeats_header(const csv *self)
     return true;
 }
 
-static corf_status add_row(csv *self, const cells *line, uint64_t place)
+static corf_status add_row(csv_reader *self, const cells *line, uint64_t place)
 {
-    const columns *plan = &self->columns;
-    if (line->count < plan->needed || line->count > plan->count)
+    const columns *columns = &self->columns;
+    if (line->count < columns->needed || line->count > columns->count)
         return fail(CORF_INVALID, "the row has %zu cell%s where %zu are expected", line->count,
                     line->count == 1 ? "" : "s",
-                    line->count < plan->needed ? plan->needed : plan->count);
-    columns_sift_rivals(&self->columns, line);
-    for (size_t i = 0; i < plan->dim; i++)
-        self->values[i] = line->at[plan->of_value[i]];
-    if (plan->key == NO_COLUMN)
-        return parsed_add(self->rows, NULL, self->values, plan->dim, place);
-    span key = line->at[plan->key];
+                    line->count < columns->needed ? columns->needed : columns->count);
+    columns_sift_candidates(&self->columns, line);
+    for (size_t i = 0; i < columns->dim; i++)
+        self->values[i] = line->at[columns->value_columns[i]];
+    if (columns->key == NO_COLUMN)
+        return row_parser_add(self->parser, NULL, self->values, columns->dim, place);
+    text_span key = line->at[columns->key];
     if (span_starts_with(key, "'") && is_formula(key))
-        key = (span){key.bytes + 1, key.size - 1};
-    return parsed_add(self->rows, &key, self->values, plan->dim, place);
+        key = span_skip(key, 1);
+    return row_parser_add(self->parser, &key, self->values, columns->dim, place);
 }
 
-static corf_status plan_columns(csv *self, const cells *header, const cells *row, uint64_t place)
+static corf_status plan_columns(csv_reader *self, const cells *header, const cells *row,
+                                uint64_t place)
 {
-    corf_status status = columns_find(self->rows, header, row, &self->columns);
+    corf_status status = columns_find(self->parser, header, row, &self->columns);
     if (status != CORF_OK) {
-        self->text->number = self->header_line;
+        lines_point_at(self->text, self->header_line);
         return status;
     }
-    TRY(columns_list_rivals(&self->columns, self->rows->job, header, row, self->lists));
+    TRY(columns_list_candidates(&self->columns, self->parser->task, header, row, self->lists));
     if (self->columns.key == NO_COLUMN && !columns_are_named(header))
-        self->rows->guessed_keyless_at = place;
-    TRY(parsed_set_dim(self->rows, self->columns.dim));
+        row_parser_guess_keyless(self->parser, place);
+    TRY(row_parser_set_dim(self->parser, self->columns.dim));
     self->values = calloc(self->columns.dim, sizeof *self->values);
     return self->values == NULL ? fail_no_memory() : CORF_OK;
 }
 
-static corf_status next_cells(csv *self)
+static corf_status next_cells(csv_reader *self)
 {
     TRY(cells_next(self->line, self->text, self->separator));
     size_t count = self->line->count;
     const char *last = self->line->at[count - 1].bytes;
-    if (self->lists || self->rows->dim == 0)
+    if (self->lists || self->parser->dim == 0)
         TRY(cells_expand_list(self->line));
-    if (self->rows->dim == 0)
+    if (self->parser->dim == 0)
         self->lists = self->line->count != count || self->line->at[count - 1].bytes != last;
     return CORF_OK;
 }
 
-/* Whether the line in hand, which has numbers, is a header shows only in the line after it. */
-static corf_status settle_numbered_header(csv *self)
+/* The current line has numbers, and only the next line shows whether it is a header or a row. */
+static corf_status resolve_numbered_header(csv_reader *self)
 {
     TRY(keep_as_header(self));
     corf_status status = next_cells(self);
@@ -182,24 +170,25 @@ static corf_status settle_numbered_header(csv *self)
         return status;
     const cells none = {0};
     uint64_t after = self->text->number;
-    self->text->number = self->header_line;
+    lines_point_at(self->text, self->header_line);
     TRY(plan_columns(self, &none, &self->header, self->header_line));
     TRY(add_row(self, &self->header, self->header_line));
-    self->text->number = after;
-    self->header.count = 0;
+    lines_point_at(self->text, after);
+    cells_free(&self->header);
     return status;
 }
 
 /* A row such as "cat,NA,NA" has no number, but fits the header before it. */
-static bool is_row_of_header(const csv *self)
+static bool is_row_of_header(const csv_reader *self)
 {
     return self->header.count > 1 && self->line->count == self->header.count &&
            columns_are_series(&self->header) && !columns_are_named(self->line) &&
            !is_comment(self->line);
 }
 
-/* Leaves the first row that is still to be added in hand, or gives CORF_DONE. */
-static corf_status read_preamble(csv *self)
+/* Reads past titles, comments and the header. The current line is then the first row that is still
+ * to be added, unless this returns CORF_DONE. */
+static corf_status read_preamble(csv_reader *self)
 {
     for (;;) {
         TRY(next_cells(self));
@@ -210,67 +199,56 @@ static corf_status read_preamble(csv *self)
         if (prose && (self->line->count >= self->header.count || !columns_are_named(&self->header)))
             TRY(keep_as_header(self));
         else
-            self->rows->job->report.skipped_lines++;
+            self->parser->task->report.skipped_lines++;
     }
     if (self->header.count > 1 && columns_are_named(&self->header))
         return CORF_OK;
     bool fits = self->header.count == self->line->count || (self->lists && self->header.count > 1);
-    return fits ? CORF_OK : settle_numbered_header(self);
+    return fits ? CORF_OK : resolve_numbered_header(self);
 }
 
-static corf_status parse_rows(csv *self)
+static corf_status parse_rows(csv_reader *self)
 {
     TRY(find_separator(self));
     TRY(skip_to_header(self));
     corf_status status = read_preamble(self);
-    if (status == CORF_DONE && self->rows->dim == 0 && columns_are_series(&self->header))
+    if (status == CORF_DONE && self->parser->dim == 0 && columns_are_series(&self->header))
         TRY(plan_columns(self, &self->header, self->line, 0));
     TRY(status);
-    if (self->rows->dim == 0)
+    if (self->parser->dim == 0)
         TRY(plan_columns(self, &self->header, self->line, self->text->number));
     for (;;) {
         if (self->line->count < self->columns.needed && is_comment(self->line))
-            self->rows->job->report.skipped_lines++;
+            self->parser->task->report.skipped_lines++;
         else if (!repeats_header(self))
             TRY(add_row(self, self->line, self->text->number));
         TRY(next_cells(self));
     }
 }
 
-static corf_status parse(parsed_rows *rows, lines *text, cells *line)
+static corf_status parse(row_parser *parser, lines *text, cells *line)
 {
-    csv self = {.rows = rows, .text = text, .line = line};
+    csv_reader self = {.parser = parser, .text = text, .line = line};
     corf_status status = parse_rows(&self);
     if (status == CORF_DONE) {
-        text->number = self.header_line;
-        status = columns_check_rivals(&self.columns);
+        lines_point_at(text, self.header_line);
+        status = columns_check_candidates(&self.columns);
     }
     cells_free(&self.header);
-    free(self.header_bytes);
     columns_free(&self.columns);
     free(self.values);
     return status;
 }
 
-static corf_status read_csv(task *job, file *input, source **rows)
-{
-    return parsed_lines(job, input, parse, rows);
-}
-
 static bool is_text(lines *text, cells *line)
 {
     (void)line;
-    span sample;
+    text_span sample;
     return lines_peek(text, KIB, &sample) == CORF_OK &&
            memchr(sample.bytes, '\0', MIN(sample.size, KIB)) == NULL;
 }
 
-static bool recognise(const task *job, file *input)
-{
-    return cells_probe(job, input, is_text);
-}
-
-static bool needs_quotes(span word)
+static bool needs_quotes(text_span word)
 {
     for (size_t i = 0; i < word.size; i++)
         if (strchr("\",;|\t\r \xa0", word.bytes[i]) != NULL)
@@ -278,7 +256,7 @@ static bool needs_quotes(span word)
     return span_starts_with(word, BYTE_ORDER_MARK);
 }
 
-static corf_status print_word(span word, file *out)
+static corf_status print_word(text_span word, file *out)
 {
     size_t quotes = needs_quotes(word);
     TRY(file_append(out, "\"", quotes));
@@ -290,42 +268,40 @@ static corf_status print_word(span word, file *out)
     return file_append(out, "\"", quotes);
 }
 
-static corf_status write_separated(task *job, source *rows, char separator, file *out)
+static corf_status write_separated(io_task *task, row_source *source, char separator, file *out)
 {
-    if (rows->layout.keyed)
-        TRY(file_append(out, "key", 3));
-    for (uint32_t i = 0; i < rows->layout.dim; i++) {
-        char name[2 + NUMBER_TEXT_SIZE] = {separator, 'v'};
-        const char *begin = name + (i == 0 && !rows->layout.keyed);
-        TRY(file_append(out, begin, (size_t)(integer_print(i, name + 2) - begin)));
-    }
+    TRY(source->layout.keyed ? file_print(out, "key%cv0", separator) : file_print(out, "v0"));
+    for (uint32_t i = 1; i < source->layout.dim; i++)
+        TRY(file_print(out, "%cv%u", separator, i));
     TRY(file_append(out, "\n", 1));
-    return print_rows(job, rows, &(line_style){separator, false, false, print_word}, out);
+    return print_rows(task, source, &(line_style){separator, false, false, print_word}, out);
 }
 
-static corf_status write_csv(task *job, source *rows, file *out)
+static corf_status write_csv(io_task *task, row_source *source, file *out)
 {
-    return write_separated(job, rows, ',', out);
+    return write_separated(task, source, ',', out);
 }
 
-static corf_status write_tsv(task *job, source *rows, file *out)
+static corf_status write_tsv(io_task *task, row_source *source, file *out)
 {
-    return write_separated(job, rows, '\t', out);
+    return write_separated(task, source, '\t', out);
 }
 
 const format format_csv = {
     .name = "csv",
     .extensions = "csv",
-    .words = true,
-    .recognise = recognise,
-    .read = read_csv,
+    .trusts_extension = true,
+    .writes_words = true,
+    .probe = is_text,
+    .parse = parse,
     .write = write_csv,
 };
 
 const format format_tsv = {
     .name = "tsv",
     .extensions = "tsv tab",
-    .words = true,
-    .read = read_csv,
+    .trusts_extension = true,
+    .writes_words = true,
+    .parse = parse,
     .write = write_tsv,
 };

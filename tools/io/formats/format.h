@@ -1,39 +1,36 @@
-/* The file formats: each is a file of its own and a row in the table in format.c. */
-#ifndef CORF_TOOLS_IO_FORMAT_H
-#define CORF_TOOLS_IO_FORMAT_H
+/* The interface of a file format. A new format is a file in this folder that defines
+ * `const format format_NAME`, and a row of FORMATS in tools/io/registry.c. */
+#pragma once
 
-#include "tools/io/file.h"
-#include "tools/io/source.h"
+#include "tools/io/text/row_parser.h"
 
 typedef struct format {
     const char *name;
-    const char *extensions; /* separated by spaces */
-    bool signed_content;    /* its first bytes tell it from every other format */
-    bool binary;
-    bool whole_rows; /* it writes optimizer state too; the others get plain_source() */
-    bool words;      /* it can write words for keys */
-    bool seeks;      /* it goes back to finish its header */
-    bool (*recognise)(const task *job, file *input);
+    const char *extensions; /* They are separated by spaces. */
+
+    /* ---- Recognising a file. All of these may be left out. ---- */
+
+    /* A signature tells a file from those of every other format, so it is looked for first. It is
+     * the `magic` bytes at the start, or else whatever `has_signature` accepts. */
+    const char *magic;
+    bool (*has_signature)(const file *input);
+    bool trusts_extension; /* Without a signature, the extension decides and no probe is run. */
+    text_probe *probe;     /* The probes guess last, in the order of the rows. */
+    /* Whether the path or the options ask for this format. A format that has this opens its own
+     * files, and `read` gets no input. */
+    bool (*claims)(const io_task *task);
+
+    /* ---- Reading. A format has one of these. ---- */
+
     /* Checks the whole file, so that the source can fail only if the disk does. */
-    corf_status (*read)(task *job, file *input, source **rows);
-    corf_status (*write)(task *job, source *rows, file *out);
+    corf_status (*read)(io_task *task, file *input, row_source **source);
+    line_parser *parse;
+
+    /* ---- Writing. A format without `write` can only be read. ---- */
+
+    corf_status (*write)(io_task *task, row_source *source, file *out);
+    bool is_binary;        /* It is not written to a terminal. */
+    bool writes_full_rows; /* The others are given plain_source(). */
+    bool writes_words;     /* It can write words in place of keys. */
+    bool seeks;            /* It goes back to finish its header. */
 } format;
-
-extern const format format_corf, format_safetensors, format_npy, format_npz, format_csv, format_tsv,
-    format_word2vec, format_fasttext, format_glove, format_word2vec_binary, format_paddle;
-
-/* Opens and checks job->path, in the format that the options, its content or its name give. */
-corf_status format_read(task *job, source **rows);
-
-/* Saves a table's whole rows as job->path, in the format that the options or its name give. */
-corf_status format_write(task *job, source *rows);
-
-/* CORF_INVALID, with a list of the formats, unless one has this name. */
-corf_status format_check_name(const char *name);
-
-/* ---- What format.c needs of single formats ---- */
-
-/* Whether the path or the options are those of a table that Paddle saved. */
-bool paddle_is_meant(const task *job);
-
-#endif

@@ -1,17 +1,15 @@
-/* A sparse table that Paddle's parameter server saved: a folder of text files named
+/* This is a sparse table that Paddle's parameter server saved. It is a folder of text files named
  * part-SERVER-SHARD, perhaps gzipped, whose lines are
  *
  *   key slot unseen_days delta_score show click w state[a] x[D] state[b]
  *
  * The last two are there only once they are allocated. The row is w, then x or zeros. Nothing in
  * the files gives D or the rule, which a and b depend on. */
-#include "tools/io/format.h"
-#include "tools/io/input.h"
-#include "tools/io/number.h"
-#include "tools/io/parsed.h"
+#include "tools/io/base/number.h"
+#include "tools/io/bytes/input.h"
+#include "tools/io/formats/format.h"
 
 #include <dirent.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -20,7 +18,7 @@ enum { W_CELL = 6 };
 
 typedef struct paddle_rule {
     const char *name;
-    uint32_t fixed, per_value; /* its state for n values is fixed + per_value * n */
+    uint32_t fixed, per_value; /* The state of n values has fixed + per_value * n numbers. */
 } paddle_rule;
 
 static const paddle_rule rules[] = {
@@ -36,8 +34,8 @@ static const paddle_rule *find_rule(const char *name)
 
 static bool is_folder(const char *path)
 {
-    struct stat about;
-    return stat(path, &about) == 0 && S_ISDIR(about.st_mode);
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
 }
 
 static bool is_part_name(const char *name)
@@ -57,16 +55,16 @@ static int is_part(const struct dirent *entry)
     return is_part_name(entry->d_name);
 }
 
-bool paddle_is_meant(const task *job)
+static bool claims(const io_task *task)
 {
-    return job->options.paddle_rule != NULL || job->options.paddle_dim != 0 ||
-           is_folder(job->path) || is_part_name(basename(job->path));
+    return task->options.paddle_rule != NULL || task->options.paddle_dim != 0 ||
+           is_folder(task->path) || is_part_name(basename(task->path));
 }
 
-static corf_status add_row(parsed_rows *rows, const paddle_rule *rule, const cells *line,
+static corf_status add_row(row_parser *parser, const paddle_rule *rule, const cells *line,
                            uint64_t place)
 {
-    size_t width = rows->dim - 1;
+    size_t width = parser->dim - 1;
     size_t short_count = W_CELL + 1 + rule->fixed + rule->per_value;
     size_t long_count = short_count + width + rule->fixed + rule->per_value * width;
     if (line->count != short_count && line->count != long_count)
@@ -78,90 +76,80 @@ static corf_status add_row(parsed_rows *rows, const paddle_rule *rule, const cel
     for (size_t i = 1; i < line->count; i++)
         if (!number_parse(line->at[i], &parsed))
             return fail(CORF_INVALID, "%s is not a number", span_quote(line->at[i]).text);
-    memset(rows->row, 0, rows->dim * sizeof *rows->row);
-    TRY(parsed_read_values(rows, &line->at[W_CELL], 0, 1, place));
+    memset(parser->row, 0, parser->dim * sizeof *parser->row);
+    TRY(row_parser_read_values(parser, &line->at[W_CELL], 0, 1, place));
     if (line->count == long_count)
-        TRY(parsed_read_values(rows, &line->at[short_count], 1, width, place));
-    return parsed_keep(rows, &line->at[0], place);
+        TRY(row_parser_read_values(parser, &line->at[short_count], 1, width, place));
+    return row_parser_keep(parser, &line->at[0], place);
 }
 
-static corf_status parse_lines(parsed_rows *rows, lines *text, cells *line)
+static corf_status parse_lines(row_parser *parser, lines *text, cells *line)
 {
-    const paddle_rule *rule = find_rule(rows->job->options.paddle_rule);
+    const paddle_rule *rule = find_rule(parser->task->options.paddle_rule);
     for (;;) {
         TRY(cells_next(line, text, ' '));
-        TRY(add_row(rows, rule, line, text->number));
+        TRY(add_row(parser, rule, line, text->number));
     }
 }
 
-static corf_status parse_part(parsed_rows *rows, const char *path)
+static corf_status parse_part(row_parser *parser, const char *path, line_parser *parse)
 {
     file input;
-    corf_status status = input_open(rows->job, path, &input);
+    corf_status status = input_open(parser->task, path, &input);
     if (status == CORF_OK)
-        status = input_narrow(rows->job, &input);
+        status = input_to_utf8(parser->task, &input);
     if (status == CORF_OK)
-        status = parsed_read_file(rows, &input, parse_lines);
+        status = row_parser_read_file(parser, &input, parse);
     file_close(&input);
     return status;
 }
 
-static corf_status parse_folder(parsed_rows *rows, struct dirent **parts, int count)
+static corf_status prepare(row_parser *parser)
 {
-    for (int i = 0; i < count; i++) {
-        char path[PATH_MAX + NAME_MAX + 2];
-        snprintf(path, sizeof path, "%s/%s", rows->job->path, parts[i]->d_name);
-        corf_status status = parse_part(rows, path);
-        if (status != CORF_OK)
-            return fail_within(status, "%s", parts[i]->d_name);
-    }
-    return CORF_OK;
-}
-
-static corf_status prepare(parsed_rows *rows)
-{
-    const task *job = rows->job;
+    const io_task *task = parser->task;
     uint64_t dim =
-        job->options.paddle_dim != 0 ? job->options.paddle_dim + UINT64_C(1) : job->sparse_dim;
-    if (find_rule(job->options.paddle_rule) == NULL || dim == 0)
+        task->options.paddle_dim != 0 ? task->options.paddle_dim + UINT64_C(1) : task->sparse_dim;
+    if (find_rule(task->options.paddle_rule) == NULL || dim == 0)
         return fail(CORF_INVALID,
                     "Paddle's files do not describe themselves: give --paddle-rule "
                     "(sgd, adagrad, std-adagrad or adam) and --paddle-dim (its embedx_dim)");
-    rows->keys = key_reader_make(CORF_KEYS_INT, 0);
-    return parsed_set_dim(rows, dim);
+    return row_parser_set_dim(parser, dim);
 }
 
-static corf_status parse(parsed_rows *rows, void *context)
+static corf_status walk_parts(row_parser *parser, file *input, line_parser *parse)
 {
-    (void)context;
-    if (!is_folder(rows->job->path)) {
-        TRY(prepare(rows));
-        return parse_part(rows, rows->job->path);
+    (void)input;
+    if (!is_folder(parser->task->path)) {
+        TRY(prepare(parser));
+        return parse_part(parser, parser->task->path, parse);
     }
     struct dirent **parts;
-    int count = scandir(rows->job->path, &parts, is_part, versionsort);
+    int count = scandir(parser->task->path, &parts, is_part, versionsort);
     if (count < 0)
         return file_fail(&FILE_CLOSED, "open");
     corf_status status = count > 0
-                             ? prepare(rows)
+                             ? prepare(parser)
                              : fail(CORF_INVALID, "this is a folder, and it has none of the files "
                                                   "part-SERVER-SHARD of a Paddle table");
-    if (status == CORF_OK)
-        status = parse_folder(rows, parts, count);
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
+        char path[PATH_MAX + NAME_MAX + 2];
+        snprintf(path, sizeof path, "%s/%s", parser->task->path, parts[i]->d_name);
+        if (status == CORF_OK)
+            status = fail_within(parse_part(parser, path, parse), "%s", parts[i]->d_name);
         free(parts[i]);
+    }
     free((void *)parts);
     return status;
 }
 
-static corf_status read_paddle(task *job, file *input, source **rows)
+static corf_status read_paddle(io_task *task, file *input, row_source **source)
 {
-    (void)input;
-    return parsed_source(job, parse, NULL, rows);
+    return row_parser_run(task, CORF_KEYS_INT, walk_parts, input, parse_lines, source);
 }
 
 const format format_paddle = {
     .name = "paddle",
     .extensions = "",
+    .claims = claims,
     .read = read_paddle,
 };

@@ -1,16 +1,16 @@
-/* safetensors: the length of a JSON header in 8 bytes, the header, then the tensors' bytes.
+/* A safetensors file is the length of a JSON header in 8 bytes, the header, and then the tensors'
+ * bytes.
  *
  *   {"values": {"dtype": "F32", "shape": [3, 2], "data_offsets": [0, 24]}, "keys": {...}}
  *
  * Offsets count from the end of the header, and the tensors leave no gaps. */
-#include "tools/io/array.h"
-#include "tools/io/format.h"
-#include "tools/io/plain.h"
-#include "tools/io/span.h"
+#include "common/base/text.h"
+#include "tools/io/arrays/named_arrays.h"
+#include "tools/io/base/span.h"
+#include "tools/io/formats/format.h"
 
 #include <inttypes.h>
 #include <jansson.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,7 +18,7 @@ enum { LENGTH_BYTES = 8, MAX_HEADER = 100000000, WRITTEN_HEADER = 384 };
 
 static const struct {
     const char *name;
-    element type;
+    element_type type;
 } types[] = {
     {"F16", {ELEMENT_FLOAT, 2, false}},  {"F32", {ELEMENT_FLOAT, 4, false}},
     {"F64", {ELEMENT_FLOAT, 8, false}},  {"BF16", {ELEMENT_BFLOAT, 2, false}},
@@ -37,11 +37,9 @@ static bool header_length(const file *input, uint64_t *length)
     return *length >= 2 && *length <= MAX_HEADER && start[LENGTH_BYTES] == '{';
 }
 
-static bool recognise(const task *job, file *input)
+static bool has_header(const file *input)
 {
-    (void)job;
-    uint64_t length;
-    return header_length(input, &length);
+    return header_length(input, &(uint64_t){0});
 }
 
 static corf_status read_header(const file *input, uint64_t length, json_t **header)
@@ -73,9 +71,9 @@ static corf_status describe(json_t *entry, file *input, uint64_t start, array *t
         return fail(CORF_CORRUPT, "offset 8: the header lacks its dtype, shape or data_offsets");
     if ((uint64_t)end > input->size - start)
         return fail(CORF_CORRUPT, "offset %" PRIu64 ": the file is cut short", input->size);
-    *tensor = (array){.file = input, .offset = start + (uint64_t)begin};
+    *tensor = (array){tensor->name, .file = input, .offset = start + (uint64_t)begin};
     if (json_array_size(shape) > CORF_MAX_AXES)
-        return CORF_OK; /* of no use, but the other tensors may be */
+        return CORF_OK; /* This tensor is of no use, but the others may be. */
     for (; tensor->axes < json_array_size(shape); tensor->axes++)
         tensor->shape[tensor->axes] =
             (uint64_t)json_integer_value(json_array_get(shape, tensor->axes));
@@ -87,107 +85,101 @@ static corf_status describe(json_t *entry, file *input, uint64_t start, array *t
     return CORF_OK;
 }
 
-static corf_status read_tensors(const task *job, json_t *header, file *input, uint64_t start,
-                                named_array *tensors, source **rows)
+static corf_status read_tensors(const io_task *task, json_t *header, file *input, uint64_t start,
+                                array *tensors, row_source **source)
 {
     size_t count = 0;
-    for (void *at = json_object_iter(header); at != NULL; at = json_object_iter_next(header, at)) {
-        const char *name = json_object_iter_key(at);
+    const char *name;
+    json_t *entry;
+    json_object_foreach (header, name, entry) {
         if (strcmp(name, "__metadata__") == 0)
             continue;
         tensors[count].name = name;
-        corf_status status =
-            describe(json_object_iter_value(at), input, start, &tensors[count++].array);
-        if (status != CORF_OK)
-            return fail_within(status, "tensor %s", span_quote(span_of(name)).text);
+        TRY(fail_within(describe(entry, input, start, &tensors[count++]), "tensor %s",
+                        span_quote(span_of(name)).text));
     }
-    const named_array *keys;
-    const named_array *values;
-    TRY(array_choose(job, tensors, count, &keys, &values));
-    TRY(array_source_checked(job, keys != NULL ? &keys->array : NULL, &values->array, rows));
+    const array *keys;
+    const array *values;
+    TRY(named_arrays_choose(task, tensors, count, &keys, &values));
+    TRY(array_source_checked(task, keys, values, source));
     const char *kind = "";
     json_unpack(header, "{s:{s:s}}", "__metadata__", "corf.kind", &kind);
-    (*rows)->layout.dense = keys == NULL && strcmp(kind, "dense") == 0;
+    (*source)->layout.dense = keys == NULL && strcmp(kind, "dense") == 0;
     return CORF_OK;
 }
 
-static corf_status read_safetensors(task *job, file *input, source **rows)
+static corf_status read_safetensors(io_task *task, file *input, row_source **source)
 {
     uint64_t length;
     if (!header_length(input, &length))
         return fail(CORF_CORRUPT, "offset 0: this is not the start of a safetensors file");
     json_t *header;
     TRY(read_header(input, length, &header));
-    named_array *tensors = calloc(json_object_size(header) + 1, sizeof *tensors);
+    array *tensors = calloc(json_object_size(header) + 1, sizeof *tensors);
     corf_status status =
         tensors == NULL ? fail_no_memory()
-                        : read_tensors(job, header, input, LENGTH_BYTES + length, tensors, rows);
+                        : read_tensors(task, header, input, LENGTH_BYTES + length, tensors, source);
     free(tensors);
     json_decref(header);
     return status;
 }
 
-static json_t *entry_for(const char *dtype, const uint64_t *shape, uint32_t axes, uint64_t begin,
-                         uint64_t end)
+static void append_tensor(char json[WRITTEN_HEADER], const char *name, const char *dtype,
+                          const uint64_t *shape, uint32_t axes, uint64_t begin, uint64_t end)
 {
-    json_t *lengths = json_array();
-    for (uint32_t i = 0; i < axes; i++) {
-        if (json_array_append_new(lengths, json_integer((json_int_t)shape[i])) != 0) {
-            json_decref(lengths);
-            return NULL;
-        }
+    text_append(json, WRITTEN_HEADER, ",\"%s\":{\"dtype\":\"%s\",\"shape\":[", name, dtype);
+    for (uint32_t i = 0; i < axes; i++)
+        text_append(json, WRITTEN_HEADER, "%s%" PRIu64, i > 0 ? "," : "", shape[i]);
+    text_append(json, WRITTEN_HEADER, "],\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", begin, end);
+}
+
+/* The header is padded with spaces to its `length`. */
+static corf_status write_header(file *out, const row_layout *layout, uint64_t count,
+                                uint64_t length)
+{
+    char json[WRITTEN_HEADER] = "{\"__metadata__\":";
+    uint64_t value_bytes = count * layout->row_bytes;
+    text_append(json, sizeof json, "{\"corf.kind\":\"%s\"}", layout->keyed ? "sparse" : "dense");
+    if (layout->keyed) {
+        append_tensor(json, "values", "F32", (uint64_t[]){count, layout->dim}, 2, 0, value_bytes);
+        append_tensor(json, "keys", "I64", &count, 1, value_bytes,
+                      value_bytes + count * sizeof count);
+    } else {
+        append_tensor(json, "values", "F32", layout->shape, layout->axes, 0, value_bytes);
     }
-    return json_pack("{s:s, s:o, s:[II]}", "dtype", dtype, "shape", lengths, "data_offsets",
-                     (json_int_t)begin, (json_int_t)end);
+    size_t size = strlen(json);
+    ASSERT(size < length);
+    memset(json + size, ' ', length - size);
+    json[size] = '}';
+    TRY(file_write_at(out, 0, &length, LENGTH_BYTES));
+    return file_write_at(out, LENGTH_BYTES, json, length);
 }
 
-static json_t *header_for(const layout *shape, uint64_t count)
-{
-    uint64_t value_bytes = count * shape->row_bytes;
-    if (!shape->keyed)
-        return json_pack("{s:{s:s}, s:o}", "__metadata__", "corf.kind", "dense", "values",
-                         entry_for("F32", shape->shape, shape->axes, 0, value_bytes));
-    return json_pack(
-        "{s:{s:s}, s:o, s:o}", "__metadata__", "corf.kind", "sparse", "values",
-        entry_for("F32", (uint64_t[]){count, shape->dim}, 2, 0, value_bytes), "keys",
-        entry_for("I64", &count, 1, value_bytes, value_bytes + count * sizeof(uint64_t)));
-}
-
-static corf_status write_header(file *out, const layout *shape, uint64_t count, uint64_t length)
-{
-    char bytes[LENGTH_BYTES + WRITTEN_HEADER];
-    memcpy(bytes, &length, LENGTH_BYTES);
-    memset(bytes + LENGTH_BYTES, ' ', WRITTEN_HEADER);
-    json_t *header = header_for(shape, count);
-    size_t size = json_dumpb(header, bytes + LENGTH_BYTES, length, JSON_COMPACT);
-    json_decref(header);
-    return size == 0 ? fail_no_memory() : file_write_at(out, 0, bytes, LENGTH_BYTES + length);
-}
-
-/* The values go straight to the file and only the keys wait. But PyTorch maps a tensor only if it
- * is aligned, so rows of odd width wait instead, and follow a header that is 4 bytes shorter if
+/* The values go straight to the file, and the keys wait and follow them. PyTorch maps a tensor only
+ * if it is aligned. So rows of odd width are counted first, and the header is 4 bytes shorter if
  * that is what aligns the keys. */
-static corf_status write_with(task *job, source *rows, file *keys, file *out)
+static corf_status write_with(io_task *task, row_source *source, file *keys, file *out)
 {
     static const char room[LENGTH_BYTES + WRITTEN_HEADER];
-    const layout *shape = &rows->layout;
-    bool odd = shape->keyed && shape->dim % 2 == 1 && shape->rows % 2 == 1;
+    const row_layout *layout = &source->layout;
+    bool odd = layout->keyed && layout->dim % 2 == 1 && layout->rows % 2 == 1;
     uint64_t length = WRITTEN_HEADER - (odd ? sizeof(float) : 0);
     uint64_t count;
-    TRY(file_spool(job, keys));
+    TRY(file_spool(task, keys));
     TRY(file_append(out, room, LENGTH_BYTES + length));
-    TRY(plain_split(rows, keys, out, &count));
-    TRY(file_copy(job, keys, out));
-    return write_header(out, shape, count, length);
+    TRY(spool_split(source, keys, out, &count));
+    TRY(file_copy(task, keys, out));
+    return write_header(out, layout, count, length);
 }
 
-static corf_status write_safetensors(task *job, source *rows, file *out)
+static corf_status write_safetensors(io_task *task, row_source *source, file *out)
 {
-    source *counted = NULL;
-    if (rows->layout.keyed && rows->layout.dim % 2 == 1)
-        TRY(plain_count(job, rows, &counted));
+    row_source *counted = NULL;
     file keys = FILE_CLOSED;
-    corf_status status = write_with(job, counted != NULL ? counted : rows, &keys, out);
+    bool must_count = source->layout.keyed && source->layout.dim % 2 == 1;
+    corf_status status = must_count ? spool_count(task, source, &counted) : CORF_OK;
+    if (status == CORF_OK)
+        status = write_with(task, must_count ? counted : source, &keys, out);
     file_close(&keys);
     source_free(counted);
     return status;
@@ -196,10 +188,9 @@ static corf_status write_safetensors(task *job, source *rows, file *out)
 const format format_safetensors = {
     .name = "safetensors",
     .extensions = "safetensors",
-    .signed_content = true,
-    .binary = true,
+    .has_signature = has_header,
+    .is_binary = true,
     .seeks = true,
-    .recognise = recognise,
     .read = read_safetensors,
     .write = write_safetensors,
 };

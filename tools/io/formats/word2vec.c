@@ -1,14 +1,22 @@
-/* A word and its values on each line, between blanks. word2vec and fastText put "ROWS DIM" before
- * them and GloVe does not. Without the words, this is also what numpy.savetxt() writes. */
-#include "tools/io/format.h"
-#include "tools/io/number.h"
-#include "tools/io/plain.h"
-#include "tools/io/word2vec.h"
+/* In these formats each line is a word and its values, between blanks. word2vec and fastText put
+ * "ROWS DIM" before the lines, and GloVe does not. Without the words, this is also what
+ * numpy.savetxt() writes.
+ *
+ * word2vec's binary file has the same header, and then for each row its word, a space, DIM float32
+ * values and, from some writers, a line feed. */
+#include "common/numeric/rows.h"
+#include "tools/io/base/number.h"
+#include "tools/io/formats/format.h"
+#include "tools/io/text/row_printer.h"
+#include "tools/io/text/vocab.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 enum { SAMPLE_LINES = 16 };
+
+typedef struct word2vec_header {
+    uint64_t rows, dim;
+} word2vec_header;
 
 static const line_style text_style = {' ', true, false, print_bare_word};
 
@@ -34,8 +42,9 @@ static corf_status skip_titles(lines *text, cells *line, uint64_t *skipped_lines
     }
 }
 
-corf_status word2vec_read_header(lines *text, cells *line, word2vec_header *header,
-                                 uint64_t *skipped_lines)
+/* Reads to the end of the header, and adds the titles before it to `*skipped_lines`. */
+static corf_status read_header(lines *text, cells *line, word2vec_header *header,
+                               uint64_t *skipped_lines)
 {
     TRY(skip_titles(text, line, skipped_lines));
     if (!is_header(line, header))
@@ -54,65 +63,57 @@ static size_t cells_in_word(const cells *line, uint32_t dim)
     return line->count > dim ? line->count - dim : 1;
 }
 
-static corf_status add_row(parsed_rows *rows, const lines *text, const cells *line, bool keyed)
+static corf_status add_row(row_parser *parser, const lines *text, const cells *line, bool keyed)
 {
     if (!keyed)
-        return parsed_add(rows, NULL, line->at, line->count, text->number);
-    size_t first = cells_in_word(line, rows->dim);
-    span word = span_between(line->at[0].bytes, span_end(line->at[first - 1]));
-    return parsed_add(rows, &word, line->at + first, line->count - first, text->number);
+        return row_parser_add(parser, NULL, line->at, line->count, text->number);
+    size_t first = cells_in_word(line, parser->dim);
+    text_span word = span_between(line->at[0].bytes, span_end(line->at[first - 1]));
+    return row_parser_add(parser, &word, line->at + first, line->count - first, text->number);
 }
 
-static corf_status parse_counted(parsed_rows *rows, lines *text, cells *line)
+static corf_status parse_counted(row_parser *parser, lines *text, cells *line)
 {
     word2vec_header header;
-    TRY(word2vec_read_header(text, line, &header, &rows->job->report.skipped_lines));
-    TRY(parsed_set_dim(rows, header.dim));
-    text->unjoined = true;
+    TRY(read_header(text, line, &header, &parser->task->report.skipped_lines));
+    TRY(row_parser_set_dim(parser, header.dim));
+    lines_set_mode(text, LINES_WORDS);
     corf_status status;
     while ((status = cells_next(line, text, ' ')) == CORF_OK) {
-        if (rows->count == header.rows)
+        if (parser->count == header.rows)
             return fail(CORF_CORRUPT,
                         "the header gives %" PRIu64 " rows, and here is one more; "
                         "if there is no header, give --format glove",
                         header.rows);
-        TRY(add_row(rows, text, line, true));
+        TRY(add_row(parser, text, line, true));
     }
-    if (status == CORF_DONE && rows->count < header.rows)
+    if (status == CORF_DONE && parser->count < header.rows)
         return fail(CORF_CORRUPT,
                     "the file ends after %" PRIu64 " of the %" PRIu64 " rows that its header gives",
-                    rows->count, header.rows);
+                    parser->count, header.rows);
     return status;
 }
 
-static corf_status parse_headless(parsed_rows *rows, lines *text, cells *line)
+static corf_status parse_headless(row_parser *parser, lines *text, cells *line)
 {
-    TRY(skip_titles(text, line, &rows->job->report.skipped_lines));
-    bool keyed = parsed_starts_with_key(rows, line->at[0], line->count);
-    rows->guessed_keyless_at = keyed ? 0 : text->number;
-    TRY(parsed_set_dim(rows, line->count - keyed));
-    text->unjoined = keyed;
+    TRY(skip_titles(text, line, &parser->task->report.skipped_lines));
+    bool keyed = row_parser_starts_with_key(parser, line->at[0], line->count);
+    if (keyed)
+        lines_set_mode(text, LINES_WORDS);
+    else
+        row_parser_guess_keyless(parser, text->number);
+    TRY(row_parser_set_dim(parser, line->count - keyed));
     for (;;) {
-        TRY(add_row(rows, text, line, keyed));
+        TRY(add_row(parser, text, line, keyed));
         TRY(cells_next(line, text, ' '));
     }
-}
-
-static corf_status read_word2vec(task *job, file *input, source **rows)
-{
-    return parsed_lines(job, input, parse_counted, rows);
-}
-
-static corf_status read_glove(task *job, file *input, source **rows)
-{
-    return parsed_lines(job, input, parse_headless, rows);
 }
 
 /* A key and one value with a tab between them are a row of a TSV file, unless wider rows follow. */
 static bool starts_with_header(lines *text, cells *line)
 {
     word2vec_header header;
-    if (word2vec_read_header(text, line, &header, &(uint64_t){0}) != CORF_OK)
+    if (read_header(text, line, &header, &(uint64_t){0}) != CORF_OK)
         return false;
     return line->at[1].bytes[-1] != '\t' ||
            (cells_next(line, text, ' ') == CORF_OK && line->count > 2);
@@ -125,7 +126,7 @@ static bool looks_like_rows(lines *text, cells *line)
     if (skip_titles(text, line, &(uint64_t){0}) != CORF_OK)
         return false;
     for (int i = 0; i < SAMPLE_LINES; i++) {
-        const span *last = &line->at[line->count - 1];
+        const text_span *last = &line->at[line->count - 1];
         bool tabs = line->count > 1 && last->bytes[-1] == '\t';
         bool row = line->count > 1 && !tabs && cells_count_numbers(line, 1) == line->count - 1 &&
                    *(span_end(line->at[0]) - 1) != ',' && *(span_end(line->at[0]) - 1) != ';';
@@ -136,68 +137,151 @@ static bool looks_like_rows(lines *text, cells *line)
     return balance >= 0;
 }
 
-static bool recognise_word2vec(const task *job, file *input)
+/* Writes the header and the rows. If their number is unknown, they go through a spool first. */
+static corf_status write_counted(io_task *task, row_source *source, const line_style *style,
+                                 file *out)
 {
-    return cells_probe(job, input, starts_with_header);
-}
-
-static bool recognise_glove(const task *job, file *input)
-{
-    return cells_probe(job, input, looks_like_rows);
-}
-
-static corf_status write_counted(task *job, source *rows, const line_style *style, file *out)
-{
-    char header[48];
-    int size = snprintf(header, sizeof header, "%" PRIu64 " %" PRIu32 "\n", rows->layout.rows,
-                        rows->layout.dim);
-    TRY(file_append(out, header, (size_t)size));
-    return print_rows(job, rows, style, out);
-}
-
-corf_status word2vec_write(task *job, source *rows, const line_style *style, file *out)
-{
-    if (rows->layout.rows != ROWS_UNKNOWN)
-        return write_counted(job, rows, style, out);
-    source *counted;
-    TRY(plain_count(job, rows, &counted));
-    corf_status status = write_counted(job, counted, style, out);
+    row_source *counted = NULL;
+    corf_status status =
+        source->layout.rows == ROWS_UNKNOWN ? spool_count(task, source, &counted) : CORF_OK;
+    if (counted != NULL)
+        source = counted;
+    if (status == CORF_OK)
+        status =
+            file_print(out, "%" PRIu64 " %" PRIu32 "\n", source->layout.rows, source->layout.dim);
+    if (status == CORF_OK)
+        status = print_rows(task, source, style, out);
     source_free(counted);
     return status;
 }
 
-static corf_status write_word2vec(task *job, source *rows, file *out)
+static corf_status write_word2vec(io_task *task, row_source *source, file *out)
 {
-    return word2vec_write(job, rows, &text_style, out);
+    return write_counted(task, source, &text_style, out);
 }
 
-static corf_status write_glove(task *job, source *rows, file *out)
+static corf_status write_glove(io_task *task, row_source *source, file *out)
 {
-    return print_rows(job, rows, &text_style, out);
+    return print_rows(task, source, &text_style, out);
 }
 
 const format format_word2vec = {
     .name = "word2vec",
     .extensions = "txt w2v",
-    .words = true,
-    .recognise = recognise_word2vec,
-    .read = read_word2vec,
+    .writes_words = true,
+    .probe = starts_with_header,
+    .parse = parse_counted,
     .write = write_word2vec,
 };
 
 const format format_fasttext = {
     .name = "fasttext",
     .extensions = "vec",
-    .words = true,
-    .read = read_word2vec,
+    .writes_words = true,
+    .parse = parse_counted,
     .write = write_word2vec,
 };
 
 const format format_glove = {
     .name = "glove",
     .extensions = "glove",
-    .words = true,
-    .recognise = recognise_glove,
-    .read = read_glove,
+    .writes_words = true,
+    .probe = looks_like_rows,
+    .parse = parse_headless,
     .write = write_glove,
+};
+
+/* ---- The binary format ---- */
+
+static const line_style binary_style = {' ', true, true, print_bare_word};
+
+static corf_status skip_line_feeds(lines *text, size_t wanted, text_span *ahead)
+{
+    for (;;) {
+        TRY(lines_peek(text, wanted, ahead));
+        if (!span_starts_with(*ahead, "\n"))
+            return CORF_OK;
+        lines_skip(text, 1);
+    }
+}
+
+static corf_status parse_binary_row(row_parser *parser, lines *text, text_span ahead)
+{
+    size_t row_bytes = parser->dim * sizeof(float);
+    const char *space = memchr(ahead.bytes, ' ', MIN(ahead.size, MAX_WORD_BYTES + 1));
+    if (space == NULL && ahead.size > MAX_WORD_BYTES)
+        return fail(CORF_CORRUPT, "no word of at most %d bytes begins here", MAX_WORD_BYTES);
+    if (space == NULL || (size_t)(span_end(ahead) - space) <= row_bytes)
+        return fail(CORF_CORRUPT, "the file is cut short in row %" PRIu64, parser->count + 1);
+    text_span word = span_between(ahead.bytes, space);
+    memcpy(parser->row, space + 1, row_bytes);
+    if (floats_find_nonfinite(parser->row, parser->dim) < parser->dim)
+        return fail(CORF_INVALID, "the row of %s has a NaN or an infinity", span_quote(word).text);
+    TRY(row_parser_keep(parser, &word, lines_offset(text)));
+    lines_skip(text, word.size + 1 + row_bytes);
+    return CORF_OK;
+}
+
+static corf_status parse_binary(row_parser *parser, lines *text, cells *line)
+{
+    word2vec_header header;
+    TRY(read_header(text, line, &header, &parser->task->report.skipped_lines));
+    TRY(row_parser_set_dim(parser, header.dim));
+    lines_set_mode(text, LINES_BINARY);
+    for (;;) {
+        text_span ahead;
+        TRY(skip_line_feeds(text, MAX_WORD_BYTES + 1 + parser->dim * sizeof(float), &ahead));
+        if (parser->count < header.rows)
+            TRY(parse_binary_row(parser, text, ahead));
+        else if (ahead.size == 0)
+            return CORF_DONE;
+        else
+            return fail(CORF_CORRUPT,
+                        "the file goes on after the %" PRIu64 " rows that its header gives",
+                        header.rows);
+    }
+}
+
+/* Text has no control characters, and only its words have bytes outside ASCII. */
+static bool looks_binary(text_span sample, size_t row_bytes)
+{
+    const char *space = memchr(sample.bytes, ' ', sample.size);
+    if (space == NULL)
+        return false;
+    for (const char *at = space + 1; at < span_end(sample); at++) {
+        uint8_t c = (uint8_t)*at;
+        if ((c < ' ' && !is_blank(*at) && c != '\n' && c != '\r') ||
+            (c >= 0x80 && (size_t)(at - space) <= row_bytes))
+            return true;
+    }
+    return false;
+}
+
+static bool has_binary_rows(lines *text, cells *line)
+{
+    word2vec_header header;
+    text_span sample;
+    if (read_header(text, line, &header, &(uint64_t){0}) != CORF_OK ||
+        lines_peek(text, 4 * KIB, &sample) != CORF_OK)
+        return false;
+    sample.size = MIN(sample.size, 4 * KIB);
+    if (!looks_binary(sample, header.dim * sizeof(float)))
+        return false;
+    return cells_next(line, text, ' ') != CORF_OK || line->count != header.dim + 1 ||
+           cells_count_numbers(line, 1) != header.dim;
+}
+
+static corf_status write_binary(io_task *task, row_source *source, file *out)
+{
+    return write_counted(task, source, &binary_style, out);
+}
+
+const format format_word2vec_binary = {
+    .name = "word2vec-binary",
+    .extensions = "bin",
+    .is_binary = true,
+    .writes_words = true,
+    .probe = has_binary_rows,
+    .parse = parse_binary,
+    .write = write_binary,
 };

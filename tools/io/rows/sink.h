@@ -1,28 +1,23 @@
-/* Where loaded rows go, and what it takes for a file to fit there. */
-#ifndef CORF_TOOLS_IO_SINK_H
-#define CORF_TOOLS_IO_SINK_H
+/* A row sink is the table that loaded rows go to. This module gathers a source's chunks into large
+ * writes for it. */
+#pragma once
 
-#include "tools/io/source.h"
-#include "tools/io/task.h"
+#include "tools/io/base/source.h"
+#include "tools/io/base/task.h"
 
-typedef struct sink sink;
+/* To count the keys that repeat, each is compared with the one before it and with so many of the
+ * first distinct ones. Past those, the count is a lower bound. */
+enum { REMEMBERED_KEYS = 100000 };
 
-struct sink {
+typedef struct row_sink row_sink;
+
+/* An implementation makes this the first field of its own struct. */
+struct row_sink {
     const table_spec *spec;
-    /* Sets sparse rows or dense blocks: whole ones, or their values alone. */
-    corf_status (*set)(sink *self, piece rows, bool whole, bool if_absent);
+    /* Sets sparse rows or dense blocks, either as full rows or as their values alone. */
+    corf_status (*set)(row_sink *self, row_chunk chunk, bool are_full, bool if_absent);
 };
 
-/* Tells the readers what the file is meant for, which settles some of their doubts. */
-void sink_expect(task *job, const table_spec *spec);
-
-/* The table that a file would make. */
-corf_status sink_define(const task *job, const layout *file, const char *name, table_spec *spec);
-
-/* CORF_CONFLICT, with what to do about it, unless the rows suit the table. */
-corf_status sink_check(const task *job, const layout *file, const table_spec *spec);
-
-/* Checks that, then sets all the rows. */
-corf_status sink_fill(task *job, source *rows, sink *table);
-
-#endif
+/* Checks that the rows suit the table (see fit.h), and then sets them all. If it fails part of the
+ * way, the error message says how far it got. */
+corf_status sink_fill(io_task *task, row_source *source, row_sink *sink);

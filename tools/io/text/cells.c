@@ -1,10 +1,11 @@
-#include "tools/io/cells.h"
+#include "tools/io/text/cells.h"
 
-#include "tools/io/number.h"
+#include "tools/io/base/number.h"
 
 #include <stdlib.h>
 
-enum { MAX_CELLS = 4 * CORF_MAX_DIM }; /* Paddle's Adam has three for each value */
+/* A line of Paddle's with Adam's state has three cells for each value. */
+enum { MAX_CELLS = 4 * CORF_MAX_DIM };
 
 void cells_free(cells *self)
 {
@@ -17,7 +18,7 @@ static corf_status grow(cells *self)
     if (self->capacity >= MAX_CELLS)
         return fail(CORF_LIMIT, "a row has at most %d values", CORF_MAX_DIM);
     size_t capacity = MAX(2 * self->capacity, 256);
-    span *larger = realloc(self->at, capacity * sizeof *larger);
+    text_span *larger = realloc(self->at, capacity * sizeof *larger);
     if (larger == NULL)
         return fail_no_memory();
     self->at = larger;
@@ -25,7 +26,7 @@ static corf_status grow(cells *self)
     return CORF_OK;
 }
 
-static inline corf_status add(cells *self, span cell)
+static inline corf_status add(cells *self, text_span cell)
 {
     if (self->count == self->capacity)
         TRY(grow(self));
@@ -39,7 +40,7 @@ static const char *find(const char *at, const char *end, char c)
     return found != NULL ? found : end;
 }
 
-static corf_status split_at_blanks(cells *self, span line)
+static corf_status split_at_blanks(cells *self, text_span line)
 {
     const char *end = span_end(line);
     const char *tab = find(line.bytes, end, '\t');
@@ -57,15 +58,15 @@ static corf_status split_at_blanks(cells *self, span line)
 }
 
 /* Spreadsheets and web pages also pad with no-break spaces. */
-static span trim(span cell)
+static text_span trim(text_span cell)
 {
-    span trimmed = span_trim(cell);
+    text_span trimmed = span_trim(cell);
     for (;;) {
         cell = trimmed;
         if (span_starts_with(cell, "\xc2\xa0"))
-            trimmed = span_trim((span){cell.bytes + 2, cell.size - 2});
+            trimmed = span_trim(span_skip(cell, 2));
         else if (cell.size >= 2 && memcmp(span_end(cell) - 2, "\xc2\xa0", 2) == 0)
-            trimmed = span_trim((span){cell.bytes, cell.size - 2});
+            trimmed = span_trim((text_span){cell.bytes, cell.size - 2});
         else
             return cell;
     }
@@ -74,7 +75,7 @@ static span trim(span cell)
 typedef enum quoting { BARE, QUOTED, UNCLOSED } quoting;
 
 /* Finds the cell that begins at `at`, and where it stops: at a separator or at the end. */
-static inline quoting delimit(const char *at, const char *end, char separator, span *cell,
+static inline quoting delimit(const char *at, const char *end, char separator, text_span *cell,
                               const char **stop)
 {
     *stop = find(at, end, separator);
@@ -96,11 +97,11 @@ static inline quoting delimit(const char *at, const char *end, char separator, s
     return QUOTED;
 }
 
-static bool is_unclosed(span line, char separator)
+static bool is_unclosed(text_span line, char separator)
 {
     if (memchr(line.bytes, '"', line.size) == NULL)
         return false;
-    span cell;
+    text_span cell;
     for (const char *at = line.bytes;; at++) {
         if (delimit(at, span_end(line), separator, &cell, &at) == UNCLOSED)
             return true;
@@ -109,7 +110,7 @@ static bool is_unclosed(span line, char separator)
     }
 }
 
-static span undouble_quotes(span cell)
+static text_span undouble_quotes(text_span cell)
 {
     char *bytes = (char *)cell.bytes;
     size_t size = 0;
@@ -117,12 +118,12 @@ static span undouble_quotes(span cell)
         bytes[size++] = bytes[i];
         i += bytes[i] == '"';
     }
-    return (span){bytes, size};
+    return (text_span){bytes, size};
 }
 
-static corf_status split_at(cells *self, span line, char separator)
+static corf_status split_at(cells *self, text_span line, char separator)
 {
-    span cell;
+    text_span cell;
     for (const char *at = line.bytes;; at++) {
         if (delimit(at, span_end(line), separator, &cell, &at) == QUOTED)
             cell = undouble_quotes(cell);
@@ -135,8 +136,9 @@ static corf_status split_at(cells *self, span line, char separator)
     return CORF_OK;
 }
 
-/* Each look goes over the whole record again, so only a line with a quote prompts one. */
-static corf_status close_quotes(lines *text, span *line, char separator)
+/* Extends the line until its quotes close. Each check goes over the whole record again, so only a
+ * line that has a quote prompts one. */
+static corf_status close_quotes(lines *text, text_span *line, char separator)
 {
     while (is_unclosed(*line, separator)) {
         size_t seen;
@@ -156,7 +158,7 @@ corf_status cells_next(cells *self, lines *text, char separator)
 {
     self->count = 0;
     while (self->count == 0) {
-        span line;
+        text_span line;
         TRY(lines_next(text, &line));
         if (separator == ' ') {
             TRY(split_at_blanks(self, line));
@@ -168,7 +170,7 @@ corf_status cells_next(cells *self, lines *text, char separator)
     return CORF_OK;
 }
 
-static bool parts_list(char c)
+static bool is_list_separator(char c)
 {
     return c != '\0' && strchr(" \t\r\n,[](){}", c) != NULL;
 }
@@ -176,7 +178,7 @@ static bool parts_list(char c)
 corf_status cells_expand_list(cells *self)
 {
     size_t count = self->count;
-    span list = self->at[count - 1];
+    text_span list = self->at[count - 1];
     number parsed;
     if (number_parse(list, &parsed))
         return CORF_OK;
@@ -186,7 +188,7 @@ corf_status cells_expand_list(cells *self)
     self->count--;
     for (const char *at = list.bytes; listed && at < span_end(list);) {
         const char *begin = at;
-        while (at < span_end(list) && !parts_list(*at))
+        while (at < span_end(list) && !is_list_separator(*at))
             at++;
         if (at == begin) {
             at++;
@@ -198,6 +200,22 @@ corf_status cells_expand_list(cells *self)
     if (!listed || self->count < count) {
         self->count = count;
         self->at[count - 1] = list;
+    }
+    return CORF_OK;
+}
+
+corf_status cells_copy(cells *self, const cells *line)
+{
+    ASSERT(line->count > 0);
+    text_span extent = span_between(line->at[0].bytes, span_end(line->at[line->count - 1]));
+    cells_free(self);
+    self->at = malloc(line->count * sizeof *line->at + extent.size + 1);
+    if (self->at == NULL)
+        return fail_no_memory();
+    const char *text = memcpy(self->at + line->count, extent.bytes, extent.size);
+    for (; self->count < line->count; self->count++) {
+        text_span cell = line->at[self->count];
+        self->at[self->count] = (text_span){text + (cell.bytes - extent.bytes), cell.size};
     }
     return CORF_OK;
 }
@@ -216,14 +234,14 @@ bool cells_are_prose(const cells *self)
     return cells_count_numbers(self, 0) == 0;
 }
 
-bool cells_probe(const task *job, const file *input, bool (*look)(lines *text, cells *line))
+bool cells_probe(const io_task *task, const file *input, text_probe *probe)
 {
-    /* An answer has no room for "interrupted". */
-    task quiet = *job;
+    /* A probe cannot report an interruption, so the progress hook is not called. */
+    io_task quiet = *task;
     quiet.options.progress = NULL;
     lines text;
     cells line = {0};
-    bool answer = lines_open(&text, &quiet, input) == CORF_OK && look(&text, &line);
+    bool answer = lines_open(&text, &quiet, input) == CORF_OK && probe(&text, &line);
     cells_free(&line);
     lines_close(&text);
     return answer;

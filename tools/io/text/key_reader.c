@@ -1,6 +1,6 @@
-#include "tools/io/keys.h"
+#include "tools/io/text/key_reader.h"
 
-#include "tools/io/number.h"
+#include "tools/io/base/number.h"
 
 #include <inttypes.h>
 #include <xxhash.h>
@@ -27,8 +27,8 @@ key_reader key_reader_make(corf_key_form form, uint64_t seed)
     return (key_reader){.form = form, .guessing = form == CORF_KEYS_AUTO, .seed = seed};
 }
 
-/* As a program prints an integer. 007 and 7 may well be two things. */
-static bool parse_plain_integer(span token, uint64_t *key)
+/* Accepts an integer only as a program prints it, since 007 and 7 may well be two things. */
+static bool parse_plain_integer(text_span token, uint64_t *key)
 {
     if (!integer_parse(token, key) || token.bytes[0] == '+')
         return false;
@@ -38,8 +38,8 @@ static bool parse_plain_integer(span token, uint64_t *key)
     return token.bytes[first] != '0' || token.size == 1;
 }
 
-/* Also 007, +7 and the 7.0 that a column of floats gives, up to where doubles are exact. */
-static bool parse_any_integer(span token, uint64_t *key)
+/* Also accepts 007, +7 and the 7.0 that a column of floats gives, as far as doubles are exact. */
+static bool parse_any_integer(text_span token, uint64_t *key)
 {
     if (integer_parse(token, key))
         return true;
@@ -47,11 +47,11 @@ static bool parse_any_integer(span token, uint64_t *key)
         token.size--;
     const uint64_t exact = UINT64_C(1) << 53;
     return token.size > 0 && token.bytes[token.size - 1] == '.' &&
-           integer_parse((span){token.bytes, token.size - 1}, key) &&
+           integer_parse((text_span){token.bytes, token.size - 1}, key) &&
            (*key < exact || -*key < exact);
 }
 
-static void weigh(key_reader *self, span token, uint64_t place, bool plain)
+static void note_token(key_reader *self, text_span token, uint64_t place, bool plain)
 {
     if (self->count == 0)
         self->form = plain ? CORF_KEYS_MIXED : CORF_KEYS_TEXT;
@@ -65,13 +65,13 @@ static void weigh(key_reader *self, span token, uint64_t place, bool plain)
     }
 }
 
-corf_status key_reader_read(key_reader *self, span token, uint64_t place, uint64_t *key)
+corf_status key_reader_read(key_reader *self, text_span token, uint64_t place, uint64_t *key)
 {
     if (token.size == 0 && self->form != CORF_KEYS_NONE)
         return fail(CORF_INVALID, "the key is missing");
     bool plain = parse_plain_integer(token, key);
     if (self->guessing)
-        weigh(self, token, place, plain);
+        note_token(self, token, place, plain);
     if (self->form == CORF_KEYS_NONE)
         *key = self->count;
     else if (self->form == CORF_KEYS_INT && !parse_any_integer(token, key))
@@ -83,16 +83,17 @@ corf_status key_reader_read(key_reader *self, span token, uint64_t place, uint64
     return CORF_OK;
 }
 
-corf_status key_reader_finish(const key_reader *self, const char *unit, bool *again)
+corf_status key_reader_finish(const key_reader *self, const char *unit, bool *must_reread)
 {
-    *again = false;
+    *must_reread = false;
     if (self->odd_place == 0)
         return CORF_OK;
+    ASSERT(self->guessing);
     if (2 * self->words < self->count)
         return fail(CORF_INVALID,
                     "%s %" PRIu64 ": most keys are numbers, but %s is not a plain integer: mend "
                     "it, or say how to read the keys with --keys text, int, mixed or none",
                     unit, self->odd_place, self->odd_token.text);
-    *again = self->form != CORF_KEYS_TEXT;
+    *must_reread = self->form != CORF_KEYS_TEXT;
     return CORF_OK;
 }

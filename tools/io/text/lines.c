@@ -1,4 +1,4 @@
-#include "tools/io/lines.h"
+#include "tools/io/text/lines.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -8,10 +8,10 @@ static bool has_more(const lines *self)
     return self->buffer_offset + self->end < self->input->size;
 }
 
-/* Reads on, and keeps everything from the line in hand. */
+/* Reads more of the file, and keeps everything from the current line on. */
 static corf_status refill(lines *self)
 {
-    TRY(task_progress(self->job, "checking", lines_offset(self), self->input->size));
+    TRY(task_progress(self->task, "checking", lines_offset(self), self->input->size));
     if (self->begin > 0)
         memmove(self->buffer, self->buffer + self->begin, self->end - self->begin);
     self->buffer_offset += self->begin;
@@ -35,23 +35,25 @@ static corf_status refill(lines *self)
     return CORF_OK;
 }
 
+/* Lines end in CR only if the start of the file has no LF. A CR at the very end of the buffer may
+ * be half of a CRLF. */
 static corf_status find_terminator(lines *self)
 {
     for (;;) {
         const char *feed = memchr(self->buffer, '\n', self->end);
-        const char *back = memchr(self->buffer, '\r', self->end);
-        if (feed != NULL || back != NULL || !has_more(self)) {
-            bool cut = has_more(self) && back == self->buffer + self->end - 1;
-            self->terminator = feed == NULL && !cut ? '\r' : '\n';
+        const char *carriage_return = memchr(self->buffer, '\r', self->end);
+        if (feed != NULL || carriage_return != NULL || !has_more(self)) {
+            bool is_cut = has_more(self) && carriage_return == self->buffer + self->end - 1;
+            self->terminator = feed == NULL && !is_cut ? '\r' : '\n';
             return CORF_OK;
         }
         TRY(refill(self));
     }
 }
 
-corf_status lines_open(lines *self, const task *job, const file *input)
+corf_status lines_open(lines *self, const io_task *task, const file *input)
 {
-    *self = (lines){.job = job, .input = input, .number = 1};
+    *self = (lines){.task = task, .input = input, .number = 1};
     TRY(refill(self));
     return find_terminator(self);
 }
@@ -64,29 +66,32 @@ void lines_close(lines *self)
 
 corf_status lines_rewind(lines *self)
 {
+    lines reopened;
+    corf_status status = lines_open(&reopened, self->task, self->input);
     lines_close(self);
-    return lines_open(self, self->job, self->input);
+    *self = reopened;
+    return status;
 }
 
 /* Files that were joined have a byte-order mark in the middle, but there it may also be a word. */
-static bool begins_with_mark(const lines *self, span line)
+static bool begins_with_mark(const lines *self, text_span line)
 {
     if (!span_starts_with(line, BYTE_ORDER_MARK))
         return false;
     if (self->buffer_offset + self->begin == 0)
         return true;
-    return !self->unjoined && (line.size == 3 || !is_blank(line.bytes[3]));
+    return self->mode != LINES_WORDS && (line.size == 3 || !is_blank(line.bytes[3]));
 }
 
-/* DOS ends a file with Ctrl-Z. */
-static span tidy(const lines *self, span line)
+/* Removes a carriage return, the Ctrl-Z with which DOS ends a file, and a byte-order mark. */
+static text_span strip_line(const lines *self, text_span line)
 {
     while (line.size > 0 && (line.bytes[line.size - 1] == '\r' || line.bytes[line.size - 1] == 26))
         line.size--;
-    return begins_with_mark(self, line) ? (span){line.bytes + 3, line.size - 3} : line;
+    return begins_with_mark(self, line) ? span_skip(line, 3) : line;
 }
 
-corf_status lines_extend(lines *self, span *line)
+corf_status lines_extend(lines *self, text_span *line)
 {
     const char *stop;
     while ((stop = memchr(self->buffer + self->next, self->terminator, self->end - self->next)) ==
@@ -98,11 +103,11 @@ corf_status lines_extend(lines *self, span *line)
     size_t line_end = stop != NULL ? (size_t)(stop - self->buffer) : self->end;
     self->next = line_end + (stop != NULL);
     self->count++;
-    *line = tidy(self, (span){self->buffer + self->begin, line_end - self->begin});
+    *line = strip_line(self, (text_span){self->buffer + self->begin, line_end - self->begin});
     return CORF_OK;
 }
 
-corf_status lines_next(lines *self, span *line)
+corf_status lines_next(lines *self, text_span *line)
 {
     do {
         self->begin = self->next;
@@ -112,12 +117,13 @@ corf_status lines_next(lines *self, span *line)
     return CORF_OK;
 }
 
-corf_status lines_peek(lines *self, size_t size, span *bytes)
+corf_status lines_peek(lines *self, size_t size, text_span *bytes)
 {
+    ASSERT(self->begin <= self->next && self->next <= self->end && self->end <= self->capacity);
     self->begin = self->next;
     while (self->end - self->next < size && has_more(self))
         TRY(refill(self));
-    *bytes = (span){self->buffer + self->next, self->end - self->next};
+    *bytes = (text_span){self->buffer + self->next, self->end - self->next};
     return CORF_OK;
 }
 
@@ -125,7 +131,7 @@ corf_status lines_blame(const lines *self, corf_status status)
 {
     if (status != CORF_INVALID && status != CORF_CORRUPT && status != CORF_LIMIT)
         return status;
-    if (self->by_offset)
+    if (self->mode == LINES_BINARY)
         return fail_within(status, "offset %" PRIu64, lines_offset(self));
     return fail_within(status, "line %" PRIu64, self->number);
 }

@@ -1,14 +1,14 @@
-#include "tools/io/parsed.h"
+#include "tools/io/text/row_parser.h"
 
-#include "tools/io/array.h"
-#include "tools/io/number.h"
+#include "tools/io/base/number.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
-corf_status parsed_set_dim(parsed_rows *self, uint64_t dim)
+corf_status row_parser_set_dim(row_parser *self, uint64_t dim)
 {
+    ASSERT(self->row == NULL);
     if (dim == 0)
         return fail(CORF_INVALID, "the row has no values");
     if (dim > CORF_MAX_DIM)
@@ -19,16 +19,16 @@ corf_status parsed_set_dim(parsed_rows *self, uint64_t dim)
     return self->row == NULL ? fail_no_memory() : CORF_OK;
 }
 
-/* 1,234 and -12,345, but not 0,123 or 1,23. */
-static bool may_be_thousands(span cell)
+/* This is true of 1,234 and -12,345, but not of 0,123 or 1,23. */
+static bool may_be_thousands(text_span cell)
 {
     if (span_starts_with(cell, "-"))
-        cell = (span){cell.bytes + 1, cell.size - 1};
+        cell = span_skip(cell, 1);
     return cell.size >= 5 && cell.size <= 7 && cell.bytes[0] != '0' &&
            cell.bytes[cell.size - 4] == ',';
 }
 
-static corf_status check_mark(parsed_rows *self, span cell, char mark, uint64_t place)
+static corf_status check_mark(row_parser *self, text_span cell, char mark, uint64_t place)
 {
     if (self->mark != 0 && self->mark != mark)
         return fail(CORF_INVALID,
@@ -43,8 +43,8 @@ static corf_status check_mark(parsed_rows *self, span cell, char mark, uint64_t 
     return CORF_OK;
 }
 
-corf_status parsed_read_values(parsed_rows *self, const span *values, size_t first, size_t count,
-                               uint64_t place)
+corf_status row_parser_read_values(row_parser *self, const text_span *values, size_t first,
+                                   size_t count, uint64_t place)
 {
     for (size_t i = 0; i < count; i++) {
         number parsed;
@@ -62,44 +62,50 @@ corf_status parsed_read_values(parsed_rows *self, const span *values, size_t fir
     return CORF_OK;
 }
 
-corf_status parsed_keep(parsed_rows *self, const span *key, uint64_t place)
+corf_status row_parser_keep(row_parser *self, const text_span *key, uint64_t place)
 {
-    uint64_t made = self->count;
+    uint64_t row_key = self->count;
     if (key != NULL)
-        TRY(key_reader_read(&self->keys, *key, place, &made));
-    self->numbered &= made == self->count++;
+        TRY(key_reader_read(&self->keys, *key, place, &row_key));
+    self->numbered &= row_key == self->count++;
     self->fraction_in_first |= self->row[0] != truncf(self->row[0]);
-    TRY(file_append(&self->key_spool, &made, sizeof made));
-    return file_append(&self->value_spool, self->row, self->dim * sizeof *self->row);
+    TRY(file_append(&self->spool.keys, &row_key, sizeof row_key));
+    return file_append(&self->spool.values, self->row, self->dim * sizeof *self->row);
 }
 
-corf_status parsed_add(parsed_rows *self, const span *key, const span *values, size_t count,
-                       uint64_t place)
+corf_status row_parser_add(row_parser *self, const text_span *key, const text_span *values,
+                           size_t count, uint64_t place)
 {
     if (count != self->dim)
         return fail(CORF_INVALID, "the row has %zu value%s where %" PRIu32 " are expected", count,
                     count == 1 ? "" : "s", self->dim);
-    TRY(parsed_read_values(self, values, 0, count, place));
-    return parsed_keep(self, key, place);
+    TRY(row_parser_read_values(self, values, 0, count, place));
+    return row_parser_keep(self, key, place);
 }
 
-bool parsed_starts_with_key(const parsed_rows *self, span first, size_t count)
+bool row_parser_starts_with_key(const row_parser *self, text_span first, size_t count)
 {
-    corf_key_form form = self->job->options.keys;
+    corf_key_form form = self->task->options.keys;
     uint64_t integer;
     if (!is_number(first))
         return true;
     if (form != CORF_KEYS_AUTO)
         return form != CORF_KEYS_NONE;
-    return integer_parse(first, &integer) && count > 1 && count != self->job->dense_last_axis;
+    return integer_parse(first, &integer) && count > 1 && count != self->task->dense_last_axis;
 }
 
-static corf_status confirm_keyless(const parsed_rows *self)
+void row_parser_guess_keyless(row_parser *self, uint64_t place)
 {
-    const task *job = self->job;
-    bool for_dense = job->options.dense || job->dense_last_axis != 0;
+    self->guessed_keyless_at = place;
+}
+
+/* A column of ids that has passed through floats would otherwise be loaded as values. */
+static corf_status confirm_keyless(const row_parser *self)
+{
+    const io_task *task = self->task;
+    bool for_dense = task->options.dense || task->dense_last_axis != 0;
     if (self->fraction_in_first || self->dim == 1 || for_dense ||
-        job->options.keys != CORF_KEYS_AUTO)
+        task->options.keys != CORF_KEYS_AUTO)
         return CORF_OK;
     return fail(CORF_INVALID,
                 "line %" PRIu64 ": the first column has only whole numbers, written "
@@ -108,40 +114,38 @@ static corf_status confirm_keyless(const parsed_rows *self)
 }
 
 /* A spreadsheet may leave the last line without an end, but so does a cut within its last value. */
-static corf_status note_ending(task *job, const file *input)
+static corf_status note_ending(io_task *task, const file *input)
 {
     char tail[256];
     size_t size = MIN(sizeof tail, input->size);
     TRY(file_read_at(input, input->size - size, tail, size));
-    while (size > 0 && (is_blank(tail[size - 1]) || tail[size - 1] == '\x1a')) /* DOS's Ctrl-Z */
+    /* It is DOS's Ctrl-Z. */
+    while (size > 0 && (is_blank(tail[size - 1]) || tail[size - 1] == '\x1a'))
         size--;
-    job->report.unended_files += size > 0 && tail[size - 1] != '\n' && tail[size - 1] != '\r';
+    task->report.unended_files += size > 0 && tail[size - 1] != '\n' && tail[size - 1] != '\r';
     return CORF_OK;
 }
 
-corf_status parsed_read_file(parsed_rows *rows, file *input, line_parser *parse)
+corf_status row_parser_read_file(row_parser *parser, file *input, line_parser *parse)
 {
     lines text;
     cells line = {0};
-    corf_status status = lines_open(&text, rows->job, input);
+    corf_status status = lines_open(&text, parser->task, input);
     if (status == CORF_OK)
-        status = parse(rows, &text, &line);
+        status = parse(parser, &text, &line);
     cells_free(&line);
     lines_close(&text);
     if (status != CORF_OK && status != CORF_DONE)
         return lines_blame(&text, status);
-    return text.by_offset ? CORF_OK : note_ending(rows->job, input);
+    if (text.mode != LINES_BINARY)
+        return note_ending(parser->task, input);
+    parser->unit = "offset";
+    return CORF_OK;
 }
 
-typedef corf_status file_parser(parsed_rows *rows, void *context);
-
-static corf_status parse_all(parsed_rows *self, file_parser *parse, void *context, bool *again)
+/* Judges the evidence, and gives the source unless the file must be read again. */
+static corf_status finish(row_parser *self, row_source **source)
 {
-    TRY(file_spool(self->job, &self->key_spool));
-    TRY(file_spool(self->job, &self->value_spool));
-    self->job->report.skipped_lines = 0;
-    self->job->report.unended_files = 0;
-    TRY(parse(self, context));
     if (self->dim == 0)
         return fail(CORF_INVALID, "no line of the file is a row of numbers");
     if (self->grouped_place != 0)
@@ -151,60 +155,34 @@ static corf_status parse_all(parsed_rows *self, file_parser *parse, void *contex
                     self->grouped_place);
     if (self->guessed_keyless_at != 0)
         TRY(confirm_keyless(self));
-    return key_reader_finish(&self->keys, self->unit, again);
-}
-
-static corf_status give_source(parsed_rows *self, source **rows)
-{
-    array keys = {.file = &self->key_spool, .type = ELEMENT_KEY, .axes = 1, .shape = {self->count}};
-    array values = {.file = &self->value_spool,
-                    .type = ELEMENT_VALUE,
-                    .axes = 2,
-                    .shape = {self->count, self->dim}};
-    TRY(array_source(self->job, self->numbered ? NULL : &keys, &values, rows));
-    (*rows)->layout.as_text = true;
+    bool must_reread;
+    TRY(key_reader_finish(&self->keys, self->unit, &must_reread));
+    if (must_reread)
+        return CORF_OK;
+    TRY(spool_source(self->task, &self->spool, self->count, self->dim, !self->numbered, source));
+    (*source)->layout.is_text = true;
     return CORF_OK;
 }
 
-static corf_status attempt(task *job, file_parser *parse, void *context, corf_key_form form,
-                           source **rows)
+corf_status row_parser_run(io_task *task, corf_key_form form, file_walker *walk, file *input,
+                           line_parser *parse, row_source **source)
 {
-    parsed_rows self = {.job = job,
-                        .keys = key_reader_make(form, job->options.key_seed),
-                        .unit = "line",
-                        .key_spool = FILE_CLOSED,
-                        .value_spool = FILE_CLOSED,
-                        .numbered = true,
-                        .mark = job->options.decimal};
-    bool again = false;
-    corf_status status = parse_all(&self, parse, context, &again);
-    if (status == CORF_OK && !again)
-        status = give_source(&self, rows);
-    file_close(&self.key_spool);
-    file_close(&self.value_spool);
-    free(self.row);
+    corf_status status = CORF_OK;
+    for (*source = NULL; status == CORF_OK && *source == NULL; form = CORF_KEYS_TEXT) {
+        row_parser self = {.task = task,
+                           .keys = key_reader_make(form, task->options.key_seed),
+                           .unit = "line",
+                           .numbered = true,
+                           .mark = task->options.decimal};
+        task->report.skipped_lines = task->report.unended_files = 0;
+        status = spool_open(task, &self.spool);
+        if (status == CORF_OK)
+            status = walk(&self, input, parse);
+        if (status == CORF_OK)
+            status = finish(&self, source);
+        ASSERT(status != CORF_OK || *source != NULL || form == CORF_KEYS_AUTO);
+        spool_close(&self.spool);
+        free(self.row);
+    }
     return status;
-}
-
-corf_status parsed_source(task *job, file_parser *parse, void *context, source **rows)
-{
-    *rows = NULL;
-    TRY(attempt(job, parse, context, job->options.keys, rows));
-    return *rows != NULL ? CORF_OK : attempt(job, parse, context, CORF_KEYS_TEXT, rows);
-}
-
-typedef struct one_file {
-    file *input;
-    line_parser *parse;
-} one_file;
-
-static corf_status parse_one_file(parsed_rows *rows, void *context)
-{
-    const one_file *only = context;
-    return parsed_read_file(rows, only->input, only->parse);
-}
-
-corf_status parsed_lines(task *job, file *input, line_parser *parse, source **rows)
-{
-    return parsed_source(job, parse_one_file, &(one_file){input, parse}, rows);
 }

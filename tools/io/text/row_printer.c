@@ -1,19 +1,20 @@
-#include "tools/io/printer.h"
+#include "tools/io/text/row_printer.h"
 
-#include "tools/io/number.h"
-#include "tools/io/vocab.h"
+#include "tools/io/base/number.h"
+#include "tools/io/text/vocab.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
-typedef struct printer {
-    task *job;
+typedef struct row_printer {
+    io_task *task;
     const line_style *style;
     file *out;
     vocab *words;
-    char *line; /* room for a row's values */
-} printer;
+    char *line; /* It has room for one row's values. */
+} row_printer;
 
-corf_status print_bare_word(span word, file *out)
+corf_status print_bare_word(text_span word, file *out)
 {
     for (size_t i = 0; i < word.size; i++)
         if (is_blank(word.bytes[i]))
@@ -23,20 +24,19 @@ corf_status print_bare_word(span word, file *out)
     return file_append(out, word.bytes, word.size);
 }
 
-static corf_status print_key(printer *self, uint64_t key)
+static corf_status print_key(row_printer *self, uint64_t key)
 {
     if (self->words != NULL) {
-        span word;
+        text_span word;
         TRY(vocab_find(self->words, key, &word));
         if (word.size > 0)
             return self->style->print_word(word, self->out);
-        self->job->report.unnamed_keys++;
+        self->task->report.unnamed_keys++;
     }
-    char text[NUMBER_TEXT_SIZE];
-    return file_append(self->out, text, (size_t)(integer_print((int64_t)key, text) - text));
+    return file_print(self->out, "%" PRId64, (int64_t)key);
 }
 
-static corf_status print_values(printer *self, const char *row, uint32_t dim, bool after_key)
+static corf_status print_values(row_printer *self, const char *row, uint32_t dim, bool after_key)
 {
     char *end = self->line;
     if (self->style->raw_values) {
@@ -55,36 +55,37 @@ static corf_status print_values(printer *self, const char *row, uint32_t dim, bo
     return file_append(self->out, begin, (size_t)(end - begin));
 }
 
-static corf_status print_all(printer *self, source *rows)
+static corf_status print_all(row_printer *self, row_source *source)
 {
-    const layout *shape = &rows->layout;
-    bool with_keys = shape->keyed || self->style->numbers_rows;
+    const row_layout *layout = &source->layout;
+    bool with_keys = layout->keyed || self->style->numbers_rows;
     uint64_t count = 0;
-    piece some;
+    row_chunk chunk;
     do {
-        if (shape->rows != ROWS_UNKNOWN)
-            TRY(task_progress(self->job, "packing", count * shape->row_bytes,
-                              shape->rows * shape->row_bytes));
-        TRY(rows->next(rows, &some));
-        for (size_t i = 0; i < some.count; i++, count++) {
+        if (layout->rows != ROWS_UNKNOWN)
+            TRY(task_progress(self->task, "packing", count * layout->row_bytes,
+                              layout->rows * layout->row_bytes));
+        TRY(source->next(source, &chunk));
+        for (size_t i = 0; i < chunk.count; i++, count++) {
             if (with_keys)
-                TRY(print_key(self, shape->keyed ? some.keys[i] : count));
-            TRY(print_values(self, (const char *)some.rows + i * shape->row_bytes, shape->dim,
+                TRY(print_key(self, layout->keyed ? chunk.keys[i] : count));
+            TRY(print_values(self, (const char *)chunk.rows + i * layout->row_bytes, layout->dim,
                              with_keys));
         }
-    } while (some.count > 0);
+    } while (chunk.count > 0);
     return CORF_OK;
 }
 
-corf_status print_rows(task *job, source *rows, const line_style *style, file *out)
+corf_status print_rows(io_task *task, row_source *source, const line_style *style, file *out)
 {
-    printer self = {job, style, out, NULL,
-                    malloc((size_t)(rows->layout.dim + 1) * NUMBER_TEXT_SIZE)};
+    ASSERT(source->layout.spec == NULL);
+    row_printer self = {task, style, out, NULL,
+                        malloc((size_t)(source->layout.dim + 1) * NUMBER_TEXT_SIZE)};
     corf_status status = self.line == NULL ? fail_no_memory() : CORF_OK;
-    if (status == CORF_OK && job->options.vocab != NULL)
-        status = vocab_open(job, &self.words);
+    if (status == CORF_OK && task->options.vocab != NULL)
+        status = vocab_open(task, &self.words);
     if (status == CORF_OK)
-        status = print_all(&self, rows);
+        status = print_all(&self, source);
     vocab_free(self.words);
     free(self.line);
     return status;

@@ -1,21 +1,21 @@
-/* Finding the word that a key was made from. The words stay in their file, and memory holds 24
- * bytes for each. */
-#ifndef CORF_TOOLS_IO_VOCAB_H
-#define CORF_TOOLS_IO_VOCAB_H
+/* A vocabulary is a reverse index, which finds the word that a key was hashed from. The words stay
+ * in their file, and memory holds 24 bytes for each. */
+#pragma once
 
-#include "tools/io/span.h"
-#include "tools/io/task.h"
+#include "tools/io/base/span.h"
+#include "tools/io/base/task.h"
 
 enum { MAX_WORD_BYTES = 4096 };
 
 typedef struct vocab vocab;
 
-/* Reads job->options.vocab. Each line offers itself, and what comes before its first blank or
- * comma, so that a list of counts or a text file of vectors serves as well as a list of words. */
-corf_status vocab_open(const task *job, vocab **made);
+/* Reads task->options.vocab. Each line counts as a word, and so does what comes before its first
+ * blank or comma. A list of counts or a text file of vectors therefore serves as well as a list of
+ * words. */
+corf_status vocab_open(const io_task *task, vocab **words);
+
+/* Takes NULL. */
 void vocab_free(vocab *self);
 
-/* The word is valid until the next call, and empty if there is none. */
-corf_status vocab_find(vocab *self, uint64_t key, span *word);
-
-#endif
+/* The word is valid until the next call. It is empty if the key has none. */
+corf_status vocab_find(vocab *self, uint64_t key, text_span *word);

@@ -1,0 +1,1 @@
+"""Measures Corf beside other parameter servers; see docs/performance.md."""

@@ -1,1 +1,0 @@
-"""Measures Corf beside other parameter servers; see docs/comparison.md."""
