@@ -1,13 +1,14 @@
-/* Many light SYNC trainers in one process, for measure_crowds.c. They step until it is killed. */
+/* Many stub_trainer SYNC trainers in one process, for measure_crowds.c. They step until it is
+ * killed. */
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "common/base.h"
-#include "common/options.h"
-#include "tests/core/light.h"
+#include "common/base/base.h"
+#include "common/program/options.h"
+#include "tests/bench/stub_trainer.h"
 
 typedef struct settings {
     const char *coordinator;
@@ -23,16 +24,16 @@ static const option options[] = {
 };
 
 static const program this_program = {
-    "crowd", NULL, "[OPTION]...", "Runs many light trainers.", options, COUNT_OF(options),
+    "crowd", NULL, "[OPTION]...", "Runs many stub_trainer trainers.", options, COUNT_OF(options),
 };
 
 static void *train(void *context)
 {
     const settings *given = context;
-    light self;
-    corf_status status = light_start(given->coordinator, given->batches_per_step, &self);
+    stub_trainer self;
+    corf_status status = stub_trainer_start(given->coordinator, given->batches_per_step, &self);
     while (status == CORF_OK)
-        status = light_step(&self);
+        status = stub_trainer_step(&self);
     fprintf(stderr, "%s\n", corf_last_error());
     _exit(EXIT_FAILURE);
 }

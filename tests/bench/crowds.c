@@ -1,5 +1,5 @@
 /* How the coordinator's work, and a SYNC step, grow with the number of trainers. */
-#include "tests/core/light.h"
+#include "tests/bench/stub_trainer.h"
 #include "tests/support/cluster.h"
 
 #include <time.h>
@@ -16,10 +16,10 @@ static double cpu_seconds(const process *of)
     return (double)used.tv_sec + (double)used.tv_nsec / 1e9;
 }
 
-static void step_until(const light *self, uint64_t step, nanoseconds time)
+static void step_until(const stub_trainer *self, uint64_t step, nanoseconds time)
 {
     while (corf_global_step(self->comm) < step || clock_now() < time)
-        assert_ok(light_step(self));
+        assert_ok(stub_trainer_step(self));
 }
 
 static void measure(unsigned trainers, bool batches)
@@ -29,10 +29,10 @@ static void measure(unsigned trainers, bool batches)
     start_cluster(1, options);
     unsigned slots = batches ? trainers : 0;
     for (unsigned started = 1; started < trainers; started += TRAINERS_A_PROCESS)
-        process_start("./tests/core/crowd --coordinator %s --trainers %u --batches-per-step %u",
+        process_start("./tests/bench/crowd --coordinator %s --trainers %u --batches-per-step %u",
                       cluster.address, MIN(trainers - started, TRAINERS_A_PROCESS), slots);
-    light self;
-    assert_ok(light_start(cluster.address, slots, &self));
+    stub_trainer self;
+    assert_ok(stub_trainer_start(cluster.address, slots, &self));
     step_until(&self, WARM_UP_STEPS, 0);
 
     uint64_t first = corf_global_step(self.comm);
@@ -44,7 +44,7 @@ static void measure(unsigned trainers, bool batches)
     double cpu_ms = 1e3 * (cpu_seconds(cluster.coordinator) - cpu) / (double)(last - first);
 
     float total;
-    assert_ok(light_total(&self, &total));
+    assert_ok(stub_trainer_total(&self, &total));
     assert_int_equal((uint64_t)total, last * trainers);
     print_message("%4u trainers, %s: a step takes %.2f ms (%.0f us a trainer) and %.2f ms of the "
                   "coordinator's CPU (%.1f us a trainer, %.0f%% of a core)\n",

@@ -1,24 +1,24 @@
 /* How long the other SYNC trainers stand still when one is killed or frozen. */
-#include "tests/core/light.h"
+#include "tests/bench/stub_trainer.h"
 #include "tests/support/cluster.h"
 
 enum { TRAINERS = 4, TRIALS = 8, HEARTBEAT_SECONDS = 1, CALM_STEPS = 50 };
 
 static process *start_other(unsigned slots)
 {
-    return process_start("./tests/core/crowd --coordinator %s --batches-per-step %u",
+    return process_start("./tests/bench/crowd --coordinator %s --batches-per-step %u",
                          cluster.address, slots);
 }
 
 /* Steps until the job has had so many trainers for a while. Returns the longest step. */
-static nanoseconds longest_step_until(const light *self, int trainers)
+static nanoseconds longest_step_until(const stub_trainer *self, int trainers)
 {
     nanoseconds began = clock_now();
     nanoseconds longest = 0;
     for (int calm = 0; calm < CALM_STEPS; calm += corf_world_size(self->comm) == trainers) {
         nanoseconds before = clock_now();
         assert_true(before - began < PATIENCE_SECONDS * SECOND);
-        assert_ok(light_step(self));
+        assert_ok(stub_trainer_step(self));
         longest = MAX(longest, clock_now() - before);
     }
     return longest;
@@ -33,8 +33,8 @@ static void measure(int signal_number, unsigned slots, double allowed)
     for (int i = 2; i < TRAINERS; i++)
         start_other(slots);
     process *victim = start_other(slots);
-    light self;
-    assert_ok(light_start(cluster.address, slots, &self));
+    stub_trainer self;
+    assert_ok(stub_trainer_start(cluster.address, slots, &self));
 
     double least = 1e9;
     double most = 0;

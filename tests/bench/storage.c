@@ -1,7 +1,7 @@
 /* Workload S on ten million rows: what checkpoints and dumps cost, and what the disk tier does. */
-#include "tests/storage/jobs.h"
+#include "tests/process/storage/jobs.h"
 
-#include "common/hash.h"
+#include "common/base/hash.h"
 
 #include <inttypes.h>
 #include <math.h>

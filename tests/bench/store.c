@@ -3,12 +3,12 @@
  *
  *   bench_store ROWS                 in memory: bytes a row, steps, saving and loading
  *   bench_store ROWS MIB FOLDER      within a budget of MIB, the rest in FOLDER */
-#include "tests/unit/stores.h"
+#include "tests/unit/kvstore/stores.h"
 
 #include <math.h>
 
-#include "common/clock.h"
-#include "kvstore/tier_rocksdb.h"
+#include "common/base/clock.h"
+#include "kvstore/tier/tier_rocksdb.h"
 
 enum { DIM = 16, KEYS = 26624, STEPS = 128, PARTITIONS = 256, PROCESS_BYTES = 20 << 20 };
 
@@ -35,8 +35,8 @@ static double seconds_since(nanoseconds start)
 
 static void push(store_table *table, const uint64_t *keys, size_t count)
 {
-    MUST(store_apply(table,
-                     &(store_write){WRITE_PUSH, keys, count, gradients, 0.05, 1, 0, false, false}));
+    MUST(store_apply(
+        table, &(store_write){WRITE_PUSH, keys, count, gradients, 0.05, 1, 0, false, false, NULL}));
 }
 
 static void fill(store_table *table)
@@ -107,7 +107,7 @@ static void train(store_table *table, const char *name, size_t among, bool zipf,
 static void save(store *from, store_table *to)
 {
     snapshot *snapshot;
-    snapshot_piece piece;
+    snapshot_chunk piece;
     double reading = 0;
     double loading = 0;
     double longest = 0;
@@ -120,7 +120,7 @@ static void save(store *from, store_table *to)
         longest = fmax(longest, seconds_since(start));
         reading += seconds_since(start);
         bytes += piece.size;
-        count += snapshot_piece_rows(&piece, NULL, NULL);
+        count += snapshot_chunk_rows(&piece, NULL, NULL);
         start = clock_now();
         if (to && piece.size > 0)
             MUST(snapshot_load(to, piece.bytes, piece.size, NULL));

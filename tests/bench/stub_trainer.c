@@ -1,10 +1,11 @@
-#include "tests/core/light.h"
+#include "tests/bench/stub_trainer.h"
 
 static const uint64_t key = 1;
 
-corf_status light_start(const char *coordinator, uint32_t batches_per_step, light *self)
+corf_status stub_trainer_start(const char *coordinator, uint32_t batches_per_step,
+                               stub_trainer *self)
 {
-    *self = (light){0};
+    *self = (stub_trainer){0};
     corf_options options = CORF_OPTIONS_INIT;
     options.coordinator = coordinator;
     options.mode = CORF_SYNC;
@@ -24,14 +25,14 @@ corf_status light_start(const char *coordinator, uint32_t batches_per_step, ligh
     return corf_batches_next(self->loop, &(uint64_t){0});
 }
 
-corf_status light_step(const light *self)
+corf_status stub_trainer_step(const stub_trainer *self)
 {
     TRY(corf_push_sparse(self->table, &key, 1, &(float){1}));
     return self->loop != NULL ? corf_batches_next(self->loop, &(uint64_t){0})
                               : corf_step(self->comm);
 }
 
-corf_status light_total(const light *self, float *total)
+corf_status stub_trainer_total(const stub_trainer *self, float *total)
 {
     return corf_pull_sparse(self->table, &key, 1, total);
 }

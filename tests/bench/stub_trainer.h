@@ -1,20 +1,18 @@
 /* A SYNC trainer that does next to nothing: each step adds 1 to one value. */
-#ifndef CORF_TESTS_CORE_LIGHT_H
-#define CORF_TESTS_CORE_LIGHT_H
+#pragma once
 
-#include "common/error.h"
+#include "common/base/error.h"
 
-typedef struct light {
+typedef struct stub_trainer {
     corf_comm *comm;
     corf_table *table;
     corf_batches *loop; /* NULL with plain steps */
-} light;
+} stub_trainer;
 
 /* With `batches_per_step`, its steps are the batches of an endless loop. */
-corf_status light_start(const char *coordinator, uint32_t batches_per_step, light *self);
-corf_status light_step(const light *self);
+corf_status stub_trainer_start(const char *coordinator, uint32_t batches_per_step,
+                               stub_trainer *self);
+corf_status stub_trainer_step(const stub_trainer *self);
 
 /* The value: the number of contributions that have been committed. */
-corf_status light_total(const light *self, float *total);
-
-#endif
+corf_status stub_trainer_total(const stub_trainer *self, float *total);

@@ -18,8 +18,8 @@ exports() {
     diff -u "$lists/declared" "$lists/exported"
 }
 
-exports libcorf.so communicator/corf.h communicator/corf_peers.h
-exports libcorf-io.so tools/io/corf_io.h
+exports libcorf.so include/corf.h include/corf_peers.h
+exports libcorf-io.so include/corf_io.h
 
 readelf --dynamic "$library" | grep 'SONAME.*\[libcorf\.so\.[0-9]*\]'
 ldd "$library" >"$lists/linked"

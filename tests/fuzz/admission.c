@@ -4,8 +4,8 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
-#include "common/shm_socket.h"
-#include "common/trust_gate.h"
+#include "common/auth/zap_handler.h"
+#include "common/transport/shm_socket.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { SHARED_BYTES = 4096, MOST_FILES = 3 };
@@ -64,17 +64,18 @@ static void greet(choices chosen, const uint8_t *data, size_t size)
     close(ends[1]);
 }
 
-static void ask_gate(choices chosen, const uint8_t *data, size_t size)
+static void ask_zap_handler(choices chosen, const uint8_t *data, size_t size)
 {
-    static gate gates[2];
-    static void *keeper, *asker;
-    if (keeper == NULL) {
-        gate_init(&gates[0], &(trust){.level = TRUST_AUTHENTICATED});
-        gate_init(&gates[1], &(trust){.level = TRUST_ENCRYPTED});
+    static zap_handler handlers[2];
+    static void *zap_socket, *asker;
+    if (zap_socket == NULL) {
+        zap_handler_init(&handlers[0], &(security){.level = SECURITY_AUTHENTICATED}, NULL, NULL);
+        zap_handler_init(&handlers[1], &(security){.level = SECURITY_ENCRYPTED}, NULL, NULL);
         void *context = zmq_ctx_new();
-        keeper = zmq_socket(context, ZMQ_REP);
+        zap_socket = zmq_socket(context, ZMQ_REP);
         asker = zmq_socket(context, ZMQ_REQ);
-        INSIST(zmq_bind(keeper, GATE_KEEPER_URL) == 0 && zmq_connect(asker, GATE_KEEPER_URL) == 0);
+        INSIST(zmq_bind(zap_socket, ZAP_HANDLER_URL) == 0 &&
+               zmq_connect(asker, ZAP_HANDLER_URL) == 0);
     }
     for (size_t at = 0; at < size;) {
         size_t length = MIN((size_t)data[at], size - at - 1);
@@ -82,7 +83,7 @@ static void ask_gate(choices chosen, const uint8_t *data, size_t size)
         at += 1 + length;
         INSIST(TEMP_FAILURE_RETRY(zmq_send(asker, part, length, at < size ? ZMQ_SNDMORE : 0)) >= 0);
     }
-    gate_answer(&gates[chosen.encrypts], keeper);
+    zap_handler_answer(&handlers[chosen.encrypts], zap_socket);
     enum { VERDICT = 2, PARTS = 6 };
     for (int i = 0; i < PARTS && size > 0; i++) {
         char part[4] = "";
@@ -97,6 +98,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     choices chosen;
     memcpy(&chosen, data, sizeof chosen);
-    (chosen.shares_memory ? greet : ask_gate)(chosen, data + 1, size - 1);
+    (chosen.shares_memory ? greet : ask_zap_handler)(chosen, data + 1, size - 1);
     return 0;
 }

@@ -1,13 +1,13 @@
 /* A full checkpoint and a delta, past their checksums: loaded into a store of any number of
- * partitions, and read as `corf dump --from` does. The input is a byte of choices, and blows to the
- * manifest, the table's definition and the pieces. What the coordinator makes of a manifest is in
- * frames.c. This file stands in for the RocksDB files of a part. */
-#include "common/list.h"
-#include "common/wire.h"
-#include "kvstore/checkpoint_rows.h"
-#include "kvstore/snapshot.h"
-#include "tests/fuzz/damage.h"
+ * partitions, and read as `corf dump --from` does. The input is a byte of choices, and mutations to
+ * the manifest, the table's definition and the pieces. What the coordinator makes of a manifest is
+ * in frames.c. This file stands in for the RocksDB files of a part. */
+#include "common/base/list.h"
+#include "common/protocol/wire.h"
+#include "kvstore/checkpoint/rows.h"
+#include "kvstore/store.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/fuzz/mutation.h"
 
 enum { PLAIN, EVICTING, ADMITTING, DENSE, TABLES };
 enum { MANIFEST, DEFINITION, FIRST_PIECE, MOST_ITEMS = 40 };
@@ -27,21 +27,21 @@ struct part_reader {
 };
 
 corf_status part_reader_open(const char *folder, const Checkpoint__Part *part, uint32_t first_table,
-                             part_reader **made)
+                             part_reader **result)
 {
     (void)folder, (void)first_table;
-    INSIST((*made = malloc(sizeof **made)) != NULL);
-    **made = part->number == 0 ? (part_reader){FIRST_PIECE, present.first_of_delta}
-                               : (part_reader){present.first_of_delta, present.count};
+    INSIST((*result = malloc(sizeof **result)) != NULL);
+    **result = part->number == 0 ? (part_reader){FIRST_PIECE, present.first_of_delta}
+                                 : (part_reader){present.first_of_delta, present.count};
     return CORF_OK;
 }
 
-corf_status part_reader_next(part_reader *self, part_piece *piece)
+corf_status part_reader_next(part_reader *self, part_chunk *chunk)
 {
     if (self->next == self->end)
         return CORF_DONE;
     slice bytes = present.items[self->next++];
-    *piece = (part_piece){0, bytes.data, bytes.size};
+    *chunk = (part_chunk){0, bytes.data, bytes.size};
     return CORF_OK;
 }
 
@@ -66,7 +66,7 @@ static corf_status write_keys(store_table *table, write_kind kind, size_t count,
 
 static void keep_pieces(snapshot *from, saved *into)
 {
-    for (snapshot_piece piece; snapshot_read(from, &piece) == CORF_OK;) {
+    for (snapshot_chunk piece; snapshot_read(from, &piece) == CORF_OK;) {
         INSIST(into == NULL || into->count < MOST_ITEMS);
         if (into != NULL && piece.size > 0)
             into->items[into->count++] = slice_copy(pool, piece.bytes, piece.size);
@@ -124,7 +124,7 @@ static void save(int kind, saved *into)
     INSIST(snapshot_take(rows, &(snapshot_request){.as_base = true}, &full) == CORF_OK);
     keep_pieces(full, into);
     into->first_of_delta = into->count;
-    while (store_forget(rows, 1) == CORF_OK)
+    while (store_purge(rows, 1) == CORF_OK)
         continue;
     INSIST(write_keys(table, WRITE_PUSH, KEYS - 1, 3) == CORF_OK);
     INSIST(spec.dense || write_keys(table, WRITE_REMOVE, 3, 3) == CORF_OK);
@@ -155,7 +155,7 @@ static void load_into_store(const checkpoint_load *load, const table_spec *spec)
     INSIST(store_new(&(store_config){.partitions = load->partitions}, &rows) == CORF_OK);
     INSIST(store_add_table(rows, spec, &table) == CORF_OK);
     checkpoint_cursor cursor = {.load = load};
-    for (part_piece piece; checkpoint_cursor_next(&cursor, &piece) == CORF_OK;)
+    for (part_chunk piece; checkpoint_cursor_next(&cursor, &piece) == CORF_OK;)
         (void)TAKES(snapshot_load(table, piece.bytes, piece.size, load->wanted));
     checkpoint_cursor_close(&cursor);
     if (TAKES(snapshot_load_end(rows, NULL)) && spec->options.dim <= WIDEST)
@@ -210,9 +210,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     present = originals[data[0] % TABLES];
     for (size_t i = 0; i < present.count; i++)
         slice_hold(present.items[i]);
-    const blow *blows = (const blow *)(data + 1);
-    for (size_t i = 0; i < (size - 1) / sizeof *blows; i++)
-        damage(pool, &present.items[blows[i].victim % present.count], &blows[i]);
+    const mutation *mutations = (const mutation *)(data + 1);
+    for (size_t i = 0; i < (size - 1) / sizeof *mutations; i++)
+        damage(pool, &present.items[mutations[i].victim % present.count], &mutations[i]);
     read_present(data[0] / TABLES);
     for (size_t i = 0; i < present.count; i++)
         slice_drop(&present.items[i]);

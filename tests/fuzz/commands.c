@@ -1,10 +1,10 @@
 /* What the programs read and show. The input is a command line, with a NUL after each argument, or
  * a job's status if it begins with a brace. Nothing in either may reach the terminal as it is. */
-#include "common/options.h"
-#include "common/table_spec.h"
+#include "common/program/options.h"
+#include "common/table/table_spec.h"
 #include "tests/fuzz/fuzz.h"
-#include "tools/report.h"
-#include "tools/table_flags.h"
+#include "tools/cli/report_printer.h"
+#include "tools/cli/table_flags.h"
 
 enum { MOST_ARGUMENTS = 12 };
 

@@ -1,16 +1,16 @@
-/* The shells of the miniature's coordinator and servers, with a disk in memory. */
+/* The shells of the mini-cluster's coordinator and servers, with a disk in memory. */
 #include <stdio.h>
 
-#include "common/session.h"
+#include "common/protocol/session.h"
 #include "coordinator/coordinator.h"
 #include "server/shard.h"
-#include "tests/fuzz/miniature.h"
+#include "tests/fuzz/mini_cluster.h"
 #include "tests/sim/fabric.h"
 
 enum { FIRST_SERVERS = 2, MOST_SERVERS = 3, PARTITIONS = 3, FOLDER = 7 };
 
 typedef struct server {
-    archive archive;
+    checkpoint_store checkpoints;
     process process;
     node node, worker;
     timer tick;
@@ -21,13 +21,13 @@ typedef struct server {
     bool has_saved;
 } server;
 
-typedef struct coordinator {
+typedef struct coordinator_process {
     process process;
     node node;
     timer turn;
     outbox out;
-    job *job;
-} coordinator;
+    coordinator *job;
+} coordinator_process;
 
 typedef struct saved_piece {
     uint64_t checkpoint;
@@ -38,55 +38,55 @@ typedef struct saved_piece {
 static struct machine {
     buffer_pool *pool;
     job_config config;
-    coordinator *coordinator;
+    coordinator_process *coordinator;
     server *servers[MOST_SERVERS];
     int server_count;
     bool has_ended;
-    LIST(change) entries; /* in the order of their keys */
+    LIST(disk_entry) entries; /* in the order of their keys */
     LIST(saved_piece) pieces;
     slice manifest;
 } machine;
 
 /* ---- The checkpoint folder ---- */
 
-static void begin(archive *base, uint64_t checkpoint, uint32_t part)
+static void begin(checkpoint_store *base, uint64_t checkpoint, uint32_t part)
 {
     (void)part;
     ((server *)base)->saving = checkpoint;
     ((server *)base)->has_saved = false;
 }
 
-static bool has_room(archive *base)
+static bool has_room(checkpoint_store *base)
 {
     (void)base;
     return true;
 }
 
-static void put(archive *base, uint32_t table, slice bytes)
+static void put(checkpoint_store *base, uint32_t table, slice bytes)
 {
     saved_piece kept = {((server *)base)->saving, table, slice_hold(bytes)};
     must(list_push(&machine.pieces, kept));
 }
 
-static void finish(archive *base)
+static void finish(checkpoint_store *base)
 {
     ((server *)base)->has_saved = true;
     timer_set(&((server *)base)->tick, world_now());
 }
 
-static void abandon(archive *base)
+static void abandon(checkpoint_store *base)
 {
     ((server *)base)->has_saved = false;
 }
 
-static corf_status outcome(archive *base, Checkpoint__Part *written)
+static corf_status outcome(checkpoint_store *base, Checkpoint__Part *written)
 {
     (void)written;
     return ((server *)base)->has_saved ? CORF_DONE : CORF_OK;
 }
 
-static corf_status load(archive *base, uint64_t checkpoint, uint32_t partitions, const bool *wanted,
-                        archive_visitor *visit, void *context)
+static corf_status load(checkpoint_store *base, uint64_t checkpoint, uint32_t partitions,
+                        const bool *wanted, chunk_visitor *visit, void *context)
 {
     (void)base, (void)partitions, (void)wanted;
     EACH (one, &machine.pieces)
@@ -112,7 +112,7 @@ static void end_server(server *self)
 static void serve(void *subject)
 {
     server *self = subject;
-    const call *joining = &self->talk.calls[LANE_GENERAL];
+    const rpc_call *joining = &self->talk.calls[CHANNEL_GENERAL];
     timer_set(&self->tick, session_tick(&self->talk, world_now()));
     node_send(&self->node, &self->out);
     if (self->talk.ended.status != CORF_OK || joining->outcome.status != CORF_OK) {
@@ -122,7 +122,8 @@ static void serve(void *subject)
     if (joining->pending)
         return;
     if (self->shard == NULL) {
-        shard_config config = {.coordinator = MINIATURE_COORDINATOR, .archive = &self->archive};
+        shard_config config = {.coordinator = MINI_CLUSTER_COORDINATOR,
+                               .checkpoints = &self->checkpoints};
         must(shard_new(&config, &self->worker_out, &self->shard) == CORF_OK);
         node_open(&self->worker);
     }
@@ -138,19 +139,19 @@ static void receive_as_member(void *subject, const packet *received)
 
 static void receive_as_shard(void *subject, const packet *received)
 {
-    packet message = miniature_meddled(TO_SHARD, received);
+    packet message = mini_cluster_meddled(TO_SHARD, received);
     shard_receive(((server *)subject)->shard, &message, world_now());
     packet_drop(&message);
     serve(subject);
 }
 
-void miniature_add_server(void)
+void mini_cluster_add_server(void)
 {
     if (machine.has_ended)
         return;
     int number = machine.server_count++;
     server *self = machine.servers[number] = world_allocate(sizeof *self);
-    self->archive = (archive){begin, has_room, put, finish, abandon, outcome, load};
+    self->checkpoints = (checkpoint_store){begin, has_room, put, finish, abandon, outcome, load};
     process_begin(&self->process, "server-%d", number);
     self->node = (node){.owner = &self->process, .receive = receive_as_member, .subject = self};
     self->worker = (node){.owner = &self->process, .receive = receive_as_shard, .subject = self};
@@ -166,21 +167,21 @@ void miniature_add_server(void)
     join.launcher_rank = -1;
     join.shards = (char *[]){self->worker.address};
     join.n_shards = 1;
-    session_init(&self->talk, &self->out, MINIATURE_COORDINATOR, world_now());
-    must(session_ask(&self->talk, LANE_GENERAL, &REQUEST(JOIN, join, &join), (slice){0},
+    session_init(&self->talk, &self->out, MINI_CLUSTER_COORDINATOR, world_now());
+    must(session_ask(&self->talk, CHANNEL_GENERAL, &REQUEST(JOIN, join, &join), (slice){0},
                      world_now()) == CORF_OK);
     node_open(&self->node);
     serve(self);
 }
 
-void miniature_kill_server(int number)
+void mini_cluster_kill_server(int number)
 {
     end_server(machine.servers[number]);
 }
 
 /* ---- The coordinator ---- */
 
-static void store_entry(const change *changed)
+static void store_entry(const disk_entry *changed)
 {
     size_t at = 0;
     while (at < machine.entries.count && strcmp(machine.entries.items[at].key, changed->key) < 0)
@@ -193,7 +194,7 @@ static void store_entry(const change *changed)
         must(list_insert(&machine.entries, at, *changed));
 }
 
-static void end_coordinator(coordinator *self)
+static void end_coordinator(coordinator_process *self)
 {
     if (self->process.dead)
         return;
@@ -205,14 +206,14 @@ static void end_coordinator(coordinator *self)
 
 static void take_turn(void *subject)
 {
-    coordinator *self = subject;
+    coordinator_process *self = subject;
     timer_set(&self->turn, coordinator_tick(self->job, world_now()));
     size_t count;
-    const change *changes = coordinator_changes(self->job, &count);
+    const disk_entry *changes = coordinator_writes(self->job, &count);
     for (size_t i = 0; i < count; i++)
         store_entry(&changes[i]);
     node_send(&self->node, &self->out);
-    for (chore next; coordinator_chore(self->job, &next);) {
+    for (folder_task next; coordinator_take_task(self->job, &next);) {
         if (next.verify != 0) {
             coordinator_published(self->job, CORF_OK, world_now());
             timer_set(&self->turn, world_now());
@@ -231,23 +232,23 @@ static void take_turn(void *subject)
 
 static void receive_as_coordinator(void *subject, const packet *received)
 {
-    packet message = miniature_meddled(TO_COORDINATOR, received);
-    coordinator_receive(((coordinator *)subject)->job, &message, world_now());
+    packet message = mini_cluster_meddled(TO_COORDINATOR, received);
+    coordinator_receive(((coordinator_process *)subject)->job, &message, world_now());
     packet_drop(&message);
     take_turn(subject);
 }
 
 /* With no key, the bytes are the manifest. */
-static corf_status read_back(job *into, const char *key, slice bytes)
+static corf_status read_back(coordinator *into, const char *key, slice bytes)
 {
-    packet read = miniature_meddled(TO_COORDINATOR, &(packet){.header = bytes});
+    packet read = mini_cluster_meddled(TO_COORDINATOR, &(packet){.header = bytes});
     corf_status status = key != NULL ? coordinator_restore(into, key, read.header, world_now())
                                      : coordinator_take_checkpoint(into, read.header);
     packet_drop(&read);
     return status;
 }
 
-static corf_status restore(job *into)
+static corf_status restore(coordinator *into)
 {
     EACH (entry, &machine.entries)
         TRY(read_back(into, entry->key, entry->value));
@@ -256,9 +257,9 @@ static corf_status restore(job *into)
 
 static void start_coordinator(void)
 {
-    coordinator *self = machine.coordinator = world_allocate(sizeof *self);
+    coordinator_process *self = machine.coordinator = world_allocate(sizeof *self);
     process_begin(&self->process, "coordinator");
-    self->node = (node){&self->process, receive_as_coordinator, self, MINIATURE_COORDINATOR,
+    self->node = (node){&self->process, receive_as_coordinator, self, MINI_CLUSTER_COORDINATOR,
                         .watches = true};
     self->turn = (timer){.owner = &self->process, .ring = take_turn, .subject = self};
     self->out = (outbox){.pool = machine.pool, .incarnation = self->process.incarnation};
@@ -269,7 +270,7 @@ static void start_coordinator(void)
         end_coordinator(self);
 }
 
-void miniature_restart_coordinator(void)
+void mini_cluster_restart_coordinator(void)
 {
     end_coordinator(machine.coordinator);
     if (!machine.has_ended)
@@ -291,7 +292,7 @@ void daemons_begin(uint32_t replicas)
     must(machine.pool != NULL);
     start_coordinator();
     for (int i = 0; i < FIRST_SERVERS; i++)
-        miniature_add_server();
+        mini_cluster_add_server();
 }
 
 void daemons_end(void)

@@ -1,8 +1,10 @@
 /* The dump formats and --vocab. The input is four bytes of options, and then a file. */
 #include "tests/fuzz/fuzz.h"
-#include "tools/io/format.h"
-#include "tools/io/sink.h"
-#include "tools/io/vocab.h"
+#include "tools/io/bytes/file.h"
+#include "tools/io/registry.h"
+#include "tools/io/rows/fit.h"
+#include "tools/io/rows/sink.h"
+#include "tools/io/text/vocab.h"
 
 /* Compressed input may rightly unpack to far more than is worth the time. */
 enum { OPTION_BYTES = 4, MOST_BYTES = 4 << 20, VOCAB = 255 };
@@ -67,23 +69,23 @@ static corf_io_options choose_options(const uint8_t *choice)
 }
 
 /* Reads every byte that the table would. */
-static corf_status set_rows(sink *table, piece rows, bool whole, bool if_absent)
+static corf_status set_rows(row_sink *sink, row_chunk chunk, bool are_full, bool if_absent)
 {
     (void)if_absent;
-    const table_spec *spec = table->spec;
-    size_t each = whole ? table_spec_row_bytes(spec) : spec->options.dim * sizeof(float);
-    void *copy = malloc(rows.count * each + 1);
+    const table_spec *spec = sink->spec;
+    size_t each = are_full ? table_spec_row_bytes(spec) : spec->options.dim * sizeof(float);
+    void *copy = malloc(chunk.count * each + 1);
     INSIST(copy != NULL);
-    memcpy(copy, rows.rows, rows.count * each);
+    memcpy(copy, chunk.rows, chunk.count * each);
     __asm__ volatile("" : : "r"(copy) : "memory");
     free(copy);
-    for (size_t i = 0; i < rows.count; i++)
-        INSIST(rows.keys[i] < spec->blocks || !spec->dense);
+    for (size_t i = 0; i < chunk.count; i++)
+        INSIST(chunk.keys[i] < spec->blocks || !spec->dense);
     return CORF_OK;
 }
 
 /* With a `size` of 0 the file defines the table. Otherwise its lowest bit says "dense". */
-static corf_status load(task *job, uint8_t size)
+static corf_status load(io_task *task, uint8_t size)
 {
     table_spec spec;
     if (size != 0) {
@@ -93,24 +95,24 @@ static corf_status load(task *job, uint8_t size)
         options.shape[1] = size & 1 ? 1 + (size >> 4) : 0;
         options.dim = size & 1 ? 0 : size >> 1;
         INSIST(table_spec_make(&spec, "table", size & 1, &options) == CORF_OK);
-        sink_expect(job, &spec);
+        task_expect_table(task, &spec);
     }
-    source *rows = NULL;
-    corf_status status = format_read(job, &rows);
+    row_source *source = NULL;
+    corf_status status = registry_read(task, &source);
     if (status == CORF_OK && size == 0)
-        status = sink_define(job, &rows->layout, "table", &spec);
+        status = fit_define(task, &source->layout, "table", &spec);
     if (status == CORF_OK)
-        status = sink_fill(job, rows, &(sink){&spec, set_rows});
-    source_free(rows);
+        status = sink_fill(task, source, &(row_sink){&spec, set_rows});
+    source_free(source);
     return status;
 }
 
-static corf_status read_vocab(task *job)
+static corf_status read_vocab(io_task *task)
 {
-    job->options.vocab = job->path;
+    task->options.vocab = task->path;
     vocab *words;
-    TRY(vocab_open(job, &words));
-    span word;
+    TRY(vocab_open(task, &words));
+    text_span word;
     INSIST(vocab_find(words, __real_XXH3_64bits_withSeed("a", 1, 0), &word) == CORF_OK);
     INSIST(has_checksums || word.size == 0 || (word.size == 1 && word.bytes[0] == 'a'));
     vocab_free(words);
@@ -126,10 +128,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     has_checksums = size >= 5 && memcmp(content + 1, "CORF", 4) == 0;
     input_file input = input_file_make(content, size);
     corf_io_options options = choose_options(data);
-    task job;
-    if (TAKES(task_begin(&job, input.path, &options))) {
-        (void)TAKES(data[0] == VOCAB ? read_vocab(&job) : load(&job, data[3]));
-        task_end(&job);
+    io_task task;
+    if (TAKES(task_begin(&task, IO_LOADING, input.path, &options))) {
+        (void)TAKES(data[0] == VOCAB ? read_vocab(&task) : load(&task, data[3]));
+        task_end(&task);
     }
     close(input.descriptor);
     return 0;

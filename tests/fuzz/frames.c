@@ -1,10 +1,10 @@
 /* Messages into a shard, the coordinator or a communicator, in the midst of a job. The input is a
- * byte that chooses the play and the mode, and blows to what VICTIM receives. With $CORF_TRACE set,
- * every message is printed. */
-#include "communicator/peers.h"
-#include "tests/fuzz/damage.h"
+ * byte that chooses the scenario and the mode, and mutations to what VICTIM receives. With
+ * $CORF_TRACE set, every message is printed. */
+#include "communicator/core/elements.h"
 #include "tests/fuzz/fuzz.h"
-#include "tests/fuzz/miniature.h"
+#include "tests/fuzz/mini_cluster.h"
+#include "tests/fuzz/mutation.h"
 #include "tests/sim/describe.h"
 #include "tests/sim/world.h"
 
@@ -15,8 +15,8 @@
 enum { PARTS = 16, DROP_FRAME = 14, ADD_FRAME = 15 };
 
 static buffer_pool *pool;
-static const blow *blows;
-static size_t blow_count, received;
+static const mutation *mutations;
+static size_t mutation_count, received;
 
 /* The simulator's way of failing would lose the input. libFuzzer exits this way too. */
 /* NOLINTBEGIN(bugprone-reserved-identifier) */
@@ -30,18 +30,18 @@ _Noreturn void __wrap__Exit(int status)
     __real__Exit(status);
 }
 
-/* A shuffle's hand may have any size, and a lack of memory for it is reported. AddressSanitizer
+/* A shuffle's bucket may have any size, and a lack of memory for it is reported. AddressSanitizer
  * would abort instead. Any other allocation of that size is still a finding. */
-corf_status __real_body_new(corf_comm *comm, size_t size, slice *body, uint8_t **bytes);
-corf_status __wrap_body_new(corf_comm *comm, size_t size, slice *body, uint8_t **bytes);
+corf_status __real_slice_allocate(slice *room, buffer_pool *pool, size_t size);
+corf_status __wrap_slice_allocate(slice *room, buffer_pool *pool, size_t size);
 
-corf_status __wrap_body_new(corf_comm *comm, size_t size, slice *body, uint8_t **bytes)
+corf_status __wrap_slice_allocate(slice *room, buffer_pool *pool, size_t size)
 {
-    return size > CORF_MAX_MESSAGE ? fail_no_memory() : __real_body_new(comm, size, body, bytes);
+    return size > CORF_MAX_MESSAGE ? fail_no_memory() : __real_slice_allocate(room, pool, size);
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 
-static void strike(packet *message, const blow *how)
+static void strike(packet *message, const mutation *how)
 {
     size_t part = how->part % PARTS;
     if (part == DROP_FRAME && message->frame_count > 0)
@@ -60,9 +60,9 @@ static void meddle(recipient to, packet *message)
 {
     if (to != VICTIM)
         return;
-    for (size_t i = 0; i < blow_count; i++)
-        if (blows[i].victim == received)
-            strike(message, &blows[i]);
+    for (size_t i = 0; i < mutation_count; i++)
+        if (mutations[i].victim == received)
+            strike(message, &mutations[i]);
     received++;
 }
 
@@ -72,13 +72,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     world_traces = getenv("CORF_TRACE") != NULL;
     pool = buffer_pool_new(0);
-    blows = (const blow *)(data + 1);
-    blow_count = (size - 1) / sizeof *blows;
+    mutations = (const mutation *)(data + 1);
+    mutation_count = (size - 1) / sizeof *mutations;
     received = 0;
     failure outcomes[ACTORS];
-    miniature_run(&plays[data[0] / 4 % play_count], data[0] % 4, meddle, outcomes);
+    mini_cluster_run(&scenarios[data[0] / 4 % scenario_count], data[0] % 4, meddle, outcomes);
     for (int i = 0; i < ACTORS; i++)
-        INSIST(outcomes[i].status == CORF_OK || blow_count > 0);
+        INSIST(outcomes[i].status == CORF_OK || mutation_count > 0);
     buffer_pool_free(pool);
     return 0;
 }

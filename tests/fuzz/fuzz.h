@@ -1,6 +1,5 @@
 /* What the fuzz targets share. docs/testing.md says how to run them. */
-#ifndef CORF_TESTS_FUZZ_FUZZ_H
-#define CORF_TESTS_FUZZ_FUZZ_H
+#pragma once
 
 #include <errno.h>
 #include <stdio.h>
@@ -9,8 +8,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "common/base.h"
-#include "common/error.h"
+#include "common/base/base.h"
+#include "common/base/error.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -59,5 +58,3 @@ static inline void free_texts(char **texts)
     for (; *texts != NULL; texts++)
         free(*texts);
 }
-
-#endif

@@ -10,7 +10,7 @@
 
 enum { ON_LOOPBACK, BEHIND_TOKEN, SERVERS, MOST_TURNS = 1000 };
 
-static const trust given = {.level = TRUST_ENCRYPTED, .secret = {{1}}};
+static const security given = {.level = SECURITY_ENCRYPTED, .secret = {{1}}};
 static struct MHD_Daemon *daemons[SERVERS];
 static int starting;
 

@@ -1,5 +1,5 @@
 /* What launchers put in the environment. The input is NAME=VALUE entries, each ended by a NUL. */
-#include "common/launcher.h"
+#include "common/naming/launcher.h"
 
 #include "tests/fuzz/fuzz.h"
 
@@ -14,7 +14,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         INSIST(rank >= -1 && trainers >= -1);
     address meeting;
     const char *variable;
-    if (TAKES(launcher_meeting(environment, &meeting, &variable))) {
+    if (TAKES(launcher_rendezvous(environment, &meeting, &variable))) {
         char text[ADDRESS_SIZE];
         address_format(&meeting, text);
         INSIST(address_check_remote(text) == CORF_OK);

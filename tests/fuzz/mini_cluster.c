@@ -1,6 +1,7 @@
 /* The trainers, and a run from end to end. */
-#include "tests/fuzz/miniature.h"
+#include "tests/fuzz/mini_cluster.h"
 
+#include "communicator/comm.h"
 #include "tests/sim/fiber.h"
 
 /* A lie may keep a job busy for ever. It is then aborted, which must not take as long again. */
@@ -15,11 +16,11 @@ typedef struct actor {
     failure *outcome;
 } actor;
 
-static const play *performed;
+static const scenario *performed;
 static meddler *meddling;
 static corf_options options;
 
-packet miniature_meddled(recipient to, const packet *received)
+packet mini_cluster_meddled(recipient to, const packet *received)
 {
     packet copy = packet_hold(received);
     if (meddling != NULL && received->event == PACKET_MESSAGE)
@@ -34,7 +35,7 @@ static void wake(void *subject)
 
 static void receive(void *subject, const packet *received)
 {
-    packet message = miniature_meddled(TO_COMMUNICATOR, received);
+    packet message = mini_cluster_meddled(TO_COMMUNICATOR, received);
     sim_driver_receive(subject, &message);
     packet_drop(&message);
 }
@@ -84,12 +85,13 @@ static bool all_end_in_time(actor *const actors[ACTORS])
     return false;
 }
 
-void miniature_run(const play *chosen, corf_mode mode, meddler *meddle, failure outcomes[ACTORS])
+void mini_cluster_run(const scenario *chosen, corf_mode mode, meddler *meddle,
+                      failure outcomes[ACTORS])
 {
     performed = chosen;
     meddling = meddle;
     options = (corf_options)CORF_OPTIONS_INIT;
-    options.coordinator = MINIATURE_COORDINATOR;
+    options.coordinator = MINI_CLUSTER_COORDINATOR;
     options.mode = chosen->only_sync ? CORF_SYNC : mode;
     options.timeout = 8;
     options.batches_per_step = options.geo_steps = 2;

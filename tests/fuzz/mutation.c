@@ -1,7 +1,7 @@
-#include "tests/fuzz/damage.h"
+#include "tests/fuzz/mutation.h"
 
-#include "common/hash.h"
-#include "common/list.h"
+#include "common/base/hash.h"
+#include "common/base/list.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { VARINT = 0, FIXED64 = 1, DELIMITED = 2, FIXED32 = 5 };
@@ -19,7 +19,7 @@ typedef struct field {
 
 typedef LIST(uint8_t) output;
 
-static uint64_t new_value(const blow *how, uint64_t old)
+static uint64_t new_value(const mutation *how, uint64_t old)
 {
     uint64_t power = UINT64_C(1) << how->value % 64;
     const uint64_t forms[] = {how->value % 8, old + 1,   old - 1, old + how->value % 256,
@@ -42,7 +42,7 @@ static void put_varint(output *out, uint64_t value)
     put(out, &(uint8_t){(uint8_t)value}, 1);
 }
 
-static void damage_bytes(output *out, span old, const blow *how)
+static void damage_bytes(output *out, span old, const mutation *how)
 {
     size_t size = (size_t)(old.end - old.at);
     size_t width = (size_t)1 << how->kind / 4 % 4;
@@ -117,14 +117,14 @@ static size_t count_fields(span message, unsigned depth) /* NOLINT(misc-no-recur
     return count;
 }
 
-static void damage_field(output *out, field one, const blow *how)
+static void damage_field(output *out, field one, const mutation *how)
 {
     enum { CHANGE, ADD_NUMBER, ADD_EMPTY, RENUMBER, REPEAT, REMOVE, KINDS };
     uint64_t number = 1 + (how->value >> 8) % 36;
     output body = {0};
     unsigned kind = how->kind % 8 < KINDS ? how->kind % 8 : CHANGE;
     if (kind == CHANGE && one.type == DELIMITED) {
-        blow inner = *how;
+        mutation inner = *how;
         inner.kind = how->kind / 8;
         inner.place = (uint8_t)(how->value >> 16);
         damage_bytes(&body, one.body, &inner);
@@ -143,7 +143,8 @@ static void damage_field(output *out, field one, const blow *how)
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion) */
-static void damage_message(output *out, span message, size_t place, unsigned depth, const blow *how)
+static void damage_message(output *out, span message, size_t place, unsigned depth,
+                           const mutation *how)
 {
     size_t passed = 0;
     for (field one; message.at < message.end && take_field(&message, &one);) {
@@ -163,7 +164,7 @@ static void damage_message(output *out, span message, size_t place, unsigned dep
     }
 }
 
-void damage(buffer_pool *pool, slice *bytes, const blow *how)
+void damage(buffer_pool *pool, slice *bytes, const mutation *how)
 {
     const uint8_t *start = bytes->size > 0 ? bytes->data : (const uint8_t *)"";
     span old = {start, start + bytes->size};
@@ -183,17 +184,17 @@ void damage(buffer_pool *pool, slice *bytes, const blow *how)
 __attribute__((weak)) size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t most);
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned seed);
 
-/* Inputs are a byte and whole blows. libFuzzer's own changes seldom make a new blow, and shift the
- * rest when they do. */
+/* Inputs are a byte and whole mutations. libFuzzer's own changes seldom make a new mutation, and
+ * shift the rest when they do. */
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned seed)
 {
     uint64_t draws[] = {hash_key(seed), hash_key(~(uint64_t)seed), hash_key((uint64_t)seed << 32)};
-    size_t count = size > 0 ? (size - 1) / sizeof(blow) : 0;
+    size_t count = size > 0 ? (size - 1) / sizeof(mutation) : 0;
     size_t place = draws[2] / 4 % (count + 1);
-    size_t end = 1 + (place + 1) * sizeof(blow);
+    size_t end = 1 + (place + 1) * sizeof(mutation);
     if (draws[2] % 4 == 0 || size == 0 || end > most)
         return LLVMFuzzerMutate(data, size, most);
-    blow made;
+    mutation made;
     memcpy(&made, draws, sizeof made);
     made.victim >>= (draws[2] >> 32) % 3; /* most runs have fewer messages than it can count */
     memcpy(data + end - sizeof made, &made, sizeof made);

@@ -1,6 +1,6 @@
 /* A ring in shared memory. The input is a list of moves: to write, to read, or to scribble on the
  * ring as a faulty peer might. Until the first scribble, what is read must be what was written. */
-#include "common/shm_ring.h"
+#include "common/transport/shm_ring.h"
 #include "tests/fuzz/fuzz.h"
 
 typedef struct __attribute__((packed)) move {

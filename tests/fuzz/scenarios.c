@@ -1,6 +1,6 @@
 /* Short programs that between them make every call, and so send every kind of message. */
 #include "communicator/comm.h"
-#include "tests/fuzz/miniature.h"
+#include "tests/fuzz/mini_cluster.h"
 
 enum { KEYS = 4, DIM = 2, VALUES = KEYS * DIM, DENSE_VALUES = 3, MOST_TURNS = 16 };
 
@@ -106,7 +106,7 @@ static corf_status thrift(corf_comm *comm, int actor)
     options.reduce = CORF_REDUCE_SUM;
     options.axes = 1;
     options.shape[0] = LARGE;
-    comm->least_answered = 0; /* so that a push asks for the new values */
+    comm->tables.writes.least_answered_bytes = 0; /* so that a push asks for the new values */
     corf_table *large;
     TRY(corf_dense_table(comm, "large", &options, &large));
     TRY(check_pushes(comm, &on, 0, ACTORS));
@@ -191,10 +191,8 @@ static corf_status batches(corf_comm *comm, int actor)
 /* As `corf status`, `corf drain` and `corf stop` do. */
 static corf_status ask(corf_comm *comm, Wire__Request *request)
 {
-    TRY(comm_enter(comm));
-    waiter waiting = wait_for(comm, "the coordinator");
-    const call *answer;
-    return comm_leave(comm, comm_call(&waiting, request, (slice){0}, &answer));
+    TRY(core_enter(&comm->core));
+    return core_leave(&comm->core, control_ask(&comm->core, "the coordinator", request));
 }
 
 static corf_status chores(corf_comm *comm, int actor)
@@ -307,7 +305,7 @@ static corf_status moves(corf_comm *comm, int actor)
     TRY(take_step(comm, &on));
     TRY(train(&on));
     if (actor == 1) {
-        miniature_add_server();
+        mini_cluster_add_server();
         TRY(ask(comm, &REQUEST(STATUS, status, true)));
         TRY(ask(comm, &REQUEST(DRAIN, drain, "server-0")));
     }
@@ -318,7 +316,7 @@ static corf_status moves(corf_comm *comm, int actor)
 
 static void kill_a_server(void)
 {
-    miniature_kill_server(0);
+    mini_cluster_kill_server(0);
 }
 
 static corf_status lose_a_server(corf_comm *comm, int actor)
@@ -334,11 +332,11 @@ static corf_status restart(corf_comm *comm, int actor)
     model on;
     TRY(open_model(comm, &on));
     TRY(corf_state_set(comm, "name", ones, sizeof ones));
-    TRY(run_loop(comm, &on, actor == 1 ? miniature_restart_coordinator : NULL));
+    TRY(run_loop(comm, &on, actor == 1 ? mini_cluster_restart_coordinator : NULL));
     return check_pushes(comm, &on, 4, 8);
 }
 
-const play plays[] = {
+const scenario scenarios[] = {
     {"steps", steps, .replicas = 2},
     {"rows", rows, .replicas = 2},
     {"batches", batches, .replicas = 1},
@@ -355,4 +353,4 @@ const play plays[] = {
     {"thrift", thrift, .replicas = 2},
 };
 
-const size_t play_count = COUNT_OF(plays);
+const size_t scenario_count = COUNT_OF(scenarios);

@@ -2,12 +2,12 @@
  * a checkpoint folder's identity and manifest. The input is taken for each of them. */
 #include <xxhash.h>
 
-#include "common/checkpoint_folder.h"
-#include "common/discovery.h"
-#include "common/option_values.h"
-#include "common/printable.h"
-#include "common/secret.h"
-#include "common/text.h"
+#include "common/auth/secret.h"
+#include "common/base/text.h"
+#include "common/checkpoint/manifest.h"
+#include "common/naming/discovery.h"
+#include "common/program/option_values.h"
+#include "common/program/printable.h"
 #include "tests/fuzz/fuzz.h"
 
 /* No name is ever looked up. */

@@ -24,10 +24,10 @@ from declarations import declarations
 
 RECORD = ROOT / "tests" / "samples" / "interface.txt"
 HEADERS = (
-    "communicator/corf.h",
-    "communicator/corf_peers.h",
-    "tools/io/corf_io.h",
-    "communicator/cuda/corf_cuda.h",
+    "include/corf.h",
+    "include/corf_peers.h",
+    "include/corf_io.h",
+    "include/corf_cuda.h",
 )
 PROTOCOLS = {
     f"__{name}__"

@@ -1,4 +1,4 @@
-"""tools/compare, with stand-ins for the peers."""
+"""bench/compare, with stand-ins for the peers."""
 
 import json
 import shutil
@@ -11,10 +11,10 @@ from support import ROOT
 
 sys.path.append(str(ROOT))
 
-from tools.compare import contestant, inputs, report, trials
-from tools.compare.catalog import STANDARD_ROWS, Failure, Setup
-from tools.compare.contest import Contest
-from tools.compare.environments import Environments
+from bench.compare import contestant, inputs, report, trials
+from bench.compare.catalog import STANDARD_ROWS, Failure, Setup
+from bench.compare.contest import Contest
+from bench.compare.environments import Environments
 
 
 @pytest.fixture
@@ -135,7 +135,7 @@ def test_runs_of_different_sizes_are_not_reported_as_one(tmp_path):
 
 def test_publishing_replaces_only_the_results_and_only_from_a_full_run(tmp_path):
     (docs := tmp_path / "docs").mkdir()
-    page = Path(shutil.copy(ROOT / "docs" / "comparison.md", docs))
+    page = Path(shutil.copy(ROOT / "docs" / "performance.md", docs))
     before = page.read_text()
     (tmp_path / report.CHART).write_text("<svg/>")
     (tmp_path / "results.json").write_text(json.dumps(results()))

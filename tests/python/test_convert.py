@@ -6,6 +6,7 @@ import gc
 import os
 import threading
 import weakref
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -16,6 +17,7 @@ from torch.testing import assert_close
 import corf
 import corf.torch
 from corf.torch import convert
+from corf.torch._binding import Binding
 
 KEYS = torch.tensor([[1, 2], [2, 5], [0, 7]])
 EVERY_KEY = torch.arange(8).view(4, 2)
@@ -430,6 +432,25 @@ def test_clearing_an_optimizers_state_starts_it_afresh(comm):
         optimizer.state.clear()
         train(each, optimizer)
     assert_same(model, plain)
+
+
+def test_a_trainer_that_becomes_rank_0_does_not_initialise_again():
+    comm = SimpleNamespace(rank=1)
+
+    def get_mark(name):
+        if comm.rank == 0:
+            return SimpleNamespace(content="")
+        comm.rank = 0  # the first has written and left just after this answer
+        return None
+
+    binding = SimpleNamespace(
+        session=SimpleNamespace(options=SimpleNamespace(timeout=10)),
+        training=SimpleNamespace(comm=comm),
+        marks=SimpleNamespace(get=get_mark),
+        _write_and_mark=lambda *arguments: pytest.fail("it has written again"),
+    )
+    Binding.write_once(binding, "initialisation 1", lambda: None)
+    assert comm.rank == 0
 
 
 def test_all_trainers_begin_from_rank_0s_initialisation_whichever_part_runs(start_cluster):

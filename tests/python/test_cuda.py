@@ -1,7 +1,7 @@
 """corf.torch's path for CUDA tensors, against its path for CPU tensors.
 
-Each test runs on a GPU if there is one, and on the fake of tests/cuda, where CPU tensors pass for
-a GPU's.
+Each test runs on a GPU if there is one, and on the fake of tests/unit/cuda, where CPU tensors pass
+for a GPU's.
 """
 
 import contextlib
@@ -25,10 +25,10 @@ from corf.torch import _cuda
 @pytest.fixture(scope="module")
 def fake_library(tmp_path_factory):
     path = tmp_path_factory.mktemp("fake") / "libcorf-cuda-fake.so"
-    sources = [*ROOT.glob("communicator/cuda/*.c"), *ROOT.glob("tests/cuda/fake_*.c")]
-    sources += [ROOT / "common" / "error.c", ROOT / "common" / "clock.c"]
+    sources = [*ROOT.glob("communicator/cuda/*.c"), *ROOT.glob("tests/unit/cuda/fake_*.c")]
+    sources += [ROOT / "common" / "base" / name for name in ("assertion.c", "clock.c", "error.c")]
     flags = ["-shared", "-fPIC", "-ffp-contract=off", "-D_GNU_SOURCE"]
-    flags += [f"-I{ROOT}", f"-I{ROOT}/communicator", f"-Wl,-rpath,{NATIVE}"]
+    flags += [f"-I{ROOT}", f"-I{ROOT}/include", f"-Wl,-rpath,{NATIVE}"]
     run("cc", *flags, *sources, f"{NATIVE}/libcorf.so.0", "-o", path)
     return ffi.dlopen(str(path), ffi.RTLD_NOW | ffi.RTLD_NODELETE)
 

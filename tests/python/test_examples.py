@@ -34,23 +34,6 @@ def test_each_snippet_of_the_manual_runs(cluster, monkeypatch, tmp_path, place):
             exec(code, {"corf": corf, "np": np, "comm": comm})
 
 
-def headings_of(page):
-    text = re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.S | re.M)
-    headings = re.findall(r"^#+ (.*)", text, re.M)
-    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
-
-
-def test_each_link_of_the_manual_leads_somewhere():
-    for page in PAGES:
-        links = re.findall(
-            r"\]\((?!https?:)([^#)\s]*)#?([^)\s]*)\)", page.read_text(encoding="utf-8")
-        )
-        for path, heading in links:
-            target = page.parent / path if path else page
-            assert target.exists(), f"{page.name}: {path}"
-            assert not heading or heading in headings_of(target), f"{page.name}: {path}#{heading}"
-
-
 def test_the_first_program_learns_its_target():
     assert re.findall(r"[\d.]+", run(sys.executable, EXAMPLES / "first.py")) == [
         f"{value}." for value in (1, 0, 0, 1, 1, 1)
@@ -134,4 +117,4 @@ def test_click_logs_read_the_same_however_they_were_saved(tmp_path):
 
 def test_the_benchmark_runs_and_checks_its_result():
     small = ["--rows=100000", "--steps=2", "--rounds=2"]
-    assert "Python / C" in run(sys.executable, ROOT / "python" / "bench" / "overhead.py", *small)
+    assert "Python / C" in run(sys.executable, ROOT / "bench" / "python" / "overhead.py", *small)

@@ -125,3 +125,39 @@ def test_calls_that_clean_up_leave_a_refusal_for_the_next(small_cluster):
         comm.drop_step()
         with pytest.raises(corf.LimitError, match="was refused"):
             comm.flush()
+
+
+UNSTEPPED = {
+    "exit": "comm.start(); push(comm)",
+    "garbage": "comm.start(); push(comm); del comm",
+    "sys.exit": "with comm: push(comm); sys.exit(0)",
+}
+
+
+def run_unstepped(cluster, mode, ending):
+    program = f"""
+        def push(comm):
+            comm.sparse_table("t", 1).push(1, [1])
+        comm = corf.Communicator(mode={mode!r})
+        {ending}
+        """
+    return run_program(cluster, program)
+
+
+@pytest.mark.parametrize("way", UNSTEPPED)
+def test_sync_pushes_without_a_step_fail_the_exit(cluster, way):
+    done = run_unstepped(cluster, "sync", UNSTEPPED[way])
+    assert done.returncode == 1
+    assert "pushes were discarded" in done.stderr
+
+
+@pytest.mark.parametrize("way", UNSTEPPED)
+def test_half_async_pushes_without_a_step_are_sent_at_the_exit(cluster, way):
+    assert run_unstepped(cluster, "half_async", UNSTEPPED[way]).returncode == 0
+    with cluster.communicator("half_async", role="client") as comm:
+        assert comm.table("t").pull(1).item() < 0
+
+
+def test_pushes_that_were_dropped_on_purpose_fail_no_exit(cluster):
+    done = run_unstepped(cluster, "sync", "comm.start(); push(comm); comm.drop_step()")
+    assert (done.returncode, done.stderr) == (0, "")

@@ -1,5 +1,8 @@
 """Learning rates, staleness, admission and overflows give the right numbers in every mode."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from support import MODES, run
@@ -119,3 +122,19 @@ def test_an_overflow_that_small_gradients_cause_is_told_by_a_later_call(comm):
     with pytest.raises(corf.InvalidError, match="the row of key 5"):
         train()
     assert table.pull([5]).item() == pytest.approx(1e36)
+
+
+def test_an_overflow_in_the_last_push_fails_a_program_that_does_not_stop(start_cluster):
+    program = f"""
+import corf
+comm = corf.Communicator({start_cluster().address!r})
+comm.start()
+table = comm.sparse_table("t", 1, optimizer=corf.SGD(4, weight_decay=1))
+table.assign([5], [[3e38]])
+table.push([5], [[1]])
+"""
+    ended = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, timeout=60, check=False
+    )
+    assert ended.returncode == 1
+    assert "the row of key 5" in ended.stderr

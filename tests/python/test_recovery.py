@@ -214,7 +214,7 @@ def train_model(job, *, workers=0, leave_after=None, roll_back_after=()):
 def test_a_model_that_is_stopped_and_resumed_ends_as_an_unbroken_one(job, start_cluster, tmp_path):
     train_model(job, leave_after=26)
     corf.job_stop(job.address)
-    resumed = start_cluster(servers=3, checkpoints=tmp_path)
+    resumed = start_cluster(servers=3, checkpoints=tmp_path, options=["--run-name", "default"])
     assert train_model(resumed) == (14, train_model(start_cluster())[1])
 
 
@@ -251,7 +251,8 @@ def test_a_run_that_raised_between_two_loops_resumes_unasked(tmp_path):
     assert train_locally(tmp_path) == 10
 
 
-def test_a_local_cluster_that_cannot_save_says_so(tmp_path):
+def test_a_local_cluster_that_cannot_save_says_so(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     comm = corf.Communicator("local", checkpoint_dir=tmp_path / "folder")
     comm.start()
     table = comm.sparse_table("t", 1)
@@ -259,5 +260,5 @@ def test_a_local_cluster_that_cannot_save_says_so(tmp_path):
     (tmp_path / "folder").rename(tmp_path / "gone")
     (tmp_path / "folder").write_text("a file is in the way")
     table.push(0, [1])
-    with pytest.raises(corf.Error, match="has not saved its tables"):
+    with pytest.raises(corf.Error, match="tables are in corf-checkpoints/"):
         comm.stop()

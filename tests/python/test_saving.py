@@ -1,4 +1,4 @@
-"""Tables in files. The formats themselves are tested in tests/io."""
+"""Tables in files. The formats themselves are tested in tests/unit/tools."""
 
 import os
 import signal

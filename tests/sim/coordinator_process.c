@@ -1,5 +1,6 @@
-/* What coordinator/main.c and coordinator/disk.c do, with a sorted list for a disk. */
-#include "coordinator/job.h"
+/* What coordinator/process/main.c and coordinator/process/disk.c do, with a sorted list for a disk.
+ */
+#include "coordinator/control/modules.h"
 #include "tests/sim/scenario.h"
 
 typedef struct instance {
@@ -9,21 +10,21 @@ typedef struct instance {
     slice manifest;
     uint64_t verified; /* the checkpoint that it is looking for, if it has no manifest */
     outbox out;
-    job *job;
+    coordinator *job;
     nanoseconds down_for; /* if set, it dies after its next write */
 } instance;
 
 static struct machine {
     job_config config;
-    LIST(change) disk;
+    LIST(disk_entry) disk;
     instance *running;
     unsigned starts;
     uint64_t epoch;
     bool stopping, exited;
-    bool vanished; /* it will not come back, and has left the servers to save the job */
+    bool vanished; /* it will not come back, and has left the servers to save the coordinator */
 } machine;
 
-static void store(const change *changed)
+static void store(const disk_entry *changed)
 {
     size_t at = 0;
     while (at < machine.disk.count && strcmp(machine.disk.items[at].key, changed->key) < 0)
@@ -102,14 +103,14 @@ static void take_turn(void *subject)
     instance *self = subject;
     timer_set(&self->turn, coordinator_tick(self->job, world_now()));
     size_t count;
-    const change *changes = coordinator_changes(self->job, &count);
+    const disk_entry *changes = coordinator_writes(self->job, &count);
     for (size_t i = 0; i < count; i++)
         store(&changes[i]);
     if (self->down_for > 0 && count > 0 && !machine.stopping) {
         die(self, self->down_for);
         return;
     }
-    for (chore next; coordinator_chore(self->job, &next);) {
+    for (folder_task next; coordinator_take_task(self->job, &next);) {
         if (next.progress.owner != NULL)
             folder_store_progress(next.progress);
         if (next.publish.owner == NULL && next.verify == 0)
@@ -118,9 +119,10 @@ static void take_turn(void *subject)
         self->verified = next.verify;
         timer_set(&self->publishing, world_now() + folder_delay());
     }
-    if (machine.epoch != self->job->placement.epoch)
+    uint64_t map_version = coordinator_modules(self->job)->placement.map_version;
+    if (machine.epoch != map_version)
         faults_meet_new_map();
-    machine.epoch = self->job->placement.epoch;
+    machine.epoch = map_version;
     node_send(&self->node, &self->out);
     if (coordinator_outcome(self->job) != JOB_GOES_ON)
         end_job(self);
@@ -167,10 +169,17 @@ process *coordinator_process(void)
     return machine.running != NULL ? &machine.running->process : NULL;
 }
 
-job *coordinator_process_job(void)
+const job_modules *coordinator_process_job(void)
 {
     const instance *self = machine.running;
-    return self != NULL && self->process.paused_until <= world_now() ? self->job : NULL;
+    return self != NULL && self->process.paused_until <= world_now()
+               ? coordinator_modules(self->job)
+               : NULL;
+}
+
+bool coordinator_process_is_reconciled(void)
+{
+    return coordinator_is_reconciled(machine.running->job);
 }
 
 uint64_t coordinator_process_epoch(void)

@@ -1,6 +1,5 @@
 /* The shells of the coordinator and the servers, around the protocol logic that ships. */
-#ifndef CORF_TESTS_SIM_DAEMONS_H
-#define CORF_TESTS_SIM_DAEMONS_H
+#pragma once
 
 #include "coordinator/coordinator.h"
 #include "tests/sim/world.h"
@@ -18,7 +17,8 @@ void coordinator_process_begin(const job_config *config, nanoseconds delay);
 process *coordinator_process(void);
 
 /* Also NULL while it is paused. */
-job *coordinator_process_job(void);
+const struct job_modules *coordinator_process_job(void);
+bool coordinator_process_is_reconciled(void);
 
 /* Of the last map that it has sent. */
 uint64_t coordinator_process_epoch(void);
@@ -45,6 +45,5 @@ process *server_process(server *self);
 bool server_is_member(const server *self);
 bool server_is_draining(const server *self);
 void server_drain(server *self);
+void server_starve(server *self, nanoseconds until);
 void server_crash(server *self);
-
-#endif

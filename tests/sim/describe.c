@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 static char line[1024];
 

@@ -1,10 +1,7 @@
 /* Messages as lines of the trace. */
-#ifndef CORF_TESTS_SIM_DESCRIBE_H
-#define CORF_TESTS_SIM_DESCRIBE_H
+#pragma once
 
-#include "common/wire.h"
+#include "common/protocol/wire.h"
 
 /* The header's fields that are not 0, and the frames' sizes. Valid until the next call. */
 const char *describe_packet(const packet *message);
-
-#endif

@@ -2,11 +2,11 @@
 
 #include <inttypes.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "tests/sim/describe.h"
 
 /* Heartbeats get through often enough that bad weather alone is no reason for an eviction. */
-enum { MOST_MISHAPS_IN_A_ROW = 3 };
+enum { MOST_LOSSES_IN_A_ROW = 3 };
 static const nanoseconds longest_delay = 3 * SECOND;
 
 /* As ZeroMQ does, a link keeps what is sent while it is down, and dials until it is up. */
@@ -23,7 +23,7 @@ typedef struct link {
 typedef struct pipe_end {
     node *from, *to;
     peer_id peer; /* under which `to` knows the sender */
-    unsigned mishaps;
+    unsigned losses;
     nanoseconds last_arrival;
     nanoseconds busy_until; /* when all that is in its queue will have left */
     nanoseconds heard_at;   /* when `to` last received a message */
@@ -220,13 +220,13 @@ static uint64_t name_of(const packet *message)
     must(wire_open(&memory, message, &envelope) == CORF_OK);
     uint64_t name = 0;
     if (envelope->body_case == WIRE__ENVELOPE__BODY_READ)
-        name = envelope->read->ticket->id;
+        name = envelope->read->rpc->id;
     else if (envelope->body_case == WIRE__ENVELOPE__BODY_WRITE)
-        name = envelope->write->ticket->id;
-    else if (envelope->body_case == WIRE__ENVELOPE__BODY_RELAY)
-        name = envelope->relay->ticket->id;
+        name = envelope->write->rpc->id;
+    else if (envelope->body_case == WIRE__ENVELOPE__BODY_REPLICATE)
+        name = envelope->replicate->rpc->id;
     else if (envelope->body_case == WIRE__ENVELOPE__BODY_REQUEST && message->frame_count > 0)
-        name = envelope->request->number * LANES + envelope->request->lane;
+        name = envelope->request->number * CHANNELS + envelope->request->channel;
     arena_free(&memory);
     return name;
 }
@@ -270,9 +270,9 @@ static void transmit(connection *through, pipe_end *end, const packet *message)
 {
     const weather *sky = &fabric.weather;
     nanoseconds now = world_now();
-    bool exposed = end->mishaps < MOST_MISHAPS_IN_A_ROW;
+    bool exposed = end->losses < MOST_LOSSES_IN_A_ROW;
     if (is_cut(end->from->owner, end->to->owner) || (exposed && chance(sky->drops))) {
-        end->mishaps++;
+        end->losses++;
         if (world_traces)
             trace(end->from->owner, "-x %s: %s", end->to->owner->name, describe_packet(message));
         return;
@@ -284,12 +284,12 @@ static void transmit(connection *through, pipe_end *end, const packet *message)
         deliver(through, end, *message,
                 wait + random_between(0, PICK(4 * sky->latency, longest_delay)));
     if (exposed && chance(sky->delays)) {
-        end->mishaps++;
+        end->losses++;
         deliver(through, end, *message,
                 wait + random_between(0, PICK(8 * sky->latency, longest_delay)));
         return;
     }
-    end->mishaps = 0;
+    end->losses = 0;
     nanoseconds arrival = now + wait + random_between(sky->latency / 2, sky->latency);
     end->last_arrival = MAX(end->last_arrival, arrival);
     deliver(through, end, *message, end->last_arrival - now);
@@ -336,7 +336,7 @@ static void dial(void *subject)
     self->waiting.count = 0;
 
     /* A member has one heartbeat with which to show that it is back, and TCP would not lose it. */
-    made->up.mishaps = MOST_MISHAPS_IN_A_ROW;
+    made->up.losses = MOST_LOSSES_IN_A_ROW;
 }
 
 static link *link_for(node *dialler, const packet *sent)

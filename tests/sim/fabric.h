@@ -1,9 +1,8 @@
-/* The simulated network. It has the connections and the news of common/network.h, but also loses,
- * repeats, delays and reorders the messages of a connection that stays open. */
-#ifndef CORF_TESTS_SIM_FABRIC_H
-#define CORF_TESTS_SIM_FABRIC_H
+/* The simulated network. It has the connections and the news of common/net/network.h, but also
+ * loses, repeats, delays and reorders the messages of a connection that stays open. */
+#pragma once
 
-#include "common/wire.h"
+#include "common/protocol/wire.h"
 #include "tests/sim/world.h"
 
 /* In per cent of the messages, but for `latency`. */
@@ -57,5 +56,3 @@ void fabric_unplug(const process *owner);
 
 /* Resets some of the connections that a process has dialled. They are made again. */
 void fabric_reset(const process *owner);
-
-#endif

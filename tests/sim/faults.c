@@ -41,11 +41,11 @@ static void reset_process(process *victim, nanoseconds length)
 static upset *const upsets[] = {pause_process,    pause_process,    cut_process,
                                 estrange_process, estrange_process, reset_process};
 
-static life *some_life(void)
+static incarnation *some_incarnation(void)
 {
     size_t first = random_below(MOST_SEATS);
     for (size_t i = 0; i < MOST_SEATS; i++) {
-        life *one = faults.cluster->lives[(first + 3 * i) % MOST_SEATS];
+        incarnation *one = faults.cluster->incarnations[(first + 3 * i) % MOST_SEATS];
         if (one != NULL && !one->process.dead)
             return one;
     }
@@ -54,16 +54,16 @@ static life *some_life(void)
 
 static void crash_member(void)
 {
-    life *victim = some_life();
+    incarnation *victim = some_incarnation();
     if (victim != NULL)
-        life_crash(victim);
+        incarnation_crash(victim);
 }
 
 static void abort_member(void)
 {
-    life *victim = some_life();
+    incarnation *victim = some_incarnation();
     if (victim != NULL && !victim->leaving && victim->process.paused_until <= world_now())
-        life_abort(victim);
+        incarnation_abort(victim);
 }
 
 /* The pause outlasts a member's grace for a coordinator that stores nothing. */
@@ -77,7 +77,7 @@ static void pause_while_redialling(void *subject)
 /* One short upset is no reason for an eviction. */
 static void upset_member(void)
 {
-    life *victim = some_life();
+    incarnation *victim = some_incarnation();
     if (victim == NULL)
         return;
     nanoseconds length = some_time();
@@ -110,7 +110,7 @@ static void depose_server(void)
 
 static void sever_link(void)
 {
-    life *trainer = chance(40) ? some_life() : NULL;
+    incarnation *trainer = chance(40) ? some_incarnation() : NULL;
     servers_sever(trainer != NULL ? &trainer->process : NULL, 2 * some_time());
 }
 
@@ -163,7 +163,9 @@ static void strike(void *unused)
         world_after(scenario.rehearsing ? 0 : 2 * scenario.job.heartbeat_timeout, NULL, heal, NULL);
         return;
     }
-    if (chance(scenario.depositions))
+    if (scenario.shortages > 0 && chance(scenario.shortages))
+        servers_starve(some_time());
+    else if (chance(scenario.depositions))
         depose_server();
     else if (chance(10))
         throttle_link();
@@ -186,7 +188,7 @@ void faults_meet_new_map(void)
     if (faults.over)
         return;
     fabric_release_stragglers();
-    life *late = chance(scenario.unheard_maps) ? some_life() : NULL;
+    incarnation *late = chance(scenario.unheard_maps) ? some_incarnation() : NULL;
     if (late != NULL)
         fabric_deafen(&late->process, coordinator_process(),
                       world_now() + random_between(0, scenario.job.heartbeat_timeout / 4));

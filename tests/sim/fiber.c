@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <ucontext.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/common_interface_defs.h>
@@ -15,7 +15,8 @@
 #define enter_stack(saved, bottom, size) ((void)(saved), (void)(bottom), (void)(size))
 #endif
 
-enum { STACK_BYTES = 192 << 10 };
+/* A fiber may start a coordinator, whose structs an unoptimized build first makes on the stack. */
+enum { STACK_BYTES = 512 << 10 };
 
 struct fiber {
     process *owner;

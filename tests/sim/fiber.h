@@ -1,6 +1,5 @@
 /* The threads of simulated processes: coroutines that run until they sleep. */
-#ifndef CORF_TESTS_SIM_FIBER_H
-#define CORF_TESTS_SIM_FIBER_H
+#pragma once
 
 #include "tests/sim/world.h"
 
@@ -16,5 +15,3 @@ void fiber_join(const fiber *other);
 
 /* Takes NULL. */
 void fiber_wake(fiber *self);
-
-#endif

@@ -2,24 +2,25 @@
 
 #include <inttypes.h>
 
-#include "common/rescue_plan.h"
-#include "kvstore/snapshot.h"
+#include "common/checkpoint/rescue_plan.h"
+#include "kvstore/store.h"
 #include "server/shard.h"
+#include "server/snapshots/salvage.h"
 
-typedef struct piece {
+typedef struct stored_chunk {
     uint32_t table;
     slice bytes;
-} piece;
+} stored_chunk;
 
 typedef struct written_part {
     uint64_t checkpoint;
     uint32_t number;
-    LIST(piece) pieces;
+    LIST(stored_chunk) chunks;
     bool whole;
 } written_part;
 
 typedef struct writer {
-    archive archive;
+    checkpoint_store store;
     timer *tick;
     written_part *part;
     nanoseconds busy_until;
@@ -48,9 +49,9 @@ void folder_begin(void)
 void folder_end(void)
 {
     EACH (part, &folder.parts) {
-        EACH (one, &(*part)->pieces)
-            slice_drop(&one->bytes);
-        free((*part)->pieces.items);
+        EACH (chunk, &(*part)->chunks)
+            slice_drop(&chunk->bytes);
+        free((*part)->chunks.items);
     }
     EACH (manifest, &folder.manifests)
         checkpoint__manifest__free_unpacked(*manifest, NULL);
@@ -107,7 +108,7 @@ nanoseconds folder_delay(void)
     return usual + take_slowness();
 }
 
-bool folder_starves(const archive *writing)
+bool folder_starves(const checkpoint_store *writing)
 {
     const writer *self = (const writer *)writing;
     return self->starves && self->begun && !self->finished;
@@ -121,7 +122,7 @@ static written_part *find_part(uint64_t checkpoint, uint32_t number)
     return NULL;
 }
 
-static void begin(archive *base, uint64_t checkpoint, uint32_t number)
+static void begin(checkpoint_store *base, uint64_t checkpoint, uint32_t number)
 {
     writer *self = (writer *)base;
     EXPECT(self->tick->owner, find_part(checkpoint, number) == NULL,
@@ -134,7 +135,7 @@ static void begin(archive *base, uint64_t checkpoint, uint32_t number)
     self->starves = chance(20);
 }
 
-static bool has_room(archive *base)
+static bool has_room(checkpoint_store *base)
 {
     writer *self = (writer *)base;
     if (world_now() < self->busy_until)
@@ -142,16 +143,16 @@ static bool has_room(archive *base)
     return world_now() >= self->busy_until;
 }
 
-static void put(archive *base, uint32_t table, slice bytes)
+static void put(checkpoint_store *base, uint32_t table, slice bytes)
 {
     writer *self = (writer *)base;
-    piece kept = {table, slice_copy(folder.pool, bytes.data, bytes.size)};
-    must(kept.bytes.owner != NULL && list_push(&self->part->pieces, kept));
+    stored_chunk copy = {table, slice_copy(folder.pool, bytes.data, bytes.size)};
+    must(copy.bytes.owner != NULL && list_push(&self->part->chunks, copy));
     self->busy_until = world_now() + PICK(0, 0, 1, 20) * MILLISECOND;
     self->busy_until += take_slowness();
 }
 
-static void finish(archive *base)
+static void finish(checkpoint_store *base)
 {
     writer *self = (writer *)base;
     self->finished = true;
@@ -160,13 +161,13 @@ static void finish(archive *base)
     self->busy_until = world_now() + PICK(0, 5, 50, 1200) * MILLISECOND;
 }
 
-static void abandon(archive *base)
+static void abandon(checkpoint_store *base)
 {
     writer *self = (writer *)base;
     self->begun = self->finished = false;
 }
 
-static corf_status outcome(archive *base, Checkpoint__Part *written)
+static corf_status outcome(checkpoint_store *base, Checkpoint__Part *written)
 {
     (void)written;
     writer *self = (writer *)base;
@@ -196,8 +197,8 @@ corf_status folder_verify(uint64_t checkpoint)
 }
 
 // NOLINTNEXTLINE(misc-no-recursion)
-static corf_status load(archive *base, uint64_t checkpoint, uint32_t partitions, const bool *wanted,
-                        archive_visitor *visit, void *context)
+static corf_status load(checkpoint_store *base, uint64_t checkpoint, uint32_t partitions,
+                        const bool *wanted, chunk_visitor *visit, void *context)
 {
     const Checkpoint__Manifest *found = find_manifest(checkpoint);
     EXPECT(NULL, folder_verify(checkpoint) == CORF_OK, "a job depends on a purged checkpoint");
@@ -205,20 +206,20 @@ static corf_status load(archive *base, uint64_t checkpoint, uint32_t partitions,
         TRY(load(base, found->parent, partitions, wanted, visit, context));
     for (size_t i = 0; i < found->n_parts; i++) {
         const Checkpoint__Part *part = found->parts[i];
-        EACH (one, &find_part(checkpoint, part->number)->pieces)
-            if (snapshot_piece_is_among(one->bytes.data, one->bytes.size, part->partitions,
+        EACH (chunk, &find_part(checkpoint, part->number)->chunks)
+            if (snapshot_chunk_is_among(chunk->bytes.data, chunk->bytes.size, part->partitions,
                                         part->n_partitions))
-                TRY(visit(context, one->table, one->bytes.data, one->bytes.size));
+                TRY(visit(context, chunk->table, chunk->bytes.data, chunk->bytes.size));
     }
     return CORF_OK;
 }
 
-archive *folder_archive(timer *tick)
+checkpoint_store *folder_checkpoint_store(timer *tick)
 {
     writer *self = world_allocate(sizeof *self);
-    self->archive = (archive){begin, has_room, put, finish, abandon, outcome, load};
+    self->store = (checkpoint_store){begin, has_room, put, finish, abandon, outcome, load};
     self->tick = tick;
-    return &self->archive;
+    return &self->store;
 }
 
 corf_status folder_publish(slice packed)
@@ -255,23 +256,24 @@ void folder_store_progress(slice packed)
     must(folder.progress.owner != NULL);
 }
 
-static corf_status keep_piece(void *context, uint32_t table, const void *bytes, size_t size)
+static corf_status keep_chunk(void *context, uint32_t table, const void *bytes, size_t size)
 {
     written_part *part = context;
-    piece kept = {table, slice_copy(folder.pool, bytes, size)};
-    must(kept.bytes.owner != NULL && list_push(&part->pieces, kept));
+    stored_chunk copy = {table, slice_copy(folder.pool, bytes, size)};
+    must(copy.bytes.owner != NULL && list_push(&part->chunks, copy));
     return CORF_OK;
 }
 
-void folder_rescue(shard *of, uint32_t workers)
+void folder_rescue(shard *rescued, uint32_t workers)
 {
     Checkpoint__Part told = CHECKPOINT__PART__INIT;
     written_part *part = world_allocate(sizeof *part);
     told.number = (uint32_t)folder.rescues.count;
     *part = (written_part){.checkpoint = unnumbered, .number = told.number, .whole = true};
     slice note;
-    must(list_push(&folder.parts, part) && shard_salvage_rows(of, keep_piece, part) == CORF_OK &&
-         shard_salvage_note(of, workers, &told, &note) == CORF_OK);
+    must(list_push(&folder.parts, part) &&
+         salvage_rows(shard_lend_state(rescued), keep_chunk, part) == CORF_OK &&
+         salvage_describe(shard_lend_state(rescued), workers, &told, &note) == CORF_OK);
     Checkpoint__Rescue *rescue = checkpoint__rescue__unpack(NULL, note.size, note.data);
     must(rescue != NULL && list_push(&folder.rescues, rescue));
     slice_drop(&note);

@@ -1,28 +1,29 @@
-#include "tests/sim/life.h"
+#include "tests/sim/incarnation.h"
 
+#include "communicator/comm.h"
 #include "tests/sim/scenario.h"
 
-static life *lives[MOST_LIVES];
-static unsigned life_count;
+static incarnation *incarnations[MOST_INCARNATIONS];
+static unsigned incarnation_count;
 
-void lives_begin(void)
+void incarnations_begin(void)
 {
-    life_count = 0;
+    incarnation_count = 0;
 }
 
-unsigned lives_count(void)
+unsigned incarnations_count(void)
 {
-    return life_count;
+    return incarnation_count;
 }
 
-life *life_numbered(unsigned number)
+incarnation *incarnation_numbered(unsigned number)
 {
-    return lives[number];
+    return incarnations[number];
 }
 
 static void wake(void *subject)
 {
-    life *self = subject;
+    incarnation *self = subject;
     fiber_wake(self->main);
     fiber_wake(self->helper);
     for (size_t i = 0; i < MOST_THREADS; i++)
@@ -31,11 +32,11 @@ static void wake(void *subject)
 
 static bool interrupted(void *context)
 {
-    const life *self = context;
+    const incarnation *self = context;
     return self->interruptible && chance(scenario.interruptions);
 }
 
-corf_status life_note(life *self, const char *call, corf_status status)
+corf_status incarnation_note(incarnation *self, const char *call, corf_status status)
 {
     if (self->process.dead)
         return CORF_ABORTED;
@@ -47,20 +48,21 @@ corf_status life_note(life *self, const char *call, corf_status status)
     return status;
 }
 
-static corf_status join_and_work(life *self)
+static corf_status join_and_work(incarnation *self)
 {
     CALL(self, comm_join(self->comm, self->process.name, 0));
-    EXPECT(&self->process, life_count < MOST_LIVES, "too many processes have had to start");
+    EXPECT(&self->process, incarnation_count < MOST_INCARNATIONS,
+           "too many processes have had to start");
     self->joined = true;
     self->founder = self->options.role == CORF_TRAINER && corf_generation(self->comm) == 1;
-    self->number = life_count++;
-    lives[self->number] = self;
-    trace(&self->process, "has joined as life %u", self->number);
+    self->number = incarnation_count++;
+    incarnations[self->number] = self;
+    trace(&self->process, "has joined as incarnation %u", self->number);
 
     self->interruptible = scenario.interruptions > 0;
     failure outcome = {0};
     failure_keep(&outcome, self->routine(self));
-    failure_keep(&outcome, life_dismiss_helper(self));
+    failure_keep(&outcome, incarnation_dismiss_helper(self));
     self->interruptible = false;
     self->leaving = true;
     TRY(failure_raise(&outcome));
@@ -70,7 +72,7 @@ static corf_status join_and_work(life *self)
 
 static void live(void *subject)
 {
-    life *self = subject;
+    incarnation *self = subject;
     corf_status status = join_and_work(self);
     bool aborted = status == CORF_ABORTED && (self->aborted || scenario.job_aborted) &&
                    strstr(error_text(), ABORT_MESSAGE) != NULL;
@@ -93,9 +95,10 @@ static void live(void *subject)
     self->ended(self);
 }
 
-life *life_begin(const char *name, const corf_options *options, routine work, void (*ended)(life *))
+incarnation *incarnation_begin(const char *name, const corf_options *options, routine work,
+                               void (*ended)(incarnation *))
 {
-    life *self = world_allocate(sizeof *self);
+    incarnation *self = world_allocate(sizeof *self);
     process_begin(&self->process, "%s", name);
     self->driver = (sim_driver){.wake = wake, .subject = self};
     self->options = *options;
@@ -109,7 +112,7 @@ life *life_begin(const char *name, const corf_options *options, routine work, vo
 }
 
 /* Once unplugged, it can unwind and free its memory without anyone knowing. */
-void life_crash(life *self)
+void incarnation_crash(incarnation *self)
 {
     trace(&self->process, "CRASHES");
     fabric_unplug(&self->process);
@@ -117,19 +120,19 @@ void life_crash(life *self)
     must(corf_abort(self->comm, "crashed", false) == CORF_OK);
 }
 
-bool life_is_excused(const life *self)
+bool incarnation_is_excused(const incarnation *self)
 {
     return self->process.excused || scenario.job_aborted;
 }
 
-bool life_is_sound(const life *self)
+bool incarnation_is_sound(const incarnation *self)
 {
-    return !self->leaving && !life_is_excused(self);
+    return !self->leaving && !incarnation_is_excused(self);
 }
 
 typedef struct errand {
-    life *life;
-    corf_status (*work)(life *, unsigned);
+    incarnation *incarnation;
+    corf_status (*work)(incarnation *, unsigned);
     unsigned thread;
     failure *outcome;
 } errand;
@@ -137,10 +140,10 @@ typedef struct errand {
 static void run_errand(void *subject)
 {
     const errand *self = subject;
-    failure_keep(self->outcome, self->work(self->life, self->thread));
+    failure_keep(self->outcome, self->work(self->incarnation, self->thread));
 }
 
-corf_status life_run_threads(life *self, corf_status (*work)(life *, unsigned))
+corf_status incarnation_run_threads(incarnation *self, corf_status (*work)(incarnation *, unsigned))
 {
     failure outcome = {0};
     errand errands[MOST_THREADS];
@@ -155,24 +158,24 @@ corf_status life_run_threads(life *self, corf_status (*work)(life *, unsigned))
 
 static void help(void *subject)
 {
-    life *self = subject;
+    incarnation *self = subject;
     while (self->helped.status == CORF_OK && !self->dismissing_helper) {
         failure_keep(&self->helped, self->helper_routine(self));
         fiber_sleep(random_between(MILLISECOND, PICK(10, 300) * MILLISECOND));
     }
     EXPECT(&self->process,
-           self->helped.status == CORF_OK || self->process.dead || life_is_excused(self),
+           self->helped.status == CORF_OK || self->process.dead || incarnation_is_excused(self),
            "a call on its second thread has failed: %s", error_text());
 }
 
-void life_start_helper(life *self, routine work)
+void incarnation_start_helper(incarnation *self, routine work)
 {
     self->helper_routine = work;
     self->dismissing_helper = false;
     self->helper = fiber_start(&self->process, help, self);
 }
 
-corf_status life_dismiss_helper(life *self)
+corf_status incarnation_dismiss_helper(incarnation *self)
 {
     if (self->helper == NULL)
         return CORF_OK;

@@ -1,27 +1,27 @@
 /* One start of a trainer or a client: a process with a real communicator, which it drives. */
-#ifndef CORF_TESTS_SIM_LIFE_H
-#define CORF_TESTS_SIM_LIFE_H
+#pragma once
 
 #include "tests/sim/fiber.h"
 #include "tests/sim/sim_driver.h"
 
-/* Lives that join, in one run. Workloads give each a column of their tables. */
-enum { MOST_LIVES = 32, MOST_THREADS = 3 };
+/* Incarnations that join, in one run. Workloads give each a column of their tables. */
+enum { MOST_INCARNATIONS = 32, MOST_THREADS = 3 };
 
 #define ABORT_MESSAGE "on purpose"
 
-typedef struct life life;
+typedef struct incarnation incarnation;
 
-/* What a life does between joining and stopping. Returns the failure that ended it, if any. */
-typedef corf_status (*routine)(life *self);
+/* What an incarnation does between joining and stopping. Returns the failure that ended it, if any.
+ */
+typedef corf_status (*routine)(incarnation *self);
 
-struct life {
+struct incarnation {
     sim_driver driver;
     process process;
     corf_comm *comm;
     corf_options options;
     routine routine;
-    void (*ended)(life *self);
+    void (*ended)(incarnation *self);
     void *seat; /* for `ended` */
 
     fiber *main, *helper, *threads[MOST_THREADS];
@@ -30,7 +30,7 @@ struct life {
     bool dismissing_helper;
 
     bool joined, founder; /* a founder was among the first trainers */
-    unsigned number;      /* once joined: below MOST_LIVES */
+    unsigned number;      /* once joined: below MOST_INCARNATIONS */
     bool interruptible;
     bool aborted, dismissed; /* by itself; by a confirmed abort of the job */
     bool leaving;            /* its routine is over, or it has crashed */
@@ -39,38 +39,40 @@ struct life {
     bool finished;           /* its routine and corf_stop() have succeeded */
 };
 
-/* Forgets the lives of the last run. */
-void lives_begin(void);
+/* Forgets the incarnations of the last run. */
+void incarnations_begin(void);
 
 /* Those that have joined, by number. */
-unsigned lives_count(void);
-life *life_numbered(unsigned number);
+unsigned incarnations_count(void);
+incarnation *incarnation_numbered(unsigned number);
 
 /* Joins, runs `work`, stops and calls `ended`. A failure that the process has no excuse for fails
  * the run. */
-life *life_begin(const char *name, const corf_options *options, routine work,
-                 void (*ended)(life *));
+incarnation *incarnation_begin(const char *name, const corf_options *options, routine work,
+                               void (*ended)(incarnation *));
 
-void life_crash(life *self);
+void incarnation_crash(incarnation *self);
 
 /* Whether it may have been put out of the job; whether the job is sure to count it as a member. */
-bool life_is_excused(const life *self);
-bool life_is_sound(const life *self);
+bool incarnation_is_excused(const incarnation *self);
+bool incarnation_is_sound(const incarnation *self);
 
 /* Runs `work` on each of options.threads new threads, and returns the first failure. */
-corf_status life_run_threads(life *self, corf_status (*work)(life *self, unsigned thread));
+corf_status incarnation_run_threads(incarnation *self,
+                                    corf_status (*work)(incarnation *self, unsigned thread));
 
-/* Calls `work` again and again on a second thread, until life_dismiss_helper() or a failure. */
-void life_start_helper(life *self, routine work);
-corf_status life_dismiss_helper(life *self);
+/* Calls `work` again and again on a second thread, until incarnation_dismiss_helper() or a failure.
+ */
+void incarnation_start_helper(incarnation *self, routine work);
+corf_status incarnation_dismiss_helper(incarnation *self);
 
 /* For CALL: traces a result, and turns any into a failure once the process is dead. */
-corf_status life_note(life *self, const char *call, corf_status status);
+corf_status incarnation_note(incarnation *self, const char *call, corf_status status);
 
 /* Repeats a call for as long as it is interrupted, and leaves its result in `status`. */
 #define ATTEMPT(self, status, call)                                                                \
     do {                                                                                           \
-        (status) = life_note(self, #call, call);                                                   \
+        (status) = incarnation_note(self, #call, call);                                            \
     } while ((status) == CORF_INTERRUPTED)
 
 /* The same, as TRY. */
@@ -82,13 +84,11 @@ corf_status life_note(life *self, const char *call, corf_status status);
             return called;                                                                         \
     } while (0)
 
-/* ---- mishaps.c ---- */
+/* ---- self_faults.c ---- */
 
 /* Takes time outside Corf, as computing a gradient does. Now and then, it hangs or aborts the job.
  */
-void life_think(life *self);
+void incarnation_think(incarnation *self);
 
 /* Aborts the communicator from a thread of its own. */
-void life_abort(life *self);
-
-#endif
+void incarnation_abort(incarnation *self);

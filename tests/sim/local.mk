@@ -1,6 +1,7 @@
 # The seeded simulator. It is the daemons' shell here, so it does without libdaemon.
 check_PROGRAMS += tests/sim/simulate
 TESTS += tests/sim/simulate
+QUICK_TESTS += tests/sim/simulate
 tests_sim_simulate_SOURCES = \
 	tests/sim/coordinator_process.c \
 	tests/sim/daemons.h \
@@ -9,28 +10,29 @@ tests_sim_simulate_SOURCES = \
 	tests/sim/faults.c \
 	tests/sim/fiber.c tests/sim/fiber.h \
 	tests/sim/folder.c tests/sim/folder.h \
-	tests/sim/ledger.c tests/sim/ledger.h \
-	tests/sim/life.c tests/sim/life.h \
-	tests/sim/loops.c tests/sim/loops.h \
+	tests/sim/workloads/oracle.c tests/sim/workloads/oracle.h \
+	tests/sim/incarnation.c tests/sim/incarnation.h \
+	tests/sim/workloads/loops.c tests/sim/workloads/loops.h \
 	tests/sim/main.c \
-	tests/sim/mishaps.c \
+	tests/sim/self_faults.c \
 	tests/sim/scenario.c tests/sim/scenario.h \
 	tests/sim/server_process.c \
 	tests/sim/servers.c \
 	tests/sim/sim_driver.c tests/sim/sim_driver.h \
 	tests/sim/verify.c \
-	tests/sim/workload_batches.c \
-	tests/sim/workload_collectives.c \
-	tests/sim/workload_exact.c \
-	tests/sim/workload_rollbacks.c \
-	tests/sim/workload_messages.c \
-	tests/sim/workload_rounds.c \
-	tests/sim/workload_steps.c \
-	tests/sim/workload_threads.c \
+	tests/sim/workloads/batches.c \
+	tests/sim/workloads/collectives.c \
+	tests/sim/workloads/exact.c \
+	tests/sim/workloads/rollbacks.c \
+	tests/sim/workloads/messages.c \
+	tests/sim/workloads/rounds.c \
+	tests/sim/workloads/shortages.c \
+	tests/sim/workloads/steps.c \
+	tests/sim/workloads/threads.c \
 	tests/sim/world.c tests/sim/world.h
 tests_sim_simulate_LDADD = libjob.la libshard.la libcommunicator.la libkvstore.la libprograms.la \
 	libcheckpoint_folder.la libcommon.la
-tests_sim_simulate_LDFLAGS = -Wl,--wrap=pthread_self
+tests_sim_simulate_LDFLAGS = -Wl,--wrap=pthread_self,--wrap=store_bytes
 
 SEEDS = 100000
 .PHONY: simulate

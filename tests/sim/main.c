@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/options.h"
+#include "common/program/options.h"
 #include "tests/sim/scenario.h"
 
 #ifdef __SANITIZE_ADDRESS__
@@ -24,7 +24,7 @@ enum { REPLAY_EVERY = 16, SECONDS_A_SEED = 120 };
 
 typedef struct settings {
     uint32_t seed, seeds, failures;
-    bool alike, trace;
+    bool alike, trace, digests;
 } settings;
 
 static const option options[] = {
@@ -38,6 +38,8 @@ static const option options[] = {
      .help = "pass over seeds whose workload is not the first one's"},
     {"trace", OPTION_FLAG, offsetof(settings, trace),
      .help = "run the first seed alone, and print every message, call and fault"},
+    {"digests", OPTION_FLAG, offsetof(settings, digests),
+     .help = "print a hash of each seed's messages and their times, to compare two builds"},
 };
 
 static const program this_program = {
@@ -46,11 +48,15 @@ static const program this_program = {
     options,       COUNT_OF(options),
 };
 
+static bool prints_digests;
+
 static void run_seed(uint64_t seed)
 {
     setitimer(ITIMER_PROF, &(struct itimerval){.it_value = {SECONDS_A_SEED}}, NULL);
     size_t before = bytes_allocated();
     uint64_t digest = scenario_run(seed);
+    if (prints_digests)
+        printf("%" PRIu64 " %016" PRIx64 "\n", seed, digest);
     EXPECT(NULL, bytes_allocated() == before || !report_leaks(), "memory has leaked");
     if (seed % REPLAY_EVERY == 0 && !world_traces)
         EXPECT(NULL, scenario_run(seed) == digest, "a second run has sent other messages");
@@ -73,6 +79,11 @@ static bool run_seeds(volatile uint64_t *seed, uint64_t end, uint64_t stride)
     return status == 0;
 }
 
+static void fail_assertion(const char *file, int line, const char *claim)
+{
+    world_fail(NULL, "%s (%s:%d)", claim, file, line);
+}
+
 int main(int argc, char **argv)
 {
     settings given = {0};
@@ -80,7 +91,10 @@ int main(int argc, char **argv)
     if (!options_parse(&this_program, argc, argv, &given, NULL, &exit_status))
         return exit_status;
     setvbuf(stdout, NULL, _IOLBF, 0);
+    assertions_are_enabled = true;
+    assertion_handler = fail_assertion;
     world_traces = given.trace;
+    prints_digests = given.digests;
     uint64_t *seed =
         mmap(NULL, sizeof *seed, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     must(seed != MAP_FAILED);

@@ -4,9 +4,9 @@
 #include <stdio.h>
 
 static const workload *const workloads[] = {
-    &steps_workload,   &batches_workload,   &exact_workload,
-    &threads_workload, &rollbacks_workload, &collectives_workload,
-    &rounds_workload,  &messages_workload,  &failovers_workload};
+    &steps_workload,     &batches_workload,     &exact_workload,  &threads_workload,
+    &rollbacks_workload, &collectives_workload, &rounds_workload, &messages_workload,
+    &failovers_workload, &shortages_workload};
 
 /* No fault lasts nearly as long as this, so a wait that does is a hang. */
 static const double patience_seconds = 150;
@@ -64,6 +64,8 @@ static void draw(uint64_t seed)
     scenario.folder_fails = chance(30);
     scenario.job.partitions = (uint32_t)PICK(3, 7, 16);
     scenario.job.spare_servers = true;
+    /* A latecomer may find that the others have finished the run, and that their job is gone. */
+    TEXT_COPY(scenario.job.run_name, "default");
     scenario.job.heartbeat_timeout = PICK(2, 4) * SECOND;
     scenario.job.orphan_timeout = from_seconds(patience_seconds);
     scenario.job.durable = chance(85);
@@ -115,10 +117,10 @@ static void describe(void)
 static void fill_seat(void *subject);
 
 /* The first trainer always comes back, so that the work gets done. */
-static void life_ended(life *over)
+static void incarnation_ended(incarnation *over)
 {
     seat *place = over->seat;
-    cluster.lives[place->index] = NULL;
+    cluster.incarnations[place->index] = NULL;
     bool done = over->finished && !over->quit;
     if (done || (place->index > 0 && over->joined && chance(25)))
         busy_seats--;
@@ -135,8 +137,9 @@ static void fill_seat(void *subject)
     corf_options options = scenario.options;
     options.role = place->role;
     options.rank = chance(70) ? (int32_t)place->index : -1;
-    cluster.lives[place->index] = life_begin(name, &options, place->routine, life_ended);
-    cluster.lives[place->index]->seat = place;
+    cluster.incarnations[place->index] =
+        incarnation_begin(name, &options, place->routine, incarnation_ended);
+    cluster.incarnations[place->index]->seat = place;
 }
 
 static void add_seat(corf_role role, routine work, nanoseconds latest)
@@ -181,9 +184,9 @@ static bool job_is_stopped(void)
     return coordinator_process_has_exited();
 }
 
-static corf_status audit(life *self)
+static corf_status audit(incarnation *self)
 {
-    TRY(life_verify_copies(self));
+    TRY(incarnation_verify_copies(self));
     return scenario.workload->audit(self);
 }
 
@@ -224,7 +227,7 @@ static uint64_t play(uint64_t seed, bool rehearsal)
     describe();
     fabric_begin(scenario.weather);
     folder_begin();
-    lives_begin();
+    incarnations_begin();
     start_cluster();
     faults_begin(&cluster);
     run_until(seats_are_empty, "training");

@@ -1,10 +1,9 @@
 /* One run: a cluster, a workload and faults, all drawn from a seed. */
-#ifndef CORF_TESTS_SIM_SCENARIO_H
-#define CORF_TESTS_SIM_SCENARIO_H
+#pragma once
 
 #include "tests/sim/daemons.h"
 #include "tests/sim/folder.h"
-#include "tests/sim/life.h"
+#include "tests/sim/incarnation.h"
 
 enum { MOST_SERVERS = 5, MOST_SEATS = 8 };
 
@@ -20,7 +19,7 @@ typedef struct workload {
 
 extern const workload steps_workload, batches_workload, exact_workload, threads_workload,
     rollbacks_workload, collectives_workload, rounds_workload, messages_workload,
-    failovers_workload;
+    failovers_workload, shortages_workload;
 
 extern struct scenario {
     const workload *workload;
@@ -32,6 +31,7 @@ extern struct scenario {
     nanoseconds thinking;   /* about how long a gradient takes */
     unsigned interruptions; /* per cent of the times that a waiting call asks */
     unsigned depositions;   /* per cent of the faults */
+    unsigned shortages;     /* per cent of the faults */
     unsigned unheard_maps;  /* per cent of new maps, of which someone hears late */
     unsigned faults;        /* still to come */
     nanoseconds fault_gap;
@@ -53,7 +53,7 @@ bool scenario_take_fault(void);
 /* ---- faults.c ---- */
 
 typedef struct targets {
-    life *lives[MOST_SEATS]; /* NULL between two lives */
+    incarnation *incarnations[MOST_SEATS]; /* NULL between two incarnations */
 } targets;
 
 /* Strikes until the scenario's faults are used up, then heals the network. */
@@ -77,6 +77,8 @@ void servers_upset(upset *strike, nanoseconds length);
 bool servers_endanger(upset *strike, nanoseconds length); /* only one that the job can lose */
 void servers_add(void);
 void servers_drain(void);
+void servers_starve(nanoseconds length); /* leaves a server's machine no memory */
+bool servers_have_been_short(void);
 
 /* Cuts a server off from a trainer for a while; with NULL, from another server for good. */
 void servers_sever(process *trainer, nanoseconds length);
@@ -87,7 +89,5 @@ bool servers_are_at_rest(void);
 
 /* ---- verify.c ---- */
 
-corf_status life_verify_copies(life *self);
-bool life_has_newest_map(const life *self);
-
-#endif
+corf_status incarnation_verify_copies(incarnation *self);
+bool incarnation_has_newest_map(const incarnation *self);

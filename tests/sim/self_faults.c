@@ -3,7 +3,7 @@
 
 static const nanoseconds longest_hang = 100 * SECOND;
 
-static void hang(life *self)
+static void hang(incarnation *self)
 {
     trace(&self->process, "HANGS");
     self->process.excused = true;
@@ -19,8 +19,8 @@ static void hang(life *self)
     }
 }
 
-/* Returns just before the life can hear that it has been evicted meanwhile. */
-static void drop_out_of_touch(life *self)
+/* Returns just before the incarnation can hear that it has been evicted meanwhile. */
+static void drop_out_of_touch(incarnation *self)
 {
     nanoseconds length = 2 * scenario.job.heartbeat_timeout;
     trace(&self->process, "IS CUT OFF for %.3f s", to_seconds(length));
@@ -29,7 +29,7 @@ static void drop_out_of_touch(life *self)
     fiber_sleep(length - MILLISECOND);
 }
 
-static void abort_job(life *self)
+static void abort_job(incarnation *self)
 {
     if (chance(25))
         drop_out_of_touch(self);
@@ -37,27 +37,28 @@ static void abort_job(life *self)
         return; /* another has done it meanwhile */
     trace(&self->process, "ABORTS THE JOB");
     scenario.job_aborted = true;
-    unsigned joined = lives_count();
-    corf_status status = life_note(self, "corf_abort", corf_abort(self->comm, ABORT_MESSAGE, true));
+    unsigned joined = incarnations_count();
+    corf_status status =
+        incarnation_note(self, "corf_abort", corf_abort(self->comm, ABORT_MESSAGE, true));
     for (unsigned i = 0; i < joined && status == CORF_OK; i++)
-        life_numbered(i)->dismissed = true;
+        incarnation_numbered(i)->dismissed = true;
 }
 
-static void check_dismissed(life *self)
+static void check_dismissed(incarnation *self)
 {
     corf_status status;
     ATTEMPT(self, status, corf_state_set(self->comm, "after the abort", "", 0));
     EXPECT(&self->process, status != CORF_OK, "it is still a member of a job that was aborted");
 }
 
-void life_think(life *self)
+void incarnation_think(incarnation *self)
 {
     if (self->dismissed)
         check_dismissed(self);
     if (self->options.progress_timeout > 0 && chance(2) && scenario_take_fault())
         hang(self);
-    if (scenario.may_abort_job && !scenario.job_aborted && chance(life_is_excused(self) ? 30 : 3) &&
-        scenario_take_fault())
+    if (scenario.may_abort_job && !scenario.job_aborted &&
+        chance(incarnation_is_excused(self) ? 30 : 3) && scenario_take_fault())
         abort_job(self);
     if (chance(70))
         fiber_sleep(random_between(0, scenario.thinking * (self->number % 3 + 1)));
@@ -65,12 +66,12 @@ void life_think(life *self)
 
 static void check_woken(void *subject)
 {
-    const life *self = subject;
+    const incarnation *self = subject;
     EXPECT(&self->process, self->driver.blocked == 0 || self->leaving || scenario.job_aborted,
            "a call is still blocked after an abort");
 }
 
-void life_abort(life *self)
+void incarnation_abort(incarnation *self)
 {
     trace(&self->process, "ABORTS");
     self->aborted = self->process.excused = true;

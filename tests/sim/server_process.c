@@ -1,8 +1,8 @@
-/* What server/main.c and server/worker.c do. */
+/* What server/process/main.c and server/process/worker.c do. */
 #include <stdio.h>
 
-#include "common/session.h"
-#include "server/history.h"
+#include "common/protocol/session.h"
+#include "server/shard.h"
 #include "tests/sim/daemons.h"
 #include "tests/sim/fabric.h"
 #include "tests/sim/folder.h"
@@ -11,9 +11,9 @@ typedef struct worker {
     node node;
     timer tick;
     outbox out;
-    archive *archive;
-    history history;
+    checkpoint_store *checkpoints;
     shard *shard;
+    nanoseconds starves_until;
 } worker;
 
 struct server {
@@ -21,13 +21,20 @@ struct server {
     node node;
     timer tick;
     outbox out;
-    session talk;
+    session session;
     bool serving, has_folder;
     void (*exited)(void *subject, bool released);
     void *subject;
     uint32_t worker_count;
     worker workers[MOST_SIMULATED_WORKERS];
 };
+
+/* The true figure includes the sizes of structs, which would make two builds' digests differ. */
+uint64_t __wrap_store_bytes(const store_table *table);
+uint64_t __wrap_store_bytes(const store_table *table)
+{
+    return 1024 + 64 * store_rows(table);
+}
 
 static void worker_tick(void *subject)
 {
@@ -47,9 +54,10 @@ static corf_status check_room(void *context, size_t bytes, uint64_t promised, na
 {
     (void)bytes;
     (void)promised;
-    (void)now;
     const worker *self = context;
-    return self->archive != NULL && folder_starves(self->archive)
+    if (now < self->starves_until)
+        return fail(CORF_NO_MEMORY, "the server's machine is full");
+    return self->checkpoints != NULL && folder_starves(self->checkpoints)
                ? fail(CORF_NO_MEMORY, "a checkpoint has taken the server's memory")
                : CORF_OK;
 }
@@ -58,20 +66,19 @@ static void start_workers(server *self)
 {
     self->serving = true;
     for (uint32_t i = 0; i < self->worker_count; i++) {
-        worker *one = &self->workers[i];
-        one->out = (outbox){.pool = self->out.pool, .incarnation = self->out.incarnation};
-        one->tick = (timer){.owner = &self->process, .ring = worker_tick, .subject = one};
-        one->archive = self->has_folder ? folder_archive(&one->tick) : NULL;
+        worker *worker = &self->workers[i];
+        worker->out = (outbox){.pool = self->out.pool, .incarnation = self->out.incarnation};
+        worker->tick = (timer){.owner = &self->process, .ring = worker_tick, .subject = worker};
+        worker->checkpoints = self->has_folder ? folder_checkpoint_store(&worker->tick) : NULL;
         shard_config config = {.worker = i,
-                               .most_kept_bytes = 1024,
+                               .key_cache_bytes = 1024,
                                .coordinator = COORDINATOR_ADDRESS,
-                               .store.context = one,
+                               .store.context = worker,
                                .check_room = check_room,
-                               .archive = one->archive,
-                               .history = &one->history};
-        must(shard_new(&config, &one->out, &one->shard) == CORF_OK);
-        node_open(&one->node);
-        worker_tick(one);
+                               .checkpoints = worker->checkpoints};
+        must(shard_new(&config, &worker->out, &worker->shard) == CORF_OK);
+        node_open(&worker->node);
+        worker_tick(worker);
     }
 }
 
@@ -81,10 +88,9 @@ static void end(server *self, bool released)
     fabric_unplug(&self->process);
     for (uint32_t i = 0; i < self->worker_count; i++) {
         shard_free(self->workers[i].shard);
-        history_free(&self->workers[i].history);
         outbox_free(&self->workers[i].out);
     }
-    session_free(&self->talk);
+    session_free(&self->session);
     outbox_free(&self->out);
     buffer_pool_free(self->out.pool);
     self->exited(self->subject, released);
@@ -113,14 +119,14 @@ static void exit_server(server *self, const failure *why)
     end(self, why->status == CORF_DONE);
 }
 
-static void converse(void *subject)
+static void tick_session(void *subject)
 {
     server *self = subject;
-    const call *joining = &self->talk.calls[LANE_GENERAL];
-    timer_set(&self->tick, session_tick(&self->talk, world_now()));
+    const rpc_call *joining = &self->session.calls[CHANNEL_GENERAL];
+    timer_set(&self->tick, session_tick(&self->session, world_now()));
     node_send(&self->node, &self->out);
-    if (self->talk.ended.status != CORF_OK)
-        exit_server(self, &self->talk.ended);
+    if (self->session.ended.status != CORF_OK)
+        exit_server(self, &self->session.ended);
     else if (!joining->pending && joining->outcome.status != CORF_OK)
         exit_server(self, &joining->outcome);
     else if (!joining->pending && !self->serving)
@@ -130,8 +136,8 @@ static void converse(void *subject)
 static void receive(void *subject, const packet *received)
 {
     server *self = subject;
-    session_receive(&self->talk, received, world_now());
-    converse(self);
+    session_receive(&self->session, received, world_now());
+    tick_session(self);
 }
 
 static void start(server *self)
@@ -146,11 +152,11 @@ static void start(server *self)
     join.launcher_rank = -1;
     join.shards = addresses;
     join.n_shards = self->worker_count;
-    session_init(&self->talk, &self->out, COORDINATOR_ADDRESS, world_now());
-    must(session_ask(&self->talk, LANE_GENERAL, &REQUEST(JOIN, join, &join), (slice){0},
+    session_init(&self->session, &self->out, COORDINATOR_ADDRESS, world_now());
+    must(session_ask(&self->session, CHANNEL_GENERAL, &REQUEST(JOIN, join, &join), (slice){0},
                      world_now()) == CORF_OK);
     node_open(&self->node);
-    converse(self);
+    tick_session(self);
 }
 
 server *server_begin(uint32_t number, uint32_t workers, bool has_folder,
@@ -159,7 +165,7 @@ server *server_begin(uint32_t number, uint32_t workers, bool has_folder,
     server *self = world_allocate(sizeof *self);
     process_begin(&self->process, "server-%u", number);
     self->node = (node){.owner = &self->process, .receive = receive, .subject = self};
-    self->tick = (timer){.owner = &self->process, .ring = converse, .subject = self};
+    self->tick = (timer){.owner = &self->process, .ring = tick_session, .subject = self};
     self->out = (outbox){.pool = buffer_pool_new((size_t)PICK(0, MIB)),
                          .incarnation = self->process.incarnation};
     must(self->out.pool != NULL);
@@ -168,9 +174,11 @@ server *server_begin(uint32_t number, uint32_t workers, bool has_folder,
     self->exited = exited;
     self->subject = subject;
     for (uint32_t i = 0; i < workers; i++) {
-        worker *one = &self->workers[i];
-        one->node = (node){.owner = &self->process, .receive = worker_receive, .subject = one};
-        snprintf(one->node.address, sizeof one->node.address, "server-%u:%u", number, 7500 + i);
+        worker *worker = &self->workers[i];
+        worker->node =
+            (node){.owner = &self->process, .receive = worker_receive, .subject = worker};
+        snprintf(worker->node.address, sizeof worker->node.address, "server-%u:%u", number,
+                 7500 + i);
     }
     start(self);
     return self;
@@ -188,11 +196,18 @@ bool server_is_member(const server *self)
 
 bool server_is_draining(const server *self)
 {
-    return self->talk.draining;
+    return self->session.report.draining;
+}
+
+void server_starve(server *self, nanoseconds until)
+{
+    trace(&self->process, "IS SHORT OF MEMORY for %.3f s", to_seconds(until - world_now()));
+    for (uint32_t i = 0; i < self->worker_count; i++)
+        self->workers[i].starves_until = MAX(self->workers[i].starves_until, until);
 }
 
 void server_drain(server *self)
 {
     trace(&self->process, "IS TOLD TO TERMINATE");
-    self->talk.draining = true;
+    self->session.report.draining = true;
 }

@@ -1,6 +1,6 @@
 /* The servers' launcher, and what goes wrong with servers. Unless the scenario may lose data, no
  * more goes wrong than the replicas must survive. */
-#include "coordinator/job.h"
+#include "coordinator/control/modules.h"
 #include "tests/sim/folder.h"
 #include "tests/sim/scenario.h"
 
@@ -15,7 +15,7 @@ static struct servers {
     place places[MOST_SERVERS];
     process *severed[2];
     nanoseconds spared_until;
-    bool over;
+    bool over, have_been_short;
 } servers;
 
 static void start(void *subject);
@@ -68,10 +68,11 @@ static place *some_place(void)
     return NULL;
 }
 
-static bool is_sound(const member *known, const place *victim)
+static bool is_sound(const server_member *known, const place *victim)
 {
     for (const place *one = servers.places; one < servers.places + MOST_SERVERS; one++)
-        if (one->running != NULL && server_process(one->running)->incarnation == known->incarnation)
+        if (one->running != NULL &&
+            server_process(one->running)->incarnation == known->member.id.incarnation)
             return one != victim && one->sick_until <= world_now();
     return false;
 }
@@ -92,18 +93,18 @@ static bool is_any_draining(void)
 /* How many more servers the job could do without, were `victim` to go. It may be NULL. */
 static int slack(const place *victim)
 {
-    job *state = coordinator_process_job();
-    if (state == NULL || !job_has_data(state) || is_severed())
+    const job_modules *state = coordinator_process_job();
+    if (state == NULL || !placement_has_data(&state->placement) || is_severed())
         return -1;
-    int least = (int)MIN(scenario.job.replicas, draining_count_staying(state));
-    EACH (one, &state->servers)
-        least -= !is_sound(*one, victim);
+    int least = (int)MIN(scenario.job.replicas, roster_count_staying(&state->roster));
+    EACH_SERVER (server, &state->roster)
+        least -= !is_sound(server, victim);
     if (is_any_draining())
         least = MIN(least, victim == NULL);
-    EACH_CHAIN (one, state) {
+    EACH (chain, &state->placement.chains) {
         int sound = 0;
-        for (uint32_t i = 0; i < chain_copies(one); i++)
-            sound += is_sound(one->copies[i].server, victim);
+        for (uint32_t i = 0; i < chain_replicas(chain); i++)
+            sound += is_sound(chain->links[i].server, victim);
         least = MIN(least, sound);
     }
     return least - 1;
@@ -134,11 +135,11 @@ static void make_sick(place *victim, nanoseconds length)
 
 static bool all_are_sound(void)
 {
-    job *state = coordinator_process_job();
+    const job_modules *state = coordinator_process_job();
     if (slack(NULL) < 0 || is_any_draining())
         return false;
-    EACH (one, &state->servers)
-        if (!is_sound(*one, NULL) || (*one)->draining)
+    EACH_SERVER (server, &state->roster)
+        if (!is_sound(server, NULL) || server->draining)
             return false;
     return true;
 }
@@ -215,8 +216,9 @@ void servers_mend(void)
 void servers_add(void)
 {
     place *spare = &servers.places[random_below(MOST_SERVERS)];
-    job *state = coordinator_process_job();
-    if (spare->wanted || spare->running != NULL || state == NULL || !job_is_placed(state))
+    const job_modules *state = coordinator_process_job();
+    if (spare->wanted || spare->running != NULL || state == NULL ||
+        !placement_exists(&state->placement))
         return;
     spare->wanted = true;
     start(spare);
@@ -225,25 +227,40 @@ void servers_add(void)
 void servers_drain(void)
 {
     place *one = some_place();
-    if (one != NULL && all_are_sound() && coordinator_process_job()->servers.count > 1)
+    if (one != NULL && all_are_sound() && coordinator_process_job()->roster.servers.count > 1)
         server_drain(one->running);
+}
+
+void servers_starve(nanoseconds length)
+{
+    place *one = some_place();
+    if (one == NULL)
+        return;
+    servers.have_been_short = true;
+    server_starve(one->running, world_now() + length);
+}
+
+bool servers_have_been_short(void)
+{
+    return servers.have_been_short;
 }
 
 bool servers_are_at_rest(void)
 {
-    job *state = coordinator_process_job();
-    if (state == NULL || !job_has_data(state) || state->servers.count != count_wanted() ||
-        state->placement.moving || state->unsettled || !all_are_sound())
+    const job_modules *state = coordinator_process_job();
+    if (state == NULL || !placement_has_data(&state->placement) ||
+        state->roster.servers.count != count_wanted() || state->placement.moving ||
+        !coordinator_process_is_reconciled() || !all_are_sound())
         return false;
     uint32_t least = UINT32_MAX;
     uint32_t most = 0;
-    EACH (one, &state->servers) {
-        least = MIN(least, placement_share(state, *one).copies);
-        most = MAX(most, placement_share(state, *one).copies);
+    EACH_SERVER (server, &state->roster) {
+        least = MIN(least, placement_share(&state->placement, &server->member).replicas);
+        most = MAX(most, placement_share(&state->placement, &server->member).replicas);
     }
     EXPECT(NULL, most - least <= 1, "one server has %u copies, and another %u", most, least);
-    EACH_CHAIN (one, state)
-        EXPECT(NULL, one->length == MIN(scenario.job.replicas, state->servers.count),
-               "a partition has %u copies", one->length);
+    EACH (chain, &state->placement.chains)
+        EXPECT(NULL, chain->length == MIN(scenario.job.replicas, state->roster.servers.count),
+               "a partition has %u copies", chain->length);
     return true;
 }

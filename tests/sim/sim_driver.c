@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "communicator/comm.h"
 #include "tests/sim/fiber.h"
 
 bool sim_driver_in_library;
@@ -33,7 +34,7 @@ static void pump(driver *base)
     nanoseconds next = comm_tick(self->comm, world_now());
     sim_driver_in_library = false;
     timer_set(&self->tick, next);
-    node_send(&self->node, comm_outbox(self->comm));
+    node_send(&self->node, &self->comm->core.out);
     resume_library(self);
 }
 
@@ -41,11 +42,11 @@ static void wait_until(driver *base, nanoseconds deadline)
 {
     pump(base);
     sim_driver *self = called(base);
-    pthread_mutex_unlock(comm_lock(self->comm));
+    lock_release(&self->comm->core.lock);
     self->blocked++;
     fiber_wait(deadline);
     self->blocked--;
-    pthread_mutex_lock(comm_lock(self->comm));
+    lock_acquire(&self->comm->core.lock);
     resume_library(self);
 }
 
@@ -78,8 +79,9 @@ void sim_driver_receive(void *subject, const packet *received)
     sim_driver *self = subject;
     if (self->node.closed)
         return;
-    EXPECT(self->node.owner, pthread_mutex_trylock(comm_lock(self->comm)) == 0,
+    EXPECT(self->node.owner, pthread_mutex_trylock(&self->comm->core.lock.mutex) == 0,
            "a call has returned with the lock held");
+    lock_note_holder(&self->comm->core.lock);
     resume_library(self);
     if (received != NULL) {
         comm_receive(self->comm, received, world_now());
@@ -87,7 +89,7 @@ void sim_driver_receive(void *subject, const packet *received)
     }
     pump(&self->driver);
     sim_driver_in_library = false;
-    pthread_mutex_unlock(comm_lock(self->comm));
+    lock_release(&self->comm->core.lock);
 }
 
 static void tick(void *subject)
@@ -109,10 +111,10 @@ corf_status sim_driver_open(sim_driver *self, process *owner, const corf_options
     self->tick = (timer){.owner = owner, .ring = tick, .subject = self};
     node_open(&self->node);
     resume_library(self);
-    TRY(comm_new(options, owner->incarnation, &self->comm));
-    pthread_mutex_lock(comm_lock(self->comm));
-    comm_attach(self->comm, &self->driver);
-    pthread_mutex_unlock(comm_lock(self->comm));
+    TRY(comm_new(options, owner->incarnation, NULL, &self->comm));
+    lock_acquire(&self->comm->core.lock);
+    core_attach(&self->comm->core, &self->driver);
+    lock_release(&self->comm->core.lock);
     *made = self->comm;
     return CORF_OK;
 }

@@ -1,8 +1,7 @@
 /* A communicator's driver on the simulator's time and network. */
-#ifndef CORF_TESTS_SIM_SIM_DRIVER_H
-#define CORF_TESTS_SIM_SIM_DRIVER_H
+#pragma once
 
-#include "communicator/driver.h"
+#include "communicator/core/driver.h"
 #include "tests/sim/fabric.h"
 
 /* Keep it in world_allocate()'s memory. Its owner sets the first two fields. */
@@ -28,5 +27,3 @@ corf_status sim_driver_open(sim_driver *self, process *owner, const corf_options
 
 /* What the node does with a packet. `subject` is the driver. */
 void sim_driver_receive(void *subject, const packet *received);
-
-#endif

@@ -4,14 +4,13 @@
 
 static corf_status ask(corf_comm *comm, char **json)
 {
-    TRY(comm_enter(comm));
-    waiter waiting = wait_for(comm, "the copies to be compared");
-    const call *answer;
-    corf_status status = comm_call(&waiting, &REQUEST(STATUS, status, true), (slice){0}, &answer);
-    return comm_leave(comm, status == CORF_OK ? payload_copy(answer, (void **)json, NULL) : status);
+    TRY(core_enter(&comm->core));
+    return core_leave(&comm->core, control_exchange(&comm->core, "the copies to be compared",
+                                                    &REQUEST(STATUS, status, true), (slice){0},
+                                                    (void **)json, NULL));
 }
 
-corf_status life_verify_copies(life *self)
+corf_status incarnation_verify_copies(incarnation *self)
 {
     char *json;
     CALL(self, ask(self->comm, &json));
@@ -21,7 +20,7 @@ corf_status life_verify_copies(life *self)
     return CORF_OK;
 }
 
-bool life_has_newest_map(const life *self)
+bool incarnation_has_newest_map(const incarnation *self)
 {
-    return self->comm->talk.routes == coordinator_process_epoch();
+    return self->comm->core.session.report.map_version == coordinator_process_epoch();
 }

@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <xxhash.h>
 
-#include "common/hash.h"
-#include "common/list.h"
+#include "common/base/hash.h"
+#include "common/base/list.h"
 
 /* Protocol logic may take a time of 0 to mean "never yet". */
 static const nanoseconds dawn = 1000 * SECOND;

@@ -1,10 +1,9 @@
 /* Virtual time, chance and the trace. One world exists at a time, and all that happens in it
  * follows from its seed. */
-#ifndef CORF_TESTS_SIM_WORLD_H
-#define CORF_TESTS_SIM_WORLD_H
+#pragma once
 
-#include "common/clock.h"
-#include "common/log.h"
+#include "common/base/clock.h"
+#include "common/program/log.h"
 
 typedef struct process {
     char name[32];
@@ -69,5 +68,3 @@ void trace(const process *who, const char *format, ...) PRINTF_LIKE(2);
 _Noreturn void world_fail(const process *who, const char *format, ...) PRINTF_LIKE(2);
 
 #define EXPECT(who, condition, ...) ((condition) ? (void)0 : world_fail(who, __VA_ARGS__))
-
-#endif

@@ -1,7 +1,7 @@
 /* Long runs on real processes. Their settings are variables of the environment. */
-#include "common/hash.h"
-#include "tests/core/setting.h"
+#include "common/base/hash.h"
 #include "tests/support/checks.h"
+#include "tests/support/setting.h"
 
 #include <poll.h>
 #include <time.h>

@@ -1,6 +1,5 @@
 /* Counting Corf's own calls of malloc() and its kin, in a file that processes share. */
-#ifndef CORF_TESTS_SUPPORT_ALLOCATIONS_H
-#define CORF_TESTS_SUPPORT_ALLOCATIONS_H
+#pragma once
 
 #include <stdint.h>
 
@@ -17,5 +16,3 @@ allocations *allocations_open(const char *path);
 
 /* This process's, from now on. */
 void allocations_count_in(allocations *count);
-
-#endif

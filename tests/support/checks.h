@@ -1,6 +1,5 @@
 /* What tests ask about a job whose trainers are tests/support/trainer.c. */
-#ifndef CORF_TESTS_SUPPORT_CHECKS_H
-#define CORF_TESTS_SUPPORT_CHECKS_H
+#pragma once
 
 #include "tests/support/cluster.h"
 #include "tests/support/counting.h"
@@ -40,5 +39,3 @@ long undisturbed_digest(int batches);
 
 /* Checks that each batch was trained: once if `exactly`, otherwise at least once. */
 void assert_batches_trained(const counting *model, int batches, bool exactly);
-
-#endif

@@ -1,7 +1,7 @@
 #include "tests/support/cluster.h"
 
 #include "tests/support/counting.h"
-#include "tools/run/chores.h"
+#include "tools/process/util.h"
 
 #include <netinet/in.h>
 #include <pthread.h>

@@ -14,11 +14,10 @@
  *
  * Link with $(HARNESS_LIBS). Whatever a test starts through this is ended after it, and the
  * output of all its processes is shown if it fails. */
-#ifndef CORF_TESTS_SUPPORT_CLUSTER_H
-#define CORF_TESTS_SUPPORT_CLUSTER_H
+#pragma once
 
 #include "tests/support/process.h"
-#include "tools/report.h"
+#include "tools/cli/report.h"
 
 /* ---- Running tests ---- */
 
@@ -56,7 +55,7 @@ typedef struct test_cluster {
     /* A loopback port that is kept for this test, whether or not a coordinator is on it. */
     char address[64];
     char folder[256];         /* empty at first; also $TMPDIR */
-    char launcher[128];       /* goes before the command of whatever is started next */
+    char launcher[512];       /* goes before the command of whatever is started next */
     char server_options[512]; /* go after that of each server */
     char checkpoints[300];    /* the daemons' --checkpoint-dir, after keep_checkpoints() */
     process *coordinator;
@@ -106,5 +105,3 @@ background *background_start(corf_status (*call)(void *argument), void *argument
 
 /* Waits for it. Its result and its sentence become this thread's. */
 corf_status background_wait(background *call);
-
-#endif

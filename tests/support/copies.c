@@ -1,6 +1,6 @@
 #include "tests/support/copies.h"
 
-#include "common/hash.h"
+#include "common/base/hash.h"
 
 enum { BALLAST_DIM = 256, BALLAST_BATCH = 1024 };
 

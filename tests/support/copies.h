@@ -1,6 +1,5 @@
 /* What tests ask about servers' shares and copies. */
-#ifndef CORF_TESTS_SUPPORT_COPIES_H
-#define CORF_TESTS_SUPPORT_COPIES_H
+#pragma once
 
 #include "tests/support/checks.h"
 
@@ -20,5 +19,3 @@ long checkpoint_figure(const char *key);
  * their own, take about 1 KiB each, and are written and read by a client that then leaves. */
 void ballast_load(uint64_t rows);
 void assert_ballast_is_intact(uint64_t rows);
-
-#endif

@@ -1,6 +1,6 @@
 #include "tests/support/counting.h"
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 enum { COUNTER_VALUES = COUNTER_ROWS * COUNTER_DIM };
 

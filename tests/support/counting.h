@@ -1,9 +1,8 @@
 /* The model that test trainers train. It counts: with SGD at a rate of 1 and gradients of -1 the
  * sums are exact in every mode, so a lost, repeated or halved step shows. */
-#ifndef CORF_TESTS_SUPPORT_COUNTING_H
-#define CORF_TESTS_SUPPORT_COUNTING_H
+#pragma once
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 /* A counter is this many rows, so that each server has a part of it. */
 enum { COUNTER_ROWS = 16, COUNTER_DIM = 2, DENSE_COUNTER_VALUES = 3 };
@@ -41,5 +40,3 @@ typedef struct count_range {
 } count_range;
 
 corf_status counting_read(const counting *model, uint64_t counter, count_range *range);
-
-#endif

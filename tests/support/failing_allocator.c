@@ -1,4 +1,4 @@
-#include "tests/trust/scarcity.h"
+#include "tests/support/failing_allocator.h"
 
 #include <errno.h>
 #include <stdatomic.h>
@@ -9,26 +9,26 @@ static const bool *_Atomic counting;
 static atomic_long remaining, blocks;
 static atomic_bool lasts;
 
-void scarcity_begin(long nth, bool lasting, const bool *counts)
+void failing_allocator_begin(long nth, bool lasting, const bool *counts)
 {
     remaining = nth;
     lasts = lasting;
     counting = counts;
 }
 
-bool scarcity_end(void)
+bool failing_allocator_end(void)
 {
     counting = NULL;
     return remaining <= 0;
 }
 
-long scarcity_stride(void)
+long failing_allocator_stride(void)
 {
     const char *given = getenv("CORF_TEST_STRIDE");
     return given != NULL ? MAX(strtol(given, NULL, 10), 1) : 11;
 }
 
-long scarcity_blocks(void)
+long failing_allocator_blocks(void)
 {
     return blocks;
 }

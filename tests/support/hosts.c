@@ -9,6 +9,7 @@
 static bool has_entered;
 static int cuts;                     /* each is a routing rule, numbered from 1 */
 static process *holders[MOST_HOSTS]; /* each keeps a host's namespaces alive */
+static bool is_shaped[MOST_HOSTS];
 
 static bool shell_succeeds(const char *line)
 {
@@ -68,6 +69,7 @@ void hosts_make(int count)
 {
     assert_in_range(count, 1, MOST_HOSTS);
     assert_true(has_entered);
+    memset(is_shaped, 0, sizeof is_shaped); /* those links have gone with their hosts */
     hosts_heal();
     for (int host = 0; host < count; host++)
         make_host(host);
@@ -119,8 +121,35 @@ void hosts_drop_connection(int from, const char *to)
                       ++cuts, from, process_await_number(listing, label)));
 }
 
+static void change_queues(int host, const char *verb, const char *discipline)
+{
+    must_succeed(process_start("tc qdisc %s dev link%d root %s", verb, host, discipline));
+    must_succeed(process_start("nsenter --target %d --net tc qdisc %s dev uplink root %s",
+                               (int)process_id(holders[host]), verb, discipline));
+}
+
+void hosts_shape(int host, int kilobits)
+{
+    char discipline[64];
+    snprintf(discipline, sizeof discipline, "tbf rate %dkbit burst 4k latency 400ms", kilobits);
+    change_queues(host, "replace", discipline);
+    is_shaped[host] = true;
+}
+
+bool hosts_link_was_full(int host)
+{
+    return is_shaped[host] &&
+           process_await_number(process_start("tc -s qdisc show dev link%d", host), "overlimits ") >
+               0;
+}
+
 void hosts_heal(void)
 {
+    for (int host = 0; host < MOST_HOSTS; host++) {
+        if (is_shaped[host])
+            change_queues(host, "delete", "");
+        is_shaped[host] = false;
+    }
     for (; cuts > 0; cuts--)
         must_succeed(process_start("ip rule delete priority %d", cuts));
 }

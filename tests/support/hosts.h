@@ -1,7 +1,6 @@
 /* Pretend machines, each a namespace with its own name and address. The test's process is their
  * router, and can drop what one sends to another. Nothing leads out of that network. */
-#ifndef CORF_TESTS_SUPPORT_HOSTS_H
-#define CORF_TESTS_SUPPORT_HOSTS_H
+#pragma once
 
 #include "tests/support/cluster.h"
 
@@ -26,6 +25,12 @@ void hosts_cut(int from, int to);
 
 /* From now on, the packets of one connection vanish: that of a host to a listener at HOST:PORT. */
 void hosts_drop_connection(int from, const char *to);
-void hosts_heal(void);
 
-#endif
+/* From now on, a host's link carries so many kilobits a second each way, and queues 400 ms. */
+void hosts_shape(int host, int kilobits);
+
+/* Whether packets to a host have had to wait for its shaped link. */
+bool hosts_link_was_full(int host);
+
+/* Ends all cuts and all shaping. */
+void hosts_heal(void);

@@ -1,6 +1,5 @@
 /* Two trainers that keep a job busy while a test does its worst, and the exact check afterwards. */
-#ifndef CORF_TESTS_SUPPORT_LOAD_H
-#define CORF_TESTS_SUPPORT_LOAD_H
+#pragma once
 
 #include "tests/support/checks.h"
 
@@ -17,5 +16,3 @@ void assert_steps_are_exact(const load *running);
  * of as many batches. */
 load start_loop(void);
 void assert_loop_is_exact(const load *running);
-
-#endif

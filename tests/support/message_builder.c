@@ -1,6 +1,6 @@
-#include "tests/messages/post.h"
+#include "tests/support/message_builder.h"
 
-#include "common/hash.h"
+#include "common/base/hash.h"
 
 outbox posted;
 static arena opened;
@@ -85,7 +85,7 @@ void assert_refused_at(const Wire__Envelope *envelope, corf_status status, const
     else if (body == WIRE__ENVELOPE__BODY_VIEW)
         refusal = envelope->view->dismissal;
     else if (body == WIRE__ENVELOPE__BODY_REPLY)
-        refusal = envelope->reply->refusal ? envelope->reply->refusal : envelope->reply->spent;
+        refusal = envelope->reply->refusal ? envelope->reply->refusal : envelope->reply->rejection;
     Wire__Refusal found = refusal ? *refusal : (Wire__Refusal)WIRE__REFUSAL__INIT;
     if (body == WIRE__ENVELOPE__BODY_ANSWER)
         found = (Wire__Refusal){.status = envelope->answer->status, .text = envelope->answer->text};

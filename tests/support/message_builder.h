@@ -1,8 +1,7 @@
 /* Hand-made messages for a shard or a coordinator in this process, and what it sends back. */
-#ifndef CORF_TESTS_MESSAGES_POST_H
-#define CORF_TESTS_MESSAGES_POST_H
+#pragma once
 
-#include "common/wire.h"
+#include "common/protocol/wire.h"
 #include "tests/support/testing.h"
 
 typedef struct bytes {
@@ -44,5 +43,3 @@ void assert_refused_at(const Wire__Envelope *envelope, corf_status status, const
 /* The definition of a table that adds up what is pushed: sparse with `size` values in a row, or
  * dense with so many in all. Valid until the next call. */
 ProtobufCBinaryData summing_table(const char *name, bool dense, uint32_t size);
-
-#endif

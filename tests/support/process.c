@@ -1,6 +1,6 @@
 #include "tests/support/process.h"
 
-#include "tools/run/family.h"
+#include "tools/process/process_tree.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -41,7 +41,7 @@ void processes_prepare(void)
     free(path);
     unsetenv("CORF_COORDINATOR");
     setenv("CORF_RUN_NO_SAVE", "1", 1); /* a test that is about that has a folder of its own */
-    family_found();
+    process_tree_become_root();
 }
 
 static void redirect(const void *context)
@@ -67,7 +67,7 @@ process *process_start(const char *format, ...)
     started->output = memfd_create("output", MFD_CLOEXEC);
     assert_int_equal(fcntl(started->output, F_SETFL, O_APPEND), 0);
     char *const shell[] = {"/bin/sh", "-c", started->line, NULL};
-    assert_int_equal(family_spawn(shell, redirect, started, &started->id), CORF_OK);
+    assert_int_equal(process_tree_spawn(shell, redirect, started, &started->id), CORF_OK);
     started->next = processes;
     processes = started;
     return started;
@@ -130,7 +130,7 @@ int occurrences(const char *text, const char *part)
 bool any_process_is_left(void)
 {
     int exit_status;
-    for (pid_t ended; (ended = family_reap(&exit_status));)
+    for (pid_t ended; (ended = process_tree_reap(&exit_status));)
         for (process *process = processes; process; process = process->next)
             if (process->id == ended)
                 process->exit_status = exit_status;
@@ -139,7 +139,7 @@ bool any_process_is_left(void)
 
 bool processes_end(bool show_output)
 {
-    family_end();
+    process_tree_end();
     bool all_clean = true;
     while (processes) {
         process *ended = processes;

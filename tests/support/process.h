@@ -1,8 +1,7 @@
 /* Real processes for tests. Each wait is bounded, and fails the test when its time is up. */
-#ifndef CORF_TESTS_SUPPORT_PROCESS_H
-#define CORF_TESTS_SUPPORT_PROCESS_H
+#pragma once
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 #include "tests/support/testing.h"
 
 #include <signal.h>
@@ -57,5 +56,3 @@ bool any_process_is_left(void);
  * they wrote if so, or if asked to. The second comes before the first test. */
 bool processes_end(bool show_output);
 void processes_prepare(void);
-
-#endif

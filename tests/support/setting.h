@@ -1,6 +1,5 @@
 /* The settings of long runs, which are variables of the environment. */
-#ifndef CORF_TESTS_CORE_SETTING_H
-#define CORF_TESTS_CORE_SETTING_H
+#pragma once
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,5 +16,3 @@ static inline long setting(const char *name, long fallback)
     fprintf(stderr, "%s must be a whole number, not '%s'\n", name, text);
     exit(2);
 }
-
-#endif

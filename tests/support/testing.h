@@ -1,10 +1,9 @@
 /* cmocka with the headers that it needs first, and a few more assertions. In a test, fail() is
  * cmocka's. */
-#ifndef CORF_TESTS_SUPPORT_TESTING_H
-#define CORF_TESTS_SUPPORT_TESTING_H
+#pragma once
 
-#include "common/base.h"
-#include "common/error.h"
+#include "common/base/base.h"
+#include "common/base/error.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -33,5 +32,3 @@ static inline void assert_contains_at(const char *text, const char *part, const 
     fprintf(stderr, "%s\n", text ? text : "(null)");
     fail_at(file, line);
 }
-
-#endif

@@ -1,7 +1,7 @@
 /* The trainer of the process tests: it trains counting.h's model, and has a fault on request. */
-#include "common/base.h"
-#include "common/clock.h"
-#include "common/options.h"
+#include "common/base/base.h"
+#include "common/base/clock.h"
+#include "common/program/options.h"
 #include "tests/support/counting.h"
 
 #include <inttypes.h>

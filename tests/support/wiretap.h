@@ -1,6 +1,5 @@
 /* A relay on loopback that records one connection to a daemon of the test, to play it again. */
-#ifndef CORF_TESTS_SUPPORT_WIRETAP_H
-#define CORF_TESTS_SUPPORT_WIRETAP_H
+#pragma once
 
 #include "tests/support/cluster.h"
 
@@ -34,5 +33,3 @@ void wiretap_end(wiretap *tap);
 void wiretap_replay(const wiretap *tap, const char *daemon, tape *answered);
 
 bool tape_holds(const tape *recorded, const char *text);
-
-#endif

@@ -1,7 +1,7 @@
 /* corf dump, corf restore and libcorf-io against real daemons. */
 #include "tests/support/cluster.h"
 
-#include "tools/io/corf_io.h"
+#include "corf_io.h"
 
 #include <limits.h>
 #include <unistd.h>

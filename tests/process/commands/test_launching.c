@@ -1,5 +1,5 @@
 /* What launchers say, and how members find the coordinator. */
-#include "common/launcher.h"
+#include "common/naming/launcher.h"
 #include "tests/support/checks.h"
 
 #include <unistd.h>
@@ -35,7 +35,7 @@ static void describe_meeting(char *const *environment, char *text)
 {
     address meeting;
     const char *variable;
-    if (launcher_meeting(environment, &meeting, &variable) == CORF_OK)
+    if (launcher_rendezvous(environment, &meeting, &variable) == CORF_OK)
         snprintf(text, ERROR_TEXT_SIZE, "<%s %u>", meeting.host, meeting.port);
     else
         snprintf(text, ERROR_TEXT_SIZE, "%s", error_text());

@@ -1,5 +1,5 @@
 /* Seeing a job: --http, scalars and logs. tests/deploy has the checks with a browser. */
-#include "common/secret.h"
+#include "common/auth/secret.h"
 #include "coordinator/http/board.h"
 #include "tests/support/checks.h"
 
@@ -234,7 +234,8 @@ static void a_job_that_stands_still_gives_no_status_until_it_goes_on(void)
     assert_int_equal(wakes, 2);
 
     outbox out = {.pool = buffer_pool_new(MIB)};
-    job *woken = coordinator_new(&(job_config){.servers = 1, .replicas = 1}, &out, clock_now());
+    coordinator *woken =
+        coordinator_new(&(job_config){.servers = 1, .replicas = 1}, &out, clock_now());
     await((board_attend(shared, woken, clock_now()), board_take_status(shared, &json)));
     assert_contains(json, "\"state\":\"starting\"");
     free(json);

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from typing import Self
 
-SOURCE = Path(__file__).resolve().parents[2]
+SOURCE = Path(__file__).resolve().parents[3]
 PROGRAMS = Path(os.environ.get("CORF_PROGRAM_DIR", SOURCE / "build"))
 DATA = Path(os.environ.get("CORF_TEST_DATA", SOURCE.parent / "shared" / "data"))
 CRITEO = (DATA / "criteo" / "train.tsv.gz", DATA / "criteo" / "test.tsv.gz")

@@ -13,7 +13,7 @@ class Guide(unittest.TestCase):
         shown = page.split("```text\n")[1].split("```")[0]
         for servers, trainers in ("1", "1"), ("2", "3"):
             command = [PROGRAMS / "corf", "run", "--servers", servers, "--trainers", trainers]
-            command += ["--", PROGRAMS / "tests" / "examples" / "guide"]
+            command += ["--", PROGRAMS / "tests" / "process" / "examples" / "guide"]
             self.assertEqual(subprocess.check_output(command, text=True, timeout=DEADLINE), shown)
 
 

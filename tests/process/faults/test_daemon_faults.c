@@ -1,5 +1,5 @@
 /* What happens when the coordinator or a server goes. */
-#include "common/hash.h"
+#include "common/base/hash.h"
 #include "tests/support/checks.h"
 
 #include <poll.h>

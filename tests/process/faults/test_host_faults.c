@@ -1,5 +1,5 @@
 /* Faults of a machine or of the network, in namespaces. Skipped where those are not allowed. */
-#include "common/wire.h"
+#include "common/protocol/wire.h"
 #include "tests/support/copies.h"
 #include "tests/support/hosts.h"
 #include "tests/support/load.h"
@@ -132,7 +132,7 @@ static void a_job_follows_a_coordinator_whose_host_has_vanished(void)
 static void a_long_cut_is_not_taken_for_the_end_of_a_coordinator_without_a_disk(void)
 {
     load running = start_and_cut_the_coordinator_off("");
-    nanoseconds until = clock_now() + COORDINATOR_DEAF_AFTER + 3 * SECOND;
+    nanoseconds until = clock_now() + COORDINATOR_TCP_TIMEOUT + 3 * SECOND;
     await(clock_now() > until);
     hosts_heal();
     assert_steps_are_exact(&running);

@@ -1,6 +1,6 @@
 /* The allocations that test_no_memory.c cannot reach: those of the real thread and transports. */
 #include "tests/support/checks.h"
-#include "tests/trust/scarcity.h"
+#include "tests/support/failing_allocator.h"
 
 #include <limits.h>
 
@@ -28,17 +28,17 @@ static bool live_without(long nth)
     await(count_listed("trainers") == 0);
     corf_options options = member_options(CORF_ASYNC, CORF_TRAINER);
     corf_comm *comm;
-    long blocks = scarcity_blocks();
-    scarcity_begin(nth, false, &always);
+    long blocks = failing_allocator_blocks();
+    failing_allocator_begin(nth, false, &always);
     corf_status status = corf_start(&options, &comm);
     if (status == CORF_OK)
         status = train(comm, ++key);
     corf_free(comm);
-    bool has_failed = scarcity_end();
+    bool has_failed = failing_allocator_end();
     if (status != CORF_OK)
         assert_fails(status, has_failed ? CORF_NO_MEMORY : CORF_OK, "memory");
     if (nth != LONG_MAX)
-        assert_int_equal(scarcity_blocks(), blocks);
+        assert_int_equal(failing_allocator_blocks(), blocks);
     return has_failed;
 }
 
@@ -53,10 +53,10 @@ static void assert_job_bears(const char *transport)
     start_cluster(1, "--partitions 2");
     live_without(LONG_MAX); /* what a process allocates once and keeps is no leak */
     long trials = 0;
-    for (long nth = 1; live_without(nth); nth += scarcity_stride())
+    for (long nth = 1; live_without(nth); nth += failing_allocator_stride())
         trials++;
     print_message("%ld allocations failed\n", trials);
-    assert_true(trials * scarcity_stride() > 30);
+    assert_true(trials * failing_allocator_stride() > 30);
 }
 
 static void over_tcp(void)

@@ -123,7 +123,7 @@ static void the_coordinator_may_die_during_a_failover(void)
     assert_loop_is_exact(&running);
 }
 
-/* ---- Without: tests/process/test_daemon_faults.c has the job that has no checkpoint either ----
+/* ---- Without replicas (test_daemon_faults.c has the job that has no checkpoint either) ----
  */
 
 static void a_lost_partition_rolls_plain_steps_back_and_says_so(corf_mode mode)

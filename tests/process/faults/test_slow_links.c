@@ -1,5 +1,5 @@
 /* Saturated links and dropped connections, in namespaces. Skipped where those are not allowed. */
-#include "common/network.h"
+#include "common/net/network.h"
 #include "tests/support/hosts.h"
 #include "tests/support/load.h"
 
@@ -139,10 +139,10 @@ static void both_ends_see_a_message_move_before_it_has_arrived(void)
     outbox out = {.pool = buffer_pool_new(0)};
     network *dialler, *listeners[2];
     endpoint at[2];
-    assert_ok(network_new(out.pool, &(trust){0}, &dialler));
+    assert_ok(network_new(out.pool, &(security){0}, &dialler));
     for (peer_id peer = PEER_COORDINATOR; peer <= A_SERVER; peer++) {
-        assert_ok(address_resolve(&(address){.host = "127.0.0.1"}, 0, &at[peer]));
-        assert_ok(network_new(out.pool, &(trust){0}, &listeners[peer]));
+        assert_ok(address_resolve(&(address){.host = "127.0.0.1"}, &at[peer]));
+        assert_ok(network_new(out.pool, &(security){0}, &listeners[peer]));
         assert_ok(network_listen(listeners[peer], &at[peer], peer == PEER_COORDINATOR));
     }
     peer_id caller;

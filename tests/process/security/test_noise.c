@@ -1,7 +1,7 @@
 /* Slow, silent and babbling clients on a job's real ports. tests/messages has the finer cases.
  */
-#include "common/hash.h"
-#include "common/wire.h"
+#include "common/base/hash.h"
+#include "common/protocol/wire.h"
 #include "corf_peers.h"
 #include "tests/support/checks.h"
 #include "tests/support/wiretap.h"

@@ -1,5 +1,5 @@
-/* Secrets, on real sockets. test_seals.c has the finer cases of --no-encrypt. */
-#include "common/network.h"
+/* Secrets, on real sockets. test_message_auth.c has the finer cases of --no-encrypt. */
+#include "common/net/network.h"
 #include "tests/support/load.h"
 #include "tests/support/wiretap.h"
 
@@ -8,9 +8,9 @@
 #define JOB_SECRET "kept-from-everyone-outside-the-job"
 
 static const char *const flags[] = {
-    [TRUST_OPEN] = "",
-    [TRUST_AUTHENTICATED] = "--secret-file secret --no-encrypt",
-    [TRUST_ENCRYPTED] = "--secret-file secret",
+    [SECURITY_OPEN] = "",
+    [SECURITY_AUTHENTICATED] = "--secret-file secret --no-encrypt",
+    [SECURITY_ENCRYPTED] = "--secret-file secret",
 };
 
 static const char *write_file(const char *name, const char *text)
@@ -25,12 +25,12 @@ static const char *write_file(const char *name, const char *text)
 }
 
 /* For this process and all that it starts. */
-static void use_trust(trust_level level)
+static void use_security(security_level level)
 {
     write_file("other", "as-long-as-that-but-of-another-job");
     const char *path = write_file("secret", JOB_SECRET "\n");
-    setenv("CORF_SECRET_FILE", level == TRUST_OPEN ? "" : path, 1);
-    setenv("CORF_NO_ENCRYPT", level == TRUST_AUTHENTICATED ? "1" : "", 1);
+    setenv("CORF_SECRET_FILE", level == SECURITY_OPEN ? "" : path, 1);
+    setenv("CORF_NO_ENCRYPT", level == SECURITY_AUTHENTICATED ? "1" : "", 1);
     setenv("CORF_TRANSPORT", "tcp", 1);
 }
 
@@ -44,9 +44,9 @@ static corf_status add_ranks(void *comm)
     return value == 3 ? CORF_OK : corf_set_error(CORF_CORRUPT, "the sum is wrong");
 }
 
-static void uses_every_kind_of_link(trust_level level)
+static void uses_every_kind_of_link(security_level level)
 {
-    use_trust(level);
+    use_security(level);
     snprintf(cluster.server_options, sizeof cluster.server_options, "--threads 2");
     start_cluster(2, "--replicas 2 --trainers 2");
     load running = start_steps(CORF_SYNC);
@@ -67,12 +67,12 @@ static void uses_every_kind_of_link(trust_level level)
 
 static void an_encrypted_job_uses_every_kind_of_link(void)
 {
-    uses_every_kind_of_link(TRUST_ENCRYPTED);
+    uses_every_kind_of_link(SECURITY_ENCRYPTED);
 }
 
 static void an_authenticated_job_uses_every_kind_of_link(void)
 {
-    uses_every_kind_of_link(TRUST_AUTHENTICATED);
+    uses_every_kind_of_link(SECURITY_AUTHENTICATED);
 }
 
 /* With the long time-outs, only a refusal can end these. */
@@ -85,47 +85,68 @@ static void assert_is_refused(const char *options, const char *told, const char 
 
 static void an_encrypted_job_refuses_others(void)
 {
-    use_trust(TRUST_ENCRYPTED);
+    use_security(SECURITY_ENCRYPTED);
     start_cluster(1, "");
     assert_is_refused("", "it needs the job's secret", "has no secret, or has --no-encrypt");
-    assert_is_refused(flags[TRUST_AUTHENTICATED], "it encrypts and this process does not", "");
+    assert_is_refused(flags[SECURITY_AUTHENTICATED], "it encrypts and this process does not", "");
     assert_is_refused("--secret-file other", "its secret is not this process's",
                       "whose secret is not this job's");
     corf_options options = member_options(CORF_ASYNC, CORF_TRAINER);
     options.secret_file = write_file("third", "yet-another-secret-of-enough-bytes");
     corf_comm *comm;
     assert_fails(corf_start(&options, &comm), CORF_DENIED, cluster.address);
-    assert_ends(without_variables("corf status %s", flags[TRUST_ENCRYPTED]), 0, "server-0");
+    assert_ends(without_variables("corf status %s", flags[SECURITY_ENCRYPTED]), 0, "server-0");
     assert_ends(shell("CORF_NO_ENCRYPT=1 corf status --no-encrypt=false"), 0, "server-0");
     assert_int_equal(count_listed("servers"), 1);
 }
 
 static void an_authenticated_job_refuses_others(void)
 {
-    use_trust(TRUST_AUTHENTICATED);
+    use_security(SECURITY_AUTHENTICATED);
     start_cluster(1, "");
     assert_is_refused("", "and --no-encrypt", "has no secret, or lacks --no-encrypt");
-    assert_is_refused(flags[TRUST_ENCRYPTED], "it does not encrypt and this process does", "");
+    assert_is_refused(flags[SECURITY_ENCRYPTED], "it does not encrypt and this process does", "");
     assert_is_refused("--secret-file other --no-encrypt", "its secret is not this process's",
                       "whose secret is not this job's");
-    assert_ends(without_variables("corf stop %s", flags[TRUST_AUTHENTICATED]), 0, "");
+    assert_ends(without_variables("corf stop %s", flags[SECURITY_AUTHENTICATED]), 0, "");
 }
 
 static void a_process_with_a_secret_refuses_an_open_job(void)
 {
-    use_trust(TRUST_OPEN);
+    use_security(SECURITY_OPEN);
     start_cluster(1, "");
-    assert_is_refused(flags[TRUST_ENCRYPTED], "it has no secret", "has no --secret-file");
-    assert_is_refused(flags[TRUST_AUTHENTICATED], "it has no secret", "");
+    assert_is_refused(flags[SECURITY_ENCRYPTED], "it has no secret", "has no --secret-file");
+    assert_is_refused(flags[SECURITY_AUTHENTICATED], "it has no secret", "");
+}
+
+static bool has_said_twice(process *daemon, const char *text)
+{
+    const char *first = strstr(process_output(daemon), text);
+    return first != NULL && strstr(first + 1, text) != NULL;
+}
+
+static void a_running_job_outlasts_a_coordinator_without_its_secret(void)
+{
+    use_security(SECURITY_AUTHENTICATED);
+    start_cluster(1, "--trainers 2");
+    load running = start_steps(CORF_SYNC);
+    use_security(SECURITY_OPEN);
+    restart_coordinator();
+    /* Warnings are seconds apart, so by the second every member has been refused. */
+    await(has_said_twice(cluster.coordinator, "has no --secret-file"));
+    use_security(SECURITY_AUTHENTICATED);
+    restart_coordinator();
+    await_progress();
+    assert_steps_are_exact(&running);
 }
 
 /* A worker answers nonsense from anyone whom it admits. Returns whether it has, or else logs. */
-static bool worker_answers(const char *worker, const trust_options *options, const char *logged)
+static bool worker_answers(const char *worker, const security_options *options, const char *logged)
 {
-    trust loaded;
+    security loaded;
     network *net;
     outbox out = {.pool = buffer_pool_new(0)};
-    assert_int_equal(trust_load(options, &loaded), CORF_OK);
+    assert_int_equal(security_load(options, &loaded), CORF_OK);
     assert_int_equal(network_new(out.pool, &loaded, &net), CORF_OK);
     packet sent = {.address = worker, .header = slice_copy(out.pool, "hello", 5)};
     outbox_post(&out, &sent);
@@ -148,24 +169,24 @@ static bool worker_answers(const char *worker, const trust_options *options, con
 
 static void a_worker_refuses_others_too(void)
 {
-    use_trust(TRUST_ENCRYPTED);
+    use_security(SECURITY_ENCRYPTED);
     start_cluster(1, "");
     char worker[64];
     snprintf(worker, sizeof worker, "%s",
              report_text(find_listed("servers", "server-0"), "address"));
-    trust_options options = {.secret_file = getenv("CORF_SECRET_FILE")};
+    security_options options = {.secret_file = getenv("CORF_SECRET_FILE")};
     assert_true(worker_answers(worker, &options, "refused"));
     options.secret_file = write_file("third", "yet-another-secret-of-enough-bytes");
     assert_false(worker_answers(worker, &options, "whose secret is not this job's"));
-    assert_false(worker_answers(worker, &(trust_options){0}, "has no secret"));
+    assert_false(worker_answers(worker, &(security_options){0}, "has no secret"));
 }
 
 /* Records a request for the status, which names the server, and plays it again. */
-static void assert_tapping_gives(trust_level level, bool readable, bool replayable)
+static void assert_tapping_gives(security_level level, bool readable, bool replayable)
 {
     static wiretap tap;
     static tape replayed;
-    use_trust(level);
+    use_security(level);
     start_cluster(1, "");
     wiretap_begin(&tap, cluster.address);
     assert_ends(shell("corf status --timeout 1h --coordinator %s", tap.address), 0, "server-0");
@@ -178,29 +199,29 @@ static void assert_tapping_gives(trust_level level, bool readable, bool replayab
         return;
     }
     wiretap_replay(&tap, cluster.address, &replayed);
-    assert_true(tape_holds(&replayed, level == TRUST_ENCRYPTED ? "WELCOME" : "READY"));
+    assert_true(tape_holds(&replayed, level == SECURITY_ENCRYPTED ? "WELCOME" : "READY"));
     assert_true(replayed.size < tap.answered.size / 2); /* no status, in any form */
 }
 
 static void without_a_secret_a_recording_can_be_read_and_replayed(void)
 {
-    assert_tapping_gives(TRUST_OPEN, true, true);
+    assert_tapping_gives(SECURITY_OPEN, true, true);
 }
 
 static void without_encryption_it_can_only_be_read(void)
 {
-    assert_tapping_gives(TRUST_AUTHENTICATED, true, false);
+    assert_tapping_gives(SECURITY_AUTHENTICATED, true, false);
 }
 
 static void with_encryption_it_is_of_no_use(void)
 {
-    assert_tapping_gives(TRUST_ENCRYPTED, false, false);
+    assert_tapping_gives(SECURITY_ENCRYPTED, false, false);
 }
 
 static void private_clusters_take_the_secret(void)
 {
-    use_trust(TRUST_OPEN);
-    for (trust_level level = TRUST_AUTHENTICATED; level <= TRUST_ENCRYPTED; level++)
+    use_security(SECURITY_OPEN);
+    for (security_level level = SECURITY_AUTHENTICATED; level <= SECURITY_ENCRYPTED; level++)
         assert_ends(shell("corf run %s -- sh -c 'cd /; trainer --steps 3 && "
                           "! CORF_NO_ENCRYPT= CORF_SECRET_FILE= corf status'",
                           flags[level]),
@@ -214,7 +235,7 @@ static void private_clusters_take_the_secret(void)
 
 static void corf_secret_makes_one_and_keeps_an_old_one(void)
 {
-    use_trust(TRUST_OPEN);
+    use_security(SECURITY_OPEN);
     assert_ends(shell("corf secret a && corf secret b && ! cmp a b && stat -c mode=%%a,size=%%s a"),
                 0, "mode=600,size=65");
     assert_ends(shell("cp a was; corf secret a || { cmp a was && exit 7; }"), 7, "'a' exists");
@@ -234,7 +255,7 @@ static void corf_secret_makes_one_and_keeps_an_old_one(void)
 
 static void a_secret_that_everyone_can_read_is_pointed_out(void)
 {
-    use_trust(TRUST_OPEN);
+    use_security(SECURITY_OPEN);
     const char *warning = "'secret' is open to every user";
 #define WITH_MODE "chmod %s secret; corf-server --secret-file secret --timeout 1ms"
     assert_ends(shell(WITH_MODE, "644"), 1, warning);
@@ -245,7 +266,7 @@ static void a_secret_that_everyone_can_read_is_pointed_out(void)
 
 static void what_is_no_secret_is_refused_at_the_start(void)
 {
-    use_trust(TRUST_OPEN);
+    use_security(SECURITY_OPEN);
     write_file("short", "thirty-one-bytes-are-one-short!");
     write_file("blank", "                                        \n");
     assert_ends(shell("corf-coordinator --secret-file short"), 2, "it has 31 bytes");
@@ -264,6 +285,7 @@ int main(int argc, char **argv)
         ONCE(an_encrypted_job_refuses_others),
         ONCE(an_authenticated_job_refuses_others),
         ONCE(a_process_with_a_secret_refuses_an_open_job),
+        ONCE(a_running_job_outlasts_a_coordinator_without_its_secret),
         ONCE(a_worker_refuses_others_too),
         ONCE(without_a_secret_a_recording_can_be_read_and_replayed),
         ONCE(without_encryption_it_can_only_be_read),

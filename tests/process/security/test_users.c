@@ -1,7 +1,7 @@
 /* Without a secret, only the same user gets in. Only root can run these tests. */
-#include "common/network.h"
-#include "common/tcp_owner.h"
-#include "common/trust_users.h"
+#include "common/auth/same_user.h"
+#include "common/auth/tcp_owner.h"
+#include "common/net/network.h"
 #include "tests/support/checks.h"
 #include "tests/support/hosts.h"
 
@@ -108,10 +108,10 @@ static void a_server_checks_its_callers_itself(void)
              process_await_number(report, "\"address\": \"127.0.0.1:"));
     outbox out = {.pool = buffer_pool_new(0), .incarnation = 1};
     network *net;
-    assert_ok(network_new(out.pool, &(trust){0}, &net));
-    Wire__Ticket ticket = WIRE__TICKET__INIT;
+    assert_ok(network_new(out.pool, &(security){0}, &net));
+    Wire__RpcHeader ticket = WIRE__RPC_HEADER__INIT;
     Wire__Read read = WIRE__READ__INIT;
-    read.ticket = &ticket;
+    read.rpc = &ticket;
     failure answer = {0};
     await((outbox_send(&out, &ENVELOPE(READ, read, &read), (packet){.peer = 1, .address = server}),
            network_send(net, &out), has_answer(net, &answer)));
@@ -143,7 +143,7 @@ static endpoint endpoint_of(const char *host, uint16_t port)
     address wanted = {.port = port};
     snprintf(wanted.host, sizeof wanted.host, "%s", host);
     endpoint at;
-    assert_ok(address_resolve(&wanted, 0, &at));
+    assert_ok(address_resolve(&wanted, &at));
     return at;
 }
 
@@ -185,17 +185,18 @@ static void a_callers_user_is_found_with_netlink_or_without(void)
 
 static void a_late_message_is_not_credited_to_the_next_caller_with_its_descriptor(void)
 {
-    enum { DESCRIPTOR = 7, GONE = 1, NEXT = 2 };
-    users known = {0};
+    enum { DESCRIPTOR = 7 };
+    const peer_id gone = PEER_ACCEPTED, next = PEER_ACCEPTED + 1;
+    same_user_filter known = {0};
     uint64_t stamp_of_gone = known.closings;
-    users_note_closing(&known, DESCRIPTOR);
+    same_user_note_closing(&known, DESCRIPTOR);
     uint64_t stamp_of_next = known.closings;
-    users_note_closing(&known, DESCRIPTOR + 1);
-    assert_false(users_admit(&known, GONE, DESCRIPTOR, stamp_of_gone));
-    assert_true(users_admit(&known, NEXT, DESCRIPTOR, stamp_of_next));
-    assert_true(users_have_admitted(&known, NEXT, DESCRIPTOR));
-    assert_false(users_have_admitted(&known, GONE, DESCRIPTOR));
-    users_free(&known);
+    same_user_note_closing(&known, DESCRIPTOR + 1);
+    assert_false(same_user_admit(&known, gone, DESCRIPTOR, stamp_of_gone));
+    assert_true(same_user_admit(&known, next, DESCRIPTOR, stamp_of_next));
+    assert_true(same_user_is_admitted(&known, next, DESCRIPTOR, stamp_of_next));
+    assert_false(same_user_is_admitted(&known, gone, DESCRIPTOR, stamp_of_gone));
+    same_user_free(&known);
 }
 
 int main(int argc, char **argv)

@@ -3,6 +3,7 @@
  *
  *   full    while this exists, writes find no space
  *   slow    while this exists, syncing does not end; the file "waiting" shows that it began
+ *   hung    while this exists, pread() does not end
  *   fuse    each fsync() or rename() takes a byte off; the one that finds none kills its process
  *   nfs     while this exists, removing an open file only renames it, and that name cannot be
  *           removed; the file "renamed" shows that this has happened
@@ -99,6 +100,13 @@ ssize_t write(int file, const void *bytes, size_t size)
         return -1;
     }
     return REAL(write)(file, bytes, size);
+}
+
+ssize_t pread(int file, void *bytes, size_t size, off_t offset)
+{
+    while (exists("hung") && is_faulty(file))
+        poll(NULL, 0, 5);
+    return REAL(pread)(file, bytes, size, offset);
 }
 
 int fdatasync(int file)

@@ -1,6 +1,6 @@
-#include "tests/storage/jobs.h"
+#include "tests/process/storage/jobs.h"
 
-#include "common/hash.h"
+#include "common/base/hash.h"
 #include "tests/support/copies.h"
 
 #include <limits.h>
@@ -13,7 +13,7 @@ static process *start_daemon(const job_plan *plan, const char *line, const char 
     char environment[PATH_MAX + 128] = "";
     if (plan->faulty) {
         char library[PATH_MAX];
-        assert_non_null(realpath("tests/storage/.libs/faulty_disk.so", library));
+        assert_non_null(realpath("tests/process/storage/.libs/faulty_disk.so", library));
         snprintf(environment, sizeof environment,
                  "LD_PRELOAD='%s' ASAN_OPTIONS=verify_asan_link_order=0:$ASAN_OPTIONS", library);
     }

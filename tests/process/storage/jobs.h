@@ -1,6 +1,5 @@
 /* Jobs that follow one another on the test's folders, and a model for them to train. */
-#ifndef CORF_TESTS_STORAGE_JOBS_H
-#define CORF_TESTS_STORAGE_JOBS_H
+#pragma once
 
 #include "tests/support/cluster.h"
 
@@ -59,5 +58,3 @@ uint64_t model_digest(const model *self);
 
 /* Whether the servers have less than a third of the sparse table in memory. */
 bool is_mostly_on_disk(const model *self);
-
-#endif

@@ -1,5 +1,5 @@
 /* What the checkpoints of real jobs hold. */
-#include "tests/storage/jobs.h"
+#include "tests/process/storage/jobs.h"
 
 enum { STEPS = 24, MAX_ROWS = 5000 };
 

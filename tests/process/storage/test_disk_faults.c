@@ -1,5 +1,5 @@
 /* Checkpoints and the disk tier, on disks that are slow, full or damaged, and under kills. */
-#include "tests/storage/jobs.h"
+#include "tests/process/storage/jobs.h"
 
 #include <inttypes.h>
 #include <limits.h>

@@ -1,9 +1,10 @@
 /* Whatever ends a job, it first saves what it can. */
-#include "tests/storage/jobs.h"
+#include "tests/process/storage/jobs.h"
 #include "tests/support/copies.h"
 #include "tests/support/load.h"
 
 #include <limits.h>
+#include <stdlib.h>
 
 /* The harness declines saving for every other test. */
 #define KEEPING_RUN "env -u CORF_RUN_NO_SAVE corf run"
@@ -97,6 +98,7 @@ static void a_rescue_that_is_inexact_says_so_and_the_exact_one_stays(void)
     run("rm checkpoints/PROGRESS");
     signal_servers(SIGCONT);
     assert_ends(cluster.servers[0], 1, "is not the state of one step");
+    assert_true(process_has_said(cluster.servers[0], "before it are kept"));
     assert_ends(shell("corf dump --from checkpoints words words.corf"), 0, "not the state of one");
     assert_ends(shell("corf checkpoint --verify checkpoints"), 0, "full\n3 ");
     assert_next_job_has(digest);
@@ -249,6 +251,157 @@ static void a_local_cluster_takes_a_folder(void)
     assert_next_job_has(digest);
 }
 
+/* ---- SIGHUP ---- */
+
+static void daemons_save_on_a_hangup_however_often_it_comes(void)
+{
+    signal(SIGHUP, SIG_DFL); /* the tests may run under nohup */
+    uint64_t digest = train_past_a_checkpoint((job_plan){.servers = 2, .faulty = true});
+    run("touch slow");
+    for (int round = 0; round < 2; round++) {
+        process_signal(cluster.coordinator, SIGHUP);
+        signal_servers(SIGHUP);
+        run("until [ -e waiting ]; do sleep 0.01; done");
+    }
+    run("rm slow");
+    assert_int_equal(process_wait(cluster.coordinator), 0);
+    await_servers_end();
+    assert_next_job_has(digest);
+}
+
+static void daemons_under_nohup_ignore_it(void)
+{
+    signal(SIGHUP, SIG_IGN);
+    model self = open_model(join_job((job_plan){0}), 0);
+    signal(SIGHUP, SIG_DFL);
+    process_signal(cluster.coordinator, SIGHUP);
+    signal_servers(SIGHUP);
+    train_steps(&self, 3);
+    assert_string_equal(report_text(job_report(), "state"), "running");
+}
+
+/* ---- When the last checkpoint fails ---- */
+
+/* Runs in `place`, and fills every folder whose name begins with "checkpoints" before it ends. */
+static process *run_until_full(const char *place, const char *temporary, const char *options)
+{
+    char library[PATH_MAX];
+    assert_non_null(realpath("tests/process/storage/.libs/faulty_disk.so", library));
+    run("mkdir -p %s %s", place, temporary);
+    return shell("export TMPDIR=$PWD/%s; state=$PWD/state; cd %s; export LD_PRELOAD='%s' "
+                 "ASAN_OPTIONS=verify_asan_link_order=0:$ASAN_OPTIONS; exec " KEEPING_RUN
+                 " --servers 2 --data-dir $state %s -- sh -c 'trainer --steps 5 && touch full'",
+                 temporary, place, library, options);
+}
+
+#define HAS_FIVE_STEPS(folder) "corf checkpoint --verify " folder " | grep ' 5  *[1-9]'"
+
+static void a_run_whose_folder_is_full_saves_in_the_working_directory(void)
+{
+    assert_ends(run_until_full("work", "tmp", "--checkpoint-dir checkpoints"), 1,
+                "tables are in corf-checkpoints/");
+    run(HAS_FIVE_STEPS("work/corf-checkpoints/*"));
+}
+
+static void a_run_whose_working_directory_is_full_saves_in_tmpdir(void)
+{
+    assert_ends(run_until_full("checkpoints", "tmp", ""), 0, "corf dump --from /");
+    run(HAS_FIVE_STEPS("tmp/corf-checkpoints-*") " && [ ! -e checkpoints/corf-checkpoints ]");
+}
+
+static process *run_out_of_folders(const char *options)
+{
+    process *running = run_until_full("checkpoints", "checkpoints-tmp", options);
+    await(process_has_said(running, "stays up and tries again"));
+    return running;
+}
+
+static void a_run_that_can_write_nowhere_waits_for_room(void)
+{
+    process *running = run_out_of_folders("--checkpoint-dir own");
+    run("rm checkpoints/full");
+    process_wait(running);
+    run(HAS_FIVE_STEPS("checkpoints/own") " && [ ! -e checkpoints/corf-checkpoints ]");
+}
+
+static void but_not_beyond_the_orphan_timeout(void)
+{
+    assert_ends(run_out_of_folders("--orphan-timeout 1"), 1, "could not be kept");
+}
+
+static void nor_beyond_a_second_signal(void)
+{
+    process *running = run_out_of_folders("");
+    process_signal(running, SIGTERM);
+    process_signal(running, SIGINT);
+    assert_ends(running, 1, "giving up");
+}
+
+static uint64_t terminate_on_a_full_disk(job_plan plan)
+{
+    plan.faulty = true;
+    uint64_t digest = train_past_a_checkpoint(plan);
+    assert_ends(shell("touch full && corf stop"), 1, "the job stays up");
+    process_signal(cluster.coordinator, SIGTERM);
+    await(process_has_said(cluster.coordinator, "stays up and tries again"));
+    return digest;
+}
+
+static void terminated_daemons_wait_for_room(void)
+{
+    uint64_t digest = terminate_on_a_full_disk((job_plan){.servers = 2});
+    signal_servers(SIGTERM);
+    run("rm full");
+    assert_int_equal(process_wait(cluster.coordinator), 0);
+    await_servers_end();
+    assert_next_job_has(digest);
+}
+
+static void or_for_their_spare_folder(void)
+{
+    uint64_t digest = terminate_on_a_full_disk((job_plan){
+        .servers = 2, .coordinator = "--spare-dir spare", .server = "--spare-dir spare"});
+    run("mkdir spare");
+    assert_int_equal(process_wait(cluster.coordinator), 0);
+    await_servers_end();
+    run("rm -r checkpoints && mv spare checkpoints");
+    assert_next_job_has(digest);
+}
+
+static void but_they_do_not_wait_for_ever(void)
+{
+    terminate_on_a_full_disk((job_plan){.coordinator = "--orphan-timeout 2"});
+    assert_ends(cluster.coordinator, 1, "the job has failed");
+    await_servers_end();
+}
+
+/* ---- What is said ---- */
+
+static void a_rescue_into_an_empty_folder_promises_no_older_checkpoint(void)
+{
+    train_past_a_checkpoint((job_plan){0});
+    signal_servers(SIGSTOP);
+    kill_process(cluster.coordinator);
+    run("rm -r checkpoints");
+    signal_servers(SIGCONT);
+    assert_ends(cluster.servers[0], 1, "It is the only checkpoint there");
+}
+
+static void a_damaged_checkpoint_is_neither_promised_nor_waited_for(void)
+{
+    run("corf run --checkpoint-dir checkpoints -- trainer --steps 5");
+    run("for file in checkpoints/*/*/*.sst; do printf XXXX | dd of=$file bs=1 seek=20 "
+        "conv=notrunc; done");
+    process *resumed = shell("corf run --checkpoint-dir checkpoints -- trainer --steps 5");
+    assert_ends(resumed, 1, "cannot be loaded. To go back to an older one");
+    assert_false(process_has_said(resumed, "will resume"));
+
+    start_job((job_plan){0});
+    await(strcmp(report_text(job_report(), "state"), "failed") == 0);
+    assert_contains(report_text(job_report(), "failure"), "To go back to an older checkpoint");
+    assert_string_equal(report_text(job_report(), "waiting_for"), "");
+}
+
 /* ---- Runs ---- */
 
 #define TRAIN "corf run --checkpoint-dir checkpoints %s -- trainer --batches 8 --report %s"
@@ -294,6 +447,18 @@ int main(int argc, char **argv)
         ONCE(a_run_keeps_nothing_that_is_declined_or_dumped),
         ONCE(a_stop_refuses_to_lose_a_table_until_it_is_dumped),
         ONCE(a_local_cluster_takes_a_folder),
+        ONCE(daemons_save_on_a_hangup_however_often_it_comes),
+        ONCE(daemons_under_nohup_ignore_it),
+        ONCE(a_run_whose_folder_is_full_saves_in_the_working_directory),
+        ONCE(a_run_whose_working_directory_is_full_saves_in_tmpdir),
+        ONCE(a_run_that_can_write_nowhere_waits_for_room),
+        ONCE(but_not_beyond_the_orphan_timeout),
+        ONCE(nor_beyond_a_second_signal),
+        ONCE(terminated_daemons_wait_for_room),
+        ONCE(or_for_their_spare_folder),
+        ONCE(but_they_do_not_wait_for_ever),
+        ONCE(a_rescue_into_an_empty_folder_promises_no_older_checkpoint),
+        ONCE(a_damaged_checkpoint_is_neither_promised_nor_waited_for),
         ONCE(a_finished_run_is_trained_again_only_under_a_new_name),
         ONCE(an_interrupted_run_resumes_unasked_and_says_from_where),
     };

@@ -1,6 +1,8 @@
 /* A checkpoint that is reported exists, and loads, whatever happens to its folder. */
-#include "tests/storage/jobs.h"
+#include "tests/process/storage/jobs.h"
 #include "tests/support/copies.h"
+
+#include <limits.h>
 
 static uint64_t step_and_checkpoint(const model *self)
 {
@@ -58,6 +60,18 @@ static void a_purged_folder_is_made_again_though_nothing_has_changed(void)
 {
     model self = model_with_a_delta((job_plan){.servers = 2});
     run("mv checkpoints purged && corf checkpoint");
+    assert_folder_has(&self);
+}
+
+static void a_coordinator_resumes_though_its_folder_was_purged_while_it_was_down(void)
+{
+    model self = model_with_a_delta((job_plan){.servers = 2, .coordinator = "--data-dir state"});
+    kill_process(cluster.coordinator);
+    run("mv checkpoints purged");
+    cluster.coordinator = process_start("-C '%s' corf-coordinator --listen %s --servers 2 "
+                                        "--checkpoint-dir checkpoints --data-dir state",
+                                        cluster.folder, cluster.address);
+    run("corf checkpoint");
     assert_folder_has(&self);
 }
 
@@ -182,18 +196,31 @@ static void a_checkpoint_that_lacks_memory_slows_the_writers_and_succeeds(void)
     assert_false(process_has_said(cluster.coordinator, "has failed"));
 }
 
+static void an_address_file_in_a_hung_folder_holds_no_one_past_the_time_out(void)
+{
+    char library[PATH_MAX];
+    assert_non_null(realpath("tests/process/storage/.libs/faulty_disk.so", library));
+    run("mkdir checkpoints && echo $CORF_COORDINATOR >checkpoints/address && touch hung");
+    assert_ends(shell("LD_PRELOAD='%s' ASAN_OPTIONS=verify_asan_link_order=0:$ASAN_OPTIONS "
+                      "corf status --coordinator file:checkpoints/address --timeout 0.5",
+                      library),
+                1, "is still being looked up");
+}
+
 int main(int argc, char **argv)
 {
     const scenario scenarios[] = {
         ONCE(checkpoints_are_written_and_removed_under_the_rules_of_nfs),
         ONCE(a_purged_folder_is_made_again_though_nothing_has_changed),
         ONCE(a_purge_is_noticed_unasked),
+        ONCE(a_coordinator_resumes_though_its_folder_was_purged_while_it_was_down),
         ONCE(a_delta_of_a_damaged_base_becomes_a_full_checkpoint),
         ONCE(the_folder_of_another_job_is_not_written_over),
         ONCE(no_one_file_is_needed_by_all_that_are_kept),
         ONCE(a_slow_checkpoint_is_logged_and_times_no_trainer_out),
         ONCE(training_goes_on_in_the_end_without_one_that_hangs),
         ONCE(a_checkpoint_that_lacks_memory_slows_the_writers_and_succeeds),
+        ONCE(an_address_file_in_a_hung_folder_holds_no_one_past_the_time_out),
     };
     return run_scenarios(scenarios, COUNT_OF(scenarios), argc, argv);
 }

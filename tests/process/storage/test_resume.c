@@ -1,5 +1,8 @@
 /* Jobs that are stopped, and resumed from their checkpoints. */
-#include "tests/storage/jobs.h"
+#include "common/checkpoint/rescue_folder.h"
+#include "tests/process/storage/jobs.h"
+
+#include <limits.h>
 
 /* Trains through the epochs, or leaves at its batch number `limit`. Returns how many it trained. */
 static int train_epochs(const model *self, int limit)
@@ -37,6 +40,7 @@ static model resume_epochs(job_plan before, job_plan after)
     uint64_t expected = digest_of_unbroken_epochs();
     model self = open_model(join_job(before), 0);
     train_epochs(&self, DONE + 2);
+    assert_ok(corf_interrupt_run(self.comm));
     stop_job(self.comm);
 
     self = open_model(join_job(after), 0);
@@ -94,9 +98,30 @@ static void sigterm_saves_the_job_with_its_state(void)
     assert_int_equal(model_digest(&self), expected);
 }
 
-static void the_sample_of_the_first_version_resumes(void)
+static void copy_sample(const char *name)
 {
-    run("cp -r \"$CORF_SOURCE_DIR/tests/samples/checkpoints-1\" checkpoints && chmod -R u+w .");
+    run("cp -r \"$CORF_SOURCE_DIR/tests/samples/%s\" checkpoints && chmod -R u+w .", name);
+}
+
+/* Corf 0.1.0 has written the sample. In "values", key 3 has a NaN; in "state", both rows have an
+ * infinite sum of squares. */
+static void the_dumps_of_a_model_that_had_diverged_restore(void)
+{
+    copy_sample("checkpoints-1-diverged");
+    start_job((job_plan){0});
+    const char *dumps[] = {"corf dump", "corf dump --from checkpoints"};
+    for (size_t i = 0; i < COUNT_OF(dumps); i++) {
+        assert_ends(shell("%s state t.corf && corf restore state-%zu t.corf", dumps[i], i), 0,
+                    "2 rows held a NaN or an infinity");
+        assert_ends(shell("%s values t.corf && corf restore values-%zu t.corf", dumps[i], i), 0,
+                    "1 row held a NaN or an infinity, first key 3");
+        assert_ends(shell("corf dump values-%zu - --format csv", i), 0, "\n3,0.0,6.0\n");
+    }
+}
+
+static void assert_sample_resumes(const char *name)
+{
+    copy_sample(name);
     start_job((job_plan){.servers = 2});
     const char *dumps[] = {"corf dump", "corf dump --from checkpoints"};
     for (size_t i = 0; i < COUNT_OF(dumps); i++) {
@@ -106,6 +131,54 @@ static void the_sample_of_the_first_version_resumes(void)
     }
 }
 
+static void the_sample_of_the_first_version_resumes(void)
+{
+    assert_sample_resumes("checkpoints-1");
+}
+
+/* These samples are of the SYNC run "monday". After its first step it dropped the table "gone", set
+ * "note" in the state and took checkpoint 2. Its second step changed key 3 of "words". */
+static void assert_sample_of_monday_resumes(const char *name)
+{
+    assert_sample_resumes(name);
+    assert_string_equal(json_string_value(json_object_get(job_report(), "run_name")), "monday");
+    corf_comm *comm = join(member_options(CORF_SYNC, CORF_TRAINER));
+    assert_int_equal(corf_global_step(comm), 2);
+    assert_fails(corf_open_table(comm, "gone", 0, &(corf_table *){0}), CORF_NOT_FOUND, "gone");
+    void *value;
+    size_t size;
+    assert_ok(corf_state_get(comm, "note", &value, &size));
+    assert_string_equal(value, "kept");
+    corf_release(value);
+}
+
+/* The second step is in a delta. */
+static void the_sample_of_the_second_version_resumes(void)
+{
+    assert_sample_of_monday_resumes("checkpoints-2");
+}
+
+/* The second step is only in the server's part of a rescue, of which no one has made a checkpoint.
+ */
+static void the_sample_of_an_incomplete_rescue_resumes(void)
+{
+    assert_sample_of_monday_resumes("rescue-1");
+}
+
+/* A PROGRESS that cannot be read is passed over in silence, so no resumption would show that. */
+static void the_sample_of_progress_is_read(void)
+{
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%s/tests/samples/rescue-1", getenv("CORF_SOURCE_DIR"));
+    assert_false(rescue_needs_server(folder, 1));
+    assert_true(rescue_needs_server(cluster.folder, 1));
+}
+
+static void the_sample_of_a_rescued_checkpoint_resumes(void)
+{
+    assert_sample_of_monday_resumes("checkpoints-2-rescued");
+}
+
 int main(int argc, char **argv)
 {
     const scenario scenarios[] = {
@@ -113,7 +186,12 @@ int main(int argc, char **argv)
         ONCE(so_does_one_with_most_rows_on_disk),
         ONCE(so_does_one_that_its_servers_saved_without_their_coordinator),
         ONCE(sigterm_saves_the_job_with_its_state),
+        ONCE(the_dumps_of_a_model_that_had_diverged_restore),
         ONCE(the_sample_of_the_first_version_resumes),
+        ONCE(the_sample_of_the_second_version_resumes),
+        ONCE(the_sample_of_an_incomplete_rescue_resumes),
+        ONCE(the_sample_of_progress_is_read),
+        ONCE(the_sample_of_a_rescued_checkpoint_resumes),
     };
     return run_scenarios(scenarios, COUNT_OF(scenarios), argc, argv);
 }

@@ -1,5 +1,5 @@
 /* Steps like those of `corf bench` S and D allocate nothing, once the pools are warm. */
-#include "common/hash.h"
+#include "common/base/hash.h"
 #include "tests/support/allocations.h"
 #include "tests/support/checks.h"
 

@@ -331,6 +331,66 @@ static void options_of_another_size_are_understood(void)
     corf_free(comm);
 }
 
+/* The rate and the gradient are small, but the row is at the end of float32's range. */
+static corf_comm *push_one_overflow(corf_mode mode)
+{
+    corf_comm *comm = join(member_options(mode, CORF_TRAINER));
+    corf_table_options options = CORF_TABLE_OPTIONS_INIT;
+    options.dim = 1;
+    options.optimizer = corf_sgd(4);
+    options.optimizer.weight_decay = 1;
+    corf_table *table;
+    uint64_t key = 5;
+    assert_ok(corf_sparse_table(comm, "edge", &options, &table));
+    assert_ok(corf_set_rows(table, &key, 1, &(float){3e38F}, CORF_VALUES_ONLY, false));
+    assert_ok(corf_push_sparse(table, &key, 1, &(float){1}));
+    if (mode == CORF_SYNC) /* this reply comes before the commit, and so before the result */
+        assert_ok(corf_pull_sparse(table, &key, 1, &(float){0}));
+    assert_ok(corf_step(comm));
+    return comm;
+}
+
+static void a_stop_tells_of_an_overflow_in_the_last_push(corf_mode mode)
+{
+    start_cluster(2, "--replicas 2");
+    assert_fails(corf_stop(push_one_overflow(mode)), CORF_INVALID, "the row of key 5");
+}
+
+static void so_it_does_when_the_table_is_gone(void)
+{
+    start_cluster(1, "");
+    corf_comm *comm = push_one_overflow(CORF_SYNC);
+    corf_table *table;
+    assert_ok(corf_open_table(comm, "edge", 0, &table));
+    assert_ok(corf_table_drop(table));
+    assert_fails(corf_stop(comm), CORF_INVALID, "the row of key 5");
+}
+
+static void a_checkpoint_tells_of_it_once_and_is_taken(void)
+{
+    keep_checkpoints();
+    start_cluster(2, "");
+    corf_comm *comm = push_one_overflow(CORF_SYNC);
+    uint64_t number = 0;
+    assert_fails(corf_checkpoint(comm, &number), CORF_INVALID, "the row of key 5");
+    assert_true(number > 0);
+    assert_ok(corf_stop(comm));
+}
+
+static void a_stop_waits_for_a_frozen_job_only_once(void)
+{
+    start_cluster(1, NEVER_SILENT);
+    corf_comm *comm = push_one_overflow(CORF_SYNC);
+    process_signal(cluster.servers[0], SIGSTOP);
+    process_signal(cluster.coordinator, SIGSTOP);
+    await(process_wait(shell("corf status --timeout 0.1")) != 0);
+    nanoseconds began = clock_now();
+    assert_ok(corf_stop(comm));
+    assert_in_range(clock_now() - began, 0, 3900 * MILLISECOND);
+    process_signal(cluster.servers[0], SIGCONT);
+    process_signal(cluster.coordinator, SIGCONT);
+}
+
 int main(int argc, char **argv)
 {
     const scenario scenarios[] = {
@@ -344,6 +404,12 @@ int main(int argc, char **argv)
         IN_EVERY_MODE(an_abort_of_the_job_reaches_everyone),
         IN_EVERY_MODE(bad_arguments_are_refused_and_change_nothing),
         ONCE(options_of_another_size_are_understood),
+        IN_MODE(a_stop_tells_of_an_overflow_in_the_last_push, SYNC),
+        IN_MODE(a_stop_tells_of_an_overflow_in_the_last_push, ASYNC),
+        IN_MODE(a_stop_tells_of_an_overflow_in_the_last_push, HALF_ASYNC),
+        ONCE(so_it_does_when_the_table_is_gone),
+        ONCE(a_checkpoint_tells_of_it_once_and_is_taken),
+        ONCE(a_stop_waits_for_a_frozen_job_only_once),
     };
     return run_scenarios(scenarios, COUNT_OF(scenarios), argc, argv);
 }

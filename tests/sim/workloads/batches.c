@@ -1,20 +1,20 @@
 /* Batch loops, in every mode. Training a batch adds 1 to the trainer's column in each of the
  * batch's rows, so the table tells who has trained what, and how often. */
-#include "tests/sim/loops.h"
 #include "tests/sim/scenario.h"
+#include "tests/sim/workloads/loops.h"
 
 enum { ROWS_A_BATCH = 3 };
 
 static struct {
     course course;
-    corf_table *tables[MOST_LIVES];
-    uint8_t begun[MOST_EPOCHS][MOST_BATCHES][MOST_LIVES];
+    corf_table *tables[MOST_INCARNATIONS];
+    uint8_t begun[MOST_EPOCHS][MOST_BATCHES][MOST_INCARNATIONS];
 } shared;
 
-static corf_status open_table(life *self)
+static corf_status open_table(incarnation *self)
 {
     corf_table_options options = CORF_TABLE_OPTIONS_INIT;
-    options.dim = MOST_LIVES;
+    options.dim = MOST_INCARNATIONS;
     options.optimizer = corf_sum();
     options.reduce = CORF_REDUCE_SUM;
     CALL(self, corf_sparse_table(self->comm, "marks", &options, &shared.tables[self->number]));
@@ -26,26 +26,26 @@ static uint64_t key_of(unsigned epoch, unsigned batch, unsigned row)
     return ((uint64_t)epoch * MOST_BATCHES + batch) * ROWS_A_BATCH + row;
 }
 
-static corf_status mark(life *self, unsigned epoch, unsigned batch)
+static corf_status mark(incarnation *self, unsigned epoch, unsigned batch)
 {
     shared.begun[epoch][batch][self->number]++;
     for (unsigned row = 0; row < ROWS_A_BATCH; row++) {
         uint64_t key = key_of(epoch, batch, row);
-        float gradient[MOST_LIVES] = {0};
+        float gradient[MOST_INCARNATIONS] = {0};
         gradient[self->number] = 1;
         CALL(self, corf_push_sparse(shared.tables[self->number], &key, 1, gradient));
         if (chance(40))
-            life_think(self);
+            incarnation_think(self);
     }
     return CORF_OK;
 }
 
 /* Returns how often the batch has been trained in full. */
-static float count_marks(const life *self, unsigned epoch, unsigned batch,
-                         float rows[ROWS_A_BATCH][MOST_LIVES])
+static float count_marks(const incarnation *self, unsigned epoch, unsigned batch,
+                         float rows[ROWS_A_BATCH][MOST_INCARNATIONS])
 {
     float times = 0;
-    for (unsigned column = 0; column < MOST_LIVES; column++) {
+    for (unsigned column = 0; column < MOST_INCARNATIONS; column++) {
         float least = rows[0][column];
         float most = least;
         for (unsigned row = 1; row < ROWS_A_BATCH; row++) {
@@ -53,8 +53,8 @@ static float count_marks(const life *self, unsigned epoch, unsigned batch,
             most = MAX(most, rows[row][column]);
         }
         EXPECT(&self->process, least >= 0 && most <= (float)shared.begun[epoch][batch][column],
-               "life %u has marked batch %u of epoch %u %u times, but the table says %g", column,
-               batch, epoch, shared.begun[epoch][batch][column], most);
+               "incarnation %u has marked batch %u of epoch %u %u times, but the table says %g",
+               column, batch, epoch, shared.begun[epoch][batch][column], most);
         EXPECT(&self->process, scenario.options.mode != CORF_SYNC || least == most,
                "part of batch %u of epoch %u has been applied", batch, epoch);
         times += least;
@@ -62,13 +62,13 @@ static float count_marks(const life *self, unsigned epoch, unsigned batch,
     return times;
 }
 
-static corf_status check_epoch(life *self, unsigned epoch, bool over)
+static corf_status check_epoch(incarnation *self, unsigned epoch, bool over)
 {
     unsigned batches = shared.course.batches;
     uint64_t keys[MOST_BATCHES * ROWS_A_BATCH];
     for (unsigned i = 0; i < batches * ROWS_A_BATCH; i++)
         keys[i] = key_of(epoch, 0, i);
-    float rows[MOST_BATCHES][ROWS_A_BATCH][MOST_LIVES];
+    float rows[MOST_BATCHES][ROWS_A_BATCH][MOST_INCARNATIONS];
     CALL(self, corf_pull_sparse(shared.tables[self->number], keys, (size_t)batches * ROWS_A_BATCH,
                                 rows[0][0]));
 
@@ -89,7 +89,7 @@ static corf_status check_epoch(life *self, unsigned epoch, bool over)
 }
 
 /* The end of a loop is a flush and a barrier. */
-static corf_status end_epoch(life *self, unsigned epoch)
+static corf_status end_epoch(incarnation *self, unsigned epoch)
 {
     return check_epoch(self, epoch, true);
 }
@@ -106,23 +106,23 @@ static void begin(void)
     scenario.may_lose_data = !scenario.folder_fails && chance(70);
 }
 
-static corf_status train(life *self)
+static corf_status train(incarnation *self)
 {
     TRY(open_table(self));
     return loops_run(self, &shared.course);
 }
 
-static corf_status watch(life *self)
+static corf_status watch(incarnation *self)
 {
     TRY(open_table(self));
     for (int round = 0; round < 8; round++) {
         TRY(check_epoch(self, (unsigned)random_below(shared.course.epochs), false));
-        life_think(self);
+        incarnation_think(self);
     }
     return CORF_OK;
 }
 
-static corf_status audit(life *self)
+static corf_status audit(incarnation *self)
 {
     TRY(open_table(self));
     for (unsigned epoch = 0; epoch < shared.course.epochs; epoch++)

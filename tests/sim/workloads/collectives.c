@@ -24,14 +24,14 @@ typedef struct outcome {
 } outcome;
 
 typedef struct trainer {
-    life *life;
+    incarnation *incarnation;
     position at;
     bool in_step; /* with the others: `at` is theirs too */
     double *input, *output;
 } trainer;
 
 static task tasks[TASKS];
-static outcome outcomes[MOST_LIVES][MOST_CALLS];
+static outcome outcomes[MOST_INCARNATIONS][MOST_CALLS];
 
 static void begin(void)
 {
@@ -47,7 +47,7 @@ static void begin(void)
 
 static outcome *agree(trainer *self, corf_status status, const void *result, size_t size)
 {
-    const process *who = &self->life->process;
+    const process *who = &self->incarnation->process;
     EXPECT(who, self->at.calls < MOST_CALLS, "its collectives keep failing");
     outcome *first = &outcomes[self->at.founder][self->at.calls++];
     uint64_t hash = status == CORF_OK ? XXH3_64bits(result, size) : 0;
@@ -66,8 +66,8 @@ static corf_status catch_up(trainer *self)
     do {
         position next = self->at;
         next.calls++;
-        ATTEMPT(self->life, status,
-                corf_broadcast(self->life->comm, &next, &theirs, 3, CORF_INT64, 0));
+        ATTEMPT(self->incarnation, status,
+                corf_broadcast(self->incarnation->comm, &next, &theirs, 3, CORF_INT64, 0));
         if (self->in_step && (status == CORF_OK || status == CORF_MEMBERSHIP_CHANGED))
             agree(self, status, &theirs, sizeof theirs);
     } while (status == CORF_MEMBERSHIP_CHANGED);
@@ -77,23 +77,24 @@ static corf_status catch_up(trainer *self)
     return CORF_OK;
 }
 
-static double value_at(uint64_t lives, size_t index)
+static double value_at(uint64_t incarnations, size_t index)
 {
-    return (double)lives * (double)(index % 1009 + 1);
+    return (double)incarnations * (double)(index % 1009 + 1);
 }
 
-/* Each life has a bit, so a sum shows who is in it. */
-static void check_values(const trainer *self, const double *values, size_t count, uint64_t lives)
+/* Each incarnation has a bit, so a sum shows who is in it. */
+static void check_values(const trainer *self, const double *values, size_t count,
+                         uint64_t incarnations)
 {
     for (size_t i = 0; i < count; i++)
-        EXPECT(&self->life->process, values[i] == value_at(lives, i),
-               "value %zu of a collective is %g, not %g", i, values[i], value_at(lives, i));
+        EXPECT(&self->incarnation->process, values[i] == value_at(incarnations, i),
+               "value %zu of a collective is %g, not %g", i, values[i], value_at(incarnations, i));
 }
 
 /* Those that wait in a collective are left out of steps, but not of the step after it. */
 static corf_status take_steps(trainer *self, outcome *of_all)
 {
-    life *own = self->life;
+    incarnation *own = self->incarnation;
     CALL(own, corf_step(own->comm));
     uint64_t step = corf_global_step(own->comm);
     if (own->options.mode == CORF_SYNC && of_all->global_step == 0)
@@ -107,7 +108,7 @@ static corf_status take_steps(trainer *self, outcome *of_all)
 
 static corf_status perform(trainer *self, const task *next)
 {
-    life *own = self->life;
+    incarnation *own = self->incarnation;
     uint64_t bit = UINT64_C(1) << own->number;
     size_t count = next->count + (next->disagrees && own->number % 2 == 0);
     double *result = next->in_place ? self->input : self->output;
@@ -130,25 +131,26 @@ static corf_status perform(trainer *self, const task *next)
         return catch_up(self);
 
     if (status == CORF_OK && count > 0) {
-        uint64_t lives = (uint64_t)result[0];
-        EXPECT(&own->process, next->broadcasts ? __builtin_popcountll(lives) == 1 : lives & bit,
+        uint64_t incarnations = (uint64_t)result[0];
+        EXPECT(&own->process,
+               next->broadcasts ? __builtin_popcountll(incarnations) == 1 : incarnations & bit,
                "a collective's result is of the wrong trainers");
-        check_values(self, result, count, lives);
+        check_values(self, result, count, incarnations);
     }
     self->at.tasks++;
     return next->steps ? take_steps(self, of_all) : CORF_OK;
 }
 
-static corf_status train(life *own)
+static corf_status train(incarnation *own)
 {
-    trainer self = {.life = own, .at = {.founder = own->number}};
+    trainer self = {.incarnation = own, .at = {.founder = own->number}};
     self.input = malloc(2 * sizeof(double) * (MOST_VALUES + 1));
     must(self.input != NULL);
     self.output = self.input + MOST_VALUES + 1;
     corf_status status = catch_up(&self);
     while (status == CORF_OK && self.at.tasks < TASKS) {
-        life_think(own);
-        status = life_note(own, "corf_heartbeat", corf_heartbeat(own->comm));
+        incarnation_think(own);
+        status = incarnation_note(own, "corf_heartbeat", corf_heartbeat(own->comm));
         if (status == CORF_OK)
             status = perform(&self, &tasks[self.at.tasks]);
     }
@@ -156,9 +158,9 @@ static corf_status train(life *own)
     return status;
 }
 
-static corf_status stand_by(life *self)
+static corf_status stand_by(incarnation *self)
 {
-    life_think(self);
+    incarnation_think(self);
     return CORF_OK;
 }
 

@@ -2,8 +2,8 @@
  * order. Every pull must give the bits that the rehearsal had at that step. */
 #include <xxhash.h>
 
-#include "tests/sim/loops.h"
 #include "tests/sim/scenario.h"
+#include "tests/sim/workloads/loops.h"
 
 enum { ROWS = 20, DIM = 5, KEYS_A_BATCH = 8, MOST_WEIGHTS = 4096 + 50 };
 
@@ -15,7 +15,7 @@ typedef struct model {
 static struct {
     course course;
     size_t weights;
-    corf_table *embeddings[MOST_LIVES], *layers[MOST_LIVES];
+    corf_table *embeddings[MOST_INCARNATIONS], *layers[MOST_INCARNATIONS];
 } shared;
 
 /* Hashes of the model, by global step. They outlast the rehearsal's world. */
@@ -27,7 +27,7 @@ static unsigned step_of(unsigned epoch, unsigned batch)
     return epoch * (unsigned)divide_up(shared.course.batches, slots) + batch / slots;
 }
 
-static corf_status open_tables(life *self)
+static corf_status open_tables(incarnation *self)
 {
     corf_table_options options = CORF_TABLE_OPTIONS_INIT;
     options.dim = DIM;
@@ -49,7 +49,7 @@ static corf_status open_tables(life *self)
     return CORF_OK;
 }
 
-static corf_status pull(life *self, model *pulled, uint64_t *hash)
+static corf_status pull(incarnation *self, model *pulled, uint64_t *hash)
 {
     uint64_t keys[ROWS];
     for (size_t i = 0; i < ROWS; i++)
@@ -65,7 +65,7 @@ static corf_status pull(life *self, model *pulled, uint64_t *hash)
 }
 
 /* Whoever sums a bag, a trainer gets the bits of its rows added in their order. */
-static corf_status pull_bags(life *self)
+static corf_status pull_bags(incarnation *self)
 {
     enum { BAGS = 2 };
     uint64_t keys[ROWS];
@@ -90,7 +90,7 @@ static corf_status pull_bags(life *self)
     return CORF_OK;
 }
 
-static corf_status pull_step(life *self, unsigned step, model *pulled)
+static corf_status pull_step(incarnation *self, unsigned step, model *pulled)
 {
     uint64_t hash;
     uint64_t rollbacks = corf_rollbacks(self->comm);
@@ -107,7 +107,7 @@ static corf_status pull_step(life *self, unsigned step, model *pulled)
 }
 
 /* So that the push names them. */
-static corf_status push_pulled_keys(life *self, const model *pulled)
+static corf_status push_pulled_keys(incarnation *self, const model *pulled)
 {
     uint64_t keys[ROWS];
     for (size_t i = 0; i < ROWS; i++)
@@ -116,13 +116,13 @@ static corf_status push_pulled_keys(life *self, const model *pulled)
     return CORF_OK;
 }
 
-static corf_status train_batch(life *self, unsigned epoch, unsigned batch)
+static corf_status train_batch(incarnation *self, unsigned epoch, unsigned batch)
 {
     model pulled;
     TRY(pull_step(self, step_of(epoch, batch), &pulled));
     if (chance(20))
         TRY(pull_bags(self));
-    life_think(self);
+    incarnation_think(self);
     uint64_t keys[KEYS_A_BATCH];
     float gradients[KEYS_A_BATCH][DIM];
     for (unsigned i = 0; i < KEYS_A_BATCH; i++) {
@@ -141,7 +141,7 @@ static corf_status train_batch(life *self, unsigned epoch, unsigned batch)
     if (batch % 5 != 3)
         CALL(self, corf_push_dense(shared.layers[self->number], pulled.weights, shared.weights));
     if (chance(30))
-        life_think(self);
+        incarnation_think(self);
     CALL(self, corf_push_sparse(embeddings, keys + half, half, gradients[half]));
     return CORF_OK;
 }
@@ -160,13 +160,13 @@ static void begin(void)
     scenario.may_lose_data = !scenario.folder_fails && chance(70);
 }
 
-static corf_status train(life *self)
+static corf_status train(incarnation *self)
 {
     TRY(open_tables(self));
     return loops_run(self, &shared.course);
 }
 
-static corf_status watch(life *self)
+static corf_status watch(incarnation *self)
 {
     TRY(open_tables(self));
     for (int round = 0; round < 12; round++) {
@@ -177,12 +177,12 @@ static corf_status watch(life *self)
         while (rehearsed[step] != hash)
             EXPECT(&self->process, ++step <= step_of(shared.course.epochs, 0),
                    "it has pulled a model that the undisturbed run had at no step");
-        life_think(self);
+        incarnation_think(self);
     }
     return CORF_OK;
 }
 
-static corf_status audit(life *self)
+static corf_status audit(incarnation *self)
 {
     TRY(open_tables(self));
     unsigned steps = step_of(shared.course.epochs, 0);

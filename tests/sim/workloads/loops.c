@@ -1,10 +1,10 @@
-#include "tests/sim/loops.h"
+#include "tests/sim/workloads/loops.h"
 
 #include "tests/sim/scenario.h"
 
-static corf_batches *open_loops[MOST_LIVES];
+static corf_batches *open_loops[MOST_INCARNATIONS];
 
-static corf_status reserve(life *self)
+static corf_status reserve(incarnation *self)
 {
     uint64_t batch;
     corf_status status;
@@ -13,11 +13,11 @@ static corf_status reserve(life *self)
 }
 
 /* CORF_OK if the trainer breaks out early. */
-static corf_status go_through(life *self, course *plan, unsigned epoch, corf_batches *loop)
+static corf_status go_through(incarnation *self, course *plan, unsigned epoch, corf_batches *loop)
 {
     int64_t style = PICK(0, 0, 1, 2);
     if (style == 1)
-        life_start_helper(self, reserve);
+        incarnation_start_helper(self, reserve);
     for (;;) {
         for (int64_t ahead = style == 2 ? PICK(0, 1, 3) : 0; ahead > 0; ahead--)
             TRY(reserve(self));
@@ -41,13 +41,13 @@ static corf_status go_through(life *self, course *plan, unsigned epoch, corf_bat
     }
 }
 
-static corf_status run_epoch(life *self, course *plan, unsigned epoch, bool *completed)
+static corf_status run_epoch(incarnation *self, course *plan, unsigned epoch, bool *completed)
 {
     corf_batches *loop;
     CALL(self, corf_batches_open(self->comm, plan->batches, epoch, &loop));
     open_loops[self->number] = loop;
     corf_status status = go_through(self, plan, epoch, loop);
-    TRY(life_dismiss_helper(self));
+    TRY(incarnation_dismiss_helper(self));
     *completed = status == CORF_DONE;
     if (!*completed)
         TRY(status);
@@ -61,7 +61,7 @@ static corf_status run_epoch(life *self, course *plan, unsigned epoch, bool *com
     return CORF_OK;
 }
 
-corf_status loops_run(life *self, course *plan)
+corf_status loops_run(incarnation *self, course *plan)
 {
     for (unsigned epoch = 0; epoch < plan->epochs && !self->quit;) {
         bool completed;

@@ -4,7 +4,7 @@
 
 enum { MESSAGES = 12, TAGS = 2, LARGE_WORDS = 150000 };
 
-static bool received[MOST_LIVES][MESSAGES], dealt[MOST_LIVES];
+static bool received[MOST_INCARNATIONS][MESSAGES], dealt[MOST_INCARNATIONS];
 static bool undisturbed; /* all that have taken part were there from the first to the last */
 
 static void begin(void)
@@ -15,9 +15,9 @@ static void begin(void)
 }
 
 /* The next that may come from each sender, under each tag. */
-typedef unsigned expectations[MOST_LIVES][TAGS];
+typedef unsigned expectations[MOST_INCARNATIONS][TAGS];
 
-static corf_status read_all(life *self, expectations next)
+static corf_status read_all(incarnation *self, expectations next)
 {
     for (uint64_t tag = 0; tag < TAGS;) {
         corf_message message;
@@ -51,7 +51,7 @@ static corf_status allow_departures(corf_status status)
     return departure ? CORF_OK : status;
 }
 
-static corf_status send_one(life *self, uint64_t number)
+static corf_status send_one(incarnation *self, uint64_t number)
 {
     size_t count = chance(1) ? LARGE_WORDS : (size_t)PICK(2, 2, 500);
     uint64_t *words = calloc(count, sizeof *words);
@@ -65,15 +65,15 @@ static corf_status send_one(life *self, uint64_t number)
     return allow_departures(status);
 }
 
-static expectations expected[MOST_LIVES];
+static expectations expected[MOST_INCARNATIONS];
 
-static corf_status keep_reading(life *self)
+static corf_status keep_reading(incarnation *self)
 {
     return read_all(self, expected[self->number]);
 }
 
 /* A barrier that reports a loss has not been passed. */
-static corf_status pass_barrier(life *self)
+static corf_status pass_barrier(incarnation *self)
 {
     corf_status status;
     do {
@@ -83,7 +83,7 @@ static corf_status pass_barrier(life *self)
     return status;
 }
 
-static corf_status shuffle(life *self)
+static corf_status shuffle(incarnation *self)
 {
     uint8_t number = (uint8_t)self->number;
     corf_records own = {&number, &(uint64_t){1}, 1};
@@ -102,45 +102,45 @@ static corf_status shuffle(life *self)
     return status;
 }
 
-static corf_status exchange(life *self)
+static corf_status exchange(incarnation *self)
 {
     memset(expected[self->number], 0, sizeof(expectations));
-    life_start_helper(self, keep_reading); /* or full queues would hold everyone up */
+    incarnation_start_helper(self, keep_reading); /* or full queues would hold everyone up */
     for (uint64_t number = 0; number < MESSAGES; number++) {
-        life_think(self);
+        incarnation_think(self);
         CALL(self, corf_heartbeat(self->comm));
         TRY(send_one(self, number));
     }
     TRY(pass_barrier(self));
-    TRY(life_dismiss_helper(self));
+    TRY(incarnation_dismiss_helper(self));
     TRY(keep_reading(self));
     return shuffle(self);
 }
 
 /* Latecomers only look in, since those that have stopped reading could take nothing from them. */
-static corf_status train(life *self)
+static corf_status train(incarnation *self)
 {
     corf_status status = self->founder ? exchange(self) : CORF_OK;
     undisturbed &= self->founder && status == CORF_OK;
     return status;
 }
 
-static corf_status audit(life *self)
+static corf_status audit(incarnation *self)
 {
-    for (unsigned sender = 0; undisturbed && sender < lives_count(); sender++) {
-        if (!life_numbered(sender)->founder)
+    for (unsigned sender = 0; undisturbed && sender < incarnations_count(); sender++) {
+        if (!incarnation_numbered(sender)->founder)
             continue;
-        EXPECT(&self->process, dealt[sender], "the record of life %u was lost", sender);
+        EXPECT(&self->process, dealt[sender], "the record of incarnation %u was lost", sender);
         for (unsigned number = 0; number < MESSAGES; number++)
-            EXPECT(&self->process, received[sender][number], "message %u of life %u was lost",
-                   number, sender);
+            EXPECT(&self->process, received[sender][number],
+                   "message %u of incarnation %u was lost", number, sender);
     }
     return CORF_OK;
 }
 
-static corf_status stand_by(life *self)
+static corf_status stand_by(incarnation *self)
 {
-    life_think(self);
+    incarnation_think(self);
     return CORF_OK;
 }
 

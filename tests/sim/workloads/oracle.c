@@ -1,8 +1,8 @@
-#include "tests/sim/ledger.h"
+#include "tests/sim/workloads/oracle.h"
 
-void ledger_add(account *self, const float amounts[CELLS])
+void oracle_add(account *self, const float amounts[CELLS])
 {
-    EXPECT(NULL, self->pushed < MOST_PUSHES, "the ledger is full");
+    EXPECT(NULL, self->pushed < MOST_PUSHES, "the oracle is full");
     for (size_t cell = 0; cell < CELLS; cell++)
         self->totals[self->pushed + 1][cell] = self->totals[self->pushed][cell] + amounts[cell];
     self->ends_step[++self->pushed] = false;
@@ -16,7 +16,8 @@ static bool is_whole_step(const account *self, const reading *seen, unsigned pos
     return same;
 }
 
-void ledger_check(const account *self, const reading *seen, const life *owner, const life *reader)
+void oracle_check(const account *self, const reading *seen, const incarnation *owner,
+                  const incarnation *reader)
 {
     const process *who = &reader->process;
     for (size_t cell = 0; cell < CELLS; cell++) {

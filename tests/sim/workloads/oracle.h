@@ -1,13 +1,12 @@
-/* What each life has pushed to some cells that only it adds to, and how much of that is sure to
- * have been applied. Amounts are small positive integers, so sums are exact and only grow. */
-#ifndef CORF_TESTS_SIM_LEDGER_H
-#define CORF_TESTS_SIM_LEDGER_H
+/* What each incarnation has pushed to some cells that only it adds to, and how much of that is sure
+ * to have been applied. Amounts are small positive integers, so sums are exact and only grow. */
+#pragma once
 
-#include "tests/sim/life.h"
+#include "tests/sim/incarnation.h"
 
 enum { SPARSE_CELLS = 10, DENSE_CELLS = 3, CELLS = SPARSE_CELLS + DENSE_CELLS, MOST_PUSHES = 160 };
 
-/* Positions count a life's pushes. */
+/* Positions count an incarnation's pushes. */
 typedef struct account {
     float totals[MOST_PUSHES + 1][CELLS]; /* after so many */
     bool ends_step[MOST_PUSHES + 1];
@@ -16,9 +15,9 @@ typedef struct account {
     unsigned sure;    /* has been applied */
 } account;
 
-void ledger_add(account *self, const float amounts[CELLS]);
+void oracle_add(account *self, const float amounts[CELLS]);
 
-/* What a pull has given for one life's cells, and what is required of it. */
+/* What a pull has given for one incarnation's cells, and what is required of it. */
 typedef struct reading {
     float values[CELLS];
     bool has[CELLS];
@@ -27,6 +26,5 @@ typedef struct reading {
 } reading;
 
 /* Fails the run unless every cell holds exactly the first so many pushes. */
-void ledger_check(const account *self, const reading *seen, const life *owner, const life *reader);
-
-#endif
+void oracle_check(const account *self, const reading *seen, const incarnation *owner,
+                  const incarnation *reader);

@@ -11,7 +11,7 @@ typedef struct handles {
 static struct {
     unsigned steps;
     float saved; /* a checkpoint has been confirmed at this step */
-    handles of[MOST_LIVES];
+    handles of[MOST_INCARNATIONS];
     uint64_t keys[ROWS];
     float weights[WEIGHTS];
 } shared;
@@ -30,7 +30,7 @@ static void begin(void)
         shared.weights[i] = (float)i + 1;
 }
 
-static corf_status open_counts(life *self)
+static corf_status open_counts(incarnation *self)
 {
     corf_table_options options = CORF_TABLE_OPTIONS_INIT;
     options.dim = 1;
@@ -40,7 +40,7 @@ static corf_status open_counts(life *self)
 }
 
 /* A table that may be newer than the checkpoint keeps its first values. */
-static corf_status check_late_table(life *self)
+static corf_status check_late_table(incarnation *self)
 {
     corf_table **late = &shared.of[self->number].late;
     corf_table_options options = CORF_TABLE_OPTIONS_INIT;
@@ -57,10 +57,11 @@ static corf_status check_late_table(life *self)
     return CORF_OK;
 }
 
-static corf_status read_step(life *self, float *step)
+static corf_status read_step(incarnation *self, float *step)
 {
     float rows[ROWS];
-    float saved = life_is_excused(self) || self->options.role == CORF_CLIENT ? 0 : shared.saved;
+    float saved =
+        incarnation_is_excused(self) || self->options.role == CORF_CLIENT ? 0 : shared.saved;
     uint64_t known = corf_global_step(self->comm);
     uint64_t rollbacks = corf_rollbacks(self->comm);
     CALL(self, corf_pull_sparse(shared.of[self->number].counts, shared.keys, ROWS, rows));
@@ -74,7 +75,7 @@ static corf_status read_step(life *self, float *step)
 }
 
 /* CORF_ROLLED_BACK unless the step that it has read is saved. */
-static corf_status save(life *self, float step, uint64_t rollbacks)
+static corf_status save(incarnation *self, float step, uint64_t rollbacks)
 {
     CALL(self, corf_checkpoint(self->comm, NULL));
     if (corf_rollbacks(self->comm) != rollbacks)
@@ -83,7 +84,7 @@ static corf_status save(life *self, float step, uint64_t rollbacks)
     return CORF_OK;
 }
 
-static corf_status take_step(life *self, bool *done)
+static corf_status take_step(incarnation *self, bool *done)
 {
     float step;
     uint64_t rollbacks = corf_rollbacks(self->comm);
@@ -99,7 +100,7 @@ static corf_status take_step(life *self, bool *done)
     for (size_t i = 0; i < ROWS; i++)
         ones[i] = 1;
     CALL(self, corf_push_sparse(shared.of[self->number].counts, shared.keys, ROWS, ones));
-    life_think(self);
+    incarnation_think(self);
     CALL(self, corf_step(self->comm));
     EXPECT(&self->process, corf_rollbacks(self->comm) == rollbacks,
            "a step has succeeded across a rollback");
@@ -109,7 +110,7 @@ static corf_status take_step(life *self, bool *done)
     return CORF_OK;
 }
 
-static corf_status train(life *self)
+static corf_status train(incarnation *self)
 {
     TRY(open_counts(self));
     for (bool done = false; !done;) {
@@ -122,7 +123,7 @@ static corf_status train(life *self)
     return CORF_OK;
 }
 
-static corf_status read_scan(life *self, corf_scan *scan)
+static corf_status read_scan(incarnation *self, corf_scan *scan)
 {
     uint32_t seen = 0;
     corf_status status = CORF_OK;
@@ -137,7 +138,7 @@ static corf_status read_scan(life *self, corf_scan *scan)
                    "a scan has a row of another step than its own");
             seen |= 1U << keys[i];
         }
-        life_think(self);
+        incarnation_think(self);
     }
     EXPECT(&self->process,
            status != CORF_DONE || seen == (corf_scan_step(scan) > 0 ? (1U << ROWS) - 1 : 0),
@@ -145,7 +146,7 @@ static corf_status read_scan(life *self, corf_scan *scan)
     return status;
 }
 
-static corf_status scan_counts(life *self)
+static corf_status scan_counts(incarnation *self)
 {
     corf_scan *scan;
     CALL(self, corf_scan_open(shared.of[self->number].counts, 0, &scan));
@@ -154,7 +155,7 @@ static corf_status scan_counts(life *self)
     return status;
 }
 
-static corf_status watch(life *self)
+static corf_status watch(incarnation *self)
 {
     TRY(open_counts(self));
     for (int round = 0; round < 6; round++) {
@@ -166,7 +167,7 @@ static corf_status watch(life *self)
     return CORF_OK;
 }
 
-static corf_status audit(life *self)
+static corf_status audit(incarnation *self)
 {
     TRY(open_counts(self));
     float step;

@@ -1,16 +1,16 @@
-/* Federated rounds. Each life pushes 1 to its own column of the round's row, so that a row shows
- * which updates its round has counted, and at what weights. A last column takes the count of
+/* Federated rounds. Each incarnation pushes 1 to its own column of the round's row, so that a row
+ * shows which updates its round has counted, and at what weights. A last column takes the count of
  * rollbacks, to show which holding of the round that was. */
 #include <math.h>
 
 #include "tests/sim/scenario.h"
 
-enum { ROUNDS = 8, MOST_ROLLBACKS = 32, WIDTH = MOST_LIVES + 1 };
+enum { ROUNDS = 8, MOST_ROLLBACKS = 32, WIDTH = MOST_INCARNATIONS + 1 };
 
 typedef enum fate { ABSENT, UNSURE, COUNTED } fate;
 
 static corf_round_options plan;
-static fate fates[MOST_ROLLBACKS][ROUNDS][MOST_LIVES];
+static fate fates[MOST_ROLLBACKS][ROUNDS][MOST_INCARNATIONS];
 
 static void begin(void)
 {
@@ -29,7 +29,7 @@ static uint64_t samples_of(unsigned number)
     return 3 * number + 1;
 }
 
-static corf_status open_table(life *self, corf_table **table)
+static corf_status open_table(incarnation *self, corf_table **table)
 {
     corf_table_options options = CORF_TABLE_OPTIONS_INIT;
     options.dim = WIDTH;
@@ -38,16 +38,16 @@ static corf_status open_table(life *self, corf_table **table)
     return CORF_OK;
 }
 
-static corf_status join_round(life *self, corf_table *table, uint64_t round)
+static corf_status join_round(incarnation *self, corf_table *table, uint64_t round)
 {
     EXPECT(&self->process, round < ROUNDS, "it is told to join a round after the last");
     uint64_t rollbacks = scenario.past_rollbacks + corf_rollbacks(self->comm);
     must(rollbacks < MOST_ROLLBACKS);
     fate *own = &fates[rollbacks][round][self->number];
     EXPECT(&self->process, *own != COUNTED, "it is told to join a round that has been committed");
-    float update[WIDTH] = {[MOST_LIVES] = (float)rollbacks};
+    float update[WIDTH] = {[MOST_INCARNATIONS] = (float)rollbacks};
     update[self->number] = 1;
-    life_think(self);
+    incarnation_think(self);
     CALL(self, corf_push_sparse(table, &round, 1, update));
     if (chance(20))
         fiber_sleep(random_between(0, SECOND));
@@ -61,7 +61,7 @@ static corf_status join_round(life *self, corf_table *table, uint64_t round)
 }
 
 /* CORF_DONE when the rounds are over and, if they might be lost, saved. */
-static corf_status follow_order(life *self, corf_table *table, uint64_t told)
+static corf_status follow_order(incarnation *self, corf_table *table, uint64_t told)
 {
     corf_round_report report = {.samples = samples_of(self->number), .compute = self->number % 3};
     corf_round_order order;
@@ -80,7 +80,7 @@ static corf_status follow_order(life *self, corf_table *table, uint64_t told)
     return finishes ? CORF_DONE : CORF_OK;
 }
 
-static corf_status train(life *self)
+static corf_status train(incarnation *self)
 {
     uint64_t told = corf_rollbacks(self->comm);
     corf_table *table;
@@ -97,28 +97,28 @@ static corf_status train(life *self)
     }
 }
 
-static void check_round(const life *self, unsigned round, const float *row)
+static void check_round(const incarnation *self, unsigned round, const float *row)
 {
-    long rollbacks = lroundf(row[MOST_LIVES]);
-    EXPECT(&self->process, fabsf(row[MOST_LIVES] - (float)rollbacks) < 1e-4F,
+    long rollbacks = lroundf(row[MOST_INCARNATIONS]);
+    EXPECT(&self->process, fabsf(row[MOST_INCARNATIONS] - (float)rollbacks) < 1e-4F,
            "round %u has updates from both sides of a rollback", round);
     uint64_t total = 0;
-    for (unsigned number = 0; number < MOST_LIVES; number++)
+    for (unsigned number = 0; number < MOST_INCARNATIONS; number++)
         total += row[number] != 0 ? samples_of(number) : 0;
     EXPECT(&self->process, total > 0, "round %u has no update", round);
-    for (unsigned number = 0; number < MOST_LIVES; number++) {
+    for (unsigned number = 0; number < MOST_INCARNATIONS; number++) {
         fate told = fates[rollbacks][round][number];
         float weight = (float)samples_of(number) / (float)total;
         EXPECT(&self->process, row[number] != 0 ? told != ABSENT : told != COUNTED,
-               "life %u was told the opposite of what became of its update in round %u", number,
-               round);
+               "incarnation %u was told the opposite of what became of its update in round %u",
+               number, round);
         EXPECT(&self->process, row[number] == 0 || fabsf(row[number] - weight) < 1e-6F,
-               "life %u has a weight of %g in round %u, not %g", number, row[number], round,
+               "incarnation %u has a weight of %g in round %u, not %g", number, row[number], round,
                weight);
     }
 }
 
-static corf_status audit(life *self)
+static corf_status audit(incarnation *self)
 {
     corf_table *table;
     TRY(open_table(self, &table));
@@ -130,7 +130,7 @@ static corf_status audit(life *self)
     return CORF_OK;
 }
 
-static corf_status watch(life *self)
+static corf_status watch(incarnation *self)
 {
     return open_table(self, &(corf_table *){NULL});
 }

@@ -1,19 +1,19 @@
-/* Plain steps and barriers, in every mode. Each life adds integers to its own column of a sparse
- * and a dense table, and every pull is held against the ledger. */
+/* Plain steps and barriers, in every mode. Each incarnation adds integers to its own column of a
+ * sparse and a dense table, and every pull is held against the oracle. */
 #include <float.h>
 
 #include "communicator/comm.h"
-#include "tests/sim/ledger.h"
 #include "tests/sim/scenario.h"
+#include "tests/sim/workloads/oracle.h"
 
 enum { MOST_STEPS = 24, MOST_KEYS = 14, MOST_DENSE_VALUES = 2 * 4096 + 100 };
 
 typedef struct member {
     account account;
     corf_table *sparse, *dense, *scratch;
-    unsigned must_see[MOST_LIVES]; /* positions, as of its last flush or barrier */
-    unsigned on_heads[MOST_LIVES]; /* positions that the heads in its map are sure to have */
-    size_t first_pulled, pulled;   /* cells, the last time */
+    unsigned must_see[MOST_INCARNATIONS]; /* positions, as of its last flush or barrier */
+    unsigned on_heads[MOST_INCARNATIONS]; /* positions that the heads in its map are sure to have */
+    size_t first_pulled, pulled;          /* cells, the last time */
     bool prefetches, audits;
     bool waits_for_others;            /* in a step or a barrier */
     unsigned stored;                  /* in the job's state */
@@ -24,7 +24,7 @@ typedef struct member {
 } member;
 
 static struct {
-    member *members[MOST_LIVES];
+    member *members[MOST_INCARNATIONS];
     unsigned steps, barrier_every;
     bool barriers_in_pairs; /* no one pushes between the two, so all must read the same */
     size_t dense_values;
@@ -59,12 +59,12 @@ static void begin_failovers(void)
     scenario.unheard_maps = 100;
 }
 
-static corf_mode mode_of(const life *one)
+static corf_mode mode_of(const incarnation *one)
 {
     return one->options.role == CORF_TRAINER ? one->options.mode : CORF_ASYNC;
 }
 
-static bool has_whole_steps(const life *one)
+static bool has_whole_steps(const incarnation *one)
 {
     return mode_of(one) == CORF_SYNC || mode_of(one) == CORF_HALF_ASYNC;
 }
@@ -77,21 +77,22 @@ static uint64_t key_of(size_t cell)
 /* The first, a middle and the last block. */
 static size_t dense_place(size_t cell, unsigned column)
 {
-    return (cell - SPARSE_CELLS) * (shared.dense_values - MOST_LIVES) / (DENSE_CELLS - 1) + column;
+    return (cell - SPARSE_CELLS) * (shared.dense_values - MOST_INCARNATIONS) / (DENSE_CELLS - 1) +
+           column;
 }
 
-static corf_status open_tables(life *self)
+static corf_status open_tables(incarnation *self)
 {
     member *me = shared.members[self->number] = world_allocate(sizeof *me);
     if (shared.spares_bytes)
-        self->comm->least_answered = 0;
+        self->comm->tables.writes.least_answered_bytes = 0;
     corf_table_options options = CORF_TABLE_OPTIONS_INIT;
     options.optimizer = corf_sum();
     options.reduce = CORF_REDUCE_SUM;
     corf_table_options dense = options;
     dense.axes = 1;
     dense.shape[0] = shared.dense_values;
-    options.dim = MOST_LIVES;
+    options.dim = MOST_INCARNATIONS;
     CALL(self, corf_sparse_table(self->comm, "sparse", &options, &me->sparse));
     CALL(self, corf_dense_table(self->comm, "dense", &dense, &me->dense));
     options.dim = 1;
@@ -99,7 +100,7 @@ static corf_status open_tables(life *self)
     return CORF_OK;
 }
 
-static corf_status push(life *self)
+static corf_status push(incarnation *self)
 {
     member *me = shared.members[self->number];
     float amounts[CELLS] = {0};
@@ -111,7 +112,7 @@ static corf_status push(life *self)
         CALL(self, corf_push_dense(me->dense, gradient, shared.dense_values));
     } else {
         uint64_t keys[MOST_KEYS];
-        float gradients[MOST_KEYS][MOST_LIVES] = {0};
+        float gradients[MOST_KEYS][MOST_INCARNATIONS] = {0};
         bool follows = shared.spares_bytes && chance(70);
         size_t count = follows ? me->pulled : random_below(MOST_KEYS + 1);
         for (size_t i = 0; i < count; i++) {
@@ -121,30 +122,30 @@ static corf_status push(life *self)
         }
         CALL(self, corf_push_sparse(me->sparse, keys, count, gradients[0]));
     }
-    ledger_add(&me->account, amounts);
+    oracle_add(&me->account, amounts);
     if (!has_whole_steps(self))
         me->account.offered = me->account.pushed;
     return CORF_OK;
 }
 
 /* A head that does not know that it is deposed lacks what others have written since. */
-static void note_what_is_sure(const life *self)
+static void note_what_is_sure(const incarnation *self)
 {
-    for (unsigned i = 0; i < lives_count(); i++)
-        if (i == self->number || life_has_newest_map(self))
+    for (unsigned i = 0; i < incarnations_count(); i++)
+        if (i == self->number || incarnation_has_newest_map(self))
             shared.members[self->number]->on_heads[i] = shared.members[i]->account.sure;
 }
 
 /* In SYNC, a client, or a trainer that is evicted or waits, may not have heard of a commit. */
-static void note_what_must_be_seen(const life *self, unsigned positions[MOST_LIVES])
+static void note_what_must_be_seen(const incarnation *self, unsigned positions[MOST_INCARNATIONS])
 {
     const member *me = shared.members[self->number];
     note_what_is_sure(self);
     memcpy(positions, me->must_see, sizeof me->must_see);
     bool current = mode_of(self) != CORF_GEO && !(mode_of(self) == CORF_ASYNC && me->prefetches) &&
                    !(mode_of(self) == CORF_SYNC && me->waits_for_others);
-    for (unsigned i = 0; i < lives_count(); i++) {
-        if (mode_of(life_numbered(i)) == CORF_SYNC && mode_of(self) != CORF_SYNC)
+    for (unsigned i = 0; i < incarnations_count(); i++) {
+        if (mode_of(incarnation_numbered(i)) == CORF_SYNC && mode_of(self) != CORF_SYNC)
             positions[i] = me->audits ? shared.members[i]->account.sure : 0;
         else if (current || i == self->number)
             positions[i] = MAX(positions[i], me->on_heads[i]);
@@ -153,7 +154,7 @@ static void note_what_must_be_seen(const life *self, unsigned positions[MOST_LIV
         positions[self->number] = me->account.pushed;
 }
 
-static corf_status pull_cells(life *self, size_t first, size_t count, bool dense_too)
+static corf_status pull_cells(incarnation *self, size_t first, size_t count, bool dense_too)
 {
     member *me = shared.members[self->number];
     uint64_t keys[SPARSE_CELLS];
@@ -161,52 +162,52 @@ static corf_status pull_cells(life *self, size_t first, size_t count, bool dense
         keys[i] = key_of(first + i);
     me->first_pulled = first;
     me->pulled = count;
-    unsigned least[MOST_LIVES];
+    unsigned least[MOST_INCARNATIONS];
     note_what_must_be_seen(self, least);
     if (me->prefetches && chance(50)) {
         CALL(self, corf_prefetch(me->sparse, keys, count));
         fiber_sleep(random_between(0, scenario.thinking));
     }
-    float rows[SPARSE_CELLS][MOST_LIVES];
+    float rows[SPARSE_CELLS][MOST_INCARNATIONS];
     float dense[MOST_DENSE_VALUES];
     corf_pull_request requests[] = {{me->sparse, keys, count, rows[0], NULL},
                                     {me->dense, NULL, shared.dense_values, dense, NULL}};
     CALL(self, corf_pull(self->comm, requests, 1 + dense_too));
 
-    bool maybe_evicted = mode_of(self) == CORF_SYNC && life_is_excused(self);
-    for (unsigned i = 0; i < lives_count(); i++) {
+    bool maybe_evicted = mode_of(self) == CORF_SYNC && incarnation_is_excused(self);
+    for (unsigned i = 0; i < incarnations_count(); i++) {
         const account *theirs = &shared.members[i]->account;
         bool own_copy = i == self->number && mode_of(self) == CORF_GEO;
         reading seen = {.least = maybe_evicted ? 0 : least[i],
                         .most = own_copy ? theirs->pushed : theirs->offered,
-                        .whole_step = mode_of(life_numbered(i)) == CORF_SYNC};
+                        .whole_step = mode_of(incarnation_numbered(i)) == CORF_SYNC};
         for (size_t cell = 0; cell < CELLS; cell++) {
             seen.has[cell] = cell < SPARSE_CELLS ? cell - first < count : dense_too;
             if (seen.has[cell])
                 seen.values[cell] =
                     cell < SPARSE_CELLS ? rows[cell - first][i] : dense[dense_place(cell, i)];
         }
-        ledger_check(theirs, &seen, life_numbered(i), self);
+        oracle_check(theirs, &seen, incarnation_numbered(i), self);
     }
     return CORF_OK;
 }
 
 /* The servers may sum a part each, so the cells can be of different positions. */
-static corf_status pull_bag(life *self)
+static corf_status pull_bag(incarnation *self)
 {
     uint64_t keys[SPARSE_CELLS];
     for (size_t cell = 0; cell < SPARSE_CELLS; cell++)
         keys[cell] = key_of(cell);
-    unsigned least[MOST_LIVES];
+    unsigned least[MOST_INCARNATIONS];
     note_what_must_be_seen(self, least);
-    float sums[MOST_LIVES];
+    float sums[MOST_INCARNATIONS];
     corf_pull_request request = {shared.members[self->number]->sparse, keys, SPARSE_CELLS, sums,
                                  NULL};
     corf_bags bag = {1, (const uint64_t[]){0, SPARSE_CELLS}, NULL};
     CALL(self, corf_pull_bags(self->comm, &request, &bag, 1));
 
-    bool maybe_evicted = mode_of(self) == CORF_SYNC && life_is_excused(self);
-    for (unsigned i = 0; i < lives_count(); i++) {
+    bool maybe_evicted = mode_of(self) == CORF_SYNC && incarnation_is_excused(self);
+    for (unsigned i = 0; i < incarnations_count(); i++) {
         const account *theirs = &shared.members[i]->account;
         bool own_copy = i == self->number && mode_of(self) == CORF_GEO;
         float low = 0;
@@ -217,12 +218,12 @@ static corf_status pull_bag(life *self)
         }
         EXPECT(&self->process, sums[i] >= low && sums[i] <= high,
                "a bag of the cells of %s sums to %g, and not to between %g and %g",
-               life_numbered(i)->process.name, sums[i], low, high);
+               incarnation_numbered(i)->process.name, sums[i], low, high);
     }
     return CORF_OK;
 }
 
-static corf_status pull(life *self)
+static corf_status pull(incarnation *self)
 {
     if (chance(10))
         return pull_bag(self);
@@ -232,7 +233,7 @@ static corf_status pull(life *self)
 }
 
 /* Assignments and removals take effect at once, and after the pushes that came before them. */
-static corf_status overwrite(life *self)
+static corf_status overwrite(incarnation *self)
 {
     corf_table *table = shared.members[self->number]->scratch;
     uint64_t key = self->number;
@@ -259,10 +260,10 @@ static corf_status overwrite(life *self)
 }
 
 /* A flush and a barrier send all that is held back. In SYNC, it is only staged. */
-static corf_status flush_with(life *self, corf_status (*call)(corf_comm *))
+static corf_status flush_with(incarnation *self, corf_status (*call)(corf_comm *))
 {
     member *me = shared.members[self->number];
-    unsigned positions[MOST_LIVES];
+    unsigned positions[MOST_INCARNATIONS];
     note_what_is_sure(self);
     memcpy(positions, me->on_heads, sizeof positions);
     bool applied = mode_of(self) != CORF_SYNC;
@@ -277,12 +278,12 @@ static corf_status flush_with(life *self, corf_status (*call)(corf_comm *))
 
 /* Gradients that are finite may sum to an infinity in the queue. The server then refuses a write
  * that already has its number, and the trainer must be told, and be able to go on. */
-static corf_status overflow(life *self)
+static corf_status overflow(incarnation *self)
 {
     if (self->helper != NULL || mode_of(self) != CORF_HALF_ASYNC)
         return CORF_OK;
     TRY(flush_with(self, corf_flush));
-    uint64_t key = MOST_LIVES;
+    uint64_t key = MOST_INCARNATIONS;
     float huge = FLT_MAX;
     for (int i = 0; i < 2; i++)
         CALL(self, corf_push_sparse(shared.members[self->number]->scratch, &key, 1, &huge));
@@ -293,7 +294,7 @@ static corf_status overflow(life *self)
 }
 
 /* What the coordinator has confirmed outlasts its crashes. */
-static corf_status keep_state(life *self)
+static corf_status keep_state(incarnation *self)
 {
     member *me = shared.members[self->number];
     if (me->stored > 0) {
@@ -309,7 +310,7 @@ static corf_status keep_state(life *self)
     return CORF_OK;
 }
 
-static corf_status barrier(life *self)
+static corf_status barrier(incarnation *self)
 {
     member *me = shared.members[self->number];
     unsigned number = ++me->barriers;
@@ -319,9 +320,9 @@ static corf_status barrier(life *self)
     me->waits_for_others = false;
     me->barriers_left++;
     me->steps_called = 0;
-    for (unsigned i = 0; i < lives_count() && self->founder; i++) {
-        const life *other = life_numbered(i);
-        if (!other->founder || !life_is_sound(other))
+    for (unsigned i = 0; i < incarnations_count() && self->founder; i++) {
+        const incarnation *other = incarnation_numbered(i);
+        if (!other->founder || !incarnation_is_sound(other))
             continue;
         EXPECT(&self->process, shared.members[i]->barriers >= number,
                "it has passed a barrier that %s has not reached", other->process.name);
@@ -331,16 +332,16 @@ static corf_status barrier(life *self)
 }
 
 /* Founders start level, and are level again after each barrier. */
-static void check_staleness(const life *self)
+static void check_staleness(const incarnation *self)
 {
     const member *me = shared.members[self->number];
     int32_t allowed = mode_of(self) == CORF_SYNC ? 0 : self->options.staleness;
     if (!has_whole_steps(self) || allowed < 0 || !self->founder)
         return;
-    for (unsigned i = 0; i < lives_count(); i++) {
-        const life *other = life_numbered(i);
+    for (unsigned i = 0; i < incarnations_count(); i++) {
+        const incarnation *other = incarnation_numbered(i);
         const member *them = shared.members[i];
-        if (!other->founder || !life_is_sound(other) || them->barriers > me->barriers)
+        if (!other->founder || !incarnation_is_sound(other) || them->barriers > me->barriers)
             continue;
         unsigned theirs = them->barriers_left == me->barriers ? them->steps_called : 0;
         EXPECT(&self->process, me->steps_called <= theirs + (unsigned)allowed,
@@ -349,7 +350,7 @@ static void check_staleness(const life *self)
     }
 }
 
-static corf_status work(life *self)
+static corf_status work(incarnation *self)
 {
     for (int64_t actions = random_between(0, 5); actions > 0; actions--) {
         int64_t action = random_between(0, 19);
@@ -360,14 +361,14 @@ static corf_status work(life *self)
         else if (action == 2)
             TRY(chance(50) ? keep_state(self) : overflow(self));
         else if (action < 5)
-            life_think(self);
+            incarnation_think(self);
         else
             TRY(action < 10 ? pull(self) : push(self));
     }
     return CORF_OK;
 }
 
-static corf_status take_step(life *self)
+static corf_status take_step(incarnation *self)
 {
     member *me = shared.members[self->number];
     account *mine = &me->account;
@@ -388,12 +389,12 @@ static corf_status take_step(life *self)
     return CORF_OK;
 }
 
-static corf_status train(life *self)
+static corf_status train(incarnation *self)
 {
     TRY(open_tables(self));
     shared.members[self->number]->prefetches = chance(40);
     if (chance(25))
-        life_start_helper(self, pull);
+        incarnation_start_helper(self, pull);
     unsigned steps = chance(75) ? shared.steps : (unsigned)random_below(shared.steps);
     for (unsigned done = 1; done <= steps; done++) {
         TRY(take_step(self));
@@ -401,29 +402,29 @@ static corf_status train(life *self)
             TRY(barrier(self));
         if (done % shared.barrier_every == 0 && shared.barriers_in_pairs)
             TRY(barrier(self));
-        life_think(self);
+        incarnation_think(self);
     }
     return CORF_OK;
 }
 
-static corf_status watch(life *self)
+static corf_status watch(incarnation *self)
 {
     TRY(open_tables(self));
     for (unsigned round = 0; round < shared.steps; round++) {
         TRY(work(self));
         TRY(pull(self));
-        life_think(self);
+        incarnation_think(self);
     }
     return CORF_OK;
 }
 
 /* A stop that succeeds has flushed. */
-static corf_status audit(life *self)
+static corf_status audit(incarnation *self)
 {
     TRY(open_tables(self));
     shared.members[self->number]->audits = true;
-    for (unsigned i = 0; i < lives_count(); i++)
-        if (life_numbered(i)->finished)
+    for (unsigned i = 0; i < incarnations_count(); i++)
+        if (incarnation_numbered(i)->finished)
             shared.members[i]->account.sure = shared.members[i]->account.pushed;
     return pull_cells(self, 0, SPARSE_CELLS, true);
 }

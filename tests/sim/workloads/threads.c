@@ -1,5 +1,6 @@
-/* Steps that are meetings of several threads, in every mode. Each life has a row, and each of its
- * threads adds 1 to its own column before each step. One more thread pushes when it likes. */
+/* Steps that are meetings of several threads, in every mode. Each incarnation has a row, and each
+ * of its threads adds 1 to its own column before each step. One more thread pushes when it likes.
+ */
 #include "tests/sim/scenario.h"
 
 enum { STRAY = MOST_THREADS, COLUMNS, ROUNDS = 2 };
@@ -12,7 +13,7 @@ typedef struct team {
     unsigned before[MOST_THREADS], steps[MOST_THREADS], called[MOST_THREADS];
 } team;
 
-static team teams[MOST_LIVES];
+static team teams[MOST_INCARNATIONS];
 
 static void begin(void)
 {
@@ -20,7 +21,7 @@ static void begin(void)
     scenario.options.threads = (uint32_t)random_between(2, MOST_THREADS);
 }
 
-static corf_status open_table(life *self)
+static corf_status open_table(incarnation *self)
 {
     corf_table_options options = CORF_TABLE_OPTIONS_INIT;
     options.dim = COLUMNS;
@@ -30,7 +31,7 @@ static corf_status open_table(life *self)
     return CORF_OK;
 }
 
-static corf_status push(life *self, unsigned column)
+static corf_status push(incarnation *self, unsigned column)
 {
     team *ours = &teams[self->number];
     uint64_t key = self->number;
@@ -41,12 +42,12 @@ static corf_status push(life *self, unsigned column)
     return CORF_OK;
 }
 
-static corf_status push_astray(life *self)
+static corf_status push_astray(incarnation *self)
 {
     return push(self, STRAY);
 }
 
-static corf_status check_row(life *self, unsigned number, const unsigned least[COLUMNS],
+static corf_status check_row(incarnation *self, unsigned number, const unsigned least[COLUMNS],
                              const unsigned most[COLUMNS])
 {
     uint64_t key = number;
@@ -56,12 +57,13 @@ static corf_status check_row(life *self, unsigned number, const unsigned least[C
         EXPECT(&self->process,
                row[column] >= (float)least[column] && row[column] <= (float)most[column],
                "thread %u of %s has a count of %g, not of %u to %u", column,
-               life_numbered(number)->process.name, row[column], least[column], most[column]);
+               incarnation_numbered(number)->process.name, row[column], least[column],
+               most[column]);
     return CORF_OK;
 }
 
 /* The next step cannot end without this thread, so whole steps show exactly this one's counts. */
-static corf_status check_step(life *self, unsigned step)
+static corf_status check_step(incarnation *self, unsigned step)
 {
     team *ours = &teams[self->number];
     unsigned counts[COLUMNS] = {[STRAY] = UINT32_MAX};
@@ -78,55 +80,56 @@ static corf_status check_step(life *self, unsigned step)
     return check_row(self, self->number, ours->sure, counts);
 }
 
-static corf_status take_steps(life *self, unsigned thread)
+static corf_status take_steps(incarnation *self, unsigned thread)
 {
     team *ours = &teams[self->number];
     for (unsigned step = 1; step <= ours->steps[thread]; step++) {
-        life_think(self);
+        incarnation_think(self);
         TRY(push(self, thread));
         ours->called[thread] = step;
         CALL(self, corf_step(self->comm));
         TRY(check_step(self, step));
     }
-    life_think(self);
+    incarnation_think(self);
     CALL(self, corf_withdraw(self->comm));
     return CORF_OK;
 }
 
-static corf_status train(life *self)
+static corf_status train(incarnation *self)
 {
     TRY(open_table(self));
     team *ours = &teams[self->number];
     if (chance(50))
-        life_start_helper(self, push_astray);
+        incarnation_start_helper(self, push_astray);
     for (int round = 0; round < ROUNDS; round++) {
         for (unsigned thread = 0; thread < self->options.threads; thread++) {
             ours->before[thread] = ours->pushed[thread];
             ours->steps[thread] = (unsigned)PICK(thread == 0, 3, 6, 6);
             ours->called[thread] = 0;
         }
-        TRY(life_run_threads(self, take_steps));
-        TRY(life_dismiss_helper(self));
+        TRY(incarnation_run_threads(self, take_steps));
+        TRY(incarnation_dismiss_helper(self));
     }
     return CORF_OK;
 }
 
-static corf_status watch(life *self)
+static corf_status watch(incarnation *self)
 {
     TRY(open_table(self));
-    for (unsigned number = 0; number < lives_count(); number++) {
+    for (unsigned number = 0; number < incarnations_count(); number++) {
         TRY(check_row(self, number, (unsigned[COLUMNS]){0}, teams[number].pushed));
-        life_think(self);
+        incarnation_think(self);
     }
     return CORF_OK;
 }
 
-static corf_status audit(life *self)
+static corf_status audit(incarnation *self)
 {
     TRY(open_table(self));
-    for (unsigned number = 0; number < lives_count(); number++) {
+    for (unsigned number = 0; number < incarnations_count(); number++) {
         const team *theirs = &teams[number];
-        const unsigned *least = life_numbered(number)->finished ? theirs->pushed : theirs->sure;
+        const unsigned *least =
+            incarnation_numbered(number)->finished ? theirs->pushed : theirs->sure;
         TRY(check_row(self, number, least, theirs->pushed));
     }
     return CORF_OK;

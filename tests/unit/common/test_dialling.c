@@ -1,7 +1,7 @@
 /* Which address a link dials, and what it makes of hang-ups and noise. Both ends are in this
  * process. */
-#include "common/lookup.h"
-#include "common/network.h"
+#include "common/naming/lookup.h"
+#include "common/net/network.h"
 #include "tests/support/process.h"
 
 #include <netdb.h>
@@ -40,7 +40,7 @@ int __wrap_getaddrinfo(const char *host, const char *port, const struct addrinfo
 
 enum { A_SERVER = 1 };
 
-static const trust secure = {.level = TRUST_ENCRYPTED, .secret = {{1}}};
+static const security secure = {.level = SECURITY_ENCRYPTED, .secret = {{1}}};
 static outbox out;
 static network *dialler, *listener;
 static endpoint at;
@@ -63,7 +63,7 @@ static int set_up(void **state)
     lookups_ended = 0;
     naming = PACKET_MESSAGE;
     nomad = "127.0.0.1";
-    assert_int_equal(address_resolve(&(address){.host = "127.0.0.1"}, 0, &at), CORF_OK);
+    assert_int_equal(address_resolve(&(address){.host = "127.0.0.1"}, &at), CORF_OK);
     return network_new(out.pool, &secure, &dialler);
 }
 
@@ -152,7 +152,7 @@ static void a_link_that_is_given_to_another_server_dials_the_first_address_again
 static void the_coordinator_is_sought_at_the_next_address_soon(void **state)
 {
     (void)state;
-    assert_int_equal(address_resolve(&(address){.host = "127.0.0.2"}, 0, &at), CORF_OK);
+    assert_int_equal(address_resolve(&(address){.host = "127.0.0.2"}, &at), CORF_OK);
     start_listener();
     call_it("twin");
     begin_saying('a');
@@ -270,7 +270,7 @@ static void hang_ups_from_before_the_coordinator_came_are_no_refusal(void **stat
 static void a_flood_of_useless_messages_gives_the_owner_its_turns(void **state)
 {
     (void)state;
-    assert_int_equal(network_new(out.pool, &(trust){0}, &listener), CORF_OK);
+    assert_int_equal(network_new(out.pool, &(security){0}, &listener), CORF_OK);
     assert_int_equal(network_listen(listener, &at, false), CORF_OK);
     call_it("tcp://127.0.0.1");
     void *context = zmq_ctx_new();

@@ -1,6 +1,6 @@
 /* 16-bit floats against their definition, on every vector unit and in a careless rounding mode. */
-#include "common/halves.h"
-#include "common/vector.h"
+#include "common/numeric/halves.h"
+#include "common/numeric/vector.h"
 #include "tests/support/testing.h"
 
 #include <fenv.h>

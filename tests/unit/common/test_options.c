@@ -1,6 +1,6 @@
 /* Command lines, and the escaping of what they echo. */
-#include "common/options.h"
-#include "common/printable.h"
+#include "common/program/options.h"
+#include "common/program/printable.h"
 #include "tests/support/testing.h"
 
 #include <sys/mman.h>

@@ -1,5 +1,5 @@
 /* Which copies, and which batch queue, a rescue is made of. */
-#include "common/rescue_plan.h"
+#include "common/checkpoint/rescue_plan.h"
 #include "tests/support/testing.h"
 
 enum { SHARDS = 2, PARTITIONS = 2, STEP = 5, POSITION = 50 };
@@ -11,7 +11,7 @@ static struct {
     Checkpoint__Job job;
     Checkpoint__Progress progress;
     Checkpoint__Part parts[SHARDS];
-    Checkpoint__Copy copies[SHARDS][PARTITIONS], *copy_lists[SHARDS][PARTITIONS];
+    Checkpoint__Replica replicas[SHARDS][PARTITIONS], *replica_lists[SHARDS][PARTITIONS];
     Checkpoint__Rescue shards[SHARDS], *shard_list[SHARDS];
     Checkpoint__Manifest *made;
 } the;
@@ -21,7 +21,7 @@ static void move_shard_to(size_t number, uint64_t step)
     the.shards[number].step = the.shards[number].queue_step = the.queues[number].finished = step;
     the.shards[number].position = POSITION + step;
     for (size_t i = 0; i < PARTITIONS; i++)
-        the.copies[number][i].step = the.copies[number][i].sequence = step;
+        the.replicas[number][i].step = the.replicas[number][i].sequence = step;
 }
 
 static void add_shard(uint32_t number)
@@ -33,11 +33,11 @@ static void add_shard(uint32_t number)
     shard->part->number = number;
     shard->server = the.servers[number] = 100 + number;
     shard->workers = 1;
-    shard->n_copies = shard->partitions = PARTITIONS;
-    shard->copies = the.copy_lists[number];
+    shard->n_replicas = shard->partitions = PARTITIONS;
+    shard->replicas = the.replica_lists[number];
     for (uint32_t i = 0; i < PARTITIONS; i++) {
-        checkpoint__copy__init(shard->copies[i] = &the.copies[number][i]);
-        shard->copies[i]->partition = i;
+        checkpoint__replica__init(shard->replicas[i] = &the.replicas[number][i]);
+        shard->replicas[i]->partition = i;
     }
     move_shard_to(number, STEP);
 }
@@ -94,8 +94,8 @@ static void assert_is_all_of_shard(uint32_t number, uint64_t step)
 /* Leaves each server one partition of its own. */
 static void drop_replicas(void)
 {
-    the.shards[1].copies++;
-    the.shards[0].n_copies = the.shards[1].n_copies = 1;
+    the.shards[1].replicas++;
+    the.shards[0].n_replicas = the.shards[1].n_replicas = 1;
 }
 
 static void the_copies_that_are_furthest_are_taken_with_their_queue(void **state)

@@ -1,13 +1,13 @@
 /* The rings, and networks that find each other through them. */
 #include "tests/support/testing.h"
 
-#include "common/forking.h"
-#include "common/hash.h"
-#include "common/network.h"
-#include "common/shm_ring.h"
-#include "common/shm_socket.h"
-#include "common/spin.h"
-#include "common/transport.h"
+#include "common/base/hash.h"
+#include "common/net/network.h"
+#include "common/net/spin.h"
+#include "common/transport/forking.h"
+#include "common/transport/shm.h"
+#include "common/transport/shm_ring.h"
+#include "common/transport/shm_socket.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -136,7 +136,7 @@ enum { LARGE = 2 * SHM_RING_BYTES, SOME_USER = 65534 };
 enum { SMALL = 4 }; /* the number of a packet that fits a ring */
 
 static char listening_at[ADDRESS_SIZE];
-static trust trusted;
+static security trusted;
 
 static network *open_network(void)
 {
@@ -151,7 +151,7 @@ static network *open_listener(void)
     address wanted;
     endpoint at;
     assert_int_equal(address_parse("127.0.0.1:0", &wanted), CORF_OK);
-    assert_int_equal(address_resolve(&wanted, 0, &at), CORF_OK);
+    assert_int_equal(address_resolve(&wanted, &at), CORF_OK);
     assert_int_equal(network_listen(made, &at, false), CORF_OK);
     snprintf(listening_at, sizeof listening_at, "127.0.0.1:%d", endpoint_address(&at).port);
     return made;
@@ -235,11 +235,11 @@ static void neighbours_share_memory_unless_either_is_told_not_to(void **state)
 static void only_the_same_secret_shares_memory(void **state)
 {
     (void)state;
-    trusted = (trust){.level = TRUST_ENCRYPTED, .secret = {{1}}};
+    trusted = (security){.level = SECURITY_ENCRYPTED, .secret = {{1}}};
     assert_int_equal(converse(open_listener()), 2);
 
     network *server = open_listener();
-    trusted = (trust){0};
+    trusted = (security){0};
     network *stranger = open_network();
     send_number(stranger, 1, 0);
     assert_int_equal(count_mappings(), 1);
@@ -300,7 +300,7 @@ static void a_busy_connection_does_not_keep_an_ended_one_open(void **state)
     network_free(server, 0);
 }
 
-/* The client is a bare transport, which hears no bell and can be asked what a look finds. */
+/* The client is a bare transport, which hears no bell and can be asked what a poll finds. */
 static void exchange(transport *client, resolver *names, network *server, peer_id link)
 {
     packet sent = packet_numbered(SMALL, LARGE);
@@ -312,9 +312,9 @@ static void exchange(transport *client, resolver *names, network *server, peer_i
     peer_id caller = await_number(server, NULL, SMALL);
     packet received;
     assert_false(client->receive(client, &received));
-    assert_false(client->look(client, true));
+    assert_false(client->poll(client, true));
     send_number(server, caller, SMALL);
-    assert_true(client->look(client, true));
+    assert_true(client->poll(client, true));
     assert_true(client->receive(client, &received));
     assert_is_number(&received, SMALL, LARGE);
 }
@@ -458,14 +458,14 @@ static void another_user_is_left_to_tcp(void **state)
     (void)state;
     if (getuid() != 0)
         skip();
-    trusted = (trust){.insecure = true};
+    trusted = (security){.insecure = true};
     network *server = open_listener();
     pid_t child = start_sender(SOME_USER);
     await_number(server, NULL, 0);
     assert_int_equal(count_mappings(), 0);
     end_sender(child);
     network_free(server, 0);
-    trusted = (trust){0};
+    trusted = (security){0};
 }
 
 /* ---- Spinning ---- */

@@ -1,7 +1,7 @@
 /* The sending window, by itself and on made-up time. */
 #include "tests/support/testing.h"
 
-#include "common/window.h"
+#include "common/protocol/window.h"
 
 enum { PEER = 3, ID = 7 };
 
@@ -20,7 +20,7 @@ static void probe(window *flight, nanoseconds now)
 static Wire__Reply reply_to_probe(uint32_t serial)
 {
     Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.round = serial;
+    reply.transmission = serial;
     return reply;
 }
 

@@ -1,14 +1,30 @@
 /* A communicator with its real thread, and no one to talk to. */
-#include "communicator/comm.h"
+#include <netinet/in.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "communicator/thread_driver.h"
 #include "tests/support/testing.h"
 
 static corf_comm *comm;
+static int deaf_socket; /* It holds the port that the communicator dials, and never listens. */
 
 static int attach(void **state)
 {
     (void)state;
-    corf_options options = {.coordinator = "127.0.0.1:1", .timeout = 20};
-    assert_int_equal(comm_new(&options, 1, &comm), CORF_OK);
+    struct sockaddr_in at = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    socklen_t size = sizeof at;
+    deaf_socket = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    assert_int_equal(bind(deaf_socket, (struct sockaddr *)&at, size), 0);
+    assert_int_equal(getsockname(deaf_socket, (struct sockaddr *)&at, &size), 0);
+    char coordinator[ADDRESS_SIZE];
+    snprintf(coordinator, sizeof coordinator, "127.0.0.1:%d", ntohs(at.sin_port));
+    corf_options options = {.coordinator = coordinator,
+                            .mode = CORF_HALF_ASYNC,
+                            .staleness = -1,
+                            .threads = 1,
+                            .timeout = 20};
+    assert_int_equal(comm_new(&options, 1, NULL, &comm), CORF_OK);
     assert_int_equal(thread_driver_attach(comm, &(listening){0}), CORF_OK);
     return 0;
 }
@@ -17,6 +33,7 @@ static int detach(void **state)
 {
     (void)state;
     corf_free(comm);
+    close(deaf_socket);
     return 0;
 }
 
@@ -24,25 +41,25 @@ static int detach(void **state)
 static void a_caller_that_ends_the_communicator_does_not_sleep_on(void **state)
 {
     (void)state;
-    assert_int_equal(comm_enter(comm), CORF_OK);
+    assert_int_equal(core_enter(&comm->core), CORF_OK);
     error_set("the coordinator is gone");
-    failure_keep(&comm->talk.ended, CORF_UNAVAILABLE);
-    waiter waiting = wait_for(comm, "nothing");
+    failure_keep(&comm->core.session.ended, CORF_UNAVAILABLE);
+    waiter waiting = wait_for(&comm->core, "nothing");
     corf_status status = CORF_OK;
     while (status == CORF_OK)
-        status = wait_more(&waiting, AWAIT_SERVERS);
-    assert_int_equal(comm_leave(comm, status), CORF_UNAVAILABLE);
+        status = wait_more(&waiting, AWAIT_PEERS);
+    assert_int_equal(core_leave(&comm->core, status), CORF_UNAVAILABLE);
     assert_true(clock_now() < waiting.deadline);
 }
 
-static void take_map(uint64_t epoch, size_t shard_count)
+static void take_map(uint64_t version, size_t shard_count)
 {
     enum { PARTITIONS = 16 };
     Wire__Shard shards[PARTITIONS];
     Wire__Chain chains[PARTITIONS];
     uint32_t heads[PARTITIONS];
     Wire__Map map = WIRE__MAP__INIT;
-    map.epoch = epoch;
+    map.version = version;
     map.n_shards = shard_count;
     map.n_chains = PARTITIONS;
     map.shards = (Wire__Shard *[PARTITIONS]){0};
@@ -55,8 +72,8 @@ static void take_map(uint64_t epoch, size_t shard_count)
         chains[i].n_shards = 1;
         chains[i].shards = &heads[i];
     }
-    slice packed = wire_pack(comm->out.pool, &map.base);
-    assert_int_equal(routes_take_map(comm, packed), CORF_OK);
+    slice packed = wire_pack(comm->core.out.pool, &map.base);
+    assert_int_equal(router_take_map(&comm->router, packed), CORF_OK);
     slice_drop(&packed);
 }
 
@@ -64,13 +81,85 @@ static void take_map(uint64_t epoch, size_t shard_count)
 static void a_new_map_leaves_the_links_where_they_are(void **state)
 {
     (void)state;
-    assert_int_equal(comm_enter(comm), CORF_OK);
+    assert_int_equal(core_enter(&comm->core), CORF_OK);
     take_map(1, 1);
-    size_t capacity = comm->links.capacity;
+    size_t capacity = comm->router.links.capacity;
     take_map(2, 16);
-    assert_int_equal(comm_leave(comm, CORF_OK), CORF_OK);
-    assert_int_equal(comm->links.count, 16);
-    assert_int_equal(comm->links.capacity, capacity);
+    assert_int_equal(core_leave(&comm->core, CORF_OK), CORF_OK);
+    assert_int_equal(comm->router.links.count, 16);
+    assert_int_equal(comm->router.links.capacity, capacity);
+}
+
+/* Reads from the shard of the second server, which answers that so many updates have overflowed.
+ * Returns what the next call would. */
+static corf_status hear_of_overflows(uint64_t count)
+{
+    remote_table sparse = {.partitions = comm->router.partitions,
+                           .pool = comm->core.out.pool,
+                           .clocks = (pulled_clock[2]){{0}}};
+    read_op *read;
+    assert_int_equal(read_new(&sparse, NULL, WIRE__READ__KIND__SIZE, &read), CORF_OK);
+    router_send_read(&comm->router, read);
+    outbox_clear(&comm->core.out);
+    const shard_link *link = &comm->router.links.items[comm->router.heads[1]];
+    error_set("a row has overflowed");
+    Wire__Refusal overflow = wire_refusal(CORF_INVALID);
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.id = link->first->id;
+    reply.overflow = &overflow;
+    reply.overflows = count;
+    packet received = {.peer = link->peer,
+                       .header = outbox_pack(&comm->core.out, &ENVELOPE(REPLY, reply, &reply))};
+    comm_receive(comm, &received, clock_now());
+    packet_drop(&received);
+    router_cancel(&comm->router, read);
+    return failures_report(&comm->core.failures, FAILED_WRITE);
+}
+
+static void an_overflow_is_told_once_though_its_link_is_reopened(void **state)
+{
+    (void)state;
+    assert_int_equal(core_enter(&comm->core), CORF_OK);
+    take_map(1, 2);
+    corf_status first = hear_of_overflows(1);
+    take_map(2, 1);
+    take_map(3, 2);
+    corf_status repeat = hear_of_overflows(1);
+    corf_status second = hear_of_overflows(2);
+    assert_int_equal(core_leave(&comm->core, CORF_OK), CORF_OK);
+    assert_int_equal(first, CORF_INVALID);
+    assert_int_equal(repeat, CORF_OK);
+    assert_int_equal(second, CORF_INVALID);
+}
+
+/* A step timed out while it asked about overflows, and a flush has since had the answer. */
+static void a_step_that_only_awaited_overflows_is_ended_once(void **state)
+{
+    (void)state;
+    assert_int_equal(core_enter(&comm->core), CORF_OK);
+    step_set_phase(&comm->core.step, STEP_ENDED);
+    assert_int_equal(core_leave(&comm->core, CORF_OK), CORF_OK);
+    for (int call = 0; call < 3; call++)
+        assert_int_equal(corf_step(comm), CORF_OK);
+    assert_int_equal(comm->core.session.report.steps, 2);
+}
+
+static void a_group_whose_directory_has_shrunk_is_not_open(void **state)
+{
+    (void)state;
+    Wire__Peer entry = WIRE__PEER__INIT;
+    entry.grouped = true;
+    Wire__Directory listing = WIRE__DIRECTORY__INIT;
+    listing.phase = WIRE__DIRECTORY__PHASE__OPEN;
+    listing.peers = &(Wire__Peer *){&entry};
+    listing.n_peers = 1;
+    peer_set members = {.directory = {.listing = &listing, .self = &entry}};
+    assert_int_equal(core_enter(&comm->core), CORF_OK);
+    corf_status whole = group_check_open(&(peer_group){&comm->core, &members, .size = 1});
+    corf_status shrunk = group_check_open(&(peer_group){&comm->core, &members, .size = 2});
+    assert_int_equal(core_leave(&comm->core, CORF_OK), CORF_OK);
+    assert_int_equal(whole, CORF_OK);
+    assert_int_equal(shrunk, CORF_MEMBERSHIP_CHANGED);
 }
 
 int main(void)
@@ -79,6 +168,12 @@ int main(void)
         cmocka_unit_test_setup_teardown(a_caller_that_ends_the_communicator_does_not_sleep_on,
                                         attach, detach),
         cmocka_unit_test_setup_teardown(a_new_map_leaves_the_links_where_they_are, attach, detach),
+        cmocka_unit_test_setup_teardown(an_overflow_is_told_once_though_its_link_is_reopened,
+                                        attach, detach),
+        cmocka_unit_test_setup_teardown(a_step_that_only_awaited_overflows_is_ended_once, attach,
+                                        detach),
+        cmocka_unit_test_setup_teardown(a_group_whose_directory_has_shrunk_is_not_open, attach,
+                                        detach),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,34 +1,34 @@
-/* Each allocation of the library fails in turn, in every play of the miniature job. */
-#include "tests/fuzz/miniature.h"
+/* Each allocation of the library fails in turn, in every scenario of the mini_cluster job. */
+#include "tests/fuzz/mini_cluster.h"
+#include "tests/support/failing_allocator.h"
 #include "tests/support/testing.h"
-#include "tests/trust/scarcity.h"
 
 #include <jansson.h>
 
 static long trials, refusals;
 
-static void print_trial(const play *chosen, corf_mode mode, long nth, const failure *outcome)
+static void print_trial(const scenario *chosen, corf_mode mode, long nth, const failure *outcome)
 {
     print_error("%s, %s, allocation %ld: %s: %s\n", chosen->name, corf_mode_name(mode), nth,
                 status_name(outcome->status), outcome->status != CORF_OK ? outcome->text : "");
 }
 
-/* Returns whether the play got as far as that allocation. */
-static bool try_without(const play *chosen, corf_mode mode, long nth, bool lasting, int *wrong)
+/* Returns whether the scenario got as far as that allocation. */
+static bool try_without(const scenario *chosen, corf_mode mode, long nth, bool lasting, int *wrong)
 {
     failure outcomes[ACTORS];
-    long blocks = scarcity_blocks();
-    scarcity_begin(nth, lasting, &sim_driver_in_library);
-    miniature_run(chosen, mode, NULL, outcomes);
-    bool has_failed = scarcity_end();
+    long blocks = failing_allocator_blocks();
+    failing_allocator_begin(nth, lasting, &sim_driver_in_library);
+    mini_cluster_run(chosen, mode, NULL, outcomes);
+    bool has_failed = failing_allocator_end();
     bool refused = has_failed && outcomes[0].status != CORF_OK &&
                    (outcomes[0].status == CORF_NO_MEMORY || lasting) &&
                    strstr(outcomes[0].text, "out of memory") != NULL;
     bool unharmed = outcomes[0].status == CORF_OK && (lasting || outcomes[1].status == CORF_OK);
-    if (!(refused || unharmed) || scarcity_blocks() != blocks) {
+    if (!(refused || unharmed) || failing_allocator_blocks() != blocks) {
         print_trial(chosen, mode, nth, &outcomes[outcomes[0].status == CORF_OK]);
-        if (scarcity_blocks() != blocks)
-            print_error("%ld blocks have leaked\n", scarcity_blocks() - blocks);
+        if (failing_allocator_blocks() != blocks)
+            print_error("%ld blocks have leaked\n", failing_allocator_blocks() - blocks);
         ++*wrong;
     }
     trials += has_failed;
@@ -36,14 +36,14 @@ static bool try_without(const play *chosen, corf_mode mode, long nth, bool lasti
     return has_failed;
 }
 
-static void assert_every_play_bears(bool lasting)
+static void assert_every_scenario_bears(bool lasting)
 {
     int wrong = 0;
-    long stride = scarcity_stride();
+    long stride = failing_allocator_stride();
     trials = refusals = 0;
-    for (const play *one = plays; one < plays + play_count; one++)
+    for (const scenario *one = scenarios; one < scenarios + scenario_count; one++)
         for (corf_mode mode = CORF_ASYNC; mode <= CORF_GEO; mode++)
-            for (long nth = 1 + (one - plays + mode) % stride;
+            for (long nth = 1 + (one - scenarios + mode) % stride;
                  (mode == CORF_SYNC || !one->only_sync) &&
                  try_without(one, mode, nth, lasting, &wrong);
                  nth += stride)
@@ -56,13 +56,13 @@ static void assert_every_play_bears(bool lasting)
 static void one_failure_is_reported_or_made_up_for(void **state)
 {
     (void)state;
-    assert_every_play_bears(false);
+    assert_every_scenario_bears(false);
 }
 
 static void memory_that_stays_out_is_reported(void **state)
 {
     (void)state;
-    assert_every_play_bears(true);
+    assert_every_scenario_bears(true);
 }
 
 int main(void)

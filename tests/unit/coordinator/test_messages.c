@@ -1,14 +1,16 @@
 /* The coordinator refuses malformed messages, says why, and the job stays as it was. */
-#include "common/hash.h"
-#include "coordinator/job.h"
-#include "tests/messages/post.h"
+#include "common/base/hash.h"
+#include "coordinator/control/status.h"
+#include "coordinator/coordinator.h"
+#include "tests/support/message_builder.h"
 
 #include <jansson.h>
 
 enum { SELF = 1, SERVER, TRAINER, CLIENT, STRANGER };
 enum { DAMAGED_MESSAGES = 10000 };
 
-static job *tested;
+static coordinator *tested;
+static job_modules *modules;
 static uint64_t requests;
 static json_t *at_first;
 
@@ -19,7 +21,7 @@ static const Wire__Envelope *deliver(packet message)
     coordinator_receive(tested, &message, 0);
     packet_drop(&message);
     coordinator_tick(tested, 0);
-    coordinator_changes(tested, &(size_t){0});
+    coordinator_writes(tested, &(size_t){0});
     const Wire__Envelope *answer;
     post_last_for(message.peer - PEER_ACCEPTED, &answer);
     return answer;
@@ -27,7 +29,7 @@ static const Wire__Envelope *deliver(packet message)
 
 #define REQUEST(in, CASE, field, value)                                                            \
     ((Wire__Request){.base = PROTOBUF_C_MESSAGE_INIT(&wire__request__descriptor),                  \
-                     .lane = (in),                                                                 \
+                     .channel = (in),                                                              \
                      .what_case = WIRE__REQUEST__WHAT_##CASE,                                      \
                      .field = (value)})
 
@@ -60,22 +62,23 @@ static Wire__Join sound_join(Wire__Join__Role role)
 static void admit(uint64_t sender, Wire__Join__Role role)
 {
     Wire__Join join = sound_join(role);
-    ASK(sender, LANE_GENERAL, JOIN, join, &join);
+    ASK(sender, CHANNEL_GENERAL, JOIN, join, &join);
     Wire__Report report = WIRE__REPORT__INIT;
-    report.position = tested->position;
+    report.position = modules->journal.position;
     deliver(post_envelope(SERVER, ENVELOPE(REPORT, report, &report), NULL, 0));
-    assert_true(member_find(tested, sender)->admitted);
+    assert_true(roster_find(&modules->roster, sender)->admitted);
 }
 
 /* The status without its events, which tell of refusals too, and with what it does not show. */
 static json_t *describe_job(void)
 {
-    slice text = status_json(tested, false);
+    slice text = status_json(modules, false);
     json_t *status = json_loadb(text.data, text.size, 0, NULL);
     slice_drop(&text);
     assert_int_equal(json_object_del(status, "events"), 0);
-    json_object_set_new(status, "position", json_integer((json_int_t)tested->position));
-    json_object_set_new(status, "state_bytes", json_integer((json_int_t)tested->state_bytes));
+    json_object_set_new(status, "position", json_integer((json_int_t)modules->journal.position));
+    json_object_set_new(status, "state_bytes",
+                        json_integer((json_int_t)modules->state.value_bytes));
     return status;
 }
 
@@ -91,6 +94,7 @@ static void begin_job(void)
                          .orphan_timeout = SECOND,
                          .durable = true};
     tested = coordinator_new(&config, &posted, 0);
+    modules = coordinator_modules(tested);
     admit(SERVER, WIRE__JOIN__ROLE__SERVER);
     admit(TRAINER, WIRE__JOIN__ROLE__TRAINER);
     admit(CLIENT, WIRE__JOIN__ROLE__CLIENT);
@@ -128,7 +132,7 @@ static void assert_unchanged(void)
     assert_true(same);
     Wire__Step step = WIRE__STEP__INIT;
     step.steps = 1;
-    const Wire__Envelope *answer = ASK(TRAINER, LANE_STEP, STEP, step, &step);
+    const Wire__Envelope *answer = ASK(TRAINER, CHANNEL_STEP, STEP, step, &step);
     assert_refused(answer, CORF_OK, "");
     assert_int_equal(answer->answer->view->global_step, 1);
 }
@@ -143,13 +147,13 @@ static void headers_that_are_not_for_a_coordinator_are_refused(void **state)
                    CORF_INVALID, "takes no such message");
 
     Wire__Nothing nothing = WIRE__NOTHING__INIT;
-    Wire__Request stop = REQUEST(LANE_GENERAL, STOP, stop, &nothing);
+    Wire__Request stop = REQUEST(CHANNEL_GENERAL, STOP, stop, &nothing);
     Wire__Envelope envelope = ENVELOPE(REQUEST, request, &stop);
     const bytes frames[MAX_FRAMES] = {{"", 0}, {"", 0}, {"", 0}};
     assert_refused(deliver(post_envelope(TRAINER, envelope, frames, MAX_FRAMES + 1)), CORF_INVALID,
                    "more than 3 frames");
     assert_refused(deliver(post_envelope(0, envelope, NULL, 0)), CORF_INVALID, "no sender");
-    assert_refused(ASK(TRAINER, LANES, STOP, stop, &nothing), CORF_INVALID, "no such lane");
+    assert_refused(ASK(TRAINER, CHANNELS, STOP, stop, &nothing), CORF_INVALID, "no such channel");
     envelope.version = WIRE_VERSION + 1;
     assert_refused(deliver(post_envelope(TRAINER, envelope, NULL, 0)), CORF_CONFLICT, "versions");
     assert_unchanged();
@@ -159,7 +163,7 @@ static void headers_that_are_not_for_a_coordinator_are_refused(void **state)
     do {                                                                                           \
         Wire__Join join = sound_join(WIRE__JOIN__ROLE__##ROLE);                                    \
         edit;                                                                                      \
-        assert_refused(ASK(STRANGER, LANE_GENERAL, JOIN, join, &join), status, text);              \
+        assert_refused(ASK(STRANGER, CHANNEL_GENERAL, JOIN, join, &join), status, text);           \
     } while (0)
 
 static void malformed_joins_are_refused(void **state)
@@ -184,10 +188,10 @@ static void requests_from_the_wrong_sender_or_lane_are_refused(void **state)
     (void)state;
     Wire__Step step = WIRE__STEP__INIT;
     step.steps = 5;
-    assert_refused(ASK(STRANGER, LANE_STEP, STEP, step, &step), CORF_EVICTED, "does not know");
-    assert_refused(ASK(CLIENT, LANE_STEP, STEP, step, &step), CORF_INVALID, "a client cannot");
-    assert_refused(ASK(SERVER, LANE_GENERAL, HOLD, hold, true), CORF_INVALID, "a server cannot");
-    assert_refused(ASK(TRAINER, LANE_LEASE, STEP, step, &step), CORF_INVALID, "no known kind");
+    assert_refused(ASK(STRANGER, CHANNEL_STEP, STEP, step, &step), CORF_EVICTED, "does not know");
+    assert_refused(ASK(CLIENT, CHANNEL_STEP, STEP, step, &step), CORF_INVALID, "a client cannot");
+    assert_refused(ASK(SERVER, CHANNEL_GENERAL, HOLD, hold, true), CORF_INVALID, "a server cannot");
+    assert_refused(ASK(TRAINER, CHANNEL_LEASE, STEP, step, &step), CORF_INVALID, "no known kind");
     assert_refused(deliver(request_of(TRAINER, (Wire__Request)WIRE__REQUEST__INIT)), CORF_INVALID,
                    "no known kind");
     assert_unchanged();
@@ -198,15 +202,15 @@ static void malformed_tables_are_refused(void **state)
     (void)state;
     Wire__Open open = WIRE__OPEN__INIT;
     open.name = "other";
-    assert_refused(ASK(TRAINER, LANE_GENERAL, OPEN, open, &open), CORF_NOT_FOUND, "'other'");
+    assert_refused(ASK(TRAINER, CHANNEL_GENERAL, OPEN, open, &open), CORF_NOT_FOUND, "'other'");
     open.definition = summing_table("table", false, 2);
-    assert_refused(ASK(TRAINER, LANE_GENERAL, OPEN, open, &open), CORF_INVALID, "two names");
+    assert_refused(ASK(TRAINER, CHANNEL_GENERAL, OPEN, open, &open), CORF_INVALID, "two names");
     open.name = "table";
     memset(open.definition.data, 0xff, open.definition.len);
-    assert_refused(ASK(TRAINER, LANE_GENERAL, OPEN, open, &open), CORF_INVALID, "definition");
+    assert_refused(ASK(TRAINER, CHANNEL_GENERAL, OPEN, open, &open), CORF_INVALID, "definition");
     Wire__Scan scan = WIRE__SCAN__INIT;
     scan.serial = 1;
-    assert_refused(ASK(TRAINER, LANE_GENERAL, SCAN, scan, &scan), CORF_INVALID, "no such table");
+    assert_refused(ASK(TRAINER, CHANNEL_GENERAL, SCAN, scan, &scan), CORF_INVALID, "no such table");
     assert_unchanged();
 }
 
@@ -215,27 +219,29 @@ static void unknown_actions_and_impossible_values_are_refused(void **unused)
     (void)unused;
     Wire__State state = WIRE__STATE__INIT;
     state.action = WIRE__STATE__ACTION__SET;
-    assert_refused(ASK(TRAINER, LANE_GENERAL, STATE, state, &state), CORF_INVALID, "name");
+    assert_refused(ASK(TRAINER, CHANNEL_GENERAL, STATE, state, &state), CORF_INVALID, "name");
     state.name = "name";
     state.action = 99;
-    assert_refused(ASK(TRAINER, LANE_GENERAL, STATE, state, &state), CORF_INVALID, "action 99");
+    assert_refused(ASK(TRAINER, CHANNEL_GENERAL, STATE, state, &state), CORF_INVALID, "action 99");
 
     Wire__Batches batches = WIRE__BATCHES__INIT;
     batches.loop = batches.count = batches.wait = 1;
-    assert_refused(ASK(TRAINER, LANE_LEASE, BATCHES, batches, &batches), CORF_INVALID, "can wait");
+    assert_refused(ASK(TRAINER, CHANNEL_LEASE, BATCHES, batches, &batches), CORF_INVALID,
+                   "can wait");
     batches.action = 99;
-    assert_refused(ASK(TRAINER, LANE_STEP, BATCHES, batches, &batches), CORF_INVALID, "action 99");
+    assert_refused(ASK(TRAINER, CHANNEL_STEP, BATCHES, batches, &batches), CORF_INVALID,
+                   "action 99");
 
     Wire__Timings longest = WIRE__TIMINGS__INIT;
     longest.first = SECOND;
     Wire__Calibrate calibrate = WIRE__CALIBRATE__INIT;
     calibrate.longest = &longest;
     calibrate.floor = -1;
-    assert_refused(ASK(TRAINER, LANE_GENERAL, CALIBRATE, calibrate, &calibrate), CORF_INVALID,
+    assert_refused(ASK(TRAINER, CHANNEL_GENERAL, CALIBRATE, calibrate, &calibrate), CORF_INVALID,
                    "floor");
 
     Wire__Heartbeat beat = WIRE__HEARTBEAT__INIT;
-    beat.farewell = 99;
+    beat.intent = 99;
     assert_refused(deliver(post_envelope(TRAINER, ENVELOPE(HEARTBEAT, heartbeat, &beat), NULL, 0)),
                    CORF_INVALID, "farewell 99");
     assert_unchanged();
@@ -253,9 +259,9 @@ static void impossible_reports_are_ignored(void **state)
     deliver(post_envelope(SERVER, ENVELOPE(REPORT, report, &report), NULL, 0));
     report.worker = 0;
     report.failure = NULL;
-    report.position = tested->position;
-    report.n_filled = report.n_settled = report.n_unfilled = 1;
-    report.filled = report.settled = report.unfilled = &(uint32_t){UINT32_MAX};
+    report.position = modules->journal.position;
+    report.n_caught_up = report.n_in_sync = report.n_install_failed = 1;
+    report.caught_up = report.in_sync = report.install_failed = &(uint32_t){UINT32_MAX};
     deliver(post_envelope(SERVER, ENVELOPE(REPORT, report, &report), NULL, 0));
     assert_unchanged();
 }
@@ -264,10 +270,10 @@ static void a_shard_ahead_of_the_journal_fails_the_job(void **state)
 {
     (void)state;
     Wire__Report report = WIRE__REPORT__INIT;
-    report.position = tested->position + 1;
+    report.position = modules->journal.position + 1;
     deliver(post_envelope(SERVER, ENVELOPE(REPORT, report, &report), NULL, 0));
-    assert_true(tested->data_lost);
-    assert_non_null(strstr(tested->failed.text, "--data-dir has lost"));
+    assert_true(modules->job.data_lost);
+    assert_non_null(strstr(modules->job.failure.text, "--data-dir has lost"));
 }
 
 static packet sound_message(uint64_t kind)
@@ -286,18 +292,18 @@ static packet sound_message(uint64_t kind)
     Wire__Heartbeat beat = WIRE__HEARTBEAT__INIT;
     beat.serial = beat.steps = beat.step_time = beat.explain = beat.unreachable = 1;
     Wire__Report report = WIRE__REPORT__INIT;
-    report.position = report.n_rows = report.n_bytes = report.n_filled = report.n_settled = 1;
+    report.position = report.n_rows = report.n_bytes = report.n_caught_up = report.n_in_sync = 1;
     report.rows = report.bytes = &(uint64_t){1};
-    report.filled = report.settled = &(uint32_t){1};
+    report.caught_up = report.in_sync = &(uint32_t){1};
     switch (kind % 6) {
     case 0:
-        return request_of(STRANGER, REQUEST(LANE_GENERAL, JOIN, join, &join));
+        return request_of(STRANGER, REQUEST(CHANNEL_GENERAL, JOIN, join, &join));
     case 1:
-        return request_of(TRAINER, REQUEST(LANE_GENERAL, OPEN, open, &open));
+        return request_of(TRAINER, REQUEST(CHANNEL_GENERAL, OPEN, open, &open));
     case 2:
-        return request_of(TRAINER, REQUEST(LANE_STEP, STEP, step, &step));
+        return request_of(TRAINER, REQUEST(CHANNEL_STEP, STEP, step, &step));
     case 3:
-        return request_of(TRAINER, REQUEST(LANE_STEP, BATCHES, batches, &batches));
+        return request_of(TRAINER, REQUEST(CHANNEL_STEP, BATCHES, batches, &batches));
     case 4:
         return post_envelope(TRAINER, ENVELOPE(HEARTBEAT, heartbeat, &beat), NULL, 0);
     default:
@@ -324,6 +330,56 @@ static void damaged_messages_leave_the_coordinator_answering(void **state)
     assert_in_range(refused, DAMAGED_MESSAGES / 4, DAMAGED_MESSAGES - 1);
 }
 
+/* Lets time pass, in which only the server's heartbeats arrive. Like the transport, this says that
+ * the connection of `uploader` is moving only when the coordinator inquires. */
+static void pass_time(nanoseconds length, uint64_t uploader)
+{
+    for (nanoseconds now = modules->job.now, end = now + length; now < end;
+         now += 10 * MILLISECOND) {
+        outbox_clear(&posted);
+        Wire__Heartbeat beat = WIRE__HEARTBEAT__INIT;
+        packet message = post_envelope(SERVER, ENVELOPE(HEARTBEAT, heartbeat, &beat), NULL, 0);
+        coordinator_receive(tested, &message, now);
+        packet_drop(&message);
+        coordinator_tick(tested, now);
+        coordinator_writes(tested, &(size_t){0});
+        bool has_inquired = false;
+        EACH (sent, &posted.packets)
+            has_inquired |= sent->event == PACKET_INQUIRY && sent->peer == peer_of(uploader);
+        if (has_inquired)
+            coordinator_receive(tested,
+                                &(packet){.event = PACKET_MOVING, .peer = peer_of(uploader)}, now);
+    }
+}
+
+static void a_member_is_spared_for_as_long_as_its_large_request_is_arriving(void **state)
+{
+    (void)state;
+    nanoseconds timeout = modules->job.config.heartbeat_timeout;
+    pass_time(5 * timeout, TRAINER);
+    assert_non_null(roster_find(&modules->roster, TRAINER));
+    assert_int_equal(roster_find_departure(&modules->roster, CLIENT)->cause, CAUSE_SILENT);
+
+    pass_time(timeout + timeout / 4, STRANGER);
+    assert_null(roster_find(&modules->roster, TRAINER));
+    assert_int_equal(roster_find_departure(&modules->roster, TRAINER)->cause, CAUSE_SILENT);
+}
+
+/* The attempt serves the first request. Its stall has failed both, so its end reopens the second.
+ */
+static void the_end_of_an_overdue_checkpoint_is_acted_on_at_once(void **state)
+{
+    (void)state;
+    job_checkpoints *checkpoints = &modules->checkpoints;
+    checkpoints->requested = checkpoints->resolved = 2;
+    checkpoints->attempt =
+        (checkpoint_attempt){.phase = CHECKPOINT_VERIFYING, .serves = 1, .handed_over = true};
+    coordinator_tick(tested, modules->job.now);
+    assert_true(coordinator_is_reconciled(tested));
+    coordinator_published(tested, CORF_OK, modules->job.now);
+    assert_false(coordinator_is_reconciled(tested));
+}
+
 #define ON_A_JOB(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -337,6 +393,8 @@ int main(void)
         ON_A_JOB(impossible_reports_are_ignored),
         ON_A_JOB(a_shard_ahead_of_the_journal_fails_the_job),
         ON_A_JOB(damaged_messages_leave_the_coordinator_answering),
+        ON_A_JOB(a_member_is_spared_for_as_long_as_its_large_request_is_arriving),
+        ON_A_JOB(the_end_of_an_overdue_checkpoint_is_acted_on_at_once),
     };
     if (log_setup("test_coordinator", "error") != CORF_OK)
         return EXIT_FAILURE;

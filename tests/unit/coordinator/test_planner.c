@@ -1,12 +1,15 @@
 /* Where the coordinator wants the copies, over random histories of servers that come and go. */
-#include "coordinator/job.h"
+#include "coordinator/placement/placement.h"
+#include "coordinator/placement/planner.h"
 
-#include "common/hash.h"
+#include "common/base/hash.h"
 #include "tests/support/testing.h"
 
 enum { MOST_SERVERS = 12, HISTORIES = 400, CHANGES = 8 };
 
 static job the_job;
+static roster the_roster;
+static placement placed;
 static uint64_t draws;
 
 static uint32_t draw(uint32_t below)
@@ -14,22 +17,23 @@ static uint32_t draw(uint32_t below)
     return (uint32_t)(hash_key(++draws) % below);
 }
 
-static member *add_server(uint32_t host)
+static server_member *add_server(uint32_t host)
 {
-    member *server = calloc(1, sizeof *server);
+    server_member *server = calloc(1, sizeof *server);
     assert_non_null(server);
-    snprintf(server->host, sizeof server->host, "host-%u", host);
+    server->member.id.role = ROLE_SERVER;
+    snprintf(server->member.id.host, sizeof server->member.id.host, "host-%u", host);
     for (uint32_t workers = 1 + draw(3); workers > 0; workers--)
-        assert_true(list_push(&server->shards, (follower){0}));
-    assert_true(list_push(&the_job.servers, server));
+        assert_true(list_push(&server->shards, (server_shard){0}));
+    assert_true(list_push(&the_roster.servers, server));
     return server;
 }
 
 static void remove_server(size_t index)
 {
-    member *server = the_job.servers.items[index];
-    placement_lose(&the_job, server);
-    list_remove(&the_job.servers, index, 1);
+    server_member *server = the_roster.servers.items[index];
+    placement_remove_server(&placed, server, "it has left");
+    list_remove(&the_roster.servers, index, 1);
     free(server->shards.items);
     free(server);
 }
@@ -39,43 +43,45 @@ static void begin_job(void)
     static const uint32_t sizes[] = {256, 256, 64, 100, 1024};
     the_job =
         (job){.config = {.partitions = sizes[draw(COUNT_OF(sizes))], .replicas = 1 + draw(3)}};
-    the_job.placement.chains = calloc(the_job.config.partitions, sizeof(chain));
-    assert_non_null(the_job.placement.chains);
+    the_roster = (roster){.job = &the_job};
+    placed = (placement){.job = &the_job, .roster = &the_roster};
+    while (placed.chains.count < the_job.config.partitions)
+        assert_true(list_push(&placed.chains, (partition_chain){0}));
 }
 
 static void end_job(void)
 {
-    while (the_job.servers.count > 0)
+    while (the_roster.servers.count > 0)
         remove_server(0);
-    free(the_job.servers.items);
-    free(the_job.placement.chains);
+    free(the_roster.servers.items);
+    placement_free(&placed);
 }
 
 /* Plans, and puts every copy where the plan wants it. Returns how many had to be made. */
 static uint32_t replan(void)
 {
-    planner_aim(&the_job);
+    placed.width = planner_set_targets(&the_roster, &placed.chains);
     uint32_t made = 0;
-    EACH_CHAIN (one, &the_job) {
-        for (uint32_t place = 0; place < the_job.placement.width; place++) {
-            copy wanted = one->target[place];
-            uint32_t present = chain_place_of(one, wanted.server);
-            made += present == one->length;
+    EACH (chain, &placed.chains) {
+        for (uint32_t place = 0; place < placed.width; place++) {
+            chain_link wanted = chain->target[place];
+            uint32_t present = chain_index_of(chain, wanted.server);
+            made += present == chain->length;
             assert_true(wanted.worker < wanted.server->shards.count);
-            assert_true(present == one->length || one->copies[present].worker == wanted.worker);
+            assert_true(present == chain->length || chain->links[present].worker == wanted.worker);
         }
-        memcpy(one->copies, one->target, sizeof one->target);
-        one->length = the_job.placement.width;
+        memcpy(chain->links, chain->target, sizeof chain->target);
+        chain->length = placed.width;
     }
     return made;
 }
 
-static size_t count_hosts(const copy *copies, size_t count)
+static size_t count_hosts(const chain_link *copies, size_t count)
 {
     size_t hosts = 0;
     for (size_t i = 0; i < count; i++) {
         size_t first = 0;
-        while (strcmp(copies[first].server->host, copies[i].server->host) != 0)
+        while (strcmp(copies[first].server->member.id.host, copies[i].server->member.id.host) != 0)
             first++;
         hosts += first == i;
     }
@@ -84,28 +90,28 @@ static size_t count_hosts(const copy *copies, size_t count)
 
 static void assert_copies_are_apart(void)
 {
-    copy everyone[MOST_SERVERS + CHANGES];
-    size_t servers = the_job.servers.count;
+    chain_link everyone[MOST_SERVERS + CHANGES];
+    size_t servers = the_roster.servers.count;
     for (size_t i = 0; i < servers; i++)
-        everyone[i].server = the_job.servers.items[i];
+        everyone[i].server = the_roster.servers.items[i];
     size_t hosts = count_hosts(everyone, servers);
-    EACH_CHAIN (one, &the_job) {
-        assert_int_equal(one->length, MIN(the_job.config.replicas, servers));
-        assert_int_equal(count_hosts(one->copies, one->length), MIN(one->length, hosts));
-        for (uint32_t place = 0; place < one->length; place++)
-            assert_int_equal(chain_place_of(one, one->copies[place].server), place);
+    EACH (chain, &placed.chains) {
+        assert_int_equal(chain->length, MIN(the_job.config.replicas, servers));
+        assert_int_equal(count_hosts(chain->links, chain->length), MIN(chain->length, hosts));
+        for (uint32_t place = 0; place < chain->length; place++)
+            assert_int_equal(chain_index_of(chain, chain->links[place].server), place);
     }
 }
 
 static void assert_shares_are_even(void)
 {
-    uint64_t servers = the_job.servers.count;
+    uint64_t servers = the_roster.servers.count;
     uint64_t heads = the_job.config.partitions;
-    uint64_t copies = heads * the_job.placement.width;
-    EACH (server, &the_job.servers) {
-        share held = placement_share(&the_job, *server);
-        assert_in_range(held.copies, copies / servers, divide_up(copies, servers));
-        assert_in_range(held.heads, heads / servers, divide_up(heads, servers));
+    uint64_t copies = heads * placed.width;
+    EACH_SERVER (server, &the_roster) {
+        server_share share = placement_share(&placed, &server->member);
+        assert_in_range(share.replicas, copies / servers, divide_up(copies, servers));
+        assert_in_range(share.heads, heads / servers, divide_up(heads, servers));
     }
 }
 
@@ -123,13 +129,13 @@ static void shares_stay_even_and_only_a_share_moves(void **state)
             assert_shares_are_even();
             assert_copies_are_apart();
             assert_int_equal(replan(), 0);
-            if (the_job.servers.count > the_job.config.replicas && draw(2)) {
-                remove_server(draw((uint32_t)the_job.servers.count));
+            if (the_roster.servers.count > the_job.config.replicas && draw(2)) {
+                remove_server(draw((uint32_t)the_roster.servers.count));
                 replan();
             } else {
-                member *newcomer = add_server(host += history % 2);
+                server_member *newcomer = add_server(host += history % 2);
                 uint32_t made = replan();
-                assert_int_equal(made, placement_share(&the_job, newcomer).copies);
+                assert_int_equal(made, placement_share(&placed, &newcomer->member).replicas);
             }
         }
         end_job();
@@ -147,8 +153,8 @@ static void copies_are_on_as_many_hosts_as_can_be(void **state)
         for (int change = 0; change < CHANGES; change++) {
             replan();
             assert_copies_are_apart();
-            if (the_job.servers.count > 1 && draw(2))
-                remove_server(draw((uint32_t)the_job.servers.count));
+            if (the_roster.servers.count > 1 && draw(2))
+                remove_server(draw((uint32_t)the_roster.servers.count));
             else
                 add_server(draw(hosts));
         }

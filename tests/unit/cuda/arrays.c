@@ -1,4 +1,4 @@
-#include "tests/cuda/arrays.h"
+#include "tests/unit/cuda/arrays.h"
 
 #include <stdio.h>
 #include <stdlib.h>

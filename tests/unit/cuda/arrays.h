@@ -1,10 +1,9 @@
 /* What the tests do with a GPU, real or fake, apart from the library. A failure ends the program.
  */
-#ifndef CORF_TESTS_CUDA_ARRAYS_H
-#define CORF_TESTS_CUDA_ARRAYS_H
+#pragma once
 
-#include "common/base.h"
-#include "common/error.h"
+#include "common/base/base.h"
+#include "common/base/error.h"
 #include "communicator/cuda/runtime.h"
 
 /* For the calls of corf.h and corf_cuda.h, and for those of runtime.h. */
@@ -35,5 +34,3 @@ void await_stream(gpu_stream stream);
 /* New tables of zeros that add what is pushed. */
 corf_table *new_sparse_table(corf_comm *comm, uint32_t dim);
 corf_table *new_dense_table(corf_comm *comm, size_t count);
-
-#endif

@@ -1,12 +1,12 @@
-#include "tests/cuda/bandwidth.h"
+#include "tests/unit/cuda/bandwidth.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/clock.h"
-#include "tests/cuda/random.h"
-#include "tests/cuda/stand_in.h"
+#include "common/base/clock.h"
+#include "tests/unit/cuda/random.h"
+#include "tests/unit/cuda/stand_in.h"
 
 enum { ROUNDS = 7, CALLS = 10 };
 

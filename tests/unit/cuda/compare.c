@@ -1,11 +1,12 @@
-#include "tests/cuda/compare.h"
+#include "tests/unit/cuda/compare.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/numeric/halves.h"
 #include "communicator/cuda/bodies.h"
-#include "tests/cuda/random.h"
+#include "tests/unit/cuda/random.h"
 
 enum { PADDING_KEY = 7 };
 
@@ -136,8 +137,8 @@ static batch batch_new(trial given, uint64_t dice)
     made.rows = given.pooling == CORF_CUDA_POOL_NONE ? given.count : given.bags;
     made.keys = array_new(given.count, sizeof(uint64_t));
     made.offsets = array_new(made.rows + 1, sizeof(int64_t));
-    made.gradients = array_new(made.rows * made.width, type_size(given.type));
-    made.values = array_new(made.rows * made.width, type_size(given.type));
+    made.gradients = array_new(made.rows * made.width, wire_type_size(given.type));
+    made.values = array_new(made.rows * made.width, wire_type_size(given.type));
     made.real_keys = zeros(given.count, sizeof *made.real_keys);
     made.row_of = zeros(given.count, sizeof *made.row_of);
     made.factor_of = zeros(given.count, sizeof *made.factor_of);
@@ -198,7 +199,7 @@ static void *expected_values(const batch *data, const float *rows)
         bool pools = data->given.pooling != CORF_CUDA_POOL_NONE;
         *to = pools ? *to + rows[i] * data->factor_of[i / width] : rows[i];
     }
-    void *values = zeros(data->rows * width, type_size(data->given.type));
+    void *values = zeros(data->rows * width, wire_type_size(data->given.type));
     for (size_t i = 0; i < data->rows * width; i++)
         store_value(values, data->given.type, i, pooled[i]);
     free(pooled);

@@ -1,9 +1,8 @@
 /* Trains one table through corf_cuda.h and its twin through corf.h, and compares their bits.
  * It runs on a real GPU or the fake one, and on real servers or the stand-in. */
-#ifndef CORF_TESTS_CUDA_COMPARE_H
-#define CORF_TESTS_CUDA_COMPARE_H
+#pragma once
 
-#include "tests/cuda/arrays.h"
+#include "tests/unit/cuda/arrays.h"
 
 typedef struct trial {
     size_t count;      /* keys, or a dense table's values */
@@ -27,5 +26,3 @@ bool paths_agree(corf_comm *comm, corf_cuda *cuda, trial given, uint64_t seed);
 
 /* NaNs, infinities and sums that overflow are named, and change nothing. */
 bool bad_gradients_are_refused(corf_comm *comm, corf_cuda *cuda);
-
-#endif

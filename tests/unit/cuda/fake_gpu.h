@@ -5,10 +5,9 @@
  * that call, work runs at once on any memory, so that PyTorch's CPU tensors can pass for a GPU's.
  *
  * Misuse ends the program. One thread at a time may call. */
-#ifndef CORF_TESTS_CUDA_FAKE_GPU_H
-#define CORF_TESTS_CUDA_FAKE_GPU_H
+#pragma once
 
-#include "common/base.h"
+#include "common/base/base.h"
 #include "communicator/cuda/kernels.h"
 
 enum { FAKE_GPUS = 2 };
@@ -57,5 +56,3 @@ corf_status fake_gpu_queue(fake_work work, gpu_stream stream);
 
 /* Ends the program unless a kernel could use this memory. Takes NULL. */
 void fake_gpu_check_reach(const void *memory, size_t size);
-
-#endif

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "communicator/cuda/bodies.h"
-#include "tests/cuda/fake_gpu.h"
-#include "tests/cuda/random.h"
+#include "tests/unit/cuda/fake_gpu.h"
+#include "tests/unit/cuda/random.h"
 
 static void check_key_index(const key_index *index)
 {

@@ -1,12 +1,12 @@
-#include "tests/cuda/fake_gpu.h"
+#include "tests/unit/cuda/fake_gpu.h"
 
 #include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "common/error.h"
-#include "common/list.h"
-#include "tests/cuda/random.h"
+#include "common/base/error.h"
+#include "common/base/list.h"
+#include "tests/unit/cuda/random.h"
 
 #define INSIST(condition)                                                                          \
     ((condition) ? (void)0 : (fprintf(stderr, "fake GPU: not so: %s\n", #condition), abort()))

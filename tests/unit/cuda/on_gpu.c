@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "tests/cuda/bandwidth.h"
-#include "tests/cuda/compare.h"
+#include "tests/unit/cuda/bandwidth.h"
+#include "tests/unit/cuda/compare.h"
 
 enum { EXIT_SKIPPED = 77, BATCH_KEYS = 4096 * 26 };
 

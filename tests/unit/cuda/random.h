@@ -1,6 +1,5 @@
 /* Seeded random numbers (SplitMix64). */
-#ifndef CORF_TESTS_CUDA_RANDOM_H
-#define CORF_TESTS_CUDA_RANDOM_H
+#pragma once
 
 #include <stdint.h>
 
@@ -16,5 +15,3 @@ static inline uint64_t random_below(uint64_t *state, uint64_t bound)
 {
     return random_next(state) % bound;
 }
-
-#endif

@@ -1,4 +1,4 @@
-#include "tests/cuda/rig.h"
+#include "tests/unit/cuda/rig.h"
 
 test_rig rig;
 

@@ -1,11 +1,10 @@
 /* A corf_cuda on the fake GPU and the stand-in, with a table of each kind and a batch for them. */
-#ifndef CORF_TESTS_CUDA_RIG_H
-#define CORF_TESTS_CUDA_RIG_H
+#pragma once
 
-#include "tests/cuda/arrays.h"
-#include "tests/cuda/fake_gpu.h"
-#include "tests/cuda/stand_in.h"
 #include "tests/support/testing.h"
+#include "tests/unit/cuda/arrays.h"
+#include "tests/unit/cuda/fake_gpu.h"
+#include "tests/unit/cuda/stand_in.h"
 
 /* Key i of the batch is i % DISTINCT. The dense table has VALUES values. */
 enum { KEYS = 256, DISTINCT = 16, DIM = 4, VALUES = KEYS * DIM };
@@ -41,5 +40,3 @@ float stored(corf_table *table);
 
 void assert_result_at(corf_status found, corf_status expected, const char *text, const char *file,
                       int line);
-
-#endif

@@ -1,11 +1,11 @@
-#include "tests/cuda/stand_in.h"
+#include "tests/unit/cuda/stand_in.h"
 
 #include <stdio.h>
 
-#include "common/key_set.h"
-#include "common/list.h"
-#include "common/rows.h"
-#include "tests/cuda/arrays.h"
+#include "common/base/list.h"
+#include "common/numeric/key_set.h"
+#include "common/numeric/rows.h"
+#include "tests/unit/cuda/arrays.h"
 
 struct corf_table {
     char name[CORF_MAX_NAME + 1];

@@ -1,10 +1,9 @@
 /* The part of libcorf that libcorf-cuda and its tests call, with no servers and no dependencies.
  * Tables start from zeros and add what is pushed, at once. Distinct keys are found, and rows summed
  * and gathered, by the communicator's own code. */
-#ifndef CORF_TESTS_CUDA_STAND_IN_H
-#define CORF_TESTS_CUDA_STAND_IN_H
+#pragma once
 
-#include "common/base.h"
+#include "common/base/base.h"
 #include "corf.h"
 
 typedef struct stand_in_state {
@@ -16,5 +15,3 @@ typedef struct stand_in_state {
 
 /* corf_start() zeroes it. */
 extern stand_in_state stand_in;
-
-#endif

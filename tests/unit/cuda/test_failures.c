@@ -1,5 +1,5 @@
 /* Bad arguments and failures of CUDA's, on the fake GPU. */
-#include "tests/cuda/rig.h"
+#include "tests/unit/cuda/rig.h"
 
 #include <sys/wait.h>
 #include <unistd.h>

@@ -1,7 +1,7 @@
 /* The kernels' bodies, on the fake GPU and real servers, against the CPU path. */
-#include "tests/cuda/compare.h"
-#include "tests/cuda/fake_gpu.h"
 #include "tests/support/cluster.h"
+#include "tests/unit/cuda/compare.h"
+#include "tests/unit/cuda/fake_gpu.h"
 
 static corf_comm *comm;
 static corf_cuda *cuda;

@@ -6,7 +6,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 sed -n 's/^[a-z].*[ *]\(corf_[a-z_0-9]*\)(.*/\1/p' \
-    "$CORF_SOURCE_DIR/communicator/cuda/corf_cuda.h" | sort >"$work/declared"
+    "$CORF_SOURCE_DIR/include/corf_cuda.h" | sort >"$work/declared"
 nm --dynamic --defined-only "$library" | awk '{ print $NF }' | sort >"$work/exported"
 grep -qx corf_cuda_open "$work/declared"
 diff -u "$work/declared" "$work/exported"
@@ -23,7 +23,7 @@ skips() {
     reason=$1
     shift
     status=0
-    env "$@" "$CORF_PROGRAM_DIR/tests/cuda/on_gpu" >"$work/said" || status=$?
+    env "$@" "$CORF_PROGRAM_DIR/tests/unit/cuda/on_gpu" >"$work/said" || status=$?
     cat "$work/said"
     [ "$status" = 77 ]
     grep -q "^SKIP: no GPU can be used: .*$reason" "$work/said"

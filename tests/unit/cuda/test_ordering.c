@@ -1,7 +1,7 @@
 /* Buffers, streams and waits, on the fake GPU. */
-#include "tests/cuda/bandwidth.h"
-#include "tests/cuda/random.h"
-#include "tests/cuda/rig.h"
+#include "tests/unit/cuda/bandwidth.h"
+#include "tests/unit/cuda/random.h"
+#include "tests/unit/cuda/rig.h"
 
 /* Each buffer holds one dense pull or push. With the stream held, a wait soon times out. */
 static void begin_held(void)

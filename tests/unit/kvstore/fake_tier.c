@@ -1,4 +1,4 @@
-#include "tests/unit/stores.h"
+#include "tests/unit/kvstore/stores.h"
 
 #include <pthread.h>
 #include <sched.h>

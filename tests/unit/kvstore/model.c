@@ -1,4 +1,4 @@
-#include "tests/unit/model.h"
+#include "tests/unit/kvstore/model.h"
 
 #include <math.h>
 
@@ -6,11 +6,11 @@
     for (model_row *row = (model)->rows; row < (model)->rows + MODEL_KEYS; row++)                  \
         if (row->partition == (number))
 
-void model_init(model *model, const table_spec *spec, rule *rule, uint32_t partitions)
+void model_init(model *model, const table_spec *spec, row_updater *updater, uint32_t partitions)
 {
     memset(model, 0, sizeof *model);
     model->spec = *spec;
-    model->rule = rule;
+    model->updater = updater;
     model->partitions = partitions;
     for (uint64_t key = 0; key < MODEL_KEYS; key++)
         model->rows[key].partition = partition_of_key(key, partitions);
@@ -23,17 +23,17 @@ static void set_stored(model *model, model_row *row, bool stored)
     row->stored = stored;
 }
 
-static void set_sightings(model *model, model_row *row, uint32_t sightings, bool lately)
+static void set_frequency(model *model, model_row *row, uint32_t frequency, bool is_recent)
 {
-    model->parts[row->partition].seen_lately += (uint64_t)lately - row->seen_lately;
-    row->seen_lately = lately;
-    row->sightings = sightings;
+    model->parts[row->partition].recent_keys += (uint64_t)is_recent - row->is_recent;
+    row->is_recent = is_recent;
+    row->frequency = frequency;
 }
 
-static void age_sightings(model *model, uint32_t partition)
+static void age_frequencies(model *model, uint32_t partition)
 {
     EACH (row, model, partition)
-        set_sightings(model, row, row->seen_lately ? row->sightings : 0, false);
+        set_frequency(model, row, row->is_recent ? row->frequency : 0, false);
 }
 
 static void reach(model *model, uint32_t partition, uint64_t step)
@@ -44,7 +44,7 @@ static void reach(model *model, uint32_t partition, uint64_t step)
         return;
     while (*clock < step)
         if (++*clock, after != 0 && *clock % after == 0)
-            age_sightings(model, partition);
+            age_frequencies(model, partition);
     EACH (row, model, partition)
         if (after != 0 && row->stored && step - row->step > after)
             set_stored(model, row, false);
@@ -65,12 +65,12 @@ static bool admits(model *model, uint64_t key, uint32_t pushes)
             hash_key(hash_key(key ^ options->seed) + ++model->parts[row->partition].draws);
         return (double)(draw >> 11) * 0x1p-53 < 1 - pow(1 - options->admit_probability, pushes);
     }
-    set_sightings(model, row, MIN(row->sightings + pushes, 0x7fffU), true);
-    if (row->sightings >= options->admit_after)
+    set_frequency(model, row, MIN(row->frequency + pushes, 0x7fffU), true);
+    if (row->frequency >= options->admit_after)
         return true;
-    uint64_t lately = model->parts[row->partition].seen_lately;
-    if (lately >= 1024 && lately >= 4 * share_of(model, row->partition))
-        age_sightings(model, row->partition);
+    uint64_t recent_keys = model->parts[row->partition].recent_keys;
+    if (recent_keys >= 1024 && recent_keys >= 4 * share_of(model, row->partition))
+        age_frequencies(model, row->partition);
     return false;
 }
 
@@ -85,28 +85,28 @@ static void create(model *model, uint64_t key)
         set_stored(model, oldest ? oldest : row, false);
     }
     set_stored(model, row, true);
-    set_sightings(model, row, 0, false);
+    set_frequency(model, row, 0, false);
     row->step = 0;
-    memset(row->image, 0, sizeof row->image);
-    rule_initial_values(model->rule, key, row->image);
-    rule_reset_state(model->rule, row->image);
+    memset(row->full_row, 0, sizeof row->full_row);
+    row_updater_initial_values(model->updater, key, row->full_row);
+    row_updater_reset_state(model->updater, row->full_row);
 }
 
-static void change(const model *model, float *image, const store_write *write, const float *values,
-                   size_t width)
+static void change(const model *model, float *full_row, const store_write *write,
+                   const float *values, size_t width)
 {
     if (write->kind == WRITE_PUSH) {
-        rule_apply(model->rule, &image, values, 1, write->lr, write->divisor, false);
+        row_updater_apply(model->updater, &full_row, values, 1, write->lr, write->divisor, false);
     } else if (write->kind == WRITE_ADD) {
-        rule_add(model->rule, &image, values, 1);
+        row_updater_add(model->updater, &full_row, values, 1);
     } else if (write->kind == WRITE_CLICKS) {
-        image[rule_row_floats(model->rule)] += values[0];
-        image[rule_row_floats(model->rule) + 1] += values[1];
+        full_row[row_updater_row_floats(model->updater)] += values[0];
+        full_row[row_updater_row_floats(model->updater) + 1] += values[1];
     } else {
         if (write->kind != WRITE_SET)
-            rule_reset_state(model->rule, image);
-        memcpy(image, values, width * sizeof *values);
-        rule_note_row(model->rule, image);
+            row_updater_reset_state(model->updater, full_row);
+        memcpy(full_row, values, width * sizeof *values);
+        row_updater_note_row(model->updater, full_row);
     }
 }
 
@@ -133,7 +133,7 @@ void model_apply(model *model, const store_write *write, size_t floats_per_key)
             create(model, write->keys[i]);
         row->step = evicts ? model->parts[row->partition].clock : MAX(row->step, write->step);
         row->sequence = ++model->sequence;
-        change(model, row->image, write, write->values + i * floats_per_key, floats_per_key);
+        change(model, row->full_row, write, write->values + i * floats_per_key, floats_per_key);
     }
 }
 
@@ -146,7 +146,7 @@ void model_advance(model *model, uint64_t step)
 void model_shrink(model *model, uint32_t partition, float decay, float min_score)
 {
     EACH (row, model, partition) {
-        float *counts = row->image + rule_row_floats(model->rule);
+        float *counts = row->full_row + row_updater_row_floats(model->updater);
         counts[0] *= decay;
         counts[1] *= decay;
         if (0.1F * (counts[0] - counts[1]) + counts[1] < min_score)

@@ -1,4 +1,4 @@
-#include "tests/unit/stores.h"
+#include "tests/unit/kvstore/stores.h"
 
 void must_at(corf_status status, const char *call, const char *file, int line)
 {
@@ -50,12 +50,12 @@ table_spec spec_of(corf_table_options options)
     return spec;
 }
 
-store_table *open_table(store_config config, corf_table_options options, store **made)
+store_table *open_table(store_config config, corf_table_options options, store **result)
 {
     table_spec spec = spec_of(options);
     store_table *table;
-    MUST(store_new(&config, made));
-    MUST(store_add_table(*made, &spec, &table));
+    MUST(store_new(&config, result));
+    MUST(store_add_table(*result, &spec, &table));
     return table;
 }
 
@@ -67,8 +67,8 @@ corf_status write_range(store_table *table, write_kind kind, uint64_t first, siz
     float *values = calloc(floats + 1, sizeof *values);
     for (size_t i = 0; i < floats; i++)
         values[i] = value;
-    corf_status status =
-        store_apply(table, &(store_write){kind, keys, count, values, 1, 1, step, false, false});
+    corf_status status = store_apply(
+        table, &(store_write){kind, keys, count, values, 1, 1, step, false, false, NULL});
     free(keys);
     free(values);
     return status;
@@ -91,18 +91,18 @@ void assert_range(store_table *table, uint64_t first, size_t count, bool stored,
 
 bool save_some(snapshot *snapshot, saved *saved)
 {
-    snapshot_piece piece;
-    corf_status status = snapshot_read(snapshot, &piece);
+    snapshot_chunk chunk;
+    corf_status status = snapshot_read(snapshot, &chunk);
     if (status == CORF_DONE)
         return false;
     MUST(status);
-    assert_in_range(piece.size, 0, SNAPSHOT_MAX_PIECE);
-    if (piece.size == 0)
+    assert_in_range(chunk.size, 0, SNAPSHOT_MAX_CHUNK);
+    if (chunk.size == 0)
         return true;
-    saved->rows += snapshot_piece_rows(&piece, NULL, NULL);
-    piece.bytes = memcpy(malloc(piece.size), piece.bytes, piece.size);
-    saved->pieces = reallocarray(saved->pieces, saved->count + 1, sizeof piece);
-    saved->pieces[saved->count++] = piece;
+    saved->rows += snapshot_chunk_rows(&chunk, NULL, NULL);
+    chunk.bytes = memcpy(malloc(chunk.size), chunk.bytes, chunk.size);
+    saved->chunks = reallocarray(saved->chunks, saved->count + 1, sizeof chunk);
+    saved->chunks[saved->count++] = chunk;
     return true;
 }
 
@@ -120,14 +120,14 @@ saved save_all(store *store, snapshot_request request)
 void saved_load(const saved *saved, store_table *table, const bool *owned)
 {
     for (size_t i = 0; i < saved->count; i++)
-        MUST(snapshot_load(table, saved->pieces[i].bytes, saved->pieces[i].size, owned));
+        MUST(snapshot_load(table, saved->chunks[i].bytes, saved->chunks[i].size, owned));
 }
 
 void saved_free(saved *saved)
 {
     for (size_t i = 0; i < saved->count; i++)
-        free((void *)saved->pieces[i].bytes);
-    free(saved->pieces);
+        free((void *)saved->chunks[i].bytes);
+    free(saved->chunks);
     *saved = (struct saved){0};
 }
 
@@ -139,7 +139,7 @@ uint64_t partition_digest(store *store, uint32_t partition)
     uint64_t digest = 0;
     for (size_t i = 0; i < all.count; i++) {
         uint32_t found;
-        digest += snapshot_piece_digest(&all.pieces[i], &found);
+        digest += snapshot_chunk_digest(&all.chunks[i], &found);
         assert_int_equal(found, partition);
     }
     saved_free(&all);

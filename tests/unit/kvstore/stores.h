@@ -1,14 +1,13 @@
 /* What the tests of the store share. */
-#ifndef CORF_TESTS_UNIT_STORES_H
-#define CORF_TESTS_UNIT_STORES_H
+#pragma once
 
 #include "tests/support/testing.h"
 
 #include <stdatomic.h>
 
-#include "common/hash.h"
-#include "kvstore/snapshot.h"
-#include "kvstore/tier.h"
+#include "common/base/hash.h"
+#include "kvstore/store.h"
+#include "kvstore/tier/tier.h"
 
 #define MUST(call) must_at(call, #call, __FILE__, __LINE__)
 void must_at(corf_status status, const char *call, const char *file, int line);
@@ -33,7 +32,7 @@ corf_table_options sparse_options(uint32_t dim, corf_optimizer optimizer);
 table_spec spec_of(corf_table_options options);
 
 /* A new store with one sparse table. */
-store_table *open_table(store_config config, corf_table_options options, store **made);
+store_table *open_table(store_config config, corf_table_options options, store **result);
 
 /* Writes `value` to every place of the keys from `first` on, at a rate of 1. */
 corf_status write_range(store_table *table, write_kind kind, uint64_t first, size_t count,
@@ -42,9 +41,9 @@ corf_status write_range(store_table *table, write_kind kind, uint64_t first, siz
 /* Asserts that each of those keys has a row, or has none, and begins with `value`. */
 void assert_range(store_table *table, uint64_t first, size_t count, bool stored, float value);
 
-/* Copies of a snapshot's pieces. */
+/* Copies of a snapshot's chunks. */
 typedef struct saved {
-    snapshot_piece *pieces;
+    snapshot_chunk *chunks;
     size_t count, rows;
 } saved;
 
@@ -67,5 +66,3 @@ typedef struct fake_tier {
 } fake_tier;
 
 fake_tier *fake_tier_new(void);
-
-#endif

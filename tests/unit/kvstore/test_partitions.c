@@ -1,5 +1,5 @@
 /* Partitions that come and go, in what the model does not reach: costs, limits and failures. */
-#include "tests/unit/stores.h"
+#include "tests/unit/kvstore/stores.h"
 
 enum { PARTITIONS = 4, ROWS = 200000 };
 
@@ -14,17 +14,17 @@ static corf_table_options lively(void)
 }
 
 /* Returns the number of calls. */
-static size_t forget(store *store, uint32_t partition)
+static size_t purge(store *store, uint32_t partition)
 {
     size_t calls = 1;
     corf_status status;
-    for (; (status = store_forget(store, partition)) == CORF_OK; calls++)
+    for (; (status = store_purge(store, partition)) == CORF_OK; calls++)
         continue;
     assert_int_equal(status, CORF_DONE);
     return calls;
 }
 
-static void forgetting_goes_in_small_steps_and_gives_memory_back(void **state)
+static void purging_goes_in_small_steps_and_gives_memory_back(void **state)
 {
     (void)state;
     store *store;
@@ -37,12 +37,12 @@ static void forgetting_goes_in_small_steps_and_gives_memory_back(void **state)
     uint64_t full = store_bytes(tables[0]) + store_bytes(tables[1]);
     uint64_t kept = partition_digest(store, 3);
     for (uint32_t partition = 0; partition < 3; partition++)
-        assert_true(forget(store, partition) > 2 * ROWS / PARTITIONS / 4000);
+        assert_true(purge(store, partition) > 2 * ROWS / PARTITIONS / 4000);
     assert_true(store_bytes(tables[0]) + store_bytes(tables[1]) < full * 0.3);
     assert_int_equal(partition_digest(store, 3), kept);
-    forget(store, 3);
+    purge(store, 3);
     assert_true(store_bytes(tables[0]) + store_bytes(tables[1]) < full * 0.03);
-    assert_fails(store_forget(store, PARTITIONS), CORF_INVALID, "no partition 4");
+    assert_fails(store_purge(store, PARTITIONS), CORF_INVALID, "no partition 4");
     store_free(store);
 }
 
@@ -55,8 +55,8 @@ static void a_delta_follows_a_partition_that_left_and_began_again(void **state)
     MUST(write_range(table, WRITE_PUSH, 1000, 1000, 1, 50));
     snapshot *base;
     MUST(snapshot_take(stores[0], &(snapshot_request){.as_base = true}, &base));
-    forget(stores[0], 1);
-    forget(stores[0], 2);
+    purge(stores[0], 1);
+    purge(stores[0], 2);
     MUST(store_advance(table, (bool[PARTITIONS]){false, true}, 7));
     saved chain[2] = {{0}, save_all(stores[0], (snapshot_request){.base = base})};
     while (save_some(base, &chain[0]))
@@ -74,7 +74,7 @@ static void a_delta_follows_a_partition_that_left_and_began_again(void **state)
     store_free(stores[1]);
 }
 
-static void a_store_that_only_advanced_a_partition_does_not_undo_its_sightings(void **state)
+static void a_store_that_only_advanced_a_partition_does_not_undo_its_frequencies(void **state)
 {
     (void)state;
     store *stores[3];
@@ -160,8 +160,8 @@ static void a_replica_is_not_refused_by_its_budget(void **state)
         for (write_kind kind = 0; kind < WRITE_KINDS; kind++) {
             uint64_t *keys = key_range(UINT64_C(1000) * kind, 1000);
             for (int again = 0; again < 3 && kind != WRITE_CLICKS; again++)
-                MUST(store_apply(table,
-                                 &(store_write){kind, keys, 1000, values, 1, 1, 0, true, false}));
+                MUST(store_apply(
+                    table, &(store_write){kind, keys, 1000, values, 1, 1, 0, true, false, NULL}));
             free(keys);
         }
         assert_int_equal(store_rows(table), 7000);
@@ -171,7 +171,7 @@ static void a_replica_is_not_refused_by_its_budget(void **state)
     broken->tier.close(&broken->tier);
 }
 
-static void forgetting_empties_the_tier_and_outlasts_its_failures(void **state)
+static void purging_empties_the_tier_and_outlasts_its_failures(void **state)
 {
     (void)state;
     fake_tier *fake = fake_tier_new();
@@ -183,13 +183,13 @@ static void forgetting_empties_the_tier_and_outlasts_its_failures(void **state)
     atomic_bool *faults[] = {&fake->fail_reads, &fake->fail_writes};
     for (size_t i = 0; i < COUNT_OF(faults); i++) {
         *faults[i] = true;
-        assert_fails(store_forget(store, 0), CORF_IO, "table \"emb\": the disk is broken");
+        assert_fails(store_purge(store, 0), CORF_IO, "table \"emb\": the disk is broken");
         *faults[i] = false;
         assert_int_equal(partition_digest(store, 0), digest);
     }
     size_t reads = fake->reads;
     for (uint32_t partition = 0; partition < PARTITIONS; partition++)
-        forget(store, partition);
+        purge(store, partition);
     assert_int_equal(fake->reads, reads);
     assert_true(fake->entries < 100); /* those of a write that was out */
     assert_range(table, 0, 20000, false, 0);
@@ -200,13 +200,13 @@ static void forgetting_empties_the_tier_and_outlasts_its_failures(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(forgetting_goes_in_small_steps_and_gives_memory_back),
+        cmocka_unit_test(purging_goes_in_small_steps_and_gives_memory_back),
         cmocka_unit_test(a_delta_follows_a_partition_that_left_and_began_again),
-        cmocka_unit_test(a_store_that_only_advanced_a_partition_does_not_undo_its_sightings),
+        cmocka_unit_test(a_store_that_only_advanced_a_partition_does_not_undo_its_frequencies),
         cmocka_unit_test(a_digest_tells_every_kind_of_difference),
         cmocka_unit_test(a_snapshot_of_one_partition_costs_as_much_as_that),
         cmocka_unit_test(a_replica_is_not_refused_by_its_budget),
-        cmocka_unit_test(forgetting_empties_the_tier_and_outlasts_its_failures),
+        cmocka_unit_test(purging_empties_the_tier_and_outlasts_its_failures),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,20 +1,21 @@
 /* Optimizers, initializers and row arithmetic: right, and the same bits on every vector unit. */
-#include "tests/unit/stores.h"
+#include "tests/unit/kvstore/stores.h"
 
 #include <fenv.h>
 #include <float.h>
 #include <math.h>
 #include <xxhash.h>
 
-#include "common/rows.h"
-#include "common/vector.h"
-#include "kvstore/rule.h"
+#include "common/numeric/rows.h"
+#include "common/numeric/vector.h"
+#include "common/table/optimizer_spec.h"
+#include "kvstore/update/row_updater.h"
 
 enum { DIM = 21, VARIANTS = 14 };
 
 static corf_optimizer variant(size_t number)
 {
-    corf_optimizer all[VARIANTS] = {
+    corf_optimizer variants[VARIANTS] = {
         corf_sgd(0.01),
         corf_sgd(0.01),
         corf_sgd(0.01),
@@ -30,24 +31,25 @@ static corf_optimizer variant(size_t number)
         corf_paddle_adagrad(0.05),
         corf_rowwise_adagrad(0.05),
     };
-    all[1].momentum = all[2].momentum = 0.9;
-    all[2].nesterov = all[8].decoupled = true;
-    all[2].weight_decay = all[4].weight_decay = all[7].weight_decay = all[8].weight_decay = 0.1;
-    all[4].initial_accumulator = all[13].initial_accumulator = 0.5;
-    all[10].l1 = all[10].l2 = all[10].beta = 0.3;
-    all[11].min_weight = all[13].min_weight = -0.5;
-    all[11].max_weight = all[13].max_weight = 0.75;
-    return all[number];
+    variants[1].momentum = variants[2].momentum = 0.9;
+    variants[2].nesterov = variants[8].decoupled = true;
+    variants[2].weight_decay = variants[4].weight_decay = variants[7].weight_decay =
+        variants[8].weight_decay = 0.1;
+    variants[4].initial_accumulator = variants[13].initial_accumulator = 0.5;
+    variants[10].l1 = variants[10].l2 = variants[10].beta = 0.3;
+    variants[11].min_weight = variants[13].min_weight = -0.5;
+    variants[11].max_weight = variants[13].max_weight = 0.75;
+    return variants[number];
 }
 
-static rule *make_rule(uint32_t dim, corf_optimizer optimizer, corf_init init)
+static row_updater *new_updater(uint32_t dim, corf_optimizer optimizer, corf_init init)
 {
     corf_table_options options = sparse_options(dim, optimizer);
     options.init = init;
     table_spec spec = spec_of(options);
-    rule *rule;
-    MUST(rule_new(&spec, &rule));
-    return rule;
+    row_updater *updater;
+    MUST(row_updater_new(&spec, &updater));
+    return updater;
 }
 
 /* One weight in float64, by the formulas of the manual. `mean_square` is of the row's gradient. */
@@ -93,17 +95,17 @@ static double reference_step(reference *r, const corf_optimizer *o, double g, do
 static void assert_follows_reference(size_t number, float divisor, int steps, double tolerance)
 {
     corf_optimizer optimizer = variant(number);
-    rule *rule = make_rule(DIM, optimizer, corf_uniform(-0.5, 0.5));
+    row_updater *updater = new_updater(DIM, optimizer, corf_uniform(-0.5, 0.5));
     float row[3 * DIM + 2];
-    rule_initial_values(rule, 1, row);
-    rule_reset_state(rule, row);
+    row_updater_initial_values(updater, 1, row);
+    row_updater_reset_state(updater, row);
     reference exact[DIM];
     for (size_t d = 0; d < DIM; d++)
         exact[d] = (reference){.w = row[d]};
     uint64_t random = number;
     for (int t = 1; t <= steps; t++) {
         float *gradient = random_floats(&random, DIM);
-        rule_apply(rule, &(float *){row}, gradient, 1, optimizer.lr, divisor, false);
+        row_updater_apply(updater, &(float *){row}, gradient, 1, optimizer.lr, divisor, false);
         double mean_square = 0;
         for (size_t d = 0; d < DIM; d++)
             mean_square += pow((double)gradient[d] / divisor, 2) / DIM;
@@ -116,7 +118,7 @@ static void assert_follows_reference(size_t number, float divisor, int steps, do
         }
         free(gradient);
     }
-    rule_free(rule);
+    row_updater_free(updater);
 }
 
 static void optimizers_follow_float64(void **state)
@@ -136,14 +138,14 @@ static void optimizers_give_the_values_of_paddles_tests(void **state)
     optimizers[1].initial_accumulator = 0.2;
     const float gradient[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10};
     for (size_t i = 0; i < COUNT_OF(optimizers); i++) {
-        rule *rule = make_rule(10, optimizers[i], corf_zeros());
+        row_updater *updater = new_updater(10, optimizers[i], corf_zeros());
         float row[32] = {0};
-        rule_reset_state(rule, row);
-        rule_apply(rule, &(float *){row}, gradient, 1, 0.1, 1, false);
+        row_updater_reset_state(updater, row);
+        row_updater_apply(updater, &(float *){row}, gradient, 1, 0.1, 1, false);
         for (size_t d = 0; d < 10; d++)
             assert_true(fabs(row[d] + (i == 2 ? 0.1 : 0.1 * gradient[d])) <= 1e-7);
         assert_true(i != 1 || row[10] == 38.5F);
-        rule_free(rule);
+        row_updater_free(updater);
     }
 }
 
@@ -154,13 +156,13 @@ static void nothing_to_learn_leaves_rows_finite(void **state)
         corf_optimizer optimizer = variant(number);
         if (optimizer.kind == CORF_FTRL)
             optimizer.initial_accumulator = 0;
-        rule *rule = make_rule(2, optimizer, corf_zeros());
+        row_updater *updater = new_updater(2, optimizer, corf_zeros());
         float row[8] = {0};
-        rule_reset_state(rule, row);
-        rule_apply(rule, &(float *){row}, (float[]){0, 1e-30F}, 1, 0.1, 1, false);
-        rule_apply(rule, &(float *){row}, (float[]){0, 1}, 1, 0, 1, false);
+        row_updater_reset_state(updater, row);
+        row_updater_apply(updater, &(float *){row}, (float[]){0, 1e-30F}, 1, 0.1, 1, false);
+        row_updater_apply(updater, &(float *){row}, (float[]){0, 1}, 1, 0, 1, false);
         assert_int_equal(floats_find_nonfinite(row, 8), 8);
-        rule_free(rule);
+        row_updater_free(updater);
     }
 }
 
@@ -171,50 +173,111 @@ static float any_size(uint64_t *random)
     return sizes[bits % COUNT_OF(sizes)] * (bits >> 63 ? -1.0F : 1.0F);
 }
 
-static void no_step_leaves_a_nan_or_an_infinity(void **state)
+/* Returns how many of the steps were undone. */
+static size_t take_extreme_steps(corf_optimizer optimizer, size_t steps)
 {
-    (void)state;
-    uint64_t random = 0;
+    static uint64_t random;
     size_t kept = 0;
-    for (size_t trial = 0; trial < (size_t)2000 * VARIANTS; trial++) {
-        rule *rule = make_rule(1, variant(trial % VARIANTS), corf_zeros());
-        size_t floats = rule_row_floats(rule);
-        float row[5] = {0};
+    for (size_t trial = 0; trial < steps; trial++) {
+        row_updater *updater = new_updater(1, optimizer, corf_zeros());
+        size_t floats = row_updater_row_floats(updater);
+        float row[16] = {0};
+        assert_true(floats <= COUNT_OF(row));
         for (size_t i = 0; i < floats; i++)
             row[i] = any_size(&random);
-        rule_note_row(rule, row);
+        row_updater_note_row(updater, row);
         float before[COUNT_OF(row)];
         memcpy(before, row, sizeof row);
         float gradient = trial % 101 == 0 ? INFINITY : any_size(&random);
-        if (rule_apply(rule, &(float *){row}, &gradient, 1, fabsf(any_size(&random)), 1, false) ==
-            0) {
+        if (row_updater_apply(updater, &(float *){row}, &gradient, 1, fabsf(any_size(&random)), 1,
+                              false) == 0) {
             assert_memory_equal(row, before, sizeof row);
             kept++;
         }
         assert_int_equal(floats_find_nonfinite(row, floats), floats);
-        rule_free(rule);
+        row_updater_free(updater);
     }
+    return kept;
+}
+
+static void no_step_leaves_a_nan_or_an_infinity(void **state)
+{
+    (void)state;
+    size_t kept = 0;
+    for (size_t number = 0; number < VARIANTS; number++)
+        kept += take_extreme_steps(variant(number), 2000);
     assert_in_range(kept, 1000, 2000 * VARIANTS - 1000);
 }
 
-static uint64_t digest_of_rules(uint32_t dim, const float *gradients)
+/* Takes three steps on a row of zeros, and returns a digest of it. */
+static uint64_t step_with_defaults(const optimizer_type *type, double momentum, uint32_t dim)
+{
+    corf_optimizer settings = type->defaults;
+    settings.momentum = momentum;
+    row_updater *updater = new_updater(dim, settings, corf_zeros());
+    size_t floats = row_updater_row_floats(updater);
+    size_t padding = (size_t)4 * dim;
+    float *row = calloc(floats + padding, sizeof *row);
+    uint64_t random = dim;
+    float *gradient = random_floats(&random, dim);
+    row_updater_reset_state(updater, row);
+    for (int step = 0; step < 3; step++)
+        assert_int_equal(row_updater_apply(updater, &row, gradient, 1, type->defaults.lr, 1, false),
+                         1);
+    for (size_t d = 0; d < dim; d++)
+        if (row[d] == 0 || (row[d] * gradient[d] > 0) != (type->defaults.kind == CORF_SUM))
+            fail_msg("%s moves a weight to %g for a gradient of %g", type->name, row[d],
+                     gradient[d]);
+    for (size_t i = floats; i < floats + padding; i++)
+        if (row[i] != 0)
+            fail_msg("%s writes more state than it declares", type->name);
+    if (row[floats - 1] == 0)
+        fail_msg("%s declares more state than it writes", type->name);
+    uint64_t digest = XXH3_64bits(row, floats * sizeof *row);
+    free(gradient);
+    free(row);
+    row_updater_free(updater);
+    return digest;
+}
+
+/* This covers a new optimizer as soon as it has its row in common/table/optimizer_spec.c. */
+static void every_optimizer_keeps_to_its_description(void **state)
+{
+    (void)state;
+    for (const optimizer_type *const *type = optimizer_types; *type; type++) {
+        assert_ptr_equal(optimizer_type_of((*type)->defaults.kind), *type);
+        take_extreme_steps((*type)->defaults, 2000);
+        for (uint32_t dim = 1; dim <= 2 * LANES + 1; dim++) {
+            uint64_t digests[VECTOR_UNITS];
+            for (vector_unit unit = VECTOR_PORTABLE; unit < VECTOR_UNITS; unit++) {
+                vector_unit_limit(unit);
+                digests[unit] = step_with_defaults(*type, 0, dim);
+                if ((*type)->takes.momentum != 0)
+                    digests[unit] ^= step_with_defaults(*type, 0.5, dim);
+                assert_int_equal(digests[unit], digests[VECTOR_PORTABLE]);
+            }
+        }
+    }
+}
+
+static uint64_t digest_of_updates(uint32_t dim, const float *gradients)
 {
     const corf_init inits[] = {corf_normal(0.1, 0.3), corf_uniform(-1e-38, 1e-38),
                                corf_constant(0.1)};
     uint64_t digest = 0;
     for (size_t number = 0; number < VARIANTS; number++) {
-        rule *rule = make_rule(dim, variant(number), inits[number % 3]);
-        size_t floats = rule_row_floats(rule);
+        row_updater *updater = new_updater(dim, variant(number), inits[number % 3]);
+        size_t floats = row_updater_row_floats(updater);
         float *row = calloc(floats, sizeof *row);
-        rule_initial_values(rule, dim, row);
-        rule_reset_state(rule, row);
+        row_updater_initial_values(updater, dim, row);
+        row_updater_reset_state(updater, row);
         float *rows[] = {row, NULL, row};
-        rule_apply(rule, rows, gradients, 3, 0.1, 1, false);
-        rule_apply(rule, rows, gradients, 3, 0.1, 3, false);
-        rule_add(rule, rows, gradients, 1);
+        row_updater_apply(updater, rows, gradients, 3, 0.1, 1, false);
+        row_updater_apply(updater, rows, gradients, 3, 0.1, 3, false);
+        row_updater_add(updater, rows, gradients, 1);
         digest = XXH3_64bits_withSeed(row, floats * sizeof *row, digest);
         free(row);
-        rule_free(rule);
+        row_updater_free(updater);
     }
     return digest;
 }
@@ -238,7 +301,7 @@ static uint64_t digest_of_all(const float *gradients)
     uint64_t digest = 0;
     for (uint32_t dim = 1; dim <= WIDEST; dim += dim < 80 ? 1 : 11)
         digest =
-            hash_key(digest ^ digest_of_rules(dim, gradients)) ^ digest_of_rows(dim, gradients);
+            hash_key(digest ^ digest_of_updates(dim, gradients)) ^ digest_of_rows(dim, gradients);
     return digest;
 }
 
@@ -308,17 +371,17 @@ static void the_first_nonfinite_value_is_found(void **state)
 static double moment(corf_init init, int power)
 {
     enum { KEYS = 20000 };
-    rule *rule = make_rule(DIM, corf_sgd(1), init);
+    row_updater *updater = new_updater(DIM, corf_sgd(1), init);
     double sum = 0;
     for (uint64_t key = 0; key < KEYS; key++) {
         float x[DIM];
-        rule_initial_values(rule, key, x);
+        row_updater_initial_values(updater, key, x);
         for (size_t d = 0; d < DIM; d++) {
             assert_true(init.kind != CORF_UNIFORM || (x[d] >= init.a && x[d] < init.b));
             sum += power ? pow(x[d], power) : x[d] * x[(d + 1) % DIM];
         }
     }
-    rule_free(rule);
+    row_updater_free(updater);
     return sum / KEYS / DIM;
 }
 
@@ -343,6 +406,7 @@ int main(void)
         cmocka_unit_test(optimizers_give_the_values_of_paddles_tests),
         cmocka_unit_test(nothing_to_learn_leaves_rows_finite),
         cmocka_unit_test(no_step_leaves_a_nan_or_an_infinity),
+        cmocka_unit_test(every_optimizer_keeps_to_its_description),
         cmocka_unit_test(every_unit_width_and_mode_gives_the_same_bits),
         cmocka_unit_test(rows_are_gathered_and_summed_in_order),
         cmocka_unit_test(the_first_nonfinite_value_is_found),

@@ -1,5 +1,5 @@
-/* The format of pieces, and what the model does not reach: other partitions, damage, limits. */
-#include "tests/unit/stores.h"
+/* The format of chunks, and what the model does not reach: other partitions, damage, limits. */
+#include "tests/unit/kvstore/stores.h"
 
 static const store_config seven = {.partitions = 7};
 
@@ -12,7 +12,7 @@ static corf_table_options lively(void)
     return options;
 }
 
-#define PIECE(text)                                                                                \
+#define CHUNK(text)                                                                                \
     {                                                                                              \
         NULL, text, sizeof(text) - 1                                                               \
     }
@@ -20,10 +20,10 @@ static corf_table_options lively(void)
 #define SMALL(byte) byte "\0\0\0\0\0\0\0"
 
 /* One partition, advanced to step 3. Key 5 was pushed twice in step 4, and key 0 once. */
-static snapshot_piece version_1[] = {
-    PIECE(HEAD("\3") SMALL("\4") SMALL("\3") SMALL("\2")),
-    PIECE(HEAD("\4") "\1\x80\0\0\0\0\0\0"),
-    PIECE(HEAD("\0") SMALL("\5") SMALL("\4")
+static snapshot_chunk version_1[] = {
+    CHUNK(HEAD("\3") SMALL("\4") SMALL("\3") SMALL("\2")),
+    CHUNK(HEAD("\4") "\1\x80\0\0\0\0\0\0"),
+    CHUNK(HEAD("\0") SMALL("\5") SMALL("\4")
               SMALL("\2") "\0\0\x80\xbf\0\0\x80\x40\0\0\0\x3f\0\0\0\x3f"),
 };
 
@@ -40,8 +40,8 @@ static void version_1_is_written_and_read_as_ever(void **state)
     saved written = save_all(store, (snapshot_request){0});
     assert_int_equal(written.count, COUNT_OF(version_1));
     for (size_t i = 0; i < written.count; i++) {
-        assert_int_equal(written.pieces[i].size, version_1[i].size);
-        assert_memory_equal(written.pieces[i].bytes, version_1[i].bytes, version_1[i].size);
+        assert_int_equal(written.chunks[i].size, version_1[i].size);
+        assert_memory_equal(written.chunks[i].bytes, version_1[i].bytes, version_1[i].size);
     }
     saved_free(&written);
     store_free(store);
@@ -55,7 +55,7 @@ static void version_1_is_written_and_read_as_ever(void **state)
     store_free(store);
 }
 
-static void a_damaged_piece_is_refused_or_harmless(void **state)
+static void a_damaged_chunk_is_refused_or_harmless(void **state)
 {
     (void)state;
     uint64_t random = 3;
@@ -63,13 +63,13 @@ static void a_damaged_piece_is_refused_or_harmless(void **state)
     for (int round = 0; round < 3000; round++) {
         store *store;
         store_table *table = open_table(seven, lively(), &store);
-        const snapshot_piece *piece = &version_1[round % COUNT_OF(version_1)];
-        size_t size = round % 5 ? piece->size : 1 + random_below(&random, piece->size);
-        uint8_t *bytes = memcpy(malloc(size), piece->bytes, size);
+        const snapshot_chunk *chunk = &version_1[round % COUNT_OF(version_1)];
+        size_t size = round % 5 ? chunk->size : 1 + random_below(&random, chunk->size);
+        uint8_t *bytes = memcpy(malloc(size), chunk->bytes, size);
         bytes[random_below(&random, size)] ^= 1 << random_below(&random, 8);
         corf_status status = snapshot_load(table, bytes, size, NULL);
         if (status != CORF_OK) {
-            assert_fails(status, CORF_CORRUPT, "table \"emb\": a piece");
+            assert_fails(status, CORF_CORRUPT, "table \"emb\": a chunk");
             assert_int_equal(store_rows(table), 0);
             refused++;
         }
@@ -81,7 +81,7 @@ static void a_damaged_piece_is_refused_or_harmless(void **state)
     assert_true(refused > 1000);
 }
 
-/* Loads each piece only into the stores that own some of its span. */
+/* Loads a chain into a store that owns every other partition. */
 static uint64_t load_half(const saved *chain, size_t length, uint32_t partitions, uint32_t half)
 {
     store *store;
@@ -90,13 +90,8 @@ static uint64_t load_half(const saved *chain, size_t length, uint32_t partitions
     for (uint32_t i = 0; i < partitions; i++)
         owned[i] = i % 2 == half;
     for (const saved *link = chain; link < chain + length; link++)
-        for (const snapshot_piece *at = link->pieces; at < link->pieces + link->count; at++) {
-            uint32_t first;
-            uint32_t last;
-            MUST(snapshot_piece_span(at->bytes, at->size, partitions, &first, &last));
-            if (first != last || owned[first])
-                MUST(snapshot_load(table, at->bytes, at->size, owned));
-        }
+        for (const snapshot_chunk *at = link->chunks; at < link->chunks + link->count; at++)
+            MUST(snapshot_load(table, at->bytes, at->size, owned));
     MUST(snapshot_load_end(store, NULL));
     uint64_t rows = store_rows(table);
     for (uint64_t key = 0; key < 22000; key += 7) {
@@ -153,7 +148,7 @@ static void a_delta_holds_only_what_changed_in_each_table(void **state)
     MUST(write_range(first, WRITE_REMOVE, 1, 1, 0, 0));
     saved delta = save_all(store, (snapshot_request){.base = base});
     assert_true(delta.count == 3 && delta.rows == 2);
-    assert_true(delta.pieces[0].table == first && delta.pieces[2].table == later);
+    assert_true(delta.chunks[0].table == first && delta.chunks[2].table == later);
     snapshot *refused;
     assert_fails(snapshot_take(store, &(snapshot_request){first, .base = base}, &refused),
                  CORF_INVALID, "same tables");
@@ -173,8 +168,8 @@ static void without_room_the_snapshot_fails_and_the_write_does_not(void **state)
     MUST(snapshot_take(store, &(snapshot_request){0}, &snapshot));
     MUST(write_range(table, WRITE_PUSH, 0, 10000, 1, 0));
     assert_range(table, 0, 10000, true, 2);
-    snapshot_piece piece;
-    assert_fails(snapshot_read(snapshot, &piece), CORF_LIMIT, "keeping a snapshot: the memory");
+    snapshot_chunk chunk;
+    assert_fails(snapshot_read(snapshot, &chunk), CORF_LIMIT, "keeping a snapshot: the memory");
     snapshot_free(snapshot);
     assert_int_equal(store_memory(store), before);
     store_free(store);
@@ -184,7 +179,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(version_1_is_written_and_read_as_ever),
-        cmocka_unit_test(a_damaged_piece_is_refused_or_harmless),
+        cmocka_unit_test(a_damaged_chunk_is_refused_or_harmless),
         cmocka_unit_test(a_base_and_a_delta_load_on_any_number_of_partitions),
         cmocka_unit_test(a_delta_holds_only_what_changed_in_each_table),
         cmocka_unit_test(without_room_the_snapshot_fails_and_the_write_does_not),

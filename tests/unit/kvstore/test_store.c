@@ -1,5 +1,5 @@
 /* The store at sizes and limits that the model does not reach. */
-#include "tests/unit/stores.h"
+#include "tests/unit/kvstore/stores.h"
 
 #include <math.h>
 
@@ -66,7 +66,7 @@ static void a_bad_write_is_refused_and_changes_nothing(void **state)
     store_table *table = open_table(unlimited, sparse_options(1, corf_sgd(1)), &store);
     uint64_t key = 1;
     float values[2] = {1};
-    store_write write = {WRITE_PUSH, &key, 1, values, NAN, 1, 0, false, false};
+    store_write write = {WRITE_PUSH, &key, 1, values, NAN, 1, 0, false, false, NULL};
     assert_fails(store_apply(table, &write), CORF_INVALID, "learning rate");
     write.lr = 1;
     write.divisor = 0;
@@ -184,8 +184,8 @@ static void a_push_with_room_reserved_is_not_refused(void **state)
     assert_fails(store_reserve(table, keys, STAGED, 0, &more), CORF_LIMIT, "budget");
     MUST(store_reserve(table, &(uint64_t){0}, 1, 200000, &more)); /* old rows still train */
     store_release(store, more);
-    MUST(
-        store_apply(table, &(store_write){WRITE_PUSH, keys, STAGED, values, 1, 1, 0, true, false}));
+    MUST(store_apply(table,
+                     &(store_write){WRITE_PUSH, keys, STAGED, values, 1, 1, 0, true, false, NULL}));
     store_release(store, room);
     assert_range(table, 1000000, STAGED, true, 0);
     assert_true(store_memory(store) <= config.budget * 1.05);
@@ -207,7 +207,7 @@ static void a_begun_write_is_seen_by_whatever_comes_next(void **state)
     float ones[KEYS];
     for (size_t i = 0; i < KEYS; i++)
         ones[i] = 1;
-    store_write add = {WRITE_ADD, keys, KEYS, ones, 1, 1, 1, false, false};
+    store_write add = {WRITE_ADD, keys, KEYS, ones, 1, 1, 1, false, false, NULL};
     MUST(store_begin(table, &add));
     assert_range(table, 0, KEYS, true, 1);
     MUST(store_begin(table, &add));
@@ -262,8 +262,8 @@ static void a_push_is_misled_by_no_earlier_pull(void **state)
     uint64_t *keys = key_range(0, KEYS);
     keys[501] = 9000;
     float zeros[KEYS] = {0};
-    MUST(
-        store_apply(table, &(store_write){WRITE_ASSIGN, keys, KEYS, zeros, 1, 1, 0, false, false}));
+    MUST(store_apply(table,
+                     &(store_write){WRITE_ASSIGN, keys, KEYS, zeros, 1, 1, 0, false, false, NULL}));
     assert_range(table, 501, 1, true, 1);
     assert_range(table, 9000, 1, true, 0);
     free(keys);

@@ -1,19 +1,19 @@
 /* Random tables and random writes, cut into random chunks over one to three stores, with and
  * without a tier, saved and resumed along the way, while partitions are copied, handed over and
- * forgotten: always the bits of the model, and the same digest on every copy. A write has the keys
- * of a pull that was made some rounds before, so that the store recalls their rows.
+ * purged: always the bits of the model, and the same digest on every replica. A write has the keys
+ * of a pull that was made some rounds before, and then brings that pull's lookup.
  * CORF_SEED=N replays one seed, and CORF_SEEDS=N runs more. */
-#include "tests/unit/model.h"
+#include "tests/unit/kvstore/model.h"
 
-#include "kvstore/table.h"
+#include "kvstore/parts.h"
 
 enum { MAX_STORES = 3, MAX_WRITE = 1500, ROUNDS = 120, MAX_CHAIN = 4, MAX_MISSED = 256 };
 
 typedef struct shard {
     store *store;
     store_table *table;
-    bool owned[MODEL_PARTITIONS]; /* as the primary */
-    bool held[MODEL_PARTITIONS];  /* as that or as a replica */
+    bool owned[MODEL_PARTITIONS];       /* as the head */
+    bool has_replica[MODEL_PARTITIONS]; /* as the head or further down the chain */
     snapshot *base, *checkpoint, *dump;
 } shard;
 
@@ -53,8 +53,8 @@ typedef struct world {
 
 /* So that the test notices if it stops reaching something. */
 static struct {
-    size_t resumes, deltas, dumps, tier_reads, copies, forgotten, abandoned, compared;
-    size_t recalled, recalled_after_drops;
+    size_t resumes, deltas, dumps, tier_reads, copies, purged, abandoned, compared;
+    size_t lookups, lookups_after_drops;
 } reached;
 
 static uint64_t pick(world *world, uint64_t bound)
@@ -83,7 +83,7 @@ static void open_shards(world *world)
         shard->table = open_table(config, world->now.spec.options, &shard->store);
         for (uint32_t partition = 0; partition < config.partitions; partition++)
             shard->owned[partition] = partition % world->shard_count == i;
-        memcpy(shard->held, shard->owned, sizeof shard->held);
+        memcpy(shard->has_replica, shard->owned, sizeof shard->has_replica);
     }
 }
 
@@ -122,7 +122,7 @@ static shard *holder_of(world *world, uint32_t partition)
 {
     for (;;) {
         shard *some = &world->shards[pick(world, world->shard_count)];
-        if (some->held[partition])
+        if (some->has_replica[partition])
             return some;
     }
 }
@@ -136,17 +136,41 @@ static size_t pick_keys(world *world, uint64_t *keys)
     return count;
 }
 
-static void begin_chunk(store_table *table, const store_write *write)
+/* Recent pulls, each with its lookup, as a server's key cache holds them. */
+static struct cached_pull {
+    const store_table *table;
+    uint64_t keys[MAX_WRITE];
+    union {
+        store_lookup lookup;
+        uint8_t bytes[sizeof(store_lookup) + MAX_WRITE * sizeof(uint32_t)];
+    };
+} cached_pulls[32];
+
+static store_lookup *cache_pull(const store_table *table, const uint64_t *keys, size_t count)
+{
+    static size_t turn;
+    if (store_lookup_size(table, count) == 0)
+        return NULL;
+    struct cached_pull *cached = &cached_pulls[turn++ % COUNT_OF(cached_pulls)];
+    cached->table = table;
+    memcpy(cached->keys, keys, count * sizeof *keys);
+    return &cached->lookup;
+}
+
+static void begin_chunk(store_table *table, store_write write)
 {
     store_finish(table->store);
-    const recall *now = &table->store->recall;
-    recall before = *now;
-    MUST(store_begin(table, write));
-    for (size_t i = 0; i < RECALLED_PULLS; i++)
-        if (now->pulls[i].serial != before.pulls[i].serial) {
-            reached.recalled++;
-            reached.recalled_after_drops += before.pulls[i].drops != table->drops;
-        }
+    for (size_t i = 0; i < COUNT_OF(cached_pulls); i++) {
+        struct cached_pull *cached = &cached_pulls[i];
+        if (cached->table == table && cached->lookup.count >= write.count &&
+            memcmp(cached->keys, write.keys, write.count * sizeof *write.keys) == 0)
+            write.lookup = &cached->lookup;
+    }
+    bool has_dropped = write.lookup != NULL && write.lookup->drops != table->records.drops;
+    MUST(store_begin(table, &write));
+    bool is_used = write.lookup != NULL && write.lookup->count == 0;
+    reached.lookups += is_used;
+    reached.lookups_after_drops += is_used && has_dropped;
 }
 
 /* Finish it before the next call of this. */
@@ -165,7 +189,7 @@ static void begin_write(world *world, store_table *table, const bool *partitions
         write.count = pick(world, 2) ? count - done : 1 + pick(world, count - done);
         write.keys = keys + done;
         write.values = values + done * width;
-        begin_chunk(table, &write);
+        begin_chunk(table, write);
     }
 }
 
@@ -199,21 +223,24 @@ static void check_pull(world *world, const shard *shard, const uint64_t *all, si
     static uint8_t found[MAX_WRITE];
     size_t count = 0;
     for (size_t i = 0; i < all_count; i++)
-        if (shard->held[model->rows[all[i]].partition])
+        if (shard->has_replica[model->rows[all[i]].partition])
             keys[count++] = all[i];
-    MUST(store_pull(shard->table, keys, count, values, found));
+    store_finish(shard->table->store); /* which may still be using the lookup that is replaced */
+    MUST(store_pull_with_lookup(shard->table, keys, count, values, found,
+                                cache_pull(shard->table, keys, count)));
     if (model->spec.options.clicks)
         MUST(store_pull_clicks(shard->table, keys, count, *clicks));
     for (size_t i = 0, dim = model->spec.options.dim; i < count; i++) {
         model_row expected = model->rows[keys[i]];
         if (!expected.stored) {
-            memset(expected.image, 0, sizeof expected.image);
-            rule_initial_values(model->rule, keys[i], expected.image);
+            memset(expected.full_row, 0, sizeof expected.full_row);
+            row_updater_initial_values(model->updater, keys[i], expected.full_row);
         }
         assert_int_equal(found[i], expected.stored);
-        assert_memory_equal(values + i * dim, expected.image, dim * sizeof(float));
+        assert_memory_equal(values + i * dim, expected.full_row, dim * sizeof(float));
         if (model->spec.options.clicks)
-            assert_memory_equal(clicks[i], expected.image + rule_row_floats(model->rule),
+            assert_memory_equal(clicks[i],
+                                expected.full_row + row_updater_row_floats(model->updater),
                                 sizeof *clicks);
     }
 }
@@ -236,7 +263,7 @@ static void random_write(world *world)
     write.values = values;
     model_apply(&world->now, &write, width);
     for (shard *shard = world->shards; shard < world->shards + world->shard_count; shard++) {
-        begin_write(world, shard->table, shard->held, write);
+        begin_write(world, shard->table, shard->has_replica, write);
         check_pull(world, shard, next->keys, next->count); /* which finishes the write */
     }
     note_missed(world, (missed){write, false});
@@ -258,7 +285,7 @@ static void check_counts(world *world)
         for (uint32_t i = 0; i < world->now.partitions; i++) {
             uint64_t rows = store_partition_rows(shard->table, i);
             if (shard != world->move.shard || i != world->move.partition)
-                assert_int_equal(rows, shard->held[i] ? world->now.parts[i].stored : 0);
+                assert_int_equal(rows, shard->has_replica[i] ? world->now.parts[i].stored : 0);
             all += rows;
         }
         assert_int_equal(store_rows(shard->table), all);
@@ -270,7 +297,7 @@ static void compare_copies(world *world, uint32_t partition)
     const shard *one = holder_of(world, partition);
     uint64_t digest = partition_digest(one->store, partition);
     for (shard *shard = world->shards; shard < world->shards + world->shard_count; shard++)
-        if (shard != one && shard->held[partition]) {
+        if (shard != one && shard->has_replica[partition]) {
             assert_int_equal(partition_digest(shard->store, partition), digest);
             reached.compared++;
         }
@@ -287,7 +314,7 @@ static void begin_move(world *world)
     move->shard = shard;
     move->partition = partition;
     move->source = NULL;
-    if (!shard->held[partition]) {
+    if (!shard->has_replica[partition]) {
         bool only[MODEL_PARTITIONS] = {false};
         only[partition] = true;
         MUST(snapshot_take(other->store, &(snapshot_request){.partitions = only}, &move->source));
@@ -296,7 +323,7 @@ static void begin_move(world *world)
     world->owners_changed |= shard->owned[partition];
     other->owned[partition] |= shard->owned[partition];
     shard->owned[partition] = false;
-    shard->held[partition] = false;
+    shard->has_replica[partition] = false;
 }
 
 static void catch_up(world *world)
@@ -315,7 +342,7 @@ static void catch_up(world *world)
             MUST(store_advance(table, only, at->write.step));
         store_finish(move->shard->store);
     }
-    move->shard->held[move->partition] = true;
+    move->shard->has_replica[move->partition] = true;
     move->shard = NULL;
     compare_copies(world, move->partition);
     reached.copies++;
@@ -339,15 +366,15 @@ static void continue_copy(world *world)
     drop_missed(move);
 }
 
-static void continue_forgetting(move *move)
+static void continue_purging(move *move)
 {
-    corf_status status = store_forget(move->shard->store, move->partition);
+    corf_status status = store_purge(move->shard->store, move->partition);
     if (status == CORF_OK)
         return;
     assert_int_equal(status, CORF_DONE);
     assert_int_equal(partition_digest(move->shard->store, move->partition), 0);
     move->shard = NULL;
-    reached.forgotten++;
+    reached.purged++;
 }
 
 static void move_partitions(world *world)
@@ -358,7 +385,7 @@ static void move_partitions(world *world)
         if (world->move.source)
             continue_copy(world);
         else
-            continue_forgetting(&world->move);
+            continue_purging(&world->move);
     }
     if (pick(world, 4) == 0)
         compare_copies(world, (uint32_t)pick(world, world->now.partitions));
@@ -369,13 +396,13 @@ static void assert_dump_is(const saved *dumped, const model *model, uint64_t sin
     size_t size = table_spec_row_bytes(&model->spec);
     bool seen[MODEL_KEYS] = {false};
     static uint64_t keys[MODEL_KEYS];
-    static char images[sizeof(float) * MODEL_KEYS * MODEL_FLOATS];
+    static char full_rows[sizeof(float) * MODEL_KEYS * MODEL_FLOATS];
     for (size_t i = 0; i < dumped->count; i++)
-        for (size_t row = snapshot_piece_rows(&dumped->pieces[i], keys, images); row-- > 0;) {
+        for (size_t row = snapshot_chunk_rows(&dumped->chunks[i], keys, full_rows); row-- > 0;) {
             assert_in_range(keys[row], 0, MODEL_KEYS - 1);
             assert_false(seen[keys[row]]);
             seen[keys[row]] = true;
-            assert_memory_equal(images + row * size, model->rows[keys[row]].image, size);
+            assert_memory_equal(full_rows + row * size, model->rows[keys[row]].full_row, size);
         }
     for (size_t key = 0; key < MODEL_KEYS; key++)
         assert_int_equal(seen[key], model->rows[key].stored && model->rows[key].step >= since);
@@ -456,7 +483,7 @@ static void advance(world *world)
 {
     model_advance(&world->now, world->step);
     for (size_t i = 0; i < world->shard_count; i++)
-        MUST(store_advance(world->shards[i].table, world->shards[i].held, world->step));
+        MUST(store_advance(world->shards[i].table, world->shards[i].has_replica, world->step));
     note_missed(world, (missed){.write.step = world->step});
 }
 
@@ -464,7 +491,7 @@ static void shrink(world *world, uint32_t partition)
 {
     model_shrink(&world->now, partition, 0.9F, 0.05F);
     for (size_t i = 0; i < world->shard_count; i++)
-        if (world->shards[i].held[partition])
+        if (world->shards[i].has_replica[partition])
             MUST(store_shrink(world->shards[i].table, partition, 0.9F, 0.05F));
     if (partition == world->move.partition)
         note_missed(world, (missed){.shrinks = true});
@@ -514,9 +541,9 @@ static void run_seed(uint64_t seed)
     world *world = calloc(1, sizeof *world);
     world->random = hash_key(seed);
     table_spec spec = random_spec(world);
-    rule *rule;
-    MUST(rule_new(&spec, &rule));
-    model_init(&world->now, &spec, rule,
+    row_updater *updater;
+    MUST(row_updater_new(&spec, &updater));
+    model_init(&world->now, &spec, updater,
                1 + (uint32_t)pick(world, pick(world, 2) ? MODEL_PARTITIONS : 3));
     open_shards(world);
     for (size_t i = 0; i < COUNT_OF(world->pulled); i++)
@@ -535,7 +562,7 @@ static void run_seed(uint64_t seed)
         continue_dump(world);
     close_shards(world);
     forget_chain(world);
-    rule_free(rule);
+    row_updater_free(updater);
     free(world);
 }
 
@@ -552,13 +579,13 @@ static void stores_keep_the_bits_of_the_model(void **state)
         run_seed(seed_in_hand);
     print_message("%zu resumes with %zu deltas, %zu dumps, %zu reads of the tier\n",
                   reached.resumes, reached.deltas, reached.dumps, reached.tier_reads);
-    print_message("%zu partitions copied, %zu abandoned, %zu forgotten, %zu compared\n",
-                  reached.copies, reached.abandoned, reached.forgotten, reached.compared);
-    print_message("%zu pulls recalled, %zu of them after rows were dropped\n", reached.recalled,
-                  reached.recalled_after_drops);
+    print_message("%zu partitions copied, %zu abandoned, %zu purged, %zu compared\n",
+                  reached.copies, reached.abandoned, reached.purged, reached.compared);
+    print_message("%zu lookups used, %zu of them after rows were dropped\n", reached.lookups,
+                  reached.lookups_after_drops);
     assert_true(one ||
-                (reached.recalled > reached.recalled_after_drops && reached.recalled_after_drops));
-    assert_true(one || (reached.copies && reached.abandoned && reached.forgotten));
+                (reached.lookups > reached.lookups_after_drops && reached.lookups_after_drops));
+    assert_true(one || (reached.copies && reached.abandoned && reached.purged));
     assert_true(one || (reached.resumes && reached.deltas && reached.dumps && reached.tier_reads));
 }
 

@@ -1,5 +1,5 @@
 /* Each allocation of a short run fails in turn. The linker sends the store's calls here. */
-#include "tests/unit/stores.h"
+#include "tests/unit/kvstore/stores.h"
 
 /* The allocation at which this reaches 0 fails. It counts only while `armed`. */
 static long countdown;
@@ -30,8 +30,8 @@ static uint64_t digest_of(const saved *saved)
 {
     uint64_t digest = 0;
     for (size_t i = 0; i < saved->count; i++) {
-        const uint32_t *words = saved->pieces[i].bytes;
-        for (size_t at = 4; at < saved->pieces[i].size / sizeof *words; at++)
+        const uint32_t *words = saved->chunks[i].bytes;
+        for (size_t at = 4; at < saved->chunks[i].size / sizeof *words; at++)
             digest += hash_key(words[at]);
     }
     return digest;
@@ -41,11 +41,13 @@ static void write_until_taken(store_table *table, write_kind kind, uint64_t firs
 {
     static const float values[KEYS * DIM] = {1, 2, 3};
     uint64_t *keys = key_range(first, KEYS);
-    store_write write = {kind, keys, KEYS, values, 1, 1, step, false, false};
+    store_write write = {kind, keys, KEYS, values, 1, 1, step, false, false, NULL};
     uint64_t rows = store_rows(table);
     float pulled[KEYS * DIM];
+    size_t lookup_size = store_lookup_size(table, KEYS);
+    write.lookup = lookup_size > 0 ? malloc(lookup_size) : NULL;
     armed = true;
-    corf_status status = store_pull(table, keys, KEYS, pulled, NULL); /* for the write to recall */
+    corf_status status = store_pull_with_lookup(table, keys, KEYS, pulled, NULL, write.lookup);
     if (status == CORF_OK)
         status = store_apply(table, &write);
     armed = false;
@@ -54,6 +56,7 @@ static void write_until_taken(store_table *table, write_kind kind, uint64_t firs
         assert_int_equal(store_rows(table), rows);
         MUST(store_apply(table, &write));
     }
+    free(write.lookup);
     free(keys);
 }
 
@@ -74,11 +77,11 @@ static uint64_t run(void)
     write_until_taken(table, WRITE_REMOVE, 900, 5);
 
     size_t rows = 0;
-    snapshot_piece piece;
+    snapshot_chunk chunk;
     corf_status status;
     armed = true;
-    while ((status = snapshot_read(open, &piece)) == CORF_OK)
-        rows += snapshot_piece_rows(&piece, NULL, NULL);
+    while ((status = snapshot_read(open, &chunk)) == CORF_OK)
+        rows += snapshot_chunk_rows(&chunk, NULL, NULL);
     armed = false;
     assert_true(status == CORF_DONE ? rows == 200 : status == CORF_NO_MEMORY);
 

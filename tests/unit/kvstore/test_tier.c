@@ -1,10 +1,10 @@
-#include "tests/unit/stores.h"
+#include "tests/unit/kvstore/stores.h"
 
 #include <sched.h>
 #include <semaphore.h>
 #include <unistd.h>
 
-#include "kvstore/tier_rocksdb.h"
+#include "kvstore/tier/tier_rocksdb.h"
 
 enum { BUDGET = 1 << 20, DIM = 128, ROWS = 10 * BUDGET / (4 * DIM), BATCH = 128 };
 
@@ -58,14 +58,14 @@ static int tear_down(void **state)
 static uint64_t fetch_range(fixture *fixture, uint64_t first, size_t count)
 {
     uint64_t *keys = key_range(first, count);
-    uint64_t ticket = store_fetch(fixture->table, keys, count);
+    uint64_t fetch = store_fetch(fixture->table, keys, count);
     free(keys);
-    return ticket;
+    return fetch;
 }
 
-static void await(fixture *fixture, uint64_t ticket)
+static void await(fixture *fixture, uint64_t fetch)
 {
-    while (!store_fetched(fixture->store, ticket)) {
+    while (!store_fetched(fixture->store, fetch)) {
         sem_wait(&fixture->woken);
         store_poll(fixture->store);
     }
@@ -78,13 +78,13 @@ static void others_are_served_while_a_fetch_is_out(void **state)
     assert_range(fixture->table, ROWS - 10, 10, true, 1);
     size_t own_reads = fixture->fake->own_reads;
     fixture->fake->hold_reads = true;
-    uint64_t ticket = fetch_range(fixture, 3000, 50);
-    assert_int_equal(fetch_range(fixture, 3000, 10), ticket);
+    uint64_t fetch = fetch_range(fixture, 3000, 50);
+    assert_int_equal(fetch_range(fixture, 3000, 10), fetch);
     assert_int_equal(fetch_range(fixture, ROWS - 10, 10), 0);
     assert_range(fixture->table, ROWS - 10, 10, true, 1);
-    assert_false(store_fetched(fixture->store, ticket));
+    assert_false(store_fetched(fixture->store, fetch));
     fixture->fake->hold_reads = false;
-    await(fixture, ticket);
+    await(fixture, fetch);
     assert_range(fixture->table, 3000, 50, true, 1);
     assert_int_equal(fixture->fake->own_reads, own_reads);
 }

@@ -1,12 +1,12 @@
-#include "tests/unit/stores.h"
+#include "tests/unit/kvstore/stores.h"
 
 #include <ftw.h>
 #include <stdio.h>
 #include <unistd.h>
 
-#include "common/checkpoint_files.h"
-#include "server/headroom.h"
-#include "server/memory.h"
+#include "common/checkpoint/files.h"
+#include "server/process/memory_guard.h"
+#include "server/process/memory_plan.h"
 
 static void the_least_budget_that_is_named_works(void **state)
 {
@@ -84,10 +84,10 @@ static void skip_if_capped(void)
 
 static void assert_headroom(uint64_t ceiling, uint64_t left, const char *set_by)
 {
-    headroom found = headroom_measure(".");
-    assert_int_equal(found.ceiling, ceiling * MIB);
-    assert_int_equal(found.left, left * MIB);
-    assert_contains(found.set_by, set_by);
+    headroom measured = headroom_measure(".");
+    assert_int_equal(measured.ceiling, ceiling * MIB);
+    assert_int_equal(measured.left, left * MIB);
+    assert_contains(measured.set_by, set_by);
 }
 
 static void the_nearest_cap_is_found(void **state)
@@ -135,9 +135,9 @@ static void the_rows_of_staged_pushes_count_before_they_are_made(void **state)
 {
     (void)state;
     skip_if_capped();
-    headroom_watch watch = {.root = ".", .workers = 2};
-    MUST(headroom_spend(&watch, MIB, 2000 * MIB, SECOND));
-    assert_fails(headroom_spend(&watch, MIB, 2040 * MIB, 2 * SECOND), CORF_NO_MEMORY,
+    memory_guard guard = {.root = ".", .workers = 2};
+    MUST(memory_guard_spend(&guard, MIB, 2000 * MIB, SECOND));
+    assert_fails(memory_guard_spend(&guard, MIB, 2040 * MIB, 2 * SECOND), CORF_NO_MEMORY,
                  "only 16 MiB");
 }
 
@@ -145,24 +145,24 @@ static void writes_are_refused_before_the_last_of_the_memory_goes(void **state)
 {
     (void)state;
     skip_if_capped();
-    headroom_watch watch = {.root = ".", .workers = 2};
-    MUST(headroom_spend(&watch, MIB, 0, SECOND));
+    memory_guard guard = {.root = ".", .workers = 2};
+    MUST(memory_guard_spend(&guard, MIB, 0, SECOND));
     put("proc", "meminfo", "MemTotal: 8388608 kB\nMemAvailable: 10240 kB\n");
-    headroom_watch idle = watch;
-    assert_fails(headroom_spend(&idle, 1, 0, 2 * SECOND), CORF_NO_MEMORY, "only 10 MiB");
+    memory_guard idle = guard;
+    assert_fails(memory_guard_spend(&idle, 1, 0, 2 * SECOND), CORF_NO_MEMORY, "only 10 MiB");
     for (int i = 0; i < 4096; i++) /* while the process does not grow, the next look can wait */
-        MUST(headroom_spend(&watch, MIB, 0, SECOND));
+        MUST(memory_guard_spend(&guard, MIB, 0, SECOND));
     put("proc/self", "status", "RssAnon: 307200 kB\n");
     size_t taken = 0;
-    while (taken < 4096 && headroom_spend(&watch, MIB, 0, SECOND) == CORF_OK)
+    while (taken < 4096 && memory_guard_spend(&guard, MIB, 0, SECOND) == CORF_OK)
         taken++;
     assert_in_range(taken, 0, 4096 / 16 / 2);
-    assert_fails(headroom_spend(&watch, 1, 0, SECOND), CORF_NO_MEMORY,
+    assert_fails(memory_guard_spend(&guard, 1, 0, SECOND), CORF_NO_MEMORY,
                  "8192 MiB that its machine has");
     put("proc/self", "status", "RssAnon: 1024 kB\n");
-    MUST(headroom_spend(&watch, 1, 0, SECOND));
-    watch = (headroom_watch){.root = "nowhere", .workers = 1};
-    MUST(headroom_spend(&watch, MIB, 0, SECOND));
+    MUST(memory_guard_spend(&guard, 1, 0, SECOND));
+    guard = (memory_guard){.root = "nowhere", .workers = 1};
+    MUST(memory_guard_spend(&guard, MIB, 0, SECOND));
 }
 
 int main(void)

@@ -1,30 +1,33 @@
-/* A shard refuses malformed reads, writes and relays, says why, and is none the worse. */
-#include "common/hash.h"
+/* A shard refuses malformed reads, writes and log entries, says why, and is none the worse. */
+#include "common/base/hash.h"
 #include "server/shard.h"
-#include "tests/messages/post.h"
-#include "tests/unit/stores.h"
+#include "server/state/state.h"
+#include "tests/support/message_builder.h"
+#include "tests/unit/kvstore/stores.h"
 
 #include <math.h>
 #include <sched.h>
 
-/* The shard heads partition OWN, and in partition COPIED comes after the server UPSTREAM. */
+/* The shard heads partition OWN, and in partition FOLLOWED comes after the server UPSTREAM. */
 enum { SELF = 1, UPSTREAM, WRITER, STRANGER };
-enum { OWN, COPIED, PARTITIONS };
-enum { SPARSE, DENSE, TABLES, DIM = 2, DAMAGED_MESSAGES = 20000, MOST_KEPT_BYTES = 128 };
+enum { OWN, FOLLOWED, PARTITIONS };
+enum { SPARSE, DENSE, TABLES, DIM = 2, DAMAGED_MESSAGES = 20000, KEY_CACHE_BYTES = 128 };
 
 static shard *tested;
 static uint64_t position;
 static nanoseconds now;
 static store_config storage;
+static checkpoint_store *folder;
+static int flushes;
 
 /* A sound message with one key, for a test to spoil. */
 static struct {
     uint64_t sender, to;
-    Wire__Ticket ticket;
+    Wire__RpcHeader rpc;
     Wire__Read read;
     Wire__Write write;
-    Wire__Change change;
-    run runs[2];
+    Wire__LogEntry entry;
+    segment segments[2];
     uint64_t keys[2];
     float values[2 * DIM];
     bytes frames[MAX_FRAMES];
@@ -36,22 +39,22 @@ static void begin_draft(uint64_t sender, uint32_t partition)
     memset(&draft, 0, sizeof draft);
     draft.sender = sender;
     draft.to = SELF;
-    wire__ticket__init(&draft.ticket);
+    wire__rpc_header__init(&draft.rpc);
     wire__read__init(&draft.read);
     wire__write__init(&draft.write);
-    wire__change__init(&draft.change);
-    draft.ticket.position = position;
-    draft.read.ticket = draft.write.ticket = &draft.ticket;
+    wire__log_entry__init(&draft.entry);
+    draft.rpc.position = position;
+    draft.read.rpc = draft.write.rpc = &draft.rpc;
     draft.write.serial = 1;
     draft.write.lr = 1;
-    draft.change.writer = WRITER;
-    draft.change.write = &draft.write;
-    draft.change.divisor = 1;
-    draft.runs[0] = (run){partition, 1, 1};
+    draft.entry.writer = WRITER;
+    draft.entry.write = &draft.write;
+    draft.entry.divisor = 1;
+    draft.segments[0] = (segment){partition, 1, 1};
     while (partition_of_key(draft.keys[0], PARTITIONS) != partition)
         draft.keys[0]++;
     draft.values[0] = draft.values[1] = 3;
-    draft.frames[0] = BYTES_OF(draft.runs[0]);
+    draft.frames[0] = BYTES_OF(draft.segments[0]);
     draft.frames[1] = BYTES_OF(draft.keys[0]);
     draft.frames[2] = (bytes){draft.values, DIM * sizeof(float)};
     draft.frame_count = MAX_FRAMES;
@@ -70,22 +73,22 @@ static packet as_write(void)
 
 static packet as_read(void)
 {
-    draft.runs[0].number = 0;
+    draft.segments[0].sequence = 0;
     return enclose(ENVELOPE(READ, read, &draft.read));
 }
 
-static packet as_relay_of(bytes change)
+static packet as_packed_entry(bytes entry)
 {
-    Wire__Relay relay = WIRE__RELAY__INIT;
-    relay.ticket = &draft.ticket;
-    relay.change = (ProtobufCBinaryData){change.size, (uint8_t *)change.data};
-    return enclose(ENVELOPE(RELAY, relay, &relay));
+    Wire__Replicate replicate = WIRE__REPLICATE__INIT;
+    replicate.rpc = &draft.rpc;
+    replicate.entry = (ProtobufCBinaryData){entry.size, (uint8_t *)entry.data};
+    return enclose(ENVELOPE(REPLICATE, replicate, &replicate));
 }
 
-static packet as_relay(void)
+static packet as_entry(void)
 {
     uint8_t packed[256];
-    return as_relay_of((bytes){packed, wire__change__pack(&draft.change, packed)});
+    return as_packed_entry((bytes){packed, wire__log_entry__pack(&draft.entry, packed)});
 }
 
 /* What the shard answers, or NULL. */
@@ -104,7 +107,7 @@ static const Wire__Reply *assert_taken(packet message)
     const Wire__Envelope *answer = deliver(message);
     assert_refused(answer, CORF_OK, "");
     assert_int_equal(answer->body_case, WIRE__ENVELOPE__BODY_REPLY);
-    assert_false(answer->reply->again || answer->reply->moved);
+    assert_false(answer->reply->nack || answer->reply->redirect);
     return answer->reply;
 }
 
@@ -130,7 +133,7 @@ static void follow_map(bool first)
     uint32_t order[] = {0, 1};
     Wire__Chain chains[] = {WIRE__CHAIN__INIT, WIRE__CHAIN__INIT};
     for (size_t i = 0; i < PARTITIONS; i++) {
-        chains[i].n_shards = i == COPIED && first ? 2 : 1;
+        chains[i].n_shards = i == FOLLOWED && first ? 2 : 1;
         chains[i].shards = order + 2 - chains[i].n_shards;
     }
     Wire__Map map = WIRE__MAP__INIT;
@@ -145,13 +148,43 @@ static void follow_map(bool first)
         FOLLOW(MAP, map, &map);
 }
 
+/* Gives both partitions the chain of `head` and then `next`, or with 0 of the head alone. */
+static void follow_chain(uint64_t head, uint64_t next, bool next_is_learner)
+{
+    Wire__Shard shards[] = {WIRE__SHARD__INIT, WIRE__SHARD__INIT};
+    shards[0].server = head;
+    shards[1].server = next;
+    Wire__Chain chain = WIRE__CHAIN__INIT;
+    chain.n_shards = next != 0 ? 2 : 1;
+    chain.shards = (uint32_t[]){0, 1};
+    chain.learning = next_is_learner;
+    Wire__Map map = WIRE__MAP__INIT;
+    map.n_shards = chain.n_shards;
+    map.shards = (Wire__Shard *[]){&shards[0], &shards[1]};
+    map.n_chains = PARTITIONS;
+    map.chains = (Wire__Chain *[]){&chain, &chain};
+    FOLLOW(MAP, map, &map);
+}
+
+static void count_flush(void *context)
+{
+    (void)context;
+    assert_true(shard_lend_state(tested)->tables.is_writing);
+    assert_int_not_equal(posted.packets.count, 0);
+    flushes++;
+}
+
 static int start_shard(void **state)
 {
     (void)state;
     post_open(SELF);
     position = 0;
     now = 0;
-    shard_config config = {.coordinator = "", .store = storage, .most_kept_bytes = MOST_KEPT_BYTES};
+    shard_config config = {.coordinator = "",
+                           .store = storage,
+                           .checkpoints = folder,
+                           .key_cache_bytes = KEY_CACHE_BYTES,
+                           .flush = count_flush};
     assert_int_equal(shard_new(&config, &posted, &tested), CORF_OK);
     Wire__Begin begin = WIRE__BEGIN__INIT;
     begin.n_servers = 1;
@@ -176,16 +209,17 @@ static int end_shard(void **state)
     return 0;
 }
 
-/* No number is used and no row is touched: the next sound write and relay are all that shows. */
-static void assert_unharmed(uint64_t next_number)
+/* No number is used and no row is touched: the next sound write and log entry are all that shows.
+ */
+static void assert_unharmed(uint64_t next_sequence)
 {
     begin_draft(WRITER, OWN);
-    draft.runs[0].number = draft.write.serial = next_number;
+    draft.segments[0].sequence = draft.write.serial = next_sequence;
     draft.values[0] = draft.values[1] = 1;
     assert_taken(as_write());
-    begin_draft(UPSTREAM, COPIED);
+    begin_draft(UPSTREAM, FOLLOWED);
     draft.values[0] = draft.values[1] = 1;
-    assert_taken(as_relay());
+    assert_taken(as_entry());
     follow_map(false);
     for (uint32_t partition = 0; partition < PARTITIONS; partition++) {
         begin_draft(WRITER, partition);
@@ -225,26 +259,29 @@ static void headers_that_are_no_request_are_refused(void **state)
     record.position = position + 1;
     assert_refused(deliver(enclose(ENVELOPE(RECORD, record, &record))), CORF_INVALID,
                    "give the address of corf-coordinator");
-    draft.write.ticket = NULL;
-    assert_refused(deliver(as_write()), CORF_INVALID, "no ticket");
+    draft.write.rpc = NULL;
+    assert_refused(deliver(as_write()), CORF_INVALID, "no RPC header");
     assert_unharmed(1);
 }
 
 static void assert_bad_frames_are_refused(uint64_t sender, uint32_t partition, packet (*make)(void))
 {
     assert_spoils(draft.to = STRANGER, make, CORF_RESTARTED, "another server");
-    assert_spoils(draft.frame_count = 0, make, CORF_INVALID, "whole runs and whole keys");
+    assert_spoils(draft.frame_count = 0, make, CORF_INVALID, "whole segments and whole keys");
     assert_spoils(draft.frame_count = MAX_FRAMES + 1, make, CORF_INVALID, "more than 3 frames");
-    assert_spoils(draft.frames[0].size--, make, CORF_INVALID, "whole runs");
+    assert_spoils(draft.frames[0].size--, make, CORF_INVALID, "whole segments");
     assert_spoils(draft.frames[1].size--, make, CORF_INVALID, "whole keys");
-    assert_spoils(draft.frames[1] = BYTES_OF(draft.keys), make, CORF_INVALID, "beyond its runs");
-    assert_spoils(draft.runs[0].count = UINT32_MAX, make, CORF_INVALID, "more keys than it has");
-    assert_spoils(draft.runs[0].partition = PARTITIONS, make, CORF_INVALID, "no partition 2");
-    assert_spoils(draft.runs[0].partition ^= 1, make, CORF_INVALID, "a key is not of partition");
-    assert_spoils(draft.frames[0] = BYTES_OF(draft.runs), make, CORF_INVALID, "out of order");
-    assert_spoils(draft.ticket.table = draft.change.table = TABLES, make, CORF_NOT_FOUND,
+    assert_spoils(draft.frames[1] = BYTES_OF(draft.keys), make, CORF_INVALID,
+                  "beyond its segments");
+    assert_spoils(draft.segments[0].count = UINT32_MAX, make, CORF_INVALID,
+                  "more keys than it has");
+    assert_spoils(draft.segments[0].partition = PARTITIONS, make, CORF_INVALID, "no partition 2");
+    assert_spoils(draft.segments[0].partition ^= 1, make, CORF_INVALID,
+                  "a key is not of partition");
+    assert_spoils(draft.frames[0] = BYTES_OF(draft.segments), make, CORF_INVALID, "out of order");
+    assert_spoils(draft.rpc.table = draft.entry.table = TABLES, make, CORF_NOT_FOUND,
                   "no table number 2");
-    assert_spoils(draft.ticket.table = draft.change.table = DENSE, make, CORF_INVALID,
+    assert_spoils(draft.rpc.table = draft.entry.table = DENSE, make, CORF_INVALID,
                   "'dense' has no block");
 }
 
@@ -318,88 +355,182 @@ static void a_write_with_a_nan_uses_its_number_and_nothing_else(void **state)
     assert_unharmed(2);
 }
 
-static void malformed_relays_are_refused(void **state)
+/* One call of a writer has the same serial in all partitions, and each decides for itself. */
+static void reject_in_own_and_apply_in_followed(void)
+{
+    follow_chain(SELF, 0, false);
+    begin_draft(WRITER, OWN);
+    draft.values[1] = NAN;
+    assert_refused(deliver(as_write()), CORF_INVALID, "a NaN");
+    begin_draft(WRITER, FOLLOWED);
+    assert_null(assert_taken(as_write())->rejection);
+}
+
+/* The repeat's values are sound, so only the shard's memory can reject it. */
+static const Wire__Envelope *repeat_in(uint32_t partition)
+{
+    begin_draft(WRITER, partition);
+    return deliver(as_write());
+}
+
+static void deliver_snapshot_part(const packet *part)
+{
+    arena memory;
+    arena_init(&memory);
+    const Wire__Envelope *envelope;
+    assert_int_equal(wire_open(&memory, part, &envelope), CORF_OK);
+    begin_draft(UPSTREAM, OWN);
+    for (size_t i = 0; i < MAX_FRAMES; i++)
+        draft.frames[i] = (bytes){part->frames[i].data, part->frames[i].size};
+    ProtobufCBinaryData entry = envelope->replicate->entry;
+    assert_taken(as_packed_entry((bytes){entry.data, entry.len}));
+    arena_free(&memory);
+}
+
+/* Replaces the shard with a new head, which knows only what the old one sends to a learner. */
+static void install_on_a_new_shard(void **state)
+{
+    follow_chain(SELF, UPSTREAM, true);
+    now += SECOND; /* An idle shard does not wait for each chunk to be confirmed. */
+    for (int ticks = 0; ticks < 100; ticks++)
+        shard_tick(tested, now);
+    packet_list parts = {0};
+    EACH (sent, &posted.packets)
+        if (sent->peer == PEER_COORDINATOR + 1)
+            assert_true(list_push(&parts, packet_hold(sent)));
+
+    end_shard(state);
+    start_shard(state);
+    follow_chain(UPSTREAM, 0, false);
+    follow_chain(UPSTREAM, SELF, true);
+    EACH (part, &parts) {
+        deliver_snapshot_part(part);
+        packet_drop(part);
+    }
+    free(parts.items);
+    follow_chain(SELF, 0, false);
+}
+
+static void a_rejection_holds_only_in_its_own_partition(void **state)
+{
+    (void)state;
+    reject_in_own_and_apply_in_followed();
+    assert_refused(repeat_in(FOLLOWED), CORF_OK, "");
+    assert_refused(repeat_in(OWN), CORF_INVALID, "a NaN");
+}
+
+static void an_installed_replica_gets_no_rejection_of_another_partition(void **state)
+{
+    reject_in_own_and_apply_in_followed();
+    install_on_a_new_shard(state);
+    flushes = 0;
+    assert_refused(repeat_in(FOLLOWED), CORF_OK, "");
+    assert_int_equal(flushes, 0); /* It was known as a repeat, and not applied again. */
+}
+
+static void an_installed_replica_keeps_the_rejections_of_its_partition(void **state)
+{
+    reject_in_own_and_apply_in_followed();
+    install_on_a_new_shard(state);
+    assert_refused(repeat_in(OWN), CORF_INVALID, "a NaN");
+}
+
+static void malformed_log_entries_are_refused(void **state)
 {
     (void)state;
     const uint64_t sender = UPSTREAM;
-    const uint32_t partition = COPIED;
-    assert_bad_writes_are_refused(sender, partition, as_relay);
-    assert_spoils(draft.change.write = NULL, as_relay, CORF_INVALID, "no write");
-    assert_spoils(draft.change.kind = 99, as_relay, CORF_INVALID, "change of kind 99");
-    assert_spoils(draft.change.divisor = 0, as_relay, CORF_INVALID, "divisor");
-    assert_spoils(draft.change.divisor = NAN, as_relay, CORF_INVALID, "divisor");
-    assert_refused(deliver(as_relay_of(BYTES_OF("\xff\xff"))), CORF_INVALID, "no change");
+    const uint32_t partition = FOLLOWED;
+    assert_bad_writes_are_refused(sender, partition, as_entry);
+    assert_spoils(draft.entry.write = NULL, as_entry, CORF_INVALID, "no write");
+    assert_spoils(draft.entry.kind = 99, as_entry, CORF_INVALID, "log entry of kind 99");
+    assert_spoils(draft.entry.divisor = 0, as_entry, CORF_INVALID, "divisor");
+    assert_spoils(draft.entry.divisor = NAN, as_entry, CORF_INVALID, "divisor");
+    assert_refused(deliver(as_packed_entry(BYTES_OF("\xff\xff"))), CORF_INVALID, "no log entry");
     assert_unharmed(1);
 }
 
-static void only_the_copy_before_it_may_change_a_partition(void **state)
+static void only_the_predecessor_may_send_log_entries(void **state)
 {
     (void)state;
-    begin_draft(STRANGER, COPIED);
-    assert_true(deliver(as_relay())->reply->moved);
+    begin_draft(STRANGER, FOLLOWED);
+    assert_true(deliver(as_entry())->reply->redirect);
     begin_draft(UPSTREAM, OWN);
-    assert_true(deliver(as_relay())->reply->moved);
-    begin_draft(WRITER, COPIED);
-    assert_true(deliver(as_write())->reply->moved);
+    assert_true(deliver(as_entry())->reply->redirect);
+    begin_draft(WRITER, FOLLOWED);
+    assert_true(deliver(as_write())->reply->redirect);
     assert_unharmed(1);
 }
 
-static void a_write_or_a_relay_after_a_gap_is_asked_for_again(void **state)
+static void a_write_or_an_entry_after_a_gap_is_asked_for_again(void **state)
 {
     (void)state;
     begin_draft(WRITER, OWN);
-    draft.runs[0].number = UINT64_MAX;
-    assert_true(deliver(as_write())->reply->again);
-    begin_draft(UPSTREAM, COPIED);
-    draft.runs[0].number = 2;
-    assert_true(deliver(as_relay())->reply->again);
+    draft.segments[0].sequence = UINT64_MAX;
+    assert_true(deliver(as_write())->reply->nack);
+    begin_draft(UPSTREAM, FOLLOWED);
+    draft.segments[0].sequence = 2;
+    assert_true(deliver(as_entry())->reply->nack);
     assert_unharmed(1);
 }
 
-static bool keeps_key_in(uint32_t slot)
+static void an_acknowledgement_is_flushed_before_the_optimizer_runs(void **state)
+{
+    (void)state;
+    flushes = 0;
+    begin_draft(WRITER, OWN);
+    assert_taken(as_write());
+    assert_int_equal(flushes, 1);
+    assert_false(shard_lend_state(tested)->tables.is_writing);
+
+    /* A repeat is not applied, so it has no optimizer to get ahead of. */
+    assert_taken(as_write());
+    assert_int_equal(flushes, 1);
+}
+
+static bool caches_key_in(uint32_t slot)
 {
     begin_draft(WRITER, OWN);
-    draft.ticket.id = draft.read.slot = slot;
-    return assert_taken(as_read())->kept;
+    draft.rpc.id = draft.read.cache_slot = slot;
+    return assert_taken(as_read())->keys_cached;
 }
 
 static packet as_write_naming(uint32_t slot, uint64_t read)
 {
     begin_draft(WRITER, OWN);
-    draft.write.slot = slot;
-    draft.write.read = read;
+    draft.write.cache_slot = slot;
+    draft.write.cached_read = read;
     draft.frames[1].size = 0;
     draft.values[0] = draft.values[1] = 0;
     return as_write();
 }
 
-static void a_write_that_names_keys_that_are_not_kept_is_asked_for_again(void **state)
+static void a_write_that_names_uncached_keys_is_asked_for_again(void **state)
 {
     (void)state;
-    assert_true(deliver(as_write_naming(1, 1))->reply->again);
-    assert_true(keeps_key_in(1));
-    assert_true(deliver(as_write_naming(1, 2))->reply->again);
-    assert_true(deliver(as_write_naming(2, 1))->reply->again);
-    assert_true(deliver(as_write_naming(UINT32_MAX, 1))->reply->again);
+    assert_true(deliver(as_write_naming(1, 1))->reply->nack);
+    assert_true(caches_key_in(1));
+    assert_true(deliver(as_write_naming(1, 2))->reply->nack);
+    assert_true(deliver(as_write_naming(2, 1))->reply->nack);
+    assert_true(deliver(as_write_naming(UINT32_MAX, 1))->reply->nack);
     assert_taken(as_write_naming(1, 1));
-    assert_true(deliver(as_write_naming(1, 1))->reply->again);
+    assert_true(deliver(as_write_naming(1, 1))->reply->nack);
     assert_unharmed(2);
 }
 
-static void kept_keys_stay_within_their_bound(void **state)
+static void the_key_cache_stays_within_its_bound(void **state)
 {
     (void)state;
-    assert_false(keeps_key_in(KEY_SLOTS + 1));
+    assert_false(caches_key_in(KEY_CACHE_SLOTS + 1));
     uint32_t slot = 1;
-    while (keeps_key_in(slot))
+    while (caches_key_in(slot))
         slot++;
-    assert_in_range(slot - 1, 2, MOST_KEPT_BYTES / sizeof(uint64_t));
+    assert_in_range(slot - 1, 2, KEY_CACHE_BYTES / sizeof(uint64_t));
     assert_taken(as_write_naming(1, 1));
-    assert_true(keeps_key_in(slot));
-    assert_false(keeps_key_in(slot + 1));
-    now = 3 * KEYS_NAMED_FOR;
-    assert_true(keeps_key_in(slot + 1));
-    assert_true(deliver(as_write_naming(2, 2))->reply->again);
+    assert_true(caches_key_in(slot));
+    assert_false(caches_key_in(slot + 1));
+    now = 3 * KEY_CACHE_TTL;
+    assert_true(caches_key_in(slot + 1));
+    assert_true(deliver(as_write_naming(2, 2))->reply->nack);
 }
 
 static void a_late_write_counts_as_a_change_since_the_checkpoint_that_lacks_it(void **state)
@@ -420,7 +551,7 @@ static void a_late_write_counts_as_a_change_since_the_checkpoint_that_lacks_it(v
     FOLLOW(SCAN, scan, &scan);
     begin_draft(WRITER, OWN);
     draft.read.kind = WIRE__READ__KIND__SCAN;
-    draft.read.scan = draft.read.portion = 1;
+    draft.read.scan = draft.read.chunk = 1;
     assert_true(assert_taken(as_read())->last);
     const Wire__Envelope *reply;
     assert_int_equal(post_last_for(WRITER, &reply)->frames[0].size, sizeof draft.keys[0]);
@@ -432,9 +563,9 @@ static void damaged_messages_leave_the_shard_serving(void **state)
     int refused = 0;
     for (uint64_t seed = 0; seed < DAMAGED_MESSAGES; seed++) {
         uint64_t kind = hash_key(seed) % 3;
-        begin_draft(kind == 2 ? UPSTREAM : WRITER, kind == 2 ? COPIED : OWN);
+        begin_draft(kind == 2 ? UPSTREAM : WRITER, kind == 2 ? FOLLOWED : OWN);
         draft.write.kind = (Wire__Write__Kind)(seed / 3 % 4);
-        packet sound = kind == 0 ? as_read() : kind == 1 ? as_write() : as_relay();
+        packet sound = kind == 0 ? as_read() : kind == 1 ? as_write() : as_entry();
         const Wire__Envelope *answer = deliver(post_damaged(&sound, seed));
         packet_drop(&sound);
         refused += answer != NULL && (answer->body_case == WIRE__ENVELOPE__BODY_REFUSAL ||
@@ -476,46 +607,155 @@ static const Wire__Envelope *push_many(uint64_t number, uint64_t key, peer_id he
         if (partition_of_key(key, PARTITIONS) == OWN)
             keys[count++] = key;
     begin_draft(WRITER, OWN);
-    draft.runs[0] = (run){OWN, KEYS, number};
+    draft.segments[0] = (segment){OWN, KEYS, number};
     draft.write.serial = number;
     draft.frames[1] = BYTES_OF(keys);
     draft.frames[2] = BYTES_OF(values);
     deliver(as_write());
-    const Wire__Envelope *said;
-    while (post_last_for(hearer - PEER_ACCEPTED, &said) == NULL) {
+    const Wire__Envelope *message;
+    while (post_last_for(hearer - PEER_ACCEPTED, &message) == NULL) {
         sched_yield();
         shard_tick(tested, 0);
     }
-    return said;
+    return message;
 }
 
-static void a_head_whose_disk_fails_in_a_write_leaves_it_to_the_next_copy(void **state)
+static void a_head_whose_disk_fails_in_a_write_leaves_it_to_its_successor(void **state)
 {
     (void)state;
     uint64_t number = 1;
     for (; number <= 4; number++)
         assert_refused(push_many(number, number << 32, peer_of(WRITER)), CORF_OK, "");
 
-    Wire__Shard shards[] = {WIRE__SHARD__INIT, WIRE__SHARD__INIT};
-    shards[0].server = SELF;
-    shards[1].server = UPSTREAM;
-    Wire__Chain chain = WIRE__CHAIN__INIT;
-    chain.n_shards = 2;
-    chain.shards = (uint32_t[]){0, 1};
-    Wire__Map map = WIRE__MAP__INIT;
-    map.n_shards = map.n_chains = 2;
-    map.shards = (Wire__Shard *[]){&shards[0], &shards[1]};
-    map.chains = (Wire__Chain *[]){&chain, &chain};
-    FOLLOW(MAP, map, &map);
-
+    follow_chain(SELF, UPSTREAM, false);
     ((fake_tier *)storage.tier)->fail_reads = true;
     ProtobufCBinaryData packed =
-        push_many(number, UINT64_C(1) << 32, PEER_COORDINATOR + 1)->relay->change;
-    Wire__Change *relayed = wire__change__unpack(NULL, packed.len, packed.data);
-    assert_null(relayed->refusal);
-    wire__change__free_unpacked(relayed, NULL);
+        push_many(number, UINT64_C(1) << 32, PEER_COORDINATOR + 1)->replicate->entry;
+    Wire__LogEntry *forwarded = wire__log_entry__unpack(NULL, packed.len, packed.data);
+    assert_null(forwarded->rejection);
+    wire__log_entry__free_unpacked(forwarded, NULL);
     begin_draft(WRITER, OWN);
     assert_refused(deliver(as_read()), CORF_RESTARTED, "the disk is broken");
+}
+
+/* A checkpoint folder that takes no chunk until a test lets it, and never completes a part. */
+static bool folder_has_room;
+
+static void ignore_part(checkpoint_store *self, uint64_t checkpoint, uint32_t part)
+{
+    (void)self;
+    (void)checkpoint;
+    (void)part;
+}
+
+static bool has_room(checkpoint_store *self)
+{
+    (void)self;
+    return folder_has_room;
+}
+
+static void ignore_chunk(checkpoint_store *self, uint32_t table, slice chunk)
+{
+    (void)self;
+    (void)table;
+    (void)chunk;
+}
+
+static void ignore_end(checkpoint_store *self)
+{
+    (void)self;
+}
+
+static corf_status go_on_writing(checkpoint_store *self, Checkpoint__Part *written)
+{
+    (void)self;
+    (void)written;
+    return CORF_OK;
+}
+
+static int start_shard_with_folder(void **state)
+{
+    static checkpoint_store slow = {ignore_part, has_room,      ignore_chunk, ignore_end,
+                                    ignore_end,  go_on_writing, NULL};
+    folder = &slow;
+    folder_has_room = false;
+    return start_shard(state);
+}
+
+static int end_shard_with_folder(void **state)
+{
+    folder = NULL;
+    return end_shard(state);
+}
+
+static const Wire__Envelope *tick_until_it_speaks_to(peer_id hearer)
+{
+    const Wire__Envelope *message = NULL;
+    outbox_clear(&posted);
+    for (int ticks = 0; ticks < 100 && message == NULL; ticks++) {
+        shard_tick(tested, now += 10 * MILLISECOND);
+        post_last_for(hearer - PEER_ACCEPTED, &message);
+    }
+    assert_non_null(message);
+    return message;
+}
+
+/* Only such a table can be shrunk. Its number is TABLES. */
+static void add_table_with_clicks(void)
+{
+    corf_table_options options = CORF_TABLE_OPTIONS_INIT;
+    options.dim = DIM;
+    options.clicks = true;
+    table_spec spec;
+    assert_int_equal(table_spec_make(&spec, "clicked", false, &options), CORF_OK);
+    uint8_t encoded[TABLE_SPEC_MAX_ENCODED];
+    Wire__NewTable table = WIRE__NEW_TABLE__INIT;
+    table.table = TABLES;
+    table.definition = (ProtobufCBinaryData){table_spec_encode(&spec, encoded), encoded};
+    FOLLOW(TABLE, table, &table);
+}
+
+static void assert_sweep_waits_for_a_checkpoint(Wire__Write__Kind kind)
+{
+    add_table_with_clicks();
+    begin_draft(WRITER, OWN);
+    draft.rpc.table = TABLES;
+    assert_taken(as_write());
+    Wire__Save save = WIRE__SAVE__INIT;
+    save.checkpoint = 1;
+    FOLLOW(SAVE, save, &save);
+    begin_draft(WRITER, OWN);
+    draft.segments[0].sequence = draft.write.serial = 2;
+    assert_taken(as_write());
+    assert_false(tick_until_it_speaks_to(PEER_COORDINATOR)->report->holds_writers);
+
+    begin_draft(WRITER, OWN);
+    draft.rpc.table = TABLES;
+    draft.write.kind = kind;
+    draft.write.serial = draft.rpc.id = 3;
+    draft.segments[0] = (segment){OWN, 0, 3};
+    draft.frames[1].size = draft.frames[2].size = 0;
+    assert_null(deliver(as_write()));
+    assert_true(tick_until_it_speaks_to(PEER_COORDINATOR)->report->holds_writers);
+    assert_null(post_last_for(WRITER, &(const Wire__Envelope *){0}));
+
+    folder_has_room = true;
+    const Wire__Envelope *answer = tick_until_it_speaks_to(peer_of(WRITER));
+    assert_refused(answer, CORF_OK, "");
+    assert_int_equal(answer->reply->id, 3);
+    assert_false(answer->reply->nack || answer->reply->redirect);
+}
+
+static void a_shrink_waits_until_a_checkpoint_has_read_the_rows(void **state)
+{
+    (void)state;
+    assert_sweep_waits_for_a_checkpoint(WIRE__WRITE__KIND__SHRINK);
+}
+
+static void so_does_a_clear(void **state)
+{
+    (void)state;
+    assert_sweep_waits_for_a_checkpoint(WIRE__WRITE__KIND__CLEAR);
 }
 
 #define ON_A_SHARD(test) cmocka_unit_test_setup_teardown(test, start_shard, end_shard)
@@ -528,16 +768,24 @@ int main(void)
         ON_A_SHARD(malformed_bags_are_refused),
         ON_A_SHARD(malformed_writes_are_refused),
         ON_A_SHARD(a_write_with_a_nan_uses_its_number_and_nothing_else),
-        ON_A_SHARD(malformed_relays_are_refused),
-        ON_A_SHARD(only_the_copy_before_it_may_change_a_partition),
-        ON_A_SHARD(a_write_or_a_relay_after_a_gap_is_asked_for_again),
-        ON_A_SHARD(a_write_that_names_keys_that_are_not_kept_is_asked_for_again),
-        ON_A_SHARD(kept_keys_stay_within_their_bound),
+        ON_A_SHARD(a_rejection_holds_only_in_its_own_partition),
+        ON_A_SHARD(an_installed_replica_gets_no_rejection_of_another_partition),
+        ON_A_SHARD(an_installed_replica_keeps_the_rejections_of_its_partition),
+        ON_A_SHARD(malformed_log_entries_are_refused),
+        ON_A_SHARD(only_the_predecessor_may_send_log_entries),
+        ON_A_SHARD(a_write_or_an_entry_after_a_gap_is_asked_for_again),
+        ON_A_SHARD(a_write_that_names_uncached_keys_is_asked_for_again),
+        ON_A_SHARD(an_acknowledgement_is_flushed_before_the_optimizer_runs),
+        ON_A_SHARD(the_key_cache_stays_within_its_bound),
         ON_A_SHARD(a_late_write_counts_as_a_change_since_the_checkpoint_that_lacks_it),
         ON_A_SHARD(damaged_messages_leave_the_shard_serving),
         cmocka_unit_test_setup_teardown(
-            a_head_whose_disk_fails_in_a_write_leaves_it_to_the_next_copy, start_shard_with_disk,
+            a_head_whose_disk_fails_in_a_write_leaves_it_to_its_successor, start_shard_with_disk,
             end_shard_with_disk),
+        cmocka_unit_test_setup_teardown(a_shrink_waits_until_a_checkpoint_has_read_the_rows,
+                                        start_shard_with_folder, end_shard_with_folder),
+        cmocka_unit_test_setup_teardown(so_does_a_clear, start_shard_with_folder,
+                                        end_shard_with_folder),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

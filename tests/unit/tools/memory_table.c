@@ -1,13 +1,14 @@
-#include "tests/io/memory_table.h"
+#include "tests/unit/tools/memory_table.h"
 
-#include "common/hash.h"
-#include "tools/io/format.h"
+#include "common/base/hash.h"
+#include "tools/io/registry.h"
+#include "tools/io/rows/fit.h"
 
 #include <ftw.h>
 #include <unistd.h>
 #include <xxhash.h>
 
-enum { ROWS_IN_A_PIECE = 1000 };
+enum { ROWS_IN_A_CHUNK = 1000 };
 
 void assert_ok_at(corf_status status, const char *file, int line)
 {
@@ -87,12 +88,12 @@ void table_free(memory_table *table)
 }
 
 typedef struct memory_rows {
-    source source;
+    row_source source;
     const memory_table *table;
     size_t given;
 } memory_rows;
 
-static corf_status next(source *base, piece *rows)
+static corf_status next(row_source *base, row_chunk *chunk)
 {
     memory_rows *self = (memory_rows *)base;
     const memory_table *table = self->table;
@@ -100,54 +101,54 @@ static corf_status next(source *base, piece *rows)
         error_set("the server went away");
         return CORF_UNAVAILABLE;
     }
-    *rows = (piece){.count = MIN(ROWS_IN_A_PIECE, table->count - self->given)};
-    if (rows->count > 0)
-        *rows = (piece){table->keys + self->given, table->rows + self->given * table->row_floats,
-                        rows->count};
-    self->given += rows->count;
+    *chunk = (row_chunk){.count = MIN(ROWS_IN_A_CHUNK, table->count - self->given)};
+    if (chunk->count > 0)
+        *chunk = (row_chunk){table->keys + self->given,
+                             table->rows + self->given * table->row_floats, chunk->count};
+    self->given += chunk->count;
     return CORF_OK;
 }
 
 corf_status save(memory_table *table, const char *path, const corf_io_options *options)
 {
-    task job;
-    TRY(task_begin(&job, path, options));
+    io_task task;
+    TRY(task_begin(&task, IO_SAVING, path, options));
     memory_rows rows = {{layout_of_table(&table->spec), next, NULL}, table, 0};
-    corf_status status = format_write(&job, &rows.source);
-    table->report = job.report;
-    task_end(&job);
+    corf_status status = registry_write(&task, &rows.source);
+    table->report = task.report;
+    task_end(&task);
     return status;
 }
 
-static corf_status set(sink *base, piece rows, bool whole, bool if_absent)
+static corf_status set(row_sink *base, row_chunk chunk, bool are_full, bool if_absent)
 {
     memory_table *table = (memory_table *)base;
-    size_t floats = whole ? table->row_floats : table->spec.options.dim;
-    for (size_t i = 0; i < rows.count; i++)
-        if (!if_absent || row_of(table, rows.keys[i]) == NULL)
-            table_add(table, rows.keys[i], (const float *)rows.rows + i * floats, floats);
+    size_t floats = are_full ? table->row_floats : table->spec.options.dim;
+    for (size_t i = 0; i < chunk.count; i++)
+        if (!if_absent || row_of(table, chunk.keys[i]) == NULL)
+            table_add(table, chunk.keys[i], (const float *)chunk.rows + i * floats, floats);
     return CORF_OK;
 }
 
 corf_status load(memory_table *table, const char *path, const corf_io_options *options)
 {
-    task job;
-    TRY(task_begin(&job, path, options));
+    io_task task;
+    TRY(task_begin(&task, IO_LOADING, path, options));
     bool exists = table->spec.name[0] != '\0';
     if (exists)
-        sink_expect(&job, &table->spec);
-    source *rows = NULL;
-    corf_status status = format_read(&job, &rows);
+        task_expect_table(&task, &table->spec);
+    row_source *source = NULL;
+    corf_status status = registry_read(&task, &source);
     if (status == CORF_OK && !exists)
-        status = sink_define(&job, &rows->layout, "saved", &table->spec);
+        status = fit_define(&task, &source->layout, "saved", &table->spec);
     if (status == CORF_OK) {
-        table->sink = (sink){&table->spec, set};
+        table->sink = (row_sink){&table->spec, set};
         table->row_floats = table_spec_row_bytes(&table->spec) / sizeof(float);
-        status = sink_fill(&job, rows, &table->sink);
+        status = sink_fill(&task, source, &table->sink);
     }
-    source_free(rows);
-    table->report = job.report;
-    task_end(&job);
+    source_free(source);
+    table->report = task.report;
+    task_end(&task);
     return status;
 }
 
@@ -164,7 +165,7 @@ uint64_t key_of(const char *word)
     return XXH3_64bits(word, strlen(word));
 }
 
-void assert_same_rows(const memory_table *a, const memory_table *b, bool whole)
+void assert_same_rows(const memory_table *a, const memory_table *b, bool are_full)
 {
     size_t dim = a->spec.options.dim;
     assert_int_equal(a->spec.dense, b->spec.dense);
@@ -176,7 +177,7 @@ void assert_same_rows(const memory_table *a, const memory_table *b, bool whole)
         size_t used = a->spec.dense ? MIN(dim, a->spec.values - a->keys[i] * dim) : dim;
         assert_non_null(other);
         assert_memory_equal(a->rows + i * a->row_floats, other,
-                            (whole ? a->row_floats : used) * sizeof(float));
+                            (are_full ? a->row_floats : used) * sizeof(float));
     }
 }
 
@@ -190,9 +191,9 @@ int enter_scratch(void **state)
     return mkdtemp(scratch) == NULL || chdir(scratch) != 0;
 }
 
-static int remove_entry(const char *path, const struct stat *about, int kind, struct FTW *walk)
+static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *walk)
 {
-    (void)about;
+    (void)info;
     (void)kind;
     (void)walk;
     return remove(path);

@@ -1,14 +1,13 @@
 /* A table in memory to save and load, and a scratch folder to do it in. */
-#ifndef CORF_TESTS_IO_MEMORY_TABLE_H
-#define CORF_TESTS_IO_MEMORY_TABLE_H
+#pragma once
 
 #include "tests/support/testing.h"
 
-#include "tools/io/sink.h"
+#include "tools/io/rows/sink.h"
 
 /* Rows are whole and stay in the order in which they were set, repeats included. */
 typedef struct memory_table {
-    sink sink;
+    row_sink sink;
     table_spec spec; /* with an empty name, loading defines it */
     size_t count, row_floats;
     uint64_t *keys;
@@ -37,7 +36,7 @@ const float *row_of(const memory_table *table, uint64_t key);
 uint64_t key_of(const char *word);
 
 /* To the bit: values alone, or whole rows. */
-void assert_same_rows(const memory_table *a, const memory_table *b, bool whole);
+void assert_same_rows(const memory_table *a, const memory_table *b, bool are_full);
 
 #define assert_ok(status) assert_ok_at(status, __FILE__, __LINE__)
 void assert_ok_at(corf_status status, const char *file, int line);
@@ -55,5 +54,3 @@ char *read_file(const char *path, size_t *size);
 
 /* Under the folder that a variable names. Valid until the next call. */
 const char *path_under(const char *variable, const char *name);
-
-#endif

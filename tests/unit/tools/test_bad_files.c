@@ -1,7 +1,21 @@
 /* Damaged files are refused with a place, and change nothing. */
-#include "tests/io/memory_table.h"
+#include "tests/unit/tools/memory_table.h"
 
 #include <math.h>
+
+/* A save replaces what is not finite. While this is set it overlooks that, and so writes such a
+ * file as other programs may. */
+static bool overlooks_nonfinite;
+
+/* NOLINTBEGIN(bugprone-reserved-identifier) */
+size_t __real_floats_find_nonfinite(const float *floats, size_t count);
+size_t __wrap_floats_find_nonfinite(const float *floats, size_t count);
+
+size_t __wrap_floats_find_nonfinite(const float *floats, size_t count)
+{
+    return overlooks_nonfinite ? count : __real_floats_find_nonfinite(floats, count);
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
 
 static char *saved_bytes(const char *path, size_t *size)
 {
@@ -69,7 +83,9 @@ static void a_fault_in_the_last_row_of_a_large_file_changes_nothing(void **state
         table_add(&table, key, row, 64);
     }
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        overlooks_nonfinite = true;
         assert_ok(save(&table, cases[i][0], NULL));
+        overlooks_nonfinite = false;
         assert_refused(cases[i][0], NULL, cases[i][1]);
     }
     table_free(&table);

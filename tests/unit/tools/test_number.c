@@ -1,8 +1,8 @@
 /* With an argument N, this tries every Nth float; 1 takes about half an hour. */
-#include "tests/io/memory_table.h"
+#include "tests/unit/tools/memory_table.h"
 
-#include "common/float_bits.h"
-#include "tools/io/number.h"
+#include "common/numeric/float_bits.h"
+#include "tools/io/base/number.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,4 +1,4 @@
-#include "tests/io/memory_table.h"
+#include "tests/unit/tools/memory_table.h"
 
 #include <fcntl.h>
 #include <math.h>
@@ -148,23 +148,45 @@ static void the_callers_rounding_mode_changes_nothing(void **state)
     table_free(&saved);
 }
 
-static void values_outlive_a_state_that_has_overflowed(void **state)
+static void what_is_not_finite_is_dumped_as_zero_and_counted(void **state)
 {
     (void)state;
     memory_table saved = sparse_table(2);
-    memory_table loaded = {0};
-    table_add(&saved, 1, (float[]){0.5F, 2, INFINITY, 1}, 4);
+    memory_table expected = sparse_table(2);
+    table_add(&saved, 1, (float[]){0.5F, 2, 3, 4}, 4);
     table_add(&saved, 2, (float[]){3, 4, 1, INFINITY}, 4);
-    assert_ok(save(&saved, "t.corf", NULL));
-    assert_int_equal(load(&loaded, "t.corf", NULL), CORF_INVALID);
-    assert_ok(load(&loaded, "t.corf", IO_OPTIONS(.values_only = true)));
-    assert_same_rows(&saved, &loaded, false);
-
     table_add(&saved, 3, (float[]){NAN, 4, 1, 1}, 4);
-    assert_ok(save(&saved, "t.corf", NULL));
-    assert_int_equal(load(&loaded, "t.corf", IO_OPTIONS(.values_only = true)), CORF_INVALID);
-    assert_contains(error_text(), "the row of key 3");
+    table_add(&expected, 1, (float[]){0.5F, 2, 3, 4}, 4);
+    table_add(&expected, 2, (float[]){3, 4, 0, 0}, 4);
+    table_add(&expected, 3, (float[]){0, 4, 0, 0}, 4);
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        bool has_state = strstr(names[i], ".corf") != NULL;
+        memory_table loaded = {0};
+        assert_ok(save(&saved, names[i], NULL));
+        assert_int_equal(saved.report.zeroed_rows, has_state ? 2 : 1);
+        assert_int_equal(saved.report.first_zeroed_key, has_state ? 2 : 3);
+        assert_ok(load(&loaded, names[i], NULL));
+        assert_same_rows(&expected, &loaded, has_state);
+        table_free(&loaded);
+    }
     table_free(&saved);
+    table_free(&expected);
+}
+
+/* Corf 0.1.0 has written these samples. */
+static void values_outlive_a_state_that_has_overflowed(void **state)
+{
+    (void)state;
+    memory_table loaded = {0};
+    const char *path = path_under("CORF_SOURCE_DIR", "tests/samples/formats/diverged-state-1.corf");
+    assert_int_equal(load(&loaded, path, NULL), CORF_INVALID);
+    assert_ok(load(&loaded, path, IO_OPTIONS(.values_only = true)));
+    assert_memory_equal(row_of(&loaded, 1), ((float[]){0.5F, 2}), 2 * sizeof(float));
+    assert_memory_equal(row_of(&loaded, 2), ((float[]){3, 4}), 2 * sizeof(float));
+
+    path = path_under("CORF_SOURCE_DIR", "tests/samples/formats/diverged-values-1.corf");
+    assert_int_equal(load(&loaded, path, IO_OPTIONS(.values_only = true)), CORF_INVALID);
+    assert_contains(error_text(), "the row of key 3");
     table_free(&loaded);
 }
 
@@ -294,9 +316,9 @@ static void replacing_a_file_keeps_its_mode_and_links_to_it(void **state)
     assert_int_equal(chmod("private", 0600) | symlink("private", "link.csv"), 0);
     assert_ok(save(&saved, "link.csv", NULL));
     assert_loads_as(&saved, "private", (memory_table){0});
-    struct stat about;
-    assert_int_equal(stat("private", &about), 0);
-    assert_int_equal(about.st_mode & ACCESSPERMS, 0600);
+    struct stat info;
+    assert_int_equal(stat("private", &info), 0);
+    assert_int_equal(info.st_mode & ACCESSPERMS, 0600);
     table_free(&saved);
 }
 
@@ -310,6 +332,7 @@ int main(void)
         cmocka_unit_test(corfs_own_format_keeps_the_definition_and_the_state),
         cmocka_unit_test(every_format_goes_through_a_pipe),
         cmocka_unit_test(the_callers_rounding_mode_changes_nothing),
+        cmocka_unit_test(what_is_not_finite_is_dumped_as_zero_and_counted),
         cmocka_unit_test(values_outlive_a_state_that_has_overflowed),
         cmocka_unit_test(a_vocabulary_gives_words_back),
         cmocka_unit_test(keys_without_words_are_counted_and_can_be_read_back),

@@ -1,6 +1,6 @@
 /* The files in tests/samples/formats must read the same for ever. None is ever written again: a
  * new version of a format gets a new sample. */
-#include "tests/io/memory_table.h"
+#include "tests/unit/tools/memory_table.h"
 
 static memory_table load_sample(const char *name, const corf_io_options *options)
 {

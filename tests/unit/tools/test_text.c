@@ -1,7 +1,5 @@
 /* Text as people and their programs save it. */
-#include "tests/io/memory_table.h"
-
-#include "tools/io/repeats.h"
+#include "tests/unit/tools/memory_table.h"
 
 #include <sys/stat.h>
 
