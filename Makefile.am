@@ -2,7 +2,7 @@
 
 ACLOCAL_AMFLAGS = -I m4
 
-AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) -I$(builddir) -I$(srcdir)/communicator \
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) -I$(builddir) -I$(srcdir)/include \
 	-DCORF_BINDIR='"$(bindir)"' $(DEPENDENCY_CPPFLAGS)
 
 # -ffp-contract=off: a multiply-add fused by the compiler would change the bits of a result.
@@ -21,11 +21,13 @@ check_LTLIBRARIES =
 include_HEADERS =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = .ci/stages .clang-format .clang-tidy LICENSE bootstrap
+EXTRA_DIST = .ci/stages .clang-format .clang-tidy CHANGELOG.md CONTRIBUTING.md LICENSE README.md \
+	bootstrap $(addsuffix /layers,common communicator coordinator kvstore server tools)
 TESTS =
 
-# Of TESTS: those that CI also runs under ThreadSanitizer, and those that it runs only in the
-# optimised build.
+# Of TESTS: those of the quick check, those that CI also runs under ThreadSanitizer, and those that
+# it runs only in the optimised build.
+QUICK_TESTS =
 THREADED_TESTS =
 LONG_TESTS =
 
@@ -41,14 +43,13 @@ install-folders: Makefile
 	@echo '$(bindir) $(libdir)' | cmp -s - $@ || echo '$(bindir) $(libdir)' >$@
 
 include common/local.mk
-include common/tables.mk
-include common/programs.mk
+include common/table/optimizers/local.mk
 include kvstore/local.mk
-include kvstore/checkpoints.mk
 include server/local.mk
 include coordinator/local.mk
 include communicator/local.mk
 include communicator/cuda/local.mk
+include bench/local.mk
 include tools/local.mk
 include tools/io/local.mk
 include examples/local.mk
@@ -56,10 +57,10 @@ include python/local.mk
 include man/local.mk
 include deploy/local.mk
 include tests/local.mk
-include tests/messages/local.mk
+include tests/unit/local.mk
 include tests/sim/local.mk
-include tests/core/local.mk
-include tests/storage/local.mk
-include tests/trust/local.mk
+include tests/process/local.mk
+include tests/soak/local.mk
+include tests/bench/local.mk
 include tests/fuzz/local.mk
-include tests/cuda/local.mk
+include tests/unit/cuda/local.mk

@@ -1,6 +1,6 @@
 AC_PREREQ([2.69])
 AC_INIT([Corf], [0.1.0], [], [corf])
-AC_CONFIG_SRCDIR([communicator/corf.h])
+AC_CONFIG_SRCDIR([include/corf.h])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIR([m4])
 AM_INIT_AUTOMAKE([foreign subdir-objects -Wall -Wno-portability])
@@ -64,6 +64,10 @@ AS_CASE([$with_sanitizer],
     [no | ""], [corf_sanitizer=],
     [AC_MSG_ERROR([--with-sanitizer takes address or thread, not "$with_sanitizer"])])
 AS_IF([test -n "$corf_sanitizer"], [CFLAGS="$CFLAGS $corf_sanitizer -fno-omit-frame-pointer"])
+
+AC_ARG_ENABLE([assertions], [AS_HELP_STRING([--enable-assertions],
+    [abort when an invariant is broken, as builds with a sanitizer do])])
+AS_IF([test "$enable_assertions" = yes || test -n "$corf_sanitizer"], [AC_DEFINE([CORF_ASSERTIONS])])
 
 CORF_CUDA
 

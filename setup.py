@@ -19,7 +19,7 @@ from setuptools.command.build_py import build_py
 SOURCE = Path(__file__).resolve().parent
 PROGRAMS = ("corf", "corf-coordinator", "corf-server")
 HEADERS = ("corf.h", "corf_peers.h", "corf_io.h")
-CUDA_HEADER = "communicator/cuda/corf_cuda.h"  # declared even if its library is not built
+CUDA_HEADER = "include/corf_cuda.h"  # declared even if its library is not built
 TOOLS = {  # with their Debian packages
     "autoreconf": "autoconf",
     "automake": "automake",
@@ -48,7 +48,7 @@ def configure(scratch: Path) -> Path:
     copy = scratch / "source"
     copy.mkdir()
     for entry in SOURCE.iterdir():
-        if entry.name == "m4" or (entry.is_dir() and any(entry.glob("*.mk"))):
+        if entry.name in ("include", "m4") or (entry.is_dir() and any(entry.glob("*.mk"))):
             shutil.copytree(entry, copy / entry.name, ignore=LEFT_BY_A_BUILD)
         elif entry.suffix in (".ac", ".am", ".in"):
             shutil.copy(entry, copy)

@@ -1,6 +1,6 @@
 # The coordinator. When its pod is replaced, the job waits for the next, which has the same volume.
 # Checked by a Kubernetes API server, and its commands were run, but never on a cluster.
-# docs/launching.md says how to use it.
+# docs/operations.md says how to use it.
 apiVersion: v1
 kind: Service
 metadata:

@@ -1,7 +1,7 @@
 # The servers. On SIGTERM each hands its partitions to the others before it exits, so they can be
 # scaled, updated and evicted while the job trains.
 # Checked by a Kubernetes API server, and its commands were run, but never on a cluster.
-# docs/launching.md says how to use it.
+# docs/operations.md says how to use it.
 apiVersion: v1
 kind: Service
 metadata:

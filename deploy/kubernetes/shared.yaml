@@ -1,6 +1,6 @@
 # What all of a job's pods use, besides the Secret named corf.
 # Checked by a Kubernetes API server, and its commands were run, but never on a cluster.
-# docs/launching.md says how to use it.
+# docs/operations.md says how to use it.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -1,7 +1,7 @@
 # The trainers; put your own image and command here. A dead one's batches go to the others, and its
 # replacement joins where the job is.
 # Checked by a Kubernetes API server, and its commands were run, but never on a cluster.
-# docs/launching.md says how to use it.
+# docs/operations.md says how to use it.
 apiVersion: batch/v1
 kind: Job
 metadata:
