@@ -80,6 +80,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--work", type=absolute, metavar="DIR", help="for environments and runs [BUILD/compare]")
     add("--env", type=named_environment, action="append", default=[], metavar="NAME=DIR",
         help=f"use this environment, as it is, for one of {', '.join(REQUIREMENTS)}")  # fmt: skip
+    add("--package", type=absolute, metavar="DIR",
+        help="build nothing, and take Corf's Python package from this folder")  # fmt: skip
     add("--results", type=absolute, nargs="+", default=[], metavar="FILE",
         help="measure nothing, and report these; a workload is taken from the last")  # fmt: skip
     add("--publish", action="store_true", help="also put the report in docs/performance.md")
@@ -92,6 +94,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"--publish is for runs with {STANDARD_ROWS} rows")
     if not any(entrants(workload, args.systems) for workload in args.workloads):
         parser.error("none of these systems takes any of these workloads")
+    if args.package and not (args.package / "corf" / "_native").is_dir():
+        parser.error(f"Corf's Python package is not installed in {args.package}")
     if not args.results and not (args.build / "Makefile").exists():
         parser.error(f"{args.build} is not a configured build of Corf; name one with --build")
     return args
@@ -111,15 +115,17 @@ def describe_run(args: argparse.Namespace) -> Json:
     }
 
 
-def install(environments: Environments, names: set[str]) -> dict[str, str]:
-    """Returns why some cannot run."""
-    if any(ENTRIES[name].is_corf for name in names):
+def install_corf(environments: Environments, names: set[str]) -> None:
+    entries = [ENTRIES[name] for name in names]
+    # PyTorch's systems import the example's model, and with it the package.
+    if any(entry.environment == "torch" or entry.program == "corf_python" for entry in entries):
+        environments.install_corf()  # which also builds it
+    elif any(entry.is_corf for entry in entries):
         environments.build_corf()
-    # PyTorch alone imports the example's model, and with it the package.
-    if any(
-        ENTRIES[name].program in ("corf_python", "corf_torch", "pytorch_alone") for name in names
-    ):
-        environments.install_corf()
+
+
+def install_environments(environments: Environments, names: set[str]) -> dict[str, str]:
+    """Returns why some cannot run."""
     barred = {}
     for name in sorted(names):
         try:
@@ -159,7 +165,10 @@ def measure(args: argparse.Namespace, environments: Environments, file: Path, in
     run("make the inputs", *maker, json.dumps(dataclasses.asdict(setup)), *plan)
 
     contest = Contest(setup, environments, file.parent, args.patience)
-    contest.barred |= install(environments, {name for names in plan.values() for name in names})
+    everyone = {name for names in plan.values() for name in names}
+    if not args.package:
+        install_corf(environments, everyone)
+    contest.barred |= install_environments(environments, everyone)
     results = {}
     try:
         for workload, names in plan.items():
@@ -174,7 +183,7 @@ def measure(args: argparse.Namespace, environments: Environments, file: Path, in
 def main() -> int:
     args = parse_arguments()
     work = args.work or args.build / "compare"
-    environments = Environments(work, args.build, dict(args.env))
+    environments = Environments(work, args.build, dict(args.env), args.package)
     (work / "runs").mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=work / "runs"))
     print(f"results and logs go to {folder}", file=sys.stderr)
@@ -189,9 +198,9 @@ def main() -> int:
     text = report.write(results)
     (folder / "report.md").write_text(text, encoding="utf-8")
     print(text, end="")
-    drawer = (environments.python("corf"), "-m", f"{__package__}.chart")
-    run("draw the chart", *drawer, file, folder / report.CHART)
     if args.publish:
+        drawer = (environments.python("corf"), "-m", f"{__package__}.chart")
+        run("draw the chart", *drawer, file, folder / report.CHART)
         report.publish(results, folder, SOURCE / "docs")
     return 1 if report.failures(results) else 0
 

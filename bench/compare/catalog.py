@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 Json: TypeAlias = dict[str, Any]
 
 STANDARD_ROWS = 4_000_000
+TABLES, TABLE_ROWS = 26, 150_000  # of workload E, at the standard size
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Workload:
 
 
 WORKLOADS = {
+    "E": Workload("E", "M keys/s", "fields"),
     "M": Workload("M", "bytes a row", "narrow", less_is_better=True, has_rounds=False),
     "S": Workload("S", "M keys/s", "narrow"),
     "S-uniform": Workload("S, uniform", "M keys/s", "narrow"),
@@ -45,11 +47,17 @@ CROWDS = ("CPU-1", "CPU-4", "CPU-16")
 
 REQUIREMENTS = {
     "corf": ["numpy", "cffi", "setuptools>=70.1", "patchelf", "matplotlib"],
-    "torch": ["torch", "numpy", "cffi"],
+    # A release of FBGEMM needs one of PyTorch, so all systems that use PyTorch have that one.
+    "torch": [
+        *("torch==2.14.*", "fbgemm-gpu-cpu==1.9.0", "numpy", "cffi"),
+        *("tensordict", "torchmetrics==1.0.3", "tqdm", "pyre-extensions", "iopath"),
+    ],
     "tensorflow": ["tensorflow-cpu"],
     "paddle": ["paddlepaddle==2.6.2", "numpy<2", "protobuf>=4.21,<5", "setuptools"],
     "redis": ["redis", "hiredis", "numpy"],
 }
+# These are installed without their dependencies, among which are builds for a GPU.
+BARE_REQUIREMENTS = {"torch": ["torchrec==1.9.2"]}
 
 
 @dataclass(frozen=True)
@@ -86,12 +94,20 @@ ENTRIES = {
         "Corf from Python", "corf_python", "corf", ("S", "D", "L"), True, _TCP
     ),
     "corf-python-host": Entry("Corf from Python", "corf_python", "corf", ("S", "D", "L"), False),
+    "corf-modules-host": Entry("Corf's `Embedding` modules", "corf_torch", "torch", ("E",), False),
+    "corf-collection-host": Entry(
+        "Corf's `EmbeddingCollection`", "corf_torch", "torch", ("E",), False
+    ),
     "corf-torch-tcp": Entry("Corf", "corf_torch", "torch", ("DeepFM",), True, _TCP),
-    "corf-torch-host": Entry("Corf", "corf_torch", "torch", ("DeepFM",), False),
+    "corf-torch-host": Entry("Corf", "corf_torch", "torch", ("E", "DeepFM"), False),
     "torch-tcp": Entry("PyTorch RPC", "pytorch_rpc", "torch", _TIMED, True, _MALLOC),
     "torch-shm": Entry("PyTorch RPC", "pytorch_rpc", "torch", _TIMED, False, _MALLOC),
     "torch-alone": Entry(
-        "PyTorch in one process", "pytorch_alone", "torch", ("DeepFM",), False, _MALLOC
+        "PyTorch in one process", "pytorch_alone", "torch", ("E", "DeepFM"), False, _MALLOC
+    ),
+    "fbgemm": Entry("FBGEMM", "fbgemm", "torch", ("E",), False, _MALLOC),
+    "fbgemm-rowwise": Entry(
+        "FBGEMM with row-wise Adagrad", "fbgemm", "torch", ("E",), False, _MALLOC
     ),
     "tensorflow": Entry("TensorFlow", "tensorflow_ps", "tensorflow", _TIMED, True, _MALLOC),
     "paddle": Entry("Paddle", "paddle_ps", "paddle", (*SPARSE, "L", "M", "wide-deep")),
@@ -111,6 +127,8 @@ class Setup:
     criteo: list[str]  # the training and the test file, or neither
 
     def rows_of(self, workload: str) -> int:
+        if workload == "E":
+            return TABLES * (TABLE_ROWS * self.rows // STANDARD_ROWS)
         # All systems hold their tables at once, and wide rows are four times the size.
         return self.rows // 2 if workload == "S-wide" else self.rows
 

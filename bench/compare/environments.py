@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from .catalog import REQUIREMENTS, Failure
+from .catalog import BARE_REQUIREMENTS, REQUIREMENTS, Failure
 
 SOURCE = Path(__file__).resolve().parents[2]
 LONGEST_INSTALL = 1800  # seconds
@@ -36,9 +36,11 @@ def run(what: str, *command: str | Path, **variables: str) -> None:
 
 
 class Environments:
-    def __init__(self, work: Path, build: Path, given: dict[str, Path]) -> None:
+    def __init__(
+        self, work: Path, build: Path, given: dict[str, Path], package: Path | None = None
+    ) -> None:
         self.work, self.build = work, build
-        self.package = work / "package"  # Corf's, which is in no environment
+        self.package = package or work / "package"  # Corf's, which is in no environment
         self._pythons: dict[str, Path | Failure] = {
             name: folder / "bin" / "python" for name, folder in given.items()
         }
@@ -57,11 +59,15 @@ class Environments:
     def _install(self, name: str) -> Path:
         folder = self.work / "envs" / name
         python, note = folder / "bin" / "python", folder / "requirements.txt"
-        wanted = "".join(f"{requirement}\n" for requirement in REQUIREMENTS[name])
+        whole, bare = REQUIREMENTS[name], BARE_REQUIREMENTS.get(name, [])
+        wanted = "".join(f"{requirement}\n" for requirement in whole + bare)
         if not note.exists() or note.read_text() != wanted:
-            print(f"installing {' '.join(REQUIREMENTS[name])}", file=sys.stderr)
+            print(f"installing {' '.join(whole + bare)}", file=sys.stderr)
             run(f"make {name}'s environment", sys.executable, "-m", "venv", folder)
-            run(f"install {name}", python, "-m", "pip", "install", "--quiet", *REQUIREMENTS[name])
+            install = (f"install {name}", python, "-m", "pip", "install", "--quiet")
+            run(*install, *whole)
+            if bare:
+                run(*install, "--no-deps", *bare)
             note.write_text(wanted)
         return python
 

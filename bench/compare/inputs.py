@@ -15,12 +15,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .catalog import MODELS, SPARSE, STANDARD_ROWS, Failure, Setup
+from .catalog import MODELS, STANDARD_ROWS, TABLES, Failure, Setup
 
 Array: TypeAlias = NDArray[Any]
 
-STEP_KEYS = 1024 * 26
-STEPS = {"S": 256, "S-uniform": 128, "S-wide": 64, "S-new": 24}
+STEP_KEYS = 1024 * TABLES
+STEPS = {"E": 256, "S": 256, "S-uniform": 128, "S-wide": 64, "S-new": 24}
 ZIPF_EXPONENT = 1.05
 COUNTS, FIELDS = 13, 39
 
@@ -55,6 +55,11 @@ def new_rows(setup: Setup) -> int:
     return steps_in_round(setup, "S-new") * STEP_KEYS * (setup.rounds + 1)
 
 
+def zipf_ranks(draws: Array, rows: int) -> Array:
+    cumulative = np.cumsum(np.arange(1, rows + 1) ** -ZIPF_EXPONENT)
+    return np.asarray(np.searchsorted(cumulative, draws * cumulative[-1]))
+
+
 def draw_ranks(setup: Setup, workload: str) -> Array:
     rows = setup.rows_of(workload)
     if workload == "S-new":
@@ -62,8 +67,9 @@ def draw_ranks(setup: Setup, workload: str) -> Array:
     draws = uniform_draws(steps_in_round(setup, workload) * STEP_KEYS)
     if workload == "S-uniform":
         return draws * rows
-    cumulative = np.cumsum(np.arange(1, rows + 1) ** -ZIPF_EXPONENT)
-    return np.asarray(np.searchsorted(cumulative, draws * cumulative[-1]))
+    if workload == "E":  # the tables take turns, both in a step's keys and in the ranks
+        return zipf_ranks(draws, rows // TABLES) * TABLES + np.arange(len(draws)) % TABLES
+    return zipf_ranks(draws, rows)
 
 
 def load_ranks(setup: Setup, workload: str) -> Array:
@@ -123,7 +129,7 @@ def main() -> None:
         save_clicks(setup)
     if "L" in workloads:
         workloads.add("S")
-    for workload in workloads & set(SPARSE):
+    for workload in workloads & set(STEPS):
         np.save(Path(setup.inputs, workload), draw_ranks(setup, workload).astype(np.int32))
 
 

@@ -1,4 +1,4 @@
-"""The workloads, for any system that has a Table, a Layer or a Model, and the checks of results.
+"""The workloads, for any system that has a Table, Fields, a Layer or a Model, and their checks.
 
 A trial is a generator. It yields once when it has warmed up, once with each round's figure, and
 once when its result is checked. In between, the other systems have the machine.
@@ -20,7 +20,7 @@ from typing import Any, ClassVar, NoReturn, TypeAlias
 import numpy as np
 
 from . import inputs
-from .catalog import Failure, Json, Setup
+from .catalog import TABLES, Failure, Json, Setup
 from .inputs import STEP_KEYS, Array
 
 Trial: TypeAlias = Iterator[Json]
@@ -73,12 +73,13 @@ class Table(abc.ABC):
     """Rows of zeros on a server, with Adagrad."""
 
     takes_keys: ClassVar[bool] = True  # otherwise it is an array, and takes row numbers
+    is_rowwise = False  # whether a row has one accumulator, of its mean squared gradient
     pulled: Any  # by the last step
 
     def __init__(self, setup: Setup, workload: str) -> None:
         self.dim = 64 if workload == "S-wide" else 16
         self.rows = setup.rows_of(workload)
-        self.capacity = self.rows + (0 if workload == "S-wide" else inputs.new_rows(setup))
+        self.capacity = self.rows + (0 if workload in ("E", "S-wide") else inputs.new_rows(setup))
         draws = inputs.uniform_draws(STEP_KEYS * self.dim).reshape(STEP_KEYS, self.dim)
         self.gradients = step_buffer(self.dim)
         self.gradients[:] = 0.005 + 0.01 * draws
@@ -90,8 +91,12 @@ class Table(abc.ABC):
         """Makes rows for keys."""
         raise NotImplementedError
 
+    def batch_of(self, ids: Array) -> Any:
+        """A step's ids in the form that step() takes. This is not timed."""
+        return ids
+
     @abc.abstractmethod
-    def step(self, ids: Array) -> None:
+    def step(self, batch: Any, /) -> None:
         """Pulls STEP_KEYS rows, and pushes `gradients`."""
 
     @abc.abstractmethod
@@ -146,7 +151,7 @@ class Table(abc.ABC):
         found = self.pull_watched()
         values, squares = np.zeros((2, *found.shape), np.float32)
         for rows, sums in self.replay(setup):
-            squares[rows] += sums * sums
+            squares[rows] += (sums**2).mean(1, keepdims=True) if self.is_rowwise else sums**2
             values[rows] -= RATE * sums / (np.sqrt(squares[rows]) + EPSILON)
         expect(found, values, "the trained values")
 
@@ -154,21 +159,25 @@ class Table(abc.ABC):
             return
         workload, batch = self.history[-1]
         ranks = inputs.load_ranks(setup, workload)[batch]
-        self.step(self.ids_of(ranks))
+        self.step(self.batch_of(self.ids_of(ranks)))
         self.history.append((workload, batch))
         watched = ranks % WATCH_EVERY == 0
         expected = values[ranks[watched] // WATCH_EVERY]
-        expect(np.asarray(self.pulled)[watched], expected, "the values that a step pulled")
+        expect(
+            np.asarray(self.pulled).reshape(STEP_KEYS, -1)[watched],
+            expected,
+            "the values that a step pulled",
+        )
 
 
 def sparse_trial(setup: Setup, workload: str, table: Table) -> Trial:
-    ids = table.ids_of(inputs.load_ranks(setup, workload))
-    batches = itertools.cycle(range(len(ids)))
+    batches = [table.batch_of(table.ids_of(ranks)) for ranks in inputs.load_ranks(setup, workload)]
+    numbers = itertools.cycle(range(len(batches)))
     most = inputs.steps_in_round(setup, workload) if workload == "S-new" else sys.maxsize
 
     def step() -> None:
-        table.step(ids[batch := next(batches)])
-        table.history.append((workload, batch))
+        table.step(batches[number := next(numbers)])
+        table.history.append((workload, number))
 
     def take_round() -> float:
         began = time.perf_counter()
@@ -210,6 +219,39 @@ def memory_trial(table: Table) -> Trial:
     if (stored := table.count_rows()) != table.rows:
         raise Failure(f"wrong result: the table has {stored} rows, not {table.rows}")
     yield {}
+
+
+# ---- E ----
+
+
+class Fields(Table):
+    """A table for each field of a sample. Id `i` is row `i // TABLES` of table `i % TABLES`."""
+
+    takes_keys = False
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup, "E")
+        self.table_rows = self.rows // TABLES
+
+    @abc.abstractmethod
+    def arrange(self, rows: Array) -> Any:
+        """What step() takes, for row numbers of the shape [samples, TABLES]."""
+
+    @abc.abstractmethod
+    def read(self, table: int, rows: Array) -> Any: ...
+
+    def ids_of(self, ranks: Array) -> Array:
+        return inputs.scatter(ranks // TABLES, self.table_rows) * TABLES + ranks % TABLES
+
+    def batch_of(self, ids: Array) -> Any:
+        return self.arrange((ids // TABLES).reshape(-1, TABLES))
+
+    def pull(self, ids: Array) -> Array:
+        values = np.empty((len(ids), self.dim), np.float32)
+        for table in range(TABLES):
+            is_own = ids % TABLES == table
+            values[is_own] = np.asarray(self.read(table, ids[is_own] // TABLES))
+        return values
 
 
 # ---- D ----
@@ -296,6 +338,9 @@ class System(abc.ABC):
     def make_table(self, workload: str) -> Table:
         raise NotImplementedError
 
+    def make_fields(self) -> Fields:
+        raise NotImplementedError
+
     def make_layer(self) -> Layer:
         raise NotImplementedError
 
@@ -303,6 +348,8 @@ class System(abc.ABC):
         raise NotImplementedError
 
     def trial(self, workload: str) -> Trial:
+        if workload == "E":
+            return sparse_trial(self.setup, workload, self.make_fields())
         if workload == "D":
             return dense_trial(self.setup, self.make_layer())
         if workload in ("wide-deep", "DeepFM"):

@@ -1,11 +1,29 @@
-"""The example's DeepFM in one PyTorch process, with sparse gradients and no server."""
+"""Plain PyTorch in one process, with sparse gradients and no server."""
 
 import deepfm
 import torch
 
-from ..catalog import Setup
+from ..catalog import TABLES, Setup
 from ..inputs import FIELDS, Array, load_clicks
-from ..trials import BATCH_SIZE, PASSES, Model, System, serve
+from ..networks import Embeddings, TorchFields
+from ..trials import BATCH_SIZE, PASSES, RATE, Model, System, serve
+
+
+class PlainFields(TorchFields):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        zeros = (torch.zeros(self.table_rows, self.dim) for _ in range(TABLES))
+        self.layer = Embeddings(
+            torch.nn.Embedding.from_pretrained(each, freeze=False, sparse=True) for each in zeros
+        )
+        self.optimizer = torch.optim.Adagrad(self.layer.parameters(), RATE)
+
+    def end_step(self) -> None:
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+    def read(self, table: int, rows: Array) -> torch.Tensor:
+        return self.layer.read(table, rows)
 
 
 class Network(torch.nn.Module):
@@ -55,6 +73,9 @@ class LocalDeepFM(Model):
 class PyTorch(System):
     def version(self) -> str:
         return str(torch.__version__)
+
+    def make_fields(self) -> TorchFields:
+        return PlainFields(self.setup)
 
     def make_model(self) -> Model:
         return LocalDeepFM(self.setup)
