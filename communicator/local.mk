@@ -44,8 +44,9 @@ libcommunicator_la_SOURCES = \
 	communicator/access/assign.c communicator/access/assign.h \
 	communicator/access/named_table.c communicator/access/named_table.h \
 	communicator/access/handle.c communicator/access/handle.h \
+	communicator/access/lookup.c communicator/access/lookup.h \
 	communicator/access/pull.c communicator/access/pull.h \
-	communicator/access/push.c \
+	communicator/access/push.c communicator/access/push.h \
 	communicator/access/scan.c communicator/access/scan.h \
 	communicator/access/write_input.c communicator/access/write_input.h \
 	communicator/collectives/collective.c communicator/collectives/collective.h \

@@ -424,6 +424,32 @@ corf_status corf_push_sparse(corf_table *table, const uint64_t *keys, size_t cou
                              const float *gradients);
 corf_status corf_push_dense(corf_table *table, const float *gradients, size_t count);
 
+/* One table's share of corf_pull_many() or corf_push_many(), so that one array serves a model's
+ * forward and backward passes. Fields that are not needed are 0. For keys [batch][fields] and rows
+ * [batch][fields][dim], field f begins at keys + f and rows + f * dim, with the strides `fields`
+ * and `fields * dim`. A dense table has no keys, strides or bags. */
+typedef struct corf_lookup {
+    corf_table *table;
+    const uint64_t *keys;
+    size_t count;
+    float *values;          /* where a pull puts its rows */
+    const float *gradients; /* the rows of a push */
+    size_t key_stride;      /* key i is keys[i * key_stride]; 0 is as 1 */
+    size_t row_stride;      /* the floats from one row's start to the next; 0 is as `dim` */
+    /* With offsets, there is a row for each bag. A push gives each key the gradient of its bag,
+     * times its weight. */
+    corf_bags bags;
+    bool *found; /* for a pull, as in a corf_pull_request */
+    uint64_t reserved[3];
+} corf_lookup;
+
+/* As corf_pull_bags(). */
+corf_status corf_pull_many(corf_comm *comm, const corf_lookup *lookups, size_t count);
+
+/* Has the effect of a push for each, in order, but they travel together. If any has bad input,
+ * nothing is pushed. */
+corf_status corf_push_many(corf_comm *comm, const corf_lookup *lookups, size_t count);
+
 /* Overwrite values and reset their optimizer state; of a repeated key, the last counts. These
  * and corf_remove() have taken effect when they return, in every mode. */
 corf_status corf_assign_sparse(corf_table *table, const uint64_t *keys, size_t count,

@@ -15,3 +15,8 @@ typedef struct bag_terms {
 
 /* Sums the terms from `first` up to `end`. */
 void bag_sum(float *sum, const bag_terms *terms, size_t first, size_t end);
+
+/* The backward pass of that: adds a bag's gradient, times each term's weight, to the term's row of
+ * `sums`. It does not use `terms->rows`. */
+void bag_spread(float *sums, const float *gradient, const bag_terms *terms, size_t first,
+                size_t end);

@@ -9,6 +9,7 @@ typedef struct placed_rows {
     const float *from;
     const uint32_t *places;
     size_t count, width;
+    size_t stride; /* of the array that is taken in order */
 } placed_rows;
 
 /* A loop over a width that the compiler knows is a few instructions with no branch. */
@@ -21,9 +22,11 @@ typedef struct placed_rows {
 KERNEL void gather_width(placed_rows rows, size_t width)
 {
     for (size_t i = 0; i < rows.count; i++) {
-        if (i + ROWS_AHEAD < rows.count)
+        if (i + ROWS_AHEAD < rows.count) {
             __builtin_prefetch(rows.from + rows.places[i + ROWS_AHEAD] * width);
-        copy_row(rows.out + i * width, rows.from + rows.places[i] * width, width);
+            __builtin_prefetch(rows.out + (i + ROWS_AHEAD) * rows.stride, 1);
+        }
+        copy_row(rows.out + i * rows.stride, rows.from + rows.places[i] * width, width);
     }
 }
 
@@ -33,19 +36,21 @@ KERNEL void gather(const placed_rows *rows)
 }
 COMPILE_FOR_EACH_UNIT(gather_kernels, gather, const placed_rows *);
 
-void rows_gather(float *out, const float *from, const uint32_t *places, size_t count,
-                 uint32_t width)
+void rows_gather_strided(float *out, size_t stride, const float *from, const uint32_t *places,
+                         size_t count, uint32_t width)
 {
-    gather_kernels[vector_unit_best()](&(placed_rows){out, from, places, count, width});
+    gather_kernels[vector_unit_best()](&(placed_rows){out, from, places, count, width, stride});
 }
 
 KERNEL void accumulate_width(placed_rows rows, size_t width)
 {
     for (size_t i = 0; i < rows.count; i++) {
-        if (i + ROWS_AHEAD < rows.count)
+        if (i + ROWS_AHEAD < rows.count) {
             __builtin_prefetch(rows.out + rows.places[i + ROWS_AHEAD] * width);
+            __builtin_prefetch(rows.from + (i + ROWS_AHEAD) * rows.stride);
+        }
         float *sum = rows.out + rows.places[i] * width;
-        const float *term = rows.from + i * width;
+        const float *term = rows.from + i * rows.stride;
         EACH_LANE
         for (size_t d = 0; d < width; d++)
             sum[d] += term[d];
@@ -58,10 +63,10 @@ KERNEL void accumulate(const placed_rows *rows)
 }
 COMPILE_FOR_EACH_UNIT(accumulate_kernels, accumulate, const placed_rows *);
 
-void rows_accumulate(float *sums, const float *from, const uint32_t *places, size_t count,
-                     uint32_t width)
+void rows_accumulate_strided(float *sums, const float *from, size_t stride, const uint32_t *places,
+                             size_t count, uint32_t width)
 {
-    placed_rows rows = {sums, from, places, count, width};
+    placed_rows rows = {sums, from, places, count, width, stride};
     RUN_KERNEL(accumulate_kernels, &rows);
 }
 

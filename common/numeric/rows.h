@@ -5,13 +5,26 @@
 
 #include "common/base/base.h"
 
-/* out[i] = from[places[i]], for rows of `width` floats. */
-void rows_gather(float *out, const float *from, const uint32_t *places, size_t count,
-                 uint32_t width);
+/* out[i] = from[places[i]], for rows of `width` floats. Those of `out` begin `stride` apart. */
+void rows_gather_strided(float *out, size_t stride, const float *from, const uint32_t *places,
+                         size_t count, uint32_t width);
 
-/* sums[places[i]] += from[i], in the order of i. */
-void rows_accumulate(float *sums, const float *from, const uint32_t *places, size_t count,
-                     uint32_t width);
+/* sums[places[i]] += from[i], in the order of i. The rows of `from` begin `stride` apart. */
+void rows_accumulate_strided(float *sums, const float *from, size_t stride, const uint32_t *places,
+                             size_t count, uint32_t width);
+
+/* The same, for rows that have nothing between them. */
+static inline void rows_gather(float *out, const float *from, const uint32_t *places, size_t count,
+                               uint32_t width)
+{
+    rows_gather_strided(out, width, from, places, count, width);
+}
+
+static inline void rows_accumulate(float *sums, const float *from, const uint32_t *places,
+                                   size_t count, uint32_t width)
+{
+    rows_accumulate_strided(sums, from, width, places, count, width);
+}
 
 /* A product of three numbers below this cannot overflow. */
 #define LARGE_FLOAT 0x1p33F

@@ -150,7 +150,8 @@ static corf_status upload(named_table *entry, const mode *mode, waiter waiting, 
     ASSERT(!entry->is_uploading);
     waiting.rollbacks = waiting.core->rollbacks;
     entry->is_uploading = true;
-    write_input input = {WIRE__WRITE__KIND__ASSIGN, NULL, entry->table.remote.spec.values, values};
+    write_input input =
+        write_input_of(WIRE__WRITE__KIND__ASSIGN, NULL, entry->table.remote.spec.values, values);
     corf_status status = assign_input(&entry->table, mode, input);
     if (status == CORF_OK)
         status = declare_values(entry, &waiting);

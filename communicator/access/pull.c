@@ -1,18 +1,16 @@
 #include "communicator/access/pull.h"
 
 #include "common/numeric/rows.h"
+#include "communicator/access/lookup.h"
 #include "communicator/access/named_table.h"
 #include "communicator/rpc/bag_read.h"
 
 /* A reader outside the steps tries this often for one step's values before it holds commits up. */
 enum { OPTIMISTIC_TRIES = 3 };
 
-enum { PARTS_ON_THE_STACK = 32 };
-
-/* The share of a pull that one request has. */
+/* The share of a pull that one lookup has. */
 typedef struct pull_part {
-    const corf_pull_request *request;
-    const corf_bags *bags; /* It may be NULL. */
+    const corf_lookup *request;
     table *table;
     plan *plan;
     read_op *read;
@@ -29,9 +27,8 @@ typedef struct pull_call {
 
 static corf_status plan_part(pull_call *pull, pull_part *part)
 {
-    const corf_pull_request *request = part->request;
-    if (request->table == NULL || request->table->core != pull->waiting.core)
-        return fail(CORF_INVALID, "a table to pull is NULL, or another communicator's");
+    const corf_lookup *request = part->request;
+    TRY(lookup_check_table(request, pull->waiting.core, "pull"));
     TRY(named_table_follow(request->table, &pull->waiting));
     part->table = request->table->table;
     const table_spec *spec = &part->table->remote.spec;
@@ -39,13 +36,13 @@ static corf_status plan_part(pull_call *pull, pull_part *part)
     part->plan = NULL;
     if (pull->kind == WIRE__READ__KIND__SIZE)
         return CORF_OK;
-    if (part->bags != NULL)
-        TRY(bag_read_check(spec, request, part->bags));
-    if (request->values == NULL && request->count > 0)
+    if (lookup_has_bags(request) && request->found != NULL)
+        return fail(CORF_INVALID, "table '%s': bags need a sparse table, and no `found`",
+                    spec->name);
+    TRY(lookup_check_layout(request, spec));
+    if (request->values == NULL && lookup_row_count(request) > 0)
         return fail(CORF_INVALID, "table '%s': the array to pull into is NULL", spec->name);
-    if (spec->dense && (request->keys != NULL || request->found != NULL))
-        return fail(CORF_INVALID, "table '%s' is dense, so it has no keys", spec->name);
-    return table_plan(part->table, request->keys, request->count, &part->plan);
+    return table_plan(part->table, lookup_keys(request), &part->plan);
 }
 
 static bool is_local(const pull_call *pull)
@@ -76,8 +73,8 @@ static corf_status begin_read(pull_call *pull, pull_part *part)
         pull->mode->send_queued(source);
     if (is_dense)
         TRY(table_use_mirror(source, &pull->waiting, part->read));
-    if (part->bags != NULL)
-        bag_read_prepare(part->read, part->bags, pull->router->heads, job_commits);
+    if (lookup_has_bags(part->request))
+        bag_read_prepare(part->read, &part->request->bags, pull->router->heads, job_commits);
     router_send_read(pull->router, part->read);
     return CORF_OK;
 }
@@ -163,34 +160,33 @@ static corf_status read_all(pull_call *pull)
 
 static void deliver(const pull_part *part)
 {
-    const corf_pull_request *request = part->request;
+    const corf_lookup *request = part->request;
     const read_op *read = part->read;
     ASSERT_UNLOCKED(request->table->core);
-    if (part->bags != NULL) {
-        bag_read_deliver(read, part->bags, request->values);
+    size_t stride = lookup_row_stride(request, read->op.width);
+    if (lookup_has_bags(request)) {
+        bag_read_deliver(read, &request->bags, request->values, stride);
         return;
     }
     if (read->dense_out != NULL || read->op.width == 0 || request->count == 0)
         return;
-    rows_gather(request->values, operation_values(&read->op), part->plan->places, request->count,
-                read->op.width);
+    rows_gather_strided(request->values, stride, operation_values(&read->op), part->plan->places,
+                        request->count, read->op.width);
     for (size_t i = 0; request->found != NULL && i < request->count; i++)
         request->found[i] = ((const uint8_t *)read->found.data)[part->plan->places[i]] != 0;
 }
 
-/* It is called with the lock, and releases that before it copies the values out. `bags` and `rows`
- * may be NULL. */
+/* It is called with the lock, and releases that before it copies the values out. `rows` may be
+ * NULL. */
 static corf_status pull_and_leave(training *work, Wire__Read__Kind kind,
-                                  const corf_pull_request *requests, const corf_bags *bags,
-                                  size_t count, uint64_t *rows)
+                                  const corf_lookup *requests, size_t count, uint64_t *rows)
 {
-    pull_part few[PARTS_ON_THE_STACK];
-    pull_part *parts = count <= COUNT_OF(few) ? few : calloc(count, sizeof *parts);
-    if (parts == NULL)
+    buffer *memory = buffer_take(work->core->out.pool, count * sizeof(pull_part));
+    if (memory == NULL)
         return core_leave(work->core, fail_no_memory());
+    pull_part *parts = (pull_part *)memory->data;
     for (size_t i = 0; i < count; i++)
-        parts[i] = (pull_part){.request = &requests[i],
-                               .bags = bags != NULL && bags[i].offsets != NULL ? &bags[i] : NULL};
+        parts[i] = (pull_part){.request = &requests[i]};
 
     router *routes = work->tables->router;
     pull_call pull = {wait_for(work->core, "a pull"), work->mode, routes, kind, parts, count};
@@ -207,43 +203,63 @@ static corf_status pull_and_leave(training *work, Wire__Read__Kind kind,
         }
         plan_drop(parts[i].plan);
     }
-    if (parts != few)
-        free(parts);
+    buffer_drop(memory);
     return status;
 }
 
-corf_status pull_tables(training *work, const corf_pull_request *requests, const corf_bags *bags,
-                        size_t count)
+corf_status pull_tables(training *work, const corf_lookup *lookups, size_t count)
 {
     TRY(core_enter(work->core));
-    return pull_and_leave(work, WIRE__READ__KIND__VALUES, requests, bags, count, NULL);
+    return pull_and_leave(work, WIRE__READ__KIND__VALUES, lookups, count, NULL);
 }
 
-static corf_status pull_table(corf_pull_request request, bool is_dense, const char *function,
+corf_status pull_requests(training *work, const corf_pull_request *requests, const corf_bags *bags,
+                          size_t count)
+{
+    TRY(core_check_process(work->core));
+    buffer *memory = buffer_take(work->core->out.pool, count * sizeof(corf_lookup));
+    if (memory == NULL)
+        return fail_no_memory();
+    corf_lookup *lookups = (corf_lookup *)memory->data;
+    for (size_t i = 0; i < count; i++) {
+        lookups[i] = (corf_lookup){.table = requests[i].table,
+                                   .keys = requests[i].keys,
+                                   .count = requests[i].count,
+                                   .values = requests[i].values,
+                                   .found = requests[i].found};
+        if (bags != NULL && bags[i].offsets != NULL)
+            lookups[i].bags = bags[i];
+    }
+    corf_status status = pull_tables(work, lookups, count);
+    buffer_drop(memory);
+    return status;
+}
+
+static corf_status pull_table(corf_lookup request, bool is_dense, const char *function,
                               Wire__Read__Kind kind)
 {
     TRY(named_table_enter(request.table, is_dense, function));
     if (kind == WIRE__READ__KIND__CLICKS && table_check_clicks(request.table->table) != CORF_OK)
         return core_leave(request.table->core, CORF_INVALID);
-    return pull_and_leave(request.table->training, kind, &request, NULL, 1, NULL);
+    return pull_and_leave(request.table->training, kind, &request, 1, NULL);
 }
 
 corf_status corf_pull_sparse(corf_table *table, const uint64_t *keys, size_t count, float *values)
 {
-    return pull_table((corf_pull_request){table, keys, count, values, NULL}, false, __func__,
-                      WIRE__READ__KIND__VALUES);
+    corf_lookup request = {.table = table, .keys = keys, .count = count, .values = values};
+    return pull_table(request, false, __func__, WIRE__READ__KIND__VALUES);
 }
 
 corf_status corf_pull_dense(corf_table *table, float *values, size_t count)
 {
-    return pull_table((corf_pull_request){table, NULL, count, values, NULL}, true, __func__,
-                      WIRE__READ__KIND__VALUES);
+    corf_lookup request = {.table = table, .count = count, .values = values};
+    return pull_table(request, true, __func__, WIRE__READ__KIND__VALUES);
 }
 
 corf_status corf_pull_clicks(corf_table *table, const uint64_t *keys, size_t count, float *counts)
 {
-    return pull_table((corf_pull_request){table, keys, count, counts, NULL}, false, __func__,
-                      WIRE__READ__KIND__CLICKS);
+    corf_lookup request = {.table = table, .keys = keys, .count = count, .values = counts};
+    return pull_table(request, false, __func__, WIRE__READ__KIND__CLICKS);
 }
 
 corf_status corf_table_size(corf_table *table, uint64_t *size)
@@ -256,14 +272,14 @@ corf_status corf_table_size(corf_table *table, uint64_t *size)
         *size = handle_spec(table)->values;
         return core_leave(table->core, named_table_follow(table, &waiting));
     }
-    corf_pull_request request = {.table = table};
-    return pull_and_leave(table->training, WIRE__READ__KIND__SIZE, &request, NULL, 1, size);
+    corf_lookup request = {.table = table};
+    return pull_and_leave(table->training, WIRE__READ__KIND__SIZE, &request, 1, size);
 }
 
 static corf_status prefetch(table *source, const mode *mode, const uint64_t *keys, size_t count)
 {
     plan *key_plan;
-    TRY(table_plan(source, keys, count, &key_plan));
+    TRY(table_plan(source, (key_list){keys, count, 1}, &key_plan));
     corf_status status = mode->prefetch(source, key_plan);
     plan_drop(key_plan);
     return status;

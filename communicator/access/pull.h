@@ -5,6 +5,8 @@
 
 #include "communicator/access/handle.h"
 
-/* As corf_pull_bags(), where `bags` may be NULL. It is called without the lock. */
-corf_status pull_tables(training *work, const corf_pull_request *requests, const corf_bags *bags,
-                        size_t count);
+/* As corf_pull_many(), and as corf_pull_bags(), where `bags` may be NULL. They are called without
+ * the lock. */
+corf_status pull_tables(training *work, const corf_lookup *lookups, size_t count);
+corf_status pull_requests(training *work, const corf_pull_request *requests, const corf_bags *bags,
+                          size_t count);

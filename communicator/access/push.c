@@ -1,49 +1,102 @@
-/* The public calls that write to a table. The path of a push is:
- *
- *   write_input_convert()   makes a write of the distinct keys and their summed gradients
- *   the mode's push()       sends it, queues it for merging, or applies it to the local rows
- *   write_queue_send()      or write_queue_release(), later, keeps it until it is acknowledged
- *   router_send_write()     numbers it, and cuts it into an RPC for each shard
- *   link_submit()           puts each RPC's message, from write_encode(), in the outbox
- *   core_leave()            has the driver send the outbox
- */
+#include "communicator/access/push.h"
+
 #include <math.h>
 
 #include "common/numeric/rows.h"
 #include "common/table/optimizer_spec.h"
 #include "communicator/access/assign.h"
+#include "communicator/access/lookup.h"
 #include "communicator/access/named_table.h"
 
-static corf_status push(corf_table *handle, write_input input)
+/* Adds the input's write to the group, which has room for it, unless it has no keys. */
+static corf_status add_write(write_group *group, corf_table *handle, write_input input)
 {
-    comm_core *core = handle->core;
-    const mode *mode = handle->training->mode;
     table *target = handle->table;
+    double rate = handle->lr;
     double factor;
-    TRY(corf_schedule_factor(&handle->schedule, core_global_step(core), &factor));
-    if (!rate_is_valid(handle->lr * factor))
+    TRY(corf_schedule_factor(&handle->schedule, core_global_step(handle->core), &factor));
+    if (!rate_is_valid(rate * factor))
         return fail(CORF_INVALID,
                     "table '%s': the learning rate times its schedule is %g, which is beyond "
                     "float32, so nothing was written",
-                    target->remote.spec.name, handle->lr * factor);
+                    target->remote.spec.name, rate * factor);
     write_op *write;
-    TRY(write_input_convert(input, target, mode, &write));
-    if (input.count == 0) {
+    TRY(write_input_convert(input, target, handle->training->mode, &write));
+    if (input.keys.count == 0) {
         operation_free(&write->op);
         return CORF_OK;
     }
-    write->rate = handle->lr;
-    write->header.lr = handle->lr * factor;
-    if (write->is_large || write->header.lr >= LARGE_FLOAT)
-        table_note_risky_push(target);
-    waiter waiting = wait_for(core, "room in the queue of pushes");
-    corf_status status = mode->push(&waiting, target, write);
-    if (status != CORF_OK) {
-        operation_free(&write->op);
+    write->rate = rate;
+    write->header.lr = rate * factor;
+    group->items[group->count++] = write;
+    return CORF_OK;
+}
+
+static void free_writes(write_group group)
+{
+    EACH (write, &group)
+        if (*write != NULL)
+            operation_free(&(*write)->op);
+}
+
+/* Takes the writes, even if it fails. */
+static corf_status push_writes(training *work, write_group group)
+{
+    if (group.count == 0)
+        return CORF_OK;
+    EACH (write, &group)
+        if ((*write)->is_large || (*write)->header.lr >= LARGE_FLOAT)
+            table_note_risky_push(table_of(&(*write)->op));
+    waiter waiting = wait_for(work->core, "room in the queue of pushes");
+    corf_status status = work->mode->push(&waiting, work->tables, group);
+    /* GEO may fail after it has applied some. */
+    bool has_pushed = group.items[0] == NULL;
+    free_writes(group);
+    if (!has_pushed)
         return status;
-    }
-    step_note_push(&core->step);
-    return training_count_change(handle->training, CORF_OK);
+    step_note_push(&work->core->step);
+    return training_count_change(work, status);
+}
+
+static corf_status push_one(corf_table *handle, write_input input)
+{
+    write_op *write;
+    write_group group = {&write, 0};
+    TRY(add_write(&group, handle, input));
+    return push_writes(handle->training, group);
+}
+
+static corf_status add_lookup(write_group *group, const corf_lookup *lookup, const mode *mode,
+                              waiter *waiting)
+{
+    corf_table *handle = lookup->table;
+    TRY(lookup_check_table(lookup, waiting->core, "push"));
+    TRY(named_table_follow(handle, waiting));
+    TRY(named_table_await_values(handle->table, mode, waiting));
+    TRY(lookup_check_layout(lookup, handle_spec(handle)));
+    return add_write(group, handle,
+                     (write_input){WIRE__WRITE__KIND__PUSH, lookup_keys(lookup), lookup->gradients,
+                                   lookup->row_stride,
+                                   lookup_has_bags(lookup) ? &lookup->bags : NULL});
+}
+
+corf_status push_tables(training *work, const corf_lookup *lookups, size_t count)
+{
+    TRY(core_enter(work->core));
+    buffer *memory = buffer_take(work->core->out.pool, count * sizeof(write_op *));
+    if (memory == NULL)
+        return core_leave(work->core, fail_no_memory());
+    write_group group = {(write_op **)memory->data, 0};
+    waiter waiting = wait_for(work->core, "a table's first values");
+    corf_status status = CORF_OK;
+    for (size_t i = 0; status == CORF_OK && i < count; i++)
+        status = add_lookup(&group, &lookups[i], work->mode, &waiting);
+    if (status == CORF_OK)
+        status = push_writes(work, group);
+    else
+        free_writes(group);
+    buffer_drop(memory);
+    return core_leave(work->core, status);
 }
 
 static corf_status leave_after_change(corf_table *handle, corf_status status)
@@ -58,7 +111,7 @@ static corf_status write_call(corf_table *handle, bool is_dense, const char *fun
     if (input.kind == WIRE__WRITE__KIND__CLICKS && table_check_clicks(handle->table) != CORF_OK)
         return core_leave(handle->core, CORF_INVALID);
     if (write_input_is_summed(input))
-        return core_leave(handle->core, push(handle, input));
+        return core_leave(handle->core, push_one(handle, input));
     return leave_after_change(handle, assign_input(handle->table, handle->training->mode, input));
 }
 
@@ -66,20 +119,20 @@ corf_status corf_push_sparse(corf_table *table, const uint64_t *keys, size_t cou
                              const float *gradients)
 {
     return write_call(table, false, __func__,
-                      (write_input){WIRE__WRITE__KIND__PUSH, keys, count, gradients});
+                      write_input_of(WIRE__WRITE__KIND__PUSH, keys, count, gradients));
 }
 
 corf_status corf_push_dense(corf_table *table, const float *gradients, size_t count)
 {
     return write_call(table, true, __func__,
-                      (write_input){WIRE__WRITE__KIND__PUSH, NULL, count, gradients});
+                      write_input_of(WIRE__WRITE__KIND__PUSH, NULL, count, gradients));
 }
 
 corf_status corf_push_clicks(corf_table *table, const uint64_t *keys, size_t count,
                              const float *counts)
 {
     return write_call(table, false, __func__,
-                      (write_input){WIRE__WRITE__KIND__CLICKS, keys, count, counts});
+                      write_input_of(WIRE__WRITE__KIND__CLICKS, keys, count, counts));
 }
 
 corf_status corf_assign_sparse(corf_table *table, const uint64_t *keys, size_t count,
@@ -87,19 +140,19 @@ corf_status corf_assign_sparse(corf_table *table, const uint64_t *keys, size_t c
 {
     Wire__Write__Kind kind =
         if_absent ? WIRE__WRITE__KIND__ASSIGN_IF_ABSENT : WIRE__WRITE__KIND__ASSIGN;
-    return write_call(table, false, __func__, (write_input){kind, keys, count, values});
+    return write_call(table, false, __func__, write_input_of(kind, keys, count, values));
 }
 
 corf_status corf_assign_dense(corf_table *table, const float *values, size_t count)
 {
     return write_call(table, true, __func__,
-                      (write_input){WIRE__WRITE__KIND__ASSIGN, NULL, count, values});
+                      write_input_of(WIRE__WRITE__KIND__ASSIGN, NULL, count, values));
 }
 
 corf_status corf_remove(corf_table *table, const uint64_t *keys, size_t count)
 {
     return write_call(table, false, __func__,
-                      (write_input){WIRE__WRITE__KIND__REMOVE, keys, count, NULL});
+                      write_input_of(WIRE__WRITE__KIND__REMOVE, keys, count, NULL));
 }
 
 static corf_status set_rows(corf_table *handle, write_input input)
@@ -112,7 +165,7 @@ static corf_status set_rows(corf_table *handle, write_input input)
         return fail(CORF_CONFLICT, "table '%s' has another optimizer now, and rows of another size",
                     target->remote.spec.name);
     TRY(assign_input(target, handle->training->mode, input));
-    return named_table_count_rows(target, &waiting, input.count);
+    return named_table_count_rows(target, &waiting, input.keys.count);
 }
 
 corf_status corf_set_rows(corf_table *table, const uint64_t *keys, size_t count, const void *rows,
@@ -132,7 +185,7 @@ corf_status corf_set_rows(corf_table *table, const uint64_t *keys, size_t count,
     if (count > CORF_MAX_KEYS)
         return fail(CORF_LIMIT, "%s: %zu keys are over the limit of 2^28", __func__, count);
     TRY(core_enter(table->core));
-    write_input input = {kinds[form][if_absent], keys, count, rows};
+    write_input input = write_input_of(kinds[form][if_absent], keys, count, rows);
     return leave_after_change(table, set_rows(table, input));
 }
 

@@ -3,27 +3,43 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "common/numeric/bags.h"
 #include "common/numeric/rows.h"
+
+static size_t row_stride(write_input input, size_t width)
+{
+    return input.row_stride != 0 ? input.row_stride : width;
+}
 
 static corf_status fail_not_finite(const write_op *write, write_input input)
 {
+    bool is_whole = input.keys.items == NULL;
+    size_t width = is_whole ? input.keys.count : write->op.width;
+    size_t rows = is_whole ? 1 : input.bags != NULL ? input.bags->count : input.keys.count;
     const char *name = write->op.table->spec.name;
-    size_t width = write->op.width;
-    size_t total = input.keys == NULL ? input.count : input.count * width;
-    size_t at = floats_find_nonfinite(input.values, total);
-    if (at == total)
-        return fail(
-            CORF_INVALID,
-            "table '%s': the values of a repeated key sum to an infinity, so nothing was written",
-            name);
-    const char *what = isnan(input.values[at]) ? "NaN" : "infinite";
-    if (input.keys == NULL)
-        return fail(CORF_INVALID, "table '%s': value %zu is %s, so nothing was written", name, at,
-                    what);
-    return fail(CORF_INVALID,
-                "table '%s': the value in row %zu (key %" PRIu64 "), column %zu is %s, so nothing "
-                "was written",
-                name, at / width, input.keys[at / width], at % width, what);
+    for (size_t row = 0; row < rows; row++) {
+        const float *values = input.values + row * row_stride(input, width);
+        size_t at = floats_find_nonfinite(values, width);
+        if (at == width)
+            continue;
+        const char *what = isnan(values[at]) ? "NaN" : "infinite";
+        if (is_whole)
+            return fail(CORF_INVALID, "table '%s': value %zu is %s, so nothing was written", name,
+                        at, what);
+        if (input.bags != NULL)
+            return fail(
+                CORF_INVALID,
+                "table '%s': the value in bag %zu, column %zu is %s, so nothing was written", name,
+                row, at, what);
+        return fail(CORF_INVALID,
+                    "table '%s': the value in row %zu (key %" PRIu64 "), column %zu is %s, so "
+                    "nothing was written",
+                    name, row, input.keys.items[row * input.keys.stride], at, what);
+    }
+    return fail(
+        CORF_INVALID,
+        "table '%s': the values of a repeated key sum to an infinity, so nothing was written",
+        name);
 }
 
 static corf_status check_sums(write_op *write, const float *sums, size_t count, write_input input)
@@ -40,7 +56,7 @@ static corf_status fill_blocks(write_op *write, write_input input)
     size_t width = op->width;
     for (size_t block = 0; block < op->plan->count; block++) {
         float *to = operation_values(op) + op->plan->places[block] * width;
-        size_t count = MIN(width, input.count - block * width);
+        size_t count = MIN(width, input.keys.count - block * width);
         const float *from = input.values + block * width;
         dense_copy(&op->table->spec, to, from, count);
         memset(to + count, 0, (width - count) * sizeof(float));
@@ -49,20 +65,36 @@ static corf_status fill_blocks(write_op *write, write_input input)
     return CORF_OK;
 }
 
+static void sum_rows(const operation *op, write_input input)
+{
+    float *sums = memset(operation_values(op), 0, op->values.size);
+    size_t stride = row_stride(input, op->width);
+    const corf_bags *bags = input.bags;
+    if (bags == NULL) {
+        rows_accumulate_strided(sums, input.values, stride, op->plan->places, input.keys.count,
+                                op->width);
+        return;
+    }
+    bag_terms terms = {NULL, op->width, op->plan->places, bags->weights};
+    for (size_t bag = 0; bag < bags->count; bag++)
+        bag_spread(sums, input.values + bag * stride, &terms, bags->offsets[bag],
+                   bags->offsets[bag + 1]);
+}
+
 static corf_status fill_rows(write_op *write, write_input input)
 {
     const operation *op = &write->op;
     size_t width = op->width;
+    size_t count = input.keys.count;
     float *rows = operation_values(op);
     if (write_input_is_summed(input)) {
         /* A NaN or an infinity survives the sum, which is smaller to search than the input. */
-        memset(rows, 0, op->values.size);
-        rows_accumulate(rows, input.values, op->plan->places, input.count, op->width);
+        sum_rows(op, input);
         return check_sums(write, rows, op->plan->distinct * width, input);
     }
-    if (floats_find_nonfinite(input.values, input.count * width) < input.count * width)
+    if (floats_find_nonfinite(input.values, count * width) < count * width)
         return fail_not_finite(write, input);
-    for (size_t i = 0; i < input.count; i++)
+    for (size_t i = 0; i < count; i++)
         memcpy(rows + op->plan->places[i] * width, input.values + i * width, width * sizeof(float));
     return CORF_OK;
 }
@@ -85,11 +117,11 @@ static corf_status check_fits_wire_type(const operation *op)
 static corf_status fill(write_op *write, write_input input, const mode *mode)
 {
     ASSERT_UNLOCKED(table_of(&write->op)->set->core);
-    if (write->op.width == 0 || input.count == 0)
+    if (write->op.width == 0 || input.keys.count == 0)
         return CORF_OK;
     if (input.values == NULL)
         return fail(CORF_INVALID, "table '%s': the values are NULL", write->op.table->spec.name);
-    TRY(input.keys == NULL ? fill_blocks(write, input) : fill_rows(write, input));
+    TRY(input.keys.items == NULL ? fill_blocks(write, input) : fill_rows(write, input));
     return mode_trains_locally(mode) ? CORF_OK : check_fits_wire_type(&write->op);
 }
 
@@ -98,9 +130,9 @@ corf_status write_input_convert(write_input input, table *target, const mode *mo
 {
     comm_core *core = target->set->core;
     plan *keys;
-    TRY(target->remote.spec.dense && input.keys != NULL
-            ? table_plan_blocks(target, input.keys, input.count, &keys)
-            : table_plan(target, input.keys, input.count, &keys));
+    TRY(target->remote.spec.dense && input.keys.items != NULL
+            ? table_plan_blocks(target, input.keys.items, input.keys.count, &keys)
+            : table_plan(target, input.keys, &keys));
     lock_release(&core->lock);
     *result = NULL;
     corf_status status =

@@ -7,10 +7,18 @@
 
 typedef struct write_input {
     Wire__Write__Kind kind;
-    const uint64_t *keys; /* For a dense table, NULL or the numbers of some blocks. */
-    size_t count;         /* Of the keys, or without them, of the values. */
+    key_list keys; /* For a dense table, the numbers of some blocks, or just the count of values. */
     const float *values;
+    size_t row_stride;     /* Of a push; 0 if nothing lies between its rows. */
+    const corf_bags *bags; /* NULL, unless it is a push that has a row for each bag. */
 } write_input;
+
+/* The input of a call whose arrays are contiguous. */
+static inline write_input write_input_of(Wire__Write__Kind kind, const uint64_t *keys, size_t count,
+                                         const float *values)
+{
+    return (write_input){.kind = kind, .keys = {keys, count, 1}, .values = values};
+}
 
 /* Whether a repeated key's values are summed. Otherwise its last row counts. */
 static inline bool write_input_is_summed(write_input input)

@@ -68,7 +68,7 @@ static corf_status copy_chunk(corf_scan *scan, const table *source, table *draft
         return fail_no_memory();
     reshape_rows(&source->remote.spec, &draft->remote.spec, updater, rows, reshaped, count);
     corf_status status =
-        assign_input(draft, mode, (write_input){WIRE__WRITE__KIND__ROWS, keys, count, reshaped});
+        assign_input(draft, mode, write_input_of(WIRE__WRITE__KIND__ROWS, keys, count, reshaped));
     free(reshaped);
     return status;
 }

@@ -1,6 +1,7 @@
 /* The public calls on tables that need more of a communicator than a handle has. The others are in
  * access/: see push.c, pull.c and handle.c. */
 #include "communicator/access/pull.h"
+#include "communicator/access/push.h"
 #include "communicator/comm.h"
 
 corf_status corf_sparse_table(corf_comm *comm, const char *name, const corf_table_options *options,
@@ -47,7 +48,7 @@ corf_status corf_pull(corf_comm *comm, const corf_pull_request *requests, size_t
     REQUIRE(comm);
     if (count > 0)
         REQUIRE(requests);
-    return pull_tables(&comm->training, requests, NULL, count);
+    return pull_requests(&comm->training, requests, NULL, count);
 }
 
 corf_status corf_pull_bags(corf_comm *comm, const corf_pull_request *requests,
@@ -58,7 +59,23 @@ corf_status corf_pull_bags(corf_comm *comm, const corf_pull_request *requests,
         REQUIRE(requests);
         REQUIRE(bags);
     }
-    return pull_tables(&comm->training, requests, bags, count);
+    return pull_requests(&comm->training, requests, bags, count);
+}
+
+corf_status corf_pull_many(corf_comm *comm, const corf_lookup *lookups, size_t count)
+{
+    REQUIRE(comm);
+    if (count > 0)
+        REQUIRE(lookups);
+    return pull_tables(&comm->training, lookups, count);
+}
+
+corf_status corf_push_many(corf_comm *comm, const corf_lookup *lookups, size_t count)
+{
+    REQUIRE(comm);
+    if (count > 0)
+        REQUIRE(lookups);
+    return push_tables(&comm->training, lookups, count);
 }
 
 corf_status corf_scan_open(corf_table *table, uint64_t since_step, corf_scan **scan)

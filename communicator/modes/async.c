@@ -11,10 +11,14 @@ static void release(table *self, size_t most_in_flight)
     write_queue_release(&set->writes, &self->queue, set->core->options.max_merge, most_in_flight);
 }
 
-static corf_status push(waiter *waiting, table *self, write_op *write)
+static corf_status push(waiter *waiting, table_set *set, write_group group)
 {
-    TRY(table_hold(waiting, self, write));
-    release(self, IN_FLIGHT);
+    TRY(write_queue_make_room(&set->writes, waiting, group));
+    EACH (write, &group) {
+        table *target = table_of(&(*write)->op);
+        write_queue_hold(&set->writes, &target->queue, write_group_take(write));
+        release(target, IN_FLIGHT);
+    }
     return CORF_OK;
 }
 

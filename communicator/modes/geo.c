@@ -101,15 +101,23 @@ static corf_status pull(waiter *waiting, table *self, read_op *read)
     return CORF_OK;
 }
 
-static corf_status push(waiter *waiting, table *self, write_op *write)
+static corf_status push(waiter *waiting, table_set *set, write_group group)
 {
-    TRY(row_cache_open_local(&self->cache, &self->remote));
-    if (write->header.kind == WIRE__WRITE__KIND__CLICKS)
-        return table_hold(waiting, self, write);
-    TRY(find_rows(waiting, self, write->op.plan));
-    TRY(local_rows_push(self->cache.local, write));
-    operation_free(&write->op);
-    return CORF_OK;
+    EACH (write, &group)
+        TRY(row_cache_open_local(&table_of(&(*write)->op)->cache, (*write)->op.table));
+    if (group.items[0]->header.kind == WIRE__WRITE__KIND__CLICKS)
+        return table_set_hold(waiting, set, group);
+    /* All rows are fetched first, so that a time-out comes before any table has changed. */
+    for (size_t i = 1; i < group.count; i++)
+        TRY(find_rows(waiting, table_of(&group.items[i]->op), group.items[i]->op.plan));
+    failure overflow = {0};
+    EACH (write, &group) {
+        table *target = table_of(&(*write)->op);
+        TRY(find_rows(waiting, target, (*write)->op.plan));
+        failure_keep(&overflow, local_rows_push(target->cache.local, *write));
+        operation_free(&write_group_take(write)->op);
+    }
+    return failure_raise(&overflow);
 }
 
 static corf_status prefetch(table *self, plan *keys)

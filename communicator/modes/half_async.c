@@ -13,7 +13,7 @@ static corf_status send_step(waiter *waiting, table_set *set)
 const mode mode_half_async = {
     .steps = STEPS_WHOLE,
     .bounds_staleness = true,
-    .push = table_hold,
+    .push = table_set_hold,
     .prefetch = table_warm,
     .end_step = send_step,
     .flush = send_step,

@@ -12,8 +12,8 @@ typedef struct mode {
     step_kind steps;
     bool bounds_staleness; /* It follows corf_options.staleness. */
 
-    /* Takes a write of summed gradients or click counts, unless it fails. */
-    corf_status (*push)(waiter *waiting, table *self, write_op *write);
+    /* Takes a call's writes, all of summed gradients or all of click counts, unless it fails. */
+    corf_status (*push)(waiter *waiting, table_set *set, write_group group);
 
     /* Fills a read of values from local rows, in the servers' place. A mode that has this trains
      * locally: its changes leave with the next exchange, and not with their step. */

@@ -21,14 +21,18 @@ static corf_status weigh(write_op *write, uint64_t weight)
                 spec->name);
 }
 
-static corf_status push(waiter *waiting, table *self, write_op *write)
+static corf_status push(waiter *waiting, table_set *set, write_group group)
 {
     const step_state *step = &waiting->core->step;
-    TRY(write_queue_make_room(&self->set->writes, waiting, write));
-    TRY(weigh(write, step->weight));
-    write->header.contribution = step->current.contribution;
-    ASSERT_RULE(2, write->header.contribution > step->sealed.contribution);
-    write_queue_send(&self->set->writes, &self->queue, write);
+    TRY(write_queue_make_room(&set->writes, waiting, group));
+    EACH (write, &group)
+        TRY(weigh(*write, step->weight));
+    ASSERT_RULE(2, step->current.contribution > step->sealed.contribution);
+    EACH (write, &group) {
+        table *target = table_of(&(*write)->op);
+        (*write)->header.contribution = step->current.contribution;
+        write_queue_send(&set->writes, &target->queue, write_group_take(write));
+    }
     return CORF_OK;
 }
 

@@ -1,7 +1,5 @@
 #include "communicator/rpc/bag_read.h"
 
-#include <inttypes.h>
-
 #include "common/numeric/bags.h"
 #include "common/numeric/rows.h"
 
@@ -13,31 +11,6 @@ typedef struct bag_sums {
     bool in_order; /* Only a shard that has all the keys may sum. */
     _Alignas(64) float values[];
 } bag_sums;
-
-corf_status bag_read_check(const table_spec *spec, const corf_pull_request *request,
-                           const corf_bags *bags)
-{
-    if (spec->dense || request->found != NULL)
-        return fail(CORF_INVALID, "table '%s': bags need a sparse table, and no `found`",
-                    spec->name);
-    if (request->values == NULL && bags->count > 0)
-        return fail(CORF_INVALID, "table '%s': the array to pull into is NULL", spec->name);
-    if (bags->offsets[0] != 0 || bags->offsets[bags->count] != request->count)
-        return fail(CORF_INVALID,
-                    "table '%s': offsets must run from 0 to the %zu keys, not from %" PRIu64
-                    " to %" PRIu64,
-                    spec->name, request->count, bags->offsets[0], bags->offsets[bags->count]);
-    for (size_t bag = 0; bag < bags->count; bag++)
-        if (bags->offsets[bag] > bags->offsets[bag + 1])
-            return fail(CORF_INVALID, "table '%s': offsets must not fall, as they do at bag %zu",
-                        spec->name, bag);
-    size_t weights = bags->weights != NULL ? request->count : 0;
-    size_t bad = floats_find_nonfinite(bags->weights, weights);
-    if (bad < weights)
-        return fail(CORF_INVALID, "table '%s': weights must be finite, and number %zu is %g",
-                    spec->name, bad, bags->weights[bad]);
-    return CORF_OK;
-}
 
 static bag_sums *sums_of(const read_op *read)
 {
@@ -125,14 +98,15 @@ void bag_read_prepare(read_op *read, const corf_bags *bags, const uint32_t *head
         *sums = (bag_sums){bags, in_order};
 }
 
-void bag_read_deliver(const read_op *read, const corf_bags *bags, float *sums)
+void bag_read_deliver(const read_op *read, const corf_bags *bags, float *sums, size_t stride)
 {
     const operation *op = &read->op;
-    if (read->format == &format && shard_sums(op->rpcs)) {
-        memcpy(sums, sums_of(read)->values, bags->count * op->width * sizeof *sums);
-        return;
-    }
+    bool has_sums = read->format == &format && shard_sums(op->rpcs);
     bag_terms terms = {operation_values(op), op->width, op->plan->places, bags->weights};
     for (size_t bag = 0; bag < bags->count; bag++)
-        bag_sum(sums + bag * op->width, &terms, bags->offsets[bag], bags->offsets[bag + 1]);
+        if (has_sums)
+            memcpy(sums + bag * stride, sums_of(read)->values + bag * op->width,
+                   op->width * sizeof *sums);
+        else
+            bag_sum(sums + bag * stride, &terms, bags->offsets[bag], bags->offsets[bag + 1]);
 }

@@ -8,13 +8,9 @@
 
 #include "communicator/rpc/read.h"
 
-/* Checks what the program has given. */
-corf_status bag_read_check(const table_spec *spec, const corf_pull_request *request,
-                           const corf_bags *bags);
-
 /* Before a read is dispatched, has the shards sum if that pays. `bags` must outlast the read, and
  * `heads` has the link of each partition. */
 void bag_read_prepare(read_op *read, const corf_bags *bags, const uint32_t *heads, bool in_order);
 
-/* Gives the sums of an answered read, whoever makes them. Needs no lock. */
-void bag_read_deliver(const read_op *read, const corf_bags *bags, float *sums);
+/* Gives the sums of an answered read, whoever makes them, `stride` floats apart. Needs no lock. */
+void bag_read_deliver(const read_op *read, const corf_bags *bags, float *sums, size_t stride);

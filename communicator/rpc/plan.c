@@ -44,16 +44,25 @@ static plan *allocate(buffer_pool *pool, uint32_t partitions, size_t count, size
     return self;
 }
 
-corf_status plan_new(buffer_pool *pool, uint32_t partitions, const uint64_t *keys, size_t count,
-                     plan **result)
+static const uint64_t *pack(key_list keys, uint64_t *room)
 {
-    buffer *scratch = buffer_take(pool, 2 * count * sizeof(uint32_t));
+    for (size_t i = 0; i < keys.count; i++)
+        room[i] = keys.items[i * keys.stride];
+    return room;
+}
+
+corf_status plan_new(buffer_pool *pool, uint32_t partitions, key_list keys, plan **result)
+{
+    size_t count = keys.count;
+    size_t packed_bytes = keys.stride != 1 ? count * sizeof(uint64_t) : 0;
+    buffer *scratch = buffer_take(pool, packed_bytes + 2 * count * sizeof(uint32_t));
     if (scratch == NULL)
         return fail_no_memory();
-    uint32_t *places = (uint32_t *)scratch->data;
+    const uint64_t *packed = packed_bytes > 0 ? pack(keys, (uint64_t *)scratch->data) : keys.items;
+    uint32_t *places = (uint32_t *)(scratch->data + packed_bytes);
     uint32_t *moved = places + count;
     key_set distinct = {.pool = pool};
-    corf_status status = key_set_add(&distinct, keys, count, places);
+    corf_status status = key_set_add(&distinct, packed, count, places);
     plan *self = status == CORF_OK ? allocate(pool, partitions, count, distinct.count) : NULL;
     if (self != NULL) {
         sort_by_partition(self, &distinct, partitions, moved);
@@ -67,12 +76,12 @@ corf_status plan_new(buffer_pool *pool, uint32_t partitions, const uint64_t *key
     return self != NULL ? CORF_OK : fail_no_memory();
 }
 
-bool plan_fits(const plan *self, const uint64_t *keys, size_t count)
+bool plan_fits(const plan *self, key_list keys)
 {
-    if (self == NULL || self->count != count)
+    if (self == NULL || self->count != keys.count)
         return false;
-    for (size_t i = 0; i < count; i++)
-        if (self->keys[self->places[i]] != keys[i])
+    for (size_t i = 0; i < keys.count; i++)
+        if (self->keys[self->places[i]] != keys.items[i * keys.stride])
             return false;
     return true;
 }

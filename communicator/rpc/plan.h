@@ -16,11 +16,16 @@ typedef struct plan {
     uint64_t serial;  /* No other plan in this process has it, and it is never 0. */
 } plan;
 
-corf_status plan_new(buffer_pool *pool, uint32_t partitions, const uint64_t *keys, size_t count,
-                     plan **result);
+/* A caller's keys, of which number i is items[i * stride]. */
+typedef struct key_list {
+    const uint64_t *items;
+    size_t count, stride;
+} key_list;
+
+corf_status plan_new(buffer_pool *pool, uint32_t partitions, key_list keys, plan **result);
 
 /* Whether it was made from these keys, in this order. Takes NULL. */
-bool plan_fits(const plan *self, const uint64_t *keys, size_t count);
+bool plan_fits(const plan *self, key_list keys);
 
 /* These count references, and take NULL. */
 plan *plan_hold(plan *self);

@@ -98,7 +98,8 @@ static corf_status plan_rows(const local_rows *local, const place_list *places, 
     EACH (place, places)
         if ((local->flags.items[*place] & mask) == wanted)
             keys[key_count++] = local->keys.keys[*place];
-    corf_status status = plan_new(table->pool, table->partitions, keys, key_count, result);
+    corf_status status =
+        plan_new(table->pool, table->partitions, (key_list){keys, key_count, 1}, result);
     buffer_drop(scratch);
     return status;
 }

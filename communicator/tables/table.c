@@ -81,7 +81,7 @@ corf_status table_set_await_overflows(table_set *set, waiter *waiting)
     return CORF_OK;
 }
 
-static corf_status plan_keys(table *self, const uint64_t *keys, size_t count, plan **result)
+static corf_status plan_keys(table *self, key_list keys, plan **result)
 {
     plan *candidates[PREFETCHES + KNOWN_PLANS];
     for (size_t i = 0; i < PREFETCHES; i++) {
@@ -93,23 +93,24 @@ static corf_status plan_keys(table *self, const uint64_t *keys, size_t count, pl
     lock_release(&self->set->core->lock);
     *result = NULL;
     for (size_t i = 0; i < COUNT_OF(candidates); i++) {
-        if (*result == NULL && plan_fits(candidates[i], keys, count))
+        if (*result == NULL && plan_fits(candidates[i], keys))
             *result = candidates[i];
         else
             plan_drop(candidates[i]);
     }
     corf_status status = CORF_OK;
     if (*result == NULL)
-        status = plan_new(self->remote.pool, self->remote.partitions, keys, count, result);
+        status = plan_new(self->remote.pool, self->remote.partitions, keys, result);
     lock_acquire(&self->set->core->lock);
     TRY(status);
     key_cache_remember(&self->remote.keys, *result);
     return CORF_OK;
 }
 
-corf_status table_plan(table *self, const uint64_t *keys, size_t count, plan **result)
+corf_status table_plan(table *self, key_list keys, plan **result)
 {
     const table_spec *spec = &self->remote.spec;
+    size_t count = keys.count;
     if (spec->dense && count != spec->values)
         return fail(CORF_INVALID, "table '%s' has %" PRIu64 " values, not %zu", spec->name,
                     spec->values, count);
@@ -120,9 +121,9 @@ corf_status table_plan(table *self, const uint64_t *keys, size_t count, plan **r
     if (count > CORF_MAX_KEYS)
         return fail(CORF_LIMIT, "table '%s': %zu keys are over the limit of 2^28 in one call",
                     spec->name, count);
-    if (keys == NULL && count > 0)
+    if (keys.items == NULL && count > 0)
         return fail(CORF_INVALID, "table '%s': the keys are NULL", spec->name);
-    return plan_keys(self, keys, count, result);
+    return plan_keys(self, keys, result);
 }
 
 corf_status table_plan_blocks(const table *self, const uint64_t *numbers, size_t count,
@@ -140,7 +141,8 @@ corf_status table_plan_blocks(const table *self, const uint64_t *numbers, size_t
                           spec->name, spec->blocks, number);
     }
     if (status == CORF_OK)
-        status = plan_new(self->remote.pool, self->remote.partitions, keys, count, result);
+        status = plan_new(self->remote.pool, self->remote.partitions, (key_list){keys, count, 1},
+                          result);
     free(keys);
     return status;
 }
@@ -164,10 +166,13 @@ corf_status table_warm(table *self, plan *keys)
     return CORF_OK;
 }
 
-corf_status table_hold(waiter *waiting, table *self, write_op *write)
+corf_status table_set_hold(waiter *waiting, table_set *set, write_group group)
 {
-    TRY(write_queue_make_room(&self->set->writes, waiting, write));
-    write_queue_hold(&self->set->writes, &self->queue, write);
+    TRY(write_queue_make_room(&set->writes, waiting, group));
+    EACH (write, &group) {
+        table *target = table_of(&(*write)->op);
+        write_queue_hold(&set->writes, &target->queue, write_group_take(write));
+    }
     return CORF_OK;
 }
 

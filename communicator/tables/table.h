@@ -47,7 +47,7 @@ corf_status table_set_await_overflows(table_set *set, waiter *waiting);
 void table_note_risky_push(table *self);
 
 /* Checks a call's keys and gives their plan, held. It releases the lock while it works. */
-corf_status table_plan(table *self, const uint64_t *keys, size_t count, plan **result);
+corf_status table_plan(table *self, key_list keys, plan **result);
 
 /* Plans a dense table's blocks with these numbers, or with NULL, its first `count`. */
 corf_status table_plan_blocks(const table *self, const uint64_t *numbers, size_t count,
@@ -59,7 +59,7 @@ corf_status table_use_mirror(table *self, waiter *waiting, read_op *read);
 /* A prefetch that only asks the servers to have the rows in memory. */
 corf_status table_warm(table *self, plan *keys);
 
-/* Waits for room, and queues a write. It takes the write unless it fails. */
-corf_status table_hold(waiter *waiting, table *self, write_op *write);
+/* Waits for room, and queues the writes. It takes them all unless it fails. */
+corf_status table_set_hold(waiter *waiting, table_set *set, write_group group);
 
 corf_status table_check_clicks(const table *self);

@@ -105,8 +105,8 @@ static corf_status plan_union(const write_list *parts, plan **result)
     uint8_t *end = scratch->data;
     EACH (part, parts)
         end = mempcpy(end, (*part)->op.plan->keys, (*part)->op.plan->distinct * sizeof(uint64_t));
-    corf_status status =
-        plan_new(table->pool, table->partitions, (uint64_t *)scratch->data, count, result);
+    key_list keys = {(uint64_t *)scratch->data, count, 1};
+    corf_status status = plan_new(table->pool, table->partitions, keys, result);
     buffer_drop(scratch);
     return status;
 }
@@ -179,9 +179,12 @@ void write_queue_release(write_queue *writes, table_queue *queue, size_t most_me
     }
 }
 
-corf_status write_queue_make_room(write_queue *writes, waiter *waiting, const write_op *write)
+corf_status write_queue_make_room(write_queue *writes, waiter *waiting, write_group group)
 {
-    while (writes->bytes + memory_of(write) > waiting->core->options.queue_bytes) {
+    size_t bytes = 0;
+    EACH (write, &group)
+        bytes += memory_of(*write);
+    while (writes->bytes + bytes > waiting->core->options.queue_bytes) {
         if (writes->in_flight > 0) {
             TRY(router_wait(writes->router, waiting));
             continue;

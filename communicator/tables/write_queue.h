@@ -22,10 +22,23 @@ typedef struct write_queue {
     size_t least_answered_bytes; /* From this size on, a dense push may ask for the new values. */
 } write_queue;
 
+/* The writes of one call. Whoever takes one leaves NULL in its place. */
+typedef struct write_group {
+    write_op **items;
+    size_t count;
+} write_group;
+
+static inline write_op *write_group_take(write_op **item)
+{
+    write_op *write = *item;
+    *item = NULL;
+    return write;
+}
+
 void write_queue_init(write_queue *writes, router *routes);
 
-/* Waits until there is room for one more write. */
-corf_status write_queue_make_room(write_queue *writes, waiter *waiting, const write_op *write);
+/* Waits until there is room for these writes. */
+corf_status write_queue_make_room(write_queue *writes, waiter *waiting, write_group group);
 
 /* These take the write, and give it the next serial. It goes at once, or waits in its table's queue
  * for write_queue_release(). */

@@ -32,7 +32,7 @@ from ._library import (
 from ._peers import PeerCalls
 from ._session import Session
 from ._state import State
-from ._tables import WIRE_TYPES, DenseTable, SparseTable, Table, pull_together
+from ._tables import WIRE_TYPES, DenseTable, SparseTable, Table, pull_together, push_together
 from ._untold import tell_beside
 
 AnyTable = TypeVar("AnyTable", bound=Table)
@@ -338,6 +338,13 @@ class Communicator(PeerCalls):
                 raise InvalidError(f"pull() takes tables, not {table!r}: see comm.table()")
         requests = [table._request(keys) for table, keys in tables.items()]
         return dict(zip(tables, pull_together(self._session, requests), strict=True))
+
+    def push(
+        self, tables: Mapping[AnyTable, tuple[ArrayLike | None, ArrayLike] | ArrayLike]
+    ) -> None:
+        """Many tables at once, each with (keys, grads). A dense table takes its gradient alone, or
+        with None for keys. If any has bad input, nothing is pushed."""
+        push_together(self._session, tables)
 
     # Steps
 

@@ -1,6 +1,6 @@
 """Handles on sparse and dense tables."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -24,6 +24,7 @@ WIRE_TYPES = {
 _KEYS = ffi.typeof("uint64_t[]")
 _FLOATS = ffi.typeof("float[]")
 _PULL_REQUESTS = ffi.typeof("corf_pull_request[]")
+_LOOKUPS = ffi.typeof("corf_lookup[]")
 _FLOAT32 = np.dtype(np.float32)
 _BOOL = np.dtype(np.bool_)
 _pointer = ffi.from_buffer
@@ -184,6 +185,10 @@ class Table:
     def _request(self, keys: ArrayLike | None, out: Any = None) -> "Request":
         raise NotImplementedError
 
+    def _gradients(self, given: Any) -> tuple[Keys | None, Values]:
+        """The arrays of this table's share of a push."""
+        raise NotImplementedError
+
 
 class Request:
     """One table's part of a pull."""
@@ -232,6 +237,29 @@ def pull_together(session: Session, requests: Sequence[Request]) -> list[Any]:
         if request.found is not None:
             request.found.finish()
     return [request.values.finish() for request in requests]
+
+
+def push_together(session: Session, tables: Mapping[Any, Any]) -> None:
+    """As Communicator.push()."""
+    structs = ffi.new(_LOOKUPS, len(tables))
+    arrays = []  # the structs do not keep them alive
+    for struct, (table, given) in zip(structs, tables.items(), strict=True):
+        if not isinstance(table, Table):
+            raise InvalidError(f"push() takes tables, not {table!r}: see comm.table()")
+        if table._session is not session:
+            raise InvalidError(f"table {table.name!r} belongs to another communicator")
+        keys, gradients = table._gradients(given)
+        arrays.append((keys, gradients))
+        struct.table = table._handle
+        struct.gradients = _pointer(_FLOATS, gradients)
+        if keys is None:
+            struct.count = gradients.size
+        else:
+            struct.count = keys.size
+            struct.keys = _pointer(_KEYS, keys)
+    if arrays:
+        session.before_write()
+    check(lib.corf_push_many(session.handle, structs, len(arrays)))
 
 
 class SparseTable(Table):
@@ -337,6 +365,12 @@ class SparseTable(Table):
         shape = (*keys.shape, self._dim)
         return Request(self, keys, Output(out, shape, _FLOAT32, "`out`", self._name))
 
+    def _gradients(self, given: Any) -> tuple[Keys | None, Values]:
+        if not isinstance(given, tuple) or len(given) != 2 or given[0] is None:
+            raise InvalidError(f"table {self._name!r} is sparse, so a push needs (keys, grads)")
+        keys = as_keys(given[0])
+        return keys, as_values(given[1], (*keys.shape, self._dim), "gradients", self._name)
+
     def _bags_request(
         self, keys: ArrayLike, offsets: ArrayLike | None, weights: ArrayLike | None, out: Any
     ) -> Request:
@@ -400,6 +434,11 @@ class DenseTable(Table):
         if keys is not None:
             raise InvalidError(f"table {self._name!r} is dense: give None in place of keys")
         return Request(self, None, Output(out, self._shape, _FLOAT32, "`out`", self._name))
+
+    def _gradients(self, given: Any) -> tuple[Keys | None, Values]:
+        if isinstance(given, tuple) and len(given) == 2 and given[0] is None:
+            given = given[1]
+        return None, as_values(given, self._shape, "gradients", self._name)
 
     def _write(self, data: ArrayLike, what: str) -> tuple[Any, ...]:
         values = as_values(data, self._shape, what, self._name)

@@ -30,6 +30,7 @@ process_tests = \
 	tests/process/training/test_bytes \
 	tests/process/training/test_calls \
 	tests/process/training/test_collectives \
+	tests/process/training/test_many_tables \
 	tests/process/training/test_start \
 	tests/process/training/test_threads
 check_PROGRAMS += $(process_tests)

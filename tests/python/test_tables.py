@@ -339,3 +339,22 @@ def test_scalars_may_be_any_kind_of_number(comm):
 def test_offsets_that_are_not_integers_are_named(comm):
     with pytest.raises(corf.InvalidError, match="offsets must be an array of integers"):
         comm.sparse_table("bagged", 2).pull_bags([1, 2], [0.0, 2.0])
+
+
+def test_many_tables_are_pushed_at_once_or_not_at_all(comm):
+    words = comm.sparse_table("words", 2, optimizer=corf.Sum())
+    layer = comm.dense_table("layer", (2,), optimizer=corf.Sum())
+    rows = ([7, 8, 7], [[1, 2], [3, 4], [5, 6]])
+    for bad, text in [
+        ({words: rows, layer: [1, math.nan]}, "'layer': value 1 is NaN"),
+        ({layer: [1, 2], words: np.ones((2, 2))}, r"needs \(keys, grads\)"),
+        ({words: rows, "layer": [1, 2]}, "takes tables"),
+    ]:
+        with pytest.raises(corf.InvalidError, match=text):
+            comm.push(bad)
+    comm.push({words: rows, layer: (1, 2)})
+    comm.push({layer: (None, [10, 20])})
+    comm.push({})
+    comm.step()
+    assert words.pull([7, 8]).tolist() == [[6, 8], [3, 4]]
+    assert layer.pull().tolist() == [11, 22]
