@@ -173,11 +173,12 @@ nanoseconds coordinator_tick(coordinator *self, nanoseconds now)
     self->has_news |= admin_check_requests(&self->admin);
     while (!coordinator_is_reconciled(self))
         reconcile(self);
+    manifest_follow_catalog(&modules->manifest);
     admin_answer_requests(&self->admin);
-    if (job_take_announcement(&modules->job))
+    if (job_take_announcement(&modules->job, modules->roster.members.count))
         EACH_MEMBER (member, &modules->roster)
             views_send(&modules->views, member, answers_view(&modules->answers, member));
-    return modules->health.sweep_at;
+    return MIN(modules->health.sweep_at, modules->job.announce_at);
 }
 
 const disk_entry *coordinator_writes(coordinator *self, size_t *count)
@@ -189,7 +190,7 @@ corf_status coordinator_restore(coordinator *self, const char *key, slice value,
 {
     health_restart(&enter(self, now)->health);
     self->has_news = true;
-    return fail_within(persistence_restore(&self->modules, key, value), "entry '%s'", key);
+    return fail_within(persistence_restore(&self->persistence, key, value), "entry '%s'", key);
 }
 
 job_outcome coordinator_outcome(const coordinator *self)

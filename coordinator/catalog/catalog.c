@@ -6,6 +6,7 @@ static table_entry *add(table_catalog *self, const table_spec *spec)
 {
     ASSERT(self->tables.count < CORF_MAX_TABLES);
     must(list_push(&self->tables, (table_entry){.spec = *spec}));
+    self->revision++;
     return &self->tables.items[self->tables.count - 1];
 }
 
@@ -31,6 +32,7 @@ static void store(table_catalog *self, size_t number)
     saved.definition = encode(self, &self->tables.items[number]);
     keep_table(&self->tables.items[number], &(archive){0}, &saved);
     job_store_message(self->job, &saved.base, "table/%04zu", number);
+    self->revision++;
 }
 
 corf_status catalog_restore_table(table_catalog *self, Saved__Table *saved)

@@ -18,6 +18,7 @@ typedef struct table_catalog {
     journal *journal;
     LIST(table_entry) tables; /* CORF_MAX_TABLES at most */
     uint32_t dropped;         /* how many of them have been dropped */
+    uint64_t revision; /* counts their changes, so that others need not pass over idle tables */
 } table_catalog;
 
 static inline bool table_has_name(const table_entry *table)

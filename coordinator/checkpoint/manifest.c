@@ -27,6 +27,15 @@ corf_status manifest_adopt(job_manifest *self, bool is_start)
     return CORF_OK;
 }
 
+static bool find_missing_values(const job_manifest *self)
+{
+    EACH (table, &self->catalog->tables)
+        if (!self->has_values[table - self->catalog->tables.items] && table_has_name(table) &&
+            table->spec.options.init.kind == CORF_VALUES)
+            return true;
+    return false;
+}
+
 corf_status manifest_remember(job_manifest *self, slice packed)
 {
     const Checkpoint__Manifest *manifest = wire_unpack(
@@ -47,17 +56,23 @@ corf_status manifest_remember(job_manifest *self, slice packed)
     for (size_t i = 0; i < CORF_MAX_TABLES; i++)
         self->has_values[i] =
             i < saved->n_tables && !saved->tables[i]->awaits_values && !saved->tables[i]->dropped;
+    self->lacks_values = find_missing_values(self);
     job_suggest_partitions(self->job, manifest->partitions);
     return CORF_OK;
 }
 
 bool manifest_lacks_values(const job_manifest *self)
 {
-    EACH (table, &self->catalog->tables)
-        if (!self->has_values[table - self->catalog->tables.items] && table_has_name(table) &&
-            table->spec.options.init.kind == CORF_VALUES)
-            return true;
-    return false;
+    if (self->catalog_revision != self->catalog->revision)
+        return find_missing_values(self);
+    ASSERT(self->lacks_values == find_missing_values(self));
+    return self->lacks_values;
+}
+
+void manifest_follow_catalog(job_manifest *self)
+{
+    self->lacks_values = manifest_lacks_values(self);
+    self->catalog_revision = self->catalog->revision;
 }
 
 corf_status manifest_refuse_stale(const job_manifest *self)

@@ -23,6 +23,10 @@ typedef struct job_manifest {
     bool has_values[CORF_MAX_TABLES];
     char inexact[REASON_SIZE]; /* why it is not the state of one step, if it is not */
     bool has_spare;            /* an older full one has rows, and shares no file with it */
+
+    /* Every view needs manifest_lacks_values(), so its result is kept until a table changes. */
+    bool lacks_values;
+    uint64_t catalog_revision;
 } job_manifest;
 
 /* The job as it is now. The message is in scratch memory, and points into the modules. */
@@ -36,6 +40,9 @@ corf_status manifest_adopt(job_manifest *self, bool is_start);
 
 /* Whether a rollback would ask for the first values of some dense table again. */
 bool manifest_lacks_values(const job_manifest *self);
+
+/* After this, manifest_lacks_values() takes constant time until a table changes. */
+void manifest_follow_catalog(job_manifest *self);
 
 /* The failure for a request from before the last rollback. */
 corf_status manifest_refuse_stale(const job_manifest *self);

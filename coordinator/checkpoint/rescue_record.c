@@ -14,7 +14,7 @@ static uint64_t digest_landmarks(const job_checkpoints *checkpoints)
                                checkpoints->written_position,
                                checkpoints->placement->map_version,
                                manifest->state->edits,
-                               manifest->catalog->tables.count,
+                               manifest->catalog->revision,
                                job_is_sync(checkpoints->job),
                                manifest->queue->epoch,
                                manifest->queue->begun,
@@ -25,8 +25,6 @@ static uint64_t digest_landmarks(const job_checkpoints *checkpoints)
         archive_add(&landmarks, values[i]);
     EACH_SERVER (server, checkpoints->roster)
         archive_add(&landmarks, server->member.id.incarnation);
-    EACH (table, &manifest->catalog->tables)
-        archive_add(&landmarks, 2 * table->status + table->awaits_values);
     return landmarks.digest;
 }
 

@@ -2,9 +2,16 @@
 
 enum { MOST_EVENTS = 64, STAMP_BITS = 44 };
 
+/* The pause after an announcement, for each member that it went to. Beyond 500 members, heartbeats
+ * bring the news sooner. */
+static const nanoseconds rest_for_each_member = 2 * MILLISECOND;
+
 void job_init(job *self, const job_config *config, outbox *out)
 {
-    *self = (job){.config = *config, .partitions_open = config->partitions == 0, .out = out};
+    *self = (job){.config = *config,
+                  .partitions_open = config->partitions == 0,
+                  .out = out,
+                  .announce_at = NEVER};
     job_suggest_partitions(self, DEFAULT_PARTITIONS);
     out->rollbacks = 0;
     arena_init(&self->scratch);
@@ -114,14 +121,21 @@ uint64_t job_stamp(job *self)
 
 void job_announce(job *self)
 {
-    self->announces = true;
+    self->announce_at = self->now;
 }
 
-bool job_take_announcement(job *self)
+void job_announce_arrival(job *self)
 {
-    bool announces = self->announces;
-    self->announces = false;
-    return announces;
+    self->announce_at = MIN(self->announce_at, self->rested_at);
+}
+
+bool job_take_announcement(job *self, size_t members)
+{
+    if (self->now < self->announce_at)
+        return false;
+    self->announce_at = NEVER;
+    self->rested_at = self->now + (nanoseconds)members * rest_for_each_member;
+    return true;
 }
 
 void job_take_settings(job *self, const Wire__Settings *settings)
@@ -182,7 +196,8 @@ void job_call_off_stop(job *self)
 void job_mark_releasing(job *self, bool servers_rescue)
 {
     ASSERT(self->stopping && !self->releasing);
-    self->releasing = self->announces = true;
+    self->releasing = true;
+    job_announce(self);
     self->servers_rescue = servers_rescue;
 }
 

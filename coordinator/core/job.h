@@ -37,7 +37,8 @@ typedef struct job {
     job_outcome outcome;
     uint64_t revision; /* counts failures and stops */
 
-    bool announces; /* every member is sent a view at the end of this turn */
+    nanoseconds announce_at; /* when every member is sent a view; NEVER if there is no news */
+    nanoseconds rested_at;   /* the earliest time for news that can wait */
     LIST(job_event) events;
     LIST(disk_entry) writes;
 } job;
@@ -69,10 +70,16 @@ void *job_unpack(job *self, const ProtobufCMessageDescriptor *type, slice packed
 
 /* A version for an announcement: higher than any before it, also of earlier terms. */
 uint64_t job_stamp(job *self);
+
+/* Has every member sent a view at the end of this turn. */
 void job_announce(job *self);
 
-/* Whether job_announce() has been called since this was. */
-bool job_take_announcement(job *self);
+/* The same for a trainer's arrival, which can wait. A larger job announces arrivals less often, so
+ * that their cost for each newcomer does not grow with the job. */
+void job_announce_arrival(job *self);
+
+/* Whether an announcement is due. If so, the caller makes it, to that many members. */
+bool job_take_announcement(job *self, size_t members);
 
 void job_take_settings(job *self, const Wire__Settings *settings);
 

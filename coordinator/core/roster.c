@@ -158,7 +158,7 @@ void roster_start(roster *self)
     ASSERT(self->trainers.count > 0);
     self->started = true;
     self->generation++;
-    job_announce(self->job);
+    job_announce_arrival(self->job);
 }
 
 void roster_await_start(roster *self)

@@ -106,6 +106,12 @@ static void list_member(archive *archive, Wire__Directory *directory, member *ow
     peer->host = owner->id.host;
 }
 
+/* The directory lists the trainers, so it changes with their generation too. */
+static uint64_t packed_revision(const job_directory *self)
+{
+    return directory_revision(self) + self->roster->generation;
+}
+
 static void repack(job_directory *self)
 {
     archive archive = {.memory = &self->job->scratch};
@@ -121,14 +127,14 @@ static void repack(job_directory *self)
             list_member(&archive, &directory, member);
     slice_drop(&self->packed);
     self->packed = job_pack(self->job, &directory.base);
-    self->packed_revision = directory_revision(self);
+    self->packed_revision = packed_revision(self);
 }
 
 void directory_send(job_directory *self, const member *to)
 {
     if (to->peer == 0 || !(listens(to) || (to->rank >= 0 && entry_of(to)->wanted)))
         return;
-    if (self->packed.owner == NULL || self->packed_revision != directory_revision(self))
+    if (self->packed.owner == NULL || self->packed_revision != packed_revision(self))
         repack(self);
     if (entry_of(to)->stamp < self->stamp)
         outbox_send(self->job->out, &ENVELOPE(DIRECTORY, directory, self->stamp),
@@ -140,7 +146,6 @@ void directory_note_arrival(job_directory *self, const member *trainer)
     char change[REASON_SIZE] = "";
     text_append(change, sizeof change, "%s has joined", trainer->id.name);
     groups_begin_closing(self->groups, change);
-    count_edit(self);
 }
 
 void directory_note_departure(job_directory *self, const member *leaver, const char *reason)

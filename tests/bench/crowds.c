@@ -1,10 +1,12 @@
-/* How the coordinator's work, and a SYNC step, grow with the number of trainers. */
+/* How the coordinator's work for a SYNC step, and for a join, grows with the number of trainers. */
 #include "tests/bench/stub_trainer.h"
 #include "tests/support/cluster.h"
 
+#include <sys/resource.h>
 #include <time.h>
 
 enum { TRAINERS_A_PROCESS = 250, WARM_UP_STEPS = 3 };
+enum { FEW = 40, MANY = 400, JOINS_MEASURED = 40 };
 static const nanoseconds measuring_time = 3 * SECOND;
 
 static double cpu_seconds(const process *of)
@@ -54,6 +56,39 @@ static void measure(unsigned trainers, bool batches)
     corf_free(self.comm);
 }
 
+/* Joins trainers until there are `wanted`. Returns the coordinator's CPU time for each. */
+static double join_until(corf_comm **trainers, unsigned *count, unsigned wanted)
+{
+    corf_options options = CORF_OPTIONS_INIT;
+    options.coordinator = cluster.address;
+    unsigned joins = wanted - *count;
+    double cpu = cpu_seconds(cluster.coordinator);
+    while (*count < wanted)
+        assert_ok(corf_start(&options, &trainers[(*count)++]));
+    return (cpu_seconds(cluster.coordinator) - cpu) / joins;
+}
+
+static void joins(void)
+{
+    struct rlimit files;
+    getrlimit(RLIMIT_NOFILE, &files);
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+    start_cluster(1, "--trainers 1:1000 --heartbeat-timeout 15");
+    corf_comm *trainers[MANY + JOINS_MEASURED / 2];
+    unsigned count = 0;
+    join_until(trainers, &count, FEW - JOINS_MEASURED / 2);
+    double among_few = join_until(trainers, &count, FEW + JOINS_MEASURED / 2);
+    join_until(trainers, &count, MANY - JOINS_MEASURED / 2);
+    double among_many = join_until(trainers, &count, MANY + JOINS_MEASURED / 2);
+    assert_int_equal(corf_world_size(trainers[count - 1]), count);
+    print_message("a join takes %.0f us of the coordinator's CPU among %d trainers, and %.0f us "
+                  "among %d: %.2f times as much\n",
+                  1e6 * among_few, FEW, 1e6 * among_many, MANY, among_many / among_few);
+    while (count > 0)
+        corf_free(trainers[--count]);
+}
+
 #define CROWD(trainers)                                                                            \
     static void steps_of_##trainers(void)                                                          \
     {                                                                                              \
@@ -71,6 +106,7 @@ CROWD(1000)
 int main(int argc, char **argv)
 {
     const scenario scenarios[] = {ONCE(steps_of_10),   ONCE(steps_of_100),   ONCE(steps_of_1000),
-                                  ONCE(batches_of_10), ONCE(batches_of_100), ONCE(batches_of_1000)};
+                                  ONCE(batches_of_10), ONCE(batches_of_100), ONCE(batches_of_1000),
+                                  ONCE(joins)};
     return run_scenarios(scenarios, COUNT_OF(scenarios), argc, argv);
 }

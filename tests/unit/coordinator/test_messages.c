@@ -13,15 +13,22 @@ static coordinator *tested;
 static job_modules *modules;
 static uint64_t requests;
 static json_t *at_first;
+static nanoseconds time_now;
+static size_t bytes_sent_or_stored;
 
 /* What the coordinator says last to the sender, or NULL. */
 static const Wire__Envelope *deliver(packet message)
 {
     outbox_clear(&posted);
-    coordinator_receive(tested, &message, 0);
+    coordinator_receive(tested, &message, time_now);
     packet_drop(&message);
-    coordinator_tick(tested, 0);
-    coordinator_writes(tested, &(size_t){0});
+    coordinator_tick(tested, time_now);
+    size_t count;
+    const disk_entry *writes = coordinator_writes(tested, &count);
+    for (size_t i = 0; i < count; i++)
+        bytes_sent_or_stored += writes[i].value.size;
+    EACH (sent, &posted.packets)
+        bytes_sent_or_stored += sent->header.size;
     const Wire__Envelope *answer;
     post_last_for(message.peer - PEER_ACCEPTED, &answer);
     return answer;
@@ -85,6 +92,7 @@ static json_t *describe_job(void)
 static void begin_job(void)
 {
     post_open(SELF);
+    time_now = 0;
     job_config config = {.servers = 1,
                          .replicas = 1,
                          .least_trainers = 1,
@@ -380,6 +388,33 @@ static void the_end_of_an_overdue_checkpoint_is_acted_on_at_once(void **state)
     assert_false(coordinator_is_reconciled(tested));
 }
 
+/* Returns the bytes that were sent and stored for each newcomer. */
+static size_t admit_trainers_until(size_t count)
+{
+    size_t newcomers = count - modules->roster.trainers.count;
+    bytes_sent_or_stored = 0;
+    while (modules->roster.trainers.count < count) {
+        time_now += 5 * MILLISECOND;
+        admit(STRANGER + modules->roster.trainers.count, WIRE__JOIN__ROLE__TRAINER);
+    }
+    return bytes_sent_or_stored / newcomers;
+}
+
+static void a_join_costs_no_more_in_a_large_job_and_all_still_hear_of_it(void **state)
+{
+    (void)state;
+    modules->job.config.most_trainers = 400;
+    modules->job.config.heartbeat_timeout = 60 * SECOND;
+    size_t in_small_job = admit_trainers_until(40);
+    assert_in_range(admit_trainers_until(400), 1, in_small_job * 3 / 2);
+
+    outbox_clear(&posted);
+    coordinator_tick(tested, time_now + SECOND);
+    const Wire__Envelope *news;
+    assert_non_null(post_last_for(TRAINER, &news));
+    assert_int_equal(news->view->world_size, 400);
+}
+
 #define ON_A_JOB(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -395,6 +430,7 @@ int main(void)
         ON_A_JOB(damaged_messages_leave_the_coordinator_answering),
         ON_A_JOB(a_member_is_spared_for_as_long_as_its_large_request_is_arriving),
         ON_A_JOB(the_end_of_an_overdue_checkpoint_is_acted_on_at_once),
+        ON_A_JOB(a_join_costs_no_more_in_a_large_job_and_all_still_hear_of_it),
     };
     if (log_setup("test_coordinator", "error") != CORF_OK)
         return EXIT_FAILURE;

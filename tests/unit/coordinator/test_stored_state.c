@@ -1,9 +1,9 @@
-/* What a coordinator of format version 1 left in its --data-dir still restores.
+/* What a coordinator of each format version left in its --data-dir still restores.
  *
- * The sample is of a SYNC job with 2 servers, 2 replicas and 4 partitions. trainer-0 set "note" in
- * the state, calibrated with a floor of 600 s and left. trainer-1 was killed in the sixth of 10
- * batches, 4 to a step. trainer-2 held that batch, and server-1 was behind the journal, when the
- * coordinator was killed. */
+ * The sample of version 1 is of a SYNC job with 2 servers, 2 replicas and 4 partitions. trainer-0
+ * set "note" in the state, calibrated with a floor of 600 s and left. trainer-1 was killed in the
+ * sixth of 10 batches, 4 to a step. trainer-2 held that batch, and server-1 was behind the journal,
+ * when the coordinator was killed. */
 #include "coordinator/control/explain.h"
 #include "coordinator/control/persistence.h"
 #include "coordinator/control/status.h"
@@ -120,6 +120,17 @@ static void a_named_run_with_a_dropped_table_restores(void **state)
     assert_int_equal(coordinator_modules(restored)->catalog.tables.items[0].status, TABLE_DROPPED);
 }
 
+/* In this sample, two trainers and a client joined a job of one trainer after its last decision. */
+static void version_2_restores_with_its_arrivals(void **state)
+{
+    (void)state;
+    assert_int_equal(disk_restore(stored, restored, 0), CORF_OK);
+    assert_status_includes("{'state': 'running', 'mode': 'async', 'generation': 3,"
+                           " 'tables': [{'name': 'words'}], 'clients': [{'name': 'watcher'}],"
+                           " 'trainers': [{'name': 'first', 'rank': 0}, {'name': 'second'},"
+                           "              {'name': 'third', 'rank': 2}]}");
+}
+
 static void another_number_of_partitions_is_refused(void **state)
 {
     (void)state;
@@ -218,6 +229,8 @@ int main(void)
         cmocka_unit_test_setup_teardown(version_1_restores, open_sample, remove_sample),
         cmocka_unit_test_prestate_setup_teardown(a_named_run_with_a_dropped_table_restores,
                                                  open_sample, remove_sample, "coordinator-1-named"),
+        cmocka_unit_test_prestate_setup_teardown(version_2_restores_with_its_arrivals, open_sample,
+                                                 remove_sample, "coordinator-2"),
         cmocka_unit_test_setup_teardown(another_number_of_partitions_is_refused, open_sample,
                                         remove_sample),
         cmocka_unit_test_setup_teardown(a_later_version_is_refused, open_sample, remove_sample),
