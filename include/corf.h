@@ -310,7 +310,10 @@ typedef struct corf_table_options {
     uint64_t evict_after;     /* drop a row not written for this many global steps */
     uint64_t max_rows;        /* past this many, drop the least recently written */
     bool clicks;              /* keep show and click counts */
-    uint8_t reserved[7];
+    uint8_t reserved[3];
+    /* How the servers store the values: CORF_FLOAT32, or CORF_FLOAT16, which rounds each update
+     * stochastically and holds at most 65504. State, arithmetic and all calls stay float32. */
+    corf_type dtype;
 } corf_table_options;
 
 /* SGD at a rate of 0.01, from zeros. */
@@ -358,7 +361,7 @@ corf_status corf_table_set_lr(corf_table *table, double lr);
 
 /* The type in which this communicator's later pulls and pushes of the table travel, by any handle:
  * CORF_FLOAT32, or rounded to the nearest CORF_BFLOAT16 or CORF_FLOAT16. A value too large for that
- * fails its call with CORF_INVALID. The servers keep float32, and all other calls stay exact. */
+ * fails its call with CORF_INVALID. It changes no other call, and not the table's dtype. */
 corf_type corf_table_wire_type(const corf_table *table);
 corf_status corf_table_set_wire_type(corf_table *table, corf_type type);
 

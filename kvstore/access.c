@@ -139,16 +139,6 @@ void change_end(store_table *table, uint32_t first_new)
     spill_make_room(&table->store->spiller);
 }
 
-void set_full_row(store_table *table, row_header *record, const void *full_row)
-{
-    const record_set *records = &table->records;
-    memcpy(record_floats(records, record), full_row, records->row_bytes);
-    row_updater_note_row(table->updater, record_floats(records, record));
-    if (records->click_bytes)
-        memcpy(record_clicks(record), (const char *)full_row + records->row_bytes,
-               2 * sizeof(float));
-}
-
 static void log_removal(store_table *table, table_partition *partition, uint64_t key)
 {
     const store *store = table->store;

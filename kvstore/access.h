@@ -52,9 +52,6 @@ static inline void open_row(store_table *table, row_header *record)
     record->flags |= ROW_DIRTY | ROW_REFERENCED;
 }
 
-/* Sets an open row from a full row, which need not be aligned. */
-void set_full_row(store_table *table, row_header *record, const void *full_row);
-
 /* Removes a stored row. It takes the open partition of the key, if that has one. */
 void remove_row(store_table *table, table_partition *partition, uint32_t row);
 

@@ -19,7 +19,10 @@ libkvstore_la_SOURCES = \
 	kvstore/tier/tier.h \
 	kvstore/tier/transfer.c kvstore/tier/transfer.h \
 	kvstore/tier/walk.c kvstore/tier/walk.h \
+	kvstore/update/float16.h \
 	kvstore/update/initializer.c kvstore/update/initializer.h \
+	kvstore/update/rounding.c kvstore/update/rounding.h \
+	kvstore/update/row_format.c kvstore/update/row_format.h \
 	kvstore/update/row_updater.c kvstore/update/row_updater.h \
 	kvstore/access.c kvstore/access.h \
 	kvstore/load.c kvstore/load.h \

@@ -12,6 +12,7 @@ struct store_table {
     store *store;
     uint64_t id; /* no other table of this process has had it */
     size_t dim;
+    row_format format;
     size_t row_overhead; /* what a row costs in memory beside its record */
     bool admits, evicts; /* selectively; at all */
 

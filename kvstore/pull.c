@@ -2,6 +2,7 @@
 
 #include "common/numeric/vector.h"
 #include "kvstore/access.h"
+#include "kvstore/update/float16.h"
 #include "kvstore/write.h"
 
 enum { LEAST_LOOKUP_KEYS = 256, ROWS_AHEAD = 48, FETCH_SLICES = 3 };
@@ -15,14 +16,17 @@ typedef struct pull_slice {
     float *out;
 } pull_slice;
 
-KERNEL void copy_width(pull_slice slice, size_t dim)
+KERNEL void copy_width(pull_slice slice, size_t dim, bool is_float16)
 {
+    size_t value_bytes = dim * (is_float16 ? sizeof(stored_half) : sizeof(float));
     const record_set *records = &slice.table->records;
     for (size_t i = 0; i < slice.count; i++) {
         if (i + ROWS_AHEAD < slice.count && slice.rows[i + ROWS_AHEAD] != NO_ROW)
-            prefetch_row(row_floats(records, slice.rows[i + ROWS_AHEAD]), dim * sizeof(float));
+            prefetch_row(row_floats(records, slice.rows[i + ROWS_AHEAD]), value_bytes);
         if (slice.rows[i] == NO_ROW)
             row_updater_initial_values(slice.table->updater, slice.keys[i], slice.out + i * dim);
+        else if (is_float16)
+            float16_widen(slice.out + i * dim, row_floats(records, slice.rows[i]), dim);
         else
             copy_row(slice.out + i * dim, row_floats(records, slice.rows[i]), dim);
     }
@@ -30,10 +34,13 @@ KERNEL void copy_width(pull_slice slice, size_t dim)
 
 KERNEL void copy_values(const pull_slice *slice)
 {
-    if (slice->table->dim == LANES)
-        copy_width(*slice, LANES);
+    const row_format *format = &slice->table->format;
+    if (format->dim != LANES)
+        copy_width(*slice, format->dim, format->is_float16);
+    else if (format->is_float16)
+        copy_width(*slice, LANES, true);
     else
-        copy_width(*slice, slice->table->dim);
+        copy_width(*slice, LANES, false);
 }
 COMPILE_FOR_EACH_UNIT(copy_kernels, copy_values, const pull_slice *);
 

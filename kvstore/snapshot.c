@@ -175,14 +175,15 @@ size_t snapshot_chunk_rows(const snapshot_chunk *chunk, void *keys, void *full_r
     const chunk_header *header = chunk->bytes;
     if (chunk->size == 0 || header->kind != CHUNK_ROWS)
         return 0;
-    size_t prefix = chunk->table->snapshots.layout.prefix_bytes;
-    size_t row = chunk->table->snapshots.layout.full_row_bytes;
+    const chunk_layout *layout = &chunk->table->snapshots.layout;
+    size_t record_bytes = chunk_record_bytes(layout, CHUNK_ROWS);
+    size_t row_floats = table_spec_row_bytes(&chunk->table->spec) / sizeof(float);
     const char *record = (const char *)(header + 1);
-    for (size_t i = 0; i < header->count; i++, record += prefix + row) {
+    for (size_t i = 0; i < header->count; i++, record += record_bytes) {
         if (keys)
             memcpy((char *)keys + i * sizeof(uint64_t), record, sizeof(uint64_t));
         if (full_rows)
-            memcpy((char *)full_rows + i * row, record + prefix, row);
+            chunk_full_row(layout, record, (float *)full_rows + i * row_floats);
     }
     return header->count;
 }

@@ -42,7 +42,7 @@ typedef struct snapshot_chunk {
 corf_status snapshot_read(snapshot *snapshot, snapshot_chunk *chunk);
 
 /* Returns how many rows a chunk from snapshot_read() has, and copies out their keys and full rows.
- * Either may be NULL, and neither need be aligned. */
+ * Either may be NULL. The rows take at most SNAPSHOT_MAX_FULL_ROWS, and are aligned as floats. */
 size_t snapshot_chunk_rows(const snapshot_chunk *chunk, void *keys, void *full_rows);
 
 /* Returns a sum of hashes of the records of a chunk from snapshot_read(), and gives its partition.

@@ -73,6 +73,7 @@ static corf_status assemble_table(store_table *table, store *store, const table_
         .store = store,
         .id = ++last_id,
         .dim = spec->options.dim,
+        .format = row_format_of(spec, spec->options.dtype),
         .row_overhead =
             INDEX_BYTES + (evicts ? sizeof(lru_node) : 0) + (admits ? FREQUENCY_BYTES : 0),
         .admits = admits,
@@ -96,7 +97,7 @@ static corf_status assemble_table(store_table *table, store *store, const table_
     };
     account_add(&table->account, sizeof *table);
     TRY(records_init(&table->records, spec, &store->records_config, &table->account));
-    TRY(row_updater_new(spec, &table->updater));
+    TRY(row_updater_new_stored(spec, &table->updater));
     if (!slab_list_push(&store->tables, table, &store->budget.total))
         return fail_no_memory();
     if (spill_add_table(&store->spiller, &table->cold))

@@ -104,8 +104,7 @@ static float *admit_and_touch(deferred_updates *updates, row_header *record)
     touch_row(table, partition, record, updates->write->step);
     float *floats = record_floats(&table->records, record);
     if (is_new) {
-        row_updater_initial_values(table->updater, record->key, floats);
-        row_updater_reset_state(table->updater, floats);
+        row_updater_create_row(table->updater, record->key, floats);
         if (table->evicts)
             evict_by_count(table, partition);
     }
@@ -145,13 +144,25 @@ NOT_INLINED static void update_rows(store_table *table, const store_write *write
 
 static void set_values(store_table *table, row_header *record, const void *values)
 {
-    memcpy(record_floats(&table->records, record), values, table->dim * sizeof(float));
+    row_set_values(&table->format, record_floats(&table->records, record), values);
 }
 
 static void assign_values(store_table *table, row_header *record, const void *values)
 {
     set_values(table, record, values);
     row_updater_reset_state(table->updater, record_floats(&table->records, record));
+}
+
+static void set_full_row(store_table *table, row_header *record, const void *full_row)
+{
+    const row_format *format = &table->format;
+    float *row = record_floats(&table->records, record);
+    const float *state = (const float *)full_row + format->dim;
+    row_set_values(format, row, full_row);
+    memcpy(row_state(format, row), state, format->state_floats * sizeof *state);
+    row_updater_note_row(table->updater, row);
+    if (table->records.click_bytes)
+        memcpy(record_clicks(record), state + format->state_floats, 2 * sizeof(float));
 }
 
 static void add_clicks(store_table *table, row_header *record, const void *counts)
@@ -187,7 +198,8 @@ size_t store_write_floats(const store_table *table, write_kind kind)
         [TAKES_NOTHING] = 0,
         [TAKES_VALUES] = table->dim,
         [TAKES_CHANGE] = table->dim + table->admits,
-        [TAKES_FULL_ROW] = (table->records.row_bytes + table->records.click_bytes) / sizeof(float),
+        [TAKES_FULL_ROW] =
+            table->dim + table->format.state_floats + table->records.click_bytes / sizeof(float),
         [TAKES_CLICKS] = 2,
     };
     return (unsigned)kind < WRITE_KINDS ? floats[kinds[kind].takes] : 0;
@@ -213,6 +225,8 @@ static void set_or_remove_rows(store_table *table, const store_write *write, con
         if (is_new && write->kind == WRITE_SET)
             row_updater_reset_state(table->updater, record_floats(records, record));
         kinds[write->kind].set(table, record, write->values + i * width);
+        if (is_new)
+            row_updater_adopt_row(table->updater, record->key, record_floats(records, record));
         if (table->evicts)
             evict_by_count(table, partition);
     }
@@ -231,6 +245,14 @@ void store_finish(store *store)
     else
         set_or_remove_rows(pending.table, &pending.write, pending.rows);
     change_end(pending.table, pending.first_new);
+}
+
+corf_status store_check_range(const store_table *table, const store_write *write)
+{
+    if (!table->format.is_float16 || !kinds[write->kind].set || write->kind == WRITE_CLICKS)
+        return CORF_OK;
+    return table_spec_check_range(&table->spec, write->keys, write->values, write->count,
+                                  store_write_floats(table, write->kind));
 }
 
 static corf_status check_write(const store_table *table, const store_write *write)

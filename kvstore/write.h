@@ -5,6 +5,10 @@
 
 #include "kvstore/types.h"
 
+/* Refuses a write that sets a value which the table's dtype cannot hold. Such a write must not be
+ * applied. */
+corf_status store_check_range(const store_table *table, const store_write *write);
+
 corf_status store_apply(store_table *table, const store_write *write);
 
 /* These do the same in two halves, so that a write can be acknowledged as soon as nothing can stop

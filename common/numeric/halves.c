@@ -69,6 +69,32 @@ void halves_unpack(float *to, const void *from, size_t count, corf_type type)
         memcpy(to, from, count * sizeof *to);
 }
 
+KERNEL void round_to_float16(const half_conversion *job)
+{
+    float *values = job->to;
+    size_t count = job->count;
+    EACH_LANE
+    for (size_t i = 0; i < count; i++)
+        values[i] = float_of_float16(float16_of_float(values[i]));
+}
+COMPILE_FOR_EACH_UNIT(round_kernels, round_to_float16, const half_conversion *);
+
+void halves_round_to_float16(float *values, size_t count)
+{
+    half_conversion job = {values, values, count, CORF_FLOAT16};
+    RUN_KERNEL(round_kernels, &job);
+}
+
+float halves_float16_ceiling(float bound)
+{
+    float nearest = bound;
+    halves_round_to_float16(&nearest, 1);
+    if (nearest >= bound)
+        return nearest;
+    uint16_t half = float16_of_float(nearest);
+    return float_of_float16((uint16_t)(bound > 0 ? half + 1 : half - 1));
+}
+
 typedef struct overflow_search {
     const float *values;
     size_t count, found;

@@ -34,6 +34,14 @@ corf_init corf_values(const float *values)
     return (corf_init){.kind = CORF_VALUES, .values = values};
 }
 
+double init_reach(const corf_init *init)
+{
+    if (init->kind == CORF_UNIFORM)
+        return fabs(init->a) > fabs(init->b) ? fabs(init->a) : fabs(init->b);
+    /* No normal draw is as far as 8 deviations from the mean. */
+    return fabs(init->a) + fabs(init->b) * 8;
+}
+
 corf_status init_check(const corf_init *init, bool dense)
 {
     if ((unsigned)init->kind >= INIT_KINDS)
@@ -45,9 +53,8 @@ corf_status init_check(const corf_init *init, bool dense)
         return fail(CORF_INVALID, "init.a or init.b is set, but init.kind does not use it");
     if (init->reserved[0] != 0 || init->reserved[1] != 0)
         return fail(CORF_INVALID, "init.reserved must be 0");
-    /* No normal draw is as far as 8 deviations from the mean. */
-    double reach = fabs(init->a) + fabs(init->b) * (init->kind == CORF_NORMAL ? 8 : 1);
-    if (!(reach <= FLT_MAX))
+    /* A uniform draw computes the width of its range too. */
+    if (!(init_reach(init) <= FLT_MAX && fabs(init->a) + fabs(init->b) <= FLT_MAX))
         return fail(CORF_INVALID, "init with %g and %g would not give finite float32 values",
                     init->a, init->b);
     if (init->kind == CORF_UNIFORM && init->a > init->b)

@@ -12,5 +12,8 @@ typedef struct init_type {
 
 extern const init_type init_types[INIT_KINDS];
 
+/* No initial value is larger than this. */
+double init_reach(const corf_init *init);
+
 /* An error names the field. */
 corf_status init_check(const corf_init *init, bool dense);

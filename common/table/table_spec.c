@@ -9,6 +9,7 @@
 #include "common/base/hash.h"
 #include "common/base/sized.h"
 #include "common/base/text.h"
+#include "common/numeric/halves.h"
 #include "common/numeric/vector.h"
 #include "common/table/init_spec.h"
 #include "common/table/optimizer_spec.h"
@@ -44,8 +45,11 @@ corf_status table_options_take(corf_table_options *copy, const corf_table_option
     if (!options)
         return fail(CORF_INVALID, "the options are NULL");
     corf_table_options_init(copy, sizeof *copy);
-    return sized_take(copy, offsetof(corf_table_options, reserved), options,
-                      "CORF_TABLE_OPTIONS_INIT");
+    TRY(sized_take(copy, sizeof *copy, options, "CORF_TABLE_OPTIONS_INIT"));
+    for (size_t i = 0; i < sizeof copy->reserved; i++)
+        if (copy->reserved[i] != 0)
+            return fail(CORF_INVALID, "the options set a field that this version of Corf lacks");
+    return CORF_OK;
 }
 
 static corf_status complete_sparse(corf_table_options *options)
@@ -77,6 +81,8 @@ static const char *sparse_setting(const corf_table_options *options)
         return "evict_after";
     if (options->max_rows != 0)
         return "max_rows";
+    if (options->dtype != CORF_FLOAT32)
+        return "a dtype other than float32";
     return options->clicks ? "clicks" : NULL;
 }
 
@@ -105,6 +111,41 @@ static corf_status complete_dense(table_spec *spec)
     return CORF_OK;
 }
 
+/* A bound beyond float16's range stays, so that an update which gets that far is an overflow. */
+static double float16_lower_bound(double bound)
+{
+    return bound < -FLOAT16_MAX ? bound : halves_float16_ceiling((float)bound);
+}
+
+corf_optimizer table_spec_optimizer(const table_spec *spec)
+{
+    corf_optimizer optimizer = spec->options.optimizer;
+    if (spec->options.dtype == CORF_FLOAT16) {
+        optimizer.min_weight = float16_lower_bound(optimizer.min_weight);
+        optimizer.max_weight = -float16_lower_bound(-optimizer.max_weight);
+    }
+    return optimizer;
+}
+
+static corf_status check_dtype(const table_spec *spec)
+{
+    const corf_table_options *options = &spec->options;
+    if (options->dtype == CORF_FLOAT32)
+        return CORF_OK;
+    if (options->dtype != CORF_FLOAT16)
+        return fail(CORF_INVALID, "dtype is %d; it must be CORF_FLOAT32 or CORF_FLOAT16",
+                    (int)options->dtype);
+    if (init_reach(&options->init) > FLOAT16_MAX)
+        return fail(CORF_INVALID, "init could give %g, and float16 holds at most 65504",
+                    init_reach(&options->init));
+    corf_optimizer optimizer = table_spec_optimizer(spec);
+    if (MAX(optimizer.min_weight, (double)-FLOAT16_MAX) >
+        MIN(optimizer.max_weight, (double)FLOAT16_MAX))
+        return fail(CORF_INVALID, "no float16 lies between min_weight %g and max_weight %g",
+                    options->optimizer.min_weight, options->optimizer.max_weight);
+    return CORF_OK;
+}
+
 static corf_status complete(table_spec *spec, const corf_table_options *requested)
 {
     corf_table_options *options = &spec->options;
@@ -119,6 +160,7 @@ static corf_status complete(table_spec *spec, const corf_table_options *requeste
     TRY(optimizer_check(&options->optimizer, spec->dense));
     TRY(init_check(&options->init, spec->dense));
     options->init.values = NULL;
+    TRY(check_dtype(spec));
     return schedule_check(&options->schedule);
 }
 
@@ -229,6 +271,8 @@ void table_spec_describe(const table_spec *spec, char text[TABLE_SPEC_TEXT_SIZE]
     } else {
         APPEND(text, "sparse, dim=%" PRIu32, options->dim);
     }
+    if (options->dtype != CORF_FLOAT32)
+        APPEND(text, ", dtype=%s", wire_type_name(options->dtype));
     append_optimizer(text, &options->optimizer);
     append_init(text, &options->init);
     APPEND(text, ", seed=%" PRIu64 ", reduce=%s", options->seed,
@@ -256,14 +300,34 @@ void table_spec_describe_value(const table_spec *spec, uint64_t key, size_t colu
         snprintf(text, VALUE_PLACE_SIZE, "key %" PRIu64 ", column %zu", key, column);
 }
 
+corf_status table_spec_check_range(const table_spec *spec, const uint64_t *keys, const float *rows,
+                                   size_t count, size_t width)
+{
+    size_t total = count * width;
+    size_t at = halves_find_overflow(rows, total, spec->options.dtype);
+    while (at < total && at % width >= spec->options.dim) {
+        size_t next_row = at - at % width + width;
+        at = next_row + halves_find_overflow(rows + next_row, total - next_row, CORF_FLOAT16);
+    }
+    if (at == total)
+        return CORF_OK;
+    char where[VALUE_PLACE_SIZE];
+    table_spec_describe_value(spec, keys[at / width], at % width, where);
+    return fail(CORF_INVALID,
+                "table '%s': the value of %s is %g, and its dtype, float16, holds at most 65504",
+                spec->name, where, rows[at]);
+}
+
 corf_status table_spec_overflow(const table_spec *spec, uint64_t key)
 {
+    bool is_float16 = spec->options.dtype == CORF_FLOAT16;
     return fail(CORF_INVALID,
                 "table '%s': an update would have made a NaN or an infinity in %s %" PRIu64
-                ", so that and any like it keep their values and state; clip the gradients, or "
+                "%s, so that and any like it keep their values and state; clip the gradients, or "
                 "lower the learning rate",
                 spec->name, spec->dense ? "block" : "the row of key",
-                spec->dense ? key - spec->first_key : key);
+                spec->dense ? key - spec->first_key : key,
+                is_float16 ? " (float16 holds at most 65504)" : "");
 }
 
 /* ---- The encoding, as the message in table.proto. ---- */
@@ -289,7 +353,8 @@ enum { DEFINITION_VERSION = 1 };
     FIELD(admit_probability, admit_probability)                                                    \
     FIELD(evict_after, evict_after)                                                                \
     FIELD(max_rows, max_rows)                                                                      \
-    FIELD(clicks, clicks)
+    FIELD(clicks, clicks)                                                                          \
+    FIELD(dtype, dtype)
 
 size_t table_spec_encode(const table_spec *spec, uint8_t bytes[TABLE_SPEC_MAX_ENCODED])
 {

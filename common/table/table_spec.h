@@ -57,6 +57,15 @@ uint32_t table_spec_state_floats(const table_spec *spec);
 /* Returns the error for an update that was undone because it overflowed the row of this key. */
 corf_status table_spec_overflow(const table_spec *spec, uint64_t key);
 
+/* Refuses rows to be assigned if the table's dtype cannot hold one of their values. A row is
+ * `width` floats, of which the first `dim` are values. The message names the key and the column. */
+corf_status table_spec_check_range(const table_spec *spec, const uint64_t *keys, const float *rows,
+                                   size_t count, size_t width);
+
+/* Returns the optimizer as it is run. In a float16 table its bounds are moved inwards to float16
+ * numbers, so that no rounding can cross them. */
+corf_optimizer table_spec_optimizer(const table_spec *spec);
+
 /* Whether a key's first push may fail to store it. */
 static inline bool table_spec_admits(const table_spec *spec)
 {
@@ -71,8 +80,8 @@ static inline bool table_spec_evicts(const table_spec *spec)
     return spec->options.evict_after != 0 || spec->options.max_rows != 0;
 }
 
-/* The size of a full row: all that a row holds, in the form that is sent and stored.
- * Version 1 is little-endian float32 throughout, with no padding:
+/* The size of a full row: a row's values, state and counts, in the form that is sent and dumped.
+ * Version 1 is little-endian float32 throughout, whatever the dtype, with no padding:
  *
  *   values   dim
  *   state    as the optimizer's file in common/table/optimizers/ says

@@ -94,6 +94,7 @@ static corf_status fill_rows(write_op *write, write_input input)
     }
     if (floats_find_nonfinite(input.values, count * width) < count * width)
         return fail_not_finite(write, input);
+    TRY(table_spec_check_range(&op->table->spec, input.keys.items, input.values, count, width));
     for (size_t i = 0; i < count; i++)
         memcpy(rows + op->plan->places[i] * width, input.values + i * width, width * sizeof(float));
     return CORF_OK;

@@ -24,7 +24,7 @@ struct checkpoint_rows {
     uint64_t position;      /* of its first record */
     uint64_t last_position; /* of its last */
     uint64_t keys[SNAPSHOT_MAX_CHUNK / offsetof(row_prefix, sequence)];
-    _Alignas(float) char full_rows[SNAPSHOT_MAX_CHUNK];
+    float full_rows[SNAPSHOT_MAX_FULL_ROWS / sizeof(float)];
 };
 
 static corf_status malformed(const checkpoint_rows *self)
@@ -129,7 +129,7 @@ static corf_status keep_current_rows(checkpoint_rows *self, size_t *count)
 {
     const parsed_chunk *chunk = &self->chunk;
     const table_spec *spec = self->spec;
-    size_t row_bytes = self->layout.full_row_bytes;
+    size_t row_floats = table_spec_row_bytes(spec) / sizeof(float);
     bool may_be_cleared = is_cleared(self, chunk->range, self->position);
     for (size_t i = 0; i < chunk->header.count; i++) {
         row_prefix prefix = chunk_prefix(&self->layout, chunk, i);
@@ -141,8 +141,8 @@ static corf_status keep_current_rows(checkpoint_rows *self, size_t *count)
         if (spec->dense && prefix.key - spec->first_key >= spec->blocks)
             return malformed(self);
         self->keys[*count] = spec->dense ? prefix.key - spec->first_key : prefix.key;
-        memcpy(self->full_rows + (*count)++ * row_bytes,
-               chunk_record(chunk, i) + self->layout.prefix_bytes, row_bytes);
+        chunk_full_row(&self->layout, chunk_record(chunk, i),
+                       self->full_rows + (*count)++ * row_floats);
     }
     change_map_release(&self->changes);
     return CORF_OK;

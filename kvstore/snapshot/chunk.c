@@ -5,7 +5,18 @@
 chunk_layout chunk_layout_of(const table_spec *spec)
 {
     size_t prefix = table_spec_evicts(spec) ? sizeof(row_prefix) : offsetof(row_prefix, sequence);
-    return (chunk_layout){prefix, table_spec_row_bytes(spec)};
+    return (chunk_layout){prefix, row_format_of(spec, spec->options.dtype),
+                          spec->options.clicks ? 2 * sizeof(float) : 0};
+}
+
+void chunk_full_row(const chunk_layout *layout, const char *record, float *full_row)
+{
+    const row_format *format = &layout->row;
+    const char *row = record + layout->prefix_bytes;
+    row_unpack(format, row, full_row);
+    if (layout->click_bytes)
+        memcpy(full_row + format->dim + format->state_floats, row + format->bytes,
+               2 * sizeof(float));
 }
 
 corf_status chunk_parse(const chunk_layout *layout, const void *bytes, size_t size,

@@ -9,7 +9,8 @@
  * and goes on with `count` records of its kind:
  *
  *   0 rows         u64 key, u64 step of its last write, u64 place in its partition's order of
- *                  writes (only if the table evicts), the full row (table_spec_row_bytes)
+ *                  writes (only if the table evicts), the row (kvstore/update/row_format.h), and
+ *                  f32 shows and clicks if the table has them
  *   1 removals     u64 key
  *   2 clear        none: the partition is emptied, of rows and of all else
  *   3 counters     u64 step that the partition has reached, u64 pushes that admission has judged,
@@ -22,6 +23,7 @@
 
 #include "common/table/table_spec.h"
 #include "kvstore/memory/hashing.h"
+#include "kvstore/update/row_format.h"
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "Chunks and full rows are copied as they lie in memory, and must be little-endian."
@@ -29,6 +31,9 @@
 
 /* No chunk is larger than SNAPSHOT_MAX_CHUNK, and most are at most 256 KiB. */
 enum { CHUNK_VERSION = 1, SNAPSHOT_MAX_CHUNK = 1 << 20 };
+
+/* The most that the full rows of one chunk take, once float16 values have been widened. */
+enum { SNAPSHOT_MAX_FULL_ROWS = 2 * SNAPSHOT_MAX_CHUNK };
 
 typedef enum chunk_kind {
     CHUNK_ROWS,
@@ -44,14 +49,16 @@ typedef struct chunk_header {
     uint32_t partition, partitions, count;
 } chunk_header;
 
-/* What comes before a full row. `sequence` is there only if the table evicts. */
+/* What comes before a row. `sequence` is there only if the table evicts. */
 typedef struct row_prefix {
     uint64_t key, step, sequence;
 } row_prefix;
 
-/* The sizes of the two parts of a table's records of rows. */
+/* The parts of a table's records of rows. */
 typedef struct chunk_layout {
-    size_t prefix_bytes, full_row_bytes;
+    size_t prefix_bytes;
+    row_format row;
+    size_t click_bytes;
 } chunk_layout;
 
 chunk_layout chunk_layout_of(const table_spec *spec);
@@ -59,7 +66,7 @@ chunk_layout chunk_layout_of(const table_spec *spec);
 static inline size_t chunk_record_bytes(const chunk_layout *layout, chunk_kind kind)
 {
     if (kind == CHUNK_ROWS)
-        return layout->prefix_bytes + layout->full_row_bytes;
+        return layout->prefix_bytes + layout->row.bytes + layout->click_bytes;
     return kind == CHUNK_CLEAR ? 0 : (kind == CHUNK_COUNTERS ? 3 : 1) * sizeof(uint64_t);
 }
 
@@ -99,6 +106,9 @@ static inline row_prefix chunk_prefix(const chunk_layout *layout, const parsed_c
         memcpy(&prefix, chunk_record(chunk, record), offsetof(row_prefix, sequence));
     return prefix;
 }
+
+/* Copies out the full row of a record of a chunk of rows. A float16 row's is the larger. */
+void chunk_full_row(const chunk_layout *layout, const char *record, float *full_row);
 
 /* Whether a chunk belongs to one of these partitions, which ascend, of the job that wrote it. One
  * that is cut short does, so that whoever loads it reports that. */

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "kvstore/update/row_format.h"
+
 enum { INSERT_AHEAD = 48, FEW_ROWS = 32 };
 
 corf_status records_init(record_set *records, const table_spec *spec, const records_config *config,
@@ -9,7 +11,7 @@ corf_status records_init(record_set *records, const table_spec *spec, const reco
 {
     *records = (record_set){.config = config, .account = account};
     records->click_bytes = spec->options.clicks ? 2 * sizeof(float) : 0;
-    records->row_bytes = table_spec_row_bytes(spec) - records->click_bytes;
+    records->row_bytes = row_format_of(spec, spec->options.dtype).bytes;
     records->header_bytes = sizeof(row_header) + records->click_bytes +
                             (table_spec_evicts(spec) ? sizeof(lru_link) : 0);
     records->record_bytes =

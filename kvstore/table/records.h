@@ -1,9 +1,10 @@
 /* The rows of one table that are in memory: a dense array of records, with an index on their keys.
  *
  * Rows are numbered from 0 without gaps, whatever their partition. A record is a header and then
- * the row's floats, padded to align the next. The two lie together because a large table's time
- * goes to finding pages, more than cache lines. The disk tier holds the same records. Dropping a
- * record moves the last one into its place, so row numbers hold only until `drops` changes.
+ * the row in its table's format, padded to align the next. The two lie together because a large
+ * table's time goes to finding pages, more than cache lines. The disk tier holds the same records.
+ * Dropping a record moves the last one into its place, so row numbers hold only until `drops`
+ * changes.
  *
  * A placeholder is a record with a key but no row. A write first adds one for each key that it may
  * create, which is all that can fail. Removing a row leaves one too, as a tombstone. Once a table
@@ -56,7 +57,7 @@ typedef struct record_set {
     row_index index;
     slab array;
     size_t header_bytes, record_bytes;
-    size_t row_bytes, click_bytes; /* values and state; shows and clicks. A full row is both */
+    size_t row_bytes, click_bytes; /* as in kvstore/update/row_format.h; shows and clicks */
     uint64_t drops;                /* while it stays the same, every row keeps its number */
     uint32_t count;                /* of records, placeholders included */
     uint64_t stored;               /* rows in memory or in the tier, placeholders left out */

@@ -4,10 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/numeric/halves.h"
 #include "common/numeric/rows.h"
 #include "common/numeric/vector.h"
 #include "common/table/optimizer_spec.h"
 #include "kvstore/update/initializer.h"
+#include "kvstore/update/rounding.h"
 
 /* Backups are this small so that they stay in the first-level cache. */
 enum { BACKUP_FLOATS = 2048, MOST_BACKUP_ROWS = 32 };
@@ -17,42 +19,53 @@ struct row_updater {
     corf_optimizer optimizer;
     corf_init init;
     uint64_t seed;
-    size_t dim, state_floats;
+    corf_type dtype; /* of the table; the rows may be float32 all the same */
+    row_format format;
     size_t accumulators; /* how many floats of state start at `accumulator` */
     float accumulator;
     bool has_negative_state; /* some full row came with it, and a step might take its root */
     size_t backup_rows;
-    float backup[]; /* rows as they were before a step, to undo it */
+    float backup[]; /* rows as they were before a step, or the copies of float16 rows */
 };
 
 NOT_INLINED static void set_accumulators(row_updater *updater)
 {
     updater->accumulator = (float)updater->optimizer.initial_accumulator;
     if (updater->type->starts_at_accumulator && updater->optimizer.initial_accumulator != 0)
-        updater->accumulators = MIN(updater->dim, updater->state_floats);
+        updater->accumulators = MIN(updater->format.dim, updater->format.state_floats);
 }
 
-corf_status row_updater_new(const table_spec *spec, row_updater **result)
+static corf_status new_updater(const table_spec *spec, row_format format, row_updater **result)
 {
-    size_t row_floats = spec->options.dim + table_spec_state_floats(spec);
+    size_t row_floats = format.dim + format.state_floats;
     size_t backup_rows = MIN(MAX(BACKUP_FLOATS / row_floats, (size_t)1), (size_t)MOST_BACKUP_ROWS);
-    row_updater *updater = malloc(sizeof *updater + backup_rows * row_floats * sizeof(float));
+    row_updater *updater = calloc(1, sizeof *updater + backup_rows * row_floats * sizeof(float));
     if (!updater)
         return fail_no_memory();
     *updater = (row_updater){
         .type = optimizer_type_of(spec->options.optimizer.kind),
-        .optimizer = spec->options.optimizer,
         .init = spec->options.init,
         .seed = spec->options.seed,
-        .dim = spec->options.dim,
-        .state_floats = row_floats - spec->options.dim,
+        .dtype = spec->options.dtype,
+        .format = format,
         .backup_rows = backup_rows,
     };
     float_mode saved_mode = float_mode_enter();
+    updater->optimizer = table_spec_optimizer(spec);
     set_accumulators(updater);
     float_mode_leave(saved_mode);
     *result = updater;
     return CORF_OK;
+}
+
+corf_status row_updater_new(const table_spec *spec, row_updater **result)
+{
+    return new_updater(spec, row_format_of(spec, CORF_FLOAT32), result);
+}
+
+corf_status row_updater_new_stored(const table_spec *spec, row_updater **result)
+{
+    return new_updater(spec, row_format_of(spec, spec->options.dtype), result);
 }
 
 void row_updater_free(row_updater *updater)
@@ -62,26 +75,46 @@ void row_updater_free(row_updater *updater)
 
 size_t row_updater_row_floats(const row_updater *updater)
 {
-    return updater->dim + updater->state_floats;
+    return updater->format.dim + updater->format.state_floats;
 }
 
 void row_updater_initial_values(const row_updater *updater, uint64_t key, float *values)
 {
-    initializer_fill(&updater->init, updater->seed, key, values, updater->dim);
+    initializer_fill(&updater->init, updater->seed, key, values, updater->format.dim);
+    if (updater->dtype == CORF_FLOAT16)
+        halves_round_to_float16(values, updater->format.dim);
+}
+
+void row_updater_create_row(row_updater *updater, uint64_t key, float *row)
+{
+    const row_format *format = &updater->format;
+    float *values = format->is_float16 ? updater->backup : row;
+    initializer_fill(&updater->init, updater->seed, key, values, format->dim);
+    if (format->is_float16)
+        row_set_values(format, row, values);
+    row_updater_reset_state(updater, row);
+    row_updater_adopt_row(updater, key, row);
+}
+
+void row_updater_adopt_row(const row_updater *updater, uint64_t key, float *row)
+{
+    if (updater->format.is_float16)
+        rounding_begin_row(&updater->format, updater->seed, key, row);
 }
 
 void row_updater_reset_state(const row_updater *updater, float *row)
 {
-    float *state = row + updater->dim;
-    memset(state, 0, updater->state_floats * sizeof *state);
+    float *state = row_state(&updater->format, row);
+    memset(state, 0, updater->format.state_floats * sizeof *state);
     for (size_t i = 0; i < updater->accumulators; i++)
         state[i] = updater->accumulator;
 }
 
 void row_updater_note_row(row_updater *updater, const float *row)
 {
-    for (size_t i = updater->dim; i < row_updater_row_floats(updater); i++)
-        updater->has_negative_state |= row[i] < 0;
+    const float *state = row_state(&updater->format, row);
+    for (size_t i = 0; i < updater->format.state_floats; i++)
+        updater->has_negative_state |= state[i] < 0;
 }
 
 typedef struct row_backup {
@@ -126,6 +159,31 @@ static bool cannot_overflow(const row_updater *updater, step_bound bound, const 
            (is_small || floats_find_large(batch->gradients, floats) == floats);
 }
 
+/* The stored rows change only after the step, so they are their own backup. */
+static size_t run_on_copies(row_updater *updater, const optimizer_type *type, update_batch batch)
+{
+    float *copies[MOST_BACKUP_ROWS];
+    row_checkout checkout = {&updater->format, batch.rows, .space = updater->backup,
+                             .copies = copies};
+    size_t count = batch.count;
+    size_t undone = count;
+    batch.rows = copies;
+    float_mode saved_mode = float_mode_enter();
+    for (size_t first = 0; first < count; first += checkout.count) {
+        checkout.count = MIN(count - first, updater->backup_rows);
+        rounding_check_out(&checkout);
+        batch.count = checkout.count;
+        type->kernels[vector_unit_best()](&batch);
+        rounding_put_back(&checkout);
+        if (checkout.undone < checkout.count)
+            undone = first + checkout.undone;
+        checkout.rows += checkout.count;
+        batch.gradients += checkout.count * batch.dim;
+    }
+    float_mode_leave(saved_mode);
+    return undone;
+}
+
 /* Searching every updated row would nearly treble the cost of a step. Finite numbers give no NaN
  * or infinity without raising one of the processor's flags, so rows are searched only then, or if a
  * gradient is not finite, as the sum of a SYNC step's may be. */
@@ -133,6 +191,8 @@ static size_t run_optimizer(row_updater *updater, const optimizer_type *type, up
                             bool is_small)
 {
     enum { FAULTS = FE_OVERFLOW | FE_INVALID | FE_DIVBYZERO };
+    if (updater->format.is_float16)
+        return run_on_copies(updater, type, batch);
     size_t count = batch.count;
     if (cannot_overflow(updater, type->bound, &batch, is_small)) {
         RUN_KERNEL(type->kernels, &batch);
@@ -164,16 +224,17 @@ static size_t run_optimizer(row_updater *updater, const optimizer_type *type, up
 size_t row_updater_apply(row_updater *updater, float *const *rows, const float *gradients,
                          size_t count, double lr, float divisor, bool is_small)
 {
+    size_t dim = updater->format.dim;
     size_t bytes = row_updater_row_floats(updater) * sizeof(float);
-    update_batch batch = {updater->optimizer, rows, gradients, count, updater->dim, bytes, divisor};
+    update_batch batch = {updater->optimizer, rows, gradients, count, dim, bytes, divisor};
     batch.settings.lr = lr;
     return run_optimizer(updater, updater->type, batch, is_small);
 }
 
 size_t row_updater_add(row_updater *updater, float *const *rows, const float *changes, size_t count)
 {
-    size_t bytes = updater->dim * sizeof(float);
-    update_batch batch = {corf_sum(), rows, changes, count, updater->dim, bytes, 1};
+    size_t dim = updater->format.dim;
+    update_batch batch = {corf_sum(), rows, changes, count, dim, dim * sizeof(float), 1};
     batch.settings.min_weight = updater->optimizer.min_weight;
     batch.settings.max_weight = updater->optimizer.max_weight;
     return run_optimizer(updater, optimizer_type_of(CORF_SUM), batch, false);

@@ -67,6 +67,8 @@ static void sweep(shard_state *state, store_table *rows, const Wire__Write *writ
 static corf_status write_rows(shard_state *state, shard_table *table, store_write *write,
                               write_mode mode)
 {
+    if (mode != WRITE_MODE_DECIDED)
+        TRY(store_check_range(table->rows, write));
     table_outdate_versions(table, write->keys, write->count);
     if (mode == WRITE_MODE_DEFERRED)
         return tables_begin_write(&state->tables, table, write);

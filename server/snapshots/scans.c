@@ -65,7 +65,7 @@ corf_status scan_set_open(scan_set *self, const Wire__Scan *record)
 static corf_status read_chunk(shard_scan *scan, buffer_pool *pool)
 {
     size_t row_bytes = table_spec_row_bytes(&scan->table->spec);
-    size_t room = CHUNK_BYTES + SNAPSHOT_MAX_CHUNK;
+    size_t room = CHUNK_BYTES + SNAPSHOT_MAX_FULL_ROWS;
     drop_chunk(scan);
     buffer *keys = scan->keys.owner = buffer_take(pool, room / row_bytes * sizeof(uint64_t));
     buffer *rows = scan->rows.owner = buffer_take(pool, room);

@@ -12,6 +12,7 @@ unit_tests = \
 	tests/unit/common/test_window \
 	tests/unit/common/test_work_queue \
 	\
+	tests/unit/kvstore/test_float16 \
 	tests/unit/kvstore/test_partitions \
 	tests/unit/kvstore/test_row_updater \
 	tests/unit/kvstore/test_slab \
@@ -67,6 +68,7 @@ tests_unit_kvstore_libstores_la_SOURCES = \
 STORE_TEST_LIBS = tests/unit/kvstore/libstores.la libkvstore.la $(COMMON_TEST_LIBS)
 THREADED_TESTS += tests/unit/kvstore/test_tier
 
+tests_unit_kvstore_test_float16_LDADD = $(STORE_TEST_LIBS)
 tests_unit_kvstore_test_partitions_LDADD = $(STORE_TEST_LIBS)
 tests_unit_kvstore_test_row_updater_LDADD = $(STORE_TEST_LIBS)
 tests_unit_kvstore_test_slab_LDADD = $(STORE_TEST_LIBS)

@@ -15,6 +15,7 @@ typedef struct model {
 static struct {
     course course;
     size_t weights;
+    corf_type dtype; /* of the embeddings */
     corf_table *embeddings[MOST_INCARNATIONS], *layers[MOST_INCARNATIONS];
 } shared;
 
@@ -31,6 +32,7 @@ static corf_status open_tables(incarnation *self)
 {
     corf_table_options options = CORF_TABLE_OPTIONS_INIT;
     options.dim = DIM;
+    options.dtype = shared.dtype;
     options.optimizer = corf_adagrad(0.1);
     options.init = corf_normal(0, 0.5);
     CALL(self,
@@ -157,6 +159,7 @@ static void begin(void)
     scenario.options.wire_type =
         (corf_type)PICK(CORF_FLOAT32, CORF_FLOAT32, CORF_BFLOAT16, CORF_FLOAT16);
     shared.weights = (size_t)PICK(40, 40, 40, MOST_WEIGHTS);
+    shared.dtype = shared.course.batches % 2 ? CORF_FLOAT16 : CORF_FLOAT32;
     scenario.may_lose_data = !scenario.folder_fails && chance(70);
 }
 

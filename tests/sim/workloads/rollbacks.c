@@ -34,6 +34,7 @@ static corf_status open_counts(incarnation *self)
 {
     corf_table_options options = CORF_TABLE_OPTIONS_INIT;
     options.dim = 1;
+    options.dtype = shared.steps % 2 ? CORF_FLOAT16 : CORF_FLOAT32; /* either holds the counts */
     options.optimizer = corf_sum();
     CALL(self, corf_sparse_table(self->comm, "counts", &options, &shared.of[self->number].counts));
     return CORF_OK;

@@ -1,6 +1,10 @@
 #include "tests/unit/kvstore/model.h"
 
 #include <math.h>
+#include <xxhash.h>
+
+#include "common/numeric/float_bits.h"
+#include "common/numeric/halves.h"
 
 #define EACH(row, model, number)                                                                   \
     for (model_row *row = (model)->rows; row < (model)->rows + MODEL_KEYS; row++)                  \
@@ -74,6 +78,35 @@ static bool admits(model *model, uint64_t key, uint32_t pushes)
     return false;
 }
 
+static void begin_rounding(model *model, uint64_t key)
+{
+    model_row *row = &model->rows[key];
+    size_t dim = model->spec.options.dim;
+    size_t state_bytes = table_spec_state_floats(&model->spec) * sizeof(float);
+    uint16_t stored[2 * MODEL_FLOATS] = {0};
+    for (size_t d = 0; d < dim; d++)
+        stored[d] = float16_of_float(row->full_row[d]);
+    size_t padded = dim + dim % 2;
+    memcpy(stored + padded, row->full_row + dim, state_bytes);
+    uint64_t contents = XXH3_64bits(stored, padded * sizeof *stored + state_bytes);
+    row->position = (uint32_t)hash_key(hash_key(key ^ model->spec.options.seed) + contents);
+}
+
+/* Adds a random fraction of the gap between float16 numbers, and rounds towards zero. */
+static void round_by_chance(const model *model, model_row *row)
+{
+    row->position = (row->position + 1) & INT32_MAX;
+    for (uint32_t d = 0; d < model->spec.options.dim; d++) {
+        uint32_t bits = row->position * 0x9e3779b9U + d * 0x85ebca6bU;
+        bits = (bits ^ bits >> 16) * 0x7feb352dU;
+        bits = (bits ^ bits >> 15) * 0x846ca68bU;
+        double size = fabsf(row->full_row[d]);
+        double gap = size < 0x1p-14 ? 0x1p-24 : ldexp(1, ilogb(size) - 10);
+        double gaps = floor(rint(size / gap * 8192) / 8192 + (bits >> 19) / 8192.0);
+        row->full_row[d] = copysignf((float)(gaps * gap), row->full_row[d]);
+    }
+}
+
 static void create(model *model, uint64_t key)
 {
     model_row *row = &model->rows[key];
@@ -90,6 +123,7 @@ static void create(model *model, uint64_t key)
     memset(row->full_row, 0, sizeof row->full_row);
     row_updater_initial_values(model->updater, key, row->full_row);
     row_updater_reset_state(model->updater, row->full_row);
+    begin_rounding(model, key);
 }
 
 static void change(const model *model, float *full_row, const store_write *write,
@@ -106,6 +140,8 @@ static void change(const model *model, float *full_row, const store_write *write
         if (write->kind != WRITE_SET)
             row_updater_reset_state(model->updater, full_row);
         memcpy(full_row, values, width * sizeof *values);
+        if (model->spec.options.dtype == CORF_FLOAT16)
+            halves_round_to_float16(full_row, model->spec.options.dim);
         row_updater_note_row(model->updater, full_row);
     }
 }
@@ -129,11 +165,16 @@ void model_apply(model *model, const store_write *write, size_t floats_per_key)
         if (!row->stored &&
             (kind == WRITE_CLICKS || (kind <= WRITE_ADD && !admits(model, write->keys[i], pushes))))
             continue;
-        if (!row->stored)
+        bool is_new = !row->stored;
+        if (is_new)
             create(model, write->keys[i]);
         row->step = evicts ? model->parts[row->partition].clock : MAX(row->step, write->step);
         row->sequence = ++model->sequence;
         change(model, row->full_row, write, write->values + i * floats_per_key, floats_per_key);
+        if (kind <= WRITE_ADD && model->spec.options.dtype == CORF_FLOAT16)
+            round_by_chance(model, row);
+        else if (is_new)
+            begin_rounding(model, write->keys[i]);
     }
 }
 

@@ -10,7 +10,7 @@ enum { MODEL_KEYS = 6000, MODEL_FLOATS = 64, MODEL_PARTITIONS = 16 };
 
 typedef struct model_row {
     bool stored, is_recent;
-    uint32_t partition, frequency;
+    uint32_t partition, frequency, position;
     uint64_t step, sequence;
     float full_row[MODEL_FLOATS];
 } model_row;

@@ -396,7 +396,7 @@ static void assert_dump_is(const saved *dumped, const model *model, uint64_t sin
     size_t size = table_spec_row_bytes(&model->spec);
     bool seen[MODEL_KEYS] = {false};
     static uint64_t keys[MODEL_KEYS];
-    static char full_rows[sizeof(float) * MODEL_KEYS * MODEL_FLOATS];
+    static _Alignas(float) char full_rows[sizeof(float) * MODEL_KEYS * MODEL_FLOATS];
     for (size_t i = 0; i < dumped->count; i++)
         for (size_t row = snapshot_chunk_rows(&dumped->chunks[i], keys, full_rows); row-- > 0;) {
             assert_in_range(keys[row], 0, MODEL_KEYS - 1);
@@ -519,13 +519,14 @@ static void disturb(world *world)
         resume(world);
 }
 
-static table_spec random_spec(world *world)
+static table_spec random_spec(world *world, corf_type dtype)
 {
     corf_optimizer optimizers[] = {corf_sgd(1), corf_adagrad(1), corf_rowwise_adagrad(1),
                                    corf_adam(1), corf_ftrl(1)};
     uint32_t dim = pick(world, 2) ? 16 : 1 + (uint32_t)pick(world, 20);
     corf_table_options options = sparse_options(dim, optimizers[pick(world, COUNT_OF(optimizers))]);
     options.init = corf_normal(0, 1);
+    options.dtype = dtype;
     options.clicks = pick(world, 2);
     uint64_t admission = pick(world, 4);
     options.admit_after = admission == 0 ? 2 + (uint32_t)pick(world, 3) : 0;
@@ -540,7 +541,7 @@ static void run_seed(uint64_t seed)
 {
     world *world = calloc(1, sizeof *world);
     world->random = hash_key(seed);
-    table_spec spec = random_spec(world);
+    table_spec spec = random_spec(world, seed % 2 ? CORF_FLOAT16 : CORF_FLOAT32);
     row_updater *updater;
     MUST(row_updater_new(&spec, &updater));
     model_init(&world->now, &spec, updater,
