@@ -28,6 +28,7 @@ static const option options[] = {
     ROW("seed", OPTION_TEXT, table.seed),
     ROW("reduce", OPTION_TEXT, table.reduce),
     ROW("admit-after", OPTION_TEXT, table.admit_after),
+    ROW("dtype", OPTION_TEXT, table.dtype),
     ROW("admit-probability", OPTION_TEXT, table.admit_probability),
     ROW("evict-after", OPTION_TEXT, table.evict_after),
     ROW("max-rows", OPTION_TEXT, table.max_rows),

@@ -116,6 +116,15 @@ static corf_status read_reduce(const char *text, corf_table_options *definition)
     return CORF_OK;
 }
 
+static corf_status read_dtype(const char *text, corf_table_options *definition)
+{
+    text_span name = span_of(text);
+    if (!span_is_one_of(name, "float32 float16"))
+        return fail(CORF_INVALID, "%s is neither float32 nor float16", span_quote(name).text);
+    definition->dtype = span_is_one_of(name, "float16") ? CORF_FLOAT16 : CORF_FLOAT32;
+    return CORF_OK;
+}
+
 corf_status read_integer_flag(const char *name, const char *text, uint64_t *value)
 {
     if (text == NULL || (is_digit(text[0]) && integer_parse(span_of(text), value)))
@@ -147,6 +156,7 @@ corf_status table_flags_apply(const table_flags *flags, corf_table_options *defi
         {"lr", flags->lr, read_lr},
         {"init", flags->init, read_init},
         {"reduce", flags->reduce, read_reduce},
+        {"dtype", flags->dtype, read_dtype},
         {"admit-probability", flags->admit_probability, read_probability},
     };
     for (size_t i = 0; i < COUNT_OF(readers); i++)
@@ -159,6 +169,6 @@ corf_status table_flags_apply(const table_flags *flags, corf_table_options *defi
 bool table_flags_given(const table_flags *flags)
 {
     return flags->optimizer || flags->lr || flags->init || flags->seed || flags->reduce ||
-           flags->admit_after || flags->admit_probability || flags->evict_after ||
+           flags->dtype || flags->admit_after || flags->admit_probability || flags->evict_after ||
            flags->max_rows || flags->clicks;
 }

@@ -7,7 +7,7 @@
 
 /* As typed; NULL or false where not given. */
 typedef struct table_flags {
-    const char *optimizer, *lr, *init, *seed, *reduce;
+    const char *optimizer, *lr, *init, *seed, *reduce, *dtype;
     const char *admit_after, *admit_probability, *evict_after, *max_rows;
     bool clicks;
 } table_flags;

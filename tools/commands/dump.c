@@ -149,7 +149,7 @@ static corf_status dump_from_checkpoint(table_transfer *transfer, io_task *task)
     if (status == CORF_OK) {
         settings->dense = self.spec.dense;
         task->report.step = manifest->job->global_step;
-        self.source = (row_source){layout_of_table(&self.spec), next_saved, NULL};
+        self.source = (row_source){layout_of_table(&self.spec), .next = next_saved};
         status = registry_write(task, &self.source);
     }
     checkpoint_rows_free(self.rows);

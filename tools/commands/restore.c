@@ -51,6 +51,8 @@ static const option options[] = {
     {"seed", OPTION_TEXT, FLAG(seed), "N",
      .help = "The table's seed, or 'name' for the one that its name gives."},
     {"reduce", OPTION_TEXT, FLAG(reduce), "HOW", .help = "mean or sum."},
+    {"dtype", OPTION_TEXT, FLAG(dtype), "TYPE",
+     .help = "How a sparse table stores its values: float32 or float16."},
     {"admit-after", OPTION_TEXT, FLAG(admit_after), "N",
      .help = "Store a new key at its Nth push."},
     {"admit-probability", OPTION_TEXT, FLAG(admit_probability), "P",

@@ -47,7 +47,7 @@ corf_status live_table_save(io_task *task, corf_table *table)
 {
     table_spec spec;
     TRY(get_spec(table, &spec));
-    scanned_rows rows = {.source = {layout_of_table(&spec), next_scanned, NULL}};
+    scanned_rows rows = {.source = {layout_of_table(&spec), .next = next_scanned}};
     if (task->options.progress != NULL && task->options.since_step == 0)
         TRY(from_libcorf(corf_table_size(table, &rows.source.layout.expected_rows)));
     TRY(from_libcorf(corf_scan_open(table, task->options.since_step, &rows.scan)));
@@ -78,14 +78,13 @@ static corf_status set_rows(row_sink *base, row_chunk chunk, bool are_full, bool
 }
 
 /* The readers have been through the whole file by now, so a bad one has removed nothing. */
-static corf_status clear_for_replacing(const io_task *task, const row_source *source,
-                                       corf_table *table, const table_spec *spec)
+static corf_status clear_for_replacing(const io_task *task, corf_table *table,
+                                       const table_spec *spec)
 {
     if (!task->options.replace || spec->dense)
         return CORF_OK;
     if (task->options.if_absent)
         return fail(CORF_INVALID, "a load cannot both replace a table's rows and leave them");
-    TRY(fit_check(task, &source->layout, spec));
     return from_libcorf(corf_table_clear(table));
 }
 
@@ -95,7 +94,9 @@ static corf_status load_into(io_task *task, corf_table *table, const table_spec 
     row_source *source = NULL;
     corf_status status = registry_read(task, &source);
     if (status == CORF_OK)
-        status = clear_for_replacing(task, source, table, spec);
+        status = fit_check_file(task, source, spec);
+    if (status == CORF_OK)
+        status = clear_for_replacing(task, table, spec);
     if (status == CORF_OK)
         status = sink_fill(task, source, &(table_sink){{spec, set_rows}, table}.sink);
     source_free(source);
@@ -138,7 +139,7 @@ static corf_status create_and_load(io_task *task, corf_comm *comm, const char *n
     TRY(registry_read(task, source));
     TRY(fit_define(task, &(*source)->layout, name, spec));
     TRY(edit_spec(spec, edit, context));
-    TRY(fit_check(task, &(*source)->layout, spec));
+    TRY(fit_check_file(task, *source, spec));
     TRY(declare(comm, spec, &table));
     return sink_fill(task, *source, &(table_sink){{spec, set_rows}, table}.sink);
 }

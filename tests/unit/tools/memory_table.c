@@ -113,7 +113,7 @@ corf_status save(memory_table *table, const char *path, const corf_io_options *o
 {
     io_task task;
     TRY(task_begin(&task, IO_SAVING, path, options));
-    memory_rows rows = {{layout_of_table(&table->spec), next, NULL}, table, 0};
+    memory_rows rows = {{layout_of_table(&table->spec), .next = next}, table, 0};
     corf_status status = registry_write(&task, &rows.source);
     table->report = task.report;
     task_end(&task);

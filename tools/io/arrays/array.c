@@ -111,6 +111,11 @@ static corf_status next_chunk(row_source *base, row_chunk *chunk)
     return CORF_OK;
 }
 
+static void rewind_arrays(row_source *base)
+{
+    ((array_rows *)base)->next_row = 0;
+}
+
 static void close_arrays(row_source *base)
 {
     array_rows *self = (array_rows *)base;
@@ -197,7 +202,7 @@ corf_status array_source(const io_task *task, const array *keys, const array *va
     array_rows *self = malloc(sizeof *self);
     if (self == NULL)
         return fail_no_memory();
-    *self = (array_rows){.source = {layout, next_chunk, close_arrays},
+    *self = (array_rows){.source = {layout, next_chunk, close_arrays, rewind_arrays},
                          .key_file = FILE_CLOSED,
                          .value_file = FILE_CLOSED,
                          .seed = task->options.key_seed};

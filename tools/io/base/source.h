@@ -49,6 +49,8 @@ struct row_source {
     corf_status (*next)(row_source *self, row_chunk *chunk);
     /* Releases what the source owns, apart from its own memory. It may be NULL. */
     void (*close)(row_source *self);
+    /* Goes back to the first row. Every source that a format's reader gives has it. */
+    void (*rewind)(row_source *self);
 };
 
 /* A function that makes a source sets `*source` as soon as it has allocated it. So its caller

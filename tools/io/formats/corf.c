@@ -49,7 +49,7 @@ typedef struct corf_rows {
     row_source source;
     file input;
     table_spec spec;
-    dump_position position;
+    dump_position start, position;
     uint64_t block[MAX_BLOCK_BYTES / sizeof(uint64_t) + 1]; /* It ends with its checksum. */
 } corf_rows;
 
@@ -132,6 +132,12 @@ static corf_status next_block(row_source *base, row_chunk *chunk)
     return CORF_OK;
 }
 
+static void rewind_blocks(row_source *base)
+{
+    corf_rows *self = (corf_rows *)base;
+    self->position = self->start;
+}
+
 static void close_input(row_source *base)
 {
     file_close(&((corf_rows *)base)->input);
@@ -172,7 +178,7 @@ static corf_status check_block(const io_task *task, const corf_rows *self, row_c
 static corf_status check(const io_task *task, corf_rows *self)
 {
     TRY(read_header(self));
-    dump_position start = self->position;
+    self->start = self->position;
     row_chunk chunk;
     do {
         uint64_t offset = self->position.offset;
@@ -181,7 +187,7 @@ static corf_status check(const io_task *task, corf_rows *self)
         TRY(check_block(task, self, chunk, offset));
     } while (chunk.count > 0);
     self->source.layout.rows = self->position.rows;
-    self->position = start;
+    rewind_blocks(&self->source);
     return CORF_OK;
 }
 
@@ -190,7 +196,7 @@ static corf_status read_corf(io_task *task, file *input, row_source **source)
     corf_rows *self = malloc(sizeof *self);
     if (self == NULL)
         return fail_no_memory();
-    self->source = (row_source){.next = next_block, .close = close_input};
+    self->source = (row_source){.next = next_block, .close = close_input, .rewind = rewind_blocks};
     self->input = FILE_CLOSED;
     *source = &self->source;
     TRY(file_share(input, &self->input));

@@ -53,7 +53,7 @@ export_filter export_open(io_task *task, row_source *table, bool with_state)
 {
     const row_layout *layout = &table->layout;
     ASSERT(layout->spec != NULL);
-    return (export_filter){{*layout, next_chunk, NULL},
+    return (export_filter){{*layout, .next = next_chunk},
                            table,
                            task,
                            .checked_floats =

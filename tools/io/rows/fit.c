@@ -114,3 +114,29 @@ corf_status fit_check(const io_task *task, const row_layout *layout, const table
         status = check_state(layout->spec, spec);
     return task_blame_file(task, status);
 }
+
+static corf_status check_range(const io_task *task, row_source *source, const table_spec *spec)
+{
+    const row_layout *layout = &source->layout;
+    size_t width = layout->row_bytes / sizeof(float);
+    row_chunk chunk;
+    uint64_t done = 0;
+    do {
+        TRY(task_progress(task, "checking", done * layout->row_bytes,
+                          layout->rows * layout->row_bytes));
+        TRY(source->next(source, &chunk));
+        for (size_t i = 0; i < chunk.count; i++, done++)
+            TRY(table_spec_check_range(spec, layout->keyed ? &chunk.keys[i] : &done,
+                                       (const float *)chunk.rows + i * width, 1, width));
+    } while (chunk.count > 0);
+    source->rewind(source);
+    return CORF_OK;
+}
+
+corf_status fit_check_file(const io_task *task, row_source *source, const table_spec *spec)
+{
+    TRY(fit_check(task, &source->layout, spec));
+    return spec->options.dtype == CORF_FLOAT32
+               ? CORF_OK
+               : task_blame_file(task, check_range(task, source, spec));
+}

@@ -10,3 +10,7 @@ corf_status fit_define(const io_task *task, const row_layout *layout, const char
 
 /* Fails with CORF_CONFLICT, and says what to do about it, unless the rows suit the table. */
 corf_status fit_check(const io_task *task, const row_layout *layout, const table_spec *spec);
+
+/* Does the same for a file that has just been opened, and also refuses a value that the table's
+ * dtype cannot hold. That reads it through, and leaves it at its start. */
+corf_status fit_check_file(const io_task *task, row_source *source, const table_spec *spec);

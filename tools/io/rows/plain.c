@@ -43,7 +43,7 @@ corf_status plain_strip(row_source *full_rows, row_source **source)
     stripped_rows *self = malloc(sizeof *self + CHUNK_BYTES);
     if (self == NULL)
         return fail_no_memory();
-    *self = (stripped_rows){.source = {layout, next_stripped, NULL},
+    *self = (stripped_rows){.source = {layout, .next = next_stripped},
                             .full_rows = full_rows,
                             .chunk_rows = CHUNK_BYTES / layout.row_bytes};
     *source = &self->source;
