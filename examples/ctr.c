@@ -81,6 +81,7 @@ static void open_tables(struct model *model, const struct trainer *trainer)
 {
     model->comm = trainer->comm;
     corf_table_options options = trainer_table_options(trainer);
+    options.dtype = trainer->dtype;
     options.dim = 1;
     check(corf_sparse_table(model->comm, "wide", &options, &model->wide));
     if (!model->deep)

@@ -37,6 +37,7 @@ struct model {
 static void open_tables(struct model *model, const struct trainer *trainer)
 {
     corf_table_options options = trainer_table_options(trainer);
+    options.dtype = trainer->dtype;
     options.dim = (uint32_t)model->dim;
     options.init = corf_normal(0, 0.1);
     check(corf_sparse_table(trainer->comm, "users", &options, &model->users));

@@ -32,6 +32,15 @@ static corf_type choose_wire_type(const char *name)
     die(EXIT_USAGE, "--wire-type takes float32, bfloat16 or float16, not \"%s\"", name);
 }
 
+static corf_type choose_dtype(const char *name)
+{
+    if (strcasecmp(name, "float32") == 0)
+        return CORF_FLOAT32;
+    if (strcasecmp(name, "float16") == 0)
+        return CORF_FLOAT16;
+    die(EXIT_USAGE, "--dtype takes float32 or float16, not \"%s\"", name);
+}
+
 char **trainer_configure(struct trainer *trainer, int argc, char **argv, const char *usage,
                          const struct flag *own, size_t own_count)
 {
@@ -43,6 +52,7 @@ char **trainer_configure(struct trainer *trainer, int argc, char **argv, const c
     const char *mode = "async";
     const char *reduce = NULL;
     const char *wire_type = "float32";
+    const char *dtype = "float32";
     uint32_t staleness = UNSET;
     const struct flag shared[] = {
         {"mode", "MODE", "sync, async, half_async or geo", .text = &mode},
@@ -58,6 +68,7 @@ char **trainer_configure(struct trainer *trainer, int argc, char **argv, const c
          .count = &trainer->prefetch},
         {"wire-type", "TYPE", "of pulls and pushes: float32, bfloat16 or float16",
          .text = &wire_type},
+        {"dtype", "TYPE", "in which sparse tables are stored: float32 or float16", .text = &dtype},
         {"leave-after", "N", "leave the job to the others after N batches",
          .count = &trainer->leave_after},
         {"max-attempts", "N", "fail the job when N trainers have died on one batch",
@@ -82,6 +93,7 @@ char **trainer_configure(struct trainer *trainer, int argc, char **argv, const c
     if (options->mode != CORF_SYNC)
         options->batches_per_step = 0;
     options->wire_type = choose_wire_type(wire_type);
+    trainer->dtype = choose_dtype(dtype);
     trainer->reduce = choose_reduce(reduce, options->mode);
     return rest;
 }

@@ -13,6 +13,7 @@
 struct trainer {
     corf_options options;
     corf_reduce reduce;
+    corf_type dtype;      /* of sparse tables */
     double lr;            /* NAN: the program's choice */
     uint32_t epochs;      /* the program sets its default */
     uint32_t batch_size;  /* likewise */

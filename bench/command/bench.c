@@ -57,7 +57,8 @@ corf_status make_sparse_table(const bench *bench, uint32_t dim, corf_table **tab
 {
     corf_table_options options = CORF_TABLE_OPTIONS_INIT;
     options.dim = dim;
-    options.optimizer = corf_adagrad(LEARNING_RATE);
+    options.optimizer = (bench->is_row_wise ? corf_rowwise_adagrad : corf_adagrad)(LEARNING_RATE);
+    options.dtype = bench->dtype;
     return corf_sparse_table(bench->comm, "rows", &options, table);
 }
 

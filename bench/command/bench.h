@@ -22,6 +22,8 @@ typedef struct bench {
     corf_comm *comm;
     corf_mode mode;
     sparse_kind kind; /* The variant of workload S. */
+    corf_type dtype;  /* That of its table. */
+    bool is_row_wise; /* Its Adagrad is. */
     uint32_t rounds, rows;
     uint32_t plain_rows; /* What --rows says. A large workload has more `rows`. */
     uint32_t servers, replicas;

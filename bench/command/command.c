@@ -29,6 +29,8 @@ typedef struct workload {
     corf_status (*measure)(const bench *bench, measurement *result);
     goal goals[TRANSPORT_KINDS];
     sparse_kind kind;
+    corf_type dtype;
+    bool is_row_wise;
     bool is_standard;
     bool is_sync;           /* It runs in SYNC, whatever --mode says. */
     bool is_large;          /* It has ten times --rows. */
@@ -42,6 +44,7 @@ static const workload workloads[] = {
     {"S-uniform", "M keys/s", measure_sparse, .kind = SPARSE_UNIFORM},
     {"S-wide", "M keys/s", measure_sparse, .kind = SPARSE_WIDE},
     {"S-new", "M keys/s", measure_sparse, .kind = SPARSE_NEW},
+    {"S-float16", "M keys/s", measure_sparse, .dtype = CORF_FLOAT16},
     {"S-large", "M keys/s", measure_burden, ON_BOTH(.ratio = 0.7), .is_large = true,
      .full_replicas = 1},
     {"S-replicas", "M keys/s", measure_burden, ON_BOTH(.ratio = 0.5), .full_replicas = 2},
@@ -51,6 +54,8 @@ static const workload workloads[] = {
     {"L", "us", measure_latency, {[OVER_SHARED_MEMORY] = {.value = 10}}, .is_standard = true},
     {"M", "bytes/row", measure_memory, ON_BOTH(.value = 160, .most = 180), .is_standard = true},
     {"M-large", "bytes/row", measure_memory, ON_BOTH(.value = 160, .most = 180), .is_large = true},
+    {"M-float16", "bytes/row", measure_memory, ON_BOTH(.value = 70), .dtype = CORF_FLOAT16,
+     .is_row_wise = true},
     {"CPU-1", "ns/key", measure_cpu, .plain_servers = 1},
     {"CPU-4", "ns/key", measure_cpu, .plain_servers = 4},
     {"CPU-16", "ns/key", measure_cpu, .plain_servers = 16},
@@ -110,6 +115,7 @@ static const program bench_program = {
         "  S-uniform  the same with uniform keys\n"
         "  S-wide     the same with rows of 64 floats\n"
         "  S-new      the same with keys that are all new\n"
+        "  S-float16  the same with rows that are stored as float16\n"
         "  S-large    S with ten times the rows; its floor is S\n"
         "  S-replicas S on two servers that both hold every row; its floor is S\n"
         "  S-move     S while a server joins and is drained; its floor is S at rest\n"
@@ -118,6 +124,7 @@ static const program bench_program = {
         "  L          pull one key\n"
         "  M          the server's memory for each row of S\n"
         "  M-large    the same with ten times the rows\n"
+        "  M-float16  M with float16 rows and row-wise Adagrad\n"
         "  CPU-1      the server's CPU time for each key of S\n"
         "  CPU-4      the same with 4 servers and 4 trainers\n"
         "  CPU-16     the same with 16 of each\n"
@@ -147,6 +154,8 @@ static corf_status choose(const char *name, bool *chosen)
 static bench adapt(bench bench, const workload *workload)
 {
     bench.kind = workload->kind;
+    bench.dtype = workload->dtype;
+    bench.is_row_wise = workload->is_row_wise;
     bench.plain_rows = bench.rows;
     if (workload->is_sync)
         bench.mode = CORF_SYNC;

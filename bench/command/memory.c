@@ -2,6 +2,7 @@
 
 #include "bench/command/baseline.h"
 #include "common/base/hash.h"
+#include "common/numeric/halves.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -10,7 +11,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define ROW_BYTES (sizeof(uint64_t) + sizeof(float) * 2 * NARROW)
+static size_t least_row_bytes(const bench *bench)
+{
+    return sizeof(uint64_t) + NARROW * wire_type_size(bench->dtype) +
+           (bench->is_row_wise ? 1 : NARROW) * sizeof(float);
+}
 
 /* `field` is "VmRSS:" for the present, or "VmHWM:" for the most so far. */
 static corf_status read_process(int process, const char *field, double *bytes)
@@ -73,7 +78,7 @@ static corf_status fill_table(const bench *bench, const json_t *servers, measure
         result->least = fmin(result->least, result->value);
         result->most = fmax(result->most, (peak - empty) / (double)rows);
     }
-    result->baseline = ROW_BYTES;
+    result->baseline = (double)least_row_bytes(bench);
     result->ratio = result->value / result->baseline;
 
     uint64_t stored;

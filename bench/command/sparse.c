@@ -95,6 +95,14 @@ static corf_status corf_round(void *context)
     return sparse_take_steps(context, sparse_steps_in_round(context));
 }
 
+/* Each stochastic rounding has a relative deviation of at most 2^-11, and they add up as a random
+ * walk. This allows six times that. */
+static float tolerance(const sparse_workload *self)
+{
+    return self->bench->dtype == CORF_FLOAT16 ? 6 * 0x1p-11F * sqrtf((float)self->corf_steps)
+                                              : 1e-4F;
+}
+
 /* After the same steps, every row that was trained must agree but for rounding. */
 corf_status sparse_check(sparse_workload *self)
 {
@@ -102,6 +110,7 @@ corf_status sparse_check(sparse_workload *self)
     take_baseline_steps(self, self->corf_steps - self->baseline_steps);
     uint32_t dim = self->variant->dim;
     TRY(corf_flush(self->bench->comm));
+    float most_error = tolerance(self);
     size_t trained = MIN(self->key_count, self->corf_steps * STEP_KEYS);
     for (size_t at = 0; at < trained; at += STEP_KEYS) {
         const uint64_t *keys = self->keys + at;
@@ -110,7 +119,7 @@ corf_status sparse_check(sparse_workload *self)
             const float *expected = baseline_row(self->baseline, keys[i]);
             const float *found = self->pulled + i * dim;
             for (uint32_t d = 0; d < dim; d++)
-                if (!(expected[d] < 0 && fabsf(found[d] / expected[d] - 1) < 1e-4F))
+                if (!(expected[d] < 0 && fabsf(found[d] / expected[d] - 1) < most_error))
                     return bench_fail(CORF_CORRUPT, "key %" PRIu64 " has %g where %g was expected",
                                       keys[i], found[d], expected[d]);
         }

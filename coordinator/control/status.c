@@ -3,6 +3,7 @@
 #include <jansson.h>
 #include <math.h>
 
+#include "common/numeric/halves.h"
 #include "coordinator/control/explain.h"
 
 static json_t *text_of(const char *text)
@@ -182,6 +183,7 @@ static json_t *describe_table(const job_modules *modules, size_t table)
     for (uint32_t axis = 0; spec->dense && axis < spec->options.axes; axis++)
         json_array_append_new(size, json_integer(whole(spec->options.shape[axis])));
     json_object_set_new(entry, spec->dense ? "shape" : "dim", size);
+    json_object_set_new(entry, "dtype", json_string(wire_type_name(spec->options.dtype)));
     return entry;
 }
 

@@ -12,7 +12,7 @@ from _corf_programs import PROGRAMS, missing_libraries
 
 from ._arrays import Shape, Values, as_values
 from ._batches import Batches
-from ._definitions import Admit, Evict, Init, Optimizer, Schedule, table_options
+from ._definitions import Admit, Evict, Init, Optimizer, Schedule, choose_dtype, table_options
 from ._endings import is_voluntary
 from ._errors import AbortedError, Error, InterruptedError, InvalidError, LimitError
 from ._files import FilePath, path_text, transfer
@@ -268,13 +268,19 @@ class Communicator(PeerCalls):
         admit: Admit | None = None,
         evict: Evict | None = None,
         clicks: bool = False,
+        dtype: Any = "float32",
     ) -> SparseTable:
-        """Creates a table, or opens it if it has this definition. The default is SGD(0.01)."""
+        """Creates a table, or opens it if it has this definition. The default is SGD(0.01).
+
+        `dtype` is how the servers store its values: "float32", or "float16" with stochastic
+        rounding. Its pulls and pushes are float32 either way.
+        """
         options = table_options(
             optimizer=optimizer, init=init, schedule=schedule, admit=admit, evict=evict
         )
         reduction = choose("reduce", reduce, _REDUCTIONS)
         fill(options, dim=dim, seed=seed, reduce=reduction, clicks=clicks)
+        options.dtype = choose_dtype(dtype)
         return SparseTable(self._session, self._open(lib.corf_sparse_table, name, options))
 
     def dense_table(

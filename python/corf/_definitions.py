@@ -9,7 +9,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 from ._errors import InvalidError
-from ._library import CData, check, ffi, fill, lib, to_number
+from ._library import CData, check, choose, ffi, fill, lib, to_number
 
 
 def _pair(value: Any, what: str) -> tuple[Any, Any]:
@@ -290,6 +290,15 @@ _PARTS: dict[str, tuple[type[Part], str]] = {
     "admit": (Admit, "corf.Admit(after=3)"),
     "evict": (Evict, "corf.Evict(max_rows=1_000_000)"),
 }
+
+
+DTYPES = {"float32": lib.CORF_FLOAT32, "float16": lib.CORF_FLOAT16}
+
+
+def choose_dtype(dtype: object) -> int:
+    """Takes a name, or a type of NumPy's or PyTorch's."""
+    name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
+    return choose("dtype", name, DTYPES)
 
 
 def table_options(**parts: Part | None) -> CData:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._arrays import Keys, Output, Shape, Values, as_keys, as_values
-from ._definitions import Optimizer, table_options
+from ._definitions import DTYPES, Optimizer, table_options
 from ._errors import InvalidError
 from ._files import FilePath, FileReport, Progress, transfer
 from ._library import CData, check, choose, ffi, from_text, lib, to_number
@@ -277,6 +277,12 @@ class SparseTable(Table):
     @property
     def dim(self) -> int:
         return self._dim
+
+    @property
+    def dtype(self) -> str:
+        """How the servers store the values: "float32" or "float16"."""
+        definition = self._definition
+        return next(name for name, each in DTYPES.items() if each == definition.dtype)
 
     def __repr__(self) -> str:
         return f"<corf.SparseTable {self._name!r}, dim {self._dim}>"
