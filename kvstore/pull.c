@@ -16,7 +16,7 @@ typedef struct pull_slice {
     float *out;
 } pull_slice;
 
-KERNEL void copy_width(pull_slice slice, size_t dim, bool is_float16)
+KERNEL void copy_width(pull_slice slice, vector_unit unit, size_t dim, bool is_float16)
 {
     size_t value_bytes = dim * (is_float16 ? sizeof(stored_half) : sizeof(float));
     const record_set *records = &slice.table->records;
@@ -26,23 +26,23 @@ KERNEL void copy_width(pull_slice slice, size_t dim, bool is_float16)
         if (slice.rows[i] == NO_ROW)
             row_updater_initial_values(slice.table->updater, slice.keys[i], slice.out + i * dim);
         else if (is_float16)
-            float16_widen(slice.out + i * dim, row_floats(records, slice.rows[i]), dim);
+            float16_widen(unit, slice.out + i * dim, row_floats(records, slice.rows[i]), dim);
         else
             copy_row(slice.out + i * dim, row_floats(records, slice.rows[i]), dim);
     }
 }
 
-KERNEL void copy_values(const pull_slice *slice)
+KERNEL void copy_values(const pull_slice *slice, vector_unit unit)
 {
     const row_format *format = &slice->table->format;
     if (format->dim != LANES)
-        copy_width(*slice, format->dim, format->is_float16);
+        copy_width(*slice, unit, format->dim, format->is_float16);
     else if (format->is_float16)
-        copy_width(*slice, LANES, true);
+        copy_width(*slice, unit, LANES, true);
     else
-        copy_width(*slice, LANES, false);
+        copy_width(*slice, unit, LANES, false);
 }
-COMPILE_FOR_EACH_UNIT(copy_kernels, copy_values, const pull_slice *);
+SPECIALISE_FOR_EACH_UNIT(copy_kernels, copy_values, const pull_slice *);
 
 static void copy_clicks(const pull_slice *slice)
 {

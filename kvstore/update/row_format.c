@@ -47,11 +47,11 @@ void row_set_values(const row_format *format, float *row, const float *values)
     RUN_KERNEL(narrow_kernels, &job);
 }
 
-KERNEL void widen(const value_conversion *job)
+KERNEL void widen(const value_conversion *job, vector_unit unit)
 {
-    float16_widen(job->to, job->from, job->dim);
+    float16_widen(unit, job->to, job->from, job->dim);
 }
-COMPILE_FOR_EACH_UNIT(widen_kernels, widen, const value_conversion *);
+SPECIALISE_FOR_EACH_UNIT(widen_kernels, widen, const value_conversion *);
 
 void row_unpack(const row_format *format, const void *row, float *floats)
 {

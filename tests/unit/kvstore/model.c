@@ -95,11 +95,14 @@ static void begin_rounding(model *model, uint64_t key)
 /* Adds a random fraction of the gap between float16 numbers, and rounds towards zero. */
 static void round_by_chance(const model *model, model_row *row)
 {
+    static const uint32_t multipliers[] = {0xe7d80069, 0xb9096a05, 0xafae5a3b, 0xc963cfe1,
+                                           0xc439f34b, 0xe1454c41, 0xe794ee15, 0x26b563b1,
+                                           0x42840d2b, 0xac8be7d7, 0xa2beee31, 0xd96e5adf,
+                                           0xe7aa8577, 0x19fcfc65, 0xdf43efb3, 0x53d23c0b};
     row->position = (row->position + 1) & INT32_MAX;
     for (uint32_t d = 0; d < model->spec.options.dim; d++) {
-        uint32_t bits = row->position * 0x9e3779b9U + d * 0x85ebca6bU;
-        bits = (bits ^ bits >> 16) * 0x7feb352dU;
-        bits = (bits ^ bits >> 15) * 0x846ca68bU;
+        uint64_t hash = hash_key((uint64_t)(d / 16 + 1) << 32 | row->position);
+        uint32_t bits = (uint32_t)(hash >> 32) * multipliers[d % 16];
         double size = fabsf(row->full_row[d]);
         double gap = size < 0x1p-14 ? 0x1p-24 : ldexp(1, ilogb(size) - 10);
         double gaps = floor(rint(size / gap * 8192) / 8192 + (bits >> 19) / 8192.0);

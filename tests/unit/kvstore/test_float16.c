@@ -162,7 +162,7 @@ static void the_stream_never_changes(void **state)
     corf_table_options options = sparse_options(5, corf_adagrad(1));
     options.dtype = CORF_FLOAT16;
     train(options, 10, values);
-    assert_int_equal(XXH3_64bits(values, sizeof values), UINT64_C(0x57047e3d209e8389));
+    assert_int_equal(XXH3_64bits(values, sizeof values), UINT64_C(0x66fd6da053363b8f));
 }
 
 static void an_overflow_leaves_its_row_and_no_other_as_it_was(void **state)
