@@ -6,11 +6,13 @@ libbench_la_SOURCES = \
 	bench/command/bench.c bench/command/bench.h \
 	bench/command/command.c bench/command/command.h \
 	bench/command/cpu.c \
+	bench/command/delay_proxy.c bench/command/delay_proxy.h \
 	bench/command/dense.c \
 	bench/command/keys.c bench/command/keys.h \
 	bench/command/latency.c \
 	bench/command/memory.c \
 	bench/command/race.c bench/command/race.h \
+	bench/command/round_trips.c \
 	bench/command/servers.c \
 	bench/command/sparse.c bench/command/sparse.h \
 	bench/command/transport.c bench/command/transport.h \

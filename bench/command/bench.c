@@ -1,5 +1,7 @@
 #include "bench/command/bench.h"
 
+#include "bench/command/delay_proxy.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -22,8 +24,10 @@ corf_status bench_start(bench *bench, uint32_t full_replicas)
     choose_number("CORF_LOCAL_THREADS", bench->threads);
     choose_number("CORF_LOCAL_MEMORY", bench->memory);
     setenv("CORF_LOCAL_DATA_DIR", bench->data_dir != NULL ? bench->data_dir : "", 1);
+    setenv("CORF_SERVER_ADVERTISE", bench->is_distant ? DELAY_PROXY_HOST : "", 1);
     corf_options trainer = CORF_OPTIONS_INIT;
     trainer.coordinator = "local";
+    trainer.role = bench->is_distant ? CORF_CLIENT : CORF_TRAINER;
     trainer.mode = bench->mode;
     trainer.rank = 0;
     trainer.world_size = 1;

@@ -31,6 +31,7 @@ typedef struct bench {
     uint64_t memory;  /* With 0, there is no limit. */
     const char *data_dir;
     bool is_paced;
+    bool is_distant; /* The servers advertise the delay proxy's host, and `comm` is a client. */
 } bench;
 
 /* This is what a workload finds. All but `least` and `most` are medians over the timed rounds. */

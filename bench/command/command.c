@@ -34,6 +34,7 @@ typedef struct workload {
     bool is_standard;
     bool is_sync;           /* It runs in SYNC, whatever --mode says. */
     bool is_large;          /* It has ten times --rows. */
+    bool is_distant;        /* It brings a trainer of its own, which is behind a proxy. */
     uint32_t full_replicas; /* See bench_start(). */
     uint32_t plain_servers; /* It runs in ASYNC, on so many servers without replicas. */
 } workload;
@@ -56,6 +57,8 @@ static const workload workloads[] = {
     {"M-large", "bytes/row", measure_memory, ON_BOTH(.value = 160, .most = 180), .is_large = true},
     {"M-float16", "bytes/row", measure_memory, ON_BOTH(.value = 70), .dtype = CORF_FLOAT16,
      .is_row_wise = true},
+    {"R", "trips", measure_round_trips, ON_BOTH(.value = 2.3), .is_distant = true},
+    {"R-prefetch", "trips", measure_round_trips_ahead, ON_BOTH(.value = 1.3), .is_distant = true},
     {"CPU-1", "ns/key", measure_cpu, .plain_servers = 1},
     {"CPU-4", "ns/key", measure_cpu, .plain_servers = 4},
     {"CPU-16", "ns/key", measure_cpu, .plain_servers = 16},
@@ -125,6 +128,8 @@ static const program bench_program = {
         "  M          the server's memory for each row of S\n"
         "  M-large    the same with ten times the rows\n"
         "  M-float16  M with float16 rows and row-wise Adagrad\n"
+        "  R          round trips for a SYNC batch, with 20 ms of delay each way\n"
+        "  R-prefetch the same with a prefetch of the next batch\n"
         "  CPU-1      the server's CPU time for each key of S\n"
         "  CPU-4      the same with 4 servers and 4 trainers\n"
         "  CPU-16     the same with 16 of each\n"
@@ -161,6 +166,10 @@ static bench adapt(bench bench, const workload *workload)
         bench.mode = CORF_SYNC;
     if (workload->is_large)
         bench.rows *= 10;
+    if (workload->is_distant) {
+        bench.is_distant = true;
+        bench.threads = bench.replicas = 1; /* The proxy has one port for each server. */
+    }
     if (workload->plain_servers) {
         bench.mode = CORF_ASYNC;
         bench.servers = workload->plain_servers;
@@ -174,7 +183,8 @@ static corf_status run_workload(const workload *workload, bench bench, workload_
     corf_status status = bench_start(&bench, workload->full_replicas);
     if (status == CORF_OK)
         status = workload->measure(&bench, &outcome->result);
-    if (status == CORF_OK)
+    outcome->transport = OVER_TCP;
+    if (status == CORF_OK && !bench.is_distant)
         status = observe_transport(&bench, &outcome->transport);
     if (status == CORF_OK)
         status = corf_stop(bench.comm);

@@ -20,6 +20,12 @@ corf_status measure_memory(const bench *bench, measurement *result);
  */
 corf_status measure_cpu(const bench *bench, measurement *result);
 
+/* round_trips.c: Workload R finds how many round trips a SYNC batch takes, without and with a
+ * prefetch of the next batch. Its trainer reaches the job through a proxy that delays all traffic.
+ * Its baseline is the pull of one key. */
+corf_status measure_round_trips(const bench *bench, measurement *result);
+corf_status measure_round_trips_ahead(const bench *bench, measurement *result);
+
 /* servers.c: The workloads that find what more rows, replicas, moves and a server's death cost
  * workload S. Their baseline is S without them. */
 
