@@ -16,8 +16,8 @@
 
 /* Each bound is 0 if there is none. */
 typedef struct goal {
-    double ratio;       /* The ratio is at least this. */
-    double value, most; /* The value and the highest round are at most these. */
+    double ratio; /* The ratio is at least this. */
+    double value; /* The value is at most this. */
 } goal;
 
 // clang-format off
@@ -40,21 +40,20 @@ typedef struct workload {
 } workload;
 
 static const workload workloads[] = {
-    {"S", "M keys/s", measure_sparse, {{.ratio = 0.3}, {.ratio = 0.65}}, .is_standard = true},
+    {"S", "M keys/s", measure_sparse, {{.ratio = 0.45}, {.ratio = 0.7}}, .is_standard = true},
     {"S-sync", "M keys/s", measure_sparse, .is_sync = true},
     {"S-uniform", "M keys/s", measure_sparse, .kind = SPARSE_UNIFORM},
     {"S-wide", "M keys/s", measure_sparse, .kind = SPARSE_WIDE},
     {"S-new", "M keys/s", measure_sparse, .kind = SPARSE_NEW},
     {"S-float16", "M keys/s", measure_sparse, .dtype = CORF_FLOAT16},
-    {"S-large", "M keys/s", measure_burden, ON_BOTH(.ratio = 0.7), .is_large = true,
-     .full_replicas = 1},
+    {"S-large", "M keys/s", measure_burden, .is_large = true, .full_replicas = 1},
     {"S-replicas", "M keys/s", measure_burden, ON_BOTH(.ratio = 0.5), .full_replicas = 2},
     {"S-move", "M keys/s", measure_move, ON_BOTH(.ratio = 0.5), .full_replicas = 1},
     {"S-stall", "ms", measure_failover, ON_BOTH(.value = 1000), .full_replicas = 2},
-    {"D", "GB/s", measure_dense, .is_standard = true},
-    {"L", "us", measure_latency, {[OVER_SHARED_MEMORY] = {.value = 10}}, .is_standard = true},
-    {"M", "bytes/row", measure_memory, ON_BOTH(.value = 160, .most = 180), .is_standard = true},
-    {"M-large", "bytes/row", measure_memory, ON_BOTH(.value = 160, .most = 180), .is_large = true},
+    {"D", "GB/s", measure_dense, {{.ratio = 0.33}, {.ratio = 0.5}}, .is_standard = true},
+    {"L", "us", measure_latency, .is_standard = true},
+    {"M", "bytes/row", measure_memory, .is_standard = true},
+    {"M-large", "bytes/row", measure_memory, .is_large = true},
     {"M-float16", "bytes/row", measure_memory, ON_BOTH(.value = 70), .dtype = CORF_FLOAT16,
      .is_row_wise = true},
     {"R", "trips", measure_round_trips, ON_BOTH(.value = 2.3), .is_distant = true},
@@ -206,13 +205,10 @@ static void check_goal(const goal *goal, workload_outcome *outcome)
     const measurement *result = &outcome->result;
     if (goal->ratio > 0)
         snprintf(outcome->goal, sizeof outcome->goal, "ratio >= %g", goal->ratio);
-    else if (goal->most > 0)
-        snprintf(outcome->goal, sizeof outcome->goal, "<= %g, most %g", goal->value, goal->most);
     else if (goal->value > 0)
         snprintf(outcome->goal, sizeof outcome->goal, "<= %g", goal->value);
-    outcome->is_met = result->ratio >= goal->ratio &&
-                      (goal->value == 0 || result->value <= goal->value) &&
-                      (goal->most == 0 || result->most <= goal->most);
+    outcome->is_met =
+        result->ratio >= goal->ratio && (goal->value == 0 || result->value <= goal->value);
 }
 
 static void print_heading(const bench *bench)

@@ -1,4 +1,4 @@
-"""Measures Corf beside PyTorch RPC, TensorFlow, Paddle and Redis; see docs/performance.md."""
+"""Measures Corf beside the systems that people would otherwise pick; see docs/performance.md."""
 
 import argparse
 import dataclasses
@@ -26,7 +26,7 @@ WORKLOAD_GROUPS = {
     "scale": [name for name in WORKLOADS if name not in DEFAULT_WORKLOADS],
 }
 SYSTEM_GROUPS = {
-    group: [name for name in ENTRIES if name.startswith(group)] for group in ("corf", "torch")
+    group: [name for name in ENTRIES if name.startswith(f"{group}-")] for group in ("corf", "torch")
 }
 
 
@@ -70,7 +70,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--systems", type=systems, default=list(ENTRIES), metavar="NAME,...",
         help=f"of {', '.join([*ENTRIES, *SYSTEM_GROUPS])} [all]")  # fmt: skip
     add("--criteo", type=absolute, nargs=2, default=[], metavar=("TRAIN", "TEST"),
-        help="Criteo's click logs, for wide-deep and DeepFM")  # fmt: skip
+        help="Criteo's click logs, for the whole models")  # fmt: skip
     add("--rows", type=int, default=STANDARD_ROWS, metavar="N", help="[%(default)s]")
     add("--rounds", type=int, default=5, metavar="N", help="[%(default)s]")
     add("--seconds", type=float, default=0.3, help="of a round [%(default)s]")
@@ -84,7 +84,7 @@ def parse_arguments() -> argparse.Namespace:
         help="build nothing, and take Corf's Python package from this folder")  # fmt: skip
     add("--results", type=absolute, nargs="+", default=[], metavar="FILE",
         help="measure nothing, and report these; a workload is taken from the last")  # fmt: skip
-    add("--publish", action="store_true", help="also put the report in docs/performance.md")
+    add("--publish", action="store_true", help="also put the report in the manual and the README")
     args = parser.parse_args()
     if not (2000 <= args.rows <= 400_000_000 and 5 <= args.rounds <= 99):
         parser.error("--rows is from 2000 to 400000000, and --rounds from 5 to 99")
@@ -102,11 +102,13 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def describe_run(args: argparse.Namespace) -> Json:
-    processor = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.M)
+    cpu = Path("/proc/cpuinfo").read_text()
+    model = re.search(r"^model name\s*: (.*)", cpu, re.M)
+    vectors = ", AVX-512" if "avx512f" in cpu else ", AVX2" if "avx2" in cpu else ""
     flags = re.search(r"^CFLAGS = (.*)", (args.build / "Makefile").read_text(), re.M)
     return {
         "date": datetime.date.today().isoformat(),
-        "processor": processor[1] if processor else os.uname().machine,
+        "processor": (model[1] if model else os.uname().machine) + vectors,
         "cores": len(os.sched_getaffinity(0)),
         "load": os.getloadavg()[0],
         "cflags": flags[1] if flags else "",
@@ -149,7 +151,7 @@ def measure(args: argparse.Namespace, environments: Environments, file: Path, in
     """Rewrites `file` after each workload."""
     plan = {workload: entrants(workload, args.systems) for workload in args.workloads}
     if not args.criteo and any(plan.get(model) for model in MODELS):
-        print(f"without --criteo, {' and '.join(MODELS)} are left out", file=sys.stderr)
+        print(f"without --criteo, {', '.join(MODELS)} are left out", file=sys.stderr)
     plan = {
         workload: names
         for workload, names in plan.items()
@@ -201,7 +203,7 @@ def main() -> int:
     if args.publish:
         drawer = (environments.python("corf"), "-m", f"{__package__}.chart")
         run("draw the chart", *drawer, file, folder / report.CHART)
-        report.publish(results, folder, SOURCE / "docs")
+        report.publish(results, folder, SOURCE)
     return 1 if report.failures(results) else 0
 
 

@@ -14,7 +14,7 @@ from .contestant import Contestant, Hang
 from .environments import Environments
 
 ROUND_SHARE = 0.2  # of the patience, which is for preparing
-IDLE_SECONDS = 3
+IDLE_SECONDS = 1
 
 
 class Contest:

@@ -9,13 +9,14 @@ import dataclasses
 import json
 import os
 import re
+import secrets
 import select
 import signal
 import subprocess
 import time
 from pathlib import Path
 
-from .catalog import ENTRIES, Failure, Json, Setup
+from .catalog import ENTRIES, Failure, Json, Link, Setup
 from .environments import SOURCE, Environments, last_words, run
 
 # The shell stays as process 1, which has duties and privileges that no peer expects.
@@ -53,6 +54,16 @@ def descendants(ancestor: int) -> list[int]:
     return family[1:]
 
 
+def link_variables(link: Link, folder: Path) -> dict[str, str]:
+    """What makes Corf use that link. Given a secret, it encrypts unless it is told not to."""
+    variables = {} if link is Link.HOST else {"CORF_TRANSPORT": "tcp"}
+    if link is Link.ENCRYPTED:
+        (secret := folder / "secret").touch(0o600)
+        secret.write_text(secrets.token_hex(32))
+        variables["CORF_SECRET_FILE"] = str(secret)
+    return variables
+
+
 class Contestant:
     def __init__(self, name: str, setup: Setup, environments: Environments, folder: Path) -> None:
         entry = ENTRIES[name]
@@ -67,6 +78,8 @@ class Contestant:
         variables |= entry.variables | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
         scratch = Path(setup.inputs, name)
         scratch.mkdir(exist_ok=True)
+        if entry.is_corf:
+            variables |= link_variables(entry.link, scratch)
         self._log = folder / f"{name}.log"
         self._answers, theirs = os.pipe()
         program = (python, "-u", "-m", f"{__package__}.peers.{entry.program}")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .catalog import ENTRIES, VARIANTS, WORKLOADS, Json
+from .catalog import ENTRIES, TRAINING, WORKLOADS, Json
 
 
 @dataclass
@@ -34,23 +34,28 @@ class Figures:
             return None
         return statistics.median(a / b for a, b in zip(own, theirs, strict=True))
 
-    def best_peer(self, workload: str, *, over_tcp: bool) -> str | None:
-        """On the same host, a peer may use whichever transport suits it."""
+    def best_peer(self, workload: str, corf: str) -> str | None:
+        """On one table, Corf over TCP is held against the peers that use TCP. Otherwise a peer may
+        use whichever transport suits it, or none."""
+        needs_tcp = ENTRIES[corf].over_tcp and workload not in TRAINING
         values = {
             name: value
             for name, entry in ENTRIES.items()
-            if not entry.is_corf and (entry.over_tcp or not over_tcp)
+            if not entry.is_corf and (entry.over_tcp or not needs_tcp)
             if (value := self.value(workload, name)) is not None
         }
         best = min if WORKLOADS[workload].less_is_better else max
         return best(values, key=values.__getitem__, default=None)
 
-    def lead(self, workload: str, *, over_tcp: bool) -> float | None:
-        """How many times better Corf is than the best peer."""
-        side = "tcp" if over_tcp else "host"
-        corf = f"corf-torch-{side}" if workload == "DeepFM" else f"corf-{side}"
-        ratio = self.ratio(workload, corf, self.best_peer(workload, over_tcp=over_tcp))
+    def lead(self, workload: str, corf: str) -> float | None:
+        """How many times better that entry of Corf's is than the best peer."""
+        ratio = self.ratio(workload, corf, self.best_peer(workload, corf))
         return 1 / ratio if ratio and WORKLOADS[workload].less_is_better else ratio
+
+    def over_fbgemm(self, workload: str, corf: str) -> float | None:
+        """The ratio to the faster of FBGEMM's Adagrads, which is unknown unless both ran."""
+        plain, rowwise = (self.ratio(workload, corf, name) for name in ("fbgemm", "fbgemm-rowwise"))
+        return plain and rowwise and min(plain, rowwise)
 
 
 class Target(NamedTuple):
@@ -67,33 +72,24 @@ class Target(NamedTuple):
         return "met" if is_met else "**missed**"
 
 
-def _transport_targets(figures: Figures, *, over_tcp: bool) -> Iterator[Target]:
-    side, rpc = ("tcp", "torch-tcp") if over_tcp else ("host", "torch-shm")
-    corf, ratio = f"corf-{side}", figures.ratio
-    yield Target("S / floor", ratio("S", corf, "floor"), 0.3 if over_tcp else 0.65)
-    yield Target("S / PyTorch RPC", ratio("S", corf, rpc), 5 if over_tcp else 8)
-    for variant in VARIANTS:
-        lead = figures.lead(variant, over_tcp=over_tcp)
-        yield Target(f"{WORKLOADS[variant].title} / best peer", lead, 3)
-    yield Target("D / PyTorch RPC", ratio("D", corf, rpc), 2 if over_tcp else 3)
-    if over_tcp:
-        yield Target("L / PyTorch RPC", ratio("L", corf, rpc), 0.5, is_upper=True)
-    else:
-        yield Target("L, µs", figures.value("L", corf), 10, is_upper=True)
-    yield Target("M, bytes", figures.value("M", corf), 160, is_upper=True)
-    yield Target("M at its worst", figures.result("M", corf).get("most"), 180, is_upper=True)
-    yield Target("S in SYNC / ASYNC", ratio("S", f"corf-sync-{side}", corf), 0.7)
-    yield Target("S from Python / C", ratio("S", f"corf-python-{side}", corf), 0.9)
-    if not over_tcp:
-        yield Target("S with ten times the rows / S", ratio("S-large", corf, "floor"), 0.7)
-    idle = figures.result("S", corf).get("idle")
-    yield Target("Busiest idle process, % of a core", idle and 100 * idle, 1, is_upper=True)
-
-
-def targets(figures: Figures) -> Iterator[tuple[str, Target]]:
-    for transport, over_tcp in ("TCP", True), ("same host", False):
-        for target in _transport_targets(figures, over_tcp=over_tcp):
-            yield transport, target
+def targets(figures: Figures) -> Iterator[Target]:
+    for way, title, bound in (
+        ("modules", "26 `Embedding` modules", 1.5),
+        ("collection", "one `EmbeddingCollection`", 2),
+    ):
+        ratio = figures.over_fbgemm("E", f"corf-{way}-host")
+        yield Target(f"E with {title}, over FBGEMM's faster Adagrad", ratio, bound)
+    for workload, bound in ("R", 2.3), ("R-prefetch", 1.3):
+        title = f"{WORKLOADS[workload].title}: round trips that a SYNC batch waits for"
+        yield Target(title, figures.value(workload, "corf-tcp"), bound, is_upper=True)
+    for workload, corf, bound in (
+        ("S", "corf-host", 0.7),
+        ("S", "corf-tcp", 0.45),
+        ("D", "corf-host", 0.5),
+        ("D", "corf-tcp", 0.33),
+    ):
+        title = f"{workload} over its floor, {ENTRIES[corf].link.value}"
+        yield Target(title, figures.ratio(workload, corf, "floor"), bound)
 
 
 def show(number: float | None) -> str:

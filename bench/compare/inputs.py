@@ -81,6 +81,7 @@ def load_ranks(setup: Setup, workload: str) -> Array:
 class Clicks(NamedTuple):
     features: Array  # [samples, FIELDS], numbered from 0 over both files
     labels: Array
+    counts: Array  # [samples, COUNTS], the logarithms of the first fields, as DLRM takes them
 
 
 def bucket(count: str) -> str:
@@ -88,7 +89,7 @@ def bucket(count: str) -> str:
     return f"b{int(math.log(int(count)) ** 2)}" if count and int(count) > 2 else count
 
 
-def read_samples(path: str) -> Iterator[tuple[int, list[str]]]:
+def read_samples(path: str) -> Iterator[tuple[int, list[str], list[float]]]:
     content = Path(path).read_bytes()
     if content.startswith(b"\x1f\x8b"):
         content = gzip.decompress(content)
@@ -98,7 +99,8 @@ def read_samples(path: str) -> Iterator[tuple[int, list[str]]]:
         label, *cells = line.split("\t")
         if label not in ("0", "1") or len(cells) != FIELDS:
             raise ValueError(f"line {number} is not a label and {FIELDS} cells, with tabs between")
-        yield int(label), [bucket(count) for count in cells[:COUNTS]] + cells[COUNTS:]
+        counts = [math.log1p(max(0, int(count or 0))) for count in cells[:COUNTS]]
+        yield int(label), [bucket(count) for count in cells[:COUNTS]] + cells[COUNTS:], counts
 
 
 def save_clicks(setup: Setup) -> None:
@@ -108,19 +110,23 @@ def save_clicks(setup: Setup) -> None:
             samples = list(read_samples(path))
         except (OSError, ValueError, EOFError, zlib.error) as error:
             raise Failure(f"{path}: {error}") from None
-        if len({label for label, _ in samples}) < 2:
+        if len({label for label, _, _ in samples}) < 2:
             raise Failure(f"{path} needs samples with a click and without")
+        labels, tokens, counts = zip(*samples, strict=True)
         features = [
-            [numbers.setdefault(token, len(numbers)) for token in enumerate(tokens)]
-            for _, tokens in samples
+            [numbers.setdefault(token, len(numbers)) for token in enumerate(row)] for row in tokens
         ]
-        labels = np.array([label for label, _ in samples], np.float32)
-        np.savez(Path(setup.inputs, part), features=np.array(features), labels=labels)
+        np.savez(
+            Path(setup.inputs, part),
+            features=np.array(features),
+            labels=np.array(labels, np.float32),
+            counts=np.array(counts, np.float32),
+        )
 
 
 def load_clicks(setup: Setup, part: str) -> Clicks:
     with np.load(Path(setup.inputs, f"{part}.npz")) as arrays:
-        return Clicks(arrays["features"], arrays["labels"])
+        return Clicks(*(arrays[name] for name in Clicks._fields))
 
 
 def main() -> None:

@@ -4,13 +4,25 @@ import json
 import re
 import shutil
 import statistics
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from .catalog import CROWDS, ENTRIES, MODELS, SPARSE, STANDARD_ROWS, WORKLOADS, Failure, Json
+from .catalog import (
+    CROWDS,
+    ENTRIES,
+    ONE_TABLE,
+    STANDARD_ROWS,
+    TRAINING,
+    WORKLOADS,
+    Failure,
+    Json,
+    Link,
+)
 from .figures import Figures, show, targets
 
 CHART = "comparison.svg"
+PICTURE = f"![The figures of the tables below, as bars]({CHART})"
 BEGIN, END = "<!-- begin results -->\n", "<!-- end results -->\n"
 
 LINK_BYTES = 100e9 / 8  # a second
@@ -39,7 +51,7 @@ def code(text: str) -> str:
 
 
 def label(name: str) -> str:
-    return f"{ENTRIES[name].title}, {'TCP' if ENTRIES[name].over_tcp else 'same host'}"
+    return f"{ENTRIES[name].title}, {ENTRIES[name].link.value}"
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -59,66 +71,115 @@ def failures(results: Json) -> list[str]:
     ]
 
 
+def headline(figures: Figures) -> str:
+    """What a PyTorch user gets, with the server on the same host."""
+    ways = "corf-modules-host", "corf-collection-host"
+    modules, collection = (show(figures.over_fbgemm("E", name)) for name in ways)
+    if not (modules and collection):
+        return ""
+    alike = " and ".join(show(figures.ratio("E", name, "fbgemm")) for name in ways)
+    text = (
+        f"From PyTorch, with the server on the same host, an embedding layer of 26 tables trains "
+        f"at **{modules} times FBGEMM's rate** as 26 `Embedding` modules, and at **{collection} "
+        f"times** as one `EmbeddingCollection`. That is against the faster of FBGEMM's two "
+        f"Adagrads. Against the one that Corf runs here, the ratios are {alike}."
+    )
+    fbgemm = show(figures.over_fbgemm("DeepFM", "corf-converted-host"))
+    plain = show(figures.ratio("DeepFM", "corf-converted-host", "torch-alone"))
+    if fbgemm and plain:
+        text += (
+            f" A whole DeepFM, converted, trains at {plain} times its rate in plain PyTorch, and "
+            f"{fbgemm} times its rate with FBGEMM."
+        )
+    return text
+
+
 def describe_runs(results: Json) -> Iterator[str]:
-    runs: dict[str, list[str]] = {}
-    versions, fallbacks = {}, []
+    runs: dict[str, tuple[list[str], dict[str, str]]] = {}  # the workloads, and the versions
+    fallbacks = []
     for workload, outcome in results.items():
         run = outcome["run"]
-        runs.setdefault(
+        workloads, versions = runs.setdefault(
             f"on {run['date']}, with {run['rows']:,} rows and {run['rounds']} rounds, on "
             f"{run['cores']} cores of {code(run['processor'])} whose load was {run['load']:.1f} at "
             f"the start, and with Corf built with {code(run['cflags'])}",
-            [],
-        ).append(workload)
+            ([], {}),
+        )
+        workloads.append(workload)
         for name, result in outcome["systems"].items():
             if "version" in result:
-                versions[ENTRIES[name].title.split()[0]] = result["version"]
+                versions[ENTRIES[name].system] = result["version"]
             if result.get("transport") == "tcp" and not ENTRIES[name].over_tcp:
                 fallbacks.append(workload)
-    for run, workloads in runs.items():
-        yield f"{', '.join(workloads) + ': m' if len(runs) > 1 else 'M'}easured {run}."
-    if versions:
-        yield f"Versions: {', '.join(f'{name} {code(text)}' for name, text in versions.items())}."
+    for run, (workloads, versions) in runs.items():
+        systems = ", ".join(f"{name} {code(text)}" for name, text in versions.items())
+        yield f"- {', '.join(workloads)}: measured {run}. Versions: {systems or 'none'}."
     if fallbacks:
-        yield f"**On the same host Corf used TCP** in {', '.join(dict.fromkeys(fallbacks))}."
+        yield f"- **On the same host Corf used TCP** in {', '.join(dict.fromkeys(fallbacks))}."
 
 
 def cell(figures: Figures, workload: str, name: str) -> str:
-    result = figures.result(workload, name)
+    result, value = figures.result(workload, name), show(figures.value(workload, name))
     if "error" in result:
         return "failed"
-    quality = f" (AUC {result['auc']:.3f})" if "auc" in result else ""
-    return show(figures.value(workload, name)) + quality
+    if "auc" in result:
+        return f"{value} (AUC {result['auc']:.3f})"
+    return f"{value} ({show(result['most'])} at worst)" if "most" in result else value
 
 
-def side_table(figures: Figures, workloads: Sequence[str], *, over_tcp: bool) -> Iterator[str]:
-    workloads = [workload for workload in workloads if workload in figures.results]
-    rows = [
-        [entry.title, *(cell(figures, workload, name) for workload in workloads)]
-        for name, entry in ENTRIES.items()
-        if entry.over_tcp == over_tcp
-    ]
-    leads = [figures.lead(workload, over_tcp=over_tcp) for workload in workloads]
-    rows.append(["Corf's lead", *(f"**{show(lead)}x**" if lead else "" for lead in leads)])
+def show_lead(lead: float | None) -> str:
+    return f"**{show(lead)}x**" if lead else ""
+
+
+def training_tables(figures: Figures) -> Iterator[str]:
+    for workload in (name for name in TRAINING if name in figures.results):
+        about = WORKLOADS[workload]
+        yield table(
+            [about.title, "Link", about.unit, "Over the best peer"],
+            (
+                [
+                    entry.title,
+                    entry.link.value,
+                    cell(figures, workload, name),
+                    show_lead(figures.lead(workload, name)) if entry.is_corf else "",
+                ]
+                for name, entry in ENTRIES.items()
+                if figures.result(workload, name)
+            ),
+        )
+
+
+def side_table(figures: Figures, *, over_tcp: bool) -> Iterator[str]:
+    workloads = [workload for workload in ONE_TABLE if workload in figures.results]
+    rows, leads = [], []
+    for name, entry in ENTRIES.items():
+        if entry.over_tcp != over_tcp:
+            continue
+        manner = ", encrypted" if entry.link is Link.ENCRYPTED else ""
+        rows.append([entry.title + manner, *(cell(figures, each, name) for each in workloads)])
+        if entry.title == "Corf":
+            ratios = (show_lead(figures.lead(each, name)) for each in workloads)
+            leads.append([f"Corf's lead{manner}", *ratios])
     headings = [f"{WORKLOADS[name].title}, {WORKLOADS[name].unit}" for name in workloads]
-    if rows := [row for row in rows if any(row[1:])]:
+    if rows := [row for row in rows + leads if any(row[1:])]:
         yield table(["Over TCP" if over_tcp else "On the same host", *headings], rows)
 
 
-def models_table(figures: Figures) -> Iterator[str]:
-    pairs = {"wide-deep": ("corf", "paddle"), "DeepFM": ("corf-torch", "torch-alone")}
-    rows = []
-    for model, (corf, peer) in pairs.items():
-        for name in f"{corf}-tcp", f"{corf}-host", peer:
-            if figures.result(model, name):
-                ratio = None if name == peer else figures.ratio(model, name, peer)
-                title = label(name) if name != "torch-alone" else ENTRIES[name].title
-                rows.append(
-                    [WORKLOADS[model].title, title, cell(figures, model, name), show(ratio)]
-                )
+def idle_share(figures: Figures) -> Iterator[str]:
+    if shares := [idle for name in ENTRIES if (idle := figures.result("S", name).get("idle"))]:
+        yield f"Between turns, Corf's busiest process took {show(100 * max(shares))}% of a core."
+
+
+def losses_table(figures: Figures) -> Iterator[str]:
+    rows = [
+        [WORKLOADS[workload].title, label(name), label(peer), show(lead)]
+        for workload in (*TRAINING, *ONE_TABLE)
+        for name, entry in ENTRIES.items()
+        if entry.is_corf and (peer := figures.best_peer(workload, name))
+        if (lead := figures.lead(workload, name)) and lead < 1
+    ]
     if rows:
-        yield "### Whole models"
-        yield table(["Model", "System", WORKLOADS[MODELS[0]].unit, "Corf / peer"], rows)
+        yield table(["Workload", "Used as", "Loses to", "Corf's share of its speed"], rows)
 
 
 def rows_table(figures: Figures) -> Iterator[str]:
@@ -126,11 +187,10 @@ def rows_table(figures: Figures) -> Iterator[str]:
         return
     rows, corf = large["run"]["rows"], "corf-host"
     rates = show(figures.value("S-large", corf, "floor")), cell(figures, "S-large", corf)
-    yield "### More rows"
     yield table(
-        ["Rows", "S on the same host, M keys/s", "M, bytes a row", "M at its worst"],
+        ["Rows", "S on the same host, M keys/s", "M, bytes a row"],
         (
-            [f"{count:,}", rate, cell(figures, m, corf), show(figures.result(m, corf).get("most"))]
+            [f"{count:,}", rate, cell(figures, m, corf)]
             for count, rate, m in zip((rows, 10 * rows), rates, ("M", "M-large"), strict=True)
         ),
     )
@@ -157,7 +217,6 @@ def cpu_table(figures: Figures) -> Iterator[str]:
     crowds = {int(name.removeprefix("CPU-")): name for name in CROWDS if name in figures.results}
     if not crowds:
         return
-    yield "### More servers"
     yield table(
         ["Servers, and as many trainers", "The servers' CPU time over TCP, ns a key"],
         ([str(count), cell(figures, name, "corf-tcp")] for count, name in crowds.items()),
@@ -171,47 +230,61 @@ def cpu_table(figures: Figures) -> Iterator[str]:
 
 def targets_table(figures: Figures) -> str:
     return table(
-        ["Transport", "Figure", "Measured", "Target", "Verdict"],
+        ["Figure", "Measured", "Target", "Verdict"],
         (
             [
-                transport,
                 target.title,
                 show(target.measured),
                 f"at {'most' if target.is_upper else 'least'} {target.bound:g}",
                 target.verdict,
             ]
-            for transport, target in targets(figures)
+            for target in targets(figures)
         ),
     )
 
 
-def write(results: Json) -> str:
+def section(title: str, *blocks: str) -> list[str]:
+    return [f"### {title}", *blocks] if any(blocks) else []
+
+
+def write(results: Json, picture: str = "") -> str:
     figures = Figures(results)
-    workloads = (*SPARSE, "D", "L", "M")
+    sides = (*side_table(figures, over_tcp=True), *side_table(figures, over_tcp=False))
     blocks = [
-        "\n".join(describe_runs(results)),
-        f"![The figures of the tables below, as bars]({CHART})",
-        *side_table(figures, workloads, over_tcp=True),
-        *side_table(figures, workloads, over_tcp=False),
-        "\n".join(failures(results)),
-        *models_table(figures),
-        *rows_table(figures),
-        *cpu_table(figures),
-        "### Targets",
-        targets_table(figures),
+        headline(figures),
+        picture,
+        *section("Embedding layers and whole models", *training_tables(figures)),
+        *section("One table", *sides, *idle_share(figures)),
+        *section("Where Corf loses", *losses_table(figures)),
+        *section("Failures", "\n".join(failures(results))),
+        *section("More rows", *rows_table(figures)),
+        *section("More servers", *cpu_table(figures)),
+        *section("Targets", targets_table(figures)),
+        *section("The runs", "\n".join(describe_runs(results))),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def publish(results: Json, folder: Path, docs: Path) -> None:
-    """`folder` has the chart, and the results as a file."""
-    if any(outcome["run"]["rows"] != STANDARD_ROWS for outcome in results.values()):
-        raise Failure(f"--publish is for runs with {STANDARD_ROWS} rows")
-    page = docs / "performance.md"
+def with_results(page: Path, results: str) -> str:
     text = page.read_text(encoding="utf-8")
     if not (old := re.search(f"{BEGIN}.*{END}", text, re.DOTALL)):
         raise Failure(f"{page} lacks the lines {BEGIN.strip()} and {END.strip()}")
-    new = f"{BEGIN}\n{write(results)}\n{END}"
-    page.write_text(text[: old.start()] + new + text[old.end() :], encoding="utf-8")
+    return f"{text[: old.start()]}{BEGIN}\n{results}\n{END}{text[old.end() :]}"
+
+
+def publish(results: Json, folder: Path, source: Path) -> None:
+    """`folder` has the chart, and the results as a file."""
+    if any(outcome["run"]["rows"] != STANDARD_ROWS for outcome in results.values()):
+        raise Failure(f"--publish is for runs with {STANDARD_ROWS} rows")
+    if not (summary := headline(Figures(results))):
+        raise Failure("--publish needs E for Corf's modules, its collection and both of FBGEMM's")
+    docs = source / "docs"
+    parts = {
+        docs / "performance.md": write(results, PICTURE),
+        source / "README.md": textwrap.fill(summary, 100) + "\n",
+    }
+    pages = {page: with_results(page, part) for page, part in parts.items()}
+    for page, text in pages.items():
+        page.write_text(text, encoding="utf-8")
     shutil.copy(folder / CHART, docs / CHART)
     shutil.copy(folder / "results.json", docs / "comparison.json")

@@ -8,6 +8,7 @@ import abc
 import itertools
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from typing import Any, ClassVar, NoReturn, TypeAlias
 import numpy as np
 
 from . import inputs
-from .catalog import TABLES, Failure, Json, Setup
+from .catalog import MODELS, TABLES, Failure, Json, Setup
 from .inputs import STEP_KEYS, Array
 
 Trial: TypeAlias = Iterator[Json]
@@ -85,7 +86,7 @@ class Table(abc.ABC):
         self.gradients[:] = 0.005 + 0.01 * draws
         self.history: list[tuple[str, int]] = []  # the workload and the batch of each step
         self.server_process: int | None = None
-        self.bytes_a_row = 0.0
+        self.bytes_a_row = self.most_bytes_a_row = 0.0
 
     def add(self, ids: Array) -> None:
         """Makes rows for keys."""
@@ -117,18 +118,22 @@ class Table(abc.ABC):
     def fill(self) -> None:
         if not self.takes_keys:
             return
-        empty = self.resident_bytes()
+        empty = self.server_bytes("VmRSS")
         for first in range(0, self.rows, STEP_KEYS):
-            places = np.arange(first, min(first + STEP_KEYS, self.rows))
-            self.add(self.ids_of(inputs.scatter(places, self.rows)))
-        self.settle()
-        self.bytes_a_row = (self.resident_bytes() - empty) / self.rows
+            end = min(first + STEP_KEYS, self.rows)
+            self.add(self.ids_of(inputs.scatter(np.arange(first, end), self.rows)))
+            if end == self.rows:
+                self.settle()
+            if end >= self.rows // 2:  # the last doubling, as in `corf bench`
+                peak = (self.server_bytes("VmHWM") - empty) / end
+                self.most_bytes_a_row = max(self.most_bytes_a_row, peak)
+        self.bytes_a_row = (self.server_bytes("VmRSS") - empty) / self.rows
 
-    def resident_bytes(self) -> int:
+    def server_bytes(self, field: str) -> int:
         if self.server_process is None:
             return 0
-        pages = Path(f"/proc/{self.server_process}/statm").read_text().split()[1]
-        return int(pages) * os.sysconf("SC_PAGE_SIZE")
+        status = Path(f"/proc/{self.server_process}/status").read_text()
+        return 1024 * int(re.findall(rf"^{field}:\s*(\d+)", status, re.MULTILINE)[0])
 
     def pull_watched(self) -> Array:
         ids = self.ids_of(np.arange(0, self.capacity, WATCH_EVERY))
@@ -163,11 +168,8 @@ class Table(abc.ABC):
         self.history.append((workload, batch))
         watched = ranks % WATCH_EVERY == 0
         expected = values[ranks[watched] // WATCH_EVERY]
-        expect(
-            np.asarray(self.pulled).reshape(STEP_KEYS, -1)[watched],
-            expected,
-            "the values that a step pulled",
-        )
+        pulled = np.asarray(self.pulled).reshape(STEP_KEYS, -1)
+        expect(pulled[watched], expected, "the values that a step pulled")
 
 
 def sparse_trial(setup: Setup, workload: str, table: Table) -> Trial:
@@ -214,7 +216,7 @@ def latency_trial(setup: Setup, table: Table) -> Trial:
 
 
 def memory_trial(table: Table) -> Trial:
-    yield {}
+    yield {"most": table.most_bytes_a_row}
     yield {"value": table.bytes_a_row}
     if (stored := table.count_rows()) != table.rows:
         raise Failure(f"wrong result: the table has {stored} rows, not {table.rows}")
@@ -288,12 +290,16 @@ def dense_trial(setup: Setup, layer: Layer) -> Trial:
 
 
 class Model(abc.ABC):
-    @abc.abstractmethod
-    def train(self) -> float:
-        """Makes PASSES over the training samples. Returns how many seconds do not count."""
+    passes: ClassVar[int] = PASSES  # in a round
+    least_batch: ClassVar[int] = 1  # a pass leaves out the samples that do not fill one
 
     @abc.abstractmethod
-    def predict(self, features: Array) -> Array: ...
+    def train(self) -> float:
+        """Makes its passes over the training samples. Returns how many seconds do not count."""
+
+    @abc.abstractmethod
+    def predict(self, part: str) -> Array:
+        """A score for each of the "train" or the "test" samples."""
 
 
 def area_under_curve(scores: Array, labels: Array) -> float:
@@ -310,14 +316,16 @@ def check_auc(auc: float) -> Json:
 
 def model_trial(setup: Setup, model: Model) -> Trial:
     train, test = inputs.load_clicks(setup, "train"), inputs.load_clicks(setup, "test")
+    if not (samples := len(train.labels) - len(train.labels) % model.least_batch):
+        raise Failure(f"it needs {model.least_batch} training samples")
     model.train()
     # Now, since the rounds go on until it has learnt the samples by heart.
-    yield check_auc(area_under_curve(model.predict(test.features), test.labels))
+    yield check_auc(area_under_curve(model.predict("test"), test.labels))
     for _ in range(setup.rounds):
         began = time.perf_counter()
         began += model.train()
-        yield {"value": PASSES * len(train.labels) / 1e3 / (time.perf_counter() - began)}
-    if not area_under_curve(model.predict(train.features), train.labels) >= LEAST_AUC:
+        yield {"value": model.passes * samples / 1e3 / (time.perf_counter() - began)}
+    if not area_under_curve(model.predict("train"), train.labels) >= LEAST_AUC:
         raise Failure("wrong result: the model no longer fits its training samples")
     yield {}
 
@@ -352,7 +360,7 @@ class System(abc.ABC):
             return sparse_trial(self.setup, workload, self.make_fields())
         if workload == "D":
             return dense_trial(self.setup, self.make_layer())
-        if workload in ("wide-deep", "DeepFM"):
+        if workload in MODELS:
             return model_trial(self.setup, self.make_model())
         if self._table is None:
             self._table = self.make_table(workload)
@@ -364,12 +372,12 @@ class System(abc.ABC):
         return sparse_trial(self.setup, workload, self._table)
 
 
-def start_server(*arguments: str) -> int:
+def start_server(*arguments: str, stdin: int = subprocess.DEVNULL) -> int:
     """Runs this program again, as the `server` of serve(). It ends with the namespace."""
     module = sys.modules["__main__"].__spec__
     assert module is not None
     command = [sys.executable, "-m", module.name, "--server", *arguments]
-    return subprocess.Popen(command, stdin=subprocess.DEVNULL).pid
+    return subprocess.Popen(command, stdin=stdin).pid
 
 
 def await_listener(port: int) -> None:

@@ -1,6 +1,7 @@
 """bench/compare, with stand-ins for the peers."""
 
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -9,10 +10,10 @@ import numpy as np
 import pytest
 from support import ROOT
 
-sys.path.append(str(ROOT))
+sys.path += [str(ROOT), str(ROOT / "examples" / "python")]
 
 from bench.compare import contestant, inputs, report, trials
-from bench.compare.catalog import STANDARD_ROWS, Failure, Setup
+from bench.compare.catalog import STANDARD_ROWS, TABLES, Failure, Setup
 from bench.compare.contest import Contest
 from bench.compare.environments import Environments
 
@@ -20,7 +21,8 @@ from bench.compare.environments import Environments
 @pytest.fixture
 def small(tmp_path):
     setup = Setup(20000, 5, 1e-9, "", str(tmp_path), [])
-    np.save(tmp_path / "S", inputs.draw_ranks(setup, "S"))
+    for workload in "S", "E":
+        np.save(tmp_path / workload, inputs.draw_ranks(setup, workload))
     return setup
 
 
@@ -55,6 +57,51 @@ def test_a_right_table_gets_its_rounds(small):
 def test_a_wrong_table_is_found_out(small, fault):
     with pytest.raises(Failure, match="wrong result"):
         list(trials.sparse_trial(small, "S", ArrayTable(small, fault)))
+
+
+class ArrayFields(trials.Fields):
+    def __init__(self, setup, fault):
+        super().__init__(setup)
+        self.fault, self.is_rowwise = fault, True
+        self.values, self.squares = np.zeros((2, TABLES, self.table_rows, self.dim))
+
+    def arrange(self, rows):
+        return rows[:, ::-1] if self.fault == "mixes up the tables" else rows
+
+    def step(self, rows):
+        places = np.arange(TABLES), rows
+        self.pulled = self.values[places]
+        sums = np.zeros_like(self.values)
+        np.add.at(sums, places, self.gradients.reshape(self.pulled.shape))
+        is_rowwise = self.fault != "has the other Adagrad"
+        self.squares += (sums**2).mean(2, keepdims=True) if is_rowwise else sums**2
+        self.values -= trials.RATE * sums / (np.sqrt(self.squares) + trials.EPSILON)
+
+    def read(self, table, rows):
+        return self.values[table, rows]
+
+
+def test_right_fields_get_their_rounds(small):
+    answers = list(trials.sparse_trial(small, "E", ArrayFields(small, None)))
+    assert sum("value" in answer for answer in answers) == 5
+
+
+@pytest.mark.parametrize("fault", ["mixes up the tables", "has the other Adagrad"])
+def test_wrong_fields_are_found_out(small, fault):
+    with pytest.raises(Failure, match="wrong result"):
+        list(trials.sparse_trial(small, "E", ArrayFields(small, fault)))
+
+
+@pytest.mark.parametrize("way", ["modules", "converted"])
+def test_corf_passes_the_check_of_the_embedding_layer(small, way):
+    pytest.importorskip("torch")
+    from bench.compare.peers.corf_torch import Corf
+
+    system = Corf(small, f"corf-{way}-host")
+    try:
+        assert sum("value" in answer for answer in system.trial("E")) == 5
+    finally:
+        system.comm.stop()
 
 
 def test_peers_that_crash_or_hang_are_reported_and_leave_nothing(small, tmp_path):
@@ -92,30 +139,63 @@ def command_line(process):
 
 
 def results(rows=STANDARD_ROWS):
-    def steady(value):
-        return {"rounds": [{"value": value, "floor": 50}] * 5}
+    def steady(values):
+        return {name: {"rounds": [{"value": v, "floor": 50}] * 5} for name, v in values.items()}
 
     run = {"date": "", "processor": "", "cores": 2, "load": 0, "cflags": "", "rounds": 5}
-    systems = {
-        "corf-tcp": steady(20),
-        "corf-host": steady(30),
-        "torch-tcp": steady(2),
-        "torch-shm": steady(10),
-        "tensorflow": steady(5),
-        "redis": {"error": "`<b>\\1\n| gone"},
+    corf = {"corf-tcp": 20, "corf-host": 30, "corf-encrypted": 4}
+    one_table = steady(corf | {"torch-tcp": 2, "torch-shm": 10, "tensorflow": 5})
+    one_table["redis"] = {"error": "`<b>\\1\n| gone"}
+    layers = {"corf-modules-host": 8, "corf-collection-host": 12, "corf-collection-tcp": 3}
+    workloads = {
+        "S": one_table,
+        "L": one_table,
+        "E": steady(layers | {"fbgemm": 4, "fbgemm-rowwise": 6, "torch-alone": 1}),
+        "R": steady({"corf-tcp": 2.1}),
+        "R-prefetch": steady({"corf-tcp": 1.4}),
     }
-    return {name: {"run": run | {"rows": rows}, "systems": systems} for name in ("S", "L")}
+    return {name: {"run": run | {"rows": rows}, "systems": s} for name, s in workloads.items()}
 
 
 def test_each_transport_is_compared_with_its_own_kind():
     text = report.write(results())
     assert "| Corf's lead | **4.00x** | **0.10x** |" in text
+    assert "| Corf's lead, encrypted | **0.80x** | **0.50x** |" in text
     assert "| Corf's lead | **3.00x** | **0.07x** |" in text
-    assert "| TCP | S / PyTorch RPC | 10.0 | at least 5 | met |" in text
-    assert "| same host | S / floor | 0.60 | at least 0.65 | **missed** |" in text
-    assert "| same host | L, µs | 30.0 | at most 10 | **missed** |" in text
-    assert "| TCP | D / PyTorch RPC |  | at least 2 | not measured |" in text
     assert "- Redis, TCP, failed in S, L: `'<b>\\1 | gone`\n" in text
+
+
+def test_each_target_gets_its_verdict():
+    text = report.write(results())
+    assert "modules, over FBGEMM's faster Adagrad | 1.33 | at least 1.5 | **missed** |" in text
+    assert "Collection`, over FBGEMM's faster Adagrad | 2.00 | at least 2 | met |" in text
+    assert "waits for | 2.10 | at most 2.3 | met |" in text
+    assert "waits for | 1.40 | at most 1.3 | **missed** |" in text
+    assert "| S over its floor, same host | 0.60 | at least 0.7 | **missed** |" in text
+    assert "| D over its floor, TCP |  | at least 0.33 | not measured |" in text
+
+
+def test_the_headline_is_against_the_faster_adagrad_and_needs_both():
+    measured = results()
+    first = report.write(measured).splitlines()[0]
+    assert "**1.33 times FBGEMM's rate** as 26 `Embedding` modules, and at **2.00 times**" in first
+    assert "the ratios are 2.00 and 3.00." in first
+    measured["E"]["systems"]["fbgemm-rowwise"] = {"error": "gone"}
+    text = report.write(measured)
+    assert "FBGEMM's rate" not in text
+    assert "faster Adagrad |  | at least 2 | not measured |" in text
+
+
+def test_every_loss_is_listed():
+    losses = report.write(results()).split("### Where Corf loses")[1].split("###")[0]
+    rows = [line.strip("| ").split(" | ") for line in losses.strip().splitlines()[2:]]
+    assert [row[1:] for row in rows] == [
+        ["Corf's collection, TCP", "FBGEMM, row-wise, one process", "0.50"],
+        ["Corf, encrypted TCP", "TensorFlow, TCP", "0.80"],
+        ["Corf, same host", "PyTorch RPC, TCP", "0.07"],
+        ["Corf, TCP", "PyTorch RPC, TCP", "0.10"],
+        ["Corf, encrypted TCP", "PyTorch RPC, TCP", "0.50"],
+    ]
 
 
 def test_the_prediction_follows_the_line_of_the_costs():
@@ -134,16 +214,22 @@ def test_runs_of_different_sizes_are_not_reported_as_one(tmp_path):
 
 
 def test_publishing_replaces_only_the_results_and_only_from_a_full_run(tmp_path):
-    (docs := tmp_path / "docs").mkdir()
-    page = Path(shutil.copy(ROOT / "docs" / "performance.md", docs))
-    before = page.read_text()
+    (tmp_path / "docs").mkdir()
+    names = "README.md", "docs/performance.md"
+    pages = [Path(shutil.copy(ROOT / name, tmp_path / name)) for name in names]
+    before = [page.read_text() for page in pages]
     (tmp_path / report.CHART).write_text("<svg/>")
     (tmp_path / "results.json").write_text(json.dumps(results()))
-    with pytest.raises(Failure, match="rows"):
-        report.publish(results(rows=2000), tmp_path, docs)
-    assert page.read_text() == before
+    for partial, complaint in (results(rows=2000), "rows"), ({"S": results()["S"]}, "needs E"):
+        with pytest.raises(Failure, match=complaint):
+            report.publish(partial, tmp_path, tmp_path)
+    assert [page.read_text() for page in pages] == before
     for _ in range(2):
-        report.publish(results(), tmp_path, docs)
-    head, tail = before.split(report.BEGIN)[0], before.split(report.END)[1]
-    middle = f"{report.BEGIN}\n{report.write(results())}\n{report.END}"
-    assert page.read_text() == head + middle + tail
+        report.publish(results(), tmp_path, tmp_path)
+    middles = []
+    for page, old in zip(pages, before, strict=True):
+        head, middle, tail = re.split(f"{report.BEGIN}|{report.END}", page.read_text())
+        assert (head, tail) == (old.split(report.BEGIN)[0], old.split(report.END)[1])
+        middles.append(middle.split())
+    assert middles[0] == report.write(results()).splitlines()[0].split()
+    assert middles[1] == report.write(results(), report.PICTURE).split()

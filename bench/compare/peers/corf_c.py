@@ -46,7 +46,7 @@ class Corf(System):
             print(file=bench.stdin, flush=True)
         figures = json.loads(self.output(bench))["workloads"][workload]
         if not has_rounds:
-            yield {"most": figures["most"]}
+            yield {"most": figures["most"]} if workload.startswith("M") else {}
             yield {"value": figures["value"]}
         yield {"transport": figures["transport"]}
 

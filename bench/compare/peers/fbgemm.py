@@ -5,6 +5,13 @@ tensors, so it is given row numbers. A lookup without pooling is asked for as ba
 that is much the faster kernel on a CPU.
 """
 
+from .. import kernels  # noqa: F401
+
+# isort: split
+
+import functools
+
+import deepfm
 import fbgemm_gpu
 import torch
 from fbgemm_gpu.split_embedding_configs import EmbOptimType
@@ -15,24 +22,24 @@ from fbgemm_gpu.split_table_batched_embeddings_ops_training import (
 )
 
 from ..catalog import TABLES, Setup
-from ..inputs import STEP_KEYS, Array
-from ..networks import TorchFields
-from ..trials import EPSILON, RATE, System, serve
+from ..inputs import FIELDS, Array
+from ..networks import ACCUMULATOR, DEVIATION, VECTOR_RATE, WEIGHT_RATE, TorchDeepFM, TorchFields
+from ..trials import EPSILON, RATE, Model, System, serve
 
 INDEX = torch.int32
+LEAST_DIM = 4
 
 
-class Bags(torch.nn.Module):
-    """Tables of zeros that are read in bags of one size, of which a batch has `most_bags`."""
+@functools.cache
+def offsets(indices: int, bag_size: int) -> torch.Tensor:
+    return torch.arange(0, indices + 1, bag_size, dtype=INDEX)
+
+
+class Tables(torch.nn.Module):
+    """Tables of zeros. A batch has all of one table's row numbers before the next's."""
 
     def __init__(
-        self,
-        shapes: list[tuple[int, int]],
-        rate: float,
-        most_bags: int,
-        *,
-        bag_size: int = 1,
-        is_rowwise: bool = False,
+        self, shapes: list[tuple[int, int]], rate: float, accumulator: float, *, is_rowwise: bool
     ) -> None:
         super().__init__()
         rule = EmbOptimType.EXACT_ROWWISE_ADAGRAD if is_rowwise else EmbOptimType.EXACT_ADAGRAD
@@ -46,34 +53,62 @@ class Bags(torch.nn.Module):
             embedding_table_index_type=INDEX,
             embedding_table_offset_type=INDEX,
         )
-        self.tables = self.operator.split_embedding_weights()
-        for table in self.tables:
-            table.zero_()
-        self.bag_size = bag_size
-        self.offsets = bag_size * torch.arange(most_bags + 1, dtype=INDEX)
+        self.values = self.operator.split_embedding_weights()
+        for values, state in zip(self.values, self.operator.split_optimizer_states(), strict=True):
+            values.zero_()
+            state[0].fill_(accumulator)
+
+    def sum_bags(self, rows: torch.Tensor, bag_size: int) -> torch.Tensor:
+        sums: torch.Tensor = self.operator(rows.view(-1), offsets(rows.numel(), bag_size))
+        return sums
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
-        """`rows` has all of one table's before the next's."""
-        offsets = self.offsets[: rows.numel() // self.bag_size + 1]
-        sums: torch.Tensor = self.operator(rows.view(-1), offsets)
-        return sums
+        return self.sum_bags(rows, 1)
 
 
 class BatchedFields(TorchFields):
-    layer: Bags
+    layer: Tables
 
     def __init__(self, setup: Setup, *, is_rowwise: bool) -> None:
         super().__init__(setup)
         self.is_rowwise = is_rowwise
-        shapes = [(self.table_rows, self.dim)] * TABLES
-        self.layer = Bags(shapes, RATE, STEP_KEYS, is_rowwise=is_rowwise)
+        self.layer = Tables([(self.table_rows, self.dim)] * TABLES, RATE, 0, is_rowwise=is_rowwise)
 
     def arrange(self, rows: Array) -> torch.Tensor:
         return torch.from_numpy(rows).T.contiguous().to(INDEX)
 
     def read(self, table: int, rows: Array) -> torch.Tensor:
-        values: torch.Tensor = self.layer.tables[table][rows]
+        values: torch.Tensor = self.layer.values[table][rows]
         return values
+
+
+class Weights(Tables):
+    def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        return self.sum_bags(rows, FIELDS)[:, :1]
+
+
+class Vectors(Tables):
+    def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        return self.sum_bags(rows, 1).view(len(rows), FIELDS, -1)
+
+
+class BatchedDeepFM(TorchDeepFM):
+    index_type = INDEX
+
+    def __init__(self, setup: Setup, *, is_rowwise: bool) -> None:
+        self.is_rowwise = is_rowwise
+        super().__init__(setup)
+
+    def make_embeddings(self, rows: int) -> tuple[torch.nn.Module, torch.nn.Module]:
+        weights, vectors = (
+            kind([(rows, dim)], rate, ACCUMULATOR, is_rowwise=self.is_rowwise)
+            for kind, dim, rate in (
+                (Weights, LEAST_DIM, WEIGHT_RATE),
+                (Vectors, deepfm.DIM, VECTOR_RATE),
+            )
+        )
+        vectors.values[0].normal_(0, DEVIATION)
+        return weights, vectors
 
 
 class Fbgemm(System):
@@ -82,6 +117,9 @@ class Fbgemm(System):
 
     def make_fields(self) -> TorchFields:
         return BatchedFields(self.setup, is_rowwise="rowwise" in self.name)
+
+    def make_model(self) -> Model:
+        return BatchedDeepFM(self.setup, is_rowwise="rowwise" in self.name)
 
 
 if __name__ == "__main__":

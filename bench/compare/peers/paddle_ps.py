@@ -178,8 +178,8 @@ class WideAndDeep(Model):
     """As in PaddleRec: C++ threads train on a data set in memory, with no Python in the loop."""
 
     def __init__(self, setup: Setup) -> None:
-        self.trainer = Trainer("wide-deep")
-        features, labels = load_clicks(setup, "train")
+        self.setup, self.trainer = setup, Trainer("wide-deep")
+        features, labels, _ = load_clicks(setup, "train")
         lines = (
             f"{len(keys)} {' '.join(map(str, keys))} 1 {label}\n"
             for keys, label in zip(with_bias(features).tolist(), labels, strict=True)
@@ -195,7 +195,7 @@ class WideAndDeep(Model):
         self.trainer.executor.train_from_dataset(self.trainer.program, self.samples)
         return FLUSH_SLEEP  # it ends with a flush
 
-    def predict(self, features: Array) -> Array:
+    def predict(self, part: str) -> Array:
         # An executor crashes in the scope that train_from_dataset() has used.
         trained, scope = paddle.static.global_scope(), paddle.static.Scope()
         for name in {parameter.name for parameter in self.trainer.program.all_parameters()}:
@@ -207,7 +207,7 @@ class WideAndDeep(Model):
                 values = np.array(trained.find_var(name).get_tensor())
             tensor.set(values, paddle.CPUPlace())
         with paddle.static.scope_guard(scope):
-            return self.trainer.infer(with_bias(features))[:, 0]
+            return self.trainer.infer(with_bias(load_clicks(self.setup, part).features))[:, 0]
 
 
 class Paddle(System):

@@ -4,7 +4,7 @@ That is what ParameterServerStrategy builds, without its coordinator and Keras b
 a variable, so it is given row numbers. Gradients and pulled values stay in the worker's graph.
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 import tensorflow as tf
 
@@ -62,21 +62,24 @@ class Readback:
 
 
 class TensorFlowTable(Table):
-    takes_keys = False
+    takes_keys: ClassVar[bool] = False
 
     def __init__(self, setup: Setup, workload: str, target: str) -> None:
         super().__init__(setup, workload)
         with tf.Graph().as_default(), tf.device(WORKER):
-            self.values = variable("values", PS, (self.capacity, self.dim))
-            self.squares = variable("squares", PS, (self.capacity, self.dim))
+            self.build_rows()
             gradients = variable("gradients", WORKER, (STEP_KEYS, self.dim))
             pulled = variable("pulled", WORKER, (STEP_KEYS, self.dim))
             ids = tf.compat.v1.placeholder(tf.int64, [None])
             step, pull = self.build_step(ids, gradients, pulled), self.gather(ids)
-            session = start_session(target, [(gradients, self.gradients)])
+            self.session = session = start_session(target, [(gradients, self.gradients)])
             self.run_step = session.make_callable(step, [ids])
             self.run_pull = session.make_callable(pull, [ids])
             self.pulled = Readback(session, pulled)
+
+    def build_rows(self) -> None:
+        self.values = variable("values", PS, (self.capacity, self.dim))
+        self.squares = variable("squares", PS, (self.capacity, self.dim))
 
     def gather(self, rows: Any) -> Any:
         with tf.device(PS):
@@ -143,7 +146,7 @@ class TensorFlowLayer(Layer):
 class TensorFlow(System):
     def __init__(self, setup: Setup, name: str) -> None:
         super().__init__(setup, name)
-        start_server()
+        self.server_process = start_server()
         await_listener(PS_PORT)  # or gRPC would back off for many seconds
         self.worker = start_task("worker")
 
