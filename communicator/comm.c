@@ -95,14 +95,17 @@ static void follow_view(corf_comm *comm)
 
 static void receive_from_shard(corf_comm *comm, const packet *received, nanoseconds now)
 {
-    write_op *write = router_receive(&comm->router, received, now);
+    operation *write = router_receive(&comm->router, received, now);
     if (write == NULL)
         return;
-    table *target = table_of(&write->op);
-    uint64_t write_index = write->op.write_index;
-    write_queue_retire(&comm->tables.writes, write);
-    if (comm->training.mode->acknowledged != NULL)
-        comm->training.mode->acknowledged(target, write_index);
+    for (operation *next; write != NULL; write = next) {
+        next = write->next;
+        table *target = table_of(write);
+        uint64_t write_index = write->write_index;
+        write_queue_retire(&comm->tables.writes, (write_op *)write);
+        if (comm->training.mode->acknowledged != NULL)
+            comm->training.mode->acknowledged(target, write_index);
+    }
     router_resume(&comm->router, received, now);
 }
 

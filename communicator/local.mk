@@ -14,6 +14,8 @@ libcommunicator_la_SOURCES = \
 	communicator/setup/local_cluster.c communicator/setup/local_cluster.h \
 	communicator/setup/options.c communicator/setup/options.h \
 	communicator/rpc/bag_read.c communicator/rpc/bag_read.h \
+	communicator/rpc/bundle.c communicator/rpc/bundle.h \
+	communicator/rpc/encoding.c communicator/rpc/encoding.h \
 	communicator/rpc/key_cache.c communicator/rpc/key_cache.h \
 	communicator/rpc/link.c communicator/rpc/link.h \
 	communicator/rpc/mirror.c communicator/rpc/mirror.h \
@@ -21,6 +23,7 @@ libcommunicator_la_SOURCES = \
 	communicator/rpc/plan.c communicator/rpc/plan.h \
 	communicator/rpc/read.c communicator/rpc/read.h \
 	communicator/rpc/router.c communicator/rpc/router.h \
+	communicator/rpc/rpc.c communicator/rpc/rpc.h \
 	communicator/rpc/write.c communicator/rpc/write.h \
 	communicator/tables/local_rows.c communicator/tables/local_rows.h \
 	communicator/tables/row_cache.c communicator/tables/row_cache.h \

@@ -180,7 +180,7 @@ static corf_status replay_map(shard *self, const Wire__Map *map, bool is_reset)
     shard_state *state = &self->state;
     partition_mask left = {0};
     TRY(replicas_take_map(&state->replicas, &state->context, map, is_reset, left));
-    writers_forget(&state->writers, left);
+    TRY(writers_forget(&state->writers, left));
     tables_forget_versions(&state->tables);
     TRY(replicator_take_map(&self->replicator, map, is_reset));
     return shard_log_propose_commits(&self->log);

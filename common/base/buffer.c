@@ -159,3 +159,26 @@ slice slice_copy(buffer_pool *pool, const void *data, size_t size)
         memcpy(copy.owner->data, data, size);
     return copy;
 }
+
+bool slices_join(buffer_pool *pool, const slice *parts, size_t count, slice *joined)
+{
+    slice whole = {0};
+    bool is_adjacent = true;
+    for (const slice *part = parts; part < parts + count; part++) {
+        if (part->size == 0)
+            continue;
+        if (whole.size == 0)
+            whole = (slice){part->owner, part->data, 0};
+        is_adjacent = is_adjacent && part->owner == whole.owner &&
+                      part->data == (const uint8_t *)whole.data + whole.size;
+        whole.size += part->size;
+    }
+    *joined = is_adjacent ? slice_hold(whole) : slice_new(pool, whole.size);
+    if (is_adjacent || joined->owner == NULL)
+        return is_adjacent;
+    uint8_t *end = joined->owner->data;
+    for (const slice *part = parts; part < parts + count; part++)
+        if (part->size > 0)
+            end = mempcpy(end, part->data, part->size);
+    return true;
+}

@@ -46,6 +46,10 @@ slice slice_new(buffer_pool *pool, size_t size);
 /* The same, with a copy of `data` in them. */
 slice slice_copy(buffer_pool *pool, const void *data, size_t size);
 
+/* Concatenates slices, and gives the result a reference of its own. It copies nothing if they lie
+ * one after another in one buffer. Returns false when memory is out. */
+bool slices_join(buffer_pool *pool, const slice *parts, size_t count, slice *joined);
+
 static inline slice slice_hold(slice self)
 {
     buffer_hold(self.owner);

@@ -14,11 +14,12 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "frames are raw little-endian");
 
 enum {
-    WIRE_VERSION = 2,
+    WIRE_VERSION = 3,
     MAX_HEADER_BYTES = 4 << 20,
     MAX_FRAME_BYTES = 32 << 20,   /* what a socket accepts */
     MAX_PAYLOAD_BYTES = 4 << 20,  /* the keys and values of one read or write */
     MAX_POOLED_VALUES = 64 << 20, /* that one read may have summed */
+    MAX_FRAGMENTS = 1024,         /* in one message */
     MAX_LEASE = 256,              /* batches in one answer */
     MAX_BATCHES_PER_STEP = 65536,
     MAX_WORKERS = 256, /* of one server */
@@ -39,17 +40,69 @@ enum {
  * CHANNEL_STEP wait for other members. */
 typedef enum rpc_channel { CHANNEL_GENERAL, CHANNEL_STEP, CHANNEL_LEASE, CHANNELS } rpc_channel;
 
-/* Consecutive keys of one partition in a message. In a write, `sequence` is the writer's next
- * number for that partition. In a read, it is the last that must have been applied. */
+/* The first frame of a read, a write or a log entry lists its partitions, and then its tables. So a
+ * message costs the sum of their numbers, and not the product. */
+
+/* A partition that a message is for, and how many of all its keys are there. In a write, `sequence`
+ * is the writer's next number for that partition. In a read, it is the last that must have been
+ * applied. Segments ascend. */
 typedef struct segment {
     uint32_t partition, count;
     uint64_t sequence;
 } segment;
 
+enum fragment_flag {
+    /* In a read. */
+    FRAGMENT_FOUND = 1, /* It asks whether each key has a row. */
+    FRAGMENT_VERSIONED =
+        2, /* Dense: the third frame has the sender's version of each block, or 0. */
+    FRAGMENT_WEIGHTED = 4, /* The terms of its bags have weights. */
+    FRAGMENT_CACHED = 8,   /* A write may name its keys, in the read's cache slot. */
+    /* In a write. */
+    FRAGMENT_CONTINUES = 16, /* The shard has been sent an earlier fragment with this serial. */
+    /* In a log entry, as the head has found. */
+    FRAGMENT_SMALL = 32,    /* No value is as large as LARGE_FLOAT. */
+    FRAGMENT_REJECTED = 64, /* It has no effect. */
+};
+
+/* Keys of one table, sorted by partition. The other two frames have one fragment after another. */
+typedef struct fragment {
+    uint32_t table;
+    uint32_t count; /* of its keys */
+    uint32_t size;  /* its bytes of the third frame */
+    uint16_t flags;
+    /* A write: if not 0, its keys are not in the frame, but in this cache slot. There they are the
+     * fragment `cached_fragment` of the read with the id `cached_read`. */
+    uint16_t cache_slot;
+    uint64_t cached_read;
+    union {
+        uint32_t cached_fragment;
+        /* A read: if not 0, the float32 sums of so many bags come back. The third frame has where
+         * each bag ends among the terms (u32), each term's index among the fragment's keys (u32),
+         * and any weights (f32). */
+        uint32_t bags;
+    };
+    /* The rest is for a write. */
+    float divisor;   /* of its gradients, which the head puts in the log entry */
+    uint64_t serial; /* names one table's share of a call, however that is cut */
+    uint64_t step;
+    uint64_t pulled_clock; /* the Reply.clocks of the values that the gradient was computed from */
+    double lr;
+} fragment;
+
+_Static_assert(sizeof(segment) == 16 && sizeof(fragment) == 64, "neither has padding");
+
+/* Where the next fragment's share of a reply's frame begins. */
+static inline size_t wire_align_share(size_t offset)
+{
+    return divide_up(offset, sizeof(uint64_t)) * sizeof(uint64_t);
+}
+
 /* How many floats go with each key of a write to a table. */
 uint32_t wire_write_width(Wire__Write__Kind kind, const table_spec *spec);
 
-/* As Write.pulled_clock, this is ahead of every clock: a gradient from no pull is not stale. */
+/* As a fragment's pulled_clock, this is ahead of every clock: a gradient from no pull is not stale.
+ */
 #define NEVER_PULLED UINT64_MAX
 
 /* Full rows may hold whatever a table can. The values of any other write have to be finite. */

@@ -74,7 +74,7 @@ static corf_status begin_read(pull_call *pull, pull_part *part)
     if (is_dense)
         TRY(table_use_mirror(source, &pull->waiting, part->read));
     if (lookup_has_bags(part->request))
-        bag_read_prepare(part->read, &part->request->bags, pull->router->heads, job_commits);
+        bag_read_prepare(part->read, &part->request->bags, &pull->router->runs, job_commits);
     router_send_read(pull->router, part->read);
     return CORF_OK;
 }

@@ -27,7 +27,7 @@ static corf_status add_write(write_group *group, corf_table *handle, write_input
         return CORF_OK;
     }
     write->rate = rate;
-    write->header.lr = rate * factor;
+    write->lr = rate * factor;
     group->items[group->count++] = write;
     return CORF_OK;
 }
@@ -45,7 +45,7 @@ static corf_status push_writes(training *work, write_group group)
     if (group.count == 0)
         return CORF_OK;
     EACH (write, &group)
-        if ((*write)->is_large || (*write)->header.lr >= LARGE_FLOAT)
+        if ((*write)->is_large || (*write)->lr >= LARGE_FLOAT)
             table_note_risky_push(table_of(&(*write)->op));
     waiter waiting = wait_for(work->core, "room in the queue of pushes");
     corf_status status = work->mode->push(&waiting, work->tables, group);

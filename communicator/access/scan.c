@@ -145,20 +145,21 @@ static scan_chunk *chunk_of(const read_op *read)
     return (scan_chunk *)read->format_state->data;
 }
 
-static bool encode(const rpc *request, Wire__Read *header, slice *frame)
+static bool encode(const piece *part, Wire__Read *header, fragment *request, slice *frame)
 {
+    (void)request;
     (void)frame;
-    header->scan = chunk_of(rpc_read(request))->scan;
-    header->chunk = chunk_of(rpc_read(request))->number;
+    header->scan = chunk_of(piece_read(part))->scan;
+    header->chunk = chunk_of(piece_read(part))->number;
     return true;
 }
 
-static corf_status decode(const rpc *request, const Wire__Reply *reply, const packet *received)
+static corf_status decode(const piece *part, const Wire__Reply *reply, reply_share share)
 {
-    scan_chunk *chunk = chunk_of(rpc_read(request));
-    slice keys = received->frames[0];
-    slice rows = received->frames[1];
-    size_t row_bytes = table_spec_row_bytes(&request->operation->table->spec);
+    scan_chunk *chunk = chunk_of(piece_read(part));
+    slice keys = share.values;
+    slice rows = share.extras;
+    size_t row_bytes = table_spec_row_bytes(&part->operation->table->spec);
     if (keys.size % sizeof(uint64_t) != 0 || rows.size != keys.size / sizeof(uint64_t) * row_bytes)
         return fail(CORF_CORRUPT, "its reply has not one row for each key");
     chunk->keys = slice_hold(keys);
@@ -186,7 +187,7 @@ static corf_status request_chunk(corf_scan *scan)
     }
     *chunk = (scan_chunk){.scan = scan->serial, .number = ++scan->chunk_count};
     read->format_state->finish = drop_frames;
-    operation_end_with_partition(&read->op, 0, scan->partitions.items[scan->partitions.count - 1]);
+    operation_add_target(&read->op, scan->partitions.items[scan->partitions.count - 1]);
     scan->next = read;
     router_send_read(scan->table->set->router, read);
     return CORF_OK;

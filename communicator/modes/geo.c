@@ -75,11 +75,9 @@ static corf_status fetch(waiter *waiting, row_cache *cache, read_op *read)
 }
 
 /* Locates the keys' rows, after fetching the values of those that have none. */
-static corf_status find_rows(waiter *waiting, table *self, const plan *keys)
+static corf_status fetch_missing(waiter *waiting, row_cache *cache, const plan *keys,
+                                 bool *has_waited)
 {
-    row_cache *cache = &self->cache;
-    TRY(row_cache_open_local(cache, &self->remote));
-    TRY(keep_within_bound(waiting, self->set));
     TRY(row_cache_finish_refresh(cache, waiting, false));
     for (;;) {
         TRY(local_rows_locate(cache->local, keys));
@@ -89,6 +87,7 @@ static corf_status find_rows(waiter *waiting, table *self, const plan *keys)
         read_op *read = row_cache_take_oldest(cache);
         if (read == NULL)
             TRY(local_rows_read_missing(cache->local, &read));
+        *has_waited = true;
         TRY(fetch(waiting, cache, read));
     }
 }
@@ -96,7 +95,9 @@ static corf_status find_rows(waiter *waiting, table *self, const plan *keys)
 static corf_status pull(waiter *waiting, table *self, read_op *read)
 {
     TRY(read_allocate(read));
-    TRY(find_rows(waiting, self, read->op.plan));
+    TRY(row_cache_open_local(&self->cache, &self->remote));
+    TRY(keep_within_bound(waiting, self->set));
+    TRY(fetch_missing(waiting, &self->cache, read->op.plan, &(bool){false}));
     local_rows_pull(self->cache.local, read);
     return CORF_OK;
 }
@@ -107,13 +108,21 @@ static corf_status push(waiter *waiting, table_set *set, write_group group)
         TRY(row_cache_open_local(&table_of(&(*write)->op)->cache, (*write)->op.table));
     if (group.items[0]->header.kind == WIRE__WRITE__KIND__CLICKS)
         return table_set_hold(waiting, set, group);
-    /* All rows are fetched first, so that a time-out comes before any table has changed. */
-    for (size_t i = 1; i < group.count; i++)
-        TRY(find_rows(waiting, table_of(&group.items[i]->op), group.items[i]->op.plan));
+    /* No table changes until all have their rows at once, or a call that was interrupted and made
+     * again would push some twice. */
+    TRY(keep_within_bound(waiting, set));
+    bool has_waited;
+    do {
+        has_waited = false;
+        EACH (write, &group)
+            TRY(fetch_missing(waiting, &table_of(&(*write)->op)->cache, (*write)->op.plan,
+                              &has_waited));
+    } while (has_waited && group.count > 1);
     failure overflow = {0};
     EACH (write, &group) {
         table *target = table_of(&(*write)->op);
-        TRY(find_rows(waiting, target, (*write)->op.plan));
+        if (group.count > 1) /* A table may come twice, and has room to locate one plan. */
+            TRY(local_rows_locate(target->cache.local, (*write)->op.plan));
         failure_keep(&overflow, local_rows_push(target->cache.local, *write));
         operation_free(&write_group_take(write)->op);
     }

@@ -8,9 +8,8 @@
 
 #include "communicator/rpc/read.h"
 
-/* Before a read is dispatched, has the shards sum if that pays. `bags` must outlast the read, and
- * `heads` has the link of each partition. */
-void bag_read_prepare(read_op *read, const corf_bags *bags, const uint32_t *heads, bool in_order);
+/* Before a read is dispatched, has the shards sum if that pays. `bags` must outlast the read. */
+void bag_read_prepare(read_op *read, const corf_bags *bags, const run_list *runs, bool in_order);
 
 /* Gives the sums of an answered read, whoever makes them, `stride` floats apart. Needs no lock. */
 void bag_read_deliver(const read_op *read, const corf_bags *bags, float *sums, size_t stride);

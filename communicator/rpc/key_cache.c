@@ -2,9 +2,6 @@
 
 enum { MOST_REMEMBERED_KEYS = 1 << 22 };
 
-/* Fewer keys take no more room than the name of a slot. */
-enum { LEAST_CACHED_KEYS = 3 };
-
 void key_cache_list(const key_cache *cache, plan *plans[KNOWN_PLANS])
 {
     for (size_t i = 0; i < KNOWN_PLANS; i++)
@@ -48,37 +45,85 @@ static uint64_t live_read(const cache_slot *slot, nanoseconds now)
     return now - slot->since < KEY_CACHE_TTL ? slot->read : 0;
 }
 
+static void release(cache_slot *slot)
+{
+    buffer_drop(slot->ranges);
+    *slot = (cache_slot){0};
+}
+
+/* Plans are numbered as they are made, so the ranges of a read are mostly in this order already. */
+static int by_plan(const void *first, const void *second)
+{
+    const key_range *a = first;
+    const key_range *b = second;
+    if (a->plan != b->plan)
+        return a->plan < b->plan ? -1 : 1;
+    if (a->table != b->table)
+        return a->table < b->table ? -1 : 1;
+    return (a->first > b->first) - (a->first < b->first);
+}
+
 /* A read gets its own slot from an earlier transmission, or else a free one, or the oldest. */
-uint32_t cache_slots_reserve(cache_slot *slots, uint64_t read, key_range keys, nanoseconds now)
+uint32_t cache_slots_reserve(cache_slots *slots, uint64_t read, buffer *ranges, size_t count,
+                             nanoseconds now)
 {
-    ASSERT(read != 0 && keys.plan != 0);
-    if (keys.count < LEAST_CACHED_KEYS)
-        return 0;
-    uint32_t choice = 0;
-    for (uint32_t i = 1; i < KEY_CACHE_SLOTS && slots[choice].read != read; i++)
-        if (slots[i].read == read || live_read(&slots[i], now) < live_read(&slots[choice], now))
-            choice = i;
-    slots[choice] = (cache_slot){.read = read, .since = now, .keys = keys};
-    return choice + 1;
+    ASSERT(read != 0 && count > 0);
+    cache_slot *choice = slots->items;
+    for (cache_slot *slot = choice + 1;
+         slot < slots->items + KEY_CACHE_SLOTS && choice->read != read; slot++)
+        if (slot->read == read || live_read(slot, now) < live_read(choice, now))
+            choice = slot;
+    release(choice);
+    key_range *items = (key_range *)ranges->data;
+    size_t sorted = 1;
+    while (sorted < count && by_plan(&items[sorted - 1], &items[sorted]) <= 0)
+        sorted++;
+    if (sorted < count)
+        qsort(items, count, sizeof *items, by_plan);
+    *choice = (cache_slot){read, now, ranges, count, count, false};
+    return (uint32_t)(choice - slots->items) + 1;
 }
 
-void cache_slots_confirm(cache_slot *slots, uint64_t read, bool is_cached)
+void cache_slots_confirm(cache_slots *slots, uint64_t read, bool is_cached)
 {
-    for (cache_slot *slot = slots; slot < slots + KEY_CACHE_SLOTS; slot++)
+    for (cache_slot *slot = slots->items; slot < slots->items + KEY_CACHE_SLOTS; slot++)
         if (slot->read == read && !(slot->is_confirmed = is_cached))
-            *slot = (cache_slot){0};
+            release(slot);
 }
 
-bool cache_slots_claim(cache_slot *slots, key_range keys, Wire__Write *write, nanoseconds now)
+static key_range *find_range(const cache_slot *slot, const key_range *keys)
 {
-    for (cache_slot *slot = slots; slot < slots + KEY_CACHE_SLOTS; slot++) {
-        if (!slot->is_confirmed || slot->keys.plan != keys.plan || slot->keys.first != keys.first ||
-            slot->keys.count != keys.count || live_read(slot, now) == 0)
+    /* Pushes usually come in the order of the pull. */
+    key_range *items = (key_range *)slot->ranges->data;
+    key_range *range = items + slot->count - slot->unclaimed;
+    if (by_plan(range, keys) != 0)
+        range = bsearch(keys, items, slot->count, sizeof *items, by_plan);
+    return range != NULL && range->count == keys->count && !range->is_claimed ? range : NULL;
+}
+
+bool cache_slots_claim(cache_slots *slots, key_range keys, fragment *write, nanoseconds now)
+{
+    for (uint32_t i = 0; i < KEY_CACHE_SLOTS; i++) {
+        uint32_t number = (slots->last_hit + i) % KEY_CACHE_SLOTS;
+        cache_slot *slot = &slots->items[number];
+        key_range *range =
+            slot->is_confirmed && live_read(slot, now) != 0 ? find_range(slot, &keys) : NULL;
+        if (range == NULL)
             continue;
-        write->cache_slot = (uint32_t)(slot - slots) + 1;
+        slots->last_hit = number;
+        write->cache_slot = (uint16_t)(number + 1);
         write->cached_read = slot->read;
-        *slot = (cache_slot){0};
+        write->cached_fragment = range->fragment;
+        range->is_claimed = true;
+        if (--slot->unclaimed == 0)
+            release(slot);
         return true;
     }
     return false;
+}
+
+void cache_slots_clear(cache_slots *slots)
+{
+    for (size_t i = 0; i < KEY_CACHE_SLOTS; i++)
+        release(&slots->items[i]);
 }

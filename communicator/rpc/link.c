@@ -1,5 +1,7 @@
 #include "communicator/rpc/link.h"
 
+#include "communicator/rpc/encoding.h"
+
 /* After so many probes without an answer, heartbeats report the server as unreachable. */
 enum { PROBES_BEFORE_REPORT = 3 };
 
@@ -23,6 +25,7 @@ void link_open(shard_link *link, comm_core *core, peer_id peer, const Wire__Shar
 void link_close(shard_link *link)
 {
     ASSERT_RULE(6, link->first == NULL);
+    cache_slots_clear(&link->cache);
     outbox_hang_up(&link->core->out, link->peer);
     link->server = 0;
 }
@@ -34,11 +37,6 @@ corf_status link_blame(const shard_link *link, corf_status status)
 
 /* ---- Sending ---- */
 
-static size_t window_bytes(const rpc *request)
-{
-    return request->key_count * (sizeof(uint64_t) + operation_row_bytes(request->operation));
-}
-
 static size_t frame_bytes(const packet *message)
 {
     size_t size = 0;
@@ -47,71 +45,25 @@ static size_t frame_bytes(const packet *message)
     return size;
 }
 
-static key_range keys_of(const rpc *request)
-{
-    const plan *keys = request->operation->plan;
-    return (key_range){keys != NULL ? keys->serial : 0, request->first_key, request->key_count};
-}
-
-static void post(shard_link *link, Wire__Envelope envelope, packet message)
-{
-    envelope.to = link->server;
-    message.peer = link->peer;
-    message.address = link->address;
-    link->bytes_sent += frame_bytes(&message);
-    outbox_send(&link->core->out, &envelope, message);
-}
-
-static void send_write(shard_link *link, const rpc *request, Wire__RpcHeader *header,
-                       packet message, nanoseconds now)
-{
-    /* A write from before a rollback must not go out under the count from after it. */
-    ASSERT_RULE(16, link->core->rollbacks == link->core->session.view.rollbacks);
-    Wire__Write write = write_encode(request, &message.frames[message.frame_count++]);
-    write.rpc = header;
-    if (write.kind == WIRE__WRITE__KIND__PUSH && !request->was_sent &&
-        cache_slots_claim(link->cache_slots, keys_of(request), &write, now))
-        message.frames[1] = (slice){0};
-    post(link, ENVELOPE(WRITE, write, &write), message);
-}
-
-static void send_read(shard_link *link, const rpc *request, Wire__RpcHeader *header, packet message,
-                      nanoseconds now)
-{
-    Wire__Read read = WIRE__READ__INIT;
-    read.rpc = header;
-    if (rpc_read(request)->caches_keys)
-        read.cache_slot =
-            cache_slots_reserve(link->cache_slots, request->id, keys_of(request), now);
-    slice *frame = &message.frames[message.frame_count];
-    if (!read_encode(request, &read, frame)) {
-        link->core->out.starved = true; /* The message is lost, as any may be. */
-        return;
-    }
-    message.frame_count += frame->owner != NULL;
-    post(link, ENVELOPE(READ, read, &read), message);
-    slice_drop(frame);
-}
-
 static void send_rpc(shard_link *link, const rpc *request, nanoseconds now)
 {
-    const operation *op = request->operation;
+    comm_core *core = link->core;
+    /* A write from before a rollback must not go out under the count from after it. */
+    ASSERT_RULE(16, !request->is_write || core->rollbacks == core->session.view.rollbacks);
     Wire__RpcHeader header = WIRE__RPC_HEADER__INIT;
     header.id = request->id;
     header.transmission = link->window.transmission;
-    header.table = op->table->id;
     /* The shard first applies the journal this far, so a read sees every commit that this member
      * knows of (rule 4). */
-    header.position = link->core->session.view.position;
-    packet message = {
-        .frames = {{op->owner, request->segments, request->segment_count * sizeof(segment)}},
-        .frame_count = 2};
-    if (op->plan != NULL)
-        message.frames[1] = rpc_share(request, op->plan->owner, op->plan->keys, sizeof(uint64_t));
-    if (op->is_write)
-        send_write(link, request, &header, message, now);
-    else
-        send_read(link, request, &header, message, now);
+    header.position = core->session.view.position;
+    packet message = {.peer = link->peer, .address = link->address};
+    if (rpc_encode(request, header, link->server, &link->cache, &core->out, now, &message)) {
+        link->bytes_sent += frame_bytes(&message) - request->piece_count * sizeof(fragment);
+        outbox_post(&core->out, &message);
+    } else {
+        core->out.starved = true; /* The message is lost, as any may be. */
+    }
+    packet_drop(&message);
 }
 
 void link_transmit(shard_link *link, nanoseconds now)
@@ -122,7 +74,7 @@ void link_transmit(shard_link *link, nanoseconds now)
         rpc *request = link->unsent;
         ASSERT(!request->is_in_flight);
         link->unsent = request->next;
-        request->mark = window_add(&link->window, &limits, window_bytes(request), now);
+        request->mark = window_add(&link->window, &limits, request->bytes, now);
         request->is_in_flight = true;
         send_rpc(link, request, now);
         request->was_sent = true;
@@ -132,10 +84,12 @@ void link_transmit(shard_link *link, nanoseconds now)
 void link_submit(shard_link *link, rpc *request, uint64_t id, nanoseconds now)
 {
     ASSERT(link->last == NULL || link->last->id < id);
-    const pulled_clock *pulled = &request->operation->table->clocks[request->link];
     request->id = id;
-    request->clock = pulled->link_serial == link->serial ? pulled->clock : NEVER_PULLED;
-    request->operation->unanswered++;
+    request->next = NULL;
+    EACH_PIECE (part, request) {
+        const pulled_clock *pulled = &part->operation->table->clocks[request->link];
+        part->clock = pulled->link_serial == link->serial ? pulled->clock : NEVER_PULLED;
+    }
     *(link->first != NULL ? &link->last->next : &link->first) = request;
     link->last = request;
     if (link->unsent == NULL)
@@ -166,20 +120,18 @@ static rpc *find(const shard_link *link, uint64_t id, rpc **previous)
 /* The RPC keeps its `next`. */
 static void take_off(shard_link *link, const rpc *request, rpc *previous)
 {
-    ASSERT(request->operation->unanswered > 0);
     *(previous != NULL ? &previous->next : &link->first) = request->next;
     if (link->last == request)
         link->last = previous;
     if (link->unsent == request)
         link->unsent = request->next;
     if (request->is_in_flight)
-        window_remove(&link->window, 1, window_bytes(request));
-    request->operation->unanswered--;
+        window_remove(&link->window, 1, request->bytes);
 }
 
 void link_cancel(shard_link *link, const rpc *request)
 {
-    ASSERT_RULE(6, !request->operation->is_write);
+    ASSERT_RULE(6, !request->is_write);
     rpc *previous;
     if (find(link, request->id, &previous) != NULL)
         take_off(link, request, previous);
@@ -230,15 +182,15 @@ static void take_probe_reply(shard_link *link, const Wire__Reply *reply, const p
 /* A shard acknowledges an update before it applies it, so its result comes with a later reply. */
 static void note_answer(shard_link *link, const rpc *request, const Wire__Reply *reply)
 {
-    if (request->operation->is_write) {
-        if (write_is_update(rpc_write(request)))
+    const operation *op = rpc_operation(request);
+    if (request->is_write) {
+        if (write_is_update((const write_op *)op))
             link->last_update = MAX(link->last_update, request->id);
         return;
     }
-    if (rpc_read(request)->follows_updates && request->id > link->last_update)
+    if (((const read_op *)op)->follows_updates && request->id > link->last_update)
         link->last_update = 0;
-    if (rpc_read(request)->caches_keys)
-        cache_slots_confirm(link->cache_slots, request->id, reply->keys_cached);
+    cache_slots_confirm(&link->cache, request->id, reply->keys_cached);
 }
 
 static rpc *take_reply(shard_link *link, const Wire__Reply *reply, const packet *received,
@@ -265,7 +217,7 @@ static rpc *take_reply(shard_link *link, const Wire__Reply *reply, const packet 
     } else if (reply->nack) {
         if (reply->transmission == link->window.transmission)
             go_back(link, now);
-    } else if (refusal != CORF_OK && request->operation->is_write) {
+    } else if (refusal != CORF_OK && request->is_write) {
         /* It has used no number, so every later write would wait behind the gap. */
         core_end(link->core, link_blame(link, refusal));
     } else {

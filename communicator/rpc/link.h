@@ -5,6 +5,7 @@
 
 #include "common/protocol/window.h"
 #include "communicator/core/core.h"
+#include "communicator/rpc/rpc.h"
 #include "communicator/rpc/write.h"
 
 typedef struct shard_link {
@@ -17,7 +18,7 @@ typedef struct shard_link {
     rpc *first, *last, *unsent;
     window window;
     char last_news[REASON_SIZE]; /* Why it may be silent, for the message of a time-out. */
-    cache_slot cache_slots[KEY_CACHE_SLOTS];
+    cache_slots cache;
     uint64_t last_update; /* The id of an update whose result no later reply has given yet, or 0. */
     uint64_t bytes_sent, bytes_received; /* Of frames, to and from all shards that it has led to. */
 } shard_link;
@@ -32,7 +33,7 @@ void link_close(shard_link *link);
 void link_submit(shard_link *link, rpc *request, uint64_t id, nanoseconds now);
 void link_transmit(shard_link *link, nanoseconds now);
 
-/* Takes off a read's RPC, if it is still there. */
+/* Takes off an RPC of reads that have all been cancelled. */
 void link_cancel(shard_link *link, const rpc *request);
 
 /* Takes off the RPCs from the first on that has a segment for another link, and returns them as a
@@ -40,7 +41,7 @@ void link_cancel(shard_link *link, const rpc *request);
 rpc *link_recall(shard_link *link, const uint32_t *heads);
 
 /* Takes any packet from its peer. If that answers an RPC, this takes it off and returns it, with
- * its reply in `memory`. The caller then calls link_transmit(). */
+ * its reply in `memory`. The caller then frees it, and calls link_transmit(). */
 rpc *link_receive(shard_link *link, const packet *received, arena *memory,
                   const Wire__Reply **reply, nanoseconds now);
 

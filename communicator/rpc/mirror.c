@@ -52,62 +52,63 @@ static slice block_in(slice frame, size_t number, size_t size)
     return (slice){frame.owner, (const uint8_t *)frame.data + number * size, size};
 }
 
-static mirrored_read *state_of(const rpc *request)
+static mirrored_read *state_of(const piece *part)
 {
-    return (mirrored_read *)rpc_read(request)->format_state->data;
+    return (mirrored_read *)piece_read(part)->format_state->data;
 }
 
-static bool encode(const rpc *request, Wire__Read *header, slice *frame)
+static bool encode(const piece *part, Wire__Read *header, fragment *request, slice *frame)
 {
-    slice versions = state_of(request)->versions;
-    header->versioned = true;
-    *frame = slice_hold(rpc_share(request, versions.owner, versions.data, sizeof(uint64_t)));
+    (void)header;
+    slice versions = state_of(part)->versions;
+    request->flags |= FRAGMENT_VERSIONED;
+    *frame = slice_hold(piece_share(part, versions.owner, versions.data, sizeof(uint64_t)));
     return true;
 }
 
-static bool has_changed_blocks(const rpc *request, const packet *received)
+static bool has_changed_blocks(const piece *part, reply_share share)
 {
-    const mirrored_read *state = state_of(request);
+    const mirrored_read *state = state_of(part);
     const uint64_t *known = state->versions.data;
-    const uint64_t *present = received->frames[1].data;
-    if (received->frames[1].size != request->key_count * sizeof *present)
+    const uint64_t *present = share.extras.data;
+    if (share.extras.size != part->key_count * sizeof *present)
         return false;
     size_t changed = 0;
-    for (size_t i = 0, place = request->first_key; i < request->key_count; i++, place++) {
+    for (size_t i = 0, place = part->first_key; i < part->key_count; i++, place++) {
         if (present[i] != known[place])
             changed++;
         else if (state->blocks[place].owner == NULL)
             return false;
     }
-    return received->frames[0].size == changed * operation_row_bytes(request->operation);
+    return share.values.size == changed * operation_row_bytes(part->operation);
 }
 
-static corf_status decode(const rpc *request, const Wire__Reply *reply, const packet *received)
+static corf_status decode(const piece *part, const Wire__Reply *reply, reply_share share)
 {
     (void)reply;
-    if (!has_changed_blocks(request, received))
+    if (!has_changed_blocks(part, share))
         return fail(CORF_CORRUPT, "its reply has not the blocks that have changed");
-    mirrored_read *state = state_of(request);
-    const operation *op = request->operation;
+    mirrored_read *state = state_of(part);
+    const operation *op = part->operation;
     const uint64_t *known = state->versions.data;
-    const uint64_t *present = received->frames[1].data;
+    const uint64_t *present = share.extras.data;
     size_t size = operation_row_bytes(op);
-    /* A partial reply's blocks are copied, or each could keep a frame of outdated ones alive. */
-    bool is_full = received->frames[0].size == request->key_count * size;
+    /* Blocks that are only some of their frame are copied, or each could keep much else alive. */
+    bool is_full = share.values.size == part->key_count * size && !share.is_shared;
     size_t changed = 0;
-    for (size_t i = 0, place = request->first_key; i < request->key_count; i++, place++) {
+    for (size_t i = 0, place = part->first_key; i < part->key_count; i++, place++) {
         slice block = state->blocks[place];
         if (present[i] != known[place]) {
-            block = block_in(received->frames[0], changed++, size);
+            block = block_in(share.values, changed++, size);
             set_block(state->mirror, place,
                       is_full ? slice_hold(block) : slice_copy(op->table->pool, block.data, size),
                       op->type, present[i]);
         }
-        read_put_rows(rpc_read(request), place, block.data, 1, op->type);
+        read_put_rows(piece_read(part), place, block.data, 1, op->type);
         slice_drop(&state->blocks[place]);
     }
     state->mirror->sent += changed;
-    state->mirror->spared += request->key_count - changed;
+    state->mirror->spared += part->key_count - changed;
     return CORF_OK;
 }
 
@@ -157,16 +158,16 @@ bool mirror_wants_answer(mirror *self, uint64_t serial)
     return asks;
 }
 
-void mirror_take_answer(mirror *self, const rpc *request, const packet *received)
+void mirror_take_answer(mirror *self, const piece *part, reply_share share)
 {
-    ASSERT(request->first_key + request->key_count <= self->count);
-    size_t size = operation_row_bytes(request->operation);
-    slice values = received->frames[0];
-    const uint64_t *versions = received->frames[1].data;
-    if (values.size != request->key_count * size ||
-        received->frames[1].size != request->key_count * sizeof *versions)
+    ASSERT(part->first_key + part->key_count <= self->count);
+    size_t size = operation_row_bytes(part->operation);
+    slice values = share.values;
+    const uint64_t *versions = share.extras.data;
+    if (values.size != part->key_count * size ||
+        share.extras.size != part->key_count * sizeof *versions)
         return; /* A shard may leave the answer out. */
-    for (size_t i = 0; i < request->key_count; i++)
-        set_block(self, request->first_key + i, slice_hold(block_in(values, i, size)),
-                  request->operation->type, versions[i]);
+    for (size_t i = 0; i < part->key_count; i++)
+        set_block(self, part->first_key + i, slice_hold(block_in(values, i, size)),
+                  part->operation->type, versions[i]);
 }

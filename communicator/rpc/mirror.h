@@ -29,4 +29,4 @@ void mirror_prepare_read(mirror *self, read_op *read);
 
 /* Whether the push with this serial should ask for the new blocks. */
 bool mirror_wants_answer(mirror *self, uint64_t serial);
-void mirror_take_answer(mirror *self, const rpc *request, const packet *received);
+void mirror_take_answer(mirror *self, const piece *part, reply_share share);

@@ -57,50 +57,47 @@ void read_list_for_restart(read_op *read, read_op **list)
     *list = read;
 }
 
-bool read_encode(const rpc *request, Wire__Read *header, slice *frame)
+bool read_encode(const piece *part, Wire__Read *header, fragment *request, slice *frame)
 {
-    const read_op *read = rpc_read(request);
+    const read_op *read = piece_read(part);
     header->kind = read->kind;
     header->type = read->op.type;
-    header->found = read->wants_found;
-    return read->format == NULL || read->format->encode(request, header, frame);
+    request->flags |= read->wants_found ? FRAGMENT_FOUND : 0;
+    return read->format == NULL || read->format->encode(part, header, request, frame);
 }
 
-corf_status read_decode(rpc *request, const Wire__Reply *reply, const packet *received)
+corf_status read_decode(const piece *part, const Wire__Reply *reply, reply_share share)
 {
-    read_op *read = rpc_read(request);
-    if (reply->refusal != NULL)
-        return wire_raise(reply->refusal);
-    request->clock = reply->clock;
+    read_op *read = piece_read(part);
     read->rows += reply->rows;
     read->least_step = MIN(read->least_step, reply->step);
     read->most_step = MAX(read->most_step, reply->step);
     if (read->format != NULL)
-        return read->format->decode(request, reply, received);
-    return read->op.width > 0 ? read_decode_rows(request, received) : CORF_OK;
+        return read->format->decode(part, reply, share);
+    return read->op.width > 0 ? read_decode_rows(part, share) : CORF_OK;
 }
 
-corf_status read_decode_rows(const rpc *request, const packet *received)
+corf_status read_decode_rows(const piece *part, reply_share share)
 {
-    read_op *read = rpc_read(request);
+    read_op *read = piece_read(part);
     operation *op = &read->op;
-    slice values = received->frames[0];
-    slice found = received->frames[1];
-    if (values.size != request->key_count * operation_row_bytes(op) ||
-        found.size != (read->wants_found ? request->key_count : 0))
+    slice values = share.values;
+    slice found = share.extras;
+    if (values.size != part->key_count * operation_row_bytes(op) ||
+        found.size != (read->wants_found ? part->key_count : 0))
         return fail(CORF_CORRUPT, "its reply is not of the size asked for");
 
-    /* A reply that is the whole result needs no copy. */
-    if (request->segment_count == op->segment_count && read->dense_out == NULL &&
-        op->values.owner == NULL && op->type == CORF_FLOAT32) {
+    /* A reply that has the whole result needs no copy. */
+    if (piece_is_whole(part) && read->dense_out == NULL && op->values.owner == NULL &&
+        op->type == CORF_FLOAT32) {
         op->values = slice_hold(values);
-        read->found = slice_hold(found);
+        read->found = read->wants_found ? slice_hold(found) : (slice){0};
         return CORF_OK;
     }
     TRY(read_allocate(read));
-    read_put_rows(read, request->first_key, values.data, request->key_count, op->type);
+    read_put_rows(read, part->first_key, values.data, part->key_count, op->type);
     if (read->wants_found)
-        memcpy((uint8_t *)read->found.data + request->first_key, found.data, found.size);
+        memcpy((uint8_t *)read->found.data + part->first_key, found.data, found.size);
     return CORF_OK;
 }
 

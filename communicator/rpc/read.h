@@ -7,11 +7,18 @@
 
 #include "communicator/rpc/operation.h"
 
-typedef struct read_format {
-    /* Adds to an RPC's header, and may give one more frame, held. False when memory is out. */
-    bool (*encode)(const rpc *request, Wire__Read *header, slice *frame);
+/* A piece's shares of the two frames of a reply. They are borrowed. */
+typedef struct reply_share {
+    slice values, extras;
+    bool is_shared; /* Other pieces have most of the frame of values. */
+} reply_share;
 
-    corf_status (*decode)(const rpc *request, const Wire__Reply *reply, const packet *received);
+typedef struct read_format {
+    /* Adds to a piece's fragment, and may give its share of the third frame, held. A read without
+     * keys may add to the header too. Returns false when memory is out. */
+    bool (*encode)(const piece *part, Wire__Read *header, fragment *request, slice *frame);
+
+    corf_status (*decode)(const piece *part, const Wire__Reply *reply, reply_share share);
 } read_format;
 
 typedef struct read_op {
@@ -37,10 +44,16 @@ typedef struct read_op {
     slice error_message;
 } read_op;
 
-static inline read_op *rpc_read(const rpc *request)
+static inline read_op *piece_read(const piece *part)
 {
-    ASSERT(!request->operation->is_write);
-    return (read_op *)request->operation;
+    ASSERT(!part->operation->is_write);
+    return (read_op *)part->operation;
+}
+
+/* Whether two reads with keys, and of one type, can be in one message. */
+static inline bool read_shares_header(const read_op *a, const read_op *b)
+{
+    return a->kind == b->kind;
 }
 
 /* These two need no lock. A read that may still be on a link goes to router_cancel() instead of
@@ -58,13 +71,14 @@ void read_begin(read_op *read, uint64_t flush_count, bool follows_updates);
 /* Puts a read that has been taken off its links on a list of those to send again, once. */
 void read_list_for_restart(read_op *read, read_op **list);
 
-/* Fills in an RPC's header, and the frame after its keys if it has one. The caller drops that.
- * Returns false when memory is out. */
-bool read_encode(const rpc *request, Wire__Read *header, slice *frame);
+/* Fills in the header and a piece's fragment, and gives its share of the third frame if it has one.
+ * The caller drops that. Returns false when memory is out. */
+bool read_encode(const piece *part, Wire__Read *header, fragment *request, slice *frame);
 
-/* Takes in a reply. read_decode_rows() is the plain format. */
-corf_status read_decode(rpc *request, const Wire__Reply *reply, const packet *received);
-corf_status read_decode_rows(const rpc *request, const packet *received);
+/* Takes in a piece's share of a reply that is no refusal. read_decode_rows() is the plain format.
+ */
+corf_status read_decode(const piece *part, const Wire__Reply *reply, reply_share share);
+corf_status read_decode_rows(const piece *part, reply_share share);
 
 /* Keeps a read's first failure, with this thread's error message, for read_result(). */
 void read_fail(read_op *read, corf_status status);

@@ -5,32 +5,74 @@
 
 static const nanoseconds longest_collection = SECOND;
 
+/* Staged writes linger no longer than this, and only while a message's fixed cost would be much
+ * beside the work on their keys. No timer is set for them: the end of their step sends them. */
+static const nanoseconds longest_linger = 2 * MILLISECOND;
+enum { MOST_LINGERING_BYTES_A_SHARD = 128 << 10 };
+
+/* When there was no memory to pack RPCs, it is tried again after this. */
+static const nanoseconds packing_retry = 10 * MILLISECOND;
+
 /* ---- Sending ---- */
 
-/* Puts an operation's segments from `first` up to `end` on their links. */
-static void submit(router *self, operation *op, size_t first, size_t end, size_t first_key)
+static void submit(router *self, rpc *request, nanoseconds now)
 {
-    nanoseconds now = core_now(self->core);
-    while (first < end) {
-        rpc *request = operation_cut(op, self->heads, first, first_key, end);
-        first += request->segment_count;
-        first_key += request->key_count;
-        link_submit(&self->links.items[request->link], request, ++self->rpc_count, now);
+    link_submit(&self->links.items[request->link], request, ++self->rpc_count, now);
+}
+
+/* A write takes the next number of each partition. A read names the last, which the shard must have
+ * applied. */
+static void number(router *self, const rpc *request)
+{
+    for (size_t i = 0; i < request->segment_count; i++) {
+        segment *part = &request->segments[i];
+        part->sequence = self->sequences[part->partition] += request->is_write;
     }
 }
 
-static void dispatch(router *self, operation *op)
+static void send_bundle(router *self, nanoseconds now)
+{
+    self->send_at = 0;
+    while (!bundle_is_empty(&self->unsent)) {
+        rpc *request;
+        if (bundle_pack(&self->unsent, &self->runs, &request) != CORF_OK) {
+            self->core->out.starved = true;
+            return;
+        }
+        for (rpc *next; request != NULL; request = next) {
+            next = request->next;
+            number(self, request);
+            submit(self, request, now);
+        }
+    }
+}
+
+void router_send_now(router *self)
+{
+    if (!bundle_is_empty(&self->unsent))
+        send_bundle(self, core_now(self->core));
+}
+
+static void dispatch(router *self, operation *op, bool may_linger)
 {
     ASSERT_LOCKED(self->core);
+    bool is_first = bundle_is_empty(&self->unsent);
+    nanoseconds now = core_now(self->core);
     self->write_count += op->is_write;
-    operation_number(op, self->sequences, self->write_count, core_now(self->core));
-    submit(self, op, 0, op->segment_count, 0);
+    operation_dispatch(op, self->write_count, now);
+    if (operation_is_empty(op))
+        return;
+    bundle_add(&self->unsent, op);
+    if (is_first)
+        self->send_at = now + longest_linger;
+    if (!may_linger || self->unsent.bytes >= self->links.count * MOST_LINGERING_BYTES_A_SHARD)
+        self->send_at = 0;
 }
 
 void router_send_write(router *self, write_op *write)
 {
-    ASSERT(write->op.segment_count > 0); /* Or no reply would ever complete it. */
-    dispatch(self, &write->op);
+    ASSERT(!operation_is_empty(&write->op)); /* Or no reply would ever complete it. */
+    dispatch(self, &write->op, write->header.contribution != 0);
 }
 
 void router_send_read(router *self, read_op *read)
@@ -38,21 +80,33 @@ void router_send_read(router *self, read_op *read)
     const step_state *step = &self->core->step;
     read_begin(read, self->flush_count,
                step->kind != STEPS_COMMITTED || (!step->in_loop && !step_is_uncommitted(step)));
-    dispatch(self, &read->op);
+    dispatch(self, &read->op, false);
 }
 
 void router_cancel(router *self, read_op *read)
 {
-    if (read != NULL && read->op.unanswered > 0)
-        EACH_RPC (request, &read->op)
-            link_cancel(&self->links.items[request->link], request);
+    if (read == NULL)
+        return;
+    if (read->op.is_bundled)
+        bundle_remove(&self->unsent, &read->op);
+    for (piece *part = read->op.pieces; read->op.unanswered > 0; part = part->next) {
+        rpc *request = part->rpc;
+        if (part->operation == NULL || request->awaited == 0)
+            continue;
+        rpc_withdraw(part);
+        if (request->awaited > 0)
+            continue;
+        link_cancel(&self->links.items[request->link], request);
+        rpc_free(request);
+    }
     read_free(read);
 }
 
 /* ---- Waiting ---- */
 
-corf_status router_wait(const router *self, waiter *waiting)
+corf_status router_wait(router *self, waiter *waiting)
 {
+    router_send_now(self);
     corf_status status = wait_more(waiting, AWAIT_PEERS);
     if (status != CORF_TIMEOUT || core_has_ended(self->core))
         return status;
@@ -67,7 +121,7 @@ corf_status router_wait(const router *self, waiter *waiting)
                 silent->last_news);
 }
 
-corf_status router_await_read(const router *self, waiter *waiting, const read_op *read)
+corf_status router_await_read(router *self, waiter *waiting, const read_op *read)
 {
     while (read->op.unanswered > 0)
         TRY(router_wait(self, waiting));
@@ -77,9 +131,10 @@ corf_status router_await_read(const router *self, waiter *waiting, const read_op
 void router_note_pull(const router *self, const read_op *read)
 {
     ASSERT(read->op.is_dispatched && read->op.unanswered == 0);
-    EACH_RPC (request, &read->op)
-        read->op.table->clocks[request->link] =
-            (pulled_clock){self->links.items[request->link].serial, request->clock};
+    for (const piece *part = read->op.pieces; part != NULL; part = part->next)
+        if (part->operation != NULL)
+            read->op.table->clocks[part->rpc->link] =
+                (pulled_clock){self->links.items[part->rpc->link].serial, part->clock};
 }
 
 void router_note_flush(router *self)
@@ -90,13 +145,12 @@ void router_note_flush(router *self)
 /* ---- Receiving ---- */
 
 /* Counts a finished pull or push for the next heartbeat. */
-static void count_in_metrics(router *self, const rpc *request, nanoseconds now)
+static void count_in_metrics(router *self, const operation *op, nanoseconds now)
 {
-    const operation *op = request->operation;
     const table_spec *spec = &op->table->spec;
     bool is_push = op->is_write;
-    if (is_push ? !write_is_gradient(rpc_write(request))
-                : rpc_read(request)->kind != WIRE__READ__KIND__VALUES)
+    if (is_push ? !write_is_gradient((const write_op *)op)
+                : ((const read_op *)op)->kind != WIRE__READ__KIND__VALUES)
         return;
     uint64_t *counters = self->core->session.report.counters;
     uint64_t rows = op->plan->distinct;
@@ -122,34 +176,112 @@ static bool note_overflows(router *self, const shard_link *link, uint64_t count)
     return true;
 }
 
-static write_op *take_answer(router *self, shard_link *link, rpc *request, const Wire__Reply *reply,
-                             const packet *received, nanoseconds now)
+static void take_acknowledgement(router *self, const shard_link *link, const rpc *request,
+                                 const Wire__Reply *reply, const packet *received)
 {
-    pending_failures *failures = &self->core->failures;
-    operation *op = request->operation;
-    if (op->unanswered == 0)
-        count_in_metrics(self, request, now);
-    if (reply->overflow != NULL && note_overflows(self, link, reply->overflows))
-        failures_keep(failures, FAILED_WRITE, link_blame(link, wire_raise(reply->overflow)));
-    if (op->is_write) {
-        write_op *write = rpc_write(request);
+    EACH_PIECE (part, request) {
+        write_op *write = piece_write(part);
         if (write_is_update(write))
-            self->last_updated = op->table;
-        corf_status status = write_decode(request, reply, received);
+            self->last_updated = write->op.table;
+        corf_status status = write_decode(part, reply, received);
         if (status != CORF_OK)
-            failures_keep_rejection(failures, link_blame(link, status), write->header.contribution);
-        if (op->unanswered == 0)
-            return write;
-    } else {
-        corf_status status = read_decode(request, reply, received);
-        if (status != CORF_OK)
-            read_fail(rpc_read(request), link_blame(link, status));
+            failures_keep_rejection(&self->core->failures, link_blame(link, status),
+                                    write->header.contribution);
     }
-    link_transmit(link, now);
-    return NULL;
 }
 
-write_op *router_receive(router *self, const packet *received, nanoseconds now)
+static bool has_shares(slice frame, const uint32_t *sizes, size_t count)
+{
+    size_t end = 0;
+    for (size_t i = 0; i < count; i++)
+        end = sizes[i] > 0 ? wire_align_share(end) + sizes[i] : end;
+    return end == frame.size;
+}
+
+static corf_status check_reply(const rpc *request, const Wire__Reply *reply, const packet *received)
+{
+    size_t count = request->piece_count;
+    if (reply->refusal != NULL)
+        return wire_raise(reply->refusal);
+    if (reply->n_clocks != count || reply->n_value_bytes != count ||
+        reply->n_extra_bytes != count ||
+        !has_shares(received->frames[0], reply->value_bytes, count) ||
+        !has_shares(received->frames[1], reply->extra_bytes, count))
+        return fail(CORF_CORRUPT, "its reply is not of the size asked for");
+    return CORF_OK;
+}
+
+static slice next_share(slice frame, size_t *end, size_t size)
+{
+    if (size == 0)
+        return (slice){0};
+    size_t start = wire_align_share(*end);
+    *end = start + size;
+    return (slice){frame.owner, (const uint8_t *)frame.data + start, size};
+}
+
+static void take_values(const shard_link *link, const rpc *request, const Wire__Reply *reply,
+                        const packet *received)
+{
+    corf_status status = link_blame(link, check_reply(request, reply, received));
+    if (status != CORF_OK) {
+        EACH_PIECE (part, request)
+            read_fail(piece_read(part), status);
+        return;
+    }
+    size_t ends[2] = {0};
+    for (size_t i = 0; i < request->piece_count; i++) {
+        piece *part = &request->pieces[i];
+        reply_share share = {next_share(received->frames[0], &ends[0], reply->value_bytes[i]),
+                             next_share(received->frames[1], &ends[1], reply->extra_bytes[i]),
+                             reply->value_bytes[i] < received->frames[0].size / 2};
+        part->clock = reply->clocks[i];
+        status = part->operation != NULL ? read_decode(part, reply, share) : CORF_OK;
+        if (status != CORF_OK)
+            read_fail(piece_read(part), link_blame(link, status));
+    }
+}
+
+/* An operation's pieces in one RPC are next to each other, so each is met here once. */
+static operation *list_finished_writes(router *self, const rpc *request, nanoseconds now)
+{
+    operation *writes = NULL;
+    operation **end = &writes;
+    const operation *previous = NULL;
+    EACH_PIECE (part, request) {
+        operation *op = part->operation;
+        if (op->unanswered > 0 || op == previous)
+            continue;
+        previous = op;
+        count_in_metrics(self, op, now);
+        if (op->is_write) {
+            *end = op;
+            end = &op->next;
+        }
+    }
+    *end = NULL;
+    return writes;
+}
+
+static operation *take_answer(router *self, shard_link *link, rpc *request,
+                              const Wire__Reply *reply, const packet *received, nanoseconds now)
+{
+    if (reply->overflow != NULL && note_overflows(self, link, reply->overflows))
+        failures_keep(&self->core->failures, FAILED_WRITE,
+                      link_blame(link, wire_raise(reply->overflow)));
+    if (request->is_write)
+        take_acknowledgement(self, link, request, reply, received);
+    else
+        take_values(link, request, reply, received);
+    rpc_complete(request);
+    operation *writes = list_finished_writes(self, request, now);
+    rpc_free(request);
+    if (writes == NULL)
+        link_transmit(link, now);
+    return writes;
+}
+
+operation *router_receive(router *self, const packet *received, nanoseconds now)
 {
     if (received->peer - FIRST_SHARD_PEER >= self->links.count)
         return NULL;
@@ -158,9 +290,9 @@ write_op *router_receive(router *self, const packet *received, nanoseconds now)
     arena_init(&memory);
     const Wire__Reply *reply;
     rpc *request = link_receive(link, received, &memory, &reply, now);
-    write_op *write = request ? take_answer(self, link, request, reply, received, now) : NULL;
+    operation *writes = request ? take_answer(self, link, request, reply, received, now) : NULL;
     arena_free(&memory);
-    return write;
+    return writes;
 }
 
 void router_resume(router *self, const packet *received, nanoseconds now)
@@ -171,6 +303,10 @@ void router_resume(router *self, const packet *received, nanoseconds now)
 nanoseconds router_tick(router *self, nanoseconds now)
 {
     nanoseconds next = NEVER;
+    if (!bundle_is_empty(&self->unsent) && now >= self->send_at) {
+        send_bundle(self, now);
+        next = bundle_is_empty(&self->unsent) ? NEVER : now + packing_retry;
+    }
     self->core->session.report.unreachable = 0;
     EACH (link, &self->links) {
         nanoseconds due = link->server != 0 ? link_tick(link, now) : NEVER;
@@ -195,14 +331,11 @@ corf_status router_collect_overflows(router *self)
     read_op *read;
     TRY(read_new(self->last_updated, NULL, WIRE__READ__KIND__SIZE, &read));
     /* A reply speaks for the whole shard, so one partition of each is enough. */
-    size_t count = 0;
-    for (uint32_t partition = 0; partition < self->partitions; partition++) {
-        uint32_t link = self->heads[partition];
-        if (self->links.items[link].last_update != 0 &&
-            router_first_partition(self, link) == partition)
-            operation_end_with_partition(&read->op, count++, partition);
-    }
-    if (count > 0)
+    EACH (run, &self->runs)
+        if (self->links.items[run->link].last_update != 0 &&
+            router_first_partition(self, run->link) == run->first)
+            operation_add_target(&read->op, run->first);
+    if (read->op.targets != NULL)
         router_send_read(self, read);
     waiter waiting = wait_for(core, "the results of the last pushes");
     /* A slow checkpoint may put off the waiter's deadline, but not this one. */
@@ -284,8 +417,48 @@ static uint32_t open_link(router *self, const Wire__Shard *shard)
     return at;
 }
 
+static void find_runs(router *self)
+{
+    self->runs.count = 0;
+    for (uint32_t link = 0; link < self->links.count; link++)
+        for (uint32_t partition = 0; partition < self->partitions; partition++) {
+            if (self->heads[partition] != link)
+                continue;
+            if (partition == 0 || self->heads[partition - 1] != link)
+                self->runs.items[self->runs.count++] = (partition_run){link, partition, partition};
+            self->runs.items[self->runs.count - 1].end++;
+        }
+}
+
+/* The segments keep their numbers, so a new head can tell which it has had from the old one. An RPC
+ * that there is no memory to split stays whole, so that no operation seems to have been answered.
+ */
+static corf_status resubmit(router *self, rpc *recalled)
+{
+    nanoseconds now = core_now(self->core);
+    corf_status status = CORF_OK;
+    for (rpc *later; recalled != NULL; recalled = later) {
+        later = recalled->next;
+        rpc *share;
+        if (rpc_split(recalled, self->heads, &share) != CORF_OK) {
+            status = CORF_NO_MEMORY;
+            recalled->link = self->heads[recalled->segments->partition];
+            recalled->is_in_flight = false;
+            submit(self, recalled, now);
+            continue;
+        }
+        rpc_free(recalled);
+        for (rpc *next; share != NULL; share = next) {
+            next = share->next;
+            rpc_attach(share);
+            submit(self, share, now);
+        }
+    }
+    return status == CORF_OK ? CORF_OK : fail_no_memory();
+}
+
 /* `link_of` has room for each of the map's shards. */
-static void reroute(router *self, const Wire__Map *map, uint32_t *link_of)
+static corf_status reroute(router *self, const Wire__Map *map, uint32_t *link_of)
 {
     ASSERT_RULE(13, map->version > self->core->session.report.map_version);
     for (size_t shard = 0; shard < map->n_shards; shard++)
@@ -298,14 +471,8 @@ static void reroute(router *self, const Wire__Map *map, uint32_t *link_of)
         self->heads[partition] = link_of[head];
     }
     self->core->session.report.map_version = map->version;
-
-    /* The segments keep their numbers, so a new head can tell which it has had from the old one. */
-    for (recalled = recall(self, self->heads, recalled); recalled != NULL;) {
-        rpc old = *recalled; /* The first of its successors takes its place. */
-        size_t first = (size_t)(recalled - old.operation->rpcs);
-        submit(self, old.operation, first, first + old.segment_count, old.first_key);
-        recalled = old.next;
-    }
+    find_runs(self);
+    return resubmit(self, recall(self, self->heads, recalled));
 }
 
 /* There are never more links than partitions. */
@@ -313,8 +480,10 @@ static corf_status allocate_routes(router *self, size_t partitions)
 {
     self->heads = calloc(partitions, sizeof *self->heads);
     self->sequences = calloc(partitions, sizeof *self->sequences);
-    if (self->heads == NULL || self->sequences == NULL || !list_room(&self->links, partitions))
+    if (self->heads == NULL || self->sequences == NULL || !list_room(&self->links, partitions) ||
+        !list_room(&self->runs, partitions))
         return fail_no_memory();
+    TRY(bundle_open(&self->unsent, partitions));
     self->partitions = (uint32_t)partitions;
     return CORF_OK;
 }
@@ -332,8 +501,7 @@ static corf_status take_map(router *self, arena *memory, slice packed)
     uint32_t *link_of = arena_allocate(memory, map->n_shards * sizeof *link_of);
     if (link_of == NULL)
         return fail_no_memory();
-    reroute(self, map, link_of);
-    return CORF_OK;
+    return reroute(self, map, link_of);
 }
 
 corf_status router_take_map(router *self, slice packed)
@@ -349,21 +517,28 @@ void router_restart(router *self)
 {
     router_note_flush(self);
     memset(self->sequences, 0, self->partitions * sizeof *self->sequences);
-    /* Sending a read again overwrites its RPCs, so the reads are listed first. */
+    bundle_remove_writes(&self->unsent);
+    /* A read can be sent again only when none of its pieces is awaited, so they are listed first.
+     */
     read_op *reads = NULL;
-    for (rpc *request = recall(self, NULL, NULL); request != NULL; request = request->next)
-        if (!request->operation->is_write)
-            read_list_for_restart(rpc_read(request), &reads);
-    for (; reads != NULL; reads = reads->next_restarted) {
+    rpc *recalled = recall(self, NULL, NULL);
+    for (const rpc *request = recalled; request != NULL; request = request->next)
+        EACH_PIECE (part, request)
+            if (!request->is_write)
+                read_list_for_restart(piece_read(part), &reads);
+    rpc_free_list(recalled);
+    for (; reads != NULL; reads = reads->next_restarted)
         router_send_read(self, reads);
-        ASSERT_RULE(17, reads->op.segments[0].sequence == 0);
-    }
 }
 
 void router_free(router *self)
 {
-    (void)recall(self, NULL, NULL);
+    rpc_free_list(recall(self, NULL, NULL));
+    bundle_free(&self->unsent);
+    EACH (link, &self->links)
+        cache_slots_clear(&link->cache);
     free(self->links.items);
+    free(self->runs.items);
     free(self->overflows.items);
     free(self->heads);
     free(self->sequences);

@@ -36,28 +36,40 @@ void write_pack(write_op *write, size_t least_answered_bytes)
         return;
     key_cache_note_push(&op->table->keys);
     if (write->header.contribution == 0 && op->values.size >= least_answered_bytes)
-        write->header.answer = mirror_wants_answer(write->mirror, write->header.serial);
+        write->header.answer = mirror_wants_answer(write->mirror, write->serial);
 }
 
-Wire__Write write_encode(const rpc *request, slice *values)
+Wire__Write write_header(const write_op *write)
 {
-    const write_op *write = rpc_write(request);
-    const operation *op = &write->op;
     Wire__Write header = write->header;
-    header.pulled_clock = request->clock;
-    header.oldest_serial = (*write->node.oldest)->header.serial;
-    ASSERT_RULE(6, header.oldest_serial <= header.serial);
-    *values = rpc_share(request, op->values.owner, op->values.data, operation_row_bytes(op));
+    header.oldest_serial = (*write->node.oldest)->serial;
     return header;
 }
 
-corf_status write_decode(const rpc *request, const Wire__Reply *reply, const packet *received)
+slice write_encode(const piece *part, fragment *request)
 {
-    write_op *write = rpc_write(request);
+    const write_op *write = piece_write(part);
+    const operation *op = &write->op;
+    ASSERT_RULE(6, (*write->node.oldest)->serial <= write->serial);
+    request->flags |= part->continues ? FRAGMENT_CONTINUES : 0;
+    request->serial = write->serial;
+    request->step = write->step;
+    request->pulled_clock = part->clock;
+    request->lr = write->lr;
+    return piece_share(part, op->values.owner, op->values.data, operation_row_bytes(op));
+}
+
+corf_status write_decode(const piece *part, const Wire__Reply *reply, const packet *received)
+{
+    write_op *write = piece_write(part);
     if (write->header.answer)
-        mirror_take_answer(write->mirror, request, received);
-    if (reply->rejection == NULL || write->is_rejected)
-        return CORF_OK;
-    write->is_rejected = true;
-    return wire_raise(reply->rejection);
+        mirror_take_answer(write->mirror, part,
+                           (reply_share){received->frames[0], received->frames[1], false});
+    for (size_t i = 0; i < reply->n_rejections && !write->is_rejected; i++) {
+        const Wire__RejectedWrite *rejection = reply->rejections[i];
+        write->is_rejected = rejection->serial == write->serial && rejection->reason != NULL;
+        if (write->is_rejected)
+            return wire_raise(rejection->reason);
+    }
+    return CORF_OK;
 }

@@ -14,21 +14,30 @@ typedef struct queue_node {
     write_op *next_queued;
 } queue_node;
 
-/* Its maker fills in the values, the header's own fields, `rate` and `is_large`. */
+/* Its maker fills in the values, the header's own fields, `lr`, `rate` and `is_large`. */
 struct write_op {
     operation op;
-    Wire__Write header; /* What the messages of all its RPCs share. */
-    double rate;        /* The handle's learning rate, before the schedule. */
-    bool is_large;      /* Some value is at least LARGE_FLOAT. */
+    Wire__Write header;    /* What the messages of all its RPCs share. */
+    uint64_t serial, step; /* Its queue gives it these. */
+    double lr;
+    double rate;   /* The handle's learning rate, before the schedule. */
+    bool is_large; /* Some value is at least LARGE_FLOAT. */
     bool is_rejected;
     mirror *mirror; /* Its table's. */
     queue_node node;
 };
 
-static inline write_op *rpc_write(const rpc *request)
+static inline write_op *piece_write(const piece *part)
 {
-    ASSERT(request->operation->is_write);
-    return (write_op *)request->operation;
+    ASSERT(part->operation->is_write);
+    return (write_op *)part->operation;
+}
+
+/* Whether two writes with keys, and of one type, can be in one message. */
+static inline bool write_shares_header(const write_op *a, const write_op *b)
+{
+    return a->header.kind == b->header.kind && a->header.contribution == b->header.contribution &&
+           !a->header.answer && !b->header.answer;
 }
 
 /* Makes one with room for its values, for operation_free(). Needs no lock. */
@@ -52,8 +61,11 @@ static inline bool write_is_update(const write_op *write)
  * `least_answered_bytes` may then ask for the new blocks. */
 void write_pack(write_op *write, size_t least_answered_bytes);
 
-/* Gives the header of an RPC's message, and the frame of its values. */
-Wire__Write write_encode(const rpc *request, slice *values);
+/* Gives the header of a message that has this write among others. */
+Wire__Write write_header(const write_op *write);
+
+/* Fills in a piece's fragment, and lends its values. */
+slice write_encode(const piece *part, fragment *request);
 
 /* Takes in an acknowledgement. Fails for the first that rejects the write, and for no later one. */
-corf_status write_decode(const rpc *request, const Wire__Reply *reply, const packet *received);
+corf_status write_decode(const piece *part, const Wire__Reply *reply, const packet *received);

@@ -199,8 +199,8 @@ corf_status local_rows_push(local_rows *local, const write_op *write)
         for (size_t i = 0; i < count; i++)
             rows[i] = row_at(local, local->located.items[done + i]);
         const float *gradients = operation_values(&write->op) + done * local->dim;
-        size_t overflow = row_updater_apply(local->updater, rows, gradients, count,
-                                            write->header.lr, 1, !write->is_large);
+        size_t overflow = row_updater_apply(local->updater, rows, gradients, count, write->lr, 1,
+                                            !write->is_large);
         if (overflow < count)
             status = table_spec_overflow(&local->table->spec, keys->keys[done + overflow]);
     }

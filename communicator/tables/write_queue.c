@@ -43,14 +43,14 @@ static void discard(write_queue *writes, write_op *write)
 static void admit(write_queue *writes, table_queue *queue, write_op *write)
 {
     ASSERT_LOCKED(writes->router->core);
-    write->header.serial = ++writes->last_serial;
-    write->header.step = core_global_step(writes->router->core);
+    write->serial = ++writes->last_serial;
+    write->step = core_global_step(writes->router->core);
     insert(writes, queue, write, writes->newest);
 }
 
 static void dispatch(write_queue *writes, write_op *write)
 {
-    if (write->op.segment_count == 0) {
+    if (operation_is_empty(&write->op)) {
         discard(writes, write);
         return;
     }
@@ -122,6 +122,9 @@ static corf_status sum_parts(const write_list *parts, write_op **result)
     TRY(status);
     write_op *sum = *result;
     sum->header = first->header;
+    sum->serial = first->serial;
+    sum->step = first->step;
+    sum->lr = first->lr;
     sum->rate = first->rate;
     sum->op.type = first->op.type;
     memset(operation_values(&sum->op), 0, sum->op.values.size);
@@ -225,7 +228,7 @@ void write_queue_drop_all(write_queue *writes)
 
 bool write_queue_is_done(const write_queue *writes, uint64_t serial)
 {
-    return writes->oldest == NULL || writes->oldest->header.serial > serial;
+    return writes->oldest == NULL || writes->oldest->serial > serial;
 }
 
 corf_status write_queue_await(const write_queue *writes, waiter *waiting, uint64_t serial)
@@ -239,9 +242,9 @@ corf_status write_queue_await_only(const write_queue *writes, waiter *waiting, u
 {
     for (;;) {
         const write_op *write = writes->newest;
-        while (write != NULL && write->header.serial > serial)
+        while (write != NULL && write->serial > serial)
             write = write->node.older;
-        if (write == NULL || write->header.serial != serial)
+        if (write == NULL || write->serial != serial)
             return CORF_OK;
         TRY(router_wait(writes->router, waiting));
     }

@@ -69,20 +69,13 @@ static bool is_writers_last(const step_commit *self, size_t place)
            self->slots[place + 1].writer != self->slots[place].writer;
 }
 
-static bool continues(const addend *last, const addend *next)
-{
-    const staged_push *push = last->push;
-    return last->slot == next->slot && push->serial == next->push->serial &&
-           push->keys.owner == next->push->keys.owner &&
-           (const uint64_t *)push->keys.data + last->key_count == next->push->keys.data;
-}
-
 /* The slots are all those of one writer. */
 static corf_status gather_writer(step_commit *self, const named_slot *slots, size_t count)
 {
     addend_list *addends = self->addends;
+    TRY(writers_divide_staged(&self->state->writers, slots->writer, self->mask));
     EACH (push, &slots->writer->staged) {
-        if (!self->mask[push->partition] || push->keys.size == 0)
+        if (!self->mask[push->first_partition])
             continue;
         named_slot key = {.writer = slots->writer, .contribution = push->contribution};
         const named_slot *named =
@@ -91,9 +84,7 @@ static corf_status gather_writer(step_commit *self, const named_slot *slots, siz
             continue;
         ASSERT_RULE(2, self->record->slots[named->slot]->serial == push->contribution);
         addend next = {push, push->keys.size / sizeof(uint64_t), named->slot, addends->count};
-        if (addends->count > 0 && continues(&addends->items[addends->count - 1], &next))
-            addends->items[addends->count - 1].key_count += next.key_count;
-        else if (!list_push(addends, next))
+        if (!list_push(addends, next))
             return fail_no_memory();
     }
     return CORF_OK;
@@ -108,8 +99,13 @@ static corf_status gather(step_commit *self)
         TRY(gather_writer(self, &self->slots[first], last + 1 - first));
         first = last + 1;
     }
-    if (self->addends->count > 1)
-        qsort(self->addends->items, self->addends->count, sizeof(addend), by_order_of_summing);
+    addend *addends = self->addends->items;
+    size_t sorted = 1;
+    while (sorted < self->addends->count &&
+           by_order_of_summing(&addends[sorted - 1], &addends[sorted]) < 0)
+        sorted++;
+    if (sorted < self->addends->count)
+        qsort(addends, self->addends->count, sizeof *addends, by_order_of_summing);
     return CORF_OK;
 }
 
@@ -127,16 +123,15 @@ static corf_status update_tables(const step_commit *self, uint64_t position)
         tables_note_change(tables, table, position);
         first = end;
     }
-    EACH (table, &tables->list)
-        if ((*table)->spec.options.evict_after != 0 && (*table)->number < self->record->tables &&
-            (*table)->status != TABLE_DROPPED)
+    EACH (table, &tables->expiring)
+        if ((*table)->number < self->record->tables && (*table)->status != TABLE_DROPPED)
             TRY(store_advance((*table)->rows, self->mask, self->record->step + 1));
     return CORF_OK;
 }
 
 /* A writer's earlier contributions that the record does not name were given up. Its later ones stay
  * (rule 3). An overflow of the sum cannot be traced to one writer, so each is told of it. */
-static void release_writers(const step_commit *self)
+static corf_status release_writers(const step_commit *self)
 {
     writer_set *writers = &self->state->writers;
     store_overflow overflow = store_take_overflow(self->state->tables.store);
@@ -148,9 +143,12 @@ static void release_writers(const step_commit *self)
     }
     for (size_t i = 0; i < self->record->n_refused; i++) {
         writer *writer = writers_find(writers, self->record->refused[i]->writer);
-        if (writer != NULL)
-            writers_unstage(writers, writer, self->record->refused[i]->serial, self->mask);
+        if (writer == NULL)
+            continue;
+        TRY(writers_divide_staged(writers, writer, self->mask));
+        writers_unstage(writers, writer, self->record->refused[i]->serial, self->mask);
     }
+    return CORF_OK;
 }
 
 static corf_status apply_record(step_commit *self, uint64_t position, arena *memory)
@@ -164,8 +162,7 @@ static corf_status apply_record(step_commit *self, uint64_t position, arena *mem
     TRY(sort_slots(self, memory));
     TRY(gather(self));
     TRY(update_tables(self, position));
-    release_writers(self);
-    return CORF_OK;
+    return release_writers(self);
 }
 
 corf_status commit_apply(shard_state *state, uint64_t position, const payload *payload,

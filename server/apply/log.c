@@ -12,8 +12,10 @@ static corf_status apply_decided_write(shard_state *state, const Wire__LogEntry 
     writer *writer = writers_find(&state->writers, entry->writer);
     if (writer != NULL)
         TRY(writers_count_write(&state->writers, writer, entry, payload));
-    return entry->rejection ? CORF_OK
-                            : write_apply(state, writer, entry, payload, WRITE_MODE_DECIDED);
+    EACH_FRAGMENT (part, payload)
+        if (!(part.fragment->flags & FRAGMENT_REJECTED))
+            TRY(write_apply(state, writer, entry->write, payload, &part, WRITE_MODE_DECIDED));
+    return CORF_OK;
 }
 
 static corf_status advance(const shard_table *table, uint64_t step, const payload *payload)
@@ -33,7 +35,7 @@ static corf_status apply(shard_log *self, const Wire__LogEntry *entry, const pay
     case WIRE__LOG_ENTRY__KIND__COMMIT:
         return commit_apply(state, entry->operand, payload, &self->addends);
     case WIRE__LOG_ENTRY__KIND__ADVANCE:
-        return advance(state->tables.list.items[entry->table], entry->operand, payload);
+        return advance(tables_at(&state->tables, entry->table), entry->operand, payload);
     default:
         ASSERT(entry->kind == WIRE__LOG_ENTRY__KIND__SCRUB);
         scrub_add(self->scrubber, &state->tables, entry->operand, payload);
@@ -45,10 +47,11 @@ void shard_log_append(shard_log *self, const Wire__LogEntry *entry, const payloa
                       uint64_t growth)
 {
     shard_state *state = self->state;
-    if (entry->kind == WIRE__LOG_ENTRY__KIND__WRITE && entry->write->contribution == 0 &&
-        entry->rejection == NULL)
-        tables_note_change(&state->tables, state->tables.list.items[entry->table],
-                           state->context.position + 1);
+    if (entry->kind == WIRE__LOG_ENTRY__KIND__WRITE && entry->write->contribution == 0)
+        EACH_FRAGMENT (part, payload)
+            if (!(part.fragment->flags & FRAGMENT_REJECTED))
+                tables_note_change(&state->tables, tables_at(&state->tables, part.fragment->table),
+                                   state->context.position + 1);
     replicas_count_entry(&state->replicas, payload);
     context_break(&state->context, replicator_forward(self->replicator, entry, payload, growth));
 }
@@ -106,15 +109,28 @@ static corf_status check(const shard_tables *tables, const Wire__LogEntry *entry
     if ((unsigned)kind > WIRE__LOG_ENTRY__KIND__SNAPSHOT_END ||
         (is_snapshot_part(kind) && payload->segment_count != 1))
         return malformed("there is no such log entry of kind %d", kind);
-    if (kind == WIRE__LOG_ENTRY__KIND__COMMIT || kind == WIRE__LOG_ENTRY__KIND__SCRUB ||
-        kind == WIRE__LOG_ENTRY__KIND__SNAPSHOT_END)
-        return CORF_OK;
-    shard_table *table;
-    TRY(tables_find(tables, entry->table, &table));
-    if (kind == WIRE__LOG_ENTRY__KIND__WRITE && !(entry->divisor > 0 && isfinite(entry->divisor)))
-        return malformed("a write has the divisor %g", entry->divisor);
+    if (kind == WIRE__LOG_ENTRY__KIND__WRITE)
+        EACH_FRAGMENT (part, payload)
+            if (!(part.fragment->divisor > 0 && isfinite(part.fragment->divisor)))
+                return malformed("a write has the divisor %g", part.fragment->divisor);
     if (kind == WIRE__LOG_ENTRY__KIND__WRITE || kind == WIRE__LOG_ENTRY__KIND__SNAPSHOT_STAGED)
-        return write_check(entry->write, table, payload);
+        return write_check(entry->write, tables, payload);
+    if (payload->fragment_count > 0)
+        return malformed("a log entry of kind %d has keys", kind);
+    shard_table *table;
+    bool has_table =
+        kind == WIRE__LOG_ENTRY__KIND__ADVANCE || kind == WIRE__LOG_ENTRY__KIND__SNAPSHOT_CHUNK;
+    return has_table ? tables_find(tables, entry->table, &table) : CORF_OK;
+}
+
+static corf_status install_staged(shard_state *state, const Wire__LogEntry *entry,
+                                  const payload *payload)
+{
+    writer *writer = writers_find(&state->writers, entry->writer);
+    EACH_FRAGMENT (part, payload)
+        if (writer != NULL && part.fragment->count > 0 &&
+            tables_at(&state->tables, part.fragment->table)->status != TABLE_DROPPED)
+            TRY(writers_stage(&state->writers, writer, entry->write, &part, 0));
     return CORF_OK;
 }
 
@@ -133,13 +149,11 @@ static corf_status install(shard_state *state, const Wire__LogEntry *part, const
             TRY(writers_restore(&state->writers, part->writers[i], payload));
         return snapshot_load_end(state->tables.store, mask);
     }
-    shard_table *table = state->tables.list.items[part->table];
+    if (part->kind == WIRE__LOG_ENTRY__KIND__SNAPSHOT_STAGED)
+        return install_staged(state, part, payload);
+    shard_table *table = tables_at(&state->tables, part->table);
     if (table->status == TABLE_DROPPED)
         return CORF_OK;
-    if (part->kind == WIRE__LOG_ENTRY__KIND__SNAPSHOT_STAGED) {
-        writer *writer = writers_find(&state->writers, part->writer);
-        return writer != NULL ? writer_stage(writer, part->write, table, *payload, 0) : CORF_OK;
-    }
     TRY(state_check_room(state, payload->values.size));
     tables_note_change(&state->tables, table, state->context.position + 1);
     return snapshot_load(table->rows, payload->values.data, payload->values.size, mask);
@@ -163,6 +177,17 @@ static corf_status accept_snapshot_part(shard_state *state, const Wire__LogEntry
     return CORF_OK;
 }
 
+static corf_status accept_run(shard_log *self, const Wire__LogEntry *entry, const payload *whole,
+                              segment_run run)
+{
+    payload share;
+    TRY(payload_cut(whole, run, self->state->replicas.count, self->state->context.out->pool,
+                    &share));
+    corf_status status = apply_and_append(self, entry, &share);
+    payload_drop(&share);
+    return status;
+}
+
 corf_status shard_log_accept(shard_log *self, const Wire__LogEntry *entry, const payload *payload,
                              Wire__Reply *reply)
 {
@@ -176,9 +201,9 @@ corf_status shard_log_accept(shard_log *self, const Wire__LogEntry *entry, const
     if (reply->nack)
         return CORF_OK;
     corf_status status = CORF_OK;
-    for (struct payload run, rest = *payload;
-         status == CORF_OK && payload_take_new(&rest, replicas->log_indexes, &run);)
-        status = apply_and_append(self, entry, &run);
+    for (segment_run run = {0};
+         status == CORF_OK && payload_next_new(payload, replicas->log_indexes, &run);)
+        status = accept_run(self, entry, payload, run);
     context_break(&self->state->context, status);
     ASSERT(status != CORF_OK || !payload_is_ahead(payload, replicas->log_indexes, 0));
     return CORF_OK;

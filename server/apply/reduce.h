@@ -4,12 +4,12 @@
 
 #include "server/state/writers.h"
 
-/* Staged segments of one push whose keys and values are adjacent in memory. */
+/* A staged push that a commit names. */
 typedef struct addend {
-    const staged_push *push; /* The first of the segments. */
-    size_t key_count;        /* The keys of all of them. */
-    size_t slot;             /* Its contribution's slot in the step. */
-    size_t order;            /* Its place among the addends of that slot. */
+    const staged_push *push;
+    size_t key_count;
+    size_t slot;  /* Its contribution's slot in the step. */
+    size_t order; /* Its place among the addends of that slot. */
 } addend;
 
 /* Applies at least one addend. They all have the same table and kind of write. */

@@ -15,11 +15,9 @@ _Static_assert((int)WIRE__WRITE__KIND__PUSH == WRITE_PUSH &&
                    (int)WIRE__WRITE__KIND__SET == WRITE_SET,
                "the store's kinds of write have the wire's numbers");
 
-corf_status write_check(const Wire__Write *write, const shard_table *table, const payload *payload)
+static corf_status check_fragment(const Wire__Write *write, const table_spec *spec,
+                                  const fragment *part)
 {
-    const table_spec *spec = &table->spec;
-    if (write == NULL)
-        return malformed("a log entry has no write");
     bool needs_clicks =
         write->kind == WIRE__WRITE__KIND__CLICKS || write->kind == WIRE__WRITE__KIND__SHRINK;
     bool can_be_staged =
@@ -27,27 +25,41 @@ corf_status write_check(const Wire__Write *write, const shard_table *table, cons
     if ((unsigned)write->kind > WIRE__WRITE__KIND__CLEAR ||
         (needs_clicks && !spec->options.clicks) || (write->contribution != 0 && !can_be_staged))
         return malformed("table '%s' takes no such write of kind %d", spec->name, write->kind);
-    if (!rate_is_valid(write->lr) || !isfinite(write->decay) || !isfinite(write->min_score))
+    if (!rate_is_valid(part->lr) || !isfinite(write->decay) || !isfinite(write->min_score))
         return malformed("a rate is negative or not finite");
     size_t width = wire_write_width(write->kind, spec);
-    if (payload->values.size != payload->key_count * width * sizeof(float))
-        return malformed("%zu bytes of values for %zu keys of width %zu", payload->values.size,
-                         payload->key_count, width);
+    if (part->size != part->count * width * sizeof(float))
+        return malformed("%u bytes of values for %u keys of width %zu", part->size, part->count,
+                         width);
     return CORF_OK;
 }
 
-static corf_status stage(store *store, writer *writer, shard_table *table, const Wire__Write *write,
-                         const payload *payload, write_mode mode)
+corf_status write_check(const Wire__Write *write, const shard_tables *tables,
+                        const payload *payload)
 {
-    size_t bytes = payload->keys.size + payload->values.size;
+    if (write == NULL)
+        return malformed("a log entry has no write");
+    EACH_FRAGMENT (part, payload)
+        TRY(check_fragment(write, &tables_at(tables, part.fragment->table)->spec, part.fragment));
+    return CORF_OK;
+}
+
+static corf_status stage(shard_state *state, writer *writer, const Wire__Write *write,
+                         const table_payload *part, write_mode mode)
+{
+    size_t count = part->fragment->count;
+    if (writer == NULL || count == 0)
+        return CORF_OK;
+    store_table *rows = tables_at(&state->tables, part->fragment->table)->rows;
+    size_t bytes = part->keys.size + part->values.size;
     uint64_t room = 0;
     if (mode == WRITE_MODE_DECIDED)
-        room = store_reserve_anyway(table->rows, payload->keys.data, payload->key_count, bytes);
+        room = store_reserve_anyway(rows, part->keys.data, count, bytes);
     else
-        TRY(store_reserve(table->rows, payload->keys.data, payload->key_count, bytes, &room));
-    corf_status status = writer_stage(writer, write, table, *payload, room);
+        TRY(store_reserve(rows, part->keys.data, count, bytes, &room));
+    corf_status status = writers_stage(&state->writers, writer, write, part, room);
     if (status != CORF_OK && room != 0)
-        store_release(store, room);
+        store_release(state->tables.store, room);
     return status;
 }
 
@@ -85,31 +97,31 @@ static corf_status write_rows(shard_state *state, shard_table *table, store_writ
     return CORF_OK;
 }
 
-corf_status write_apply(shard_state *state, writer *writer, const Wire__LogEntry *entry,
-                        const payload *payload, write_mode mode)
+corf_status write_apply(shard_state *state, writer *writer, const Wire__Write *write,
+                        const payload *payload, const table_payload *part, write_mode mode)
 {
-    ASSERT(!state->tables.is_writing && entry->rejection == NULL);
+    const fragment *decided = part->fragment;
+    ASSERT(!state->tables.is_writing && !(decided->flags & FRAGMENT_REJECTED));
     ASSERT(writer != NULL || mode == WRITE_MODE_DECIDED);
-    const Wire__Write *write = entry->write;
-    shard_table *table = state->tables.list.items[entry->table];
+    shard_table *table = tables_at(&state->tables, decided->table);
     if (table->status == TABLE_DROPPED)
         return CORF_OK;
     if (write->contribution != 0)
-        return writer ? stage(state->tables.store, writer, table, write, payload, mode) : CORF_OK;
+        return stage(state, writer, write, part, mode);
     tables_set_unsaved(&state->tables, true);
     if (write->kind == WIRE__WRITE__KIND__SHRINK || write->kind == WIRE__WRITE__KIND__CLEAR) {
         sweep(state, table->rows, write, payload);
         return CORF_OK;
     }
     store_write update = {.kind = (write_kind)write->kind,
-                          .keys = payload->keys.data,
-                          .count = payload->key_count,
-                          .values = payload->values.data,
-                          .lr = write->lr,
-                          .divisor = entry->divisor,
-                          .step = write->step,
-                          .is_small = entry->is_small,
-                          .lookup = (store_lookup *)payload->lookup.data};
+                          .keys = part->keys.data,
+                          .count = decided->count,
+                          .values = part->values.data,
+                          .lr = decided->lr,
+                          .divisor = decided->divisor,
+                          .step = decided->step,
+                          .is_small = decided->flags & FRAGMENT_SMALL,
+                          .lookup = (store_lookup *)part->lookup.data};
     return update.count > 0 ? write_rows(state, table, &update, mode) : CORF_OK;
 }
 

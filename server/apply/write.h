@@ -14,13 +14,15 @@ typedef enum write_mode {
     WRITE_MODE_DECIDED,
 } write_mode;
 
-/* Checks a write from a writer or a predecessor against its table and its payload. */
-corf_status write_check(const Wire__Write *write, const shard_table *table, const payload *payload);
+/* Checks a write from a writer or a predecessor against its payload, whose tables all exist. */
+corf_status write_check(const Wire__Write *write, const shard_tables *tables,
+                        const payload *payload);
 
-/* At the head, a failure means that nothing has changed. On another replica `writer` may be NULL,
- * because it may have been purged there since the head took its write. */
-corf_status write_apply(shard_state *state, writer *writer, const Wire__LogEntry *entry,
-                        const payload *payload, write_mode mode);
+/* Applies one fragment of a write. At the head, a failure means that nothing has changed. On
+ * another replica `writer` may be NULL, because it may have been purged there since the head took
+ * its write. */
+corf_status write_apply(shard_state *state, writer *writer, const Wire__Write *write,
+                        const payload *payload, const table_payload *part, write_mode mode);
 
 /* Completes the writer's last write at the head, and notes any overflow for a later reply. The
  * write's keys and values must have lasted until now. */

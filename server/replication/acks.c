@@ -49,11 +49,14 @@ static void postpone(ack_queue *self, Wire__Reply *reply, const packet *answer,
                      const payload *payload, bool is_for_predecessor)
 {
     outbox *out = self->context->out;
+    struct payload segments = {
+        .segments = {NULL, payload->segments.data, payload->segment_count * sizeof(segment)},
+        .segment_count = payload->segment_count};
     pending_ack ack = {
         .packet = packet_hold(answer),
         .reply = *reply,
         .is_for_predecessor = is_for_predecessor,
-        .needs = {.segments = payload_renumber(payload, self->replicas->log_indexes, out->pool),
+        .needs = {.segments = payload_renumber(&segments, self->replicas->log_indexes, out->pool),
                   .segment_count = payload->segment_count}};
     if (!is_for_predecessor)
         ack.packet.header = outbox_pack(out, &ENVELOPE(REPLY, reply, reply));

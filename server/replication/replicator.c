@@ -47,24 +47,37 @@ static bool go_together(const replica_progress *a, const replica_progress *b)
     return a->feed == b->feed && a->successor == b->successor;
 }
 
-/* Cuts an entry into runs of partitions that go the same way, and sends or holds back each. */
+static corf_status route_run(replicator *self, const packed_entry *entry, segment_run run,
+                             const replica_progress *progress)
+{
+    if (!is_sent(progress, entry->kind) && progress->feed != FEED_SNAPSHOT)
+        return CORF_OK;
+    packed_entry share = {.kind = entry->kind, .header = entry->header};
+    TRY(payload_cut(&entry->payload, run, self->replicas->count, self->context->out->pool,
+                    &share.payload));
+    share.growth =
+        entry->growth * share.payload.key_count / MAX(entry->payload.key_count, (size_t)1);
+    if (is_sent(progress, entry->kind))
+        successors_send(&self->successors, progress->successor, &share);
+    else
+        snapshot_sender_hold_back(&self->sender, &share);
+    payload_drop(&share.payload);
+    return CORF_OK;
+}
+
+/* Cuts an entry into runs of partitions that go the same way, and sends or holds back each. If
+ * memory is out, the shard breaks. */
 static void route(replicator *self, const packed_entry *entry)
 {
-    for (payload rest = entry->payload; rest.segment_count > 0;) {
-        const segment *segments = payload_segments(&rest);
-        const replica_progress *progress = progress_of(self, segments->partition);
-        size_t count = 1;
-        while (count < rest.segment_count &&
-               go_together(progress, progress_of(self, segments[count].partition)))
-            count++;
-        packed_entry run = {
-            .kind = entry->kind, .header = entry->header, .payload = payload_take(&rest, count)};
-        run.growth =
-            entry->growth * run.payload.key_count / MAX(entry->payload.key_count, (size_t)1);
-        if (is_sent(progress, run.kind))
-            successors_send(&self->successors, progress->successor, &run);
-        else if (progress->feed == FEED_SNAPSHOT)
-            snapshot_sender_hold_back(&self->sender, &run);
+    const segment *segments = payload_segments(&entry->payload);
+    size_t end = entry->payload.segment_count;
+    for (segment_run run = {0}; run.first < end; run.first += run.count) {
+        const replica_progress *progress = progress_of(self, segments[run.first].partition);
+        run.count = 1;
+        while (run.first + run.count < end &&
+               go_together(progress, progress_of(self, segments[run.first + run.count].partition)))
+            run.count++;
+        context_break(self->context, route_run(self, entry, run, progress));
     }
 }
 
@@ -87,7 +100,6 @@ corf_status replicator_forward(replicator *self, const Wire__LogEntry *entry,
                            .header = wire_pack(pool, &entry->base),
                            .payload = *payload,
                            .growth = growth};
-    packed.payload.lookup = (slice){0};
     packed.payload.segments = payload_renumber(payload, self->replicas->log_indexes, pool);
     bool has_memory = packed.header.owner != NULL && packed.payload.segments.owner != NULL;
     if (has_memory)

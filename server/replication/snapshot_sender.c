@@ -74,25 +74,32 @@ void snapshot_sender_hold_back(snapshot_sender *self, const packed_entry *entry)
     context_break(&self->state->context, fail_no_memory());
 }
 
-/* A chunk is sent at once. Any other part joins the backlog, and is numbered when that is sent. */
-static corf_status add_part(snapshot_sender *self, const Wire__LogEntry *part, slice keys,
-                            slice values)
+/* A chunk is sent at once. Any other part joins the backlog, and is numbered when that is sent.
+ * Only a staged push has a fragment. */
+static corf_status add_part(snapshot_sender *self, const Wire__LogEntry *part, table_payload rows)
 {
     shard_context *context = &self->state->context;
     slice header = wire_pack(context->out->pool, &part->base);
     if (header.owner == NULL)
         return fail_no_memory();
-    segment segment = {self->partition, (uint32_t)(keys.size / sizeof(uint64_t)), 0};
-    packed_entry entry = {.kind = part->kind,
-                          .header = header,
-                          .payload = {.segments = {NULL, &segment, sizeof segment},
-                                      .keys = keys,
-                                      .values = values,
-                                      .segment_count = 1,
-                                      .key_count = segment.count}};
+    struct {
+        segment segment;
+        fragment fragment;
+    } frame = {.segment = {self->partition, (uint32_t)(rows.keys.size / sizeof(uint64_t)), 0}};
+    if (rows.fragment != NULL)
+        frame.fragment = *rows.fragment;
+    packed_entry entry = {
+        .kind = part->kind,
+        .header = header,
+        .payload = {.segments = {NULL, &frame, rows.fragment ? sizeof frame : sizeof(segment)},
+                    .keys = rows.keys,
+                    .values = rows.values,
+                    .segment_count = 1,
+                    .fragment_count = rows.fragment != NULL,
+                    .key_count = frame.segment.count}};
     corf_status status = CORF_OK;
     if (part->kind == WIRE__LOG_ENTRY__KIND__SNAPSHOT_CHUNK) {
-        segment.sequence = ++self->parts;
+        frame.segment.sequence = ++self->parts;
         self->sent_at = context->now;
         if (copy_slices(&entry, context->out->pool) > 0)
             successors_send(self->successors, learner_progress(self)->successor, &entry);
@@ -107,32 +114,44 @@ static corf_status add_part(snapshot_sender *self, const Wire__LogEntry *part, s
     return status;
 }
 
+/* The push's keys and values in the partition that is being sent. */
+static table_payload share_of(const snapshot_sender *self, const staged_push *push)
+{
+    table_payload share = {.keys = push->keys, .values = push->values};
+    payload_narrow(&share.keys, &share.values, self->partition, self->partition + 1,
+                   self->state->replicas.count);
+    return share;
+}
+
 static corf_status add_staged_pushes(snapshot_sender *self, const writer *writer)
 {
     EACH (push, &writer->staged) {
-        if (push->partition != self->partition)
+        table_payload share = share_of(self, push);
+        if (share.keys.size == 0)
             continue;
+        share.fragment = &(fragment){.table = push->table->number,
+                                     .count = (uint32_t)(share.keys.size / sizeof(uint64_t)),
+                                     .size = (uint32_t)share.values.size,
+                                     .serial = push->serial,
+                                     .lr = push->lr};
         Wire__Write write = WIRE__WRITE__INIT;
         write.kind = push->kind;
-        write.lr = push->lr;
-        write.serial = push->serial;
         write.contribution = push->contribution;
         Wire__LogEntry part = WIRE__LOG_ENTRY__INIT;
         part.kind = WIRE__LOG_ENTRY__KIND__SNAPSHOT_STAGED;
-        part.table = push->table->number;
         part.writer = writer->incarnation;
         part.write = &write;
-        TRY(add_part(self, &part, push->keys, push->values));
+        TRY(add_part(self, &part, share));
     }
     return CORF_OK;
 }
 
-static size_t count_staged(const writer_set *writers, uint32_t partition)
+static size_t count_staged(const snapshot_sender *self)
 {
     size_t count = 0;
-    EACH (writer, &writers->list)
+    EACH (writer, &self->state->writers.list)
         EACH (push, &writer->staged)
-            count += push->partition == partition;
+            count += share_of(self, push).keys.size > 0;
     return count;
 }
 
@@ -153,8 +172,8 @@ static corf_status add_writers(snapshot_sender *self, arena *memory)
         if (end.writers[end.n_writers++] == NULL)
             return fail_no_memory();
     }
-    ASSERT_RULE(11, self->backlog.count == count_staged(writers, self->partition));
-    return add_part(self, &end, (slice){0}, (slice){0});
+    ASSERT_RULE(11, self->backlog.count == count_staged(self));
+    return add_part(self, &end, (table_payload){0});
 }
 
 static corf_status begin(snapshot_sender *self, uint32_t partition)
@@ -211,7 +230,7 @@ static corf_status send_chunk(snapshot_sender *self)
     Wire__LogEntry part = WIRE__LOG_ENTRY__INIT;
     part.kind = WIRE__LOG_ENTRY__KIND__SNAPSHOT_CHUNK;
     part.table = tables_owner(&self->state->tables, chunk.table)->number;
-    return add_part(self, &part, (slice){0}, (slice){NULL, chunk.bytes, chunk.size});
+    return add_part(self, &part, (table_payload){.values = {NULL, chunk.bytes, chunk.size}});
 }
 
 corf_status snapshot_sender_tick(snapshot_sender *self, nanoseconds *due)

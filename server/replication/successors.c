@@ -62,6 +62,7 @@ void successors_flush(successor_set *self, successor *next)
         rpc.id = entry->id;
         rpc.transmission = window->transmission;
         rpc.position = context->position;
+        rpc.fragments = (uint32_t)entry->payload.fragment_count;
         Wire__Replicate message = WIRE__REPLICATE__INIT;
         message.rpc = &rpc;
         message.worker = context->config.worker;

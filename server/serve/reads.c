@@ -3,155 +3,286 @@
 #include "common/numeric/bags.h"
 #include "common/numeric/halves.h"
 
-/* Adds a frame to the answer, and points `*data` at it. */
-static corf_status add_frame(const shard_state *state, packet *answer, size_t size, void **data)
+/* Versions may follow the terms of bags in a frame, and so be aligned only as those are. */
+typedef uint64_t __attribute__((aligned(4), may_alias)) block_version;
+
+enum { VALUES, EXTRAS };
+
+/* One fragment of a read, while it is being answered. */
+typedef struct table_read {
+    shard_state *state;
+    packet *answer;
+    shard_table *table;
+    table_payload part;
+    corf_type type;
+    size_t sizes[2]; /* Of its shares of the answer's frames. */
+} table_read;
+
+/* Gives the answer its two frames, empty and with so much room. */
+static corf_status open_answer(const shard_state *state, packet *answer, size_t value_bytes,
+                               size_t extra_bytes)
 {
-    ASSERT(answer->frame_count < MAX_FRAMES);
-    if (size > MAX_PAYLOAD_BYTES)
+    ASSERT(answer->frame_count == 0);
+    if (value_bytes > MAX_PAYLOAD_BYTES)
         return fail(CORF_LIMIT, "one read may ask for %d bytes at most", MAX_PAYLOAD_BYTES);
-    slice frame = slice_new(state->context.out->pool, size);
-    if (frame.owner == NULL)
-        return fail_no_memory();
-    answer->frames[answer->frame_count++] = frame;
-    *data = (void *)frame.data;
+    size_t room[] = {value_bytes, extra_bytes};
+    for (size_t i = 0; i < (extra_bytes > 0 ? 2 : 1); i++) {
+        buffer *memory = buffer_take(state->context.out->pool, room[i]);
+        if (memory == NULL)
+            return fail_no_memory();
+        answer->frames[answer->frame_count++] = (slice){memory, memory->data, 0};
+    }
     return CORF_OK;
 }
 
-static corf_status pack_halves(slice *frame, const table_spec *spec, const uint64_t *keys,
-                               corf_type type)
+/* Where the fragment's share of a frame begins. It may use more room there than it then keeps. */
+static void *begin_share(const table_read *self, size_t which)
 {
-    float *values = (float *)frame->data;
-    size_t count = frame->size / sizeof *values;
-    size_t at = halves_find_overflow(values, count, type);
-    if (at < count) {
+    const slice *frame = &self->answer->frames[which];
+    if (frame->owner == NULL)
+        return NULL;
+    /* The padding travels, so it must not show what the buffer held before. */
+    size_t start = wire_align_share(frame->size);
+    memset(frame->owner->data + frame->size, 0, start - frame->size);
+    return frame->owner->data + start;
+}
+
+static void end_share(table_read *self, size_t which, size_t size)
+{
+    slice *frame = &self->answer->frames[which];
+    self->sizes[which] = size;
+    if (size == 0)
+        return;
+    frame->size = wire_align_share(frame->size) + size;
+    ASSERT(frame->size <= frame->owner->capacity);
+}
+
+/* Answers with the values of these keys, rounded to the read's type. */
+static corf_status answer_rows(table_read *self, const uint64_t *keys, size_t count, uint8_t *found)
+{
+    const table_spec *spec = &self->table->spec;
+    float *values = begin_share(self, VALUES);
+    TRY(store_pull_with_lookup(self->table->rows, keys, count, values, found,
+                               (store_lookup *)self->part.lookup.data));
+    size_t total = count * spec->options.dim;
+    size_t at = halves_find_overflow(values, total, self->type);
+    if (at < total) {
         char where[VALUE_PLACE_SIZE];
         table_spec_describe_value(spec, keys[at / spec->options.dim], at % spec->options.dim,
                                   where);
         return fail(CORF_INVALID, "table '%s': %s is %g, too large for the wire type %s",
-                    spec->name, where, values[at], wire_type_name(type));
+                    spec->name, where, values[at], wire_type_name(self->type));
     }
-    halves_pack(values, count, type);
-    frame->size = count * wire_type_size(type);
+    halves_pack(values, total, self->type);
+    end_share(self, VALUES, total * wire_type_size(self->type));
     return CORF_OK;
 }
 
-/* Answers with the values of the keys, and if asked with a frame of whether each has a row. The
- * payload's lookup is filled in, if it has one. */
-static corf_status answer_values(const shard_state *state, shard_request *request,
-                                 const payload *payload, corf_type type, bool wants_found)
+static corf_status answer_values(table_read *self)
 {
-    ASSERT(request->answer.frame_count == 0);
-    const shard_table *table = request->table;
-    size_t count = payload->key_count;
-    void *values;
-    void *found = NULL;
-    TRY(add_frame(state, &request->answer, count * table->spec.options.dim * sizeof(float),
-                  &values));
-    if (wants_found)
-        TRY(add_frame(state, &request->answer, count, &found));
-    TRY(store_pull_with_lookup(table->rows, payload->keys.data, count, values, found,
-                               (store_lookup *)payload->lookup.data));
-    return pack_halves(&request->answer.frames[0], &table->spec, payload->keys.data, type);
+    const fragment *asked = self->part.fragment;
+    bool wants_found = asked->flags & FRAGMENT_FOUND;
+    TRY(answer_rows(self, self->part.keys.data, asked->count,
+                    wants_found ? begin_share(self, EXTRAS) : NULL));
+    end_share(self, EXTRAS, wants_found ? asked->count : 0);
+    return CORF_OK;
 }
 
-corf_status reads_answer_blocks(shard_state *state, shard_request *request, const uint64_t *known,
-                                corf_type type)
+/* Answers with the blocks whose versions are not the `known` ones, or with NULL all of them, and
+ * with the version of each. */
+static corf_status answer_blocks(table_read *self, const block_version *known)
 {
-    size_t count = request->payload.key_count;
-    buffer *scratch = buffer_take(state->context.out->pool, 2 * count * sizeof(uint64_t));
+    size_t count = self->part.fragment->count;
+    const uint64_t *keys = self->part.keys.data;
+    uint64_t *versions = begin_share(self, EXTRAS);
+    TRY(tables_read_versions(&self->state->tables, self->table, keys, count, versions));
+    end_share(self, EXTRAS, count * sizeof *versions);
+    buffer *scratch = buffer_take(self->state->context.out->pool, count * sizeof *keys);
     if (scratch == NULL)
         return fail_no_memory();
-    const uint64_t *keys = request->payload.keys.data;
-    uint64_t *versions = (uint64_t *)scratch->data;
-    uint64_t *changed_keys = versions + count;
-    payload changed = {.keys.data = changed_keys};
-    corf_status status =
-        tables_read_versions(&state->tables, request->table, &request->payload, versions);
-    for (size_t i = 0; status == CORF_OK && i < count; i++)
+    uint64_t *changed = (uint64_t *)scratch->data;
+    size_t changed_count = 0;
+    for (size_t i = 0; i < count; i++)
         if (known == NULL || known[i] != versions[i])
-            changed_keys[changed.key_count++] = keys[i];
-    if (status == CORF_OK)
-        status = answer_values(state, request, &changed, type, false);
-    request->answer.frames[request->answer.frame_count++] =
-        (slice){scratch, versions, count * sizeof *versions};
+            changed[changed_count++] = keys[i];
+    self->part.lookup = (slice){0}; /* It is for all the keys. */
+    corf_status status = answer_rows(self, changed, changed_count, NULL);
+    buffer_drop(scratch);
     return status;
 }
 
-static corf_status open_bags(const shard_request *request, bag_terms *terms)
+corf_status reads_answer_blocks(shard_state *state, shard_request *request, corf_type type)
 {
-    const Wire__Read *read = request->read;
-    slice frame = request->payload.values;
-    size_t words = frame.size / sizeof(uint32_t);
-    const uint32_t *ends = frame.data;
-    if (frame.size % sizeof(uint32_t) != 0 || words < read->bags)
-        return malformed("a read has not the ends of its %u bags", read->bags);
-    size_t count = ends[read->bags - 1];
-    if (words - read->bags != count * (read->weighted ? 2 : 1))
+    table_read self = {.state = state, .answer = &request->answer, .type = type};
+    if (request->payload.fragment_count != 1 ||
+        !payload_next_fragment(&request->payload, &self.part))
+        return malformed("only a write to one table can be answered");
+    self.table = tables_at(&state->tables, self.part.fragment->table);
+    if (!self.table->spec.dense)
+        return malformed("only a write to a dense table can be answered");
+    size_t count = self.part.fragment->count;
+    TRY(open_answer(state, self.answer, count * self.table->spec.options.dim * sizeof(float),
+                    count * sizeof(uint64_t)));
+    return answer_blocks(&self, NULL);
+}
+
+static corf_status open_bags(const table_read *self, bag_terms *terms)
+{
+    const fragment *asked = self->part.fragment;
+    bool is_weighted = asked->flags & FRAGMENT_WEIGHTED;
+    size_t words = asked->size / sizeof(uint32_t);
+    const uint32_t *ends = self->part.values.data;
+    if (words < asked->bags)
+        return malformed("a read has not the ends of its %u bags", asked->bags);
+    size_t count = ends[asked->bags - 1];
+    if (words - asked->bags != count * (is_weighted ? 2 : 1))
         return malformed("a read has not the %zu terms of its bags", count);
-    *terms = (bag_terms){.width = request->table->spec.options.dim, .places = ends + read->bags};
-    if (read->weighted)
+    *terms = (bag_terms){.width = self->table->spec.options.dim, .places = ends + asked->bags};
+    if (is_weighted)
         terms->weights = (const float *)(terms->places + count);
-    if (count * terms->width > MAX_POOLED_VALUES)
-        return fail(CORF_LIMIT, "one read may sum %d values at most", MAX_POOLED_VALUES);
     bool is_sound = true;
-    for (size_t bag = 1; bag < read->bags; bag++)
+    for (size_t bag = 1; bag < asked->bags; bag++)
         is_sound &= ends[bag - 1] <= ends[bag];
     for (size_t i = 0; i < count; i++)
-        is_sound &= terms->places[i] < request->payload.key_count;
+        is_sound &= terms->places[i] < asked->count;
     return is_sound ? CORF_OK : malformed("a read's bags overlap, or have keys that it has not");
 }
 
-/* This is the pooled lookup of an embedding bag. The rows are pulled as for any read, and their
- * frame is then replaced with the sums. */
-static corf_status answer_bags(const shard_state *state, shard_request *request)
+/* This is the pooled lookup of an embedding bag. */
+static corf_status answer_bags(table_read *self)
 {
+    const fragment *asked = self->part.fragment;
     bag_terms terms;
-    TRY(open_bags(request, &terms));
-    TRY(answer_values(state, request, &request->payload, CORF_FLOAT32, false));
-    slice rows = request->answer.frames[0];
-    request->answer = (packet){.peer = request->answer.peer};
-    terms.rows = rows.data;
-    size_t bags = request->read->bags;
-    const uint32_t *ends = request->payload.values.data;
-    void *sums;
+    TRY(open_bags(self, &terms));
+    buffer *rows =
+        buffer_take(self->state->context.out->pool, asked->count * terms.width * sizeof(float));
+    if (rows == NULL)
+        return fail_no_memory();
     corf_status status =
-        add_frame(state, &request->answer, bags * terms.width * sizeof(float), &sums);
-    for (size_t bag = 0; status == CORF_OK && bag < bags; bag++)
-        bag_sum((float *)sums + bag * terms.width, &terms, bag > 0 ? ends[bag - 1] : 0, ends[bag]);
-    slice_drop(&rows);
+        store_pull_with_lookup(self->table->rows, self->part.keys.data, asked->count,
+                               (float *)rows->data, NULL, (store_lookup *)self->part.lookup.data);
+    terms.rows = (const float *)rows->data;
+    const uint32_t *ends = self->part.values.data;
+    float *sums = begin_share(self, VALUES);
+    for (size_t bag = 0; status == CORF_OK && bag < asked->bags; bag++)
+        bag_sum(sums + bag * terms.width, &terms, bag > 0 ? ends[bag - 1] : 0, ends[bag]);
+    end_share(self, VALUES, asked->bags * terms.width * sizeof(float));
+    buffer_drop(rows);
     return status;
 }
 
-static corf_status read_values(shard_state *state, shard_request *request)
+static corf_status read_values(table_read *self)
 {
-    const Wire__Read *read = request->read;
-    payload *payload = &request->payload;
-    const cached_keys *cached = key_cache_put(&state->writers.keys, request->writer->incarnation,
-                                              read, request->table, payload);
-    request->reply.keys_cached = cached != NULL;
-    if (cached != NULL)
-        payload->lookup = cached->lookup;
-    if (read->bags != 0)
-        return answer_bags(state, request);
-    if (!is_wire_type(read->type))
-        return malformed("a read of unknown type %u", read->type);
-    if (!read->versioned)
-        return answer_values(state, request, payload, (corf_type)read->type, read->found);
-    if (!request->table->spec.dense || payload->values.size != payload->keys.size)
+    const fragment *asked = self->part.fragment;
+    if (asked->bags != 0)
+        return answer_bags(self);
+    if (!(asked->flags & FRAGMENT_VERSIONED))
+        return answer_values(self);
+    if (!self->table->spec.dense || self->part.values.size != self->part.keys.size)
         return malformed("a read has not one version for each block of a dense table");
-    return reads_answer_blocks(state, request, payload->values.data, (corf_type)read->type);
+    return answer_blocks(self, self->part.values.data);
 }
 
-static corf_status read_clicks(const shard_state *state, shard_request *request)
+static corf_status read_clicks(table_read *self)
 {
-    const shard_table *table = request->table;
+    const shard_table *table = self->table;
     if (!table->spec.options.clicks)
         return fail(CORF_INVALID, "table '%s' keeps no click counts", table->spec.name);
-    void *counts;
-    TRY(add_frame(state, &request->answer, 2 * request->payload.key_count * sizeof(float),
-                  &counts));
-    return store_pull_clicks(table->rows, request->payload.keys.data, request->payload.key_count,
-                             counts);
+    size_t count = self->part.fragment->count;
+    TRY(store_pull_clicks(table->rows, self->part.keys.data, count, begin_share(self, VALUES)));
+    end_share(self, VALUES, 2 * count * sizeof(float));
+    return CORF_OK;
+}
+
+/* Makes room for the most that the fragments may need, and bounds the work that they ask for. */
+static corf_status open_answer_for(const shard_state *state, shard_request *request)
+{
+    size_t value_bytes = 0;
+    size_t extra_bytes = 0;
+    size_t pooled = 0;
+    EACH_FRAGMENT (part, &request->payload) {
+        const fragment *asked = part.fragment;
+        if (asked->size % sizeof(uint32_t) != 0)
+            return malformed("a read has a fragment of %u bytes", asked->size);
+        size_t width = request->read->kind == WIRE__READ__KIND__CLICKS
+                           ? 2
+                           : tables_at(&state->tables, asked->table)->spec.options.dim;
+        value_bytes += wire_align_share(MAX(asked->count, asked->bags) * width * sizeof(float));
+        if (asked->flags & (FRAGMENT_FOUND | FRAGMENT_VERSIONED))
+            extra_bytes += asked->count * sizeof(uint64_t);
+        size_t words = asked->size / sizeof(uint32_t);
+        if (asked->bags != 0 && words > asked->bags)
+            pooled += (words - asked->bags) / (asked->flags & FRAGMENT_WEIGHTED ? 2 : 1) * width;
+    }
+    if (pooled > MAX_POOLED_VALUES)
+        return fail(CORF_LIMIT, "one read may sum %d values at most", MAX_POOLED_VALUES);
+    return open_answer(state, &request->answer, value_bytes, extra_bytes);
+}
+
+static corf_status read_tables(shard_state *state, shard_request *request,
+                               corf_status (*read_table)(table_read *))
+{
+    const Wire__Read *read = request->read;
+    Wire__Reply *reply = &request->reply;
+    if (!is_wire_type(read->type))
+        return malformed("a read of unknown type %u", read->type);
+    TRY(open_answer_for(state, request));
+    const cached_keys *cached = key_cache_put(&state->writers.keys, request->writer->incarnation,
+                                              read, &state->tables, &request->payload);
+    reply->keys_cached = cached != NULL;
+    size_t index = 0;
+    EACH_FRAGMENT (part, &request->payload) {
+        table_read self = {
+            state, &request->answer,      tables_at(&state->tables, part.fragment->table),
+            part,  (corf_type)read->type, {0}};
+        if (cached != NULL)
+            self.part.lookup = cached_keys_lookup(cached, index);
+        TRY(read_table(&self));
+        reply->value_bytes[index] = (uint32_t)self.sizes[VALUES];
+        reply->extra_bytes[index++] = (uint32_t)self.sizes[EXTRAS];
+    }
+    return CORF_OK;
+}
+
+/* Gives the reply its lists, with each table's clock and no bytes yet. */
+static corf_status list_tables(const shard_state *state, shard_request *request)
+{
+    Wire__Reply *reply = &request->reply;
+    size_t count = request->payload.fragment_count;
+    size_t size = count * (sizeof(uint64_t) + 2 * sizeof(uint32_t));
+    request->lists = slice_new(state->context.out->pool, size);
+    if (request->lists.owner == NULL)
+        return fail_no_memory();
+    reply->n_clocks = reply->n_value_bytes = reply->n_extra_bytes = count;
+    reply->clocks = memset(request->lists.owner->data, 0, size);
+    reply->value_bytes = (uint32_t *)(reply->clocks + count);
+    reply->extra_bytes = reply->value_bytes + count;
+    for (size_t i = 0; i < count; i++) {
+        const shard_table *table =
+            tables_at(&state->tables, payload_fragments(&request->payload)[i].table);
+        if (request->read->kind != WIRE__READ__KIND__SCAN) /* A snapshot outlives its table. */
+            TRY(table_check_exists(table));
+        reply->clocks[i] = table->clock;
+    }
+    return CORF_OK;
+}
+
+static corf_status read_size(const shard_state *state, shard_request *request)
+{
+    const payload *payload = &request->payload;
+    const shard_table *table = tables_at(&state->tables, payload_fragments(payload)->table);
+    EACH_SEGMENT (segment, payload)
+        request->reply.rows += store_partition_rows(table->rows, segment->partition);
+    return CORF_OK;
+}
+
+static corf_status read_scan(scan_set *scans, shard_request *request)
+{
+    Wire__Reply *reply = &request->reply;
+    TRY(scan_set_read(scans, request->writer->incarnation, request->read, reply, &request->answer));
+    reply->value_bytes[0] = (uint32_t)request->answer.frames[VALUES].size;
+    reply->extra_bytes[0] = (uint32_t)request->answer.frames[EXTRAS].size;
+    return CORF_OK;
 }
 
 corf_status reads_execute(shard_state *state, scan_set *scans, shard_request *request)
@@ -163,24 +294,22 @@ corf_status reads_execute(shard_state *state, scan_set *scans, shard_request *re
     if (reply->nack)
         return CORF_OK;
     Wire__Read__Kind kind = request->read->kind;
-    if (kind != WIRE__READ__KIND__SCAN) /* A snapshot outlives its table. */
-        TRY(table_check_exists(request->table));
+    if ((kind == WIRE__READ__KIND__SIZE || kind == WIRE__READ__KIND__SCAN) &&
+        request->payload.fragment_count != 1)
+        return malformed("a read of kind %d is not of one table", kind);
+    TRY(list_tables(state, request));
     reply->step = state->step;
-    reply->clock = request->table->clock;
     switch (kind) {
     case WIRE__READ__KIND__VALUES:
-        return read_values(state, request);
+        return read_tables(state, request, read_values);
     case WIRE__READ__KIND__CLICKS:
-        return read_clicks(state, request);
+        return read_tables(state, request, read_clicks);
     case WIRE__READ__KIND__SIZE:
-        EACH_SEGMENT (segment, &request->payload)
-            reply->rows += store_partition_rows(request->table->rows, segment->partition);
-        return CORF_OK;
+        return read_size(state, request);
     case WIRE__READ__KIND__WARM:
         return CORF_OK; /* The dispatcher has begun to fetch the rows from disk. */
     case WIRE__READ__KIND__SCAN:
-        return scan_set_read(scans, request->writer->incarnation, request->read, reply,
-                             &request->answer);
+        return read_scan(scans, request);
     default:
         return malformed("a read of unknown kind %d", kind);
     }

@@ -8,7 +8,5 @@
 
 corf_status reads_execute(shard_state *state, scan_set *scans, shard_request *request);
 
-/* Answers with two frames: the request's dense blocks whose versions are not the `known` ones, or
- * with NULL all of them, and then the version of each. */
-corf_status reads_answer_blocks(shard_state *state, shard_request *request, const uint64_t *known,
-                                corf_type type);
+/* Answers a write of one dense fragment as if it were a versioned read that knows no block. */
+corf_status reads_answer_blocks(shard_state *state, shard_request *request, corf_type type);

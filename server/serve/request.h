@@ -15,12 +15,15 @@ typedef struct shard_request {
     const Wire__Replicate *replicate;
     const Wire__LogEntry *entry; /* Unpacked from `replicate`. */
     payload payload;
-    cached_keys *cached; /* The keys that a write names in place of its own, or NULL. */
-    writer *writer;      /* NULL for a log entry. */
-    shard_table *table;  /* NULL for a log entry without keys. */
+    writer *writer; /* NULL for a log entry. */
+    arena *memory;  /* It lasts until the reply has been packed. */
 
     Wire__Reply reply;
     packet answer;    /* The reply's peer and frames. */
+    slice lists;      /* What a read's reply has for each fragment. The request owns it. */
     bool needs_chain; /* The reply says that every later replica has all that this one has. */
-    slice floats;     /* The values of a write that came as halves. The request owns it. */
+
+    /* A write's payload is made of these, which the request owns: its keys with those from the key
+     * cache, a copy of its first frame for the head's decisions, and values that came as halves. */
+    slice keys, decisions, floats;
 } shard_request;

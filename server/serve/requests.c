@@ -4,10 +4,10 @@
 #include "server/serve/reads.h"
 #include "server/serve/writes.h"
 
-static corf_status open_header(shard_request *request, arena *memory)
+static corf_status open_header(shard_request *request)
 {
     const Wire__Envelope *envelope;
-    TRY(wire_open(memory, &request->wait.packet, &envelope));
+    TRY(wire_open(request->memory, &request->wait.packet, &envelope));
     request->envelope = envelope;
     if (envelope->body_case == WIRE__ENVELOPE__BODY_READ)
         request->rpc = (request->read = envelope->read)->rpc;
@@ -49,15 +49,27 @@ static corf_status answer_probe(dispatcher *self, shard_request *request)
 /* Sets the reply's NACK if a write names keys that are not in the cache. */
 static corf_status open_payload(shard_state *state, shard_request *request)
 {
-    const packet *packet = &request->wait.packet;
-    if (request->write == NULL || request->write->cache_slot == 0)
-        return payload_open(&request->payload, packet, packet->frames[1], state->replicas.count);
-    request->cached = key_cache_find(&state->writers.keys, request->envelope->from, request->write);
-    request->reply.nack = request->cached == NULL;
-    if (request->reply.nack)
-        return CORF_OK;
-    TRY(payload_open(&request->payload, packet, request->cached->keys, state->replicas.count));
-    request->payload.lookup = request->cached->lookup;
+    payload *payload = &request->payload;
+    TRY(payload_open(payload, &request->wait.packet, request->rpc->fragments));
+    if (request->write != NULL) {
+        corf_status status = key_cache_gather(&state->writers.keys, request->envelope->from,
+                                              payload, &request->keys);
+        request->reply.nack = status == CORF_NOT_FOUND;
+        if (status != CORF_OK)
+            return request->reply.nack ? CORF_OK : status;
+        payload->keys = request->keys;
+        payload->key_count = request->keys.size / sizeof(uint64_t);
+    }
+    return payload_check(payload, state->replicas.count);
+}
+
+static corf_status check_tables(const shard_tables *tables, const payload *payload)
+{
+    EACH_FRAGMENT (part, payload) {
+        shard_table *table;
+        TRY(tables_find(tables, part.fragment->table, &table));
+        TRY(payload_check_blocks(&part, &table->spec));
+    }
     return CORF_OK;
 }
 
@@ -68,16 +80,15 @@ static bool is_from_predecessor(const shard_state *state, const shard_request *r
 }
 
 /* Only the predecessor under the present map may send log entries (rule 9). */
-static corf_status check_predecessor(shard_state *state, shard_request *request, arena *memory)
+static corf_status check_predecessor(shard_state *state, shard_request *request)
 {
     ProtobufCBinaryData packed = request->replicate->entry;
-    request->entry = wire_unpack(memory, &wire__log_entry__descriptor, packed.data, packed.len);
+    request->entry =
+        wire_unpack(request->memory, &wire__log_entry__descriptor, packed.data, packed.len);
     if (request->entry == NULL)
         return malformed("a Replicate has no log entry");
     request->reply.redirect = !is_from_predecessor(state, request);
-    if (request->payload.key_count == 0)
-        return CORF_OK;
-    return tables_find(&state->tables, request->entry->table, &request->table);
+    return CORF_OK;
 }
 
 /* Only a member may read and write, and only at the head. */
@@ -87,7 +98,6 @@ static corf_status check_writer(dispatcher *self, shard_request *request)
     request->writer = writers_find(&state->writers, request->envelope->from);
     if (request->writer == NULL || request->writer->retired_at != 0)
         return fail(CORF_EVICTED, "the sender is not a member of the job, or no longer one");
-    TRY(tables_find(&state->tables, request->rpc->table, &request->table));
     request->reply.redirect = !replicas_lead(&state->replicas, &request->payload);
     snapshot_sender_yield(&self->replicator->sender);
     return CORF_OK;
@@ -96,11 +106,16 @@ static corf_status check_writer(dispatcher *self, shard_request *request)
 /* Begins to bring the request's rows from the disk tier. Returns whether it must wait for them. */
 static bool awaits_rows(const shard_state *state, shard_request *request)
 {
-    const payload *payload = &request->payload;
-    bool has_rows = request->table != NULL && payload->key_count > 0;
-    if (state->context.config.store.tier == NULL || !has_rows || request->wait.fetch != 0)
+    if (state->context.config.store.tier == NULL || request->wait.fetch != 0)
         return false;
-    uint64_t fetch = store_fetch(request->table->rows, payload->keys.data, payload->key_count);
+    /* Fetches end in the order of their numbers, so the last stands for all. */
+    uint64_t fetch = 0;
+    EACH_FRAGMENT (part, &request->payload) {
+        store_table *rows = tables_at(&state->tables, part.fragment->table)->rows;
+        size_t count = part.fragment->count;
+        uint64_t own = count > 0 ? store_fetch(rows, part.keys.data, count) : 0;
+        fetch = MAX(fetch, own);
+    }
     bool is_hint = request->read != NULL && request->read->kind == WIRE__READ__KIND__WARM;
     if (fetch != 0 && !is_hint && !store_fetched(state->tables.store, fetch))
         request->wait.fetch = fetch;
@@ -113,7 +128,7 @@ static bool is_turned_away(const shard_request *request)
 }
 
 /* A request that is neither refused nor turned away may be executed now. */
-static corf_status admit(dispatcher *self, shard_request *request, arena *memory)
+static corf_status admit(dispatcher *self, shard_request *request)
 {
     shard_state *state = self->state;
     const shard_context *context = &state->context;
@@ -126,8 +141,7 @@ static corf_status admit(dispatcher *self, shard_request *request, arena *memory
     if (!is_turned_away(request))
         TRY(open_payload(state, request));
     if (!is_turned_away(request))
-        TRY(request->replicate ? check_predecessor(state, request, memory)
-                               : check_writer(self, request));
+        TRY(request->replicate ? check_predecessor(state, request) : check_writer(self, request));
     if (is_turned_away(request))
         return CORF_OK;
 
@@ -138,8 +152,7 @@ static corf_status admit(dispatcher *self, shard_request *request, arena *memory
         request->must_wait = true;
         return CORF_OK;
     }
-    if (request->table != NULL)
-        TRY(payload_check_blocks(&request->payload, &request->table->spec));
+    TRY(check_tables(&state->tables, &request->payload));
     size_t bytes = request->payload.keys.size + request->payload.values.size;
     bool is_fetching = awaits_rows(state, request);
     request->must_wait =
@@ -167,7 +180,7 @@ static corf_status execute_entry(dispatcher *self, shard_request *request)
     return CORF_OK;
 }
 
-static corf_status admit_and_execute(dispatcher *self, shard_request *request, arena *memory)
+static corf_status admit_and_execute(dispatcher *self, shard_request *request)
 {
     const shard_context *context = &self->state->context;
     if (request->envelope->to != context->out->incarnation)
@@ -176,7 +189,7 @@ static corf_status admit_and_execute(dispatcher *self, shard_request *request, a
         return fail(CORF_RESTARTED, "%s", context->broken.text);
     if (request->read != NULL && request->read->kind == WIRE__READ__KIND__PROBE)
         return answer_probe(self, request);
-    TRY(admit(self, request, memory));
+    TRY(admit(self, request));
     if (is_turned_away(request))
         return CORF_OK;
     ASSERT_RULE(16, request->envelope->rollbacks == context->out->rollbacks);
@@ -229,21 +242,23 @@ static void finish(shard_state *state, const shard_request *request)
     if (request->write != NULL && request->needs_chain)
         write_run_optimizer(state, request->writer);
     ASSERT(!state->tables.is_writing);
-    if (request->cached != NULL)
-        key_cache_release(&state->writers.keys, request->cached);
+    if (request->write != NULL && request->keys.owner != NULL)
+        key_cache_release(&state->writers.keys, request->envelope->from, &request->payload);
 }
 
 /* `wait` has the packet, and what it has waited for so far. */
 static void dispatch(void *context, const parked_request *wait)
 {
     dispatcher *self = context;
-    shard_request request = {
-        .wait = *wait, .reply = WIRE__REPLY__INIT, .answer = {.peer = wait->packet.peer}};
     arena memory;
     arena_init(&memory);
-    corf_status status = open_header(&request, &memory);
+    shard_request request = {.wait = *wait,
+                             .memory = &memory,
+                             .reply = WIRE__REPLY__INIT,
+                             .answer = {.peer = wait->packet.peer}};
+    corf_status status = open_header(&request);
     if (status == CORF_OK)
-        status = admit_and_execute(self, &request, &memory);
+        status = admit_and_execute(self, &request);
     ASSERT(status == CORF_OK || !request.must_wait);
     if (request.rpc == NULL) {
         outbox_refuse(self->state->context.out, wait->packet.peer, status);
@@ -254,6 +269,9 @@ static void dispatch(void *context, const parked_request *wait)
         finish(self->state, &request);
     }
     packet_drop(&request.answer);
+    slice_drop(&request.lists);
+    slice_drop(&request.keys);
+    slice_drop(&request.decisions);
     slice_drop(&request.floats);
     arena_free(&memory);
 }

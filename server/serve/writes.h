@@ -1,8 +1,9 @@
 /* Executing a write at the head of its partitions' chains.
  *
  * Writes are idempotent by sequence number: a partition takes only a writer's next number, and
- * acknowledges a repeat without applying it. The head decides whether a new write is accepted or
- * rejected, and appends that decision to the log, so that the other replicas do the same. */
+ * acknowledges a repeat without applying it. The head decides whether each table's fragment is
+ * accepted or rejected, and appends those decisions to the log, so that the other replicas do the
+ * same. */
 #pragma once
 
 #include "server/apply/log.h"

@@ -28,8 +28,8 @@ static corf_status check_nothing_staged(const shard_state *state, const shard_ta
 {
     EACH (writer, &state->writers.list)
         EACH (push, &writer->staged)
-            if (push->table == table && state->replicas.heads[push->partition] &&
-                writer->retired_at == 0)
+            if (push->table == table && writer->retired_at == 0 &&
+                staged_push_touches(push, state->replicas.heads, state->replicas.count))
                 return fail(CORF_CONFLICT,
                             "table '%s' has pushes that no step has committed: end the step "
                             "before its optimizer is changed",

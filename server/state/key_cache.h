@@ -1,5 +1,5 @@
-/* The key cache, as in ps-lite. It keeps the keys of a read, so that the push that follows need not
- * bring them again, and the store need not search for their rows again.
+/* The key cache, as in ps-lite. It keeps the keys of a read, so that the pushes that follow need
+ * not bring them again, and the store need not search for their rows again.
  *
  * The writer chooses the cache slot, so it knows what it displaces. Nothing depends on the cache: a
  * write whose keys are gone gets a NACK before it has used a sequence number. */
@@ -12,8 +12,9 @@ typedef struct cached_keys {
     uint32_t cache_slot;
     uint64_t read; /* The id of the read that brought them. */
     nanoseconds since;
-    slice keys;   /* Has no owner while the cache slot is empty. */
-    slice lookup; /* Empty, or a store_lookup for the read to fill in. */
+    slice keys;            /* Has no owner while the cache slot is empty. */
+    buffer *index;         /* A cached_fragment for each of the read's, and then their lookups. */
+    size_t count, unnamed; /* The fragments, and how many of them a write may still name. */
 } cached_keys;
 
 typedef struct shard_key_cache {
@@ -24,14 +25,22 @@ typedef struct shard_key_cache {
 } shard_key_cache;
 
 /* Caches the keys, if the read asks for that and there is room. Otherwise it returns NULL. The
- * results of this function and the next last until another read is cached or a writer forgotten. */
+ * result lasts until another read is cached or a writer forgotten. Every table must exist. */
 const cached_keys *key_cache_put(shard_key_cache *self, uint64_t writer, const Wire__Read *read,
-                                 const shard_table *table, const payload *payload);
+                                 const shard_tables *tables, const payload *payload);
 
-/* The keys that the write names, or NULL if they are not there. */
-cached_keys *key_cache_find(shard_key_cache *self, uint64_t writer, const Wire__Write *write);
+/* Lends the room for the store_lookup of the read's fragment with that index. It may be empty. */
+slice cached_keys_lookup(const cached_keys *self, size_t index);
 
-/* Empties a cache slot. A write may name it only once. */
-void key_cache_release(shard_key_cache *self, cached_keys *cached);
+/* Gives all the keys of a write, held: those in its frame, and those that its fragments name. Fails
+ * with CORF_NOT_FOUND if some of those are not there. The payload need not have been checked. */
+corf_status key_cache_gather(const shard_key_cache *self, uint64_t writer, const payload *write,
+                             slice *keys);
+
+/* Lends the store_lookup of the keys that a write's fragment names. It may be empty. */
+slice key_cache_find_lookup(const shard_key_cache *self, uint64_t writer, const fragment *write);
+
+/* Forgets the keys that the write has named. They may be named only once. */
+void key_cache_release(shard_key_cache *self, uint64_t writer, const payload *write);
 
 void key_cache_forget(shard_key_cache *self, uint64_t writer);

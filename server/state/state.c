@@ -34,7 +34,7 @@ static void drop_commits(shard_state *self, uint64_t position)
 
 corf_status state_reset(shard_state *self, uint32_t partitions, uint64_t step)
 {
-    writers_forget(&self->writers, NULL);
+    TRY(writers_forget(&self->writers, NULL));
     writers_purge(&self->writers, UINT64_MAX);
     drop_commits(self, UINT64_MAX);
     slice_drop(&self->queue_commit);

@@ -30,6 +30,7 @@ void tables_free(shard_tables *self)
     EACH (table, &self->list)
         free(*table);
     free(self->list.items);
+    free(self->expiring.items);
 }
 
 static corf_status add(shard_tables *self, const Wire__NewTable *record)
@@ -42,6 +43,8 @@ static corf_status add(shard_tables *self, const Wire__NewTable *record)
     table->number = record->table;
     table->status = (table_status)record->status;
     TRY(table_spec_decode(&table->spec, record->definition.data, record->definition.len));
+    if (table->spec.options.evict_after != 0 && !list_push(&self->expiring, table))
+        return fail_no_memory();
     return store_add_table(self->store, &table->spec, &table->rows);
 }
 
@@ -136,8 +139,8 @@ void tables_note_change(shard_tables *self, const shard_table *table, uint64_t p
         self->changed_at[table->number] = MAX(self->changed_at[table->number], position);
 }
 
-corf_status tables_read_versions(shard_tables *self, shard_table *table, const payload *blocks,
-                                 uint64_t *versions)
+corf_status tables_read_versions(shard_tables *self, shard_table *table, const uint64_t *keys,
+                                 size_t count, uint64_t *versions)
 {
     ASSERT(table->spec.dense);
     if (table->versions == NULL)
@@ -147,8 +150,7 @@ corf_status tables_read_versions(shard_tables *self, shard_table *table, const p
     if (self->last_version == 0)
         self->last_version =
             hash_key(hash_key(self->context->out->incarnation) + self->context->config.worker) >> 1;
-    const uint64_t *keys = blocks->keys.data;
-    for (size_t i = 0; i < blocks->key_count; i++) {
+    for (size_t i = 0; i < count; i++) {
         uint64_t *version = &table->versions[keys[i] - table->spec.first_key];
         if (*version == 0)
             *version = ++self->last_version;

@@ -24,8 +24,9 @@ typedef struct shard_tables {
     store *store; /* NULL until the shard has begun to follow the journal. */
     uint32_t partitions;
     LIST(shard_table *) list;
-    bool is_writing;     /* A write has been begun, and its optimizer has yet to run. */
-    bool is_unsaved;     /* Some row has changed since the last checkpoint. */
+    LIST(shard_table *) expiring; /* Those whose rows expire, which every commit must visit. */
+    bool is_writing;              /* A write has been begun, and its optimizer has yet to run. */
+    bool is_unsaved;              /* Some row has changed since the last checkpoint. */
     uint64_t least_step; /* A write that names an earlier step counts as one of this step. */
     uint64_t last_version;
     uint64_t counters[COUNTERS];
@@ -41,6 +42,13 @@ corf_status tables_define(shard_tables *self, const Wire__NewTable *record, bool
 
 corf_status tables_find(const shard_tables *self, uint32_t number, shard_table **table);
 
+/* The same for a number that has been checked. */
+static inline shard_table *tables_at(const shard_tables *self, uint32_t number)
+{
+    ASSERT(number < self->list.count);
+    return self->list.items[number];
+}
+
 /* Finds the table whose `rows` these are. There must be one. */
 shard_table *tables_owner(const shard_tables *self, const store_table *rows);
 
@@ -53,7 +61,7 @@ corf_status table_check_exists(const shard_table *table);
 corf_status tables_begin_write(shard_tables *self, shard_table *table, const store_write *write);
 void tables_finish_write(shard_tables *self);
 
-/* Counts a push, unless this is a further message of the same call. Returns its staleness: one,
+/* Counts a push, unless this is a further fragment of the same call. Returns its staleness: one,
  * plus the pushes that came between its pull and it. */
 uint64_t tables_count_push(shard_tables *self, shard_table *table, uint64_t pulled_clock,
                            bool is_new_call);
@@ -70,9 +78,9 @@ void tables_set_unsaved(shard_tables *self, bool is_unsaved);
 /* The table has just changed, as a scan at that journal position or a later one will see. */
 void tables_note_change(shard_tables *self, const shard_table *table, uint64_t position);
 
-/* Copies out the version of each of the payload's blocks, and gives one to those that have none. */
-corf_status tables_read_versions(shard_tables *self, shard_table *table, const payload *blocks,
-                                 uint64_t *versions);
+/* Copies out the version of each of the blocks, and gives one to those that have none. */
+corf_status tables_read_versions(shard_tables *self, shard_table *table, const uint64_t *keys,
+                                 size_t count, uint64_t *versions);
 
 /* Must be called before rows of any table are written. */
 void table_outdate_versions(shard_table *table, const uint64_t *keys, size_t count);

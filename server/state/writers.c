@@ -1,5 +1,7 @@
 #include "server/state/writers.h"
 
+#include "common/base/hash.h"
+
 static size_t place_of(const writer_set *self, uint64_t incarnation)
 {
     size_t place;
@@ -63,9 +65,11 @@ void writers_purge(writer_set *self, uint64_t position)
     }
 }
 
-void writers_forget(writer_set *self, const bool *mask)
+corf_status writers_forget(writer_set *self, const bool *mask)
 {
     EACH (writer, &self->list) {
+        if (mask != NULL)
+            TRY(writers_divide_staged(self, writer, mask));
         writers_unstage(self, writer, UINT64_MAX, mask);
         for (uint32_t partition = 0; partition < self->tables->partitions; partition++) {
             if (mask != NULL && !mask[partition])
@@ -75,6 +79,7 @@ void writers_forget(writer_set *self, const bool *mask)
                 (*rejection)->partitions[partition] = false;
         }
     }
+    return CORF_OK;
 }
 
 void writers_free(writer_set *self)
@@ -94,13 +99,14 @@ static rejected_write *find_rejection(const writer *self, uint64_t serial)
     return NULL;
 }
 
-Wire__Refusal *writer_find_rejection(const writer *self, uint64_t serial, const payload *payload)
+Wire__RejectedWrite *writer_find_rejection(const writer *self, uint64_t serial,
+                                           const payload *payload)
 {
     rejected_write *rejection = find_rejection(self, serial);
     if (rejection != NULL)
         EACH_SEGMENT (segment, payload)
             if (rejection->partitions[segment->partition])
-                return &rejection->reason;
+                return &rejection->message;
     return NULL;
 }
 
@@ -139,14 +145,10 @@ corf_status writers_count_write(writer_set *self, writer *writer, const Wire__Lo
             list_remove(&writer->rejections, i, 1);
         }
     }
-    return reject(self, writer, entry->write->serial, entry->rejection, payload);
-}
-
-bool writer_count_push(writer *self, uint64_t serial)
-{
-    bool is_new = self->serial != serial;
-    self->serial = serial;
-    return is_new;
+    for (size_t i = 0; i < entry->n_rejections; i++)
+        TRY(reject(self, writer, entry->rejections[i]->serial, entry->rejections[i]->reason,
+                   payload));
+    return CORF_OK;
 }
 
 void writer_note_overflow(writer *self, const shard_table *table, uint64_t key)
@@ -156,25 +158,93 @@ void writer_note_overflow(writer *self, const shard_table *table, uint64_t key)
     self->overflow_key = key;
 }
 
-corf_status writer_stage(writer *self, const Wire__Write *write, shard_table *table,
-                         payload payload, uint64_t room)
+static void find_partitions(staged_push *push, uint32_t partitions)
 {
-    if (!list_room(&self->staged, payload.segment_count))
+    const uint64_t *keys = push->keys.data;
+    ASSERT(push->keys.size > 0);
+    push->first_partition = partition_of_key(keys[0], partitions);
+    push->last_partition = partition_of_key(keys[push->keys.size / sizeof *keys - 1], partitions);
+}
+
+corf_status writers_stage(writer_set *self, writer *writer, const Wire__Write *write,
+                          const table_payload *part, uint64_t room)
+{
+    if (!list_room(&writer->staged, 1))
         return fail_no_memory();
-    while (payload.segment_count > 0) {
-        struct payload first = payload_take(&payload, 1);
-        self->staged.items[self->staged.count++] =
-            (staged_push){.contribution = write->contribution,
-                          .serial = write->serial,
-                          .table = table,
-                          .partition = payload_segments(&first)->partition,
+    staged_push *push = &writer->staged.items[writer->staged.count++];
+    *push = (staged_push){.contribution = write->contribution,
+                          .serial = part->fragment->serial,
+                          .table = tables_at(self->tables, part->fragment->table),
                           .kind = write->kind,
-                          .lr = write->lr,
-                          .keys = slice_hold(first.keys),
-                          .values = slice_hold(first.values),
-                          .lookup = slice_hold(first.lookup),
-                          .room = payload.segment_count == 0 ? room : 0};
+                          .lr = part->fragment->lr,
+                          .keys = slice_hold(part->keys),
+                          .values = slice_hold(part->values),
+                          .lookup = slice_hold(part->lookup),
+                          .room = room};
+    find_partitions(push, self->tables->partitions);
+    return CORF_OK;
+}
+
+/* The partition of the push's first key that is on the other side of the mask from its very first,
+ * or `partitions` if it has none. */
+static uint32_t find_cut(const staged_push *push, const bool *mask, uint32_t partitions)
+{
+    bool side = mask[push->first_partition];
+    if (memchr(mask + push->first_partition, !side,
+               push->last_partition - push->first_partition + 1) == NULL)
+        return partitions;
+    const uint64_t *keys = push->keys.data;
+    for (size_t i = 0; i < push->keys.size / sizeof *keys; i++)
+        if (mask[partition_of_key(keys[i], partitions)] != side)
+            return partition_of_key(keys[i], partitions);
+    return partitions;
+}
+
+bool staged_push_touches(const staged_push *push, const bool *mask, uint32_t partitions)
+{
+    return mask[push->first_partition] || find_cut(push, mask, partitions) < partitions;
+}
+
+/* Leaves the keys from that partition on in `rest`, with the room, and returns those before. The
+ * result borrows its slices. */
+static staged_push cut_before(staged_push *rest, uint32_t partition, uint32_t partitions)
+{
+    staged_push front = *rest;
+    front.room = 0;
+    front.lookup = (slice){0};
+    payload_narrow(&front.keys, &front.values, 0, partition, partitions);
+    payload_narrow(&rest->keys, &rest->values, partition, partitions, partitions);
+    find_partitions(&front, partitions);
+    find_partitions(rest, partitions);
+    return front;
+}
+
+corf_status writers_divide_staged(writer_set *self, writer *writer, const bool *mask)
+{
+    uint32_t partitions = self->tables->partitions;
+    size_t cuts = 0;
+    EACH (push, &writer->staged) {
+        staged_push rest = *push;
+        for (uint32_t cut; (cut = find_cut(&rest, mask, partitions)) < partitions; cuts++)
+            cut_before(&rest, cut, partitions);
     }
+    if (cuts == 0)
+        return CORF_OK;
+    if (!list_room(&writer->staged, cuts))
+        return fail_no_memory();
+    /* The pushes move to the end of the list, and their parts fill it from the front. */
+    staged_push *next = writer->staged.items;
+    const staged_push *old = memmove(next + cuts, next, writer->staged.count * sizeof *next);
+    for (size_t i = 0; i < writer->staged.count; i++) {
+        staged_push rest = old[i];
+        for (uint32_t cut; (cut = find_cut(&rest, mask, partitions)) < partitions; next++) {
+            *next = cut_before(&rest, cut, partitions);
+            buffer_hold(next->keys.owner);
+            buffer_hold(next->values.owner);
+        }
+        *next++ = rest;
+    }
+    writer->staged.count += cuts;
     return CORF_OK;
 }
 
@@ -182,7 +252,7 @@ void writers_unstage(writer_set *self, writer *writer, uint64_t contribution, co
 {
     size_t kept = 0;
     EACH (push, &writer->staged) {
-        if (push->contribution > contribution || (mask != NULL && !mask[push->partition])) {
+        if (push->contribution > contribution || (mask != NULL && !mask[push->first_partition])) {
             writer->staged.items[kept++] = *push;
             continue;
         }

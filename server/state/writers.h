@@ -7,15 +7,15 @@
 
 #include "server/state/key_cache.h"
 
-/* One partition's segment of a SYNC push, which waits for a commit to name its contribution. */
+/* A fragment of a SYNC push, which waits for a commit to name its contribution. */
 typedef struct staged_push {
     uint64_t contribution, serial;
     shard_table *table;
-    uint32_t partition;
+    uint32_t first_partition, last_partition; /* Those of its first key and of its last. */
     Wire__Write__Kind kind;
     double lr;
     slice keys, values;
-    slice lookup;  /* The first segment of a push has that of the whole push. */
+    slice lookup;  /* Empty, or the store_lookup of a read of its keys. */
     uint64_t room; /* Bytes reserved in the store. */
     bool is_recounted;
 } staged_push;
@@ -31,7 +31,6 @@ typedef struct writer {
     uint64_t incarnation;
     uint64_t retired_at; /* A journal position, or 0. */
     uint64_t *sequences; /* For each partition, the sequence number of the last write taken. */
-    uint64_t serial;     /* The serial of the last push that was counted. */
     LIST(staged_push) staged;
     LIST(rejected_write *) rejections;
     uint64_t overflows; /* How many of its updates have overflowed, and left a row as it was. */
@@ -59,27 +58,36 @@ bool writers_retire(writer_set *self, uint64_t incarnation, uint64_t position);
 /* Forgets the writers that retired up to that journal position. */
 void writers_purge(writer_set *self, uint64_t position);
 
-/* Forgets what all writers have done to the partitions of a mask, or with NULL to any. */
-void writers_forget(writer_set *self, const bool *mask);
+/* Forgets what all writers have done to the partitions of a mask, or with NULL to any,
+ * which cannot fail. */
+corf_status writers_forget(writer_set *self, const bool *mask);
 void writers_free(writer_set *self);
 
-/* Uses up the sequence numbers of a log entry's write, and remembers if it was rejected. */
+/* Uses up the sequence numbers of a log entry's write, and remembers what was rejected. */
 corf_status writers_count_write(writer_set *self, writer *writer, const Wire__LogEntry *entry,
                                 const payload *payload);
 
-/* Returns whether this is the first message of that push to be counted. */
-bool writer_count_push(writer *self, uint64_t serial);
-
-/* Why the write was rejected in one of the payload's partitions, or NULL if it was not. */
-Wire__Refusal *writer_find_rejection(const writer *self, uint64_t serial, const payload *payload);
+/* The rejection of the write with that serial in one of the payload's partitions, or NULL. */
+Wire__RejectedWrite *writer_find_rejection(const writer *self, uint64_t serial,
+                                           const payload *payload);
 
 void writer_note_overflow(writer *self, const shard_table *table, uint64_t key);
 
-/* Stages each segment. It takes references of its own, and on success takes over `room`. */
-corf_status writer_stage(writer *self, const Wire__Write *write, shard_table *table,
-                         payload payload, uint64_t room);
+/* Stages a fragment that has keys. It takes references of its own, and on success takes over
+ * `room`. */
+corf_status writers_stage(writer_set *self, writer *writer, const Wire__Write *write,
+                          const table_payload *part, uint64_t room);
 
-/* Drops what the writer has staged in those partitions, for this contribution and earlier ones. */
+/* Whether a staged push has keys in the partitions of a mask. */
+bool staged_push_touches(const staged_push *push, const bool *mask, uint32_t partitions);
+
+/* Cuts each of the writer's staged pushes that the mask has only some keys of. Afterwards a push's
+ * first partition speaks for all of it. That is seldom needed, because a message's partitions are
+ * committed together unless the map has changed since. */
+corf_status writers_divide_staged(writer_set *self, writer *writer, const bool *mask);
+
+/* Drops what the writer has staged for this contribution and earlier ones. Unless the mask is NULL,
+ * its pushes must have been divided by it, and only those in its partitions go. */
 void writers_unstage(writer_set *self, writer *writer, uint64_t contribution, const bool *mask);
 
 /* Shrinks the reservations of staged pushes to the keys that lack a row. Returns whether any had

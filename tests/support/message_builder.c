@@ -85,7 +85,8 @@ void assert_refused_at(const Wire__Envelope *envelope, corf_status status, const
     else if (body == WIRE__ENVELOPE__BODY_VIEW)
         refusal = envelope->view->dismissal;
     else if (body == WIRE__ENVELOPE__BODY_REPLY)
-        refusal = envelope->reply->refusal ? envelope->reply->refusal : envelope->reply->rejection;
+        refusal = envelope->reply->n_rejections > 0 ? envelope->reply->rejections[0]->reason
+                                                    : envelope->reply->refusal;
     Wire__Refusal found = refusal ? *refusal : (Wire__Refusal)WIRE__REFUSAL__INIT;
     if (body == WIRE__ENVELOPE__BODY_ANSWER)
         found = (Wire__Refusal){.status = envelope->answer->status, .text = envelope->answer->text};

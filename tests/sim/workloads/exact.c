@@ -136,15 +136,23 @@ static corf_status train_batch(incarnation *self, unsigned epoch, unsigned batch
     corf_table *embeddings = shared.embeddings[self->number];
     if (shared.weights == MOST_WEIGHTS)
         TRY(push_pulled_keys(self, &pulled));
-    size_t half = KEYS_A_BATCH / 2;
-    CALL(self, corf_push_sparse(embeddings, keys, half, gradients[0]));
     for (size_t i = 0; i < shared.weights; i++)
         pulled.weights[i] += pulled.rows[(batch + i) % ROWS][i % DIM];
-    if (batch % 5 != 3)
-        CALL(self, corf_push_dense(shared.layers[self->number], pulled.weights, shared.weights));
-    if (chance(30))
-        incarnation_think(self);
-    CALL(self, corf_push_sparse(embeddings, keys + half, half, gradients[half]));
+    size_t half = KEYS_A_BATCH / 2;
+    corf_lookup pushes[] = {
+        {.table = embeddings, .keys = keys, .count = half, .gradients = gradients[0]},
+        {.table = embeddings, .keys = keys + half, .count = half, .gradients = gradients[half]},
+        {.table = shared.layers[self->number],
+         .count = shared.weights,
+         .gradients = pulled.weights}};
+    /* The bits must not depend on which pushes share a call or a message. */
+    size_t total = COUNT_OF(pushes) - (batch % 5 == 3);
+    for (size_t done = 0, count; done < total; done += count) {
+        count = (size_t)random_between(1, (int64_t)(total - done));
+        CALL(self, corf_push_many(self->comm, pushes + done, count));
+        if (chance(30))
+            incarnation_think(self);
+    }
     return CORF_OK;
 }
 

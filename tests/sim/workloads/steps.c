@@ -104,24 +104,32 @@ static corf_status push(incarnation *self)
 {
     member *me = shared.members[self->number];
     float amounts[CELLS] = {0};
-    if (chance(30)) {
-        float gradient[MOST_DENSE_VALUES];
+    float gradient[MOST_DENSE_VALUES];
+    bool has_dense = chance(45);
+    if (has_dense) {
         memset(gradient, 0, shared.dense_values * sizeof *gradient);
         for (size_t cell = SPARSE_CELLS; cell < CELLS; cell++)
             gradient[dense_place(cell, self->number)] = amounts[cell] = (float)PICK(1, 7, 64);
-        CALL(self, corf_push_dense(me->dense, gradient, shared.dense_values));
-    } else {
-        uint64_t keys[MOST_KEYS];
-        float gradients[MOST_KEYS][MOST_INCARNATIONS] = {0};
-        bool follows = shared.spares_bytes && chance(70);
-        size_t count = follows ? me->pulled : random_below(MOST_KEYS + 1);
-        for (size_t i = 0; i < count; i++) {
-            size_t cell = follows ? me->first_pulled + i : random_below(SPARSE_CELLS);
-            keys[i] = key_of(cell);
-            amounts[cell] += gradients[i][self->number] = (float)random_between(1, 99);
-        }
-        CALL(self, corf_push_sparse(me->sparse, keys, count, gradients[0]));
     }
+    uint64_t keys[MOST_KEYS];
+    float gradients[MOST_KEYS][MOST_INCARNATIONS] = {0};
+    bool has_sparse = !has_dense || chance(50);
+    bool follows = shared.spares_bytes && chance(70);
+    size_t count = !has_sparse ? 0 : follows ? me->pulled : random_below(MOST_KEYS + 1);
+    for (size_t i = 0; i < count; i++) {
+        size_t cell = follows ? me->first_pulled + i : random_below(SPARSE_CELLS);
+        keys[i] = key_of(cell);
+        amounts[cell] += gradients[i][self->number] = (float)random_between(1, 99);
+    }
+    corf_lookup both[] = {
+        {.table = me->dense, .count = shared.dense_values, .gradients = gradient},
+        {.table = me->sparse, .keys = keys, .count = count, .gradients = gradients[0]}};
+    if (has_dense && has_sparse)
+        CALL(self, corf_push_many(self->comm, both, COUNT_OF(both)));
+    else if (has_dense)
+        CALL(self, corf_push_dense(me->dense, gradient, shared.dense_values));
+    else
+        CALL(self, corf_push_sparse(me->sparse, keys, count, gradients[0]));
     oracle_add(&me->account, amounts);
     if (!has_whole_steps(self))
         me->account.offered = me->account.pushed;
@@ -277,7 +285,8 @@ static corf_status flush_with(incarnation *self, corf_status (*call)(corf_comm *
 }
 
 /* Gradients that are finite may sum to an infinity in the queue. The server then refuses a write
- * that already has its number, and the trainer must be told, and be able to go on. */
+ * that already has its number, and the trainer must be told, and be able to go on. Another table's
+ * push in the same message must stand. */
 static corf_status overflow(incarnation *self)
 {
     if (self->helper != NULL || mode_of(self) != CORF_HALF_ASYNC)
@@ -287,6 +296,9 @@ static corf_status overflow(incarnation *self)
     float huge = FLT_MAX;
     for (int i = 0; i < 2; i++)
         CALL(self, corf_push_sparse(shared.members[self->number]->scratch, &key, 1, &huge));
+    TRY(push(self));
+    member *me = shared.members[self->number];
+    me->step_began = me->account.offered = me->account.pushed;
     corf_status status;
     ATTEMPT(self, status, corf_flush(self->comm));
     EXPECT(&self->process, status != CORF_OK, "a refused write has gone unreported");

@@ -100,6 +100,7 @@ static corf_status hear_of_overflows(uint64_t count)
     read_op *read;
     assert_int_equal(read_new(&sparse, NULL, WIRE__READ__KIND__SIZE, &read), CORF_OK);
     router_send_read(&comm->router, read);
+    router_send_now(&comm->router);
     outbox_clear(&comm->core.out);
     const shard_link *link = &comm->router.links.items[comm->router.heads[1]];
     error_set("a row has overflowed");

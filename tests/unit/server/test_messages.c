@@ -28,9 +28,10 @@ static struct {
     Wire__Write write;
     Wire__LogEntry entry;
     segment segments[2];
+    fragment fragments[2];
     uint64_t keys[2];
     float values[2 * DIM];
-    bytes frames[MAX_FRAMES];
+    bytes frames[MAX_FRAMES]; /* The fragments are added to the first. */
     size_t frame_count;
 } draft;
 
@@ -45,11 +46,10 @@ static void begin_draft(uint64_t sender, uint32_t partition)
     wire__log_entry__init(&draft.entry);
     draft.rpc.position = position;
     draft.read.rpc = draft.write.rpc = &draft.rpc;
-    draft.write.serial = 1;
-    draft.write.lr = 1;
+    draft.rpc.fragments = 1;
+    draft.fragments[0] = (fragment){.count = 1, .serial = 1, .lr = 1, .divisor = 1};
     draft.entry.writer = WRITER;
     draft.entry.write = &draft.write;
-    draft.entry.divisor = 1;
     draft.segments[0] = (segment){partition, 1, 1};
     while (partition_of_key(draft.keys[0], PARTITIONS) != partition)
         draft.keys[0]++;
@@ -63,7 +63,15 @@ static void begin_draft(uint64_t sender, uint32_t partition)
 static packet enclose(Wire__Envelope envelope)
 {
     envelope.to = draft.to;
-    return post_envelope(draft.sender, envelope, draft.frames, draft.frame_count);
+    if (draft.rpc.fragments == 1)
+        draft.fragments[0].size = draft.frame_count > 2 ? (uint32_t)draft.frames[2].size : 0;
+    uint8_t first[sizeof draft.segments + sizeof draft.fragments];
+    size_t fragment_bytes = MIN(draft.rpc.fragments, 2) * sizeof(fragment);
+    memcpy(mempcpy(first, draft.frames[0].data, draft.frames[0].size), draft.fragments,
+           fragment_bytes);
+    bytes frames[] = {
+        {first, draft.frames[0].size + fragment_bytes}, draft.frames[1], draft.frames[2]};
+    return post_envelope(draft.sender, envelope, frames, draft.frame_count);
 }
 
 static packet as_write(void)
@@ -214,7 +222,7 @@ static int end_shard(void **state)
 static void assert_unharmed(uint64_t next_sequence)
 {
     begin_draft(WRITER, OWN);
-    draft.segments[0].sequence = draft.write.serial = next_sequence;
+    draft.segments[0].sequence = draft.fragments[0].serial = next_sequence;
     draft.values[0] = draft.values[1] = 1;
     assert_taken(as_write());
     begin_draft(UPSTREAM, FOLLOWED);
@@ -264,6 +272,32 @@ static void headers_that_are_no_request_are_refused(void **state)
     assert_unharmed(1);
 }
 
+static uint64_t key_in(uint32_t partition)
+{
+    uint64_t key = 0;
+    while (partition_of_key(key, PARTITIONS) != partition)
+        key++;
+    return key;
+}
+
+/* Gives the draft a segment for each partition, and two keys. */
+static void add_second_key(uint32_t first_partition, uint32_t second_partition)
+{
+    for (uint32_t partition = 0; partition < PARTITIONS; partition++)
+        draft.segments[partition] = (segment){partition, 1, 1};
+    draft.keys[0] = key_in(first_partition);
+    draft.keys[1] = key_in(second_partition);
+    draft.frames[0] = BYTES_OF(draft.segments);
+    draft.frames[1] = BYTES_OF(draft.keys);
+    draft.frames[2] = BYTES_OF(draft.values);
+}
+
+static void unsort_keys(void)
+{
+    add_second_key(FOLLOWED, OWN);
+    draft.fragments[0].count = 2;
+}
+
 static void assert_bad_frames_are_refused(uint64_t sender, uint32_t partition, packet (*make)(void))
 {
     assert_spoils(draft.to = STRANGER, make, CORF_RESTARTED, "another server");
@@ -272,17 +306,18 @@ static void assert_bad_frames_are_refused(uint64_t sender, uint32_t partition, p
     assert_spoils(draft.frames[0].size--, make, CORF_INVALID, "whole segments");
     assert_spoils(draft.frames[1].size--, make, CORF_INVALID, "whole keys");
     assert_spoils(draft.frames[1] = BYTES_OF(draft.keys), make, CORF_INVALID,
-                  "beyond its segments");
-    assert_spoils(draft.segments[0].count = UINT32_MAX, make, CORF_INVALID,
+                  "beyond its fragments");
+    assert_spoils(draft.fragments[0].count = UINT32_MAX, make, CORF_INVALID,
                   "more keys than it has");
     assert_spoils(draft.segments[0].partition = PARTITIONS, make, CORF_INVALID, "no partition 2");
     assert_spoils(draft.segments[0].partition ^= 1, make, CORF_INVALID,
-                  "a key is not of partition");
+                  "a key is not of any of its partitions");
+    assert_spoils(draft.rpc.fragments = 3, make, CORF_INVALID, "cannot have 3 fragments");
+    assert_spoils(draft.rpc.fragments = 2, make, CORF_INVALID, "for fragments of 0");
+    assert_spoils(unsort_keys(), make, CORF_INVALID, "not sorted by partition");
     assert_spoils(draft.frames[0] = BYTES_OF(draft.segments), make, CORF_INVALID, "out of order");
-    assert_spoils(draft.rpc.table = draft.entry.table = TABLES, make, CORF_NOT_FOUND,
-                  "no table number 2");
-    assert_spoils(draft.rpc.table = draft.entry.table = DENSE, make, CORF_INVALID,
-                  "'dense' has no block");
+    assert_spoils(draft.fragments[0].table = TABLES, make, CORF_NOT_FOUND, "no table number 2");
+    assert_spoils(draft.fragments[0].table = DENSE, make, CORF_INVALID, "'dense' has no block");
 }
 
 static void assert_bad_writes_are_refused(uint64_t sender, uint32_t partition, packet (*make)(void))
@@ -296,8 +331,8 @@ static void assert_bad_writes_are_refused(uint64_t sender, uint32_t partition, p
     assert_spoils(draft.write.kind = WIRE__WRITE__KIND__CLICKS, make, CORF_INVALID, "'sparse'");
     assert_spoils(draft.write.kind = draft.write.contribution = WIRE__WRITE__KIND__ASSIGN, make,
                   CORF_INVALID, "no such write");
-    assert_spoils(draft.write.lr = -1, make, CORF_INVALID, "a rate is negative");
-    assert_spoils(draft.write.lr = NAN, make, CORF_INVALID, "not finite");
+    assert_spoils(draft.fragments[0].lr = -1, make, CORF_INVALID, "a rate is negative");
+    assert_spoils(draft.fragments[0].lr = NAN, make, CORF_INVALID, "not finite");
     assert_spoils(draft.write.decay = INFINITY, make, CORF_INVALID, "not finite");
 }
 
@@ -311,7 +346,8 @@ static void malformed_reads_are_refused(void **state)
     assert_spoils(draft.read.kind = 99, as_read, CORF_INVALID, "unknown kind 99");
     assert_spoils(draft.read.kind = WIRE__READ__KIND__CLICKS, as_read, CORF_INVALID, "no click");
     assert_spoils(draft.read.kind = WIRE__READ__KIND__SCAN, as_read, CORF_UNAVAILABLE, "no such");
-    assert_spoils(draft.read.versioned = true, as_read, CORF_INVALID, "one version for each");
+    assert_spoils(draft.fragments[0].flags = FRAGMENT_VERSIONED, as_read, CORF_INVALID,
+                  "one version for each");
     assert_spoils(draft.read.type = CORF_INT32, as_read, CORF_INVALID, "unknown type 3");
     assert_unharmed(1);
 }
@@ -319,7 +355,7 @@ static void malformed_reads_are_refused(void **state)
 static void assert_bags_are_refused(uint32_t bags, bytes terms, const char *text)
 {
     begin_draft(WRITER, OWN);
-    draft.read.bags = bags;
+    draft.fragments[0].bags = bags;
     draft.frames[2] = terms;
     assert_refused(deliver(as_read()), CORF_INVALID, text);
 }
@@ -363,7 +399,7 @@ static void reject_in_own_and_apply_in_followed(void)
     draft.values[1] = NAN;
     assert_refused(deliver(as_write()), CORF_INVALID, "a NaN");
     begin_draft(WRITER, FOLLOWED);
-    assert_null(assert_taken(as_write())->rejection);
+    assert_int_equal(assert_taken(as_write())->n_rejections, 0);
 }
 
 /* The repeat's values are sound, so only the shard's memory can reject it. */
@@ -382,6 +418,8 @@ static void deliver_snapshot_part(const packet *part)
     begin_draft(UPSTREAM, OWN);
     for (size_t i = 0; i < MAX_FRAMES; i++)
         draft.frames[i] = (bytes){part->frames[i].data, part->frames[i].size};
+    draft.rpc.fragments = envelope->replicate->rpc->fragments;
+    assert_int_equal(draft.rpc.fragments, 0);
     ProtobufCBinaryData entry = envelope->replicate->entry;
     assert_taken(as_packed_entry((bytes){entry.data, entry.len}));
     arena_free(&memory);
@@ -435,6 +473,38 @@ static void an_installed_replica_keeps_the_rejections_of_its_partition(void **st
     assert_refused(repeat_in(OWN), CORF_INVALID, "a NaN");
 }
 
+/* Two calls in one message, of which the first has a NaN. */
+static packet as_two_writes(void)
+{
+    begin_draft(WRITER, OWN);
+    add_second_key(OWN, FOLLOWED);
+    draft.rpc.fragments = 2;
+    draft.fragments[0].size = DIM * sizeof(float);
+    draft.fragments[1] = draft.fragments[0];
+    draft.fragments[1].serial = 2;
+    draft.values[0] = NAN;
+    draft.values[DIM] = draft.values[DIM + 1] = 5;
+    return as_write();
+}
+
+static void a_rejected_fragment_leaves_the_others_of_its_message_in_effect(void **state)
+{
+    (void)state;
+    follow_chain(SELF, 0, false);
+    for (int transmission = 0; transmission < 2; transmission++) {
+        const Wire__Envelope *answer = deliver(as_two_writes());
+        assert_refused(answer, CORF_INVALID, "a NaN");
+        assert_int_equal(answer->reply->n_rejections, 1);
+        assert_int_equal(answer->reply->rejections[0]->serial, 1);
+    }
+    for (uint32_t partition = 0; partition < PARTITIONS; partition++) {
+        begin_draft(WRITER, partition);
+        assert_taken(as_read());
+        const float *values = post_last_for(WRITER, &(const Wire__Envelope *){0})->frames[0].data;
+        assert_true(values[1] == (partition == OWN ? 0 : 5));
+    }
+}
+
 static void malformed_log_entries_are_refused(void **state)
 {
     (void)state;
@@ -443,8 +513,8 @@ static void malformed_log_entries_are_refused(void **state)
     assert_bad_writes_are_refused(sender, partition, as_entry);
     assert_spoils(draft.entry.write = NULL, as_entry, CORF_INVALID, "no write");
     assert_spoils(draft.entry.kind = 99, as_entry, CORF_INVALID, "log entry of kind 99");
-    assert_spoils(draft.entry.divisor = 0, as_entry, CORF_INVALID, "divisor");
-    assert_spoils(draft.entry.divisor = NAN, as_entry, CORF_INVALID, "divisor");
+    assert_spoils(draft.fragments[0].divisor = 0, as_entry, CORF_INVALID, "divisor");
+    assert_spoils(draft.fragments[0].divisor = NAN, as_entry, CORF_INVALID, "divisor");
     assert_refused(deliver(as_packed_entry(BYTES_OF("\xff\xff"))), CORF_INVALID, "no log entry");
     assert_unharmed(1);
 }
@@ -491,14 +561,15 @@ static bool caches_key_in(uint32_t slot)
 {
     begin_draft(WRITER, OWN);
     draft.rpc.id = draft.read.cache_slot = slot;
+    draft.fragments[0].flags = FRAGMENT_CACHED;
     return assert_taken(as_read())->keys_cached;
 }
 
 static packet as_write_naming(uint32_t slot, uint64_t read)
 {
     begin_draft(WRITER, OWN);
-    draft.write.cache_slot = slot;
-    draft.write.cached_read = read;
+    draft.fragments[0].cache_slot = (uint16_t)slot;
+    draft.fragments[0].cached_read = read;
     draft.frames[1].size = 0;
     draft.values[0] = draft.values[1] = 0;
     return as_write();
@@ -511,7 +582,7 @@ static void a_write_that_names_uncached_keys_is_asked_for_again(void **state)
     assert_true(caches_key_in(1));
     assert_true(deliver(as_write_naming(1, 2))->reply->nack);
     assert_true(deliver(as_write_naming(2, 1))->reply->nack);
-    assert_true(deliver(as_write_naming(UINT32_MAX, 1))->reply->nack);
+    assert_true(deliver(as_write_naming(UINT16_MAX, 1))->reply->nack);
     assert_taken(as_write_naming(1, 1));
     assert_true(deliver(as_write_naming(1, 1))->reply->nack);
     assert_unharmed(2);
@@ -541,7 +612,7 @@ static void a_late_write_counts_as_a_change_since_the_checkpoint_that_lacks_it(v
     save.step = 5;
     FOLLOW(SAVE, save, &save);
     begin_draft(WRITER, OWN);
-    draft.write.step = save.step - 1;
+    draft.fragments[0].step = save.step - 1;
     assert_taken(as_write());
 
     Wire__Scan scan = WIRE__SCAN__INIT;
@@ -608,7 +679,8 @@ static const Wire__Envelope *push_many(uint64_t number, uint64_t key, peer_id he
             keys[count++] = key;
     begin_draft(WRITER, OWN);
     draft.segments[0] = (segment){OWN, KEYS, number};
-    draft.write.serial = number;
+    draft.fragments[0].count = KEYS;
+    draft.fragments[0].serial = number;
     draft.frames[1] = BYTES_OF(keys);
     draft.frames[2] = BYTES_OF(values);
     deliver(as_write());
@@ -632,7 +704,7 @@ static void a_head_whose_disk_fails_in_a_write_leaves_it_to_its_successor(void *
     ProtobufCBinaryData packed =
         push_many(number, UINT64_C(1) << 32, PEER_COORDINATOR + 1)->replicate->entry;
     Wire__LogEntry *forwarded = wire__log_entry__unpack(NULL, packed.len, packed.data);
-    assert_null(forwarded->rejection);
+    assert_int_equal(forwarded->n_rejections, 0);
     wire__log_entry__free_unpacked(forwarded, NULL);
     begin_draft(WRITER, OWN);
     assert_refused(deliver(as_read()), CORF_RESTARTED, "the disk is broken");
@@ -719,21 +791,22 @@ static void assert_sweep_waits_for_a_checkpoint(Wire__Write__Kind kind)
 {
     add_table_with_clicks();
     begin_draft(WRITER, OWN);
-    draft.rpc.table = TABLES;
+    draft.fragments[0].table = TABLES;
     assert_taken(as_write());
     Wire__Save save = WIRE__SAVE__INIT;
     save.checkpoint = 1;
     FOLLOW(SAVE, save, &save);
     begin_draft(WRITER, OWN);
-    draft.segments[0].sequence = draft.write.serial = 2;
+    draft.segments[0].sequence = draft.fragments[0].serial = 2;
     assert_taken(as_write());
     assert_false(tick_until_it_speaks_to(PEER_COORDINATOR)->report->holds_writers);
 
     begin_draft(WRITER, OWN);
-    draft.rpc.table = TABLES;
+    draft.fragments[0].table = TABLES;
     draft.write.kind = kind;
-    draft.write.serial = draft.rpc.id = 3;
+    draft.fragments[0].serial = draft.rpc.id = 3;
     draft.segments[0] = (segment){OWN, 0, 3};
+    draft.fragments[0].count = 0;
     draft.frames[1].size = draft.frames[2].size = 0;
     assert_null(deliver(as_write()));
     assert_true(tick_until_it_speaks_to(PEER_COORDINATOR)->report->holds_writers);
@@ -771,6 +844,7 @@ int main(void)
         ON_A_SHARD(a_rejection_holds_only_in_its_own_partition),
         ON_A_SHARD(an_installed_replica_gets_no_rejection_of_another_partition),
         ON_A_SHARD(an_installed_replica_keeps_the_rejections_of_its_partition),
+        ON_A_SHARD(a_rejected_fragment_leaves_the_others_of_its_message_in_effect),
         ON_A_SHARD(malformed_log_entries_are_refused),
         ON_A_SHARD(only_the_predecessor_may_send_log_entries),
         ON_A_SHARD(a_write_or_an_entry_after_a_gap_is_asked_for_again),
