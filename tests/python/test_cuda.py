@@ -294,7 +294,7 @@ def test_queued_pushes_arrive_however_the_trainer_ends(gpu, cluster, ending):
     comm = cluster.communicator("async")
     comm.start()
     table = ones(comm).table
-    _cuda.push_sparse(table, gpu.keys(1), gpu.put(torch.ones(1, 2)))
+    _cuda.push_sparse(table, gpu.keys(1), gpu.put(torch.ones(1, 2)), None)
     comm.drop_step()  # which discards nothing in this mode
     if ending != "forgotten":
         comm.__exit__(None, ValueError() if ending == "exception" else None, None)

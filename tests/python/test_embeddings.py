@@ -8,8 +8,8 @@ from torch.testing import assert_close
 
 import corf
 import corf.torch
-from corf import _tables
 from corf._library import lib
+from corf.torch import _calls
 
 VOCABULARY, DIM, FIELDS = 20, 4, 26
 
@@ -21,22 +21,18 @@ def _seed():
 
 @pytest.fixture
 def pulls(monkeypatch):
-    """How many tables each call of corf_pull() asked for."""
+    """How many tables each of the layer's pulls asked for."""
     calls = []
 
     class Counting:
         def __getattr__(self, name):
             return getattr(lib, name)
 
-        def corf_pull(self, comm, requests, count):
+        def corf_pull_many(self, comm, lookups, count):
             calls.append(count)
-            return lib.corf_pull(comm, requests, count)
+            return lib.corf_pull_many(comm, lookups, count)
 
-        def corf_pull_bags(self, comm, requests, bags, count):
-            calls.append(count)
-            return lib.corf_pull_bags(comm, requests, bags, count)
-
-    monkeypatch.setattr(_tables, "lib", Counting())
+    monkeypatch.setattr(_calls, "lib", Counting())
     return calls
 
 

@@ -134,7 +134,7 @@ def test_a_call_whose_pull_failed_can_be_repeated(comm, monkeypatch):
 
     def fail_once(call):
         with monkeypatch.context() as patch:
-            patch.setattr(corf.torch._training, "pull_together", time_out)
+            patch.setattr(corf.torch._calls.Call, "pull", time_out)
             with pytest.raises(corf.TimeoutError):
                 call()
         return call()

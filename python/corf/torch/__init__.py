@@ -7,6 +7,7 @@ except ModuleNotFoundError as error:
         raise
     raise ModuleNotFoundError("corf.torch needs PyTorch: pip install torch", name="torch") from None
 
+from ._collection import EmbeddingCollection
 from ._convert import convert, to_torch
 from ._embedding import Embedding, EmbeddingBag
 from ._loader import DataLoader
@@ -18,6 +19,7 @@ __all__ = [
     "DataLoader",
     "Embedding",
     "EmbeddingBag",
+    "EmbeddingCollection",
     "Replica",
     "Shared",
     "convert",

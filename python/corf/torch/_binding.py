@@ -19,6 +19,7 @@ from .._definitions import SGD, Optimizer, Schedule, table_options
 from .._errors import ConflictError, InvalidError, TimeoutError
 from .._library import CData, lib
 from .._tables import Table
+from ._calls import Call
 from ._marks import HAS_LOOPED, Marks
 from ._rules import WAYS_OUT
 
@@ -226,6 +227,7 @@ class ParameterBinding(Binding):
         self.may_share_table = False  # with another module, which has opened it by name
         self.is_omitted = False  # from the state_dict() of its module and its optimizer
         self.passes = 0  # backward passes that have reached it since its last step
+        self._last_pass = -1  # autograd's number for the newest of them
         self.wasted_steps = 0  # at which zero_grad() had discarded what those passes gave
         self.schedule: Schedule | None = None  # of its table's handle
         self.steps = 0  # as its optimizer would have counted them
@@ -257,8 +259,10 @@ class ParameterBinding(Binding):
     def note_gradient(self) -> None:
         if self.is_retired:
             raise _lost_table(self.table.name)
-        if self.training.is_live:
+        backward_pass = torch._C._current_graph_task_id()
+        if self.training.is_live and (backward_pass != self._last_pass or not self.passes):
             self.passes += 1
+            self._last_pass = backward_pass
             self.training.note_gradient(self)
 
     @abc.abstractmethod
@@ -266,7 +270,7 @@ class ParameterBinding(Binding):
         """The parts whose sum is the gradient."""
 
     @abc.abstractmethod
-    def push_parts(self, parts: list[Any], factor: float) -> None: ...
+    def push_parts(self, parts: list[Any], factor: float, call: Call) -> None: ...
 
     def discard_gradient(self) -> None:
         self.parameter.grad = None

@@ -17,7 +17,9 @@ from .._errors import Error, InterruptedError, InvalidError, UnavailableError
 from .._library import CData, check, ffi, fill, interrupted, lib, load
 from .._session import Follower, Session
 from .._tables import DenseTable, SparseTable, Table, pull_together
-from ._deferred import Deferred, Lookups, Round
+from ._calls import Call
+from ._deferred import Deferred
+from ._rounds import Round, Rounds
 
 _LIBRARY = "libcorf-cuda.so.0"
 _TYPES = {
@@ -112,13 +114,15 @@ class Pull(NamedTuple):
 class _StreamRound(Round):
     """Its results are written on the stream that looked them up, whichever needs them first."""
 
-    def __init__(self, gpu: "Gpu", stream: torch.cuda.Stream) -> None:
-        super().__init__(gpu.session)
+    def __init__(self, gpu: "Gpu", stream: torch.cuda.Stream, lock: "threading.RLock") -> None:
+        super().__init__(gpu.session, lock)
         self._gpu = gpu
         self._stream = stream
 
-    def pull(self) -> None:
-        self._gpu.pull_now(self.requests)
+    def pull(self) -> list[torch.Tensor]:
+        pulls = [lookup.request() for lookup in self.lookups]
+        self._gpu.pull_now(pulls)
+        return [pull.values for pull in pulls]
 
     def finish(self) -> None:
         user = self._gpu.stream
@@ -143,7 +147,7 @@ class Gpu(Follower):
         self.session = session
         self.device = tensor.device
         self.spare_lookups: list[CData] = []
-        self._waiting: dict[int, Lookups] = {}  # by stream
+        self._rounds: dict[int, Rounds] = {}  # by stream
         options = ffi.new("corf_cuda_options *")
         library.corf_cuda_options_init(options, ffi.sizeof(options[0]))
         timeout = session.options.timeout
@@ -182,12 +186,14 @@ class Gpu(Follower):
         check(self.lib.corf_cuda_lookup_open(self._handle, handle))
         return handle[0]
 
-    def defer(self, pull: Pull) -> Deferred:
+    @property
+    def rounds(self) -> Rounds:
+        """Those of the current stream."""
         stream = self.stream
-        if stream.cuda_stream not in self._waiting:
-            lookups = Lookups(lambda _: _StreamRound(self, stream))
-            self._waiting.setdefault(stream.cuda_stream, lookups)
-        return self._waiting[stream.cuda_stream].add(pull, pull.values, None)
+        if stream.cuda_stream not in self._rounds:
+            rounds = Rounds(lambda _, lock: _StreamRound(self, stream, lock))
+            self._rounds.setdefault(stream.cuda_stream, rounds)
+        return self._rounds[stream.cuda_stream]
 
     def pull_now(self, pulls: Sequence[Pull]) -> None:
         structs = ffi.new("corf_cuda_pull_request[]", len(pulls))
@@ -222,8 +228,8 @@ class Gpu(Follower):
             check(self.lib.corf_cuda_push_sparse(*handles, lookup.handle, data, *rest))
 
     def finish_lookups(self) -> None:
-        for lookups in list(self._waiting.values()):
-            lookups._before_change()
+        for rounds in list(self._rounds.values()):
+            rounds.finish()
 
     def flush(self) -> None:
         check(self.lib.corf_cuda_flush(self._handle))
@@ -263,26 +269,20 @@ class Gpu(Follower):
         self.lib.corf_cuda_close(handle)
 
 
-def _as_numpy(tensor: torch.Tensor) -> Any:
-    """The quick way for the usual tensor. The table converts any other."""
-    is_usual = tensor.dtype in (torch.float32, torch.int64) and type(tensor) is torch.Tensor
-    return tensor.numpy() if is_usual and tensor.is_cpu and not tensor.requires_grad else tensor
-
-
-def push_dense(table: DenseTable, gradient: torch.Tensor) -> None:
-    """From a GPU, the push is only queued until hand_over()."""
+def push_dense(table: DenseTable, gradient: torch.Tensor, call: Call) -> None:
+    """Adds the push to the call. From a GPU, it is queued there until hand_over()."""
     if gpu := Gpu.holding(table._session, gradient):
         gpu.queue_push(table, None, gradient)
     else:
-        table.push(_as_numpy(gradient))
+        call.add_dense(table, gradient)
 
 
-def push_sparse(table: SparseTable, keys: torch.Tensor, rows: torch.Tensor) -> None:
+def push_sparse(table: SparseTable, keys: torch.Tensor, rows: torch.Tensor, call: Call) -> None:
     """Likewise. The keys are int64, on the rows' device."""
     if gpu := Gpu.holding(table._session, rows):
         gpu.queue_push(table, DistinctKeys(gpu, keys.contiguous()), rows)
     else:
-        table.push(_as_numpy(keys), _as_numpy(rows))
+        call.add_rows(table, keys, rows)
 
 
 def hand_over(session: Session) -> None:

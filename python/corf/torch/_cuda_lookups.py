@@ -1,16 +1,19 @@
 """Lookups whose keys are on a GPU."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
 from .._arrays import as_keys
 from .._library import lib
 from .._tables import SparseTable
+from ._calls import Call
 from ._cuda import DistinctKeys, Gpu, Pull
-from ._deferred import Deferred
 from ._gradient import KeyedRows, Part
 from ._lookups import Bags, Lookup
+
+if TYPE_CHECKING:
+    from ._sparse_binding import SparseBinding
 
 _POOLINGS = {"sum": lib.CORF_CUDA_POOL_SUM, "mean": lib.CORF_CUDA_POOL_MEAN}
 
@@ -46,34 +49,36 @@ class DeviceLookup(Lookup):
     def __init__(
         self,
         gpu: Gpu,
-        table: SparseTable,
+        binding: "SparseBinding",
         keys: torch.Tensor,
         padding: int | None,
         bags: Bags | None,
     ) -> None:
         self.gpu = gpu
-        self.table = table
+        self.bindings = (binding,)
+        self.table = binding.table
+        self.device = gpu.device
+        self.rounds = gpu.rounds
         self.keys = as_int64(keys)
         self.padding = padding
         self.mode = None if bags is None else bags.mode
         self.edges = None if bags is None else _edges(bags, keys)
-        self.shape = tuple(keys.shape)
+        self.shape = (*keys.shape, self.table.dim)
         fields: dict[str, Any] = {}
         if padding is not None:
             fields.update(padded=True, padding_key=padding % 2**64)
         if bags is not None:
             assert bags.weights is None
-            self.shape = (len(keys) if self.edges is None else len(self.edges) - 1,)
+            self.shape = (len(keys) if self.edges is None else len(self.edges) - 1, self.table.dim)
             fields.update(pooling=_POOLINGS[bags.mode], bags=self.shape[0])
         self.distinct = DistinctKeys(gpu, self.keys, self.edges, **fields)
 
-    def start(self) -> Deferred:
-        shape = (*self.shape, self.table.dim)
-        values = torch.empty(shape, dtype=torch.float32, device=self.gpu.device)
-        return self.gpu.defer(Pull(self.table, self.distinct, values))
+    def request(self) -> Pull:
+        values = torch.empty(self.shape, dtype=torch.float32, device=self.device)
+        return Pull(self.table, self.distinct, values)
 
-    def row_gradients(self, gradient: torch.Tensor) -> Part:
-        return _DevicePart(self, gradient.clone(memory_format=torch.contiguous_format))
+    def parts(self, gradient: torch.Tensor) -> list[Part]:
+        return [_DevicePart(self, gradient.clone(memory_format=torch.contiguous_format))]
 
     def bag_of_key(self) -> torch.Tensor:
         places = torch.arange(self.keys.numel(), device=self.keys.device)
@@ -88,7 +93,7 @@ class _DevicePart(NamedTuple):
     lookup: DeviceLookup
     gradient: torch.Tensor
 
-    def push(self, table: SparseTable) -> None:
+    def push(self, table: SparseTable, call: Call) -> None:
         self.lookup.gpu.queue_push(table, self.lookup.distinct, self.gradient)
 
     def by_key(self) -> KeyedRows:

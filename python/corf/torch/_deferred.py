@@ -1,132 +1,28 @@
-"""Lookups that wait for one another, so that a model's fields share one round trip.
+"""The result of a lookup: a tensor that has a shape, and gets its values when its round is done.
 
-An embedding's forward() returns a Deferred: a tensor whose memory exists but is not yet filled.
-The first operation that needs its values pulls those of all waiting lookups together.
-
-Models also reshape, mask, pool or add up each field before they look up the next. Such an
-operation runs at once on the empty memory, which gives its result the right shape, and again after
-the pull. All this is below autograd, which sees ordinary operations.
+The first operation that needs the values finishes the round. Models also reshape, mask, pool, drop
+out or add up each field before they look up the next. Such an operation gives another Deferred, and
+runs after the pull. All this is below autograd, which sees ordinary operations.
 """
 
 import functools
-import threading
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils._python_dispatch import return_and_correct_aliasing
 
-from .._session import Follower, Session
-from .._tables import pull_together
+from ._rounds import Cell, Round
 
-
-def _operations(names: str) -> set[Any]:
-    return {getattr(torch.ops.aten, name) for name in names.split()}
-
-
-# Cheap enough to run twice, and safe on any values.
-_CAN_WAIT = _operations(
-    "alias contiguous expand flatten narrow numpy_T permute reshape select slice squeeze t "
-    "transpose unflatten unsqueeze view _unsafe_view "
-    "add add_ clone div masked_fill mean mul neg sub sum to _to_copy"
-)
-_REDUCTIONS = {torch.ops.aten.sum.dim_IntList, torch.ops.aten.mean.dim}
-_NEED_NO_VALUES = _operations("empty_like new_empty new_ones new_zeros ones_like zeros_like")
-
-# Bounds what a program holds that looks up rows and never uses them.
-_MAX_WAITING = 1024
+aten = torch.ops.aten
 
 _refuse_with_message = getattr(torch._C, "_set_storage_data_ptr_access_error_msg", None)
+_make_wrapper = torch.Tensor._make_wrapper_subclass
 
 _NO_MEMORY = (
     "corf: the memory of a deferred lookup cannot be read directly: pass result.wait(), or make "
     "the embedding with defer=False"
 )
-
-
-class Round:
-    """Lookups that will be pulled together, and the work that then completes their results."""
-
-    def __init__(self, session: Session) -> None:
-        self.session = session
-        self.lock = threading.RLock()
-        self.requests: list[Any] = []
-        self.unset: list[torch.Tensor] = []  # results whose memory still holds what it happened to
-        self.afterwards: list[Callable[[], object]] = []
-        self.done = False
-        self.is_ready = False  # done, and its results need no finish() on any stream
-
-    def set_zeros(self) -> None:
-        """Before arithmetic, which subnormal numbers can make a hundred times as slow."""
-        with torch.inference_mode():
-            while self.unset:
-                self.unset.pop().data.zero_()  # which is no write in autograd's eyes
-
-    def pull(self) -> None:
-        pull_together(self.session, self.requests)
-
-    def finish(self) -> None:
-        """After a failure the round still waits, and the next use of a result tries again."""
-        with self.lock:
-            if self.done:
-                return
-            self.pull()
-            if self.afterwards:
-                with torch.inference_mode():
-                    for work in self.afterwards:
-                        work()
-            self.done = True
-            self.is_ready = type(self) is Round
-            self.requests, self.unset, self.afterwards = [], [], []
-
-
-class Lookups(Follower):
-    """A communicator's open round. It ends before anything changes what a pull would see."""
-
-    _making = threading.Lock()
-
-    def __init__(self, new_round: Callable[[Session], Round] = Round) -> None:
-        self._new_round = new_round
-        self._round: Round | None = None
-
-    @classmethod
-    def of(cls, session: Session) -> "Lookups":
-        with cls._making:
-            for follower in session.followers:
-                if type(follower) is cls:
-                    return follower
-            session.followers.append(lookups := cls())
-            return lookups
-
-    def add(
-        self, request: Any, result: torch.Tensor, complete: Callable[[], object] | None
-    ) -> "Deferred":
-        """`result` has its values once `request` is pulled and `complete` has run."""
-        while True:
-            with self._making:
-                if self._round is None or self._round.done:
-                    self._round = self._new_round(request.table._session)
-                round_ = self._round
-            with round_.lock:
-                if len(round_.requests) >= _MAX_WAITING:
-                    round_.finish()
-                if not round_.done:
-                    round_.requests.append(request)
-                    round_.unset += [result] if result.is_cpu else []
-                    if complete is not None:
-                        round_.afterwards.append(complete)
-                    return Deferred(result, round_)
-
-    def _before_change(self) -> None:
-        if (round_ := self._round) is not None and not round_.is_ready:
-            round_.finish()
-
-
-def _on_plain_tensor(name: str) -> Callable[..., Any]:
-    def method(self: "Deferred", *args: Any, **kwargs: Any) -> Any:
-        return getattr(self.wait(), name)(*args, **kwargs)
-
-    return method
 
 
 def refuse_direct_access(wrapper: torch.Tensor, message: str) -> None:
@@ -137,53 +33,51 @@ def refuse_direct_access(wrapper: torch.Tensor, message: str) -> None:
         torch._C._set_throw_on_mutable_data_ptr(wrapper)
 
 
+def _on_plain_tensor(name: str) -> Callable[..., Any]:
+    def method(self: "Deferred", *args: Any, **kwargs: Any) -> Any:
+        return getattr(self.wait(), name)(*args, **kwargs)
+
+    return method
+
+
 class Deferred(torch.Tensor):
     """A tensor whose values arrive when something first needs them."""
 
-    _value: torch.Tensor
     _round: Round
+    _cell: Cell
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
-    def __new__(cls, value: torch.Tensor, round_: Round) -> "Deferred":
-        self = torch.Tensor._make_wrapper_subclass(
-            cls,
-            value.shape,
-            strides=value.stride(),
-            storage_offset=value.storage_offset(),
-            dtype=value.dtype,
-            device=value.device,
-        )
-        refuse_direct_access(self, _NO_MEMORY)
-        self._value = value
-        self._round = round_
-        return self
-
     def wait(self) -> torch.Tensor:
         """The values, in a plain tensor that shares this one's memory but not its history."""
-        self._round.finish()
-        return self._value
+        if not self._round.is_ready:
+            self._round.finish()
+        return self._cell.value
+
+    def then(
+        self, work: Callable[[torch.Tensor], torch.Tensor], shape: tuple[int, ...]
+    ) -> torch.Tensor:
+        """What work() makes of the values: a contiguous tensor of their type, and of this shape."""
+        with (round_ := self._round).lock:
+            if round_.done:
+                return work(self.wait())
+            cell, result = self._cell, deferred(round_, shape, self.device, self.dtype)
+            round_.afterwards.append((result._cell, lambda: work(cell.value)))
+            return result
 
     @classmethod
     def __torch_dispatch__(  # type: ignore[override]
         cls, operation: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if not kwargs and (ready := _values_if_pulled(args)) and _keeps_shapes(operation):
-            return operation(*ready)
         kwargs = kwargs or {}
-        if operation.overloadpacket in _NEED_NO_VALUES and "out" not in kwargs:
-            return operation(args[0]._value, *args[1:], **kwargs)
-        if operation.overloadpacket in _CAN_WAIT and "out" not in kwargs:
-            waiting = {arg._round for arg in _deferred_in(args) if not arg._round.done}
-            changes_other = operation.overloadpacket is torch.ops.aten.add_ and not (
-                isinstance(args[0], Deferred) and args[0]._round in waiting
-            )
-            if len(waiting) == 1 and not changes_other:
-                with (round_ := waiting.pop()).lock:
-                    if not round_.done:
-                        return _defer(round_, operation, args, kwargs)
+        postpone, changes_shape = _traits(operation)
+        if postpone and "out" not in kwargs and (round_ := _open_round_of(args)):
+            with round_.lock:
+                result = None if round_.done else postpone(round_, operation, args, kwargs)
+            if result is not None:
+                return result
         result = operation(*_plain(args), **{name: _plain(arg) for name, arg in kwargs.items()})
-        if torch.Tag.inplace_view in operation.tags and isinstance(args[0], Deferred):
+        if changes_shape and isinstance(args[0], Deferred):
             return return_and_correct_aliasing(operation, args, kwargs, result)
         return result
 
@@ -198,76 +92,141 @@ class Deferred(torch.Tensor):
     __repr__ = _on_plain_tensor("__repr__")  # type: ignore[assignment]
 
 
-@functools.cache
-def _keeps_shapes(operation: Any) -> bool:
-    return torch.Tag.inplace_view not in operation.tags
-
-
-def _values_if_pulled(args: Any) -> list[Any] | None:
-    """The usual case, and much the quickest: all arguments are plain, or have their values."""
-    values = []
-    for arg in args:
-        if type(arg) is Deferred:
-            if not arg._round.is_ready:
-                return None
-            values.append(arg._value)
-        elif type(arg) in (list, tuple) and arg and type(arg[0]) is not int:
-            return None
-        else:
-            values.append(arg)
-    return values
-
-
-def _deferred_in(args: Any) -> Iterator[Deferred]:
-    return (arg for arg in args if isinstance(arg, Deferred))
+def deferred(
+    round_: Round,
+    shape: tuple[int, ...],
+    device: torch.device,
+    dtype: torch.dtype = torch.float32,
+    strides: tuple[int, ...] | None = None,
+    offset: int | None = None,
+) -> Deferred:
+    """A result with a new cell, for the caller to have the round fill."""
+    result: Any = _make_wrapper(Deferred, shape, strides, offset, dtype=dtype, device=device)
+    refuse_direct_access(result, _NO_MEMORY)
+    result._round, result._cell = round_, Cell()
+    return result  # type: ignore[no-any-return]
 
 
 def _plain(arg: Any) -> Any:
-    if isinstance(arg, Deferred):
+    kind = type(arg)
+    if kind is Deferred:
         return arg.wait()
-    if isinstance(arg, list | tuple):
-        return [_plain(item) for item in arg]
-    return arg
+    return [_plain(item) for item in arg] if kind is list or kind is tuple else arg
 
 
-def _is_view_of(result: torch.Tensor, arg: Any) -> bool:
-    memory = result.untyped_storage().data_ptr()
-    return isinstance(arg, torch.Tensor) and arg.untyped_storage().data_ptr() == memory
+def _open_round_of(args: Any) -> Round | None:
+    """The round for which the arguments wait, if there is just one."""
+    rounds = {arg._round for arg in args if type(arg) is Deferred and not arg._round.done}
+    return rounds.pop() if len(rounds) == 1 else None
 
 
-def _like_reduced(operation: Any, value: torch.Tensor, axes: Any, *rest: Any) -> torch.Tensor:
-    thin = value
-    for axis in axes or ():
-        thin = thin.narrow(axis, 0, min(thin.shape[axis], 1)) if thin.dim() else thin
-    return operation(thin, axes, *rest)  # type: ignore[no-any-return]
+# ---- Operations that can wait ----
 
 
-def _defer(round_: Round, operation: Any, args: Any, kwargs: dict[str, Any]) -> Deferred:
-    def keep(arg: Any) -> Any:
-        if isinstance(arg, Deferred) and arg._round is round_:
-            return arg._value
-        # Its owner may change it before the second run.
-        return _plain(arg).clone() if isinstance(arg, torch.Tensor) else arg
+class _Layout(NamedTuple):
+    """All of a tensor but its values, in the order of deferred()'s arguments."""
 
-    kept = [keep(arg) for arg in args]
-    run = functools.partial(operation, *kept, **kwargs)
-    if round_.unset and not operation.is_view and operation not in _REDUCTIONS:
-        round_.set_zeros()
-    if operation.overloadpacket is torch.ops.aten.add_:
-        # The first run only checks the arguments, so it must not leave a trace.
-        operation(kept[0].clone(), *kept[1:], **kwargs)
-        round_.afterwards.append(run)
-        return args[0]  # type: ignore[no-any-return]
-    if operation in _REDUCTIONS and not kwargs:
-        # These cost as much as a lookup, so the first run has only one slice to add up.
-        result = _like_reduced(operation, kept[0], *kept[1:])
-        round_.afterwards.append(lambda: result.copy_(run()))
-        return Deferred(result, round_)
-    result = run()
-    if result.device != kept[0].device:
-        # A transfer may be asynchronous, so the result of a second run could not be copied yet.
-        round_.finish()
-        result = run()
-    elif not _is_view_of(result, kept[0]):
-        round_.afterwards.append(lambda: result.copy_(run()))
-    return Deferred(result, round_)
+    shape: tuple[int, ...]
+    device: torch.device
+    dtype: torch.dtype
+    strides: tuple[int, ...]
+    offset: int
+
+    def zeros(self) -> torch.Tensor:
+        last = sum(max(n - 1, 0) * step for n, step in zip(self.shape, self.strides, strict=True))
+        memory = torch.zeros(self.offset + last + 1, dtype=self.dtype, device=self.device)
+        return memory.as_strided(self.shape, self.strides, self.offset)
+
+
+def _describe(arg: Any) -> Any:
+    if isinstance(arg, torch.Tensor):
+        return _Layout(arg.shape, arg.device, arg.dtype, arg.stride(), int(arg.storage_offset()))
+    return tuple(arg) if type(arg) is list else arg
+
+
+def _example(described: Any) -> Any:
+    return described.zeros() if type(described) is _Layout else described
+
+
+@functools.lru_cache(4096, typed=True)
+def _layout_of_result(operation: Any, *args: Any, **kwargs: Any) -> _Layout:
+    """A trial on zeros gives the exact layout and PyTorch's own errors. Later steps need none."""
+    return _describe(operation(*map(_example, args), **kwargs))  # type: ignore[no-any-return]
+
+
+def _run_later(round_: Round, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """None if the operation must run now."""
+    kept, described = [], []
+    for arg in args:
+        if type(arg) is Deferred and arg._round is round_:
+            if not arg.is_floating_point():
+                return None  # integers may fail by their values, as in a division
+            kept.append(arg._cell)
+        elif isinstance(arg, torch.Tensor):
+            if arg.layout is not torch.strided:
+                return None
+            kept.append(arg := _plain(arg).clone())  # its owner may change it meanwhile
+        else:
+            kept.append(arg)
+        described.append(_describe(arg))
+    in_place = operation.overloadpacket in _IN_PLACE
+    if in_place and type(kept[0]) is not Cell:
+        return None
+    layout = _layout_of_result(operation, *described, **kwargs)
+    if layout.device != args[0].device:
+        return None  # a transfer may be asynchronous, and the program may wait for it
+
+    def work() -> Any:
+        return operation(*[each.value if type(each) is Cell else each for each in kept], **kwargs)
+
+    result = args[0] if in_place else deferred(round_, *layout)
+    round_.afterwards.append((result._cell, work))
+    return result
+
+
+def _without_values(_: Round, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    like = args[0]
+    empty = torch.empty_strided(like.shape, like.stride(), dtype=like.dtype, device=like.device)
+    return operation(empty, *args[1:], **kwargs)
+
+
+def _drop_out(round_: Round, operation: Any, args: Any, _: dict[str, Any]) -> Any:
+    """A GPU's fused dropout. The mask is drawn now, to keep the order of the random numbers."""
+    rows, chance, is_training = args
+    if is_training is False:
+        return None
+    mask = operation(torch.zeros_like(rows), chance, is_training)[1]
+    scale = 0.0 if chance == 1 else 1 / (1 - chance)
+    result = _run_later(round_, aten.native_dropout_backward.default, (rows, mask, scale), {})
+    return result, mask
+
+
+def _decompose(_: Round, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """In inference mode, operations that are made of others arrive whole."""
+    return operation.decompose(*args, **kwargs)
+
+
+def _operations(names: str) -> list[Any]:
+    return [getattr(aten, name) for name in names.split()]
+
+
+_IN_PLACE = set(_operations("add_ div_ masked_fill_ mul_ sub_"))
+_VIEWS = _operations(
+    "alias contiguous expand flatten narrow numpy_T permute reshape select slice squeeze t "
+    "transpose unflatten unsqueeze view _unsafe_view"
+)
+_ARITHMETIC = _operations("add clone div masked_fill mean mul neg sub sum to _to_copy")
+_LIKE = _operations("empty_like new_empty new_ones new_zeros ones_like zeros_like")
+
+_WAYS_TO_POSTPONE: dict[Any, Callable[..., Any]] = {
+    **dict.fromkeys([*_VIEWS, *_ARITHMETIC, *_IN_PLACE], _run_later),
+    **dict.fromkeys(_LIKE, _without_values),
+    **dict.fromkeys(_operations("dropout dropout_"), _decompose),
+    aten.native_dropout: _drop_out,
+}
+
+
+@functools.cache
+def _traits(operation: Any) -> tuple[Callable[..., Any] | None, bool]:
+    """How an operation is postponed, and whether it changes the shape of its first argument."""
+    return _WAYS_TO_POSTPONE.get(operation.overloadpacket), torch.Tag.inplace_view in operation.tags

@@ -12,6 +12,7 @@ from .._errors import InvalidError
 from .._library import ffi
 from .._tables import DenseTable
 from ._binding import Binding, ParameterBinding
+from ._calls import Call
 from ._cuda import is_capturing, is_on_host, push_dense
 
 if TYPE_CHECKING:
@@ -21,9 +22,9 @@ if TYPE_CHECKING:
 class _HostMemory:
     """A parameter that the library can read and write where it is. Every step comes this way."""
 
-    def __init__(self, table: DenseTable, values: torch.Tensor, shadow: torch.Tensor) -> None:
+    def __init__(self, values: torch.Tensor, shadow: torch.Tensor) -> None:
         self.address = values.data_ptr()
-        self.request = table._request(None, values.numpy())
+        self.count = values.numel()
         self.values = ffi.buffer(ffi.from_buffer(values.numpy()))
         self.shadow = ffi.buffer(ffi.from_buffer(shadow.numpy()))
         self._owners = values, shadow
@@ -52,7 +53,7 @@ class DenseBinding(ParameterBinding):
         with torch.inference_mode(False):
             self._shadow = values.clone(memory_format=torch.contiguous_format)
         suits = _HostMemory.suits(values) and values.shape == self.table.shape
-        self._host = _HostMemory(self.table, values, self._shadow) if suits else None
+        self._host = _HostMemory(values, self._shadow) if suits else None
 
     def host_memory(self) -> _HostMemory | None:
         """None also if the parameter has been given other memory."""
@@ -93,9 +94,9 @@ class DenseBinding(ParameterBinding):
         else:
             self.parameter.grad = None
 
-    def push_parts(self, parts: list[torch.Tensor], factor: float) -> None:
+    def push_parts(self, parts: list[torch.Tensor], factor: float, call: Call) -> None:
         (gradient,) = parts
-        push_dense(self.table, gradient if factor == 1 else gradient * factor)
+        push_dense(self.table, gradient if factor == 1 else gradient * factor, call)
         self._was_pushed = True
 
     def note_pull(self) -> None:
@@ -159,11 +160,15 @@ class BufferBinding(Binding):
         self._base, self.is_stale = self._values(), True
         self.write_loaded(lambda: self.table.assign(self._base), values)
 
-    def push(self, share: float) -> None:
+    def push(self, share: float, call: Call) -> Values:
+        """Gives the values for note_push(), once the call has been made."""
         values = self._values()
         if not np.array_equal(values, self._base):
-            self.table.push((values - self._base) * share)
-            self._base = values
+            call.add_dense(self.table, (values - self._base) * share)
+        return values
+
+    def note_push(self, values: Values) -> None:
+        self._base = values
 
     def take(self, pulled: Values) -> None:
         """Changes that wait for a step stay on top of the table's values."""

@@ -133,13 +133,14 @@ class _SparseModule(torch.nn.Module):
 
     @property
     def _binding(self) -> SparseBinding:
-        if not isinstance(self.stand_in, TableWeight):
+        weight = self._parameters["stand_in"]
+        if type(weight) is not TableWeight:
             raise InvalidError(
                 f"this embedding is a copy, or its parameter was replaced, so it is not tied to "
                 f"table {self._extent.name!r}: use the original. To export a model, or to call "
                 "it with other parameters, take corf.torch.to_torch(model)"
             )
-        return self.stand_in.binding
+        return weight.binding
 
     @property
     def table(self) -> SparseTable:

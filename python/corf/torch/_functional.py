@@ -1,7 +1,4 @@
-"""PyTorch's embedding functions, over a table.
-
-Every lookup of every module passes through look_up(), so that is where they can be fused.
-"""
+"""PyTorch's embedding functions, over tables. Every lookup of every module begins here."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -11,56 +8,16 @@ from torch.nn import functional
 
 from .._arrays import as_keys
 from .._errors import InvalidError
+from ._autograd import Plain, WeightedSums, start
 from ._cuda import Gpu, is_capturing
 from ._cuda_lookups import DeviceLookup, as_int64
-from ._gradient import RowGradient
-from ._lookups import Bags, HostLookup, Lookup, PaddedLookup
+from ._deferred import Deferred
+from ._lookups import HOST, Bags, Bindings, HostLookup, Lookup, Selection, copy_keys
 
 if TYPE_CHECKING:
     from ._sparse_binding import SparseBinding
 
-_HOST = torch.device("cpu")
 _FAKE = torch._subclasses.FakeTensor
-
-
-class _Pull(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        weight: torch.Tensor,
-        factors: torch.Tensor | None,
-        binding: "SparseBinding",
-        lookup: Lookup,
-        untrained: torch.Tensor | None,
-        wait: bool,
-    ) -> torch.Tensor:
-        ctx.lookup, ctx.untrained = lookup, untrained
-        ctx.form = binding.extent, weight.device, weight.dtype
-        result = lookup.start()
-        return result.wait() if wait else result
-
-    @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        if ctx.untrained is not None:
-            gradient = gradient.masked_fill(ctx.untrained.unsqueeze(-1), 0)
-        if not torch.is_grad_enabled():
-            return *_first_order_gradients(ctx, gradient), None, None, None, None
-        extent, device, dtype = ctx.form
-        if extent.fits and not ctx.needs_input_grad[1]:
-            # With create_graph=True, the gradient must be made by operations that have gradients.
-            keys, rows = ctx.lookup.row_gradients(gradient).by_key()
-            matrix = rows.new_zeros(extent.shape).index_add(0, keys, rows)
-            return matrix.to(device, dtype), None, None, None, None, None
-        only_once = torch.autograd.function.once_differentiable(_first_order_gradients)
-        return *only_once(ctx, gradient), None, None, None, None
-
-
-def _first_order_gradients(ctx: Any, gradient: torch.Tensor) -> tuple[Any, Any]:
-    lookup: Lookup = ctx.lookup
-    trains_rows, trains_factors = ctx.needs_input_grad[:2]
-    of_factors = lookup.factor_gradients(gradient) if trains_factors else None
-    of_rows = RowGradient.of(lookup.row_gradients(gradient), *ctx.form) if trains_rows else None
-    return of_rows, of_factors
 
 
 def look_up(
@@ -75,42 +32,67 @@ def look_up(
     """The key `padding` has no row. Where the mask `untrained` is set, rows get no gradient."""
     _refuse_recording(binding, keys)
     binding.before_read()
-    gpu = Gpu.holding(binding.session, keys)
-    if gpu is not None and bags is not None and bags.weights is not None:
-        # The gradient of the weights needs each key's row, so PyTorch pools these.
-        shape = tuple(keys.shape)
-        starts, factors = torch.tensor(bags.edges(shape)[:-1]), bags.factors(shape)
-        rows = look_up(binding, keys.reshape(-1), padding=padding, wait=True)
-        assert factors is not None
-        every_row = torch.arange(len(rows), device=keys.device)
-        return functional.embedding_bag(
-            every_row, rows, starts.to(keys.device), mode="sum", per_sample_weights=factors.to(rows)
-        )
-    if gpu is None:
-        lookup = _on_host(binding, keys, bags, padding)
+    if bags is not None and _is_pooled_here(binding, keys, bags):
+        keys = keys if isinstance(keys, torch.Tensor) else as_keys(keys)
+        lookup = make_lookup(binding, keys.reshape(-1), None, padding)
+        edges = bags.edges(keys.shape)
+        factors = bags.weights.reshape(-1).to(lookup.device, torch.float32)  # type: ignore[union-attr]
+        return _result(lookup, wait, lambda rows: WeightedSums.apply(rows, factors, edges))
+    lookup = make_lookup(binding, keys, bags, padding)
+    lookup.untrained = untrained
+    return _result(lookup, wait)
+
+
+def look_up_fields(bindings: Bindings, given: Any, *, wait: bool) -> torch.Tensor:
+    """Keys [..., fields] in the host's memory give rows [..., fields, dim], from a table each."""
+    _refuse_recording(bindings[0], given)
+    for binding in bindings:
+        binding.before_read()
+    return _result(make_fields_lookup(bindings, given), wait)
+
+
+def make_lookup(
+    binding: "SparseBinding", given: Any, bags: Bags | None, padding: int | None
+) -> Lookup:
+    lookup: DeviceLookup | HostLookup
+    if gpu := Gpu.holding(binding.session, given):
+        lookup = DeviceLookup(gpu, binding, given, padding, bags)
     else:
-        lookup = DeviceLookup(gpu, binding.table, keys, padding, bags)
+        device = given.device if isinstance(given, torch.Tensor) else HOST
+        lookup = HostLookup.of(binding, copy_keys(given), device, bags, padding)
+    if binding.extent.is_closed:
         _check_range(binding, lookup.keys)
-    weight = binding.parameter
+    return lookup
+
+
+def make_fields_lookup(bindings: Bindings, given: Any) -> Lookup:
+    keys = as_keys(given)
+    fields, dim = len(bindings), bindings[0].extent.dim
+    selection = Selection(keys.reshape(-1, fields).T.copy(), fields, dim)
+    return HostLookup(bindings, selection, (*keys.shape, dim), HOST)
+
+
+def _is_pooled_here(binding: "SparseBinding", keys: Any, bags: Bags) -> bool:
+    """Whether the bags have weights that the library cannot take."""
+    if bags.weights is None:
+        return False
+    is_learnt = bags.weights.requires_grad and torch.is_grad_enabled()
+    return is_learnt or Gpu.holding(binding.session, keys) is not None
+
+
+def _result(lookup: Lookup, wait: bool, pool: Any = None) -> torch.Tensor:
     with torch._C.DisableTorchFunctionSubclass():
-        result: torch.Tensor = _Pull.apply(weight, lookup.factors, binding, lookup, untrained, wait)
-        return result if weight.dtype == torch.float32 else result.to(weight.dtype)
-
-
-def _on_host(binding: "SparseBinding", given: Any, bags: Bags | None, padding: Any) -> Lookup:
-    device = given.device if isinstance(given, torch.Tensor) else _HOST
-    keys = as_keys(given).copy()  # the program may change its own before the step
-    _check_range(binding, keys)
-    if bags is not None:
-        return bags.on_host(binding.table, keys, device, padding)
-    if padding is not None:
-        return PaddedLookup(binding.table, keys, device, padding)
-    return HostLookup(binding.table, keys, device)
+        weight = lookup.bindings[0].parameter
+        is_trained = weight.requires_grad or any(e.parameter.requires_grad for e in lookup.bindings)
+        rows: torch.Tensor = start(lookup, is_trained=is_trained and torch.is_grad_enabled())
+        rows = rows if pool is None else pool(rows)
+        rows = Plain.apply(rows) if wait and type(rows) is Deferred else rows
+        return rows if weight.dtype is torch.float32 else rows.to(weight.dtype)
 
 
 def _check_range(binding: "SparseBinding", keys: Any) -> None:
     extent = binding.extent
-    if not extent.is_closed or 0 in keys.shape:
+    if 0 in keys.shape:
         return
     if isinstance(keys, np.ndarray):
         is_outside = keys.view(np.uint64).max() >= extent.vocabulary
@@ -125,7 +107,7 @@ def _check_range(binding: "SparseBinding", keys: Any) -> None:
 
 
 def is_tracing() -> bool:
-    return bool(torch.jit.is_tracing())  # type: ignore[attr-defined,no-untyped-call]
+    return torch._C._is_tracing()
 
 
 def _refuse_recording(binding: "SparseBinding", keys: Any) -> None:

@@ -7,7 +7,7 @@ treat all elements alike then run on the distinct rows. Any other makes the whol
 
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import torch
 from torch.utils._pytree import tree_map_only
@@ -15,9 +15,13 @@ from torch.utils._pytree import tree_map_only
 from .._errors import InvalidError
 from .._tables import SparseTable
 from ._callers import called_from
+from ._calls import Call
 from ._cuda import push_sparse
 from ._deferred import refuse_direct_access
 from ._extent import Extent
+
+if TYPE_CHECKING:
+    from ._sparse_binding import SparseBinding
 
 aten = torch.ops.aten
 
@@ -30,7 +34,8 @@ class Part(Protocol):
 
     def by_key(self) -> "KeyedRows": ...
 
-    def push(self, table: SparseTable) -> None: ...
+    def push(self, table: SparseTable, call: Call) -> None:
+        """Adds it to the call, or queues it on its GPU."""
 
 
 class KeyedRows(NamedTuple):
@@ -42,8 +47,8 @@ class KeyedRows(NamedTuple):
     def by_key(self) -> "KeyedRows":
         return self
 
-    def push(self, table: SparseTable) -> None:
-        push_sparse(table, self.keys, self.rows)
+    def push(self, table: SparseTable, call: Call) -> None:
+        push_sparse(table, self.keys, self.rows, call)
 
 
 def join(parts: list[Part]) -> Part:
@@ -114,7 +119,7 @@ class RowSum:
     def add(self, parts: list[Part]) -> None:
         with self._lock:
             self._parts += parts
-            if self.is_dense:
+            if self._dense is not None:
                 self.dense()
             elif len(self._parts) > _MOST_PARTS:
                 self.compact()
@@ -219,8 +224,8 @@ class RowGradient(torch.Tensor):
         return self
 
     @classmethod
-    def of(cls, part: Part, extent: Extent, device: torch.device, dtype: torch.dtype) -> Any:
-        held = RowSum(extent, device, dtype)
+    def of(cls, part: Part, binding: "SparseBinding") -> Any:
+        held = RowSum(binding.extent, binding.parameter.device, binding.parameter.dtype)
         held._parts = [part]
         return RowGradient(held)
 

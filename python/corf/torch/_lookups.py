@@ -1,205 +1,226 @@
-"""One lookup in a sparse table: what it pulls, and how its result's gradient maps to rows."""
+"""One lookup in sparse tables: what it pulls, and how its result's gradient maps to rows."""
 
 import abc
-from typing import Any
+import functools
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from .._arrays import Keys, as_keys
+from .._arrays import Keys, Values, as_keys, as_values
 from .._errors import InvalidError
-from .._tables import Request, SparseTable
-from ._deferred import Deferred, Lookups
+from .._tables import SparseTable
+from ._calls import NO_BAGS, Call, address_of, is_host_floats, read_only_address
 from ._gradient import KeyedRows, Part
+from ._rounds import Rounds
 
-_HOST = torch.device("cpu")
+if TYPE_CHECKING:
+    from ._sparse_binding import SparseBinding
 
+HOST = torch.device("cpu")
 
-class Lookup(abc.ABC):
-    factors: torch.Tensor | None = None  # an input that may need a gradient
-
-    @abc.abstractmethod
-    def start(self) -> Deferred: ...
-
-    @abc.abstractmethod
-    def row_gradients(self, gradient: torch.Tensor) -> Part:
-        """From the result's gradient, with which it shares no memory."""
-
-    def factor_gradients(self, gradient: torch.Tensor) -> torch.Tensor:
-        raise NotImplementedError
+Bindings = tuple["SparseBinding", ...]
+Edges = NDArray[np.int64]  # where each bag begins in the flattened keys, and where the last ends
 
 
-class HostLookup(Lookup):
-    """A row for each key, pulled into the host's memory. It keeps `keys`, which must not change."""
-
-    def __init__(self, table: SparseTable, keys: Keys, device: torch.device) -> None:
-        self.table = table
-        self.keys = keys
-        self.device = device
-        self.rows = torch.empty(*self.shape(), table.dim, dtype=torch.float32, device=_HOST)
-
-    def shape(self) -> tuple[int, ...]:
-        """Of what is pulled, but for the rows' own axis."""
-        return self.keys.shape
-
-    def request(self) -> Request:
-        return self.table._request(self.keys, self.rows.numpy())
-
-    def start(self) -> Deferred:
-        request = self.request()
-        result = self.empty_result()
-        complete = None if result is self.rows else lambda: result.copy_(self.result())
-        return Lookups.of(self.table._session).add(request, result, complete)
-
-    def empty_result(self) -> torch.Tensor:
-        return self.rows if self.device == _HOST else self.rows.to(self.device)
-
-    def result(self) -> torch.Tensor:
-        return self.rows
-
-    def row_gradients(self, gradient: torch.Tensor) -> Part:
-        rows = self.for_each_key(gradient.cpu()).view(-1, self.table.dim)
-        return KeyedRows(torch.from_numpy(self.keys.reshape(-1)), rows)
-
-    def for_each_key(self, gradient: torch.Tensor) -> torch.Tensor:
-        is_whole = type(gradient) is torch.Tensor and gradient._base is None
-        if is_whole and gradient.is_contiguous() and gradient.untyped_storage().resizable():
-            # Copy-on-write costs nothing in the usual case, where autograd now drops its own.
-            return torch._lazy_clone(gradient)
-        return gradient.clone(memory_format=torch.contiguous_format)
-
-
-class PaddedLookup(HostLookup):
-    """Padding is zeros, and is neither pulled nor pushed."""
-
-    def __init__(self, table: SparseTable, keys: Keys, device: torch.device, padding: int) -> None:
-        real = np.asarray(keys != padding)
-        super().__init__(table, keys[real], device)
-        self.real = torch.from_numpy(real)
-
-    def empty_result(self) -> torch.Tensor:
-        return self.rows.new_empty((*self.real.shape, self.table.dim), device=self.device)
-
-    def result(self) -> torch.Tensor:
-        result = self.rows.new_zeros((*self.real.shape, self.table.dim))
-        result[self.real] = self.rows
-        return result
-
-    def for_each_key(self, gradient: torch.Tensor) -> torch.Tensor:
-        return gradient[self.real].contiguous()
-
-
-class _BagLookup(HostLookup):
-    """Each bag is the sum of its rows, each times a factor if there are any."""
-
-    def __init__(
-        self,
-        table: SparseTable,
-        keys: Keys,
-        device: torch.device,
-        edges: NDArray[np.int64],
-        factors: torch.Tensor | None,
-    ) -> None:
-        self.edges = edges
-        self.factors = factors
-        self.host_factors = (
-            None if factors is None else factors.detach().to("cpu", torch.float32, copy=True)
-        )
-        super().__init__(table, keys, device)
-
-    def shape(self) -> tuple[int, ...]:
-        return (len(self.edges) - 1,)
-
-    def of_each_keys_bag(self, gradient: torch.Tensor) -> torch.Tensor:
-        sizes = self.edges[1:] - self.edges[:-1]
-        if gradient.requires_grad:
-            return gradient.repeat_interleave(torch.from_numpy(sizes), 0)
-        return torch.from_numpy(gradient.numpy().repeat(sizes, 0))  # several times as fast
-
-    def request(self) -> Request:
-        return self.table._bags_request(self.keys, self.edges, self.host_factors, self.rows.numpy())
-
-    def for_each_key(self, gradient: torch.Tensor) -> torch.Tensor:
-        rows = self.of_each_keys_bag(gradient)
-        return rows if self.host_factors is None else rows.mul_(self.host_factors[:, None])
-
-
-class _LearntBagLookup(_BagLookup):
-    """The factors' gradients need the rows themselves, so these are summed here."""
-
-    def shape(self) -> tuple[int, ...]:
-        return self.keys.shape
-
-    def request(self) -> Request:
-        return self.table._request(self.keys, self.rows.numpy())
-
-    def empty_result(self) -> torch.Tensor:
-        return self.rows.new_zeros((len(self.edges) - 1, self.table.dim), device=self.device)
-
-    def result(self) -> torch.Tensor:
-        every_row = torch.arange(len(self.rows), device="cpu")
-        offsets = torch.from_numpy(self.edges[:-1])
-        return torch.nn.functional.embedding_bag(
-            every_row, self.rows, offsets, mode="sum", per_sample_weights=self.host_factors
-        )
-
-    def factor_gradients(self, gradient: torch.Tensor) -> torch.Tensor:
-        self.table._session.before_change()  # nothing else may have needed the rows yet
-        return (self.of_each_keys_bag(gradient.cpu()) * self.rows).sum(1).to(self.device)
-
-
-class Bags:
+class Bags(NamedTuple):
     """How keys are pooled, in the terms of torch.nn.functional.embedding_bag()."""
 
-    def __init__(
-        self, mode: str, offsets: Any, include_last_offset: bool, weights: torch.Tensor | None
-    ) -> None:
-        self.mode = mode
-        self.offsets = offsets
-        self.include_last_offset = include_last_offset
-        self.weights = weights
+    mode: str
+    offsets: Any = None
+    include_last_offset: bool = False
+    weights: torch.Tensor | None = None
 
-    def edges(self, shape: tuple[int, ...]) -> NDArray[np.int64]:
-        """Where each bag begins in flattened keys of this shape, and where the last ends."""
-        if len(shape) == 2 and self.offsets is None:
-            return np.asarray(np.arange(shape[0] + 1) * shape[1])
-        if len(shape) != 1 or self.offsets is None:
+    def check(self, shape: tuple[int, ...]) -> None:
+        """Refuses what does not suit keys of this shape, but for the offsets' values."""
+        if len(shape) != (2 if self.offsets is None else 1):
             raise InvalidError(
                 "EmbeddingBag takes 2-D keys, or 1-D keys with offsets, not keys of shape "
-                f"{shape} {'without' if self.offsets is None else 'with'} offsets"
+                f"{tuple(shape)} {'without' if self.offsets is None else 'with'} offsets"
             )
-        starts, count = as_keys(self.offsets), shape[0]
+        if self.weights is not None and self.mode != "sum":
+            raise InvalidError('per_sample_weights need mode="sum"')
+        if self.weights is not None and self.weights.shape != shape:
+            raise InvalidError(
+                f"per_sample_weights need the keys' shape {tuple(shape)}, not "
+                f"{tuple(self.weights.shape)}"
+            )
+
+    def edges(self, shape: tuple[int, ...]) -> Edges:
+        """For keys of this shape. The array must not be changed."""
+        self.check(shape)
+        if self.offsets is None:
+            return _even_edges(*shape)
+        starts, count = copy_keys(self.offsets), shape[0]
         edges = starts if self.include_last_offset else np.append(starts, count)
         if starts.ndim != 1 or not edges.size or edges[0] != 0 or edges[-1] != count:
             raise InvalidError(f"offsets must run from 0 to the {count} keys, not {starts}")
-        if (np.diff(edges) < 0).any():
+        if np.count_nonzero(edges[1:] < edges[:-1]):
             raise InvalidError(f"offsets must not fall, nor pass the {count} keys: {starts}")
-        return np.array(edges)  # the program may change its own before the step
+        return edges
 
-    def factors(self, shape: tuple[int, ...]) -> torch.Tensor | None:
-        """The weights of flattened keys of this shape."""
-        if self.weights is None:
-            return None
-        if self.mode != "sum":
-            raise InvalidError('per_sample_weights need mode="sum"')
-        if tuple(self.weights.shape) != shape:
-            raise InvalidError(
-                f"per_sample_weights need the keys' shape {shape}, not {tuple(self.weights.shape)}"
-            )
-        return self.weights.reshape(-1)
 
-    def on_host(
-        self, table: SparseTable, keys: Keys, device: torch.device, padding: int | None
-    ) -> Lookup:
-        edges, factors = self.edges(keys.shape), self.factors(keys.shape)
-        keys = keys.reshape(-1)
+@functools.lru_cache(16)
+def _even_edges(bags: int, size: int) -> Edges:
+    return np.arange(bags + 1, dtype=np.int64) * size
+
+
+def copy_keys(given: Any) -> Keys:
+    """The program may change its own before the step."""
+    if type(given) is torch.Tensor and given.dtype is torch.int64 and given.is_cpu:
+        return given.numpy().copy()
+    return as_keys(given).copy()
+
+
+class Lookup(abc.ABC):
+    """Its result is float32, and has the rows of its tables side by side."""
+
+    bindings: Bindings
+    shape: tuple[int, ...]
+    device: torch.device
+    rounds: Rounds
+    untrained: torch.Tensor | None = None  # a mask of the rows that get no gradient
+
+    @abc.abstractmethod
+    def parts(self, gradient: torch.Tensor) -> list[Part]:
+        """Each table's share of the result's gradient, which may change afterwards."""
+
+
+class Selection:
+    """The keys of a lookup in the host's memory. Its arrays must not change.
+
+    A parameter's gradient keeps it, so it refers to no binding: Python cannot collect a cycle that
+    passes through .grad.
+    """
+
+    def __init__(
+        self,
+        keys: Keys,
+        fields: int,
+        dim: int,
+        edges: Edges | None = None,
+        factors: Values | None = None,
+    ) -> None:
+        """`keys` has the same number for each field, one field's after another's.
+
+        With `edges` there is a row for each bag, which sums its keys' rows times their `factors`.
+        """
+        self.keys = keys
+        self.fields = fields
+        self.dim = dim
+        self.edges = edges
+        self.factors = factors
+        self._first_key = address_of(keys)
+        self._count = keys.size // fields
+        self._bags = (
+            NO_BAGS if edges is None else (len(edges) - 1, address_of(edges), address_of(factors))
+        )
+
+    def add_to(
+        self, call: Call, owner: object, field: int, table: SparseTable, rows: int, stride: int
+    ) -> None:
+        """One field's lookup. `rows` is the address of the matrix with all fields' rows."""
+        keys, rows = self._first_key + 8 * field * self._count, rows + 4 * field * self.dim
+        call.add(table, owner, keys, self._count, rows, stride, self._bags)
+
+
+class HostLookup(Lookup):
+    def __init__(
+        self, bindings: Bindings, selection: Selection, shape: tuple[int, ...], device: torch.device
+    ) -> None:
+        self.bindings = bindings
+        self.selection = selection
+        self.keys = selection.keys
+        self.shape = shape
+        self.device = device
+        self.rounds = bindings[0].training.rounds
+
+    @classmethod
+    def of(
+        cls,
+        binding: "SparseBinding",
+        keys: Keys,
+        device: torch.device,
+        bags: Bags | None,
+        padding: int | None,
+    ) -> "HostLookup":
+        """In one table. Padding is neither pulled nor pushed, and no part of a bag."""
+        dim = binding.extent.dim
+        if bags is None and padding is None:
+            return cls((binding,), Selection(keys, 1, dim), (*keys.shape, dim), device)
+        if bags is None:  # each key is a bag, which is empty for padding
+            edges, shape, factors = _even_edges(keys.size, 1), keys.shape, None
+        else:
+            edges, factors = bags.edges(keys.shape), bags.weights
+            shape = (len(edges) - 1,)
+        if factors is not None:
+            factors = as_values(factors, keys.shape, "weights", binding.extent.name).flatten()
+            if not np.isfinite(factors).all():  # found later, it would fail the whole round
+                raise InvalidError(f"table {binding.extent.name!r}: weights must be finite")
         if padding is not None:
             real = np.flatnonzero(keys != padding)
-            keys, edges = keys[real], np.searchsorted(real, edges)
-            factors = None if factors is None else factors[torch.from_numpy(real)]
-        if self.mode == "mean":
-            sizes = np.diff(edges)
-            factors = torch.from_numpy(1 / np.repeat(sizes, sizes))
-        learnt = factors is not None and factors.requires_grad
-        return (_LearntBagLookup if learnt else _BagLookup)(table, keys, device, edges, factors)
+            keys, edges = keys.reshape(-1)[real], np.searchsorted(real, edges)
+            factors = None if factors is None else factors[real]
+        if bags is not None and bags.mode == "mean":
+            sizes = edges[1:] - edges[:-1]
+            factors = (1 / sizes.repeat(sizes)).astype(np.float32)
+        return cls((binding,), Selection(keys, 1, dim, edges, factors), (*shape, dim), device)
+
+    def request(self, call: Call) -> torch.Tensor:
+        """The tensor that the call will fill."""
+        rows = torch.empty(self.shape, dtype=torch.float32, device=HOST)
+        address, width = rows.data_ptr(), len(self.bindings) * self.shape[-1]
+        for field, binding in enumerate(self.bindings):
+            self.selection.add_to(call, rows, field, binding.table, address, width)
+        return rows
+
+    def delivered(self, rows: torch.Tensor) -> torch.Tensor:
+        return rows if self.device == HOST else rows.to(self.device)
+
+    def parts(self, gradient: torch.Tensor) -> list[Part]:
+        fields = len(self.bindings)
+        rows = _keep_rows(gradient, fields * self.shape[-1])
+        return [_HostPart(self.selection, field, rows) for field in range(fields)]
+
+
+def _keep_rows(gradient: torch.Tensor, width: int) -> torch.Tensor:
+    """The gradient as a matrix that no one else can change, and whose rows are contiguous."""
+    is_matrix = gradient.dim() == 2 and gradient.shape[1] == width
+    rows = gradient if is_matrix else gradient.reshape(-1, width)
+    row_stride, stride = rows.stride()
+    is_usable = is_host_floats(rows) and (stride == 1 or width == 1) and row_stride >= width
+    # Memory that cannot be resized is shared with something that would not heed copy-on-write.
+    if is_usable and rows.untyped_storage().resizable():
+        try:
+            # This costs nothing in the usual case, where autograd now drops its own.
+            return torch._lazy_clone(rows)
+        except RuntimeError:  # its allocator is not the plain one
+            pass
+    return torch.empty(rows.shape, dtype=torch.float32, device=HOST).copy_(rows)
+
+
+class _HostPart(NamedTuple):
+    """If nothing looks at it, the library reads it where autograd has left it."""
+
+    selection: Selection
+    field: int
+    rows: torch.Tensor
+
+    def push(self, table: SparseTable, call: Call) -> None:
+        selection, field, rows = self
+        selection.add_to(call, self, field, table, read_only_address(rows), rows.stride(0))
+
+    def by_key(self) -> KeyedRows:
+        selection, field, rows = self
+        keys = torch.from_numpy(selection.keys.reshape(selection.fields, -1)[field])
+        rows = rows.narrow(1, field * selection.dim, selection.dim)
+        if selection.edges is not None:
+            rows = rows.index_select(0, bag_of_each_key(selection.edges))
+        if selection.factors is not None:
+            rows = rows * torch.from_numpy(selection.factors)[:, None]
+        return KeyedRows(keys, rows)
+
+
+def bag_of_each_key(edges: Edges) -> torch.Tensor:
+    return torch.from_numpy(np.arange(len(edges) - 1).repeat(edges[1:] - edges[:-1]))

@@ -21,6 +21,7 @@ from .._session import OptimizerStep
 from . import _holders, _optimizer_state
 from ._binding import ParameterBinding, binding_of
 from ._callers import called_from
+from ._calls import Call
 from ._cuda import hand_over
 from ._dense_binding import DenseBinding
 from ._holders import Optimizer
@@ -156,7 +157,8 @@ def _push(training: Training, optimizer: Optimizer, held: Held) -> None:
     scale = getattr(optimizer, "grad_scale", None)
     unscale = 1 if scale is None else 1 / float(scale)
     factors = {each: -unscale if group.get("maximize") else unscale for each, group in held.items()}
-    training.push_gradients(factors, clear=False)
+    training.push_gradients(factors, call := Call(training.session), clear=False)
+    call.push()
     training.last_stepper = id(optimizer)
 
 

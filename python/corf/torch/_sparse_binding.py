@@ -9,8 +9,10 @@ from .. import _whole_rows
 from .._arrays import Keys, Values, as_keys
 from .._errors import InvalidError
 from .._library import lib
+from .._session import OptimizerStep
 from .._tables import SparseTable
 from ._binding import ParameterBinding
+from ._calls import Call
 from ._extent import Extent
 from ._gradient import KeyedRows, Part, RowGradient, join, nonzero_rows
 from ._matrix import Matrix
@@ -39,6 +41,7 @@ class SparseBinding(ParameterBinding):
         self.matrix = Matrix(self)
         self.is_unused = False  # its module is gone
         self.is_in_same_job = False  # as the state without rows that is being loaded
+        self.last_round: list[Any] = []  # the forms of the lookups in the last round that it began
         parameter.binding = self
 
     # Reading
@@ -56,7 +59,10 @@ class SparseBinding(ParameterBinding):
         self.session.end_open_step()
 
     def before_read(self) -> None:
-        self.before_use()
+        # Every lookup comes this way, and seldom has anything to do.
+        is_open = self.session.optimizer_step is OptimizerStep.OPEN
+        if is_open or self.is_retired or not self.training.is_live:
+            self.before_use()
         self.matrix.write_back()
 
     def stored_rows(self) -> tuple[Keys, Values]:
@@ -151,6 +157,22 @@ class SparseBinding(ParameterBinding):
             self._refuse_if_out_of_reach()
         super().note_gradient()
 
+    def accumulate(self, part: Part) -> bool:
+        """Adds to .grad as autograd would, in a fraction of the time. False leaves it to autograd,
+        which then runs the program's hooks."""
+        weight = self.parameter
+        has_hooks = weight._backward_hooks or len(weight._post_accumulate_grad_hooks or ()) != 1
+        if has_hooks or self.is_retired or not self.training.is_live or not weight.requires_grad:
+            return False
+        if (gradient := weight.grad) is None:
+            weight.grad = RowGradient.of(part, self)
+        elif type(gradient) is RowGradient:
+            gradient.held.add([part])
+        else:
+            return False
+        ParameterBinding.note_gradient(self)
+        return True
+
     def take_gradient(self, *, clear: bool) -> list[Part]:
         gradient = self.parameter.grad
         if isinstance(gradient, RowGradient):
@@ -164,14 +186,14 @@ class SparseBinding(ParameterBinding):
         gradient = gradient.coalesce()
         return [KeyedRows(gradient.indices()[0], gradient.values())]
 
-    def push_parts(self, parts: list[Part], factor: float) -> None:
+    def push_parts(self, parts: list[Part], factor: float, call: Call) -> None:
         part = join(parts)
         if factor != 1:
             keys, rows = part.by_key()
             part = KeyedRows(keys, rows * factor)
         if self.matrix.exists:
             self.matrix.note_push(part.by_key().keys)
-        part.push(self.table)
+        part.push(self.table, call)
 
     def begin_step(self) -> None:
         if self.matrix.exists:

@@ -7,18 +7,20 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
 
 from .._communicator import Communicator
 from .._errors import InvalidError
 from .._library import check, ffi, lib
 from .._session import Follower, OptimizerStep
-from .._tables import pull_together
 from . import _holders, _optimizer_state
 from ._binding import Binding, ParameterBinding
+from ._calls import Call
 from ._cuda import hand_over, pull_dense
 from ._dense_binding import BufferBinding, DenseBinding
 from ._marks import HAS_LOOPED
+from ._rounds import Rounds
 from ._sparse_binding import SparseBinding
 
 # More than programs accumulate for their first step, and few enough to come within seconds.
@@ -45,6 +47,7 @@ class Training(Follower):
         self.comm = comm
         self.session = comm._session
         self.is_live = comm.is_running()
+        self.rounds = Rounds()  # of lookups in the host's memory
         self.sparse: list[SparseBinding] = []
         self.dense: list[DenseBinding] = []
         self.buffers: list[BufferBinding] = []
@@ -108,7 +111,9 @@ class Training(Follower):
                 raise InvalidError(message)
             warnings.warn(f"corf: {message}", RuntimeWarning, stacklevel=1)
 
-    def push_gradients(self, factors: dict[ParameterBinding, float], *, clear: bool) -> None:
+    def push_gradients(
+        self, factors: dict[ParameterBinding, float], call: Call, *, clear: bool
+    ) -> None:
         """Modules that share a table make one push, so that each row takes one step."""
         self._has_stepped = True
         pushes: dict[Any, tuple[ParameterBinding, list[Any]]] = {}
@@ -120,7 +125,7 @@ class Training(Follower):
                 alike = binding.may_share_table and (table.name, table.lr, binding.schedule, factor)
                 pushes.setdefault(alike or binding, (binding, []))[1].extend(parts)
         for binding, parts in pushes.values():
-            binding.push_parts(parts, factors[binding])
+            binding.push_parts(parts, factors[binding], call)
 
     @staticmethod
     def _refuse_waste(unheld: list[ParameterBinding]) -> None:
@@ -161,10 +166,14 @@ class Training(Follower):
         if not dense and not buffers:
             return
         tables = [each.table for each in buffers]
-        requests = [host.request for each in dense if (host := each.host_memory())]
-        if len(requests) == len(dense):
-            requests += [table._request(None) for table in tables]
-            pulled = pull_together(self.session, requests)[len(dense) :]
+        in_place = [(each.table, host) for each in dense if (host := each.host_memory())]
+        if len(in_place) == len(dense):
+            call, pulled = Call(self.session), [np.empty(e.shape, np.float32) for e in tables]
+            for table, host in in_place:
+                call.add(table, host, 0, host.count, host.address)
+            for table, values in zip(tables, pulled, strict=True):
+                call.add_dense(table, values)
+            call.pull()
         else:
             into = [(each.table, each.parameter.data) for each in dense]
             pulled = pull_dense(self.session, into, tables)
@@ -177,6 +186,9 @@ class Training(Follower):
         """Afterwards tensors that the program has written to agree with their tables."""
         self.write_back()
         self.pull(only_stale=True)
+
+    def _before_change(self) -> None:
+        self.rounds.finish()
 
     def _flush(self) -> None:
         with torch._C.DisableTorchFunctionSubclass():
@@ -194,13 +206,16 @@ class Training(Follower):
             self.write_back()
             unheld = self.unheld()
             self._refuse_waste(unheld)
-            self.push_gradients(dict.fromkeys(unheld, 1), clear=True)
-        self.sparse = [each for each in self.sparse if not each.is_unused]
-        hand_over(self.session)
+            self.push_gradients(dict.fromkeys(unheld, 1), call := Call(self.session), clear=True)
         # Statistics are averaged over the trainers. SYNC and GEO do that; the others only add.
-        for buffer in self.buffers:
-            adds = self.session.options.mode in (lib.CORF_ASYNC, lib.CORF_HALF_ASYNC)
-            buffer.push(1 / max(self.comm.world_size, 1) if adds else 1)
+        adds = self.buffers and self.session.options.mode in (lib.CORF_ASYNC, lib.CORF_HALF_ASYNC)
+        share = 1 / max(self.comm.world_size, 1) if adds else 1
+        statistics = [(buffer, buffer.push(share, call)) for buffer in self.buffers]
+        call.push()
+        for buffer, values in statistics:
+            buffer.note_push(values)
+        hand_over(self.session)
+        self.sparse = [each for each in self.sparse if not each.is_unused]
         self.awaits_layers = False
 
     def _pull(self) -> None:
