@@ -54,6 +54,7 @@ planted_bugs = \
 	repeat-applied-twice \
 	repeated-by-a-timer \
 	rescue-writes-only-heads \
+	rounding-position-not-loaded \
 	rule-01-repeat-served-anew \
 	rule-02-attempts-share-a-name \
 	rule-03-commit-drops-later-pushes \

@@ -188,13 +188,13 @@ static void stop_outwaits_a_slow_checkpoint(void)
 /* The figures mean nothing at this size, but each workload checks its own result. */
 static void sparse_workloads_agree_with_their_floor(corf_mode mode)
 {
-    process *bench = process_start("corf bench --json --rows 2000 --rounds 5 --mode %s S %s",
-                                   corf_mode_name(mode),
-                                   mode == CORF_ASYNC ? "S-sync S-uniform S-wide S-new" : "");
+    process *bench = process_start(
+        "corf bench --json --rows 2000 --rounds 5 --mode %s S %s", corf_mode_name(mode),
+        mode == CORF_ASYNC ? "S-sync S-uniform S-wide S-new S-float16" : "");
     assert_int_equal(process_wait(bench), 0);
     json_t *parsed = json_loads(process_output(bench), 0, NULL);
     const json_t *workloads = json_object_get(parsed, "workloads");
-    assert_int_equal(json_object_size(workloads), mode == CORF_ASYNC ? 5 : 1);
+    assert_int_equal(json_object_size(workloads), mode == CORF_ASYNC ? 6 : 1);
     assert_true(json_number_value(json_object_get(json_object_get(workloads, "S"), "ratio")) > 0);
     json_decref(parsed);
 }

@@ -27,13 +27,16 @@ class RealData(unittest.TestCase):
                 report = train("ctr", "--mode", mode, *files, servers=2, trainers=4)
                 self.assertAlmostEqual(float(report["AUC"]), REFERENCE[files]["AUC"], delta=0.005)
 
-    def test_bfloat16_costs_little_and_is_the_same_on_any_cluster(self):
+    def test_16_bits_cost_little_and_are_the_same_on_any_cluster(self):
         command = ("ctr", "--mode", "sync", *CRITEO)
-        halved = ("ctr", "--wire-type", "bfloat16", *command[1:])
-        exact, one, many = train(*command), train(*halved), train(*halved, servers=3, trainers=2)
-        self.assertEqual(one["checksum"], many["checksum"])
-        self.assertNotEqual(one["checksum"], exact["checksum"])
-        self.assertAlmostEqual(float(one["AUC"]), float(exact["AUC"]), delta=0.001)
+        exact = train(*command)
+        for option in ("--wire-type", "bfloat16"), ("--dtype", "float16"):
+            with self.subTest(option=option):
+                halved = ("ctr", *option, *command[1:])
+                one, many = train(*halved), train(*halved, servers=3, trainers=2)
+                self.assertEqual(one["checksum"], many["checksum"])
+                self.assertNotEqual(one["checksum"], exact["checksum"])
+                self.assertAlmostEqual(float(one["AUC"]), float(exact["AUC"]), delta=0.001)
 
     def test_wide_and_deep_learns_criteo(self):
         report = train("ctr", "--model", "wide_deep", *CRITEO, servers=2, trainers=2)

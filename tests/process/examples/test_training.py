@@ -28,6 +28,12 @@ class Learning(unittest.TestCase):
                 self.assertGreater(float(report["baseline"]), 0.95)
                 self.assertLess(float(report["RMSE"]), 0.65)
 
+    def test_float16_rows_cost_the_factorisation_little(self):
+        command = ("mf", "--mode", "sync", "--samples", 20000)
+        exact, halved = train(*command), train(*command, "--dtype", "float16")
+        self.assertNotEqual(halved["checksum"], exact["checksum"])
+        self.assertAlmostEqual(float(halved["RMSE"]), float(exact["RMSE"]), delta=0.005)
+
 
 class Exactness(unittest.TestCase):
     @classmethod
