@@ -15,6 +15,7 @@ libbench_la_SOURCES = \
 	bench/command/round_trips.c \
 	bench/command/servers.c \
 	bench/command/sparse.c bench/command/sparse.h \
+	bench/command/spread.c \
 	bench/command/transport.c bench/command/transport.h \
 	bench/command/workloads.h
 libbench_la_CFLAGS = $(AM_CFLAGS) -fopenmp-simd

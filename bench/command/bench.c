@@ -2,11 +2,13 @@
 
 #include "bench/command/delay_proxy.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <time.h>
 
 /* A private cluster takes its options from the environment, where an empty one counts as unset. */
 static void choose_number(const char *variable, uint64_t number)
@@ -50,6 +52,22 @@ corf_status bench_report(const bench *bench, json_t **report)
 int bench_server_process(const json_t *servers, size_t index)
 {
     return (int)json_integer_value(json_object_get(json_array_get(servers, index), "pid"));
+}
+
+corf_status bench_servers_time(const json_t *report, nanoseconds *now)
+{
+    const json_t *servers = json_object_get(report, "servers");
+    *now = 0;
+    for (size_t i = 0; i < json_array_size(servers); i++) {
+        clockid_t clock;
+        struct timespec used;
+        int error = clock_getcpuclockid(bench_server_process(servers, i), &clock);
+        if (error || clock_gettime(clock, &used) != 0)
+            return bench_fail(CORF_IO, "cannot read a server's CPU time: %s",
+                              strerror(error ? error : errno));
+        *now += used.tv_sec * SECOND + used.tv_nsec;
+    }
+    return CORF_OK;
 }
 
 corf_status end_step(const bench *bench)

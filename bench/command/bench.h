@@ -8,6 +8,7 @@
 #pragma once
 
 #include "common/base/base.h"
+#include "common/base/clock.h"
 #include "common/base/error.h"
 
 #include <jansson.h>
@@ -49,6 +50,9 @@ corf_status bench_report(const bench *bench, json_t **report);
 
 /* The process id of an entry in the status's list of servers. */
 int bench_server_process(const json_t *servers, size_t index);
+
+/* Sums the CPU time of all threads of a status's servers, in user and kernel mode. */
+corf_status bench_servers_time(const json_t *report, nanoseconds *now);
 
 /* Ends a step as the mode would. Except in GEO, its pushes have been applied when this returns. */
 corf_status end_step(const bench *bench);

@@ -18,6 +18,7 @@
 typedef struct goal {
     double ratio; /* The ratio is at least this. */
     double value; /* The value is at most this. */
+    double cost;  /* The ratio is at most this. */
 } goal;
 
 // clang-format off
@@ -36,7 +37,8 @@ typedef struct workload {
     bool is_large;          /* It has ten times --rows. */
     bool is_distant;        /* It brings a trainer of its own, which is behind a proxy. */
     uint32_t full_replicas; /* See bench_start(). */
-    uint32_t plain_servers; /* It runs in ASYNC, on so many servers without replicas. */
+    uint32_t
+        plain_servers; /* It runs on so many servers without replicas, in ASYNC unless `is_sync`. */
 } workload;
 
 static const workload workloads[] = {
@@ -58,6 +60,18 @@ static const workload workloads[] = {
      .is_row_wise = true},
     {"R", "trips", measure_round_trips, ON_BOTH(.value = 2.3), .is_distant = true},
     {"R-prefetch", "trips", measure_round_trips_ahead, ON_BOTH(.value = 1.3), .is_distant = true},
+    {"W-tables",
+     "ms/step",
+     measure_many_tables,
+     {[OVER_TCP] = {.cost = 1.5}},
+     .is_sync = true,
+     .plain_servers = 1},
+    {"W-servers",
+     "ms/step",
+     measure_many_servers,
+     {[OVER_TCP] = {.cost = 1.5}},
+     .is_sync = true,
+     .plain_servers = 16},
     {"CPU-1", "ns/key", measure_cpu, .plain_servers = 1},
     {"CPU-4", "ns/key", measure_cpu, .plain_servers = 4},
     {"CPU-16", "ns/key", measure_cpu, .plain_servers = 16},
@@ -129,6 +143,8 @@ static const program bench_program = {
         "  M-float16  M with float16 rows and row-wise Adagrad\n"
         "  R          round trips for a SYNC batch, with 20 ms of delay each way\n"
         "  R-prefetch the same with a prefetch of the next batch\n"
+        "  W-tables   the server's CPU time for a SYNC step in 200 tables; its floor is one\n"
+        "  W-servers  the same for one table on 16 servers; its floor is one\n"
         "  CPU-1      the server's CPU time for each key of S\n"
         "  CPU-4      the same with 4 servers and 4 trainers\n"
         "  CPU-16     the same with 16 of each\n"
@@ -170,7 +186,7 @@ static bench adapt(bench bench, const workload *workload)
         bench.threads = bench.replicas = 1; /* The proxy has one port for each server. */
     }
     if (workload->plain_servers) {
-        bench.mode = CORF_ASYNC;
+        bench.mode = workload->is_sync ? CORF_SYNC : CORF_ASYNC;
         bench.servers = workload->plain_servers;
         bench.replicas = 1;
     }
@@ -207,8 +223,11 @@ static void check_goal(const goal *goal, workload_outcome *outcome)
         snprintf(outcome->goal, sizeof outcome->goal, "ratio >= %g", goal->ratio);
     else if (goal->value > 0)
         snprintf(outcome->goal, sizeof outcome->goal, "<= %g", goal->value);
-    outcome->is_met =
-        result->ratio >= goal->ratio && (goal->value == 0 || result->value <= goal->value);
+    else if (goal->cost > 0)
+        snprintf(outcome->goal, sizeof outcome->goal, "ratio <= %g", goal->cost);
+    outcome->is_met = result->ratio >= goal->ratio &&
+                      (goal->cost == 0 || result->ratio <= goal->cost) &&
+                      (goal->value == 0 || result->value <= goal->value);
 }
 
 static void print_heading(const bench *bench)

@@ -4,13 +4,11 @@
 #include "bench/command/keys.h"
 #include "bench/command/race.h"
 
-#include <errno.h>
 #include <math.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 enum { MOST_TRAINERS = 16, STEP_VALUES = STEP_KEYS * NARROW };
 
@@ -90,21 +88,9 @@ static corf_status baseline_round(void *context)
     return CORF_OK;
 }
 
-/* Sums the CPU time of all threads of all servers, in user and kernel mode. */
 static corf_status read_servers_clock(void *context, nanoseconds *now)
 {
-    const json_t *servers = json_object_get(((cpu_workload *)context)->report, "servers");
-    *now = 0;
-    for (size_t i = 0; i < json_array_size(servers); i++) {
-        clockid_t clock;
-        struct timespec used;
-        int error = clock_getcpuclockid(bench_server_process(servers, i), &clock);
-        if (error || clock_gettime(clock, &used) != 0)
-            return bench_fail(CORF_IO, "cannot read a server's CPU time: %s",
-                              strerror(error ? error : errno));
-        *now += used.tv_sec * SECOND + used.tv_nsec;
-    }
-    return CORF_OK;
+    return bench_servers_time(((cpu_workload *)context)->report, now);
 }
 
 /* The trainers' pushes arrive in any order. With an accumulator too large to change, and its root

@@ -41,6 +41,7 @@ static corf_status time_round(const race *race, corf_status (*run)(void *),
                               corf_status (*clock)(void *, nanoseconds *), double *sample)
 {
     nanoseconds start, end;
+    clock = clock ? clock : read_wall_clock;
     TRY(clock(race->context, &start));
     TRY(run(race->context));
     TRY(clock(race->context, &end));
@@ -69,8 +70,8 @@ corf_status run_race(const bench *bench, const race *race, measurement *result)
     TRY(race->corf(race->context));
     TRY(await_turn(bench, "ready"));
     for (uint32_t i = 0; i < bench->rounds; i++) {
-        TRY(time_round(race, race->baseline, read_wall_clock, &baselines[i]));
-        TRY(time_round(race, race->corf, race->clock ? race->clock : read_wall_clock, &values[i]));
+        TRY(time_round(race, race->baseline, race->baseline_clock, &baselines[i]));
+        TRY(time_round(race, race->corf, race->clock, &values[i]));
         char line[64];
         snprintf(line, sizeof line, "round %g %g", values[i], baselines[i]);
         TRY(await_turn(bench, line));

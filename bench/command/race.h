@@ -14,8 +14,9 @@ typedef struct race {
     void *context;
     double work;  /* The work in a round. The result is work per second. */
     bool is_time; /* The result is the inverse of that. */
-    /* If it is set, Corf's rounds are timed by this in place of the wall clock. */
+    /* If set, these time Corf's rounds and the baseline's, in place of the wall clock. */
     corf_status (*clock)(void *context, nanoseconds *now);
+    corf_status (*baseline_clock)(void *context, nanoseconds *now);
 } race;
 
 /* Runs a round to warm up, and times the next bench->rounds. If paced, it prints "ready" after the

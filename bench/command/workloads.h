@@ -26,6 +26,11 @@ corf_status measure_cpu(const bench *bench, measurement *result);
 corf_status measure_round_trips(const bench *bench, measurement *result);
 corf_status measure_round_trips_ahead(const bench *bench, measurement *result);
 
+/* spread.c: The workloads W find the servers' CPU time for a SYNC step whose distinct keys are
+ * spread over many tables, or over many servers. Their baseline is one table on one server. */
+corf_status measure_many_tables(const bench *bench, measurement *result);
+corf_status measure_many_servers(const bench *bench, measurement *result);
+
 /* servers.c: The workloads that find what more rows, replicas, moves and a server's death cost
  * workload S. Their baseline is S without them. */
 
