@@ -13,8 +13,7 @@ size_t slice_keys(const store_table *table)
                             : SIZE_MAX;
 }
 
-corf_status find_resident_rows(store_table *table, const uint64_t *keys, size_t count,
-                               uint32_t **rows, size_t *missing)
+corf_status guess_rows(store_table *table, const uint64_t *keys, size_t count, uint32_t **rows)
 {
     store *store = table->store;
     ASSERT(!store->pending.table);
@@ -26,6 +25,13 @@ corf_status find_resident_rows(store_table *table, const uint64_t *keys, size_t 
         return fail_no_memory();
     *rows = store->found_rows.bytes;
     index_guess_all(&table->records.index, keys, count, *rows);
+    return CORF_OK;
+}
+
+corf_status find_resident_rows(store_table *table, const uint64_t *keys, size_t count,
+                               uint32_t **rows, size_t *missing)
+{
+    TRY(guess_rows(table, keys, count, rows));
     *missing = index_correct_all(&table->records.index, keys, count, *rows, table->records.count);
     return CORF_OK;
 }

@@ -18,6 +18,9 @@ corf_status find_resident_rows(store_table *table, const uint64_t *keys, size_t 
 corf_status find_rows(store_table *table, const uint64_t *keys, size_t count, uint32_t **rows,
                       size_t *missing);
 
+/* The same as the first, but it gives only the guesses of index_guess_all(). */
+corf_status guess_rows(store_table *table, const uint64_t *keys, size_t count, uint32_t **rows);
+
 typedef enum change_needs {
     NEEDS_ROWS = 1,      /* it may create rows */
     NEEDS_ADMISSION = 2, /* but only those that are admitted */

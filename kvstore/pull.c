@@ -7,59 +7,105 @@
 
 enum { LEAST_LOOKUP_KEYS = 256, ROWS_AHEAD = 48, FETCH_SLICES = 3 };
 
-/* A slice of a pull whose rows have been found. */
+/* A slice of a pull, with the numbers of its rows. */
 typedef struct pull_slice {
     const store_table *table;
     const uint64_t *keys;
-    const uint32_t *rows;
+    uint32_t *rows;
     size_t count;
     float *out;
 } pull_slice;
 
-KERNEL void copy_width(pull_slice slice, vector_unit unit, size_t dim, bool is_float16)
+/* The commonest forms of row each get a loop in which this is constant. */
+typedef struct row_form {
+    vector_unit unit;
+    size_t dim;
+    bool is_float16;
+} row_form;
+
+/* `floats` is NULL for a key that has no row. */
+KERNEL void copy_one(pull_slice slice, row_form form, size_t place, const float *floats)
 {
-    size_t value_bytes = dim * (is_float16 ? sizeof(stored_half) : sizeof(float));
+    float *out = slice.out + place * form.dim;
+    if (floats == NULL)
+        row_updater_initial_values(slice.table->updater, slice.keys[place], out);
+    else if (form.is_float16)
+        float16_widen(form.unit, out, floats, form.dim);
+    else
+        copy_row(out, floats, form.dim);
+}
+
+KERNEL void copy_retried(pull_slice slice, row_form form, index_retries *retries)
+{
     const record_set *records = &slice.table->records;
-    for (size_t i = 0; i < slice.count; i++) {
-        if (i + ROWS_AHEAD < slice.count && slice.rows[i + ROWS_AHEAD] != NO_ROW)
-            prefetch_row(row_floats(records, slice.rows[i + ROWS_AHEAD]), value_bytes);
-        if (slice.rows[i] == NO_ROW)
-            row_updater_initial_values(slice.table->updater, slice.keys[i], slice.out + i * dim);
-        else if (is_float16)
-            float16_widen(unit, slice.out + i * dim, row_floats(records, slice.rows[i]), dim);
-        else
-            copy_row(slice.out + i * dim, row_floats(records, slice.rows[i]), dim);
+    (void)index_retry(&records->index, retries, slice.keys, slice.rows);
+    for (size_t i = 0; i < retries->count; i++) {
+        uint32_t row = slice.rows[retries->places[i]];
+        copy_one(slice, form, retries->places[i], row != NO_ROW ? row_floats(records, row) : NULL);
     }
+    retries->count = 0;
+}
+
+/* The rows may be mere guesses, which this corrects. Checking a key and copying its values in one
+ * visit spares a second miss in the TLB. */
+KERNEL void copy_form(pull_slice slice, row_form form)
+{
+    const record_set records = slice.table->records; /* or each store would have it reloaded */
+    size_t bytes =
+        records.header_bytes + form.dim * (form.is_float16 ? sizeof(stored_half) : sizeof(float));
+    index_retries retries;
+    retries.count = 0;
+    for (size_t i = 0; i < MIN(slice.count, (size_t)ROWS_AHEAD); i++)
+        if (slice.rows[i] < records.count)
+            prefetch_row(record_at(&records, slice.rows[i]), bytes);
+    for (size_t i = 0; i < slice.count; i++) {
+        if (i + ROWS_AHEAD < slice.count && slice.rows[i + ROWS_AHEAD] < records.count)
+            prefetch_row(record_at(&records, slice.rows[i + ROWS_AHEAD]), bytes);
+        uint32_t row = slice.rows[i];
+        if (row < records.count && record_at(&records, row)->key == slice.keys[i])
+            copy_one(slice, form, i, row_floats(&records, row));
+        else if (row == NO_ROW)
+            copy_one(slice, form, i, NULL);
+        else if (index_note_retry(&slice.table->records.index, &retries, slice.keys, i))
+            copy_retried(slice, form, &retries);
+    }
+    copy_retried(slice, form, &retries);
 }
 
 KERNEL void copy_values(const pull_slice *slice, vector_unit unit)
 {
     const row_format *format = &slice->table->format;
     if (format->dim != LANES)
-        copy_width(*slice, unit, format->dim, format->is_float16);
+        copy_form(*slice, (row_form){unit, format->dim, format->is_float16});
     else if (format->is_float16)
-        copy_width(*slice, unit, LANES, true);
+        copy_form(*slice, (row_form){unit, LANES, true});
     else
-        copy_width(*slice, unit, LANES, false);
+        copy_form(*slice, (row_form){unit, LANES, false});
 }
 SPECIALISE_FOR_EACH_UNIT(copy_kernels, copy_values, const pull_slice *);
 
 static void copy_clicks(const pull_slice *slice)
 {
+    const record_set *records = &slice->table->records;
+    (void)index_correct_all(&records->index, slice->keys, slice->count, slice->rows,
+                            records->count);
     memset(slice->out, 0, slice->count * 2 * sizeof(float));
     for (size_t i = 0; i < slice->count; i++)
         if (slice->rows[i] != NO_ROW)
-            memcpy(slice->out + 2 * i,
-                   record_clicks(record_at(&slice->table->records, slice->rows[i])),
+            memcpy(slice->out + 2 * i, record_clicks(record_at(records, slice->rows[i])),
                    2 * sizeof(float));
 }
 
-/* Marks the records as referenced, and puts NO_ROW for placeholders. Most tables need neither. */
-static void reference_rows(store_table *table, uint32_t *rows, size_t count)
+/* Most tables have neither a tier nor placeholders, and guesses will do for them. In any other,
+ * this marks the records as referenced, and puts NO_ROW for placeholders. */
+static corf_status locate_rows(store_table *table, const uint64_t *keys, size_t count,
+                               uint32_t **result)
 {
     const record_set *records = &table->records;
     if (!records->config->has_tier && records->count == records->stored)
-        return;
+        return guess_rows(table, keys, count, result);
+    TRY(find_rows(table, keys, count, result, &(size_t){0}));
+    uint32_t *rows = *result;
     for (size_t i = 0; i < count; i++) {
         if (rows[i] == NO_ROW)
             continue;
@@ -67,6 +113,7 @@ static void reference_rows(store_table *table, uint32_t *rows, size_t count)
         if (!row_is_stored(records, rows[i]))
             rows[i] = NO_ROW;
     }
+    return CORF_OK;
 }
 
 static corf_status pull_slices(store_table *table, const uint64_t *keys, size_t count,
@@ -78,16 +125,14 @@ static corf_status pull_slices(store_table *table, const uint64_t *keys, size_t 
     for (size_t done = 0, slice; status == CORF_OK && done < count; done += slice) {
         slice = MIN(count - done, slice_keys(table));
         uint32_t *rows;
-        size_t missing;
-        status = find_rows(table, keys + done, slice, &rows, &missing);
+        status = locate_rows(table, keys + done, slice, &rows);
         if (status == CORF_OK) {
+            copy(&(pull_slice){table, keys + done, rows, slice, out + done * width});
             if (lookup) {
                 ASSERT(slice == count);
                 *lookup = (store_lookup){table->id, table->records.drops, slice};
                 memcpy(lookup->rows, rows, slice * sizeof *rows);
             }
-            reference_rows(table, rows, slice);
-            copy(&(pull_slice){table, keys + done, rows, slice, out + done * width});
             for (size_t i = 0; found && i < slice; i++)
                 found[done + i] = rows[i] != NO_ROW;
         }

@@ -6,7 +6,8 @@
 
 enum {
     AHEAD = 64,
-    MOST_RETRIES = 64,
+    GUESS_AHEAD = 128,
+    GUESS_RUN = 1024,
     FULL_PER_BUCKET = 10, /* a segment grows when its buckets hold this many on average */
     FREE_DEPTH = 24,      /* beyond it, the directory must be in proportion to the segments */
     MERGE_AT = SEGMENT_ROWS / 2,
@@ -121,7 +122,7 @@ void index_prefetch(const row_index *index, uint64_t key)
 }
 
 /* Returns the first row that has the key's tag in its first bucket. */
-static uint32_t guess(const index_bucket *home, uint8_t tag)
+static inline uint32_t guess(const index_bucket *home, uint8_t tag)
 {
     unsigned ways = ways_with(home, tag);
     if (ways)
@@ -129,32 +130,46 @@ static uint32_t guess(const index_bucket *home, uint8_t tag)
     return home->overflows == 0 ? NO_ROW : NO_ROW - 1; /* no row has this number */
 }
 
-void index_guess_all(const row_index *shared, const uint64_t *keys, size_t count, uint32_t *rows)
+typedef struct guess_job {
+    const row_index *index;
+    const uint64_t *keys;
+    size_t count;
+    uint32_t *rows;
+} guess_job;
+
+/* All the arithmetic comes first, in vectors. The last loop is then so short that the processor has
+ * many buckets on their way at once. */
+KERNEL void guess_run(const guess_job *job)
 {
-    const row_index index = *shared; /* or each store to `rows` would make the compiler reload it */
-    struct {
-        const index_bucket *home;
-        uint8_t tag;
-    } pipeline[AHEAD];
-    size_t ahead = MIN(count, (size_t)AHEAD);
-    for (size_t i = 0; i < count + ahead; i++) {
-        if (i >= ahead)
-            rows[i - ahead] =
-                guess(pipeline[(i - ahead) % AHEAD].home, pipeline[(i - ahead) % AHEAD].tag);
-        if (i < count) {
-            uint64_t hash = hash_key(keys[i]);
-            pipeline[i % AHEAD].home = probe(&index, hash, 0);
-            pipeline[i % AHEAD].tag = tag_of(hash);
-            prefetch_line(pipeline[i % AHEAD].home);
-        }
+    const row_index index = *job->index; /* or each store would make the compiler reload it */
+    const uint64_t *keys = job->keys;
+    size_t count = job->count;
+    uint32_t *rows = job->rows;
+    uint64_t hashes[GUESS_RUN];
+    uint32_t homes[GUESS_RUN];
+    EACH_LANE
+    for (size_t i = 0; i < count; i++)
+        hashes[i] = hash_key(keys[i]);
+    const index_bucket *buckets = buckets_at(&index, 0);
+    for (size_t i = 0; i < count; i++)
+        homes[i] = (uint32_t)(probe(&index, hashes[i], 0) - buckets);
+    for (size_t i = 0; i < MIN(count, (size_t)GUESS_AHEAD); i++)
+        prefetch_line(&buckets[homes[i]]);
+    for (size_t i = 0; i < count; i++) {
+        if (i + GUESS_AHEAD < count)
+            prefetch_line(&buckets[homes[i + GUESS_AHEAD]]);
+        rows[i] = guess(&buckets[homes[i]], tag_of(hashes[i]));
     }
 }
+COMPILE_FOR_EACH_UNIT(guess_kernels, guess_run, const guess_job *);
 
-/* Keys whose guess was wrong. They are looked up together, so that their cache misses overlap. */
-typedef struct index_retries {
-    uint32_t places[MOST_RETRIES];
-    size_t count;
-} index_retries;
+void index_guess_all(const row_index *index, const uint64_t *keys, size_t count, uint32_t *rows)
+{
+    for (size_t done = 0; done < count; done += GUESS_RUN) {
+        guess_job job = {index, keys + done, MIN(count - done, (size_t)GUESS_RUN), rows + done};
+        guess_kernels[vector_unit_best()](&job);
+    }
+}
 
 static void prefetch_candidates(const row_index *index, uint64_t hash, uint32_t attempt)
 {
@@ -165,9 +180,8 @@ static void prefetch_candidates(const row_index *index, uint64_t hash, uint32_t 
         prefetch_line(probe(index, hash, attempt + 1));
 }
 
-/* Looks the keys up in full, and returns how many have no row. */
-static size_t retry(const row_index *index, index_retries *retries, const uint64_t *keys,
-                    uint32_t *rows)
+size_t index_retry(const row_index *index, const index_retries *retries, const uint64_t *keys,
+                   uint32_t *rows)
 {
     for (size_t i = 0; i < retries->count; i++)
         prefetch_candidates(index, hash_key(keys[retries->places[i]]), 0);
@@ -182,7 +196,6 @@ static size_t retry(const row_index *index, index_retries *retries, const uint64
         rows[place] = index_find(index, keys[place]);
         missing += rows[place] == NO_ROW;
     }
-    retries->count = 0;
     return missing;
 }
 
@@ -200,14 +213,12 @@ size_t index_correct_all(const row_index *shared, const uint64_t *keys, size_t c
             continue;
         if (rows[i] == NO_ROW) {
             missing++;
-            continue;
+        } else if (index_note_retry(&index, &retries, keys, i)) {
+            missing += index_retry(&index, &retries, keys, rows);
+            retries.count = 0;
         }
-        index_prefetch(&index, keys[i]);
-        retries.places[retries.count++] = (uint32_t)i;
-        if (retries.count == MOST_RETRIES)
-            missing += retry(&index, &retries, keys, rows);
     }
-    return missing + retry(&index, &retries, keys, rows);
+    return missing + index_retry(&index, &retries, keys, rows);
 }
 
 static void place(row_index *index, uint64_t hash, uint32_t row)

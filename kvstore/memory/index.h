@@ -34,11 +34,31 @@ uint32_t index_find(const row_index *index, uint64_t key);
 /* Together these do the same for many keys, several times faster, because cache misses overlap.
  * The first reads only tags. Its guess is right for 19 keys in 20, and always if it is NO_ROW. The
  * second corrects any other guesses, however stale, and returns how many keys have no row. */
-void index_guess_all(const row_index *shared, const uint64_t *keys, size_t count, uint32_t *rows);
+void index_guess_all(const row_index *index, const uint64_t *keys, size_t count, uint32_t *rows);
 size_t index_correct_all(const row_index *shared, const uint64_t *keys, size_t count,
                          uint32_t *rows, uint32_t row_count);
 
 void index_prefetch(const row_index *index, uint64_t key);
+
+/* The places of keys whose guess was wrong, for a caller that checks the guesses itself. They are
+ * looked up together, so that their cache misses overlap. */
+typedef struct index_retries {
+    uint32_t places[64];
+    size_t count;
+} index_retries;
+
+/* Returns whether the list is full now. */
+static inline bool index_note_retry(const row_index *index, index_retries *retries,
+                                    const uint64_t *keys, size_t place)
+{
+    index_prefetch(index, keys[place]);
+    retries->places[retries->count++] = (uint32_t)place;
+    return retries->count == COUNT_OF(retries->places);
+}
+
+/* Corrects `rows` in those places, and returns how many of them have no row. */
+size_t index_retry(const row_index *index, const index_retries *retries, const uint64_t *keys,
+                   uint32_t *rows);
 
 /* The key must be new. A failure changes nothing. */
 corf_status index_insert(row_index *index, uint64_t key, uint32_t row);
