@@ -58,7 +58,17 @@ typedef struct deferred_updates {
     const float *values; /* of the first key in `rows` */
     float *rows[BATCH];  /* NULL for a key that was not admitted */
     size_t count;
+    upcoming_records upcoming; /* the rest of the write's, which have not been prefetched */
 } deferred_updates;
+
+static upcoming_records take_upcoming(deferred_updates *updates, size_t most)
+{
+    upcoming_records taken = updates->upcoming;
+    taken.count = MIN(taken.count, most);
+    updates->upcoming.numbers += taken.count;
+    updates->upcoming.count -= taken.count;
+    return taken;
+}
 
 static void run_updates(deferred_updates *updates)
 {
@@ -68,6 +78,8 @@ static void run_updates(deferred_updates *updates)
     size_t count = updates->width == table->dim ? updates->count : 1;
     for (size_t first = 0; first < updates->count; first += count) {
         float *const *rows = updates->rows + first;
+        upcoming_records upcoming = take_upcoming(updates, count);
+        row_updater_expect(table->updater, &upcoming);
         size_t undone = write->kind == WRITE_PUSH
                             ? row_updater_apply(table->updater, rows, updates->values, count,
                                                 write->lr, write->divisor, write->is_small)
@@ -122,9 +134,12 @@ NOT_INLINED static void update_rows(store_table *table, const store_write *write
     updates.width = store_write_floats(table, write->kind);
     updates.values = write->values;
     updates.count = 0;
+    updates.upcoming =
+        (upcoming_records){records->array.bytes, records->record_bytes, rows, write->count};
+    size_t first_rows = take_upcoming(&updates, ROWS_AHEAD).count;
+    for (size_t i = 0; i < first_rows; i++)
+        prefetch_row(record_at(records, rows[i]), records->record_bytes);
     for (size_t i = 0; i < write->count; i++) {
-        if (i + ROWS_AHEAD < write->count)
-            prefetch_row(record_at(records, rows[i + ROWS_AHEAD]), records->record_bytes);
         row_header *record = record_at(records, rows[i]);
         float *floats = record_floats(records, record);
         if (table->evicts || record->flags & ROW_PLACEHOLDER) {

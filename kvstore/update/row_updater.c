@@ -24,7 +24,8 @@ struct row_updater {
     size_t accumulators; /* how many floats of state start at `accumulator` */
     float accumulator;
     bool has_negative_state; /* some full row came with it, and a step might take its root */
-    size_t backup_rows;
+    uint16_t backup_rows;
+    const upcoming_records *upcoming; /* NULL once a step has taken them */
     float backup[]; /* rows as they were before a step, or the copies of float16 rows */
 };
 
@@ -159,6 +160,16 @@ static bool cannot_overflow(const row_updater *updater, step_bound bound, const 
            (is_small || floats_find_large(batch->gradients, floats) == floats);
 }
 
+/* Moves a batch's gradients and upcoming records past the rows that it has done. */
+static void advance(update_batch *batch)
+{
+    size_t prefetched = MIN(batch->count, batch->upcoming.count);
+    batch->gradients += batch->count * batch->dim;
+    batch->upcoming.count -= prefetched;
+    if (prefetched > 0)
+        batch->upcoming.numbers += prefetched;
+}
+
 /* The stored rows change only after the step, so they are their own backup. */
 static size_t run_on_copies(row_updater *updater, const optimizer_type *type, update_batch batch)
 {
@@ -178,7 +189,7 @@ static size_t run_on_copies(row_updater *updater, const optimizer_type *type, up
         if (checkout.undone < checkout.count)
             undone = first + checkout.undone;
         checkout.rows += checkout.count;
-        batch.gradients += checkout.count * batch.dim;
+        advance(&batch);
     }
     float_mode_leave(saved_mode);
     return undone;
@@ -191,6 +202,9 @@ static size_t run_optimizer(row_updater *updater, const optimizer_type *type, up
                             bool is_small)
 {
     enum { FAULTS = FE_OVERFLOW | FE_INVALID | FE_DIVBYZERO };
+    if (updater->upcoming != NULL)
+        batch.upcoming = *updater->upcoming;
+    updater->upcoming = NULL;
     if (updater->format.is_float16)
         return run_on_copies(updater, type, batch);
     size_t count = batch.count;
@@ -215,10 +229,15 @@ static size_t run_optimizer(row_updater *updater, const optimizer_type *type, up
             feclearexcept(FAULTS);
         }
         batch.rows += batch.count;
-        batch.gradients += floats;
+        advance(&batch);
     }
     float_mode_leave(saved_mode);
     return undone;
+}
+
+void row_updater_expect(row_updater *updater, const upcoming_records *upcoming)
+{
+    updater->upcoming = upcoming;
 }
 
 size_t row_updater_apply(row_updater *updater, float *const *rows, const float *gradients,
@@ -226,7 +245,8 @@ size_t row_updater_apply(row_updater *updater, float *const *rows, const float *
 {
     size_t dim = updater->format.dim;
     size_t bytes = row_updater_row_floats(updater) * sizeof(float);
-    update_batch batch = {updater->optimizer, rows, gradients, count, dim, bytes, divisor};
+    update_batch batch = {updater->optimizer, rows, gradients, count, dim, bytes,
+                          .divisor = divisor};
     batch.settings.lr = lr;
     return run_optimizer(updater, updater->type, batch, is_small);
 }
@@ -234,7 +254,7 @@ size_t row_updater_apply(row_updater *updater, float *const *rows, const float *
 size_t row_updater_add(row_updater *updater, float *const *rows, const float *changes, size_t count)
 {
     size_t dim = updater->format.dim;
-    update_batch batch = {corf_sum(), rows, changes, count, dim, dim * sizeof(float), 1};
+    update_batch batch = {corf_sum(), rows, changes, count, dim, dim * sizeof(float), .divisor = 1};
     batch.settings.min_weight = updater->optimizer.min_weight;
     batch.settings.max_weight = updater->optimizer.max_weight;
     return run_optimizer(updater, optimizer_type_of(CORF_SUM), batch, false);

@@ -5,6 +5,7 @@
  * may share the calls that take a const updater. */
 #pragma once
 
+#include "common/table/optimizers/optimizer.h"
 #include "kvstore/update/row_format.h"
 
 typedef struct row_updater row_updater;
@@ -31,6 +32,10 @@ void row_updater_reset_state(const row_updater *updater, float *row);
 
 /* Call this for each row whose state comes from elsewhere, before a step is taken on it. */
 void row_updater_note_row(row_updater *updater, const float *row);
+
+/* The next step or addition also prefetches these, one for each of its rows. They must last
+ * until then. */
+void row_updater_expect(row_updater *updater, const upcoming_records *upcoming);
 
 /* Takes one step of the optimizer on each row that is not NULL, with gradient i / `divisor` for row
  * i. A row stays as it was if the step would put a NaN or an infinity in it, or a value beyond

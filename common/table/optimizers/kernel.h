@@ -72,15 +72,25 @@ KERNEL float mean_square(const step_terms *terms, const float *gradient)
 
 enum { UPDATE_AHEAD = 16 };
 
+KERNEL void prefetch_for_later(const update_batch *batch, upcoming_records upcoming, size_t place)
+{
+    size_t later = place + UPDATE_AHEAD;
+    if (place < upcoming.count)
+        prefetch_row(upcoming.array + upcoming.numbers[place] * upcoming.record_bytes,
+                     upcoming.record_bytes);
+    else if (later < batch->count && batch->rows[later])
+        prefetch_row(batch->rows[later], batch->row_bytes);
+}
+
 /* Defines `kernels` from step(terms, row, gradient). The commonest width has a loop of its own. */
 #define DEFINE_KERNELS(step)                                                                       \
     KERNEL void each_row(const update_batch *batch, step_terms terms, size_t dim, bool plain)      \
     {                                                                                              \
         terms.dim = dim;                                                                           \
         terms.plain = plain;                                                                       \
+        const upcoming_records upcoming = batch->upcoming;                                         \
         for (size_t i = 0; i < batch->count; i++) {                                                \
-            if (i + UPDATE_AHEAD < batch->count && batch->rows[i + UPDATE_AHEAD])                  \
-                prefetch_row(batch->rows[i + UPDATE_AHEAD], batch->row_bytes);                     \
+            prefetch_for_later(batch, upcoming, i);                                                \
             if (batch->rows[i])                                                                    \
                 step(&terms, batch->rows[i], batch->gradients + i * dim);                          \
         }                                                                                          \

@@ -8,6 +8,15 @@
 #include "common/base/base.h"
 #include "common/base/error.h"
 
+/* Records that later steps will need. Prefetching one with each step has their cache misses overlap
+ * the arithmetic, where a burst between two batches would leave each waiting for the other. */
+typedef struct upcoming_records {
+    const char *array;
+    size_t record_bytes;
+    const uint32_t *numbers;
+    size_t count;
+} upcoming_records;
+
 /* One step for each of `count` rows. A row is `dim` values and then the optimizer's state. */
 typedef struct update_batch {
     corf_optimizer settings; /* with this update's learning rate */
@@ -15,6 +24,7 @@ typedef struct update_batch {
     const float *gradients;
     size_t count, dim, row_bytes;
     float divisor;
+    upcoming_records upcoming; /* without any, the batch prefetches its own rows */
 } update_batch;
 
 typedef void update_kernel(const update_batch *batch);
