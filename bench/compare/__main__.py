@@ -178,6 +178,7 @@ def measure(args: argparse.Namespace, environments: Environments, file: Path, in
             results[workload] = {"run": about, "systems": contest.run(workload, names)}
             file.write_text(json.dumps(results, indent=1) + "\n")
             show_progress(workload, results[workload]["systems"], time.monotonic() - began)
+            contest.end(but={name for later in plan.keys() - results for name in plan[later]})
     finally:
         contest.end()
 

@@ -35,6 +35,8 @@ WORKLOADS = {
     "DLRM": Workload("DLRM, two ranks", "k samples/s", "ranks"),
     "R": Workload("R", "round trips", "counts", less_is_better=True, has_rounds=False),
     "R-prefetch": Workload("R with `prefetch`", "round trips", "counts", True, has_rounds=False),
+    "W-tables": Workload("W in 200 tables", "ms a step", "counts", less_is_better=True),
+    "W-servers": Workload("W on 16 servers", "ms a step", "counts", less_is_better=True),
     "S-large": Workload("S, ten times the rows", "M keys/s", "scale", is_default=False),
     "M-large": Workload(
         "M, ten times the rows", "bytes a row", "scale", True, has_rounds=False, is_default=False
@@ -49,6 +51,7 @@ ONE_TABLE = (*SPARSE, "D", "L", "M")
 MODELS = ("DeepFM", "DLRM", "wide-deep")
 TRAINING = ("E", *MODELS)
 TRIPS = ("R", "R-prefetch")
+SPREADS = ("W-tables", "W-servers")
 CROWDS = ("CPU-1", "CPU-4", "CPU-16")
 
 REQUIREMENTS = {
@@ -127,8 +130,8 @@ _ALONE = ("E", "DeepFM")
 ENTRIES = {
     **_corf("corf", "Corf", "corf_c", "corf",
             host=(*ONE_TABLE, "wide-deep", "S-large", "M-large"),
-            tcp=(*ONE_TABLE, "wide-deep", *TRIPS, *CROWDS),
-            encrypted=(*_TIMED, "wide-deep")),
+            tcp=(*ONE_TABLE, "wide-deep", *TRIPS, *SPREADS, *CROWDS),
+            encrypted=_BASIC),
     **_corf("corf-sync", "Corf in SYNC", "corf_c", "corf", host=("S",), tcp=("S",)),
     **_corf("corf-python", "Corf from Python", "corf_python", "corf", host=_BASIC, tcp=_BASIC),
     **_corf("corf-modules", "Corf's modules", "corf_torch", "torch", host=("E",)),

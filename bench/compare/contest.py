@@ -6,7 +6,7 @@ to say. That of a system that failed has only "error".
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from .catalog import ENTRIES, WORKLOADS, Failure, Json, Setup
@@ -49,9 +49,9 @@ class Contest:
         self._together()
         return self._results
 
-    def end(self) -> None:
-        while self._running:
-            self._running.popitem()[1].end()
+    def end(self, but: Collection[str] = ()) -> None:
+        for name in [name for name in self._running if name not in but]:
+            self._running.pop(name).end()
 
     def _left(self) -> list[str]:
         return [name for name, result in self._results.items() if "error" not in result]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .catalog import ENTRIES, TRAINING, WORKLOADS, Json
+from .catalog import ENTRIES, SPREADS, TRAINING, WORKLOADS, Json
 
 
 @dataclass
@@ -82,6 +82,9 @@ def targets(figures: Figures) -> Iterator[Target]:
     for workload, bound in ("R", 2.3), ("R-prefetch", 1.3):
         title = f"{WORKLOADS[workload].title}: round trips that a SYNC batch waits for"
         yield Target(title, figures.value(workload, "corf-tcp"), bound, is_upper=True)
+    for workload in SPREADS:
+        title = f"{WORKLOADS[workload].title}: the servers' CPU time, over that with one"
+        yield Target(title, figures.ratio(workload, "corf-tcp", "floor"), 1.5, is_upper=True)
     for workload, corf, bound in (
         ("S", "corf-host", 0.7),
         ("S", "corf-tcp", 0.45),

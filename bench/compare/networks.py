@@ -36,7 +36,8 @@ class TorchFields(Fields):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         torch.set_num_threads(1)
-        self.gradient = torch.from_numpy(self.gradients).view(-1, TABLES * self.dim)
+        # It is in PyTorch's own memory, as the gradient from a model's later layers would be.
+        self.gradient = torch.tensor(self.gradients).view(-1, TABLES * self.dim)
 
     def arrange(self, rows: Array) -> torch.Tensor:
         return torch.from_numpy(rows)

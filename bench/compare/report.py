@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import statistics
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -26,8 +25,8 @@ PICTURE = f"![The figures of the tables below, as bars]({CHART})"
 BEGIN, END = "<!-- begin results -->\n", "<!-- end results -->\n"
 
 LINK_BYTES = 100e9 / 8  # a second
-# Towards the servers, the busier way: 11,350 distinct keys of 26,624, once, and their gradients.
-KEY_BYTES = 11_350 / 26_624 * (8 + 16 * 4)
+W_KEYS, W_SERVERS = 25_600, 16
+KEY_BYTES = 8 + 16 * 4  # a key and its gradient, towards the servers, which is the busier way
 PREDICTED_SERVERS = 100
 
 
@@ -196,36 +195,38 @@ def rows_table(figures: Figures) -> Iterator[str]:
     )
 
 
-def predict(costs: dict[int, float]) -> str:
-    """A step is one message to each worker thread, so a key's cost grows in a line with their
-    number. For the same reason this says nothing of 100 servers with more threads."""
-    slope, base = statistics.linear_regression(list(costs), list(costs.values()))
-    cost = max(base + slope * PREDICTED_SERVERS, *costs.values())
-    rate, link = 1e9 / cost, LINK_BYTES / KEY_BYTES
+def predict(alone: float, spread: float) -> str:
+    """From the servers' CPU time for a step of W, in ms, on one server and on W_SERVERS.
+
+    A step is one message to each worker thread, so its cost grows in a line with their number. For
+    the same reason this says nothing of 100 servers with more threads.
+    """
+    slope = max(0, spread - alone) / (W_SERVERS - 1)
+    step = max(alone, spread) + slope * (PREDICTED_SERVERS - W_SERVERS)
+    rate, link = W_KEYS / step * 1e3, LINK_BYTES / KEY_BYTES
     return (
-        f"**A prediction, not a measurement:** a step of fixed size is cut into a message for each "
-        f"server, so a key's cost grows with their number. A straight line through these gives "
-        f"{show(cost)} ns a key at {PREDICTED_SERVERS} servers of one thread: {show(rate / 1e6)} M "
-        f"keys/s each, and {show(PREDICTED_SERVERS * rate / 1e6)} M in all. At {KEY_BYTES:.0f} "
-        f"bytes a key, that fills {show(100 * rate / link)}% of each server's link of 100 Gb/s. "
-        f"The line comes from processes that shared one machine's cores and caches, and takes no "
-        f"account of network cards or hot keys."
+        f"**A prediction, not a measurement:** a trainer's step of {W_KEYS:,} distinct keys costs "
+        f"{show(alone)} ms of CPU time on one server and {show(spread)} ms on {W_SERVERS}, because "
+        f"it is cut into a message for each. A straight line through these gives {show(step)} ms "
+        f"on {PREDICTED_SERVERS} servers of one thread. With enough trainers, each would serve "
+        f"{show(rate / 1e6)} M distinct keys/s, and all {show(PREDICTED_SERVERS * rate / 1e6)} M. "
+        f"At {KEY_BYTES} bytes a key, that fills {show(100 * rate / link)}% of each server's link "
+        f"of 100 Gb/s. The line comes from processes that shared one machine's cores and caches. "
+        f"It takes no account of network cards, hot keys, or the wait for a SYNC step's slowest "
+        f"member."
     )
 
 
-def cpu_table(figures: Figures) -> Iterator[str]:
-    crowds = {int(name.removeprefix("CPU-")): name for name in CROWDS if name in figures.results}
-    if not crowds:
-        return
-    yield table(
-        ["Servers, and as many trainers", "The servers' CPU time over TCP, ns a key"],
-        ([str(count), cell(figures, name, "corf-tcp")] for count, name in crowds.items()),
-    )
-    costs = {
-        count: cost for count, name in crowds.items() if (cost := figures.value(name, "corf-tcp"))
-    }
-    if len(costs) == len(CROWDS):
-        yield predict(costs)
+def servers_blocks(figures: Figures) -> Iterator[str]:
+    crowds = {name.removeprefix("CPU-"): name for name in CROWDS if name in figures.results}
+    if crowds:
+        yield table(
+            ["Servers, and as many trainers", "The servers' CPU time over TCP, ns a key of S"],
+            ([count, cell(figures, name, "corf-tcp")] for count, name in crowds.items()),
+        )
+    alone, spread = (figures.value("W-servers", "corf-tcp", field) for field in ("floor", "value"))
+    if alone and spread:
+        yield predict(alone, spread)
 
 
 def targets_table(figures: Figures) -> str:
@@ -258,7 +259,7 @@ def write(results: Json, picture: str = "") -> str:
         *section("Where Corf loses", *losses_table(figures)),
         *section("Failures", "\n".join(failures(results))),
         *section("More rows", *rows_table(figures)),
-        *section("More servers", *cpu_table(figures)),
+        *section("More servers", *servers_blocks(figures)),
         *section("Targets", targets_table(figures)),
         *section("The runs", "\n".join(describe_runs(results))),
     ]

@@ -92,7 +92,7 @@ def test_wrong_fields_are_found_out(small, fault):
         list(trials.sparse_trial(small, "E", ArrayFields(small, fault)))
 
 
-@pytest.mark.parametrize("way", ["modules", "converted"])
+@pytest.mark.parametrize("way", ["modules", "collection-rowwise", "converted"])
 def test_corf_passes_the_check_of_the_embedding_layer(small, way):
     pytest.importorskip("torch")
     from bench.compare.peers.corf_torch import Corf
@@ -151,6 +151,7 @@ def results(rows=STANDARD_ROWS):
         "S": one_table,
         "L": one_table,
         "E": steady(layers | {"fbgemm": 4, "fbgemm-rowwise": 6, "torch-alone": 1}),
+        "W-servers": steady({"corf-tcp": 80}),
         "R": steady({"corf-tcp": 2.1}),
         "R-prefetch": steady({"corf-tcp": 1.4}),
     }
@@ -171,6 +172,7 @@ def test_each_target_gets_its_verdict():
     assert "Collection`, over FBGEMM's faster Adagrad | 2.00 | at least 2 | met |" in text
     assert "waits for | 2.10 | at most 2.3 | met |" in text
     assert "waits for | 1.40 | at most 1.3 | **missed** |" in text
+    assert "over that with one | 1.60 | at most 1.5 | **missed** |" in text
     assert "| S over its floor, same host | 0.60 | at least 0.7 | **missed** |" in text
     assert "| D over its floor, TCP |  | at least 0.33 | not measured |" in text
 
@@ -199,10 +201,12 @@ def test_every_loss_is_listed():
 
 
 def test_the_prediction_follows_the_line_of_the_costs():
-    text = report.predict({1: 109, 4: 136, 16: 244})
+    text = report.predict(2.0, 3.5)
     assert text.startswith("**A prediction")
-    assert "1,000 ns a key at 100 servers of one thread: 1.00 M keys/s each, and 100 M" in text
-    assert "At 31 bytes a key, that fills 0.25%" in text
+    assert "gives 11.9 ms on 100 servers" in text
+    assert "2.15 M distinct keys/s, and all 215 M. At 72 bytes a key, that fills 1.24%" in text
+    assert "gives 2.00 ms on 100 servers" in report.predict(2.0, 1.9)
+    assert report.predict(50, 80) in report.write(results())
 
 
 def test_runs_of_different_sizes_are_not_reported_as_one(tmp_path):

@@ -22,7 +22,7 @@ class NamedFields(TorchFields):
         names = [f"field-{table}" for table in range(TABLES)]
         options: dict[str, Any] = {"optimizer": rule(RATE), "init": corf.Zeros()}
         if "collection" in way:
-            self.layer = corf.torch.EmbeddingCollection(comm, names, self.dim, **options)  # type: ignore[attr-defined]
+            self.layer = corf.torch.EmbeddingCollection(comm, names, self.dim, **options)
             self.gradient = self.gradient.view(-1, TABLES, self.dim)
         else:
             self.layer = Embeddings(

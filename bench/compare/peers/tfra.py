@@ -36,6 +36,7 @@ class CuckooTable(TensorFlowTable):
             )  # fmt: skip
             zeros = tf.zeros((tf.size(self.new_keys), 2 * self.dim))
             self.insert, self.size = self.table.insert(self.new_keys, zeros), self.table.size()
+            self.destroy = tf.raw_ops.DestroyResourceOp(resource=self.table.resource_handle)
 
     def find(self, keys: Any) -> Any:
         """The values and the accumulators."""
@@ -71,11 +72,15 @@ class Tfra(TensorFlow):
         return CuckooTable(self.setup, workload, self)
 
     def trial(self, workload: str) -> Trial:
-        if workload != "M":
-            return super().trial(workload)
-        table = self.make_table(workload)
+        return self.weigh_table() if workload == "M" else super().trial(workload)
+
+    def weigh_table(self) -> Trial:
+        """M has a table of its own, whose memory the other workloads need back."""
+        table = CuckooTable(self.setup, "M", self)
         table.fill()
-        return memory_trial(table)
+        answers = list(memory_trial(table))
+        table.session.run(table.destroy)
+        return iter(answers)
 
 
 if __name__ == "__main__":
