@@ -5,7 +5,7 @@
 #include "kvstore/update/float16.h"
 #include "kvstore/write.h"
 
-enum { LEAST_LOOKUP_KEYS = 256, ROWS_AHEAD = 48, FETCH_SLICES = 3 };
+enum { LEAST_LOOKUP_KEYS = 8, ROWS_AHEAD = 48, FETCH_SLICES = 3 };
 
 /* A slice of a pull, with the numbers of its rows. */
 typedef struct pull_slice {

@@ -5,8 +5,7 @@
 static corf_status send_step(waiter *waiting, table_set *set)
 {
     (void)waiting;
-    EACH (entry, &set->tables)
-        write_queue_release(&set->writes, &(*entry)->queue, SIZE_MAX, SIZE_MAX);
+    write_queue_release_all(&set->writes);
     return CORF_OK;
 }
 

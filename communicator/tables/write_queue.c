@@ -72,6 +72,11 @@ void write_queue_hold(write_queue *writes, table_queue *queue, write_op *write)
     admit(writes, queue, write);
     *(queue->first != NULL ? &queue->last->node.next_queued : &queue->first) = write;
     queue->last = write;
+    if (queue->is_listed)
+        return;
+    queue->is_listed = true;
+    queue->next_listed = writes->listed;
+    writes->listed = queue;
 }
 
 /* ---- Merging ---- */
@@ -179,6 +184,22 @@ void write_queue_release(write_queue *writes, table_queue *queue, size_t most_me
         write_op *write = merge(writes, queue->first, most_merged);
         queue->first = write->node.next_queued;
         dispatch(writes, write);
+    }
+}
+
+void write_queue_release_all(write_queue *writes)
+{
+    /* The list is reversed first, so that the tables go in the order of their pushes. */
+    table_queue *queue = NULL;
+    while (writes->listed != NULL) {
+        table_queue *newest = writes->listed;
+        writes->listed = newest->next_listed;
+        newest->next_listed = queue;
+        queue = newest;
+    }
+    for (; queue != NULL; queue = queue->next_listed) {
+        queue->is_listed = false;
+        write_queue_release(writes, queue, SIZE_MAX, SIZE_MAX);
     }
 }
 

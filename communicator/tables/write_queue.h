@@ -12,11 +12,14 @@
 typedef struct table_queue {
     write_op *first, *last;
     size_t in_flight; /* How many of its writes are dispatched and not acknowledged. */
+    bool is_listed;   /* It is among those that may hold writes. */
+    struct table_queue *next_listed;
 } table_queue;
 
 typedef struct write_queue {
     router *router;
     write_op *oldest, *newest; /* All that are not acknowledged, in the order of their serials. */
+    table_queue *listed;
     uint64_t last_serial;
     size_t bytes, in_flight;
     size_t least_answered_bytes; /* From this size on, a dense push may ask for the new values. */
@@ -49,6 +52,9 @@ void write_queue_hold(write_queue *writes, table_queue *queue, write_op *write);
  * its writes are out. */
 void write_queue_release(write_queue *writes, table_queue *queue, size_t most_merged,
                          size_t most_in_flight);
+
+/* Sends all queued pushes, as one sum for each table. It visits no table that has been idle. */
+void write_queue_release_all(write_queue *writes);
 
 /* Frees a write that has been acknowledged. */
 void write_queue_retire(write_queue *writes, write_op *write);

@@ -6,6 +6,10 @@
 
 #include "common/numeric/vector.h"
 
+#ifndef MADV_COLLAPSE /* glibc has it from 2.37 */
+#define MADV_COLLAPSE 25
+#endif
+
 enum {
     HEAP_LIMIT = 128 << 10,
     SMALL_STEP = 64 << 10,
@@ -120,10 +124,21 @@ static bool remap(slab *slab, size_t size)
 /* A copy would need addresses for all the rows twice, which is more than a server keeps free. */
 static bool turn_huge_in_place(slab *slab, size_t size)
 {
-    if (size > slab->mapped && !remap(slab, size))
-        return false;
-    madvise(slab->bytes, slab->mapped, MADV_HUGEPAGE);
-    return true;
+    madvise(slab->bytes, slab->mapped, MADV_HUGEPAGE); /* This joins a split mapping, too. */
+    return size <= slab->mapped || remap(slab, size);
+}
+
+/* A slab below HUGE_FROM has small pages at its end, but those that it has filled can be gathered
+ * into huge ones at no waste. That spares a model of many small tables most misses in the TLB. It
+ * splits the mapping, which mremap() would then refuse, so the slab must have all its addresses.
+ * Kernels before 6.1 do it later, in the background. */
+static void collapse_full_pages(const slab *slab, size_t size)
+{
+    size_t full = size / HUGE_PAGE * HUGE_PAGE;
+    if (size > HUGE_FROM || slab->mapped != HUGE_FROM || full <= slab->size / HUGE_PAGE * HUGE_PAGE)
+        return;
+    madvise(slab->bytes, full, MADV_HUGEPAGE);
+    madvise(slab->bytes, full, MADV_COLLAPSE);
 }
 
 static bool resize(slab *slab, size_t size, account *account)
@@ -139,10 +154,13 @@ static bool resize(slab *slab, size_t size, account *account)
         if (!remap(slab, size))
             return false;
     } else if (size < slab->size) {
+        if (slab->size <= HUGE_FROM) /* or the kernel might fill the freed pages again */
+            madvise(slab->bytes, slab->mapped, MADV_NOHUGEPAGE);
         madvise((char *)slab->bytes + size, slab->mapped - size, MADV_DONTNEED);
         slab->foreseen = 0;
     }
     ASSERT(!slab->mapped || size <= slab->mapped);
+    collapse_full_pages(slab, size);
     account_subtract(account, slab->size);
     account_add(account, size);
     slab->size = size;

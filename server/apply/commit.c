@@ -169,7 +169,8 @@ corf_status commit_apply(shard_state *state, uint64_t position, const payload *p
                          addend_list *scratch)
 {
     ASSERT(!state->tables.is_writing);
-    partition_mask mask = {0};
+    partition_mask mask;
+    memset(mask, 0, state->replicas.count * sizeof *mask);
     step_commit self = {.state = state, .mask = payload_mark(payload, mask), .addends = scratch};
     arena memory;
     arena_init(&memory);

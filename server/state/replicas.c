@@ -8,8 +8,10 @@ corf_status replicas_reset(replica_set *self, uint32_t partitions)
     replicas_free(self);
     *self = (replica_set){.items = calloc(partitions, sizeof *self->items),
                           .log_indexes = calloc(partitions, sizeof *self->log_indexes),
-                          .heads = calloc(partitions, sizeof *self->heads)};
-    if (self->items == NULL || self->log_indexes == NULL || self->heads == NULL)
+                          .heads = calloc(partitions, sizeof *self->heads),
+                          .held = calloc(partitions, sizeof *self->held)};
+    if (self->items == NULL || self->log_indexes == NULL || self->heads == NULL ||
+        self->held == NULL)
         return fail_no_memory();
     self->count = partitions;
     return CORF_OK;
@@ -20,6 +22,7 @@ void replicas_free(replica_set *self)
     free(self->items);
     free(self->log_indexes);
     free(self->heads);
+    free(self->held);
 }
 
 static bool is_same(shard_id a, shard_id b)
@@ -79,7 +82,7 @@ corf_status replicas_take_map(replica_set *self, shard_context *context, const W
             continue;
         }
         self->number = chain->shards[place];
-        self->present++;
+        self->held[self->present++] = partition;
         take_place(replica, map, chain, place, context->position);
         if (replica->phase == REPLICA_ABSENT) {
             replica->phase = is_reset ? REPLICA_COMPLETE : REPLICA_INSTALLING;
@@ -195,9 +198,9 @@ void replicas_count_snapshot_part(replica_set *self, uint32_t partition, const W
 uint64_t replicas_least_committed(const replica_set *self, bool heads_only)
 {
     uint64_t least = UINT64_MAX;
-    EACH (replica, self)
-        if (replica->phase != REPLICA_ABSENT && (!heads_only || replica->place == 0))
-            least = MIN(least, replica->committed);
+    for (uint32_t i = 0; i < self->present; i++)
+        if (!heads_only || self->heads[self->held[i]])
+            least = MIN(least, self->items[self->held[i]].committed);
     return least;
 }
 

@@ -53,13 +53,14 @@ typedef struct replica {
     replica_progress progress;
 } replica;
 
-/* The three arrays are indexed by partition. */
+/* The first three arrays are indexed by partition. */
 typedef struct replica_set {
     replica *items;
     uint64_t *log_indexes; /* The index of the last log entry that the replica has applied. */
     bool *heads;           /* Whether the replica is the head. */
+    uint32_t *held;        /* The partitions whose replicas are not absent. */
     uint32_t count;        /* The number of partitions, or 0 before the shard has begun. */
-    uint32_t present;      /* How many replicas are not absent. */
+    uint32_t present;      /* How many are in `held`. */
     uint32_t number;       /* This shard's index in the map. */
     bool has_garbage;      /* Some replica may have garbage. */
 } replica_set;

@@ -15,10 +15,10 @@ static rlim_t data_bytes(void)
     return kibibytes * KIB;
 }
 
-/* A replica cannot refuse a write, so one must never need more than a server's small margin. */
-static void under_a_limit_a_slab_grows_without_room_for_a_copy(void **state)
+/* A replica cannot refuse a write, so one must never need more than a server's small margin. The
+ * limit begins when the slab has so many MiB. */
+static void grow_under_a_limit(size_t unlimited)
 {
-    (void)state;
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
     skip(); /* a sanitizer maps memory of its own */
 #endif
@@ -27,7 +27,8 @@ static void under_a_limit_a_slab_grows_without_room_for_a_copy(void **state)
     slab rows = {0};
     size_t count = 0;
     for (; count < 24; count++) {
-        setrlimit(RLIMIT_DATA, &(struct rlimit){data_bytes() + 4 * MIB, before.rlim_max});
+        if (count >= unlimited)
+            setrlimit(RLIMIT_DATA, &(struct rlimit){data_bytes() + 4 * MIB, before.rlim_max});
         bool has_grown = slab_reserve(&rows, (count + 1) * MIB, NULL);
         setrlimit(RLIMIT_DATA, &before);
         assert_true(has_grown);
@@ -38,10 +39,23 @@ static void under_a_limit_a_slab_grows_without_room_for_a_copy(void **state)
     slab_free(&rows, NULL);
 }
 
+static void under_a_limit_a_slab_grows_without_room_for_a_copy(void **state)
+{
+    (void)state;
+    grow_under_a_limit(0);
+}
+
+static void so_does_one_that_has_gathered_huge_pages_before(void **state)
+{
+    (void)state;
+    grow_under_a_limit(5);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(under_a_limit_a_slab_grows_without_room_for_a_copy),
+        cmocka_unit_test(so_does_one_that_has_gathered_huge_pages_before),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
