@@ -56,9 +56,9 @@ typedef struct row_prefix {
 
 /* The parts of a table's records of rows. */
 typedef struct chunk_layout {
-    size_t prefix_bytes;
+    uint32_t prefix_bytes;
     row_format row;
-    size_t click_bytes;
+    uint32_t click_bytes;
 } chunk_layout;
 
 chunk_layout chunk_layout_of(const table_spec *spec);

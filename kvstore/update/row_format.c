@@ -7,10 +7,10 @@
 row_format row_format_of(const table_spec *spec, corf_type dtype)
 {
     bool is_float16 = dtype == CORF_FLOAT16;
-    size_t dim = spec->options.dim;
-    size_t state_floats = table_spec_state_floats(spec);
-    size_t value_words = is_float16 ? divide_up(dim, 2) : dim;
-    size_t words = value_words + state_floats + (is_float16 ? 1 : 0);
+    uint32_t dim = spec->options.dim;
+    uint32_t state_floats = table_spec_state_floats(spec);
+    uint32_t value_words = is_float16 ? (dim + 1) / 2 : dim;
+    uint32_t words = value_words + state_floats + (is_float16 ? 1 : 0);
     return (row_format){is_float16, dim, state_floats, value_words, words * sizeof(float)};
 }
 

@@ -14,9 +14,9 @@
 
 typedef struct row_format {
     bool is_float16;
-    size_t dim, state_floats;
-    size_t value_words; /* what comes before the state */
-    size_t bytes;
+    uint32_t dim, state_floats;
+    uint32_t value_words; /* what comes before the state */
+    uint32_t bytes;
 } row_format;
 
 /* `dtype` is the table's own for the rows of a store, or else CORF_FLOAT32. */
