@@ -104,6 +104,7 @@ enum { CACHE_LINE = 64, LANES = 16 };
 KERNEL void prefetch_line(const void *address)
 {
     __builtin_prefetch(address, 0, 2);
+    __asm__ volatile(""); /* or GCC drops the calls of a function that does nothing else */
 }
 
 /* Prefetches the start of a row. The processor follows a longer one by itself. */
