@@ -20,6 +20,7 @@ libcommon_la_SOURCES = \
 	common/numeric/float_bits.h \
 	common/numeric/halves.c common/numeric/halves.h \
 	common/numeric/key_set.c common/numeric/key_set.h \
+	common/numeric/partitioning.c common/numeric/partitioning.h \
 	common/numeric/rows.c common/numeric/rows.h \
 	common/numeric/vector.c common/numeric/vector.h \
 	common/table/init_spec.c common/table/init_spec.h \

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "common/numeric/vector.h"
+
 static const size_t most_keys = (size_t)1 << 31;
 
 static inline size_t first_slot(uint64_t key, unsigned bits)
@@ -9,11 +11,24 @@ static inline size_t first_slot(uint64_t key, unsigned bits)
     return (key ^ key >> 29) * UINT64_C(0xd6e8feb86659fd93) >> (64 - bits);
 }
 
-/* Whether a key is new cannot be predicted, so nothing branches on it. An empty slot leads to the
+typedef struct addition {
+    key_set *set;
+    const uint64_t *keys;
+    size_t count;
+    uint32_t *places;
+} addition;
+
+/* Each key's first slot is computed beforehand, in vectors, and waits in `places`.
+ *
+ * Whether a key is new cannot be predicted, so nothing branches on it. An empty slot leads to the
  * word before the keys, which is made to equal the key sought: the probe then ends in the same way
  * on a hit and on a gap. */
-static void add(key_set *set, const uint64_t *keys, size_t count, uint32_t *places)
+KERNEL void add(const addition *job)
 {
+    key_set *set = job->set;
+    const uint64_t *keys = job->keys;
+    size_t count = job->count;
+    uint32_t *places = job->places;
     ASSERT(set->count + count <= set->capacity);
     uint64_t *numbered = set->keys - 1;
     uint32_t *slots = set->slots;
@@ -21,10 +36,13 @@ static void add(key_set *set, const uint64_t *keys, size_t count, uint32_t *plac
     size_t mask = ((size_t)1 << bits) - 1;
     uint32_t next = (uint32_t)set->count + 1;
 
+    EACH_LANE
+    for (size_t i = 0; i < count; i++)
+        places[i] = (uint32_t)first_slot(keys[i], bits);
     for (size_t i = 0; i < count; i++) {
         uint64_t key = keys[i];
-        __builtin_prefetch(&slots[first_slot(keys[MIN(i + 12, count - 1)], bits)]);
-        size_t slot = first_slot(key, bits);
+        __builtin_prefetch(&slots[places[MIN(i + 12, count - 1)]]);
+        size_t slot = places[i];
         numbered[0] = key;
         while (numbered[slots[slot]] != key)
             slot = (slot + 1) & mask;
@@ -37,6 +55,7 @@ static void add(key_set *set, const uint64_t *keys, size_t count, uint32_t *plac
     }
     set->count = next - 1;
 }
+COMPILE_FOR_EACH_UNIT(add_kernels, add, const addition *);
 
 static corf_status grow(key_set *set, size_t needed)
 {
@@ -74,7 +93,7 @@ corf_status key_set_add(key_set *set, const uint64_t *keys, size_t count, uint32
         size_t more = MIN(count - done, STRETCH);
         if (set->count + more > set->capacity)
             TRY(grow(set, set->count + more));
-        add(set, keys + done, more, places + done);
+        add_kernels[vector_unit_best()](&(addition){set, keys + done, more, places + done});
     }
     return CORF_OK;
 }

@@ -2,7 +2,7 @@
 
 #include "common/numeric/vector.h"
 
-enum { ROWS_AHEAD = 16, SCAN_BLOCK = 1024 };
+enum { ROWS_AHEAD = 32, SCAN_BLOCK = 1024 };
 
 typedef struct placed_rows {
     float *out;

@@ -2,8 +2,9 @@
 
 #include <string.h>
 
-#include "common/base/hash.h"
 #include "common/numeric/key_set.h"
+#include "common/numeric/partitioning.h"
+#include "common/numeric/vector.h"
 
 static atomic_uint_fast64_t plan_count;
 
@@ -13,10 +14,9 @@ static void sort_by_partition(plan *self, const key_set *distinct, uint32_t part
 {
     uint32_t *ends = self->starts + 1;
     memset(self->starts, 0, (partitions + 1) * sizeof *self->starts);
-    for (size_t i = 0; i < distinct->count; i++) {
-        moved[i] = partition_of_key(distinct->keys[i], partitions);
+    partitions_of_keys(moved, distinct->keys, distinct->count, partitions);
+    for (size_t i = 0; i < distinct->count; i++)
         ends[moved[i]]++;
-    }
     uint32_t start = 0;
     for (uint32_t partition = 0; partition < partitions; partition++) {
         uint32_t size = ends[partition];
@@ -80,6 +80,10 @@ bool plan_fits(const plan *self, key_list keys)
 {
     if (self == NULL || self->count != keys.count)
         return false;
+    /* The pulled rows have pushed the plan out of the cache, and it comes back faster in order. */
+    bool begins_alike = keys.count > 0 && self->keys[self->places[0]] == keys.items[0];
+    for (size_t i = 0; begins_alike && i < self->distinct; i += CACHE_LINE / sizeof *self->keys)
+        prefetch_line(&self->keys[i]);
     for (size_t i = 0; i < keys.count; i++)
         if (self->keys[self->places[i]] != keys.items[i * keys.stride])
             return false;

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "common/base/hash.h"
+#include "common/numeric/partitioning.h"
 
 static slice share_after(slice frame, slice previous, size_t size)
 {
@@ -77,11 +78,15 @@ static corf_status check_keys(const table_payload *part, const bool *mask, uint3
     bool is_sorted = true;
     bool is_listed = true;
     uint32_t previous = 0;
-    for (size_t i = 0; i < part->fragment->count; i++) {
-        uint32_t partition = partition_of_key(keys[i], partitions);
-        is_sorted &= partition >= previous;
-        is_listed &= mask[partition];
-        previous = partition;
+    uint32_t run[256];
+    for (size_t done = 0; done < part->fragment->count; done += COUNT_OF(run)) {
+        size_t count = MIN(part->fragment->count - done, COUNT_OF(run));
+        partitions_of_keys(run, keys + done, count, partitions);
+        for (size_t i = 0; i < count; i++) {
+            is_sorted &= run[i] >= previous;
+            is_listed &= mask[run[i]];
+            previous = run[i];
+        }
     }
     if (!is_listed)
         return malformed("a key is not of any of its partitions");
