@@ -95,8 +95,8 @@ static bool read_message(tcp_transport *self, tcp_socket *socket, packet *receiv
     bool routed = socket->type == ZMQ_ROUTER;
     frames_origin origin;
     for (int useless = 0; useless < MOST_USELESS; useless += routed) {
-        if (!frames_receive(socket->handle, routed, socket->is_bracketed, socket->pool, received,
-                            &origin))
+        if (!frames_receive(socket->handle, routed, socket->form.is_encrypted, socket->pool,
+                            received, &origin))
             return false;
         if (!routed)
             received->peer = socket->peer;
@@ -137,8 +137,12 @@ corf_status transport_tcp(buffer_pool *pool, const security *settings, resolver 
     tcp_transport *self = malloc(sizeof *self);
     if (self == NULL)
         return fail_no_memory();
-    *self = (tcp_transport){
-        .base = {listen_at, send_packet, hang_up, inquire, receive_packet, NULL, free_transport}};
+    *self = (tcp_transport){.base = {.listen = listen_at,
+                                     .send = send_packet,
+                                     .hang_up = hang_up,
+                                     .inquire = inquire,
+                                     .receive = receive_packet,
+                                     .free = free_transport}};
     zap_handler_init(&self->zap, settings, tcp_listener_count_closings, &self->listener);
     corf_status status = tcp_context_init(&self->context, &self->zap, pool, epoll);
     if (status == CORF_OK && settings->level == SECURITY_AUTHENTICATED &&

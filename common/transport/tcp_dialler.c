@@ -156,6 +156,7 @@ static corf_status open_link(tcp_dialler *self, peer_id peer)
     if (peer != PEER_COORDINATOR) {
         tcp_socket_set(socket, ZMQ_CONNECT_TIMEOUT, (int)(longest_connect / MILLISECOND));
         tcp_socket_keep_alive(socket);
+        tcp_socket_send_bundles(socket);
         return CORF_OK;
     }
     tcp_socket_set(socket, ZMQ_TCP_MAXRT, COORDINATOR_TCP_TIMEOUT / MILLISECOND);

@@ -23,6 +23,13 @@ enum { MOST_PARTS = MAX_FRAMES + 4 };
 /* A smaller frame is cheaper to copy than to share with ZeroMQ. */
 enum { WORTH_SHARING = 2048 };
 
+/* A bundle is this, the header and the frames, with nothing between them. */
+typedef struct bundle_sizes {
+    uint32_t header, frame_count, frames[MAX_FRAMES];
+} bundle_sizes;
+
+_Static_assert(sizeof(bundle_sizes) > sizeof(uint64_t), "a stray bracket is no bundle");
+
 static void drop_sent(void *data, void *owner)
 {
     (void)data;
@@ -54,7 +61,52 @@ static int send_part(void *socket, zmq_msg_t *part, bool more)
     return 0;
 }
 
-int frames_send(void *socket, const packet *outgoing, uint64_t *bracket_serial)
+static size_t size_of(const packet *message)
+{
+    size_t size = message->header.size;
+    for (size_t i = 0; i < message->frame_count; i++)
+        size += message->frames[i].size;
+    return size;
+}
+
+static uint8_t *append(uint8_t *end, slice bytes)
+{
+    return bytes.size > 0 ? mempcpy(end, bytes.data, bytes.size) : end;
+}
+
+static int prepare_bundle(zmq_msg_t *part, const packet *message)
+{
+    bundle_sizes sizes = {.header = message->header.size, .frame_count = message->frame_count};
+    if (zmq_msg_init_size(part, sizeof sizes + size_of(message)) != 0)
+        return -1;
+    uint8_t *end = append((uint8_t *)zmq_msg_data(part) + sizeof sizes, message->header);
+    for (size_t i = 0; i < message->frame_count; i++) {
+        sizes.frames[i] = message->frames[i].size;
+        end = append(end, message->frames[i]);
+    }
+    memcpy(zmq_msg_data(part), &sizes, sizeof sizes);
+    return 0;
+}
+
+/* Returns how many there are. `brackets` is room for two of them. */
+static size_t list_parts(const packet *outgoing, framing *form, uint64_t *brackets, slice *parts)
+{
+    size_t count = 0;
+    if (form->is_encrypted) {
+        /* The serial gains more than a message has parts, so no splice of two adds up. */
+        brackets[0] = form->bracket_serial += MOST_PARTS;
+        brackets[1] = brackets[0] + 1 + outgoing->frame_count;
+        parts[count++] = (slice){NULL, &brackets[0], sizeof *brackets};
+    }
+    parts[count++] = outgoing->header;
+    for (size_t i = 0; i < outgoing->frame_count; i++)
+        parts[count++] = outgoing->frames[i];
+    if (form->is_encrypted)
+        parts[count++] = (slice){NULL, &brackets[1], sizeof *brackets};
+    return count;
+}
+
+int frames_send(void *socket, const packet *outgoing, framing *form)
 {
     uint8_t id[ROUTING_ID_SIZE] = {0};
     uint32_t counter = htonl((uint32_t)outgoing->peer);
@@ -66,23 +118,19 @@ int frames_send(void *socket, const packet *outgoing, uint64_t *bracket_serial)
     if (outgoing->peer >= PEER_ACCEPTED)
         frames[count++] = (slice){NULL, id, sizeof id};
     uint64_t brackets[2];
-    if (bracket_serial != NULL) {
-        /* The serial gains more than a message has parts, so no splice of two adds up. */
-        brackets[0] = *bracket_serial += MOST_PARTS;
-        brackets[1] = brackets[0] + 1 + outgoing->frame_count;
-        frames[count++] = (slice){NULL, &brackets[0], sizeof *brackets};
-    }
-    frames[count++] = outgoing->header;
-    for (size_t i = 0; i < outgoing->frame_count; i++)
-        frames[count++] = outgoing->frames[i];
-    if (bracket_serial != NULL)
-        frames[count++] = (slice){NULL, &brackets[1], sizeof *brackets};
+    bool is_bundle =
+        form->is_encrypted && form->sends_bundles && size_of(outgoing) <= MOST_BUNDLED_BYTES;
+    if (!is_bundle)
+        count += list_parts(outgoing, form, brackets, frames + count);
 
     /* All parts are made first, because half a message cannot be taken back. */
     zmq_msg_t parts[MOST_PARTS];
     size_t ready = 0;
     while (ready < count && prepare(&parts[ready], frames[ready]) == 0)
         ready++;
+    if (is_bundle && ready == count && prepare_bundle(&parts[ready], outgoing) == 0)
+        ready++;
+    count += is_bundle;
     int problem = ready < count ? ENOMEM : 0;
     for (size_t i = 0; i < ready; i++) {
         if (problem == 0)
@@ -141,15 +189,48 @@ static bool read_bracket(zmq_msg_t *part, uint64_t *serial)
     return true;
 }
 
+/* Copies the first `size` bytes of `rest`, and cuts them off. The copy has no owner if there are
+ * fewer, or if memory is out. */
+static slice cut(buffer_pool *pool, slice *rest, size_t size)
+{
+    if (size > rest->size)
+        return (slice){0};
+    const uint8_t *start = rest->data;
+    *rest = (slice){NULL, start + size, rest->size - size};
+    return slice_copy(pool, start, size);
+}
+
+static bool open_bundle(zmq_msg_t *part, buffer_pool *pool, packet *received)
+{
+    bundle_sizes sizes;
+    if (zmq_msg_size(part) < sizeof sizes)
+        return false;
+    const uint8_t *bytes = zmq_msg_data(part);
+    memcpy(&sizes, bytes, sizeof sizes);
+    if (sizes.frame_count > MAX_FRAMES)
+        return false;
+    slice rest = {NULL, bytes + sizeof sizes, zmq_msg_size(part) - sizeof sizes};
+    received->header = cut(pool, &rest, sizes.header);
+    received->frame_count = sizes.frame_count;
+    bool whole = received->header.owner != NULL;
+    for (size_t i = 0; i < sizes.frame_count; i++) {
+        received->frames[i] = cut(pool, &rest, sizes.frames[i]);
+        whole &= received->frames[i].owner != NULL;
+    }
+    return whole && rest.size == 0;
+}
+
 /* Takes the message that begins with `part`. False if it has to be dropped. */
-static bool receive_rest(void *socket, zmq_msg_t *part, bool bracketed, buffer_pool *pool,
+static bool receive_rest(void *socket, zmq_msg_t *part, bool encrypted, buffer_pool *pool,
                          packet *received)
 {
-    /* ZeroMQ sends a listener's greeting itself, so that has no brackets. */
-    bracketed &= zmq_msg_size(part) > 0 || zmq_msg_more(part);
+    /* ZeroMQ sends a listener's greeting itself, so that is neither bracketed nor a bundle. */
+    bool bracketed = encrypted && zmq_msg_more(part);
+    if (encrypted && !bracketed && zmq_msg_size(part) > 0)
+        return open_bundle(part, pool, received);
     uint64_t opening = 0;
     bool whole = !bracketed || read_bracket(part, &opening);
-    if (bracketed && !(zmq_msg_more(part) && receive_part(socket, part)))
+    if (bracketed && !receive_part(socket, part))
         return false;
     bool more = zmq_msg_more(part);
     received->header = adopt(pool, part);
@@ -170,7 +251,7 @@ static bool receive_rest(void *socket, zmq_msg_t *part, bool bracketed, buffer_p
     return whole && !bracketed;
 }
 
-bool frames_receive(void *socket, bool routed, bool bracketed, buffer_pool *pool, packet *received,
+bool frames_receive(void *socket, bool routed, bool encrypted, buffer_pool *pool, packet *received,
                     frames_origin *origin)
 {
     zmq_msg_t part;
@@ -183,7 +264,7 @@ bool frames_receive(void *socket, bool routed, bool bracketed, buffer_pool *pool
     origin->descriptor = arrived ? zmq_msg_get(&part, ZMQ_SRCFD) : -1;
     const char *stamp = arrived && routed ? zmq_msg_gets(&part, "User-Id") : NULL;
     origin->stamp = stamp != NULL ? strtoull(stamp, NULL, 10) : 0;
-    if (arrived && !(receive_rest(socket, &part, bracketed, pool, received) && addressed)) {
+    if (arrived && !(receive_rest(socket, &part, encrypted, pool, received) && addressed)) {
         packet_drop(received);
         *received = (packet){.event = PACKET_NOISE};
     }

@@ -17,6 +17,7 @@ corf_status tcp_listener_open(tcp_listener *self, tcp_context *context, endpoint
          * monitor would too, but at the cost of two more descriptors for each link. */
         tcp_socket_set(socket, ZMQ_PROBE_ROUTER, 1);
         tcp_socket_keep_alive(socket);
+        tcp_socket_send_bundles(socket);
     }
     int events = (watch || self->checks_users ? ZMQ_EVENT_DISCONNECTED : 0) |
                  (settings->warn != NULL ? HANDSHAKE_FAILURES : 0);

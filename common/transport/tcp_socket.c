@@ -4,8 +4,6 @@
 #include <sodium.h>
 #include <sys/epoll.h>
 
-#include "common/transport/tcp_frames.h"
-
 enum { MOST_QUEUED = 4096, MOST_SOCKETS = CORF_MAX_PARTITIONS + CORF_MAX_TRAINERS + 16 };
 
 /* Keep-alives hold a firewall's entry for an idle connection, and free a listener's descriptor when
@@ -31,6 +29,11 @@ void tcp_socket_keep_alive(tcp_socket *self)
     tcp_socket_set(self, ZMQ_TCP_KEEPALIVE_CNT, KEEPALIVE_TRIES);
 }
 
+void tcp_socket_send_bundles(tcp_socket *self)
+{
+    self->form.sends_bundles = true;
+}
+
 void tcp_socket_aim(tcp_socket *self, const endpoint *where, char url[TCP_URL_SIZE])
 {
     address numeric = endpoint_address(where);
@@ -41,8 +44,7 @@ void tcp_socket_aim(tcp_socket *self, const endpoint *where, char url[TCP_URL_SI
 int tcp_socket_send(tcp_socket *self, const packet *outgoing)
 {
     ASSERT((self->type == ZMQ_ROUTER) == (outgoing->peer >= PEER_ACCEPTED));
-    int problem =
-        frames_send(self->handle, outgoing, self->is_bracketed ? &self->bracket_serial : NULL);
+    int problem = frames_send(self->handle, outgoing, &self->form);
     self->signalled = true; /* Sending may have consumed ZeroMQ's signal of an arrival. */
     return problem;
 }
@@ -104,11 +106,11 @@ static corf_status set_up(const tcp_context *self, tcp_socket *socket)
         return tcp_fail("cannot open a socket");
     if (socket->type == ZMQ_ROUTER || socket->type == ZMQ_DEALER) {
         TRY(zap_handler_secure_socket(self->zap, socket->handle, socket->type == ZMQ_ROUTER));
-        socket->is_bracketed = self->zap->security.level == SECURITY_ENCRYPTED;
+        socket->form.is_encrypted = self->zap->security.level == SECURITY_ENCRYPTED;
     }
     /* The serials start at random, so that a frame of one key cannot pass for a bracket. */
-    if (socket->is_bracketed)
-        randombytes_buf(&socket->bracket_serial, sizeof socket->bracket_serial);
+    if (socket->form.is_encrypted)
+        randombytes_buf(&socket->form.bracket_serial, sizeof socket->form.bracket_serial);
     struct epoll_event interest = {.events = EPOLLIN, .data.ptr = &socket->signalled};
     if (epoll_ctl(self->epoll, EPOLL_CTL_ADD, descriptor, &interest) != 0)
         return tcp_fail("cannot open a socket");

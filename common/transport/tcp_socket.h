@@ -5,6 +5,7 @@
 
 #include "common/auth/zap_handler.h"
 #include "common/protocol/wire.h"
+#include "common/transport/tcp_frames.h"
 
 enum { TCP_URL_SIZE = ADDRESS_SIZE + 8 };
 
@@ -14,8 +15,7 @@ typedef struct tcp_socket {
     peer_id peer;               /* the dialled peer that it is for, or PEER_ACCEPTED */
     struct tcp_socket *monitor; /* reports the events of its connections, or is NULL */
     buffer_pool *pool;
-    bool is_bracketed; /* see tcp_frames.h */
-    uint64_t bracket_serial;
+    framing form;
     atomic_bool signalled; /* there may be something to receive */
 } tcp_socket;
 
@@ -49,6 +49,10 @@ bool tcp_context_receive(tcp_context *self, tcp_reader *read, void *owner, packe
 
 void tcp_socket_set(tcp_socket *self, int option, int value);
 void tcp_socket_keep_alive(tcp_socket *self);
+
+/* This is not for the coordinator's connections, on which any two releases must be able to tell
+ * each other their versions. */
+void tcp_socket_send_bundles(tcp_socket *self);
 
 /* Writes the endpoint's URL, and sets the socket to that family of addresses. */
 void tcp_socket_aim(tcp_socket *self, const endpoint *where, char url[TCP_URL_SIZE]);
