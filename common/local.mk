@@ -49,6 +49,7 @@ libcommon_la_SOURCES = \
 	common/transport/forking.c common/transport/forking.h \
 	common/transport/resolver.c common/transport/resolver.h \
 	common/transport/shm.c common/transport/shm.h \
+	common/transport/shm_loans.c common/transport/shm_loans.h \
 	common/transport/shm_ring.c common/transport/shm_ring.h \
 	common/transport/shm_socket.c common/transport/shm_socket.h \
 	common/transport/tcp.c common/transport/tcp.h \

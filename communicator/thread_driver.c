@@ -188,6 +188,7 @@ static corf_status open_descriptors(thread_driver *self)
         epoll_ctl(self->epoll, EPOLL_CTL_ADD, self->timer, &interest) != 0)
         return fail(CORF_LIMIT, "cannot set up the communicator: %s", strerror(errno));
     TRY(network_new(self->comm->core.out.pool, &self->port.security, &self->net));
+    network_borrow(self->net);
     if (epoll_ctl(self->epoll, EPOLL_CTL_ADD, network_descriptor(self->net), &interest) != 0)
         return fail(CORF_LIMIT, "cannot set up the communicator: %s", strerror(errno));
     return CORF_OK;

@@ -117,6 +117,21 @@ void network_send(network *net, outbox *out)
     outbox_clear(out);
 }
 
+slice network_lend(network *net, peer_id peer, size_t size)
+{
+    slice frame = {0};
+    for (size_t i = 0; i < net->count && frame.owner == NULL; i++)
+        if (net->transports[i]->lend != NULL)
+            frame = net->transports[i]->lend(net->transports[i], peer, size);
+    return frame;
+}
+
+void network_borrow(network *net)
+{
+    for (size_t i = 0; i < net->count; i++)
+        net->transports[i]->borrows = true;
+}
+
 /* Sets the flags of the descriptors that are readable. Returns whether it ended before the
  * time-out. Only a caller that `waits` consumes a wake-up. */
 static bool take_signals(network *net, int timeout, bool waits)

@@ -30,6 +30,14 @@ corf_status network_listen(network *net, endpoint *where, bool watch);
  * network_receive() afterwards: sending may swallow the signal of an arrival. */
 void network_send(network *net, outbox *out);
 
+/* Gives room for the first frame of a message to an accepted peer, which then crosses without a
+ * copy. It has no owner if there is no such room now. The peer can change these bytes at any time,
+ * so nothing else may depend on them, and it must have called network_borrow(). */
+slice network_lend(network *net, peer_id peer, size_t size);
+
+/* Trusts the peers that it dials from now on not to change a first frame after sending it. */
+void network_borrow(network *net);
+
 /* Gives the first address of a dialled peer, which must have answered. It looks no name up. */
 endpoint network_locate(const network *net, peer_id peer);
 

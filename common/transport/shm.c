@@ -12,7 +12,7 @@
 #include "common/transport/shm_ring.h"
 #include "common/transport/shm_socket.h"
 
-enum { SHM_VERSION = 1, MOST_QUEUED = 4096, MOST_KEPT_HOT = 8 };
+enum { SHM_VERSION = 2, MOST_QUEUED = 4096, MOST_KEPT_HOT = 8 };
 enum side { DIALLER, ANSWERER };
 enum wakeup { FOR_BYTES = 1, FOR_ROOM = 2 };
 
@@ -26,6 +26,7 @@ typedef struct shm_region {
     } sides[2];
     atomic_uchar answered;
     shm_ring rings[2];
+    shm_loan_area loans;
 } shm_region;
 
 typedef struct shm_connection {
@@ -33,6 +34,7 @@ typedef struct shm_connection {
     int socket;
     enum side side;
     shm_region *shared; /* NULL until the caller's greeting has come */
+    buffer *mapping;    /* unmaps that, once no frame on loan is left */
     shm_end reader, writer;
     packet_list queue; /* what the ring had no room for */
     bool hot, ended;
@@ -95,8 +97,7 @@ static void disconnect(shm_transport *self, shm_connection *connection)
     self->connections--;
     epoll_ctl(self->epoll, EPOLL_CTL_DEL, connection->socket, NULL);
     close(connection->socket);
-    if (connection->shared != NULL)
-        munmap(connection->shared, sizeof *connection->shared);
+    buffer_drop(connection->mapping);
     shm_ring_abandon(&connection->reader);
     packet_list_free(&connection->queue);
     free(connection);
@@ -141,11 +142,31 @@ static shm_connection *add_connection(shm_transport *self, peer_id peer, int soc
     return peer_entry(self, peer)->open = connection;
 }
 
-static void attach(shm_connection *connection, shm_region *shared)
+static void unmap(void *data)
 {
+    munmap(*(shm_region **)data, sizeof(shm_region));
+}
+
+/* Takes over the memory. `connection` may be NULL. */
+static bool attach(shm_transport *self, shm_connection *connection, shm_region *shared)
+{
+    buffer *mapping = connection != NULL ? buffer_take(self->pool, sizeof(shm_region *)) : NULL;
+    if (mapping == NULL) {
+        unmap(&shared);
+        disconnect(self, connection);
+        return false;
+    }
+    *(shm_region **)mapping->data = shared;
+    mapping->finish = unmap;
     connection->shared = shared;
+    connection->mapping = mapping;
     connection->writer.ring = &shared->rings[connection->side];
     connection->reader.ring = &shared->rings[!connection->side];
+    if (connection->side == ANSWERER)
+        connection->writer.loans = (shm_loans){&shared->loans, mapping};
+    else if (self->base.borrows)
+        connection->reader.loans = (shm_loans){&shared->loans, mapping};
+    return true;
 }
 
 static bool dial(shm_transport *self, peer_id peer)
@@ -153,12 +174,7 @@ static bool dial(shm_transport *self, peer_id peer)
     const endpoints *remote = resolver_find(self->names, peer, &(unsigned){0});
     void *memory;
     int socket = shm_socket_dial(&remote->items[0], &self->greeting, &memory);
-    shm_connection *connection = socket >= 0 ? add_connection(self, peer, socket) : NULL;
-    if (connection != NULL)
-        attach(connection, memory);
-    else if (socket >= 0)
-        munmap(memory, sizeof(shm_region));
-    return connection != NULL;
+    return socket >= 0 && attach(self, add_connection(self, peer, socket), memory);
 }
 
 /* The listener is edge-triggered. Otherwise a caller for whom there is no descriptor would keep the
@@ -193,13 +209,12 @@ static void accept_callers(shm_transport *self)
 static void answer(shm_transport *self, shm_connection *connection)
 {
     shm_region *shared = shm_socket_answer(connection->socket, &self->greeting);
-    if (shared != NULL) {
-        attach(connection, shared);
-        shared->answered = true;
-        make_hot(self, connection);
-    } else if (errno != EAGAIN) {
+    if (shared == NULL && errno != EAGAIN)
         disconnect(self, connection);
-    }
+    if (shared == NULL || !attach(self, connection, shared))
+        return;
+    shared->answered = true;
+    make_hot(self, connection);
 }
 
 static void read_doorbell(shm_transport *self, shm_connection *connection)
@@ -280,6 +295,14 @@ static bool send_packet(transport *base, const packet *outgoing)
     write_queue(connection);
     make_hot(self, connection);
     return true;
+}
+
+static slice lend(transport *base, peer_id peer, size_t size)
+{
+    shm_transport *self = (shm_transport *)base;
+    shm_connection *connection = peer & PEER_SHARED ? accepted_connection(self, peer) : NULL;
+    return connection != NULL ? shm_loans_lend(&connection->writer.loans, self->pool, size)
+                              : (slice){0};
 }
 
 static void hang_up(transport *base, peer_id peer)
@@ -388,13 +411,18 @@ corf_status transport_shm(buffer_pool *pool, const security *settings, resolver 
     shm_transport *self = malloc(sizeof *self);
     if (self == NULL)
         return fail_no_memory();
-    *self = (shm_transport){
-        .base = {listen_at, send_packet, hang_up, NULL, receive_packet, poll_hot, free_transport},
-        .pool = pool,
-        .names = names,
-        .greeting = {.version = SHM_VERSION, .size = sizeof(shm_region)},
-        .epoll = epoll_create1(EPOLL_CLOEXEC),
-        .listener = -1};
+    *self = (shm_transport){.base = {.listen = listen_at,
+                                     .send = send_packet,
+                                     .lend = lend,
+                                     .hang_up = hang_up,
+                                     .receive = receive_packet,
+                                     .poll = poll_hot,
+                                     .free = free_transport},
+                            .pool = pool,
+                            .names = names,
+                            .greeting = {.version = SHM_VERSION, .size = sizeof(shm_region)},
+                            .epoll = epoll_create1(EPOLL_CLOEXEC),
+                            .listener = -1};
     if (settings->level != SECURITY_OPEN)
         secret_derive(&settings->secret, "shared memory", self->greeting.key);
     struct epoll_event interest = {.events = EPOLLIN, .data.ptr = &self->signalled};

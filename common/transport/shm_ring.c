@@ -20,7 +20,7 @@ static void add_packet(shm_end *end, const packet *message)
 {
     add_part(end, NULL, end->preamble.filler);
     add_part(end, message->header.data, end->preamble.header);
-    for (size_t i = 0; i < end->preamble.frame_count; i++)
+    for (size_t i = end->preamble.loan != 0; i < end->preamble.frame_count; i++)
         add_part(end, message->frames[i].data, end->preamble.frames[i]);
 }
 
@@ -101,6 +101,10 @@ static void begin_writing(shm_end *writer, const packet *outgoing)
     size_t size = outgoing->header.size;
     for (size_t i = 0; i < outgoing->frame_count; i++)
         size += preamble->frames[i] = outgoing->frames[i].size;
+    if (outgoing->frame_count > 0)
+        preamble->loan = shm_loans_pass(&writer->loans, outgoing->frames[0]);
+    if (preamble->loan != 0)
+        size -= preamble->frames[0];
     preamble->filler = filler_before(writer, size);
     add_part(writer, preamble, sizeof *preamble);
     add_packet(writer, outgoing);
@@ -116,12 +120,16 @@ bool shm_ring_write(shm_end *writer, const packet *outgoing)
     return true;
 }
 
-static bool is_sound(const shm_preamble *preamble)
+static bool is_sound(const shm_end *reader)
 {
+    const shm_preamble *preamble = &reader->preamble;
     bool sound = preamble->filler < SHM_RING_BYTES && preamble->header <= MAX_FRAME_BYTES &&
                  preamble->frame_count <= MAX_FRAMES;
     for (size_t i = 0; i < MAX_FRAMES; i++)
         sound &= preamble->frames[i] <= MAX_FRAME_BYTES;
+    if (preamble->loan != 0)
+        sound &= preamble->frame_count > 0 &&
+                 shm_loans_has(&reader->loans, preamble->loan, preamble->frames[0]);
     return sound;
 }
 
@@ -131,7 +139,10 @@ static void make_room(shm_end *reader, buffer_pool *pool)
     packet *message = &reader->packet;
     *message =
         (packet){.header = slice_new(pool, preamble->header), .frame_count = preamble->frame_count};
-    for (size_t i = 0; i < preamble->frame_count; i++)
+    if (preamble->loan != 0)
+        message->frames[0] =
+            shm_loans_borrow(&reader->loans, pool, preamble->loan, preamble->frames[0]);
+    for (size_t i = preamble->loan != 0; i < preamble->frame_count; i++)
         message->frames[i] = slice_new(pool, preamble->frames[i]);
     add_packet(reader, message);
 }
@@ -151,7 +162,7 @@ static bool read_packet(shm_end *reader, buffer_pool *pool)
     if (reader->part_count == 1) {
         if (!move(reader, false))
             return false;
-        reader->broken |= !is_sound(&reader->preamble);
+        reader->broken |= !is_sound(reader);
         if (reader->broken)
             return false;
         make_room(reader, pool);

@@ -3,11 +3,12 @@
  *
  * A packet is copied in and copied out, a stretch at a time. So it may be larger than the ring, the
  * two copies overlap, and nothing that the writer does later can change what the reader has
- * checked. Each end keeps its own position, and trusts nothing in the ring. No system call is made
- * here. */
+ * checked. Only a frame on loan (shm_loans.h) stays where it is. Each end keeps its own position,
+ * and trusts nothing in the ring. No system call is made here. */
 #pragma once
 
 #include "common/protocol/wire.h"
+#include "common/transport/shm_loans.h"
 
 enum { SHM_RING_BYTES = 1 << 20, SHM_LINE = 64 };
 
@@ -22,11 +23,13 @@ typedef struct shm_ring {
 typedef struct shm_preamble {
     uint32_t filler, header, frame_count;
     uint32_t frames[MAX_FRAMES];
+    uint32_t loan; /* 0, or the slot that has the first frame */
 } shm_preamble;
 
-/* One end of a ring, in a process's own memory. Begin with {.ring = ring}. */
+/* One end of a ring, in a process's own memory. Begin with the first field or two. */
 typedef struct shm_end {
     shm_ring *ring;
+    shm_loans loans; /* a reader that has none takes a loan for nonsense */
     uint64_t position;
     uint64_t limit; /* how far the other end was last seen to allow */
     bool broken;    /* the other end has put nonsense in the ring */

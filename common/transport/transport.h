@@ -15,6 +15,9 @@ struct transport {
     bool (*send)(transport *self, const packet *outgoing);
     void (*hang_up)(transport *self, peer_id peer);
 
+    /* It is NULL if the transport has no memory of its own for frames. */
+    slice (*lend)(transport *self, peer_id peer, size_t size);
+
     /* Takes a PACKET_INQUIRY. It is NULL if messages cannot be slow to cross. */
     void (*inquire)(transport *self, peer_id peer);
 
@@ -27,6 +30,8 @@ struct transport {
     bool (*poll)(transport *self, bool again);
 
     void (*free)(transport *self, nanoseconds linger);
+
+    bool borrows; /* set by network_borrow() */
 };
 
 /* A transport adds its descriptors to `epoll`, each with a pointer to an atomic_bool. Any thread

@@ -41,6 +41,11 @@ static void flush(void *context)
     network_send(self->net, &self->out);
 }
 
+static slice lend(void *context, peer_id peer, size_t size)
+{
+    return network_lend(((worker *)context)->net, peer, size);
+}
+
 static corf_status set_up(worker *self, const worker_config *config, endpoint *at)
 {
     self->out.incarnation = config->incarnation;
@@ -64,7 +69,8 @@ static corf_status set_up(worker *self, const worker_config *config, endpoint *a
                                    .checkpoints = self->checkpoints,
                                    .key_cache_bytes = config->memory->idle_buffer_bytes / 2,
                                    .check_room = check_room,
-                                   .flush = flush};
+                                   .flush = flush,
+                                   .lend = lend};
     return shard_new(&shard_settings, &self->out, &self->shard);
 }
 
@@ -95,7 +101,7 @@ static void *run(void *argument)
         network_send(self->net, &self->out);
         packet received;
         if (network_receive(self->net, &received)) {
-            shard_receive(self->shard, &received, now);
+            shard_receive(self->shard, &received, clock_now()); /* never before it was sent */
             network_send(self->net, &self->out);
             packet_drop(&received);
         } else if (next <= now || !network_spin(self->net)) {

@@ -22,6 +22,9 @@ typedef struct shard_config {
 
     /* Sends what is in the outbox at once, because the shard is about to run the optimizer. */
     void (*flush)(void *context);
+
+    /* May give room for the values of a reply, in memory that its receiver can read and change. */
+    slice (*lend)(void *context, peer_id peer, size_t size);
 } shard_config;
 
 /* The shard fills this in and keeps it up to date. Other modules use the functions below. */

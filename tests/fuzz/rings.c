@@ -1,5 +1,6 @@
-/* A ring in shared memory. The input is a list of moves: to write, to read, or to scribble on the
- * ring as a faulty peer might. Until the first scribble, what is read must be what was written. */
+/* A ring in shared memory, with its loans. The input is a list of moves: to write, to read, or to
+ * scribble on the memory as a faulty peer might. Until the first scribble, what is read must be
+ * what was written, and stay so while it is kept. */
 #include "common/transport/shm_ring.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -11,12 +12,14 @@ typedef struct __attribute__((packed)) move {
 enum { MOST_MOVES = 64, MOST_BYTES = SHM_RING_BYTES + 4096 };
 
 static shm_ring ring;
+static shm_loan_area loans;
 static uint8_t pattern[MOST_BYTES + MAX_FRAMES];
 
 typedef struct trial {
     buffer_pool *pool;
     shm_end writer, reader;
-    packet sent[MOST_MOVES];
+    packet sent[MOST_MOVES], kept[MOST_MOVES];
+    packet outgoing; /* the last that was begun, with its first frame perhaps on loan */
     size_t begun, written, read;
     bool scribbled;
 } trial;
@@ -32,32 +35,59 @@ static packet make_packet(move how)
 
 static bool is_same(slice a, slice b)
 {
-    return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
+    return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
+}
+
+static void begin(trial *self, move how)
+{
+    self->outgoing = self->sent[self->begun++] = make_packet(how);
+    slice *first = &self->outgoing.frames[0];
+    slice lent =
+        how.kind % 2 ? shm_loans_lend(&self->writer.loans, self->pool, first->size) : (slice){0};
+    if (lent.owner == NULL)
+        return;
+    memcpy((void *)lent.data, first->data, first->size);
+    *first = lent;
 }
 
 static void write_on(trial *self, move how)
 {
     if (self->begun == self->written)
-        self->sent[self->begun++] = make_packet(how);
-    self->written += shm_ring_write(&self->writer, &self->sent[self->written]);
+        begin(self, how);
+    if (!shm_ring_write(&self->writer, &self->outgoing))
+        return;
+    self->written++;
+    packet_drop(&self->outgoing);
 }
 
-static void read_on(trial *self)
+/* Drops the packet with this number. */
+static void check(trial *self, size_t number)
 {
-    packet received;
-    if (!shm_ring_read(&self->reader, self->pool, &received)) {
+    packet *received = &self->kept[number];
+    const packet *sent = &self->sent[number];
+    bool is_equal =
+        received->frame_count == sent->frame_count && is_same(received->header, sent->header);
+    for (size_t i = 0; i < received->frame_count; i++) {
+        slice frame = received->frames[i];
+        const volatile uint8_t *bytes = frame.data;
+        if (frame.size > 0)
+            (void)bytes[frame.size - 1]; /* Even after a scribble, it lies within its memory. */
+        is_equal &= is_same(frame, sent->frames[i]);
+    }
+    INSIST(self->scribbled || is_equal);
+    packet_drop(received);
+}
+
+static void read_on(trial *self, move how)
+{
+    if (!shm_ring_read(&self->reader, self->pool, &self->kept[self->read])) {
         INSIST(self->scribbled || (self->read == self->written && !self->reader.broken));
         return;
     }
-    INSIST(received.frame_count <= MAX_FRAMES);
-    if (!self->scribbled) {
-        const packet *sent = &self->sent[self->read++];
-        INSIST(self->read <= self->written && received.frame_count == sent->frame_count);
-        INSIST(is_same(received.header, sent->header));
-        for (size_t i = 0; i < received.frame_count; i++)
-            INSIST(is_same(received.frames[i], sent->frames[i]));
-    }
-    packet_drop(&received);
+    INSIST(self->kept[self->read++].frame_count <= MAX_FRAMES);
+    INSIST(self->scribbled || self->read <= self->written);
+    if (how.scale % 4 != 0)
+        check(self, self->read - 1);
 }
 
 static void scribble(trial *self, move how)
@@ -69,6 +99,8 @@ static void scribble(trial *self, move how)
         ring.written += change;
     else if (how.kind / 8 % 4 == 1)
         ring.taken += change;
+    else if (how.kind / 8 % 8 == 2)
+        loans.holders[how.scale % SHM_LOAN_SLOTS] = how.value % 3;
     else
         memcpy(ring.bytes + at, &(uint32_t){how.value}, MIN(sizeof how.value, SHM_RING_BYTES - at));
 }
@@ -84,16 +116,26 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     ring.written = ring.taken = start;
     shm_end end = {.ring = &ring, .position = start, .limit = start};
     trial self = {.pool = buffer_pool_new(0), .writer = end, .reader = end};
+    for (size_t slot = 0; slot < SHM_LOAN_SLOTS; slot++)
+        loans.holders[slot] = 0;
+    self.writer.loans = (shm_loans){&loans, buffer_take(self.pool, 0)};
+    self.reader.loans = (shm_loans){&loans, buffer_take(self.pool, 0)};
     const move *moves = (const move *)(data + 1);
     for (size_t i = 0; i < MIN((size - 1) / sizeof *moves, MOST_MOVES); i++) {
         if (moves[i].kind % 8 < 3)
             write_on(&self, moves[i]);
         else if (moves[i].kind % 8 < 7)
-            read_on(&self);
+            read_on(&self, moves[i]);
         else
             scribble(&self, moves[i]);
     }
+    for (size_t i = 0; i < self.read; i++)
+        if (self.kept[i].header.owner != NULL)
+            check(&self, i);
+    packet_drop(&self.outgoing);
     shm_ring_abandon(&self.reader);
+    buffer_drop(self.writer.loans.mapping);
+    buffer_drop(self.reader.loans.mapping);
     buffer_pool_free(self.pool);
     return 0;
 }

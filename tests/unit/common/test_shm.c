@@ -108,7 +108,8 @@ static void assert_breaks(shm_preamble preamble, uint64_t written)
     memset(&ring, 0, sizeof ring);
     memcpy(ring.bytes, &preamble, sizeof preamble);
     ring.written = written;
-    shm_end reader = {.ring = &ring};
+    static shm_loan_area area;
+    shm_end reader = {.ring = &ring, .loans.area = &area};
     assert_false(shm_ring_read(&reader, pool, &(packet){0}));
     assert_true(reader.broken);
     shm_ring_abandon(&reader);
@@ -123,6 +124,10 @@ static void nonsense_in_a_ring_breaks_it(void **state)
     assert_breaks((shm_preamble){.filler = SHM_RING_BYTES}, SHM_LINE);
     assert_breaks((shm_preamble){.frame_count = MAX_FRAMES + 1}, SHM_LINE);
     assert_breaks((shm_preamble){.frame_count = 1, .frames = {MAX_FRAME_BYTES + 1}}, SHM_LINE);
+    assert_breaks((shm_preamble){.loan = 1}, SHM_LINE);
+    assert_breaks((shm_preamble){.frame_count = 1, .loan = SHM_LOAN_SLOTS + 1}, SHM_LINE);
+    assert_breaks((shm_preamble){.frame_count = 1, .frames = {SHM_LOAN_BYTES + 1}, .loan = 1},
+                  SHM_LINE);
 
     ring.taken = 1; /* more than was ever written */
     shm_end writer = {.ring = &ring};
@@ -298,6 +303,96 @@ static void a_busy_connection_does_not_keep_an_ended_one_open(void **state)
     }
     network_free(busy, 0);
     network_free(server, 0);
+}
+
+typedef struct lending {
+    network *server, *client;
+    peer_id caller;
+} lending;
+
+static lending begin_lending(bool borrows)
+{
+    lending made = {open_listener(), open_network(), 0};
+    if (borrows)
+        network_borrow(made.client);
+    send_number(made.client, 1, SMALL);
+    made.caller = await_number(made.server, NULL, SMALL);
+    return made;
+}
+
+/* Returns where the server has put the frame, or NULL if it got no loan. */
+static uint8_t *send_on_loan(const lending *self, uint8_t byte)
+{
+    packet sent = {.peer = self->caller,
+                   .frames = {network_lend(self->server, self->caller, SHM_LOAN_BYTES)},
+                   .frame_count = 1};
+    uint8_t *bytes = (uint8_t *)sent.frames[0].data;
+    if (bytes == NULL)
+        return NULL;
+    memset(bytes, byte, SHM_LOAN_BYTES);
+    sent.header = slice_copy(pool, "", 1);
+    outbox out = {.pool = pool};
+    outbox_post(&out, &sent);
+    packet_drop(&sent);
+    network_send(self->server, &out);
+    outbox_free(&out);
+    return bytes;
+}
+
+static uint8_t last_byte(const packet *received)
+{
+    assert_int_equal(received->frames[0].size, SHM_LOAN_BYTES);
+    return ((const uint8_t *)received->frames[0].data)[SHM_LOAN_BYTES - 1];
+}
+
+static void a_frame_on_loan_is_not_copied_and_outlives_its_connection(void **state)
+{
+    (void)state;
+    lending pair = begin_lending(true);
+    uint8_t *lent = send_on_loan(&pair, 1);
+    packet received;
+    assert_true(network_receive(pair.client, &received));
+    assert_int_equal(last_byte(&received), 1);
+    lent[SHM_LOAN_BYTES - 1] = 2;
+    network_free(pair.client, 0);
+    network_free(pair.server, 0);
+    assert_int_equal(last_byte(&received), 2);
+    packet_drop(&received);
+    assert_int_equal(count_mappings(), 0);
+}
+
+static void frames_that_are_kept_neither_change_nor_use_up_the_slots(void **state)
+{
+    (void)state;
+    lending pair = begin_lending(true);
+    packet kept[3 * SHM_LOAN_SLOTS];
+    for (size_t i = 0; i < COUNT_OF(kept); i++) {
+        assert_non_null(send_on_loan(&pair, i));
+        assert_true(network_receive(pair.client, &kept[i]));
+    }
+    for (size_t i = 0; i < COUNT_OF(kept); i++) {
+        assert_int_equal(last_byte(&kept[i]), i);
+        packet_drop(&kept[i]);
+    }
+    /* All slots are free again, and those that are unread are not. */
+    for (size_t i = 0; i < SHM_LOAN_SLOTS; i++)
+        assert_non_null(send_on_loan(&pair, i));
+    assert_null(send_on_loan(&pair, 0));
+    network_free(pair.client, 0);
+    network_free(pair.server, 0);
+    assert_int_equal(count_mappings(), 0);
+}
+
+static void a_network_that_does_not_borrow_hangs_up_on_a_loan(void **state)
+{
+    (void)state;
+    lending pair = begin_lending(false);
+    assert_null(network_lend(pair.client, 1, SHM_LOAN_BYTES).owner);
+    assert_non_null(send_on_loan(&pair, 1));
+    assert_false(network_receive(pair.client, &(packet){0}));
+    assert_int_equal(count_mappings(), 1);
+    network_free(pair.client, 0);
+    network_free(pair.server, 0);
 }
 
 /* The client is a bare transport, which hears no bell and can be asked what a poll finds. */
@@ -507,6 +602,9 @@ int main(void)
         cmocka_unit_test(only_the_same_secret_shares_memory),
         cmocka_unit_test(a_busy_connection_does_not_hide_a_new_one),
         cmocka_unit_test(a_busy_connection_does_not_keep_an_ended_one_open),
+        cmocka_unit_test(a_frame_on_loan_is_not_copied_and_outlives_its_connection),
+        cmocka_unit_test(frames_that_are_kept_neither_change_nor_use_up_the_slots),
+        cmocka_unit_test(a_network_that_does_not_borrow_hangs_up_on_a_loan),
         cmocka_unit_test(the_latest_connection_needs_no_bell_among_many_quiet_ones),
         cmocka_unit_test(a_caller_is_taken_once_there_are_descriptors_again),
         cmocka_unit_test(a_child_holds_no_connection_even_at_the_limit_of_descriptors),
