@@ -41,6 +41,7 @@ libcommunicator_la_SOURCES = \
 	communicator/training/batches.c communicator/training/batches.h \
 	communicator/training/leases.c communicator/training/leases.h \
 	communicator/training/loop_channel.c communicator/training/loop_channel.h \
+	communicator/training/slots.c communicator/training/slots.h \
 	communicator/training/steps.c communicator/training/steps.h \
 	communicator/training/thread_barrier.c communicator/training/thread_barrier.h \
 	communicator/training/training.c communicator/training/training.h \
@@ -48,6 +49,7 @@ libcommunicator_la_SOURCES = \
 	communicator/access/named_table.c communicator/access/named_table.h \
 	communicator/access/handle.c communicator/access/handle.h \
 	communicator/access/lookup.c communicator/access/lookup.h \
+	communicator/access/prefetch.c communicator/access/prefetch.h \
 	communicator/access/pull.c communicator/access/pull.h \
 	communicator/access/push.c communicator/access/push.h \
 	communicator/access/scan.c communicator/access/scan.h \

@@ -52,12 +52,18 @@ static void turn_away(job_modules *modules, peer_id peer, const Wire__Envelope *
                               "long ago, or the coordinator was restarted without its --data-dir");
 }
 
+static bool is_from_shard(const Wire__Envelope *envelope)
+{
+    return envelope->body_case == WIRE__ENVELOPE__BODY_REPORT ||
+           envelope->body_case == WIRE__ENVELOPE__BODY_RELAY;
+}
+
 static corf_status check_envelope(const Wire__Envelope *envelope)
 {
     Wire__Envelope__BodyCase body = envelope->body_case;
     bool is_request = body == WIRE__ENVELOPE__BODY_REQUEST;
     bool is_heartbeat = body == WIRE__ENVELOPE__BODY_HEARTBEAT;
-    if (!is_request && !is_heartbeat && body != WIRE__ENVELOPE__BODY_REPORT)
+    if (!is_request && !is_heartbeat && !is_from_shard(envelope))
         return fail(CORF_INVALID,
                     "this address is corf-coordinator's, which takes no such message");
     if (envelope->from == 0 || (is_request && envelope->request->channel >= CHANNELS))
@@ -82,7 +88,7 @@ static corf_status take_message(coordinator *self, arena *memory, const packet *
                                        : WIRE__REQUEST__WHAT__NOT_SET;
     bool is_stale = envelope->rollbacks != modules->job.rollbacks;
     member *from = roster_find(&modules->roster, envelope->from);
-    if (from != NULL && body != WIRE__ENVELOPE__BODY_REPORT) /* a shard has its own connection */
+    if (from != NULL && !is_from_shard(envelope)) /* a shard has its own connection */
         roster_hear(&modules->roster, from, peer);
 
     if (kind == WIRE__REQUEST__WHAT_STATUS || kind == WIRE__REQUEST__WHAT_STOP ||
@@ -95,6 +101,8 @@ static corf_status take_message(coordinator *self, arena *memory, const packet *
         turn_away(modules, peer, envelope);
     else if (body == WIRE__ENVELOPE__BODY_REPORT)
         self->has_news |= dispatch_report(modules, from, peer, envelope->report);
+    else if (body == WIRE__ENVELOPE__BODY_RELAY)
+        self->has_news |= dispatch_relay(modules, from, envelope->relay, memory);
     else if (body == WIRE__ENVELOPE__BODY_HEARTBEAT)
         self->has_news |= dispatch_heartbeat(modules, from, envelope->heartbeat, is_stale);
     else

@@ -29,6 +29,7 @@ libjob_la_SOURCES = \
 	coordinator/training/answers.c coordinator/training/answers.h \
 	coordinator/training/commits.c coordinator/training/commits.h \
 	coordinator/training/loops.c coordinator/training/loops.h \
+	coordinator/training/relays.c coordinator/training/relays.h \
 	coordinator/training/steps.c coordinator/training/steps.h \
 	coordinator/peers/directory.c coordinator/peers/directory.h \
 	coordinator/peers/groups.c coordinator/peers/groups.h \

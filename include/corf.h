@@ -449,6 +449,10 @@ typedef struct corf_lookup {
 /* As corf_pull_bags(). */
 corf_status corf_pull_many(corf_comm *comm, const corf_lookup *lookups, size_t count);
 
+/* As corf_prefetch() for each, but they travel together. It takes the array of the later pull, and
+ * uses only its tables and keys. Dense tables are passed over. */
+corf_status corf_prefetch_many(corf_comm *comm, const corf_lookup *lookups, size_t count);
+
 /* Has the effect of a push for each, in order, but they travel together. If any has bad input,
  * nothing is pushed. */
 corf_status corf_push_many(corf_comm *comm, const corf_lookup *lookups, size_t count);

@@ -52,8 +52,8 @@ static void send_request(session *session, rpc_call *call, nanoseconds now)
     call->retry_interval = MIN(2 * call->retry_interval, longest_retry);
 }
 
-corf_status session_ask(session *session, rpc_channel channel, Wire__Request *request,
-                        slice payload, nanoseconds now)
+corf_status session_withhold(session *session, rpc_channel channel, Wire__Request *request,
+                             slice payload, nanoseconds now)
 {
     ASSERT(channel < CHANNELS);
     rpc_call *call = &session->calls[channel];
@@ -72,11 +72,38 @@ corf_status session_ask(session *session, rpc_channel channel, Wire__Request *re
                              .frame_count = payload.owner != NULL};
     call->number++;
     call->rollbacks = session->view.rollbacks;
-    call->pending = true;
+    call->pending = call->is_withheld = true;
+    call->asked_at = now;
+    call->resend_at = NEVER;
+    session->joining |= request->what_case == WIRE__REQUEST__WHAT_JOIN;
+    return CORF_OK;
+}
+
+void session_release(session *session, rpc_channel channel, nanoseconds now)
+{
+    rpc_call *call = &session->calls[channel];
+    if (!call->is_withheld)
+        return;
+    call->is_withheld = false;
     call->retry_interval = first_retry;
     session->inquire_at = now + inquiry_interval;
-    session->joining |= request->what_case == WIRE__REQUEST__WHAT_JOIN;
     send_request(session, call, now);
+}
+
+void session_abandon(session *session, rpc_channel channel)
+{
+    rpc_call *call = &session->calls[channel];
+    if (!call->is_withheld)
+        return;
+    call->pending = call->is_withheld = false;
+    packet_drop(&call->request);
+}
+
+corf_status session_ask(session *session, rpc_channel channel, Wire__Request *request,
+                        slice payload, nanoseconds now)
+{
+    TRY(session_withhold(session, channel, request, payload, now));
+    session_release(session, channel, now);
     return CORF_OK;
 }
 
@@ -123,6 +150,12 @@ void session_leave(session *session, Wire__Heartbeat__Intent intent, const char 
 
 /* ---- Receiving ---- */
 
+static void note_round_trip(session *session, nanoseconds time)
+{
+    if (session->round_trip == 0 || time < session->round_trip)
+        session->round_trip = MAX(time, 1);
+}
+
 static void take_view(session *session, const Wire__View *view, nanoseconds now)
 {
     if (view->dismissal != NULL) {
@@ -131,6 +164,8 @@ static void take_view(session *session, const Wire__View *view, nanoseconds now)
         return;
     }
     session->member = true;
+    if (view->echo == session->beats && view->echo > session->echo)
+        note_round_trip(session, now - session->beat_at);
     session->echo = MAX(session->echo, view->echo);
     if (view->waiting_for[0] != '\0')
         TEXT_COPY(session->waiting_for, view->waiting_for);
@@ -168,7 +203,8 @@ static void take_answer(session *session, const Wire__Answer *answer, slice payl
         TEXT_COPY(session->waiting_for, answer->awaited);
         return;
     }
-    call->pending = false;
+    call->pending = call->is_withheld = false;
+    note_round_trip(session, now - call->asked_at);
     packet_drop(&call->request);
     call->outcome.status = status_from_wire(answer->status);
     TEXT_COPY(call->outcome.text, answer->text);

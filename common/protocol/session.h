@@ -16,8 +16,9 @@ typedef struct rpc_call {
     uint64_t number;
     uint64_t rollbacks; /* the job's count when it was made */
     bool pending;       /* it has not been answered yet */
+    bool is_withheld;   /* it has its number, and is not sent before session_release() */
     packet request;
-    nanoseconds resend_at, retry_interval;
+    nanoseconds asked_at, resend_at, retry_interval;
     uint64_t beats; /* heartbeats before its last sending; the echo of a later one shows a loss */
 
     /* These are the fields of the Answer, once `pending` is false. */
@@ -76,6 +77,7 @@ typedef struct session {
     bool ever_accepted;
     bool closed_in_silence; /* it closed after so long a silence that this end may have given up */
     nanoseconds heard_at, ticked_at, inquire_at;
+    nanoseconds round_trip; /* the shortest so far, or 0 */
     nanoseconds closed_at; /* NEVER unless an established connection has closed */
 } session;
 
@@ -87,6 +89,15 @@ void session_free(session *session);
  * answer appears in `calls[channel]`. `payload` may be empty. It fails only when memory is out. */
 corf_status session_ask(session *session, rpc_channel channel, Wire__Request *request,
                         slice payload, nanoseconds now);
+
+/* The same in two halves, for a request that may meanwhile reach the coordinator another way. The
+ * second does nothing if that has been answered. */
+corf_status session_withhold(session *session, rpc_channel channel, Wire__Request *request,
+                             slice payload, nanoseconds now);
+void session_release(session *session, rpc_channel channel, nanoseconds now);
+
+/* Gives up the channel's request, if it is withheld. Its number is used up. */
+void session_abandon(session *session, rpc_channel channel);
 
 /* Sends a heartbeat now. The view is fresh once `echo` reaches the serial returned. */
 uint64_t session_beat(session *session, nanoseconds now);

@@ -4,7 +4,7 @@
 
 #include "communicator/access/handle.h"
 
-/* Checks that its table is this communicator's. `doing` is "pull" or "push". */
+/* Checks that its table is this communicator's. `doing` is a verb, such as "pull". */
 corf_status lookup_check_table(const corf_lookup *lookup, const comm_core *core, const char *doing);
 
 /* Checks its strides and its bags, and that it has neither if the table is dense. */

@@ -275,18 +275,3 @@ corf_status corf_table_size(corf_table *table, uint64_t *size)
     corf_lookup request = {.table = table};
     return pull_and_leave(table->training, WIRE__READ__KIND__SIZE, &request, 1, size);
 }
-
-static corf_status prefetch(table *source, const mode *mode, const uint64_t *keys, size_t count)
-{
-    plan *key_plan;
-    TRY(table_plan(source, (key_list){keys, count, 1}, &key_plan));
-    corf_status status = mode->prefetch(source, key_plan);
-    plan_drop(key_plan);
-    return status;
-}
-
-corf_status corf_prefetch(corf_table *table, const uint64_t *keys, size_t count)
-{
-    TRY(named_table_enter(table, false, __func__));
-    return core_leave(table->core, prefetch(table->table, table->training->mode, keys, count));
-}

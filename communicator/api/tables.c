@@ -1,5 +1,6 @@
 /* The public calls on tables that need more of a communicator than a handle has. The others are in
  * access/: see push.c, pull.c and handle.c. */
+#include "communicator/access/prefetch.h"
 #include "communicator/access/pull.h"
 #include "communicator/access/push.h"
 #include "communicator/comm.h"
@@ -68,6 +69,14 @@ corf_status corf_pull_many(corf_comm *comm, const corf_lookup *lookups, size_t c
     if (count > 0)
         REQUIRE(lookups);
     return pull_tables(&comm->training, lookups, count);
+}
+
+corf_status corf_prefetch_many(corf_comm *comm, const corf_lookup *lookups, size_t count)
+{
+    REQUIRE(comm);
+    if (count > 0)
+        REQUIRE(lookups);
+    return prefetch_tables(&comm->training, lookups, count);
 }
 
 corf_status corf_push_many(corf_comm *comm, const corf_lookup *lookups, size_t count)

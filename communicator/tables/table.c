@@ -83,6 +83,12 @@ corf_status table_set_await_overflows(table_set *set, waiter *waiting)
 
 static corf_status plan_keys(table *self, key_list keys, plan **result)
 {
+    const char *name = self->remote.spec.name;
+    if (keys.count > CORF_MAX_KEYS)
+        return fail(CORF_LIMIT, "table '%s': %zu keys are over the limit of 2^28 in one call", name,
+                    keys.count);
+    if (keys.items == NULL && keys.count > 0)
+        return fail(CORF_INVALID, "table '%s': the keys are NULL", name);
     plan *candidates[PREFETCHES + KNOWN_PLANS];
     for (size_t i = 0; i < PREFETCHES; i++) {
         const read_op *prefetch = self->cache.prefetches[i];
@@ -102,9 +108,7 @@ static corf_status plan_keys(table *self, key_list keys, plan **result)
     if (*result == NULL)
         status = plan_new(self->remote.pool, self->remote.partitions, keys, result);
     lock_acquire(&self->set->core->lock);
-    TRY(status);
-    key_cache_remember(&self->remote.keys, *result);
-    return CORF_OK;
+    return status;
 }
 
 corf_status table_plan(table *self, key_list keys, plan **result)
@@ -118,12 +122,18 @@ corf_status table_plan(table *self, key_list keys, plan **result)
         *result = plan_hold(self->blocks);
         return CORF_OK;
     }
-    if (count > CORF_MAX_KEYS)
-        return fail(CORF_LIMIT, "table '%s': %zu keys are over the limit of 2^28 in one call",
-                    spec->name, count);
-    if (keys.items == NULL && count > 0)
-        return fail(CORF_INVALID, "table '%s': the keys are NULL", spec->name);
-    return plan_keys(self, keys, result);
+    TRY(plan_keys(self, keys, result));
+    key_cache_remember(&self->remote.keys, *result);
+    return CORF_OK;
+}
+
+corf_status table_plan_ahead(table *self, key_list keys, plan **result)
+{
+    ASSERT(!self->remote.spec.dense);
+    TRY(plan_keys(self, keys, result));
+    plan_drop(self->set->latest_plan);
+    self->set->latest_plan = plan_hold(*result);
+    return CORF_OK;
 }
 
 corf_status table_plan_blocks(const table *self, const uint64_t *numbers, size_t count,

@@ -49,6 +49,9 @@ void table_note_risky_push(table *self);
 /* Checks a call's keys and gives their plan, held. It releases the lock while it works. */
 corf_status table_plan(table *self, key_list keys, plan **result);
 
+/* The same for a prefetch of a sparse table, which leaves the plans of its last pulls in place. */
+corf_status table_plan_ahead(table *self, key_list keys, plan **result);
+
 /* Plans a dense table's blocks with these numbers, or with NULL, its first `count`. */
 corf_status table_plan_blocks(const table *self, const uint64_t *numbers, size_t count,
                               plan **result);

@@ -3,17 +3,18 @@
 #include <inttypes.h>
 
 #include "communicator/training/leases.h"
+#include "communicator/training/slots.h"
 
 struct corf_batches {
     loop_set *loops;
     training *training;
     comm_core *core;
     loop_channel channel;
+    loop_slots slots; /* They are used only in SYNC. */
     leases leases;    /* They stay empty in SYNC. */
     bool is_prepared; /* What was written before the loop is in a checkpoint, if that can be. */
     bool is_done;
     uint64_t batch;
-    bool is_granted;  /* SYNC: `batch` is this trainer's, and the program has yet to be given it. */
     bool is_in_hand;  /* The program is training `batch`. */
     bool has_stepped; /* corf_batches_step() has ended a step since it was given that. */
 };
@@ -32,7 +33,8 @@ static void set_running(loop_set *loops, corf_batches *loop)
 static void forget_batches(corf_batches *loop)
 {
     leases_reset(&loop->leases);
-    loop->is_in_hand = loop->is_granted = false;
+    slots_reset(&loop->slots);
+    loop->is_in_hand = false;
 }
 
 void loop_set_roll_back(loop_set *loops)
@@ -44,6 +46,7 @@ void loop_set_roll_back(loop_set *loops)
 static void free_loop(corf_batches *loop)
 {
     leases_free(&loop->leases);
+    slots_free(&loop->slots);
     free(loop);
 }
 
@@ -87,6 +90,7 @@ corf_status loop_set_open(loop_set *loops, uint64_t count, int64_t epoch, corf_b
                                        .serial = ++loops->count,
                                        .epoch = epoch >= 0 ? (uint64_t)epoch : loops->next_epoch,
                                        .count = count},
+                           .slots = {.training = loops->training, .channel = &loop->channel},
                            .leases = {.training = loops->training,
                                       .channel = &loop->channel,
                                       .rejection_count = core->failures.rejection_count}};
@@ -102,66 +106,29 @@ uint64_t corf_batches_epoch(const corf_batches *loop)
 
 /* ---- Slots, in SYNC ---- */
 
-/* Reports the batch in hand, if any, and waits for the next slot or only for the commit. */
-static corf_status exchange_slot(corf_batches *loop, waiter *waiting, bool reports_only)
+static corf_status report_slot(corf_batches *loop, waiter *waiting, bool reports_only)
 {
-    const step_state *step = &loop->core->step;
-    bool reports = loop->is_in_hand;
-    if (reports) {
-        TRY(step_finish(loop->training, waiting));
-        ASSERT_RULE(2,
-                    write_queue_is_done(&loop->training->tables->writes, step->sealed.last_write));
-        loop->is_in_hand = false;
-    }
-    Wire__Batches message = loop_channel_message(&loop->channel, WIRE__BATCHES__ACTION__TAKE);
-    message.finished = &loop->batch;
-    message.n_finished = reports;
-    message.reports_only = reports_only;
-    message.contribution = reports ? step->sealed.contribution : 0;
-    TRY(loop_channel_poll(&loop->channel, waiting, &message));
-    const rpc_call *answer = &loop->core->session.calls[CHANNEL_STEP];
-    if (answer->batch_count > 1)
-        return fail(CORF_CORRUPT, "the coordinator has given %zu slots at once",
-                    answer->batch_count);
-    /* A time-out may have left the other kind of request parked, so either may get a slot. */
-    loop->is_granted = answer->batch_count == 1;
-    if (loop->is_granted)
-        loop->batch = answer->batches[0];
+    if (loop->is_in_hand)
+        TRY(slots_report(&loop->slots, waiting, loop->batch, reports_only));
+    loop->is_in_hand = false;
     return CORF_OK;
 }
 
 static corf_status take_slot(corf_batches *loop, waiter *waiting)
 {
-    while (!loop->is_granted)
-        TRY(exchange_slot(loop, waiting, false));
-    loop->is_granted = false;
-    return CORF_OK;
+    TRY(report_slot(loop, waiting, false));
+    return slots_take(&loop->slots, waiting, &loop->batch);
 }
 
 static corf_status end_slot(corf_batches *loop, waiter *waiting)
 {
-    if (loop->is_in_hand || loop->channel.is_parked)
-        return exchange_slot(loop, waiting, true);
+    TRY(report_slot(loop, waiting, true));
+    if (loop->channel.is_parked)
+        return slots_await_answer(&loop->slots, waiting);
     if (!loop->core->step.current.any || loop->core->step.is_undone)
         return CORF_OK;
     return fail(CORF_INVALID, "a batch is one step in SYNC, and this batch's has ended: its later "
                               "pushes belong to the next batch");
-}
-
-/* A reservation that a time-out has left is still this trainer's. It simply comes unannounced. */
-static corf_status reserve_slot(corf_batches *loop, waiter *waiting, uint64_t *batch)
-{
-    Wire__Batches message = loop_channel_message(&loop->channel, WIRE__BATCHES__ACTION__RESERVE);
-    TRY(control_send(loop->core, CHANNEL_LEASE, &REQUEST(BATCHES, batches, &message)));
-    TRY(control_await(waiting, CHANNEL_LEASE));
-    const rpc_call *answer = &loop->core->session.calls[CHANNEL_LEASE];
-    bool is_current = control_is_current(loop->core, answer);
-    if (is_current)
-        TRY(failure_raise(&answer->outcome));
-    if (!is_current || answer->batch_count == 0)
-        return fail(CORF_DONE, "there is no batch to reserve now");
-    *batch = answer->batches[0];
-    return CORF_OK;
 }
 
 /* ---- Leased batches ---- */
@@ -302,7 +269,7 @@ corf_status corf_batches_step(corf_batches *loop)
 
 static corf_status reserve(corf_batches *loop, waiter *waiting, uint64_t *batch)
 {
-    return has_slots(loop) ? reserve_slot(loop, waiting, batch)
+    return has_slots(loop) ? slots_reserve(&loop->slots, waiting, batch)
                            : leases_reserve(&loop->leases, waiting, batch);
 }
 
@@ -322,6 +289,7 @@ corf_status corf_batches_stop(corf_batches *loop)
     if (loop->is_done || (core->step.is_undone && loop->is_prepared))
         return core_leave(core, CORF_OK);
     Wire__Batches message = loop_channel_message(&loop->channel, WIRE__BATCHES__ACTION__STOP);
+    slots_decline(&loop->slots, &message);
     corf_status status =
         control_ask(core, "the loop to stop", &REQUEST(BATCHES, batches, &message));
     return core_leave(core, status == CORF_ROLLED_BACK ? CORF_OK : status);

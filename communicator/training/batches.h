@@ -1,6 +1,6 @@
 /* Batch loops, through which trainers share an epoch's batches as a work queue. In SYNC each batch
- * is a slot of a step, which the coordinator hands out and commits. In the other modes, batches are
- * leased (leases.h). The public calls on a loop's handle are here too. */
+ * is a slot of a step, which the coordinator hands out and commits (slots.h). In the other modes,
+ * batches are leased (leases.h). The public calls on a loop's handle are here too. */
 #pragma once
 
 #include "communicator/training/steps.h"

@@ -14,5 +14,11 @@ typedef struct loop_channel {
 /* The beginning of a request, which the caller must then send. */
 Wire__Batches loop_channel_message(loop_channel *channel, Wire__Batches__Action action);
 
+/* A request that waits has been sent in another way. */
+static inline void loop_channel_note_parked(loop_channel *channel)
+{
+    channel->is_parked = true;
+}
+
 /* Sends a request that waits, unless one is parked already, and awaits its answer. */
 corf_status loop_channel_poll(loop_channel *channel, waiter *waiting, Wire__Batches *message);

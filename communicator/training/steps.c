@@ -14,17 +14,23 @@ corf_status step_take_channel(waiter *waiting)
     return control_take(waiting, CHANNEL_STEP);
 }
 
-corf_status step_finish(training *self, waiter *waiting)
+static bool is_to_be_sealed(const step_state *step)
+{
+    return step->phase != STEP_SEALED && !step->is_undone;
+}
+
+static void seal(training *self)
+{
+    step_seal(&self->core->step, self->tables->writes.last_serial);
+    progress_note_step(&self->core->progress, core_now(self->core));
+}
+
+/* Waits until the servers have as much of the sealed step as the mode requires. */
+static corf_status await_writes(training *self, waiter *waiting)
 {
     comm_core *core = self->core;
     step_state *step = &core->step;
     ASSERT(core->channel_is_taken[CHANNEL_STEP]);
-    if (step->phase != STEP_SEALED && !step->is_undone) {
-        if (self->mode->end_step != NULL)
-            TRY(self->mode->end_step(waiting, self->tables));
-        step_seal(step, self->tables->writes.last_serial);
-        progress_note_step(&core->progress, core_now(core));
-    }
     if (step->kind != STEPS_COUNTED && !step->is_undone)
         TRY(write_queue_await(&self->tables->writes, waiting, step->sealed.last_write));
     if (step_drop_undone(self))
@@ -40,6 +46,38 @@ corf_status step_finish(training *self, waiter *waiting)
     return CORF_OK;
 }
 
+corf_status step_finish(training *self, waiter *waiting)
+{
+    ASSERT(self->core->step.kind != STEPS_COMMITTED);
+    if (is_to_be_sealed(&self->core->step)) {
+        if (self->mode->end_step != NULL)
+            TRY(self->mode->end_step(waiting, self->tables));
+        seal(self);
+    }
+    return await_writes(self, waiting);
+}
+
+corf_status step_submit(training *self, waiter *waiting, Wire__Request *report, uint64_t commits)
+{
+    comm_core *core = self->core;
+    ASSERT(core->step.kind == STEPS_COMMITTED);
+    if (is_to_be_sealed(&core->step)) {
+        TRY(core_check_running(core));
+        TRY(session_withhold(&core->session, CHANNEL_STEP, report, (slice){0}, core_now(core)));
+        seal(self);
+        (void)commits;
+    }
+    corf_status status = await_writes(self, waiting);
+    if (status != CORF_OK && core->step.phase != STEP_SEALED)
+        session_abandon(&core->session, CHANNEL_STEP);
+    TRY(status);
+    TRY(core_check_running(core));
+    /* The coordinator may commit at once, so all of the contribution must be staged. */
+    ASSERT_RULE(2, write_queue_is_done(&self->tables->writes, core->step.sealed.last_write));
+    session_release(&core->session, CHANNEL_STEP, core_now(core));
+    return CORF_OK;
+}
+
 static corf_status await_answer(waiter *waiting)
 {
     TRY(control_await(waiting, CHANNEL_STEP));
@@ -50,15 +88,26 @@ static corf_status await_answer(waiter *waiting)
 corf_status step_report(training *self, waiter *waiting)
 {
     comm_core *core = self->core;
-    bool is_bounded = self->mode->bounds_staleness && core->options.staleness >= 0;
-    if (core->step.kind != STEPS_COMMITTED && !is_bounded)
+    if (!self->mode->bounds_staleness || core->options.staleness < 0)
         return CORF_OK;
-    /* The coordinator may commit at once, so all of the contribution must be staged. */
-    ASSERT_RULE(2, write_queue_is_done(&self->tables->writes, core->step.sealed.last_write));
     Wire__Step message = WIRE__STEP__INIT;
     message.steps = core->session.report.steps;
-    message.contribution = core->step.sealed.contribution;
     TRY(control_send(core, CHANNEL_STEP, &REQUEST(STEP, step, &message)));
+    step_set_phase(&core->step, STEP_REPORTED);
+    return await_answer(waiting);
+}
+
+static corf_status finish_and_report(training *self, waiter *waiting)
+{
+    comm_core *core = self->core;
+    if (core->step.kind != STEPS_COMMITTED) {
+        TRY(step_finish(self, waiting));
+        return step_report(self, waiting);
+    }
+    Wire__Step message = WIRE__STEP__INIT;
+    message.steps = core->session.report.steps + 1;
+    message.contribution = core->step.current.contribution;
+    TRY(step_submit(self, waiting, &REQUEST(STEP, step, &message), 1));
     step_set_phase(&core->step, STEP_REPORTED);
     return await_answer(waiting);
 }
@@ -67,10 +116,7 @@ corf_status step_resume(training *self, waiter *waiting)
 {
     if (self->core->step.phase == STEP_REPORTED)
         return await_answer(waiting);
-    if (self->core->step.phase != STEP_SEALED)
-        return CORF_OK;
-    TRY(step_finish(self, waiting));
-    return step_report(self, waiting);
+    return self->core->step.phase == STEP_SEALED ? finish_and_report(self, waiting) : CORF_OK;
 }
 
 corf_status step_end(training *self, waiter *waiting)
@@ -81,10 +127,8 @@ corf_status step_end(training *self, waiter *waiting)
     if (step->phase == STEP_ENDED)
         step_set_phase(step, STEP_OPEN);
     TRY(step_resume(self, waiting));
-    if (!resumes || step->current.any) {
-        TRY(step_finish(self, waiting));
-        TRY(step_report(self, waiting));
-    }
+    if (!resumes || step->current.any)
+        TRY(finish_and_report(self, waiting));
     if (step->kind != STEPS_COUNTED && self->tables->may_overflow) {
         step_set_phase(step, STEP_ENDED);
         corf_status status = table_set_await_overflows(self->tables, waiting);
@@ -110,8 +154,10 @@ bool step_drop_undone(training *self)
         return false;
     step_set_undone(step, false);
     step_drop(self);
-    if (step->phase == STEP_SEALED)
+    if (step->phase == STEP_SEALED) {
+        session_abandon(&self->core->session, CHANNEL_STEP);
         step_set_phase(step, STEP_OPEN);
+    }
     return true;
 }
 

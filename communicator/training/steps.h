@@ -1,6 +1,7 @@
 /* Ending a step, and barriers. These drive the machine of core/step_state.h. A step is sealed, its
  * writes are acknowledged, and then it is reported to the coordinator if the mode needs that. In
- * SYNC this is the trainer's part of a two-phase commit.
+ * SYNC this is the trainer's part of a two-phase commit, and the report may go ahead by way of the
+ * shards.
  *
  * The functions that take a waiter are for the thread that has CHANNEL_STEP. */
 #pragma once
@@ -11,12 +12,17 @@
 corf_status step_check_outside_loop(const comm_core *core, const char *what);
 corf_status step_take_channel(waiter *waiting);
 
-/* Seals the current step, unless a time-out has left one sealed, and waits until the servers have
- * all that the mode requires. */
+/* Outside SYNC: seals the current step, unless a time-out has left one sealed, and waits until the
+ * servers have all that the mode requires. */
 corf_status step_finish(training *self, waiter *waiting);
 
-/* Tells the coordinator of the finished step, if the mode needs that, and waits as it says. */
+/* Then tells the coordinator of the step, if the mode needs that, and waits as it says. */
 corf_status step_report(training *self, waiter *waiting);
+
+/* In SYNC: as step_finish(), and then sends `report`, whose answer the caller awaits. The report
+ * names the current contribution and counts the step. The trainer expects to pull again after so
+ * many `commits`. A step that is already sealed keeps the report that it was sealed with. */
+corf_status step_submit(training *self, waiter *waiting, Wire__Request *report, uint64_t commits);
 
 /* Completes any step that a time-out has left. */
 corf_status step_resume(training *self, waiter *waiting);

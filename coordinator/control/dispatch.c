@@ -3,6 +3,7 @@
 #include "coordinator/catalog/alterations.h"
 #include "coordinator/control/explain.h"
 #include "coordinator/peers/selection.h"
+#include "coordinator/training/relays.h"
 #include "coordinator/training/steps.h"
 
 enum {
@@ -132,6 +133,24 @@ bool dispatch_request(job_modules *modules, member_request *request)
         answers_conclude(&modules->answers, from, channel, status);
     slice_drop(&request->answer_payload);
     return true;
+}
+
+bool dispatch_relay(job_modules *modules, const member *from, const Wire__Relay *relay, arena *memory)
+{
+    const Wire__Envelope *envelope = wire_unpack(memory, &wire__envelope__descriptor,
+                                                 relay->report.data, relay->report.len);
+    if (from->id.role != ROLE_SERVER || envelope == NULL ||
+        envelope->body_case != WIRE__ENVELOPE__BODY_REQUEST ||
+        envelope->request->channel != CHANNEL_STEP)
+        return false;
+    member *trainer = roster_find(&modules->roster, envelope->from);
+    if (trainer == NULL || trainer->id.role != ROLE_TRAINER ||
+        !relays_count(trainer, envelope->request, relay))
+        return false;
+    return dispatch_request(
+        modules, &(member_request){.from = trainer,
+                                   .message = envelope->request,
+                                   .is_stale = envelope->rollbacks != modules->job.rollbacks});
 }
 
 bool dispatch_heartbeat(job_modules *modules, member *from, const Wire__Heartbeat *beat,

@@ -36,6 +36,7 @@ typedef enum facet {
     FACET_CLOCK,
     FACET_LOOP,
     FACET_HOLD,
+    FACET_RELAY,
     FACET_GROUP,
     FACET_DIRECTORY,
     FACET_ROUNDS,

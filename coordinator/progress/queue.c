@@ -2,7 +2,7 @@
 
 static void clear(batch_queue *self)
 {
-    self->begun = self->stopped = self->ended = false;
+    self->begun = self->stopped = self->ended = self->is_in_doubt = false;
     self->epoch = self->count = self->cursor = self->finished = self->leases.count = 0;
 }
 
@@ -28,6 +28,20 @@ void queue_open(batch_queue *self, uint64_t epoch, uint64_t count)
     self->count = count;
 }
 
+/* Ends the doubt over a stopped step, if its slots allow that. */
+static void settle_doubt(batch_queue *self)
+{
+    bool has_begun = false;
+    bool may_have_begun = false;
+    EACH (slot, &self->leases) {
+        has_begun |= slot->state >= LEASE_HELD && !slot->is_tentative;
+        may_have_begun |= slot->state >= LEASE_HELD;
+    }
+    self->is_in_doubt = may_have_begun && !has_begun;
+    if (!may_have_begun)
+        self->leases.count = 0;
+}
+
 /* A SYNC step that has begun is completed, so that where a loop stops does not depend on who
  * computes what. */
 void queue_stop(batch_queue *self)
@@ -37,11 +51,8 @@ void queue_stop(batch_queue *self)
     job_announce(self->job);
     if (!job_is_sync(self->job))
         return;
-    size_t slots = MIN(self->job->settings.batches_per_step, self->leases.count);
-    bool has_begun = false;
-    for (size_t i = 0; i < slots; i++)
-        has_begun |= self->leases.items[i].state >= LEASE_HELD;
-    self->leases.count = has_begun ? slots : 0;
+    self->leases.count = MIN(self->job->settings.batches_per_step, self->leases.count);
+    settle_doubt(self);
 }
 
 void queue_end(batch_queue *self)
@@ -52,6 +63,8 @@ void queue_end(batch_queue *self)
 
 void queue_prune(batch_queue *self)
 {
+    if (self->is_in_doubt)
+        settle_doubt(self);
     for (size_t i = self->leases.count; i-- > 0 && self->stopped && !job_is_sync(self->job);)
         if (self->leases.items[i].state == LEASE_FREE)
             list_remove(&self->leases, i, 1);
@@ -71,6 +84,20 @@ void queue_grant(batch_lease *lease, lease_state state, member *trainer, number_
     lease->state = state;
     lease->holder = trainer;
     must(list_push(granted, lease->batch));
+}
+
+void queue_grant_tentatively(batch_lease *lease, number_list *granted)
+{
+    ASSERT(lease->state == LEASE_RESERVED);
+    queue_grant(lease, LEASE_HELD, lease->holder, granted);
+    lease->is_tentative = true;
+}
+
+void queue_decline(batch_lease *lease)
+{
+    ASSERT(lease->state == LEASE_HELD);
+    lease->state = LEASE_RESERVED;
+    lease->is_tentative = false;
 }
 
 /* Whether the batch goes out alone, so that a failure can be blamed on it. */
@@ -146,6 +173,7 @@ void queue_report(batch_queue *self, const member *trainer, const Wire__Batches 
             continue;
         if (job_is_sync(self->job)) {
             lease->state = LEASE_REPORTED;
+            lease->is_tentative = false;
             lease->contribution = message->contribution;
         } else {
             list_remove(&self->leases, (size_t)(lease - self->leases.items), 1);
@@ -168,6 +196,7 @@ static bool take_back(batch_lease *lease, bool is_blamed)
     lease->attempts += is_blamed;
     lease->state = LEASE_FREE;
     lease->holder = NULL;
+    lease->is_tentative = false;
     return is_blamed;
 }
 
@@ -236,7 +265,7 @@ Checkpoint__Queue *queue_capture(batch_queue *self, size_t committed)
     keep_in_checkpoint(self, &(archive){.memory = &self->job->scratch}, saved);
     saved->finished += committed;
     saved->unfinished += committed;
-    saved->n_unfinished -= committed;
+    saved->n_unfinished = self->is_in_doubt ? 0 : saved->n_unfinished - committed;
     return saved;
 }
 
@@ -254,6 +283,7 @@ static void keep_position(batch_queue *self, archive *archive, Saved__Queue *sav
 {
     KEEP_POSITION();
     KEEP(ended);
+    KEEP_LAZILY(is_in_doubt);
 }
 
 void queue_keep(batch_queue *self, archive *archive, Saved__Job *saved)
@@ -269,6 +299,7 @@ static void keep_lease(batch_lease *self, const roster *roster, archive *archive
     KEEP_LAZILY(batch);
     KEEP_LAZILY(state);
     KEEP_LAZILY(attempts);
+    KEEP_LAZILY(is_tentative);
     clocks_keep_contribution(
         &self->contribution, archive,
         KEEP_MESSAGE(contribution, &saved__contribution__descriptor, self->contribution != 0));

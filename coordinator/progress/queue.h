@@ -15,6 +15,7 @@ typedef struct batch_lease {
     member *holder;
     uint32_t attempts;     /* that have failed */
     uint64_t contribution; /* once it is reported */
+    bool is_tentative;     /* it was granted unasked, so its holder may not have begun it */
 } batch_lease;
 
 typedef struct batch_queue {
@@ -23,6 +24,9 @@ typedef struct batch_queue {
     bool begun;   /* some epoch has been opened */
     bool stopped; /* no more batches are handed out */
     bool ended;   /* the trainers have been told so */
+    /* It was stopped when a SYNC step had only tentative slots out. No more are dealt until one of
+     * those is reported, and the step is dropped if all are declined. */
+    bool is_in_doubt;
     uint64_t epoch, count, cursor, finished;
     LIST(batch_lease) leases; /* by batch, ascending */
 } batch_queue;
@@ -40,7 +44,7 @@ void queue_open(batch_queue *self, uint64_t epoch, uint64_t count);
 void queue_stop(batch_queue *self);
 void queue_end(batch_queue *self);
 
-/* Outside SYNC, drops the batches that have come back to a stopped epoch. */
+/* Drops the batches that a stopped epoch will not train. */
 void queue_prune(batch_queue *self);
 
 /* Takes batches from the cursor until there are `count` leases, and returns how many there are of
@@ -53,6 +57,12 @@ void queue_grant(batch_lease *lease, lease_state state, member *trainer, number_
 void queue_lease(batch_queue *self, member *trainer, size_t wanted, bool holds_none,
                  number_list *granted);
 void queue_reserve(batch_queue *self, member *trainer, number_list *granted);
+
+/* Grants a trainer a slot that it has reserved, before it has asked for that. */
+void queue_grant_tentatively(batch_lease *lease, number_list *granted);
+
+/* Takes a trainer's word that it has not begun a slot, which stays reserved for it. */
+void queue_decline(batch_lease *lease);
 
 /* Takes a trainer's word that it has finished batches. In SYNC they then await their commit. */
 void queue_report(batch_queue *self, const member *trainer, const Wire__Batches *message);

@@ -4,7 +4,7 @@
 typedef struct trainer_loop {
     uint64_t loop; /* counts its loops; 0 before the first */
     uint64_t epoch, batch_count;
-    uint32_t want;     /* how many batches it would like to lease */
+    uint32_t want;     /* how many batches it would like to lease; in SYNC, whether to reserve */
     bool reports_only; /* it waits for its step's commit, and not for a slot */
 } trainer_loop;
 
@@ -116,6 +116,22 @@ static corf_status leave(batch_loops *self, member_request *request)
     return status;
 }
 
+/* A trainer that asks for a slot has none in hand. One that stops the loop names any that it has
+ * been granted and has not begun. */
+static void take_declined(batch_loops *self, const member *trainer, const Wire__Batches *message)
+{
+    size_t slots = MIN(self->job->settings.batches_per_step, self->queue->leases.count);
+    for (size_t i = 0; i < slots; i++) {
+        batch_lease *slot = &self->queue->leases.items[i];
+        bool is_named = message->n_dropped > 0 && message->dropped[0] == slot->batch;
+        if (slot->holder == trainer && slot->state == LEASE_HELD &&
+            (message->action == WIRE__BATCHES__ACTION__STOP
+                 ? is_named && slot->is_tentative
+                 : message->action == WIRE__BATCHES__ACTION__TAKE && message->wait))
+            queue_decline(slot);
+    }
+}
+
 corf_status loops_serve(batch_loops *self, member_request *request)
 {
     const Wire__Batches *message = request->message->batches;
@@ -138,11 +154,14 @@ corf_status loops_serve(batch_loops *self, member_request *request)
 
     TRY(enter(self, trainer, message));
     clocks_count(self->roster, trainer, message->steps, request->is_stale);
-    loop->want = MIN(message->want, MAX_LEASE);
+    if (action == WIRE__BATCHES__ACTION__TAKE)
+        loop->want = MIN(message->want, MAX_LEASE);
     bool is_current = message->loop == loop->loop;
     bool is_inside = is_current && is_in_open_epoch(self, trainer);
     if (is_inside && !request->is_stale)
         queue_report(self->queue, trainer, message);
+    if (is_inside && job_is_sync(self->job))
+        take_declined(self, trainer, message);
     if (is_inside && action == WIRE__BATCHES__ACTION__TAKE)
         run_note_work(self->run);
 
@@ -185,12 +204,24 @@ static bool waits_in_epoch(const batch_loops *self, const member *trainer)
     return trainer->activity == WANTS_BATCH && loop_of(trainer)->epoch == self->queue->epoch;
 }
 
+/* A reservation may move the leases. */
+static void announce_slot(batch_loops *self, member *trainer)
+{
+    if (loop_of(trainer)->want > 0)
+        queue_reserve(self->queue, trainer, &trainer->channels[CHANNEL_STEP].batches);
+    answers_conclude(self->answers, trainer, CHANNEL_STEP, CORF_OK);
+}
+
+/* A trainer that only reports is granted a slot that it has reserved, so that it need not ask. */
 static void offer_slot(batch_loops *self, batch_lease *slot, member *trainer)
 {
-    if (!waits_in_epoch(self, trainer) || loop_of(trainer)->reports_only)
+    number_list *granted = &trainer->channels[CHANNEL_STEP].batches;
+    if (!waits_in_epoch(self, trainer) || granted->count > 0)
         return;
-    queue_grant(slot, LEASE_HELD, trainer, &trainer->channels[CHANNEL_STEP].batches);
-    answers_conclude(self->answers, trainer, CHANNEL_STEP, CORF_OK);
+    if (!loop_of(trainer)->reports_only)
+        queue_grant(slot, LEASE_HELD, trainer, granted);
+    else if (slot->state == LEASE_RESERVED)
+        queue_grant_tentatively(slot, granted);
 }
 
 /* A trainer that only reports goes on after the commit, or at once if the step needs it again. */
@@ -223,9 +254,14 @@ static void deal_slots(batch_loops *self)
             offer_slot(self, &slots[next],
                        trainers->items[(i + self->job->global_step) % trainers->count]);
     }
+
+    /* Reservations come last, or they would take slots from the trainers that are waiting. */
+    EACH_TRAINER (trainer, self->roster)
+        if (waits_in_epoch(self, trainer) && trainer->channels[CHANNEL_STEP].batches.count > 0)
+            announce_slot(self, trainer);
     EACH_TRAINER (trainer, self->roster)
         if (loop_of(trainer)->reports_only && waits_in_epoch(self, trainer) &&
-            may_go_on(trainer, slots, count))
+            may_go_on(trainer, self->queue->leases.items, count))
             answers_conclude(self->answers, trainer, CHANNEL_STEP, CORF_OK);
 }
 
@@ -266,7 +302,6 @@ static void serve_waiting(batch_loops *self, member *trainer)
 
 static void end_if_through(batch_loops *self)
 {
-    queue_prune(self->queue);
     if (!queue_is_through(self->queue) || !checkpoints_gate(self->checkpoints, &self->closing))
         return;
     ASSERT_RULE(20, is_resolved(self, self->closing));
@@ -276,6 +311,7 @@ static void end_if_through(batch_loops *self)
 void loops_reconcile(batch_loops *self)
 {
     bool has_slots = job_is_sync(self->job) && self->job->settings.batches_per_step > 0;
+    queue_prune(self->queue);
     if (queue_is_open(self->queue) && has_slots)
         commit_slots(self);
     if (queue_is_open(self->queue))
@@ -283,7 +319,7 @@ void loops_reconcile(batch_loops *self)
     EACH_TRAINER (trainer, self->roster)
         if (trainer->activity == WANTS_BATCH)
             serve_waiting(self, trainer);
-    if (queue_is_open(self->queue) && has_slots)
+    if (queue_is_open(self->queue) && has_slots && !self->queue->is_in_doubt)
         deal_slots(self);
     open_next_epoch(self);
 }

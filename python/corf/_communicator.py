@@ -32,7 +32,15 @@ from ._library import (
 from ._peers import PeerCalls
 from ._session import Session
 from ._state import State
-from ._tables import WIRE_TYPES, DenseTable, SparseTable, Table, pull_together, push_together
+from ._tables import (
+    WIRE_TYPES,
+    DenseTable,
+    SparseTable,
+    Table,
+    prefetch_together,
+    pull_together,
+    push_together,
+)
 from ._untold import tell_beside
 
 AnyTable = TypeVar("AnyTable", bound=Table)
@@ -344,6 +352,10 @@ class Communicator(PeerCalls):
                 raise InvalidError(f"pull() takes tables, not {table!r}: see comm.table()")
         requests = [table._request(keys) for table, keys in tables.items()]
         return dict(zip(tables, pull_together(self._session, requests), strict=True))
+
+    def prefetch(self, tables: Mapping[AnyTable, ArrayLike | None]) -> None:
+        """A hint that pull() will soon be given these tables and keys. It does not wait."""
+        prefetch_together(self._session, tables)
 
     def push(
         self, tables: Mapping[AnyTable, tuple[ArrayLike | None, ArrayLike] | ArrayLike]

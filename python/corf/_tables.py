@@ -216,6 +216,13 @@ def _bags_of(requests: Sequence[Request]) -> CData:
     return structs
 
 
+def _check_table(session: Session, table: object, call: str) -> None:
+    if not isinstance(table, Table):
+        raise InvalidError(f"{call}() takes tables, not {table!r}: see comm.table()")
+    if table._session is not session:
+        raise InvalidError(f"table {table.name!r} belongs to another communicator")
+
+
 def pull_together(session: Session, requests: Sequence[Request]) -> list[Any]:
     """The values for each request, from one round trip."""
     structs = ffi.new(_PULL_REQUESTS, len(requests))
@@ -239,15 +246,30 @@ def pull_together(session: Session, requests: Sequence[Request]) -> list[Any]:
     return [request.values.finish() for request in requests]
 
 
+def prefetch_together(session: Session, tables: Mapping[Any, Any]) -> None:
+    """As Communicator.prefetch()."""
+    structs = ffi.new(_LOOKUPS, len(tables))
+    arrays = []  # the structs do not keep them alive
+    for struct, (table, given) in zip(structs, tables.items(), strict=True):
+        _check_table(session, table, "prefetch")
+        struct.table = table._handle
+        if isinstance(table, SparseTable):
+            if given is None:
+                raise InvalidError(f"table {table.name!r} is sparse, so a prefetch needs keys")
+            arrays.append(keys := as_keys(given))
+            struct.count = keys.size
+            struct.keys = _pointer(_KEYS, keys)
+        elif given is not None:
+            raise InvalidError(f"table {table.name!r} is dense: give None in place of keys")
+    check(lib.corf_prefetch_many(session.handle, structs, len(tables)))
+
+
 def push_together(session: Session, tables: Mapping[Any, Any]) -> None:
     """As Communicator.push()."""
     structs = ffi.new(_LOOKUPS, len(tables))
     arrays = []  # the structs do not keep them alive
     for struct, (table, given) in zip(structs, tables.items(), strict=True):
-        if not isinstance(table, Table):
-            raise InvalidError(f"push() takes tables, not {table!r}: see comm.table()")
-        if table._session is not session:
-            raise InvalidError(f"table {table.name!r} belongs to another communicator")
+        _check_table(session, table, "push")
         keys, gradients = table._gradients(given)
         arrays.append((keys, gradients))
         struct.table = table._handle

@@ -62,6 +62,16 @@ static float count_marks(const incarnation *self, unsigned epoch, unsigned batch
     return times;
 }
 
+/* Whether a trainer that has seen all its loops through has begun the batch, for good. */
+static bool was_surely_begun(unsigned epoch, unsigned batch)
+{
+    for (unsigned i = 0; i < incarnations_count() && !scenario.may_lose_data; i++)
+        if (shared.begun[epoch][batch][i] > 0 && incarnation_numbered(i)->finished &&
+            !incarnation_numbered(i)->left_a_loop)
+            return true;
+    return false;
+}
+
 static corf_status check_epoch(incarnation *self, unsigned epoch, bool over)
 {
     unsigned batches = shared.course.batches;
@@ -78,6 +88,10 @@ static corf_status check_epoch(incarnation *self, unsigned epoch, bool over)
         float times = count_marks(self, epoch, batch, rows[batch]);
         EXPECT(&self->process, times >= 1 || !complete, "batch %u of epoch %u has been lost", batch,
                epoch);
+        EXPECT(&self->process,
+               times >= 1 || !over || shared.course.skipped[epoch] ||
+                   scenario.options.mode != CORF_SYNC || !was_surely_begun(epoch, batch),
+               "batch %u of epoch %u had begun, and a stop has dropped it", batch, epoch);
         bool opens_step = batch % scenario.options.batches_per_step == 0;
         EXPECT(&self->process,
                scenario.options.mode != CORF_SYNC || times == before || (opens_step && times == 0),

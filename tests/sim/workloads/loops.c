@@ -12,10 +12,21 @@ static corf_status reserve(incarnation *self)
     return status == CORF_DONE ? CORF_OK : status;
 }
 
+/* As an optimizer's step does. CORF_DONE if that has ended the loop. */
+static corf_status end_step(incarnation *self, corf_batches *loop)
+{
+    corf_status status;
+    ATTEMPT(self, status, corf_batches_step(loop));
+    if (status == CORF_OK && chance(20))
+        incarnation_think(self);
+    return status;
+}
+
 /* CORF_OK if the trainer breaks out early. */
 static corf_status go_through(incarnation *self, course *plan, unsigned epoch, corf_batches *loop)
 {
-    int64_t style = PICK(0, 0, 1, 2);
+    int64_t style = PICK(0, 0, 1, 2, 3, 3);
+    bool ends_steps = scenario.options.mode == CORF_SYNC && chance(50);
     if (style == 1)
         incarnation_start_helper(self, reserve);
     for (;;) {
@@ -29,12 +40,16 @@ static corf_status go_through(incarnation *self, course *plan, unsigned epoch, c
         TRY(status);
         EXPECT(&self->process, batch < plan->batches, "it was given a batch beyond the last");
         trace(&self->process, "trains batch %u of epoch %u", (unsigned)batch, epoch);
+        if (style == 3)
+            TRY(reserve(self));
         bool breaks = chance(3) && scenario_take_fault();
         if (!breaks || chance(50))
             TRY(plan->train(self, epoch, (unsigned)batch));
         if (breaks)
             return CORF_OK;
-        if (plan->may_stop && chance(2)) {
+        if (ends_steps)
+            TRY(end_step(self, loop));
+        if (plan->may_stop && chance(ends_steps ? 10 : 2)) {
             plan->stopped[epoch] = true;
             CALL(self, corf_batches_stop(loop));
         }
