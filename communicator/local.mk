@@ -15,6 +15,7 @@ libcommunicator_la_SOURCES = \
 	communicator/setup/options.c communicator/setup/options.h \
 	communicator/rpc/bag_read.c communicator/rpc/bag_read.h \
 	communicator/rpc/bundle.c communicator/rpc/bundle.h \
+	communicator/rpc/correction.c communicator/rpc/correction.h \
 	communicator/rpc/encoding.c communicator/rpc/encoding.h \
 	communicator/rpc/key_cache.c communicator/rpc/key_cache.h \
 	communicator/rpc/link.c communicator/rpc/link.h \
@@ -22,10 +23,12 @@ libcommunicator_la_SOURCES = \
 	communicator/rpc/operation.c communicator/rpc/operation.h \
 	communicator/rpc/plan.c communicator/rpc/plan.h \
 	communicator/rpc/read.c communicator/rpc/read.h \
+	communicator/rpc/relay.c communicator/rpc/relay.h \
 	communicator/rpc/router.c communicator/rpc/router.h \
 	communicator/rpc/rpc.c communicator/rpc/rpc.h \
 	communicator/rpc/write.c communicator/rpc/write.h \
 	communicator/tables/local_rows.c communicator/tables/local_rows.h \
+	communicator/tables/look_ahead.c communicator/tables/look_ahead.h \
 	communicator/tables/row_cache.c communicator/tables/row_cache.h \
 	communicator/tables/table.c communicator/tables/table.h \
 	communicator/tables/write_queue.c communicator/tables/write_queue.h \

@@ -419,7 +419,8 @@ corf_status corf_pull_bags(corf_comm *comm, const corf_pull_request *requests,
 
 /* A hint that these keys, in this order, will be pulled soon; a table remembers the last 16. In
  * ASYNC, the pull may then give the values as they were at the hint, up to a second ago, unless a
- * later push of this trainer has been acknowledged. It never changes a SYNC result. */
+ * later push of this trainer has been acknowledged. In SYNC the rows are fetched now and corrected
+ * at the commit, so the pull need not wait, and it has the same bits as without the hint. */
 corf_status corf_prefetch(corf_table *table, const uint64_t *keys, size_t count);
 
 /* The gradients of a repeated key are summed in the order given. */
@@ -517,7 +518,8 @@ corf_status corf_batches_step(corf_batches *loop);
 
 /* Names a batch that corf_batches_next() will give this trainer later, so that its data can be
  * read ahead. Never waits for other trainers: CORF_DONE when there is none for now.
- * corf_batches_next() may also give batches that were not reserved, and in another order. */
+ * corf_batches_next() may also give batches that were not reserved, and in another order. One call
+ * for each batch costs no round trip, after the first. */
 corf_status corf_batches_reserve(corf_batches *loop, uint64_t *batch);
 
 /* Ends the loop for everyone. Batches that have begun are finished, and no more begin. */

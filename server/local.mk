@@ -13,6 +13,7 @@ libshard_la_SOURCES = \
 	server/serve/parking.c server/serve/parking.h \
 	server/serve/reads.c server/serve/reads.h \
 	server/serve/request.h \
+	server/serve/relays.c server/serve/relays.h \
 	server/serve/requests.c server/serve/requests.h \
 	server/serve/writes.c server/serve/writes.h \
 	server/shard.c server/shard.h \
@@ -24,9 +25,11 @@ libshard_la_SOURCES = \
 	server/state/context.h \
 	server/state/key_cache.c server/state/key_cache.h \
 	server/state/payload.c server/state/payload.h \
+	server/state/read_leases.c server/state/read_leases.h \
 	server/state/replicas.c server/state/replicas.h \
 	server/state/state.c server/state/state.h \
 	server/state/tables.c server/state/tables.h \
+	server/state/write_filter.c server/state/write_filter.h \
 	server/state/writers.c server/state/writers.h
 
 bin_PROGRAMS += corf-server

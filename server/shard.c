@@ -179,7 +179,12 @@ static corf_status replay_map(shard *self, const Wire__Map *map, bool is_reset)
 {
     shard_state *state = &self->state;
     partition_mask left = {0};
+    partition_mask headed;
+    memcpy(headed, state->replicas.heads, state->replicas.count * sizeof *headed);
     TRY(replicas_take_map(&state->replicas, &state->context, map, is_reset, left));
+    for (uint32_t partition = 0; map->sync && !is_reset && partition < map->n_chains; partition++)
+        if (state->replicas.heads[partition] && !headed[partition])
+            read_leases_inherit(&state->tables.leases, state->context.now);
     TRY(writers_forget(&state->writers, left));
     tables_forget_versions(&state->tables);
     TRY(replicator_take_map(&self->replicator, map, is_reset));
@@ -325,13 +330,14 @@ static nanoseconds tick_tasks(shard *self)
 {
     shard_state *state = &self->state;
     store_poll(state->tables.store);
-    if (self->dispatcher.parking.ordered > 0)
+    const parking *parked = &self->dispatcher.parking;
+    if (parked->polled > 0)
         requests_resume(&self->dispatcher);
     bool has_more =
         checkpointer_tick(&self->checkpointer) || scrub_tick(&self->scrubber, state) ||
         replicas_collect_garbage(&state->replicas, &state->context, state->tables.store);
     nanoseconds due = replicator_tick(&self->replicator);
-    return has_more ? state->context.now : due;
+    return has_more ? state->context.now : MIN(due, parked->due != 0 ? parked->due : NEVER);
 }
 
 nanoseconds shard_tick(shard *self, nanoseconds now)

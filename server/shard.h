@@ -16,6 +16,7 @@ corf_status shard_new(const shard_config *config, outbox *out, shard **result);
 /* Takes NULL. */
 void shard_free(shard *self);
 
+/* `now` is read after the packet has come, since read leases are counted from it. */
 void shard_receive(shard *self, const packet *received, nanoseconds now);
 
 /* Does what is due, and a millisecond or so of any long task. Returns when to call again. */

@@ -78,7 +78,7 @@ typedef struct session {
     bool closed_in_silence; /* it closed after so long a silence that this end may have given up */
     nanoseconds heard_at, ticked_at, inquire_at;
     nanoseconds round_trip; /* the shortest so far, or 0 */
-    nanoseconds closed_at; /* NEVER unless an established connection has closed */
+    nanoseconds closed_at;  /* NEVER unless an established connection has closed */
 } session;
 
 /* The session posts its messages to `out`, and keeps that outbox's count of rollbacks. */

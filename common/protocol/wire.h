@@ -36,6 +36,9 @@ enum {
 /* How long after a read a write may name its keys. A shard keeps them twice as long, at least. */
 #define KEY_CACHE_TTL (5 * SECOND)
 
+/* How long after a shard has served a read that was made ahead its rows may be given to a pull. */
+#define READ_LEASE_TIME (250 * MILLISECOND)
+
 /* A member may have one request to the coordinator outstanding in each channel. Only those in
  * CHANNEL_STEP wait for other members. */
 typedef enum rpc_channel { CHANNEL_GENERAL, CHANNEL_STEP, CHANNEL_LEASE, CHANNELS } rpc_channel;
@@ -56,8 +59,9 @@ enum fragment_flag {
     FRAGMENT_FOUND = 1, /* It asks whether each key has a row. */
     FRAGMENT_VERSIONED =
         2, /* Dense: the third frame has the sender's version of each block, or 0. */
-    FRAGMENT_WEIGHTED = 4, /* The terms of its bags have weights. */
-    FRAGMENT_CACHED = 8,   /* A write may name its keys, in the read's cache slot. */
+    FRAGMENT_WEIGHTED = 4,   /* The terms of its bags have weights. */
+    FRAGMENT_CACHED = 8,     /* A write may name its keys, in the read's cache slot. */
+    FRAGMENT_CORRECTS = 128, /* It asks only for the rows written in its `step` or later. */
     /* In a write. */
     FRAGMENT_CONTINUES = 16, /* The shard has been sent an earlier fragment with this serial. */
     /* In a log entry, as the head has found. */
@@ -82,7 +86,7 @@ typedef struct fragment {
          * and any weights (f32). */
         uint32_t bags;
     };
-    /* The rest is for a write. */
+    /* The rest is for a write, but for the `step` of FRAGMENT_CORRECTS. */
     float divisor;   /* of its gradients, which the head puts in the log entry */
     uint64_t serial; /* names one table's share of a call, however that is cut */
     uint64_t step;
@@ -96,6 +100,13 @@ _Static_assert(sizeof(segment) == 16 && sizeof(fragment) == 64, "neither has pad
 static inline size_t wire_align_share(size_t offset)
 {
     return divide_up(offset, sizeof(uint64_t)) * sizeof(uint64_t);
+}
+
+/* Whether a shard can tell which rows of a table have changed. It does not keep track of those that
+ * it evicts, and a dense table has versions instead. */
+static inline bool wire_can_correct(const table_spec *spec)
+{
+    return !spec->dense && spec->options.evict_after == 0 && spec->options.max_rows == 0;
 }
 
 /* How many floats go with each key of a write to a table. */

@@ -8,6 +8,7 @@ static corf_status write_through(waiter *waiting, table *target, write_op *write
         operation_free(&write->op);
         return core_fail_rolled_back(waiting->core);
     }
+    look_ahead_note_write(&target->ahead);
     write_queue_send(writes, &target->queue, write);
     TRY(write_queue_await_only(writes, waiting, writes->last_serial));
     TRY(wait_check_rollback(waiting));

@@ -13,6 +13,7 @@ typedef struct pull_part {
     const corf_lookup *request;
     table *table;
     plan *plan;
+    coming_pull ahead; /* If it has reads, `read` is NULL until they are merged. */
     read_op *read;
 } pull_part;
 
@@ -23,6 +24,7 @@ typedef struct pull_call {
     Wire__Read__Kind kind;
     pull_part *items;
     size_t count;
+    bool may_look_ahead; /* Only the first try does. */
 } pull_call;
 
 static corf_status plan_part(pull_call *pull, pull_part *part)
@@ -50,14 +52,23 @@ static bool is_local(const pull_call *pull)
     return pull->kind == WIRE__READ__KIND__VALUES && mode_trains_locally(pull->mode);
 }
 
+static void cancel_reads(router *routes, pull_part *part)
+{
+    coming_pull_cancel(&part->ahead, routes);
+    router_cancel(routes, part->read);
+    part->read = NULL;
+}
+
 /* Gives a part its read: a prefetch, a new one on its way, or one for the local rows to fill. */
 static corf_status begin_read(pull_call *pull, pull_part *part)
 {
     table *source = part->table;
     bool is_dense = source->remote.spec.dense;
     bool job_commits = pull->waiting.core->session.view.sync;
-    router_cancel(pull->router, part->read);
-    part->read = NULL;
+    cancel_reads(pull->router, part);
+    if (pull->may_look_ahead && part->request->found == NULL &&
+        look_ahead_take(&source->ahead, part->plan, &part->ahead))
+        return CORF_OK;
     if (pull->kind == WIRE__READ__KIND__VALUES && !is_local(pull) && !job_commits &&
         part->request->found == NULL)
         part->read = row_cache_take_prefetch(&source->cache, part->plan);
@@ -79,10 +90,21 @@ static corf_status begin_read(pull_call *pull, pull_part *part)
     return CORF_OK;
 }
 
+/* CORF_DONE if its reads were made ahead, and turn out not to serve. */
+static corf_status await_read(pull_call *pull, pull_part *part, nanoseconds began)
+{
+    if (part->read == NULL)
+        return look_ahead_await(&part->table->ahead, &pull->waiting, &part->ahead, began);
+    return is_local(pull) ? pull->mode->pull(&pull->waiting, part->table, part->read)
+                          : router_await_read(pull->router, &pull->waiting, part->read);
+}
+
 static corf_status read_once(pull_call *pull, bool *is_one_step)
 {
+    nanoseconds began = pull->waiting.began;
     EACH (part, pull)
         TRY(begin_read(pull, part));
+    pull->may_look_ahead = false;
     /* The rows that any table lacks locally are asked for first, so this is one round trip too. */
     EACH (part, pull)
         if (is_local(pull) && pull->count > 1 && part->table->cache.prefetches[0] == NULL)
@@ -90,10 +112,13 @@ static corf_status read_once(pull_call *pull, bool *is_one_step)
     uint64_t least = UINT64_MAX;
     uint64_t most = 0;
     EACH (part, pull) {
-        TRY(is_local(pull) ? pull->mode->pull(&pull->waiting, part->table, part->read)
-                           : router_await_read(pull->router, &pull->waiting, part->read));
-        least = MIN(least, part->read->least_step);
-        most = MAX(most, part->read->most_step);
+        corf_status status = await_read(pull, part, began);
+        if (status == CORF_DONE)
+            return CORF_OK;
+        TRY(status);
+        const read_op *read = part->read != NULL ? part->read : part->ahead.latest;
+        least = MIN(least, read->least_step);
+        most = MAX(most, read->most_step);
     }
     *is_one_step = least >= most;
     return CORF_OK;
@@ -153,21 +178,25 @@ static corf_status read_all(pull_call *pull)
         TRY(status == CORF_NOT_FOUND ? follow_dropped(pull) : status);
     } while (status != CORF_OK || wait_was_rolled_back(&pull->waiting));
     EACH (part, pull)
-        if (pull->kind == WIRE__READ__KIND__VALUES && !is_local(pull))
+        if (pull->kind == WIRE__READ__KIND__VALUES && !is_local(pull) && part->read != NULL)
             router_note_pull(pull->router, part->read);
     return CORF_OK;
 }
 
-static void deliver(const pull_part *part)
+static void deliver(pull_part *part)
 {
+    if (part->read == NULL)
+        part->read = coming_pull_finish(&part->ahead);
     const corf_lookup *request = part->request;
-    const read_op *read = part->read;
+    read_op *read = part->read;
     ASSERT_UNLOCKED(request->table->core);
     size_t stride = lookup_row_stride(request, read->op.width);
     if (lookup_has_bags(request)) {
         bag_read_deliver(read, &request->bags, request->values, stride);
         return;
     }
+    if (read->is_ahead && read->op.table->spec.dense)
+        read_deliver_blocks(read, request->values);
     if (read->dense_out != NULL || read->op.width == 0 || request->count == 0)
         return;
     rows_gather_strided(request->values, stride, operation_values(&read->op), part->plan->places,
@@ -189,10 +218,17 @@ static corf_status pull_and_leave(training *work, Wire__Read__Kind kind,
         parts[i] = (pull_part){.request = &requests[i]};
 
     router *routes = work->tables->router;
-    pull_call pull = {wait_for(work->core, "a pull"), work->mode, routes, kind, parts, count};
+    pull_call pull = {.waiting = wait_for(work->core, "a pull"),
+                      .mode = work->mode,
+                      .router = routes,
+                      .kind = kind,
+                      .items = parts,
+                      .count = count,
+                      .may_look_ahead =
+                          work->mode->looks_ahead && kind == WIRE__READ__KIND__VALUES};
     corf_status status = read_all(&pull);
     for (size_t i = 0; status != CORF_OK && i < count; i++)
-        router_cancel(routes, parts[i].read);
+        cancel_reads(routes, &parts[i]);
     core_leave(work->core, status);
     for (size_t i = 0; i < count; i++) {
         if (status == CORF_OK) {

@@ -10,6 +10,7 @@
 /* Any function but push() and prefetch() may be NULL. */
 typedef struct mode {
     step_kind steps;
+    bool looks_ahead;      /* Its pulls may be served by reads that wait for a commit. */
     bool bounds_staleness; /* It follows corf_options.staleness. */
 
     /* Takes a call's writes, all of summed gradients or all of click counts, unless it fails. */

@@ -36,8 +36,14 @@ static corf_status push(waiter *waiting, table_set *set, write_group group)
     return CORF_OK;
 }
 
+static corf_status prefetch(table *self, plan *keys)
+{
+    return look_ahead_prefetch(&self->ahead, keys);
+}
+
 const mode mode_sync = {
     .steps = STEPS_COMMITTED,
+    .looks_ahead = true,
     .push = push,
-    .prefetch = table_warm,
+    .prefetch = prefetch,
 };

@@ -97,6 +97,20 @@ void link_submit(shard_link *link, rpc *request, uint64_t id, nanoseconds now)
     link_transmit(link, now);
 }
 
+void link_send_relay(shard_link *link, Wire__Relay copy, slice segments)
+{
+    ASSERT(link->unsent == NULL);
+    Wire__RpcHeader header = WIRE__RPC_HEADER__INIT;
+    header.position = link->core->session.view.position;
+    copy.rpc = &header;
+    Wire__Envelope envelope = ENVELOPE(RELAY, relay, &copy);
+    envelope.to = link->server;
+    outbox_send(
+        &link->core->out, &envelope,
+        (packet){
+            .peer = link->peer, .address = link->address, .frames = {segments}, .frame_count = 2});
+}
+
 static void go_back(shard_link *link, nanoseconds now)
 {
     for (rpc *request = link->first; request != link->unsent; request = request->next)

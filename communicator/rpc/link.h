@@ -45,6 +45,9 @@ rpc *link_recall(shard_link *link, const uint32_t *heads);
 rpc *link_receive(shard_link *link, const packet *received, arena *memory,
                   const Wire__Reply **reply, nanoseconds now);
 
+/* Sends a copy of a step's report behind the link's writes. It is no RPC, and may be lost. */
+void link_send_relay(shard_link *link, Wire__Relay copy, slice segments);
+
 /* Sends a probe if one is due, and returns when to call again. */
 nanoseconds link_tick(shard_link *link, nanoseconds now);
 

@@ -123,7 +123,8 @@ static void drop_blocks(void *data)
 void mirror_prepare_read(mirror *self, read_op *read)
 {
     static const read_format format = {encode, decode};
-    ASSERT(read->op.plan->distinct == self->count && read->dense_out != NULL);
+    ASSERT(read->op.plan->distinct == self->count);
+    ASSERT(read->dense_out != NULL || read->op.values.owner != NULL);
     if (self->type != read->op.type)
         empty(self);
     self->type = read->op.type;

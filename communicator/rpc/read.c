@@ -41,11 +41,12 @@ void read_begin(read_op *read, uint64_t flush_count, bool follows_updates)
 {
     remote_table *table = read->op.table;
     read->caches_keys = read->kind == WIRE__READ__KIND__VALUES && !table->spec.dense &&
-                        key_cache_note_read(&table->keys);
+                        !read->is_repeat && key_cache_note_read(&table->keys);
     read->follows_updates = follows_updates;
     read->flush_count = flush_count;
     read->rows = read->most_step = 0;
     read->least_step = UINT64_MAX;
+    read->leased_until = NEVER;
 }
 
 void read_list_for_restart(read_op *read, read_op **list)
@@ -62,6 +63,8 @@ bool read_encode(const piece *part, Wire__Read *header, fragment *request, slice
     const read_op *read = piece_read(part);
     header->kind = read->kind;
     header->type = read->op.type;
+    header->is_ahead = read->is_ahead;
+    header->awaited_step = read->awaited_step;
     request->flags |= read->wants_found ? FRAGMENT_FOUND : 0;
     return read->format == NULL || read->format->encode(part, header, request, frame);
 }
@@ -72,6 +75,9 @@ corf_status read_decode(const piece *part, const Wire__Reply *reply, reply_share
     read->rows += reply->rows;
     read->least_step = MIN(read->least_step, reply->step);
     read->most_step = MAX(read->most_step, reply->step);
+    /* The shard counts from the read's arrival, which was later, on a clock that may run fast. */
+    nanoseconds lease = duration_from_wire(reply->lease);
+    read->leased_until = MIN(read->leased_until, read->op.dispatched_at + lease - lease / 64);
     if (read->format != NULL)
         return read->format->decode(part, reply, share);
     return read->op.width > 0 ? read_decode_rows(part, share) : CORF_OK;
@@ -114,6 +120,13 @@ corf_status read_result(const read_op *read)
     ASSERT(read->op.is_dispatched && read->op.unanswered == 0);
     const char *text = read->error_message.owner ? read->error_message.data : "out of memory";
     return read->status != CORF_OK ? fail(read->status, "%s", text) : CORF_OK;
+}
+
+void read_deliver_blocks(read_op *read, float *values)
+{
+    ASSERT(read->op.table->spec.dense && read->dense_out == NULL && read->op.unanswered == 0);
+    read->dense_out = values;
+    read_put_rows(read, 0, operation_values(&read->op), read->op.plan->distinct, CORF_FLOAT32);
 }
 
 corf_status read_allocate(read_op *read)

@@ -1,7 +1,8 @@
 /* A read: its request to each shard, and the gathering of their replies.
  *
  * A plain read gets one row for each key. A `read_format` makes it another kind: the sums of bags
- * (bag_read.h), the changed blocks of a dense table (mirror.h), or a scan's chunk (access/scan.c).
+ * (bag_read.h), the changed blocks of a dense table (mirror.h), the changed rows of a sparse one
+ * (correction.h), or a scan's chunk (access/scan.c).
  */
 #pragma once
 
@@ -27,8 +28,11 @@ typedef struct read_op {
     const read_format *format; /* NULL for a plain read. */
     buffer *format_state;
 
-    /* Its maker may set these two before it is dispatched. */
+    /* Its maker may set these before it is dispatched. */
     bool wants_found;
+    bool is_repeat; /* An earlier read of the same keys counts as the pull. */
+    bool is_ahead;  /* This and the next are as in a Wire__Read. */
+    uint64_t awaited_step;
     float *dense_out; /* The caller's array, to which a dense table's blocks then go directly. */
 
     /* These are set when it is dispatched. */
@@ -40,6 +44,7 @@ typedef struct read_op {
     /* These come from the replies. */
     slice found; /* A byte for each key. */
     uint64_t rows, least_step, most_step;
+    nanoseconds leased_until; /* NEVER before the first reply. */
     corf_status status;
     slice error_message;
 } read_op;
@@ -53,7 +58,7 @@ static inline read_op *piece_read(const piece *part)
 /* Whether two reads with keys, and of one type, can be in one message. */
 static inline bool read_shares_header(const read_op *a, const read_op *b)
 {
-    return a->kind == b->kind;
+    return a->kind == b->kind && a->is_ahead == b->is_ahead && a->awaited_step == b->awaited_step;
 }
 
 /* These two need no lock. A read that may still be on a link goes to router_cancel() instead of
@@ -83,6 +88,9 @@ corf_status read_decode_rows(const piece *part, reply_share share);
 /* Keeps a read's first failure, with this thread's error message, for read_result(). */
 void read_fail(read_op *read, corf_status status);
 corf_status read_result(const read_op *read);
+
+/* Copies out the blocks of a dense table that were read without `dense_out`. Needs no lock. */
+void read_deliver_blocks(read_op *read, float *values);
 
 /* Allocates what a read is gathered in, and then puts rows there, from the plan's `first` on. */
 corf_status read_allocate(read_op *read);

@@ -30,6 +30,21 @@ static void number(router *self, const rpc *request)
     }
 }
 
+static void count_staged(router *self, const rpc *request)
+{
+    staged_counts *staged = &self->staged;
+    uint64_t contribution =
+        request->is_write ? ((const write_op *)rpc_operation(request))->header.contribution : 0;
+    if (contribution == 0)
+        return;
+    ASSERT_RULE(2, contribution >= staged->contribution);
+    if (contribution != staged->contribution)
+        memset(staged->keys, 0, self->partitions * sizeof *staged->keys);
+    staged->contribution = contribution;
+    for (size_t i = 0; i < request->segment_count; i++)
+        staged->keys[request->segments[i].partition] += request->segments[i].count;
+}
+
 static void send_bundle(router *self, nanoseconds now)
 {
     self->send_at = 0;
@@ -42,6 +57,7 @@ static void send_bundle(router *self, nanoseconds now)
         for (rpc *next; request != NULL; request = next) {
             next = request->next;
             number(self, request);
+            count_staged(self, request);
             submit(self, request, now);
         }
     }
@@ -149,8 +165,9 @@ static void count_in_metrics(router *self, const operation *op, nanoseconds now)
 {
     const table_spec *spec = &op->table->spec;
     bool is_push = op->is_write;
+    const read_op *read = is_push ? NULL : (const read_op *)op;
     if (is_push ? !write_is_gradient((const write_op *)op)
-                : ((const read_op *)op)->kind != WIRE__READ__KIND__VALUES)
+                : read->kind != WIRE__READ__KIND__VALUES || read->is_repeat)
         return;
     uint64_t *counters = self->core->session.report.counters;
     uint64_t rows = op->plan->distinct;
@@ -158,6 +175,8 @@ static void count_in_metrics(router *self, const operation *op, nanoseconds now)
     counters[is_push ? COUNT_PUSHED_ROWS : COUNT_PULLED_ROWS] += spec->dense ? 0 : rows;
     counters[is_push ? COUNT_PUSHED_BYTES : COUNT_PULLED_BYTES] +=
         sizeof(float) * (spec->dense ? spec->values : rows * op->width);
+    if (!is_push && read->awaited_step != 0)
+        return; /* Its time is the step's. */
     counters[is_push ? COUNT_PUSH_MICROSECONDS : COUNT_PULL_MICROSECONDS] +=
         (uint64_t)(MAX(now - op->dispatched_at, 0) + 500) / 1000;
 }
@@ -480,8 +499,9 @@ static corf_status allocate_routes(router *self, size_t partitions)
 {
     self->heads = calloc(partitions, sizeof *self->heads);
     self->sequences = calloc(partitions, sizeof *self->sequences);
-    if (self->heads == NULL || self->sequences == NULL || !list_room(&self->links, partitions) ||
-        !list_room(&self->runs, partitions))
+    self->staged.keys = calloc(partitions, sizeof *self->staged.keys);
+    if (self->heads == NULL || self->sequences == NULL || self->staged.keys == NULL ||
+        !list_room(&self->links, partitions) || !list_room(&self->runs, partitions))
         return fail_no_memory();
     TRY(bundle_open(&self->unsent, partitions));
     self->partitions = (uint32_t)partitions;
@@ -542,4 +562,5 @@ void router_free(router *self)
     free(self->overflows.items);
     free(self->heads);
     free(self->sequences);
+    free(self->staged.keys);
 }

@@ -16,6 +16,12 @@ typedef struct overflow_count {
     uint64_t count;
 } overflow_count;
 
+/* How many keys of the latest contribution have been sent. */
+typedef struct staged_counts {
+    uint64_t contribution;
+    uint64_t *keys; /* By partition. */
+} staged_counts;
+
 typedef struct router {
     comm_core *core;
     uint32_t partitions;    /* 0 until the first map. */
@@ -23,6 +29,7 @@ typedef struct router {
     run_list runs;          /* The same, as runs of partitions. */
     uint64_t *sequences;    /* By partition: the number of the last write. */
     LIST(shard_link) links; /* They never move, because packets in the outbox point into them. */
+    staged_counts staged;
     bundle unsent;
     nanoseconds send_at; /* When `unsent` is due, unless it is empty. */
     uint64_t rpc_count, write_count;

@@ -9,12 +9,14 @@ void table_set_init(table_set *set, router *routes)
     comm_core *core = routes->core;
     *set = (table_set){.core = core, .router = routes, .mirror_budget = core->options.mirror_bytes};
     write_queue_init(&set->writes, routes);
+    set->ahead = (look_ahead){.router = routes, .mirror_budget = &set->mirror_budget};
 }
 
 void table_set_free(table_set *set)
 {
     write_queue_drop_all(&set->writes);
     EACH (entry, &set->tables) {
+        look_ahead_free(&(*entry)->ahead);
         row_cache_free(&(*entry)->cache);
         key_cache_free(&(*entry)->remote.keys);
         plan_drop((*entry)->blocks);
@@ -33,6 +35,7 @@ corf_status table_set_add(table_set *set, table *added, uint32_t id, slice defin
                      .set = set,
                      .cache = {.router = set->router}};
     remote_table *remote = &added->remote;
+    added->ahead = (table_ahead){.set = &set->ahead, .table = remote, .cache = &added->cache};
     TRY(table_spec_decode(&remote->spec, definition.data, definition.size));
     if (remote->spec.dense)
         TRY(table_plan_blocks(added, NULL, remote->spec.blocks, &added->blocks));
@@ -46,8 +49,10 @@ corf_status table_set_add(table_set *set, table *added, uint32_t id, slice defin
 
 void table_set_roll_back(table_set *set)
 {
-    EACH (entry, &set->tables)
+    EACH (entry, &set->tables) {
+        look_ahead_reset(&(*entry)->ahead);
         row_cache_reset(&(*entry)->cache);
+    }
     router_restart(set->router);
     write_queue_drop_all(&set->writes);
     ASSERT_RULE(17, set->writes.in_flight == 0 && set->router->sequences[0] == 0);
@@ -92,7 +97,8 @@ static corf_status plan_keys(table *self, key_list keys, plan **result)
     plan *candidates[PREFETCHES + KNOWN_PLANS];
     for (size_t i = 0; i < PREFETCHES; i++) {
         const read_op *prefetch = self->cache.prefetches[i];
-        candidates[i] = plan_hold(prefetch != NULL ? prefetch->op.plan : NULL);
+        plan *coming = i < self->ahead.coming.count ? self->ahead.coming.items[i].plan : NULL;
+        candidates[i] = plan_hold(prefetch != NULL ? prefetch->op.plan : coming);
     }
     key_cache_list(&self->remote.keys, candidates + PREFETCHES);
 

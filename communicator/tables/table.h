@@ -2,7 +2,7 @@
  * until the communicator is freed, even if the job drops it. */
 #pragma once
 
-#include "communicator/tables/row_cache.h"
+#include "communicator/tables/look_ahead.h"
 #include "communicator/tables/write_queue.h"
 
 typedef struct table {
@@ -11,6 +11,7 @@ typedef struct table {
     plan *blocks; /* A dense table's plan of all its blocks. */
     table_queue queue;
     row_cache cache;
+    table_ahead ahead;
     bool may_overflow; /* It has had a risky push, whose result no reply has given yet. */
 } table;
 
@@ -19,6 +20,7 @@ typedef struct table_set {
     comm_core *core;
     router *router;
     write_queue writes;
+    look_ahead ahead;
     LIST(table *) tables;
     plan *latest_plan;      /* For the key caches. */
     uint64_t mirror_budget; /* What is left of corf_options.mirror_bytes. */

@@ -1,5 +1,7 @@
 #include "communicator/training/steps.h"
 
+#include "communicator/rpc/relay.h"
+
 corf_status step_check_outside_loop(const comm_core *core, const char *what)
 {
     if (!core->step.in_loop)
@@ -65,7 +67,11 @@ corf_status step_submit(training *self, waiter *waiting, Wire__Request *report, 
         TRY(core_check_running(core));
         TRY(session_withhold(&core->session, CHANNEL_STEP, report, (slice){0}, core_now(core)));
         seal(self);
-        (void)commits;
+        uint64_t contribution = core->step.sealed.contribution;
+        if (contribution > core->failures.failed_contribution)
+            relay_report(self->tables->router, core->session.calls[CHANNEL_STEP].request.header,
+                         contribution);
+        look_ahead_end_step(&self->tables->ahead, core->session.view.global_step + commits);
     }
     corf_status status = await_writes(self, waiting);
     if (status != CORF_OK && core->step.phase != STEP_SEALED)

@@ -135,10 +135,11 @@ bool dispatch_request(job_modules *modules, member_request *request)
     return true;
 }
 
-bool dispatch_relay(job_modules *modules, const member *from, const Wire__Relay *relay, arena *memory)
+bool dispatch_relay(job_modules *modules, const member *from, const Wire__Relay *relay,
+                    arena *memory)
 {
-    const Wire__Envelope *envelope = wire_unpack(memory, &wire__envelope__descriptor,
-                                                 relay->report.data, relay->report.len);
+    const Wire__Envelope *envelope =
+        wire_unpack(memory, &wire__envelope__descriptor, relay->report.data, relay->report.len);
     if (from->id.role != ROLE_SERVER || envelope == NULL ||
         envelope->body_case != WIRE__ENVELOPE__BODY_REQUEST ||
         envelope->request->channel != CHANNEL_STEP)

@@ -325,6 +325,7 @@ static Wire__Map *issue_map(placement *self)
         self->frozen |= chain->frozen;
     }
     Wire__Map *map = map_encode(self->roster, &self->chains);
+    map->sync = job_is_sync(self->job);
     map->version = self->map_version;
     slice_drop(&self->map);
     self->map = job_pack(self->job, &map->base);

@@ -98,6 +98,7 @@ corf_status shard_log_propose_commits(shard_log *self)
                               replicas->items[partition].committed < commit->position;
         TRY(shard_log_propose(self, WIRE__LOG_ENTRY__KIND__COMMIT, 0, commit->position, mask));
     }
+    tables_open_step(&state->tables, state->step);
     state_trim_commits(state);
     return CORF_OK;
 }

@@ -68,8 +68,7 @@ static void sweep(shard_state *state, store_table *rows, const Wire__Write *writ
                   const payload *payload)
 {
     bool clears = write->kind == WIRE__WRITE__KIND__CLEAR;
-    if (clears)
-        tables_forget_versions(&state->tables);
+    tables_forget_versions(&state->tables);
     EACH_SEGMENT (segment, payload)
         context_break(&state->context, clears ? store_clear(rows, segment->partition)
                                               : store_shrink(rows, segment->partition, write->decay,

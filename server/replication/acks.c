@@ -44,22 +44,16 @@ static void drop(pending_ack *ack)
     payload_drop(&ack->needs);
 }
 
-/* If memory is out, the reply is lost, as any message may be. */
-static void postpone(ack_queue *self, Wire__Reply *reply, const packet *answer,
-                     const payload *payload, bool is_for_predecessor)
+/* Takes the acknowledgement's packet. If memory is out, that is lost, as any message may be. */
+static void postpone(ack_queue *self, pending_ack ack, const payload *payload)
 {
-    outbox *out = self->context->out;
     struct payload segments = {
         .segments = {NULL, payload->segments.data, payload->segment_count * sizeof(segment)},
         .segment_count = payload->segment_count};
-    pending_ack ack = {
-        .packet = packet_hold(answer),
-        .reply = *reply,
-        .is_for_predecessor = is_for_predecessor,
-        .needs = {.segments = payload_renumber(&segments, self->replicas->log_indexes, out->pool),
-                  .segment_count = payload->segment_count}};
-    if (!is_for_predecessor)
-        ack.packet.header = outbox_pack(out, &ENVELOPE(REPLY, reply, reply));
+    ack.needs =
+        (struct payload){.segments = payload_renumber(&segments, self->replicas->log_indexes,
+                                                      self->context->out->pool),
+                         .segment_count = payload->segment_count};
     if (ack.needs.segments.owner == NULL || !list_push(&self->list, ack))
         drop(&ack);
 }
@@ -80,8 +74,23 @@ void acks_add(ack_queue *self, Wire__Reply *reply, const packet *answer, const p
         reply->pending = true;
         outbox_send(out, &ENVELOPE(REPLY, reply, reply), (packet){.peer = answer->peer});
     } else {
-        postpone(self, reply, answer, payload, is_for_predecessor);
+        pending_ack ack = {.packet = packet_hold(answer),
+                           .reply = *reply,
+                           .is_for_predecessor = is_for_predecessor};
+        if (!is_for_predecessor)
+            ack.packet.header = outbox_pack(out, &ENVELOPE(REPLY, reply, reply));
+        postpone(self, ack, payload);
     }
+}
+
+void acks_forward(ack_queue *self, const packet *message, const payload *payload)
+{
+    if (!has_caught_up(self, payload)) {
+        postpone(self, (pending_ack){.packet = packet_hold(message)}, payload);
+        return;
+    }
+    ASSERT_RULE(2, !lags(self->replicas, payload, false) && !lags(self->replicas, payload, true));
+    outbox_post(self->context->out, message);
 }
 
 /* Passes over the needs that are met, and returns the first that is not, or NULL. */

@@ -32,6 +32,9 @@ typedef struct ack_queue {
 void acks_add(ack_queue *self, Wire__Reply *reply, const packet *answer, const payload *payload,
               bool is_for_predecessor);
 
+/* The same for a packed message that vouches for the payload's partitions to someone else. */
+void acks_forward(ack_queue *self, const packet *message, const payload *payload);
+
 /* Sends the replies that are now due, and drops those that wait for a replica that has gone. */
 void acks_release(ack_queue *self);
 

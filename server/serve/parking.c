@@ -15,6 +15,9 @@ void parking_add(parking *self, const parked_request *request)
     for (size_t i = 0; i < request->packet.frame_count; i++)
         self->bytes += request->packet.frames[i].size;
     self->ordered += request->is_ordered;
+    self->polled += request->is_ordered || request->fetch != 0;
+    if (request->until > self->context->now && (self->due == 0 || request->until < self->due))
+        self->due = request->until;
 }
 
 bool parking_blocks(const parking *self, peer_id peer)
@@ -28,6 +31,7 @@ bool parking_blocks(const parking *self, peer_id peer)
 static bool may_go_on(const parking *self, const parked_request *request)
 {
     return request->position <= self->context->position &&
+           request->step <= self->tables->open_step && request->until <= self->context->now &&
            (request->fetch == 0 || store_fetched(self->tables->store, request->fetch)) &&
            !parking_blocks(self, request->packet.peer);
 }
@@ -35,7 +39,8 @@ static bool may_go_on(const parking *self, const parked_request *request)
 void parking_retry(parking *self, request_visitor *retry, void *context)
 {
     size_t count = self->list.count;
-    self->list.count = self->bytes = self->ordered = 0;
+    self->list.count = self->bytes = self->ordered = self->polled = 0;
+    self->due = 0;
     for (size_t i = 0; i < count; i++) {
         /* Requests are put back in the part of the list that has been looked at. */
         ASSERT(self->list.count <= i);
@@ -56,8 +61,9 @@ size_t parking_probe(parking *self, peer_id peer, uint64_t *ids)
         if (request->packet.peer != peer)
             continue;
         ids[count++] = request->id;
-        /* A handover on a slow link can take long, and a dropped write would only come again. */
-        if (request->is_ordered)
+        /* A handover on a slow link can take long, and so can a step. A request that is dropped
+         * would only come again. */
+        if (request->is_ordered || request->step != 0)
             request->since = self->context->now;
     }
     return count;

@@ -1,5 +1,6 @@
-/* Requests that cannot be executed yet. They wait for a journal record, for rows from the disk
- * tier, or for a checkpoint to free some memory, while the shard serves others.
+/* Requests that cannot be executed yet. They wait for a journal record, for a commit, for rows from
+ * the disk tier, for read leases to run out, or for a checkpoint to free some memory, while the
+ * shard serves others.
  *
  * Any of them may be dropped when there are too many or they have waited too long. The sender's
  * probe then shows the loss, and it sends the request again. */
@@ -11,9 +12,12 @@ typedef struct parked_request {
     packet packet;
     uint64_t id;
     uint64_t position; /* It waits until the journal has reached this. */
+    uint64_t step;     /* It waits until this step is open. */
+    nanoseconds until; /* It waits until this time. */
     uint64_t fetch;    /* If not 0, it waits for this store_fetch() too. */
     bool is_ordered;   /* Later requests on its connection must wait behind it. */
-    nanoseconds since;
+    nanoseconds arrived_at;
+    nanoseconds since; /* When its sender was last known to be waiting for it. */
 } parked_request;
 
 typedef struct parking {
@@ -21,7 +25,9 @@ typedef struct parking {
     const shard_tables *tables;
     LIST(parked_request) list; /* In the order of arrival. */
     size_t bytes;
-    size_t ordered; /* The number of ordered requests in the list. */
+    size_t ordered;  /* The number of ordered requests in the list. */
+    size_t polled;   /* The number that may be able to go on without a new record. */
+    nanoseconds due; /* The earliest `until` that is still to come, or 0. */
 } parking;
 
 /* Takes a reference of its own to the packet, unless it drops the request. */

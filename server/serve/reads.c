@@ -111,6 +111,23 @@ static corf_status answer_blocks(table_read *self, const block_version *known)
     return status;
 }
 
+/* Answers with the rows that may have been written since the fragment's step, and says which. */
+static corf_status answer_written_rows(table_read *self)
+{
+    const fragment *asked = self->part.fragment;
+    buffer *scratch = buffer_take(self->state->context.out->pool, self->part.keys.size);
+    if (scratch == NULL)
+        return fail_no_memory();
+    uint64_t *written = (uint64_t *)scratch->data;
+    size_t count = write_filter_select(&self->table->written, asked->step, self->part.keys.data,
+                                       asked->count, begin_share(self, EXTRAS), written);
+    end_share(self, EXTRAS, asked->count);
+    self->part.lookup = (slice){0}; /* It is for all the keys. */
+    corf_status status = answer_rows(self, written, count, NULL);
+    buffer_drop(scratch);
+    return status;
+}
+
 corf_status reads_answer_blocks(shard_state *state, shard_request *request, corf_type type)
 {
     table_read self = {.state = state, .answer = &request->answer, .type = type};
@@ -176,6 +193,8 @@ static corf_status read_values(table_read *self)
     const fragment *asked = self->part.fragment;
     if (asked->bags != 0)
         return answer_bags(self);
+    if (asked->flags & FRAGMENT_CORRECTS)
+        return answer_written_rows(self);
     if (!(asked->flags & FRAGMENT_VERSIONED))
         return answer_values(self);
     if (!self->table->spec.dense || self->part.values.size != self->part.keys.size)
@@ -208,7 +227,7 @@ static corf_status open_answer_for(const shard_state *state, shard_request *requ
                            ? 2
                            : tables_at(&state->tables, asked->table)->spec.options.dim;
         value_bytes += wire_align_share(MAX(asked->count, asked->bags) * width * sizeof(float));
-        if (asked->flags & (FRAGMENT_FOUND | FRAGMENT_VERSIONED))
+        if (asked->flags & (FRAGMENT_FOUND | FRAGMENT_VERSIONED | FRAGMENT_CORRECTS))
             extra_bytes += asked->count * sizeof(uint64_t);
         size_t words = asked->size / sizeof(uint32_t);
         if (asked->bags != 0 && words > asked->bags)
@@ -267,6 +286,21 @@ static corf_status list_tables(const shard_state *state, shard_request *request)
     return CORF_OK;
 }
 
+/* Prepares to correct rows that are being read ahead, and gives their reader a lease. A head that
+ * is about to hand over gives none, since its successor waits only for those from before. */
+static void serve_ahead(shard_state *state, shard_request *request)
+{
+    nanoseconds now = state->context.now;
+    bool is_leased = !replicas_are_frozen(&state->replicas, &request->payload);
+    EACH_FRAGMENT (part, &request->payload) {
+        shard_table *table = tables_at(&state->tables, part.fragment->table);
+        if (wire_can_correct(&table->spec))
+            write_filter_open(&table->written, part.fragment->count);
+        is_leased &= read_leases_grant(&table->leases, request->writer->incarnation, now);
+    }
+    request->reply.lease = is_leased ? now - request->wait.arrived_at + READ_LEASE_TIME : 0;
+}
+
 static corf_status read_size(const shard_state *state, shard_request *request)
 {
     const payload *payload = &request->payload;
@@ -288,6 +322,7 @@ static corf_status read_scan(scan_set *scans, shard_request *request)
 corf_status reads_execute(shard_state *state, scan_set *scans, shard_request *request)
 {
     ASSERT_RULE(4, request->rpc->position <= state->context.position);
+    ASSERT_RULE(4, request->read->awaited_step <= state->step);
     ASSERT_RULE(5, state_next_commit(state) == NULL);
     Wire__Reply *reply = &request->reply;
     reply->nack = payload_is_ahead(&request->payload, request->writer->sequences, 0);
@@ -301,6 +336,8 @@ corf_status reads_execute(shard_state *state, scan_set *scans, shard_request *re
     reply->step = state->step;
     switch (kind) {
     case WIRE__READ__KIND__VALUES:
+        if (request->read->is_ahead)
+            serve_ahead(state, request);
         return read_tables(state, request, read_values);
     case WIRE__READ__KIND__CLICKS:
         return read_tables(state, request, read_clicks);

@@ -1,6 +1,6 @@
-/* Executing a read at the head: values, sums of bags of them, the dense blocks that have changed,
- * click counts, sizes and scans. A read must see its sender's earlier writes, and gets a NACK if
- * one of those is missing. */
+/* Executing a read at the head: values, sums of bags of them, the dense blocks or the rows that
+ * have changed, click counts, sizes and scans. A read must see its sender's earlier writes, and
+ * gets a NACK if one of those is missing. */
 #pragma once
 
 #include "server/serve/request.h"

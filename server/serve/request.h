@@ -10,8 +10,9 @@ typedef struct shard_request {
     bool must_wait;
     const Wire__Envelope *envelope;
     const Wire__RpcHeader *rpc;
-    const Wire__Read *read; /* Exactly one of these three is set. */
+    const Wire__Read *read; /* Exactly one of these four is set. */
     const Wire__Write *write;
+    const Wire__Relay *relay;
     const Wire__Replicate *replicate;
     const Wire__LogEntry *entry; /* Unpacked from `replicate`. */
     payload payload;

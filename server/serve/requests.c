@@ -2,6 +2,7 @@
 
 #include "server/apply/write.h"
 #include "server/serve/reads.h"
+#include "server/serve/relays.h"
 #include "server/serve/writes.h"
 
 static corf_status open_header(shard_request *request)
@@ -13,6 +14,8 @@ static corf_status open_header(shard_request *request)
         request->rpc = (request->read = envelope->read)->rpc;
     else if (envelope->body_case == WIRE__ENVELOPE__BODY_WRITE)
         request->rpc = (request->write = envelope->write)->rpc;
+    else if (envelope->body_case == WIRE__ENVELOPE__BODY_RELAY)
+        request->rpc = (request->relay = envelope->relay)->rpc;
     else if (envelope->body_case == WIRE__ENVELOPE__BODY_REPLICATE)
         request->rpc = (request->replicate = envelope->replicate)->rpc;
     else
@@ -122,6 +125,21 @@ static bool awaits_rows(const shard_state *state, shard_request *request)
     return request->wait.fetch != 0;
 }
 
+/* Returns whether the request is a write outside the steps that must wait for read leases. */
+static bool awaits_leases(shard_state *state, shard_request *request)
+{
+    if (request->write == NULL || request->write->contribution != 0)
+        return false;
+    nanoseconds now = state->context.now;
+    EACH_FRAGMENT (part, &request->payload) {
+        table_leases *leases = &tables_at(&state->tables, part.fragment->table)->leases;
+        nanoseconds until = read_leases_admit_write(&state->tables.leases, leases,
+                                                    request->writer->incarnation, now);
+        request->wait.until = MAX(request->wait.until, until);
+    }
+    return request->wait.until > now;
+}
+
 static bool is_turned_away(const shard_request *request)
 {
     return request->must_wait || request->reply.nack || request->reply.redirect;
@@ -138,6 +156,9 @@ static corf_status admit(dispatcher *self, shard_request *request)
     wait->is_ordered = false;
     request->must_wait = wait->position > context->position;
     request->reply.redirect = request->envelope->rollbacks != context->out->rollbacks;
+    wait->step =
+        request->read != NULL && !request->reply.redirect ? request->read->awaited_step : 0;
+    request->must_wait |= wait->step > state->tables.open_step;
     if (!is_turned_away(request))
         TRY(open_payload(state, request));
     if (!is_turned_away(request))
@@ -145,8 +166,9 @@ static corf_status admit(dispatcher *self, shard_request *request)
     if (is_turned_away(request))
         return CORF_OK;
 
-    /* From here on, a request that has to wait holds up the later ones on its connection. */
-    wait->is_ordered = true;
+    /* From here on, a request that has to wait holds up the later ones on its connection,
+     * unless it is a read for a later pull. */
+    wait->is_ordered = request->read == NULL || !request->read->is_ahead;
     if (request->write != NULL && replicas_are_frozen(&state->replicas, &request->payload)) {
         wait->position = context->position + 1; /* The next record may be the new map. */
         request->must_wait = true;
@@ -156,7 +178,7 @@ static corf_status admit(dispatcher *self, shard_request *request)
     size_t bytes = request->payload.keys.size + request->payload.values.size;
     bool is_fetching = awaits_rows(state, request);
     request->must_wait =
-        parking_blocks(&self->parking, wait->packet.peer) ||
+        awaits_leases(state, request) || parking_blocks(&self->parking, wait->packet.peer) ||
         (request->write && checkpointer_holds_write(self->checkpointer, request->write, bytes)) ||
         is_fetching;
     return CORF_OK;
@@ -193,6 +215,10 @@ static corf_status admit_and_execute(dispatcher *self, shard_request *request)
     if (is_turned_away(request))
         return CORF_OK;
     ASSERT_RULE(16, request->envelope->rollbacks == context->out->rollbacks);
+    if (request->relay != NULL) {
+        relays_execute(self->state, &self->replicator->acks, request);
+        return CORF_OK;
+    }
     if (request->read != NULL)
         return reads_execute(self->state, self->scans, request);
     return request->write ? writes_execute(self->log, request) : execute_entry(self, request);
@@ -264,7 +290,7 @@ static void dispatch(void *context, const parked_request *wait)
         outbox_refuse(self->state->context.out, wait->packet.peer, status);
     } else if (request.must_wait) {
         parking_add(&self->parking, &request.wait);
-    } else {
+    } else if (request.relay == NULL) {
         respond(self, &request, status);
         finish(self->state, &request);
     }
@@ -278,7 +304,8 @@ static void dispatch(void *context, const parked_request *wait)
 
 void requests_receive(dispatcher *self, const packet *received)
 {
-    dispatch(self, &(parked_request){.packet = *received, .since = self->state->context.now});
+    nanoseconds now = self->state->context.now;
+    dispatch(self, &(parked_request){.packet = *received, .arrived_at = now, .since = now});
 }
 
 void requests_resume(dispatcher *self)

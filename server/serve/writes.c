@@ -222,6 +222,7 @@ corf_status writes_execute(shard_log *log, shard_request *request)
     ASSERT_RULE(10, replicas_lead(&state->replicas, payload) &&
                         !replicas_are_frozen(&state->replicas, payload) &&
                         state_next_commit(state) == NULL);
+    ASSERT_RULE(25, write->contribution != 0 || request->wait.until <= state->context.now);
     TRY(prepare_payload(request, state->context.out->pool));
     TRY(write_check(write, &state->tables, payload));
     request->reply.nack = payload_is_ahead(payload, request->writer->sequences, 1);

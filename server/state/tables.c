@@ -41,6 +41,7 @@ static corf_status add(shard_tables *self, const Wire__NewTable *record)
         return fail_no_memory();
     }
     table->number = record->table;
+    table->written.step = &self->open_step;
     table->status = (table_status)record->status;
     TRY(table_spec_decode(&table->spec, record->definition.data, record->definition.len));
     if (table->spec.options.evict_after != 0 && !list_push(&self->expiring, table))
@@ -63,6 +64,10 @@ corf_status tables_define(shard_tables *self, const Wire__NewTable *record, bool
     for (uint32_t partition = 0; *has_dropped && partition < self->partitions; partition++)
         TRY(store_clear(table->rows, partition));
     self->is_unsaved |= *has_dropped;
+    if (*has_dropped) {
+        write_filter_forget(&table->written);
+        read_leases_note_drop(&self->leases, &table->leases);
+    }
     return CORF_OK;
 }
 
@@ -128,6 +133,11 @@ void tables_raise_least_step(shard_tables *self, uint64_t step)
     self->least_step = MAX(self->least_step, step);
 }
 
+void tables_open_step(shard_tables *self, uint64_t step)
+{
+    self->open_step = step;
+}
+
 void tables_set_unsaved(shard_tables *self, bool is_unsaved)
 {
     self->is_unsaved = is_unsaved;
@@ -163,6 +173,7 @@ void table_outdate_versions(shard_table *table, const uint64_t *keys, size_t cou
 {
     for (size_t i = 0; table->versions != NULL && i < count; i++)
         table->versions[keys[i] - table->spec.first_key] = 0;
+    write_filter_note(&table->written, keys, count);
 }
 
 void tables_forget_versions(shard_tables *self)
@@ -170,5 +181,6 @@ void tables_forget_versions(shard_tables *self)
     EACH (table, &self->list) {
         free((*table)->versions);
         (*table)->versions = NULL;
+        write_filter_forget(&(*table)->written);
     }
 }

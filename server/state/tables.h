@@ -8,15 +8,19 @@
 
 #include "common/protocol/metrics.h"
 #include "server/state/payload.h"
+#include "server/state/read_leases.h"
+#include "server/state/write_filter.h"
 
 typedef struct shard_table {
     uint32_t number;
     table_spec spec;
     table_status status; /* Each replica empties a dropped table, and ignores its log entries. */
     store_table *rows;
-    uint64_t clock;     /* The number of pushes applied, by which staleness is measured. */
-    uint64_t step;      /* The latest step that a write has brought, if rows expire. */
-    uint64_t *versions; /* For each dense block, its version or 0. NULL until a reader asks. */
+    uint64_t clock;       /* The number of pushes applied, by which staleness is measured. */
+    uint64_t step;        /* The latest step that a write has brought, if rows expire. */
+    uint64_t *versions;   /* For each dense block, its version or 0. NULL until a reader asks. */
+    write_filter written; /* Of a sparse table that is read ahead. It goes with the versions. */
+    table_leases leases;
 } shard_table;
 
 typedef struct shard_tables {
@@ -28,7 +32,9 @@ typedef struct shard_tables {
     bool is_writing;              /* A write has been begun, and its optimizer has yet to run. */
     bool is_unsaved;              /* Some row has changed since the last checkpoint. */
     uint64_t least_step; /* A write that names an earlier step counts as one of this step. */
+    uint64_t open_step;  /* The heads have applied the commits of all steps before this. */
     uint64_t last_version;
+    read_leases leases;
     uint64_t counters[COUNTERS];
     uint64_t changed_at[CORF_MAX_TABLES]; /* As in a Report; 0 if the table has never changed. */
 } shard_tables;
@@ -73,6 +79,7 @@ bool table_advance(shard_table *table, uint64_t step);
  * step. Otherwise a write in flight would be missing from both it and a `--since-step` dump. */
 void tables_raise_least_step(shard_tables *self, uint64_t step);
 
+void tables_open_step(shard_tables *self, uint64_t step);
 void tables_set_unsaved(shard_tables *self, bool is_unsaved);
 
 /* The table has just changed, as a scan at that journal position or a later one will see. */

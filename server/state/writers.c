@@ -205,6 +205,24 @@ bool staged_push_touches(const staged_push *push, const bool *mask, uint32_t par
     return mask[push->first_partition] || find_cut(push, mask, partitions) < partitions;
 }
 
+uint64_t writer_count_staged(const writer *self, uint64_t contribution, const bool *mask,
+                             uint32_t partitions)
+{
+    uint64_t staged = 0;
+    EACH (push, &self->staged) {
+        if (push->contribution != contribution)
+            continue;
+        const uint64_t *keys = push->keys.data;
+        size_t count = push->keys.size / sizeof *keys;
+        if (find_cut(push, mask, partitions) == partitions)
+            staged += mask[push->first_partition] ? count : 0;
+        else
+            for (size_t i = 0; i < count; i++)
+                staged += mask[partition_of_key(keys[i], partitions)];
+    }
+    return staged;
+}
+
 /* Leaves the keys from that partition on in `rest`, with the room, and returns those before. The
  * result borrows its slices. */
 static staged_push cut_before(staged_push *rest, uint32_t partition, uint32_t partitions)

@@ -78,6 +78,10 @@ void writer_note_overflow(writer *self, const shard_table *table, uint64_t key);
 corf_status writers_stage(writer_set *self, writer *writer, const Wire__Write *write,
                           const table_payload *part, uint64_t room);
 
+/* Counts the keys that a writer has staged for a contribution in the partitions of a mask. */
+uint64_t writer_count_staged(const writer *self, uint64_t contribution, const bool *mask,
+                             uint32_t partitions);
+
 /* Whether a staged push has keys in the partitions of a mask. */
 bool staged_push_touches(const staged_push *push, const bool *mask, uint32_t partitions);
 

@@ -18,6 +18,7 @@ DAEMONS = "127.0.0.1"
 RELAY = "127.0.0.2"
 SETTINGS = (
     "--mode sync",
+    "--mode sync --prefetch 1",
     "--mode half_async",
     "--mode async",
     "--mode async --prefetch 1",

@@ -1,5 +1,6 @@
 /* SYNC over batches, with gradients that depend on the pulled values and sums that depend on their
- * order. Every pull must give the bits that the rehearsal had at that step. */
+ * order. Every pull must give the bits that the rehearsal, which has no prefetches, had at that
+ * step. */
 #include <xxhash.h>
 
 #include "tests/sim/scenario.h"
@@ -15,7 +16,9 @@ typedef struct model {
 static struct {
     course course;
     size_t weights;
-    corf_type dtype; /* of the embeddings */
+    uint64_t evict_after;
+    unsigned prefetches; /* per cent of the batches */
+    corf_type dtype;     /* of the embeddings */
     corf_table *embeddings[MOST_INCARNATIONS], *layers[MOST_INCARNATIONS];
 } shared;
 
@@ -35,6 +38,7 @@ static corf_status open_tables(incarnation *self)
     options.dtype = shared.dtype;
     options.optimizer = corf_adagrad(0.1);
     options.init = corf_normal(0, 0.5);
+    options.evict_after = shared.evict_after;
     CALL(self,
          corf_sparse_table(self->comm, "embeddings", &options, &shared.embeddings[self->number]));
 
@@ -51,13 +55,24 @@ static corf_status open_tables(incarnation *self)
     return CORF_OK;
 }
 
+/* Some guesses are wrong, and some are made several pulls ahead. */
+static corf_status prefetch(incarnation *self, unsigned likelihood)
+{
+    uint64_t keys[ROWS];
+    for (size_t i = 0; i < ROWS; i++)
+        keys[i] = i;
+    bool prefetches = !scenario.rehearsing && chance(likelihood);
+    for (int64_t count = prefetches ? PICK(1, 1, 1, 1, 3) : 0; count > 0; count--)
+        CALL(self, corf_prefetch(shared.embeddings[self->number], keys, ROWS - chance(10)));
+    return CORF_OK;
+}
+
 static corf_status pull(incarnation *self, model *pulled, uint64_t *hash)
 {
     uint64_t keys[ROWS];
     for (size_t i = 0; i < ROWS; i++)
         keys[i] = i;
-    if (chance(20))
-        CALL(self, corf_prefetch(shared.embeddings[self->number], keys, ROWS));
+    TRY(prefetch(self, 10));
     corf_pull_request requests[] = {
         {shared.embeddings[self->number], keys, ROWS, pulled->rows[0], NULL},
         {shared.layers[self->number], NULL, shared.weights, pulled->weights, NULL}};
@@ -122,6 +137,7 @@ static corf_status train_batch(incarnation *self, unsigned epoch, unsigned batch
 {
     model pulled;
     TRY(pull_step(self, step_of(epoch, batch), &pulled));
+    TRY(prefetch(self, shared.prefetches));
     if (chance(20))
         TRY(pull_bags(self));
     incarnation_think(self);
@@ -168,6 +184,8 @@ static void begin(void)
         (corf_type)PICK(CORF_FLOAT32, CORF_FLOAT32, CORF_BFLOAT16, CORF_FLOAT16);
     shared.weights = (size_t)PICK(40, 40, 40, MOST_WEIGHTS);
     shared.dtype = shared.course.batches % 2 ? CORF_FLOAT16 : CORF_FLOAT32;
+    shared.evict_after = (uint64_t)PICK(0, 0, 0, 2);
+    shared.prefetches = (unsigned)PICK(0, 50, 100, 100);
     scenario.may_lose_data = !scenario.folder_fails && chance(70);
 }
 

@@ -97,6 +97,8 @@ static corf_status take_step(incarnation *self, bool *done)
         return CORF_OK;
     if (step >= LATE_STEP)
         TRY(check_late_table(self));
+    if (chance(70))
+        CALL(self, corf_prefetch(shared.of[self->number].counts, shared.keys, ROWS));
     float ones[ROWS];
     for (size_t i = 0; i < ROWS; i++)
         ones[i] = 1;

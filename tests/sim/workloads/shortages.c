@@ -5,6 +5,9 @@
 
 enum { STEPS = 24, ROWS = STEPS };
 
+/* A SYNC step also adds 1 to the row's twin, which is likely to be on another server. */
+enum { TWIN = MOST_INCARNATIONS * ROWS };
+
 /* A row's value lies between these counts. They differ while a step's fate is unknown. */
 typedef struct counts {
     corf_table *table;
@@ -36,11 +39,13 @@ static corf_status open_table(incarnation *self)
 static corf_status check_rows(incarnation *self, unsigned owner, bool sees_all)
 {
     counts before = incarnations[owner];
-    uint64_t keys[ROWS];
-    for (unsigned row = 0; row < ROWS; row++)
+    uint64_t keys[2 * ROWS];
+    for (unsigned row = 0; row < ROWS; row++) {
         keys[row] = owner * ROWS + row;
-    float values[ROWS];
-    CALL(self, corf_pull_sparse(incarnations[self->number].table, keys, ROWS, values));
+        keys[ROWS + row] = keys[row] + TWIN;
+    }
+    float values[2 * ROWS];
+    CALL(self, corf_pull_sparse(incarnations[self->number].table, keys, COUNT_OF(keys), values));
     for (unsigned row = 0; row < ROWS; row++) {
         unsigned least = sees_all ? before.least[row] : 0;
         unsigned most = MAX(before.most[row], incarnations[owner].most[row]);
@@ -48,6 +53,9 @@ static corf_status check_rows(incarnation *self, unsigned owner, bool sees_all)
                values[row] >= (float)least && values[row] <= (float)most + !sees_all,
                "row %u of %s is %g, and not %u to %u", row,
                incarnation_numbered(owner)->process.name, values[row], least, most);
+        EXPECT(&self->process,
+               scenario.options.mode != CORF_SYNC || values[row] == values[ROWS + row],
+               "half of a step of %s has been applied", incarnation_numbered(owner)->process.name);
     }
     return CORF_OK;
 }
@@ -55,7 +63,9 @@ static corf_status check_rows(incarnation *self, unsigned owner, bool sees_all)
 static corf_status push_and_step(incarnation *self, unsigned row)
 {
     uint64_t key = self->number * ROWS + row;
-    CALL(self, corf_push_sparse(incarnations[self->number].table, &key, 1, &(float){1}));
+    uint64_t keys[] = {key, key + TWIN};
+    size_t count = self->options.mode == CORF_SYNC ? 2 : 1;
+    CALL(self, corf_push_sparse(incarnations[self->number].table, keys, count, (float[]){1, 1}));
     CALL(self, corf_step(self->comm));
     CALL(self, corf_flush(self->comm));
     return CORF_OK;

@@ -14,6 +14,7 @@ typedef struct member {
     unsigned must_see[MOST_INCARNATIONS]; /* positions, as of its last flush or barrier */
     unsigned on_heads[MOST_INCARNATIONS]; /* positions that the heads in its map are sure to have */
     size_t first_pulled, pulled;          /* cells, the last time */
+    size_t first_coming, coming;          /* cells that it has prefetched for its next pull */
     bool prefetches, audits;
     bool waits_for_others;            /* in a step or a barrier */
     unsigned stored;                  /* in the job's state */
@@ -231,10 +232,31 @@ static corf_status pull_bag(incarnation *self)
     return CORF_OK;
 }
 
+/* In SYNC, what anyone writes until the pull must show in it, however much later that is. */
+static corf_status prefetch_next_pull(incarnation *self)
+{
+    member *me = shared.members[self->number];
+    if (!me->prefetches || mode_of(self) != CORF_SYNC || me->coming > 0)
+        return CORF_OK;
+    me->first_coming = (size_t)PICK(0, 3);
+    me->coming = SPARSE_CELLS - me->first_coming;
+    uint64_t keys[SPARSE_CELLS];
+    for (size_t i = 0; i < me->coming; i++)
+        keys[i] = key_of(me->first_coming + i);
+    CALL(self, corf_prefetch(me->sparse, keys, me->coming));
+    return CORF_OK;
+}
+
 static corf_status pull(incarnation *self)
 {
     if (chance(10))
         return pull_bag(self);
+    member *me = shared.members[self->number];
+    if (me->coming > 0 && chance(90)) {
+        size_t count = me->coming;
+        me->coming = 0;
+        return pull_cells(self, me->first_coming, count, chance(70));
+    }
     size_t first = (size_t)PICK(0, 0, 3, 6);
     size_t count = (size_t)PICK(1, 4, SPARSE_CELLS - (int64_t)first);
     return pull_cells(self, first, count, chance(50));
@@ -249,6 +271,9 @@ static corf_status overwrite(incarnation *self)
     float other = -1;
     if (!has_whole_steps(self))
         CALL(self, corf_push_sparse(table, &key, 1, &other));
+    bool prefetches = mode_of(self) == CORF_SYNC && chance(50);
+    if (prefetches)
+        CALL(self, corf_prefetch(table, &key, 1));
     bool removes = chance(50);
     bool refills = chance(50);
     if (removes)
@@ -258,12 +283,17 @@ static corf_status overwrite(incarnation *self)
     if (refills)
         CALL(self, corf_assign_sparse(table, &key, 1, &other, true));
     float seen;
+    float seen_ahead;
     bool found;
+    if (prefetches)
+        CALL(self, corf_pull_sparse(table, &key, 1, &seen_ahead));
     CALL(self, corf_pull(self->comm, &(corf_pull_request){table, &key, 1, &seen, &found}, 1));
     float expected = removes ? other * (float)refills : value;
     EXPECT(&self->process, seen == expected && found == (!removes || refills),
            "a row that was overwritten with %g is %g, and %s", expected, seen,
            found ? "stored" : "absent");
+    EXPECT(&self->process, !prefetches || seen_ahead == expected,
+           "a row that was prefetched and then overwritten with %g is %g", expected, seen_ahead);
     return CORF_OK;
 }
 
@@ -385,6 +415,7 @@ static corf_status take_step(incarnation *self)
     member *me = shared.members[self->number];
     account *mine = &me->account;
     TRY(work(self));
+    TRY(prefetch_next_pull(self));
     if (has_whole_steps(self) && chance(10)) {
         CALL(self, corf_drop_step(self->comm));
         mine->pushed = me->step_began;
@@ -404,7 +435,7 @@ static corf_status take_step(incarnation *self)
 static corf_status train(incarnation *self)
 {
     TRY(open_tables(self));
-    shared.members[self->number]->prefetches = chance(40);
+    shared.members[self->number]->prefetches = chance(mode_of(self) == CORF_SYNC ? 80 : 40);
     if (chance(25))
         incarnation_start_helper(self, pull);
     unsigned steps = chance(75) ? shared.steps : (unsigned)random_below(shared.steps);
