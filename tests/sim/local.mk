@@ -44,6 +44,7 @@ simulate: tests/sim/simulate
 planted_bugs = \
 	abort-wakes-no-one \
 	checkpoint-trusted-from-memory \
+	commit-takes-half-a-push \
 	evicted-abort-succeeds \
 	geo-copy-outlives-a-barrier \
 	hang-unnoticed \
@@ -51,6 +52,7 @@ planted_bugs = \
 	meeting-one-short \
 	moving-link-counts-as-silence \
 	own-pause-counts-as-absence \
+	rejection-spreads-to-other-tables \
 	repeat-applied-twice \
 	repeated-by-a-timer \
 	rescue-writes-only-heads \

@@ -1,10 +1,12 @@
-/* Calls on many tables at once, with strides and bags, against the same calls one by one. */
-#include "tests/support/checks.h"
+/* Calls on many tables at once, with strides and bags, against the same calls one by one; and
+ * the messages that they take. */
+#include "tests/support/copies.h"
 
 #include <math.h>
 #include <stdio.h>
 
 #include "common/base/hash.h"
+#include "communicator/comm.h"
 
 enum { BATCH = 48, FIELDS = 5, DIM = 3, LAYER = 7, BAGS = 4, STEPS = 3 };
 
@@ -178,12 +180,158 @@ static void bad_input_for_one_table_pushes_none(corf_mode mode)
     }
 }
 
+/* ---- What travels ---- */
+
+enum { TABLES = 40, KEYS = 100, SERVERS = 3 };
+
+typedef struct wide_model {
+    corf_comm *comm;
+    corf_lookup lookups[TABLES];
+    uint64_t keys[TABLES][KEYS];
+    float values[TABLES][KEYS], ones[KEYS];
+    uint64_t messages; /* When last looked at. */
+} wide_model;
+
+static corf_table *open_sums(corf_comm *comm, size_t number, bool has_clicks)
+{
+    char name[32];
+    snprintf(name, sizeof name, "sums-%zu", number);
+    corf_table_options options = CORF_TABLE_OPTIONS_INIT;
+    options.dim = 1;
+    options.optimizer = corf_sum();
+    options.clicks = has_clicks;
+    corf_table *opened;
+    assert_ok(corf_sparse_table(comm, name, &options, &opened));
+    return opened;
+}
+
+static wide_model *open_wide_model(corf_comm *comm)
+{
+    static wide_model self;
+    self = (wide_model){.comm = comm};
+    for (size_t number = 0; number < TABLES; number++) {
+        for (size_t i = 0; i < KEYS; i++) {
+            self.keys[number][i] = number * KEYS + i;
+            self.ones[i] = 1;
+        }
+        self.lookups[number] = (corf_lookup){.table = open_sums(comm, number, false),
+                                             .keys = self.keys[number],
+                                             .count = KEYS,
+                                             .values = self.values[number],
+                                             .gradients = self.ones};
+    }
+    return &self;
+}
+
+/* The reads and writes since the last look, without retransmissions. */
+static uint64_t new_messages(wide_model *self)
+{
+    uint64_t before = self->messages;
+    pthread_mutex_lock(&self->comm->core.lock.mutex);
+    self->messages = self->comm->router.rpc_count;
+    pthread_mutex_unlock(&self->comm->core.lock.mutex);
+    return self->messages - before;
+}
+
+static void pull_wide_model(wide_model *self, int pushes)
+{
+    assert_ok(corf_pull_many(self->comm, self->lookups, TABLES));
+    for (size_t number = 0; number < TABLES; number++)
+        for (size_t i = 0; i < KEYS; i++)
+            assert_true(self->values[number][i] == (float)pushes);
+}
+
+/* The last server joins late, so that no server's partitions are all next to each other. */
+static void a_step_is_one_message_to_each_shard_each_way(corf_mode mode)
+{
+    strcpy(cluster.server_options, "--threads 1");
+    start_cluster(SERVERS - 1, "--replicas 2 --trainers 1");
+    start_server(SERVERS - 1);
+    await(job_is_whole(SERVERS));
+    corf_options options = member_options(mode, CORF_TRAINER);
+    options.geo_steps = 1;
+    wide_model *self = open_wide_model(join(options));
+    assert_true(self->comm->router.runs.count > SERVERS);
+    for (int step = 0; step < STEPS; step++) {
+        pull_wide_model(self, step);
+        assert_int_equal(new_messages(self), mode != CORF_GEO || step == 0 ? SERVERS : 0);
+        assert_ok(corf_push_many(self->comm, self->lookups, TABLES));
+        /* In ASYNC a push would otherwise queue behind those that are not acknowledged yet. */
+        assert_ok(mode == CORF_ASYNC ? corf_flush(self->comm) : corf_step(self->comm));
+        /* An exchange reads the rows again. */
+        assert_int_equal(new_messages(self), mode == CORF_GEO ? 2 * SERVERS : SERVERS);
+    }
+    assert_ok(corf_flush(self->comm));
+    assert_copies_are_equal(2);
+}
+
+static uint64_t bytes_to_push_backwards(wide_model *self)
+{
+    uint64_t before = corf_bytes_sent(self->comm);
+    for (size_t number = TABLES; number-- > 0;)
+        assert_ok(corf_push_many(self->comm, &self->lookups[number], 1));
+    assert_ok(corf_step(self->comm));
+    return corf_bytes_sent(self->comm) - before;
+}
+
+static void pushes_in_any_order_name_the_keys_of_one_pull(corf_mode mode)
+{
+    strcpy(cluster.server_options, "--threads 1");
+    start_cluster(1, "--trainers 1 --partitions 1");
+    wide_model *self = open_wide_model(join(member_options(mode, CORF_TRAINER)));
+    assert_true(bytes_to_push_backwards(self) >= sizeof self->keys + sizeof self->values);
+    pull_wide_model(self, 1);
+    assert_in_range(bytes_to_push_backwards(self), sizeof self->values,
+                    sizeof self->values + TABLES * sizeof(segment));
+    pull_wide_model(self, 2);
+}
+
+static void a_call_may_have_more_lookups_than_fit_a_message(void)
+{
+    enum { LOOKUPS = MAX_FRAGMENTS + 10 };
+    static corf_lookup lookups[LOOKUPS];
+    static float values[LOOKUPS];
+    corf_comm *comm = start(CORF_SYNC);
+    corf_table *sums = open_sums(comm, 0, false);
+    const uint64_t key = 7;
+    const float one = 1;
+    for (size_t i = 0; i < LOOKUPS; i++)
+        lookups[i] = (corf_lookup){
+            .table = sums, .keys = &key, .count = 1, .values = &values[i], .gradients = &one};
+    assert_ok(corf_push_many(comm, lookups, LOOKUPS));
+    assert_ok(corf_step(comm));
+    assert_ok(corf_pull_many(comm, lookups, LOOKUPS));
+    for (size_t i = 0; i < LOOKUPS; i++)
+        assert_true(values[i] == LOOKUPS);
+}
+
+/* Click counts are added only to rows that exist, so they show which write came first. */
+static void a_push_that_fits_an_earlier_message_overtakes_no_write_to_its_table(void)
+{
+    corf_comm *comm = start(CORF_HALF_ASYNC);
+    corf_table *sums = open_sums(comm, 0, true);
+    const uint64_t keys[] = {1, 2};
+    float counts[] = {1, 1, 1, 1};
+    assert_ok(corf_push_sparse(sums, &keys[0], 1, counts));
+    assert_ok(corf_push_clicks(sums, keys, 2, counts));
+    assert_ok(corf_table_set_lr(sums, 0.5)); /* Pushes at one rate would be merged. */
+    assert_ok(corf_push_sparse(sums, &keys[1], 1, counts));
+    assert_ok(corf_step(comm));
+    assert_ok(corf_pull_clicks(sums, keys, 2, counts));
+    assert_memory_equal(counts, ((float[]){1, 1, 0, 0}), sizeof counts);
+}
+
 int main(int argc, char **argv)
 {
     const scenario scenarios[] = {
         IN_EVERY_MODE(many_tables_at_once_give_the_bits_of_one_by_one),
         IN_MODE(bad_input_for_one_table_pushes_none, SYNC),
         IN_MODE(bad_input_for_one_table_pushes_none, GEO),
+        IN_EVERY_MODE(a_step_is_one_message_to_each_shard_each_way),
+        IN_MODE(pushes_in_any_order_name_the_keys_of_one_pull, SYNC),
+        IN_MODE(pushes_in_any_order_name_the_keys_of_one_pull, ASYNC),
+        ONCE(a_call_may_have_more_lookups_than_fit_a_message),
+        ONCE(a_push_that_fits_an_earlier_message_overtakes_no_write_to_its_table),
     };
     return run_scenarios(scenarios, COUNT_OF(scenarios), argc, argv);
 }

@@ -90,6 +90,96 @@ static void a_new_map_leaves_the_links_where_they_are(void **state)
     assert_int_equal(comm->router.links.capacity, capacity);
 }
 
+/* Three reads share an RPC, and one is cancelled. The reply still has a place for it. */
+static void a_cancelled_read_leaves_the_others_of_its_message(void **state)
+{
+    (void)state;
+    assert_int_equal(core_enter(&comm->core), CORF_OK);
+    take_map(1, 1);
+    buffer_pool *pool = comm->core.out.pool;
+    remote_table sparse = {.partitions = comm->router.partitions,
+                           .spec.options.dim = 1,
+                           .pool = pool,
+                           .clocks = (pulled_clock[1]){{0}}};
+    read_op *reads[3];
+    for (uint64_t key = 0; key < COUNT_OF(reads); key++) {
+        plan *keys;
+        assert_int_equal(plan_new(pool, sparse.partitions, (key_list){&key, 1, 1}, &keys), CORF_OK);
+        assert_int_equal(read_new(&sparse, keys, WIRE__READ__KIND__VALUES, &reads[key]), CORF_OK);
+        plan_drop(keys);
+        router_send_read(&comm->router, reads[key]);
+    }
+    router_send_now(&comm->router);
+    size_t messages = comm->core.out.packets.count;
+    outbox_clear(&comm->core.out);
+    router_cancel(&comm->router, reads[1]);
+
+    const shard_link *link = comm->router.links.items;
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.id = link->first->id;
+    reply.n_clocks = reply.n_value_bytes = reply.n_extra_bytes = COUNT_OF(reads);
+    reply.clocks = (uint64_t[3]){0};
+    reply.value_bytes = (uint32_t[]){sizeof(float), sizeof(float), sizeof(float)};
+    reply.extra_bytes = (uint32_t[3]){0};
+    const float values[] = {10, 0, 11, 0, 12};
+    packet received = {.peer = link->peer,
+                       .header = outbox_pack(&comm->core.out, &ENVELOPE(REPLY, reply, &reply)),
+                       .frames = {slice_copy(pool, values, sizeof values)},
+                       .frame_count = 1};
+    comm_receive(comm, &received, clock_now());
+    packet_drop(&received);
+    assert_int_equal(core_leave(&comm->core, CORF_OK), CORF_OK);
+    assert_int_equal(messages, 1);
+    for (size_t i = 0; i < COUNT_OF(reads); i += 2) {
+        assert_int_equal(read_result(reads[i]), CORF_OK);
+        assert_true(*operation_values(&reads[i]->op) == (float)(10 + i));
+        read_free(reads[i]);
+    }
+}
+
+static void stage_key(remote_table *sparse, table_queue *queue, uint64_t key)
+{
+    plan *keys;
+    write_op *write;
+    assert_int_equal(plan_new(sparse->pool, sparse->partitions, (key_list){&key, 1, 1}, &keys),
+                     CORF_OK);
+    assert_int_equal(write_new(sparse, NULL, keys, WIRE__WRITE__KIND__PUSH, &write), CORF_OK);
+    plan_drop(keys);
+    *operation_values(&write->op) = 1;
+    write->header.contribution = 1;
+    write_queue_send(&comm->tables.writes, queue, write);
+}
+
+/* Time stands still here, so no tick finds the writes overdue. */
+static void staged_writes_linger_until_they_are_sent_together_or_rolled_back(void **state)
+{
+    (void)state;
+    assert_int_equal(core_enter(&comm->core), CORF_OK);
+    take_map(1, 1);
+    nanoseconds now = clock_now();
+    remote_table sparse = {.partitions = comm->router.partitions,
+                           .spec.options.dim = 1,
+                           .pool = comm->core.out.pool,
+                           .clocks = (pulled_clock[1]){{0}}};
+    table_queue queue = {0};
+    for (uint64_t key = 0; key < 3; key++) {
+        stage_key(&sparse, &queue, key);
+        router_tick(&comm->router, now);
+    }
+    uint64_t early = comm->router.rpc_count;
+    router_send_now(&comm->router);
+    size_t pieces = comm->router.links.items->first->piece_count;
+    outbox_clear(&comm->core.out);
+    stage_key(&sparse, &queue, 3);
+    table_set_roll_back(&comm->tables);
+    router_send_now(&comm->router);
+    uint64_t in_all = comm->router.rpc_count;
+    assert_int_equal(core_leave(&comm->core, CORF_OK), CORF_OK);
+    assert_int_equal(early, 0);
+    assert_int_equal(pieces, 3);
+    assert_int_equal(in_all, 1);
+}
+
 /* Reads from the shard of the second server, which answers that so many updates have overflowed.
  * Returns what the next call would. */
 static corf_status hear_of_overflows(uint64_t count)
@@ -169,6 +259,10 @@ int main(void)
         cmocka_unit_test_setup_teardown(a_caller_that_ends_the_communicator_does_not_sleep_on,
                                         attach, detach),
         cmocka_unit_test_setup_teardown(a_new_map_leaves_the_links_where_they_are, attach, detach),
+        cmocka_unit_test_setup_teardown(a_cancelled_read_leaves_the_others_of_its_message, attach,
+                                        detach),
+        cmocka_unit_test_setup_teardown(
+            staged_writes_linger_until_they_are_sent_together_or_rolled_back, attach, detach),
         cmocka_unit_test_setup_teardown(an_overflow_is_told_once_though_its_link_is_reopened,
                                         attach, detach),
         cmocka_unit_test_setup_teardown(a_step_that_only_awaited_overflows_is_ended_once, attach,
