@@ -76,13 +76,14 @@ static bool can_share_header(const operation *a, const operation *b)
 static operation_list take_group(bundle *self, operation_list *list)
 {
     operation_list group = {0};
-    operation *op = list->first;
+    operation *op = list->first->next;
+    append(&group, list->first);
     *list = (operation_list){0};
     self->passes++;
     for (operation *next; op != NULL; op = next) {
         next = op->next;
         bool would_overtake = op->is_write && op->table->passed_over == self->passes;
-        if (group.first == NULL || (!would_overtake && can_share_header(group.first, op))) {
+        if (!would_overtake && can_share_header(group.first, op)) {
             append(&group, op);
         } else {
             append(list, op);

@@ -137,6 +137,8 @@ static slice rows_between(slice whole, size_t count, size_t first, size_t end)
 void payload_narrow(slice *keys, slice *values, uint32_t first, uint32_t end, uint32_t partitions)
 {
     size_t count = keys->size / sizeof(uint64_t);
+    if (keys->data == NULL || count == 0)
+        return;
     size_t first_key = count_before(*keys, first, partitions);
     size_t end_key = count_before(*keys, end, partitions);
     *keys = rows_between(*keys, count, first_key, end_key);
