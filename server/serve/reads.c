@@ -18,7 +18,8 @@ typedef struct table_read {
     size_t sizes[2]; /* Of its shares of the answer's frames. */
 } table_read;
 
-/* Gives the answer its two frames, empty and with so much room. */
+/* Gives the answer its two frames, empty and with so much room. The values may be on loan to their
+ * reader, who can change them, so the shard may never take them back as state. */
 static corf_status open_answer(const shard_state *state, packet *answer, size_t value_bytes,
                                size_t extra_bytes)
 {
@@ -26,11 +27,16 @@ static corf_status open_answer(const shard_state *state, packet *answer, size_t 
     if (value_bytes > MAX_PAYLOAD_BYTES)
         return fail(CORF_LIMIT, "one read may ask for %d bytes at most", MAX_PAYLOAD_BYTES);
     size_t room[] = {value_bytes, extra_bytes};
+    const shard_config *config = &state->context.config;
     for (size_t i = 0; i < (extra_bytes > 0 ? 2 : 1); i++) {
-        buffer *memory = buffer_take(state->context.out->pool, room[i]);
-        if (memory == NULL)
+        slice frame = {0};
+        if (i == VALUES && config->lend != NULL)
+            frame = config->lend(config->store.context, answer->peer, room[i]);
+        if (frame.owner == NULL)
+            frame = slice_new(state->context.out->pool, room[i]);
+        if (frame.owner == NULL)
             return fail_no_memory();
-        answer->frames[answer->frame_count++] = (slice){memory, memory->data, 0};
+        answer->frames[answer->frame_count++] = (slice){frame.owner, frame.data, 0};
     }
     return CORF_OK;
 }
@@ -43,8 +49,9 @@ static void *begin_share(const table_read *self, size_t which)
         return NULL;
     /* The padding travels, so it must not show what the buffer held before. */
     size_t start = wire_align_share(frame->size);
-    memset(frame->owner->data + frame->size, 0, start - frame->size);
-    return frame->owner->data + start;
+    uint8_t *bytes = (uint8_t *)frame->data;
+    memset(bytes + frame->size, 0, start - frame->size);
+    return bytes + start;
 }
 
 static void end_share(table_read *self, size_t which, size_t size)
@@ -54,7 +61,8 @@ static void end_share(table_read *self, size_t which, size_t size)
     if (size == 0)
         return;
     frame->size = wire_align_share(frame->size) + size;
-    ASSERT(frame->size <= frame->owner->capacity);
+    ASSERT(frame->size <=
+           (frame->data == frame->owner->data ? frame->owner->capacity : MAX_PAYLOAD_BYTES));
 }
 
 /* Answers with the values of these keys, rounded to the read's type. */
