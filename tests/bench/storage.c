@@ -1,13 +1,12 @@
-/* Workload S on ten million rows: what checkpoints and dumps cost, and what the disk tier does. */
+/* Workload S on ten million rows: what checkpoints and dumps cost. */
 #include "tests/process/storage/jobs.h"
 
 #include "common/base/hash.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
-enum { ROWS = 10000000, WIDTH = 16, STEP_KEYS = 26624, ROUNDS = 5, ROW_BYTES = 136 };
+enum { ROWS = 10000000, WIDTH = 16, STEP_KEYS = 26624, ROUNDS = 5 };
 
 typedef struct trainer {
     corf_comm *comm;
@@ -219,90 +218,9 @@ static void pauses_in_a_checkpoint(void)
     print_rounds("the longest pull or push, ms", longest, NULL);
 }
 
-/* ---- The disk tier ---- */
-
-static double rate_of(trainer *self, uint64_t among, int steps)
-{
-    nanoseconds busy = 0;
-    for (int step = 0; step < steps; step++)
-        busy += take_step(self, among);
-    return (double)steps * STEP_KEYS / to_seconds(busy) / 1e6;
-}
-
-static void race(trainer *spilling, trainer *resident, uint64_t among, int steps)
-{
-    double rates[2][ROUNDS];
-    spilling->longest_call = 0;
-    rate_of(spilling, among, steps);
-    rate_of(resident, among, steps);
-    for (int round = 0; round < ROUNDS; round++) {
-        rates[0][round] = rate_of(spilling, among, steps);
-        rates[1][round] = rate_of(resident, among, steps);
-    }
-    print_message("keys among %d rows:\n", (int)among);
-    print_rounds("  S with the budget, M keys/s", rates[0], NULL);
-    print_rounds("  S without, M keys/s", rates[1], NULL);
-    print_rounds("  their ratio", rates[0], rates[1]);
-    print_message("  the longest pull or push took %.3f s\n", to_seconds(spilling->longest_call));
-}
-
-static void print_peak(const char *when, uint64_t budget)
-{
-    process *asking = shell("grep VmHWM /proc/%d/status", (int)process_id(cluster.servers[0]));
-    double peak = (double)process_await_number(asking, "VmHWM:") * KIB;
-    print_message("peak resident memory %s: %.3f x the budget\n", when, peak / (double)budget);
-}
-
-/* Filling the table under the budget is the slower way to get it there. */
-static trainer start_spilling(uint64_t budget, uint64_t rows, bool resumes)
-{
-    char options[64];
-    snprintf(options, sizeof options, "--memory %" PRIu64 " --data-dir rows", budget);
-    start_job((job_plan){.server = resumes ? NULL : options});
-    trainer self = join_trainer(cluster.address);
-    nanoseconds began = clock_now();
-    fill(&self, rows);
-    print_message("filled in %.1f s; the longest push took %.3f s\n", seconds_since(began),
-                  to_seconds(self.longest_call));
-    if (resumes) {
-        run("corf checkpoint");
-        print_message("resumed under the budget in %.1f s\n",
-                      resume(&self, (job_plan){.server = options}, rows));
-    }
-    return self;
-}
-
-/* A hundredth of the rows fit in memory. */
-static void measure_ten_times_the_budget(bool resumes)
-{
-    const char *chosen = getenv("MEMORY_MIB");
-    uint64_t budget = (chosen != NULL ? strtoull(chosen, NULL, 10) : 64) * MIB;
-    uint64_t rows = divide_up(10 * budget, ROW_BYTES);
-    trainer spilling = start_spilling(budget, rows, resumes);
-    trainer resident = join_trainer("local");
-    fill(&resident, rows);
-    race(&spilling, &resident, rows / 100, 200);
-    race(&spilling, &resident, rows, 25);
-    print_peak("in training", budget);
-    print_message("a checkpoint took %.1f s\n", time_script("corf checkpoint"));
-    assert_int_equal(table_digest(spilling.table), table_digest(resident.table));
-    print_peak("with that and a dump", budget);
-}
-
-static void a_table_resumed_in_a_tenth_of_its_size(void)
-{
-    measure_ten_times_the_budget(true);
-}
-
-static void a_table_grown_to_ten_times_the_budget(void)
-{
-    measure_ten_times_the_budget(false);
-}
-
 int main(int argc, char **argv)
 {
-    const scenario scenarios[] = {
-        ONCE(checkpoints_against_a_copy), ONCE(dumps_against_a_copy), ONCE(pauses_in_a_checkpoint),
-        ONCE(a_table_resumed_in_a_tenth_of_its_size), ONCE(a_table_grown_to_ten_times_the_budget)};
+    const scenario scenarios[] = {ONCE(checkpoints_against_a_copy), ONCE(dumps_against_a_copy),
+                                  ONCE(pauses_in_a_checkpoint)};
     return run_scenarios(scenarios, COUNT_OF(scenarios), argc, argv);
 }
