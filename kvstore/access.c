@@ -36,14 +36,27 @@ corf_status find_resident_rows(store_table *table, const uint64_t *keys, size_t 
     return CORF_OK;
 }
 
-corf_status find_rows(store_table *table, const uint64_t *keys, size_t count, uint32_t **rows,
-                      size_t *missing)
+static corf_status fetch_rows(store_table *table, const uint64_t *keys, size_t count,
+                              uint32_t **rows, size_t *missing)
 {
     TRY(find_resident_rows(table, keys, count, rows, missing));
     if (!table->records.has_spilled)
         return CORF_OK;
     *missing = 0;
     return fetch_now(&table->store->spiller.fetcher, &table->cold, keys, count, *rows);
+}
+
+corf_status find_rows(store_table *table, const uint64_t *keys, size_t count, uint32_t **rows,
+                      size_t *missing)
+{
+    TRY(fetch_rows(table, keys, count, rows, missing));
+    tier *tier = table->store->tier;
+    if (tier) {
+        size_t misses = replacement_note_uses(&table->records, *rows, count);
+        tier->hits += count - misses;
+        tier->misses += misses;
+    }
+    return CORF_OK;
 }
 
 /* Returns NULL if the lookup does not fit. `*missing` of its rows are NO_ROW, though such a key may
@@ -122,15 +135,17 @@ corf_status change_begin(store_table *table, const uint64_t *keys, size_t count,
     size_t missing;
     *rows = needs & NEEDS_ROWS ? use_lookup(table, lookup, keys, count, &missing) : NULL;
     if (!*rows)
-        TRY(find_rows(table, keys, count, rows, &missing));
+        TRY(fetch_rows(table, keys, count, rows, &missing));
+    if (table->store->tier)
+        (void)replacement_note_uses(&table->records, *rows, count);
     if (needs & NEEDS_ROWS && !(needs & NEEDS_NO_BUDGET))
         TRY(check_growth(table, missing));
     if (needs & NEEDS_ROWS && missing > 0)
         TRY(records_add_placeholders(&table->records, keys, count, *rows));
     if (table->admits || table->evicts ||
-        (needs & NEEDS_REMOVALS && table->store->snapshots.logs_removals))
+        (needs & NEEDS_REMOVALS && table->store->snapshots.has_base))
         TRY(open_partitions(table, keys, count));
-    if (needs & NEEDS_ROWS && table->evicts)
+    if (needs & NEEDS_ROWS && table->evicts && !table->records.keeps_ages)
         TRY(lru_reserve(&table->lru, count));
     if (needs & NEEDS_ADMISSION && table->spec.options.admit_after > 1)
         TRY(reserve_frequencies(table, keys, count, *rows));
@@ -140,7 +155,8 @@ corf_status change_begin(store_table *table, const uint64_t *keys, size_t count,
 void change_end(store_table *table, uint32_t first_new)
 {
     ASSERT(!table->store->pending.table);
-    ASSERT(!table->evicts || table->lru.count >= table->records.stored);
+    ASSERT(!table->evicts || table->records.keeps_ages ||
+           table->lru.count >= table->records.stored);
     records_compact(&table->records, first_new);
     spill_make_room(&table->store->spiller);
 }
@@ -148,7 +164,7 @@ void change_end(store_table *table, uint32_t first_new)
 static void log_removal(store_table *table, table_partition *partition, uint64_t key)
 {
     const store *store = table->store;
-    if (!store->snapshots.logs_removals)
+    if (!store->snapshots.has_base)
         return;
     /* Past that many, the whole partition is the smaller delta. */
     uint64_t limit = MAX(table->records.stored, (uint64_t)LEAST_REMOVALS_LIMIT);
@@ -163,43 +179,16 @@ void remove_row(store_table *table, table_partition *partition, uint32_t row)
     open_row(table, record);
     records_remove(&table->records, row);
     if (table->evicts)
-        lru_remove(&table->lru, &partition->lru, record_link(&table->records, record)->node);
+        partition_forget_row(partition, &table->lru, record);
     log_removal(table, partition, record->key);
 }
 
-/* Removes a row that is only in the tier. */
-static void remove_spilled_row(store_table *table, table_partition *partition, uint32_t node)
+void evict_spilled_row(store_table *table, table_partition *partition)
 {
-    uint64_t key = lru_node_at(&table->lru, node)->key;
+    uint64_t key = lru_queue_oldest(&partition->queue).key;
     snapshots_preserve_spilled(&table->snapshots, key);
     records_count_row(&table->records, key, -1);
-    lru_remove(&table->lru, &partition->lru, node);
+    lru_queue_evict(&partition->queue);
     log_removal(table, partition, key);
-    cold_rows_defer_delete(&table->cold, key);
-}
-
-static void evict_oldest(store_table *table, table_partition *partition)
-{
-    uint32_t node = partition->lru.oldest;
-    uint32_t row = index_find(&table->records.index, lru_node_at(&table->lru, node)->key);
-    if (row_is_stored(&table->records, row))
-        remove_row(table, partition, row);
-    else
-        remove_spilled_row(table, partition, node);
-}
-
-void evict_by_age(store_table *table, table_partition *partition, uint64_t step)
-{
-    ASSERT(table->evicts && partition->generation == table->store->snapshots.generation);
-    uint64_t lifetime = table->spec.options.evict_after;
-    partition_advance(partition, step, lifetime);
-    while (lifetime != 0 && partition->lru.oldest &&
-           step - lru_node_at(&table->lru, partition->lru.oldest)->step > lifetime)
-        evict_oldest(table, partition);
-}
-
-void evict_by_count(store_table *table, table_partition *partition)
-{
-    while (records_in_partition(&table->records, partition->number) > partition->max_rows)
-        evict_oldest(table, partition);
+    cold_rows_count_garbage(&table->cold);
 }

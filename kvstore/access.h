@@ -12,7 +12,8 @@
 size_t slice_keys(const store_table *table);
 
 /* Both give the keys' row numbers, which last until the next call. `*missing` of them are NO_ROW.
- * The first looks only in memory. The second also brings in the rows that have spilled. */
+ * The first looks only in memory. The second, which is for pulls, also brings in the rows that
+ * have spilled, and counts hits and misses. */
 corf_status find_resident_rows(store_table *table, const uint64_t *keys, size_t count,
                                uint32_t **rows, size_t *missing);
 corf_status find_rows(store_table *table, const uint64_t *keys, size_t count, uint32_t **rows,
@@ -47,20 +48,27 @@ static inline void preserve_row(store_table *table, row_header *record)
         snapshots_preserve_row(&table->snapshots, record);
 }
 
+/* This is a record's first change since the last snapshot. */
+static inline void enter_generation(store_table *table, row_header *record)
+{
+    store *store = table->store;
+    preserve_row(table, record);
+    if (store->snapshots.has_base)
+        change_log_add(&table->snapshots.changes, &store->budget, record->key,
+                       store->snapshots.generation, table->records.stored);
+    record->generation = store->snapshots.generation;
+}
+
 /* Readies a row or a placeholder for a change. */
 static inline void open_row(store_table *table, row_header *record)
 {
-    preserve_row(table, record);
-    record->generation = table->store->snapshots.generation;
-    record->flags |= ROW_DIRTY | ROW_REFERENCED;
+    if (record->generation != table->store->snapshots.generation)
+        enter_generation(table, record);
+    record->flags |= ROW_DIRTY;
 }
 
 /* Removes a stored row. It takes the open partition of the key, if that has one. */
 void remove_row(store_table *table, table_partition *partition, uint32_t row);
 
-/* Eviction takes rows from the old end of an open partition's LRU list, in a table that evicts.
- * The first moves the partition's clock on to `step`, and evicts what is then older than
- * evict_after (a time to live, counted in steps). The second evicts what exceeds the partition's
- * share of max_rows. */
-void evict_by_age(store_table *table, table_partition *partition, uint64_t step);
-void evict_by_count(store_table *table, table_partition *partition);
+/* Removes the oldest row of an open partition, which is only in the tier. */
+void evict_spilled_row(store_table *table, table_partition *partition);

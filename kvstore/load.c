@@ -1,6 +1,7 @@
 #include "kvstore/load.h"
 
 #include "kvstore/access.h"
+#include "kvstore/eviction.h"
 #include "kvstore/shrink.h"
 #include "kvstore/write.h"
 
@@ -40,8 +41,8 @@ static void load_row(store_table *table, row_header *record, const parsed_chunk 
     row_prefix prefix = chunk_prefix(layout, chunk, place);
     open_row(table, record);
     if (table->evicts)
-        partition_load_row(partition_for_key(&table->partitions, prefix.key), &table->lru, record,
-                           prefix.step, prefix.sequence);
+        partition_load_row(&table->partitions, &table->lru, record,
+                           (row_age){prefix.step, prefix.sequence});
     if (record->flags & ROW_PLACEHOLDER)
         records_store(&table->records, record);
     record->step = (uint32_t)MIN(prefix.step, (uint64_t)UINT32_MAX);
@@ -179,11 +180,9 @@ corf_status snapshot_load_end(store *store, const bool *partitions)
             uint32_t number = table->partitions.list.items[place]->number;
             if (!mask_has(partitions, number))
                 continue;
-            table_partition *partition = open_partition(table, number);
-            TRY(partition_sort(partition, &table->lru));
-            evict_by_age(table, partition, partition->counters.clock);
-            evict_by_count(table, partition);
+            corf_status status = evict_after_load(table, open_partition(table, number));
             change_end(table, table->records.count);
+            TRY(in_table(table, status));
         }
     }
     return CORF_OK;

@@ -13,8 +13,8 @@ struct store_table {
     uint64_t id; /* no other table of this process has had it */
     size_t dim;
     row_format format;
-    size_t row_overhead; /* what a row costs in memory beside its record */
-    bool admits, evicts; /* selectively; at all */
+    uint16_t row_overhead; /* what a row costs in memory beside its record */
+    bool admits, evicts;   /* selectively; at all */
 
     account account;
     row_updater *updater;
@@ -38,7 +38,7 @@ typedef struct pending_write {
 typedef struct snapshot_list {
     snapshot *first;
     uint32_t generation; /* the current one, from 1 */
-    bool logs_removals;  /* some snapshot is the base of later deltas */
+    bool has_base;       /* some snapshot is the base of later deltas */
 } snapshot_list;
 
 struct store {

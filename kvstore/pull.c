@@ -97,7 +97,7 @@ static void copy_clicks(const pull_slice *slice)
 }
 
 /* Most tables have neither a tier nor placeholders, and guesses will do for them. In any other,
- * this marks the records as referenced, and puts NO_ROW for placeholders. */
+ * this counts the rows' use, and puts NO_ROW for placeholders. */
 static corf_status locate_rows(store_table *table, const uint64_t *keys, size_t count,
                                uint32_t **result)
 {
@@ -106,13 +106,9 @@ static corf_status locate_rows(store_table *table, const uint64_t *keys, size_t 
         return guess_rows(table, keys, count, result);
     TRY(find_rows(table, keys, count, result, &(size_t){0}));
     uint32_t *rows = *result;
-    for (size_t i = 0; i < count; i++) {
-        if (rows[i] == NO_ROW)
-            continue;
-        record_at(records, rows[i])->flags |= ROW_REFERENCED;
+    for (size_t i = 0; i < count; i++)
         if (!row_is_stored(records, rows[i]))
             rows[i] = NO_ROW;
-    }
     return CORF_OK;
 }
 

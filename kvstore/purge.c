@@ -14,26 +14,21 @@ static void discard_row(store_table *table, table_partition *partition, row_head
 {
     preserve_row(table, record);
     if (table->evicts)
-        lru_remove(&table->lru, &partition->lru, record_link(&table->records, record)->node);
+        partition_forget_row(partition, &table->lru, record);
     records_count_row(&table->records, record->key, -1);
 }
 
 static corf_status purge_spilled(store_table *table, table_partition *partition,
-                                 const walk_batch *batch)
+                                 const range_read *spilled)
 {
-    const cold_rows *cold = &table->cold;
-    tier_entry deletes[WALK_MOST_SPILLED];
-    for (size_t i = 0; i < batch->spilled_count; i++) {
-        uint64_t key = record_in(cold->records, batch->spilled, i)->key;
-        deletes[i] = cold_rows_entry(cold, hash_key(key), NULL);
-    }
-    if (batch->spilled_count > 0)
-        TRY(cold->tier->write(cold->tier, deletes, batch->spilled_count));
-    for (size_t i = 0; i < batch->spilled_count; i++) {
-        row_header *record = record_in(cold->records, batch->spilled, i);
+    cold_rows *cold = &table->cold;
+    for (size_t i = 0; i < spilled->count; i++) {
+        row_header *record = range_read_record(spilled, i);
+        TRY(cold_rows_remove(cold, record->key));
         if (cold_rows_is_current(cold, record))
             discard_row(table, partition, record);
     }
+    cold_rows_trim(cold);
     return CORF_OK;
 }
 
@@ -58,14 +53,13 @@ static void purge_resident(store_table *table, table_partition *partition, const
     records_trim(records);
 }
 
-/* Gives back up to `most` free LRU nodes, as far as those at the array's end can be moved. */
+/* Gives back up to `most` free LRU nodes. */
 static void release_nodes(store_table *table, size_t most)
 {
     lru *lru = &table->lru;
     for (; most > 0 && lru->free.newest; most--) {
         uint64_t key = lru_node_at(lru, lru->count)->key;
-        if (!lru_release_last(lru, &partition_for_key(&table->partitions, key)->lru))
-            break;
+        lru_release_last(lru, &partition_for_key(&table->partitions, key)->lru);
     }
     lru_trim(lru);
 }
@@ -76,16 +70,22 @@ static corf_status purge_next_range(store_table *table, table_partition *partiti
     hash_range range = {MAX(partition->purge_cursor, whole.first), whole.last};
     uint64_t old_stored = table->records.stored;
     walk_batch batch;
-    corf_status status = walk_list(&table->cold, &range, &batch);
+    corf_status status = walk_list(&table->cold, &range, WALK_LONG, &batch);
     if (status == CORF_OK)
-        status = purge_spilled(table, partition, &batch);
-    free(batch.spilled);
+        status = purge_spilled(table, partition, &batch.spilled);
+    *work += batch.spilled.count;
+    range_read_free(&batch.spilled);
+    /* A row that stays for now may have lost its record on disk. */
+    for (size_t i = 0; status != CORF_OK && table->records.has_spilled && i < batch.row_count; i++)
+        record_at(&table->records, batch.rows[i])->flags |=
+            row_is_stored(&table->records, batch.rows[i]) ? ROW_DIRTY : 0;
     TRY(status);
     purge_resident(table, partition, &batch);
-    *work += batch.spilled_count + batch.row_count + WORK_PER_RANGE;
+    *work += batch.row_count + WORK_PER_RANGE;
     partition_note_purge(partition, range.last == whole.last ? 0 : range.last + 1);
-    if (table->evicts)
+    if (table->evicts && !table->records.keeps_ages)
         release_nodes(table, 2 * (old_stored - table->records.stored));
+    spill_make_room(&table->store->spiller);
     return CORF_OK;
 }
 
@@ -100,10 +100,14 @@ static corf_status purge_table(store_table *table, uint32_t number, size_t *work
     if (!partition)
         return in_table(table, fail_no_memory());
     partition_note_purge(partition, partition->purge_cursor);
-    while (records_in_partition(records, number) > 0 || partition->purge_cursor != 0) {
+    /* Evicted rows may still be on disk, and would come back once the partition is reset. */
+    bool has_evicted = partition->queue.evicted.sequence != 0;
+    while (records_in_partition(records, number) > 0 || partition->purge_cursor != 0 ||
+           has_evicted) {
         if (*work >= WORK_PER_CALL)
             return CORF_OK;
         TRY(in_table(table, purge_next_range(table, partition, work)));
+        has_evicted = false;
     }
     ASSERT(!partition->lru.oldest);
     partition_reset(&table->partitions, partition);

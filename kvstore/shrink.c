@@ -55,7 +55,7 @@ static corf_status shrink_range(store_table *table, hash_range whole, const shri
     walked_keys list;
     for (hash_range part = whole;; part = (hash_range){part.last + 1, whole.last}) {
         list.count = 0;
-        TRY(walk_visit(&table->cold, &part, list_key, &list));
+        TRY(walk_visit(&table->cold, &part, WALK_SHORT, list_key, &list));
         TRY(shrink_keys(table, &list, rule));
         if (part.last == whole.last)
             return CORF_OK;

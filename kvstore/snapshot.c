@@ -89,26 +89,29 @@ corf_status snapshot_take(store *store, const snapshot_request *request, snapsho
     for (size_t i = 0; i < tables; i++)
         table_snapshot_open(&snapshot->tables[i], &snapshot->scope,
                             &table_at(snapshot, i)->snapshots);
-    *list =
-        (snapshot_list){snapshot, list->generation + 1, list->logs_removals || request->as_base};
+    *list = (snapshot_list){snapshot, list->generation + 1, list->has_base || request->as_base};
     *result = snapshot;
     return CORF_OK;
 }
 
-/* Keeps only the logged removals that a delta can need, whether it is open or yet to be taken. */
-static void forget_removals(store *store)
+/* Keeps only the logged removals and changes that a delta can need, whether it is open or yet to be
+ * taken. */
+static void trim_logs(store *store)
 {
     uint32_t unneeded = LAST_GENERATION;
-    store->snapshots.logs_removals = false;
+    store->snapshots.has_base = false;
     for (const snapshot *open = store->snapshots.first; open; open = open->next) {
         if (open->scope.base_generation != 0 && open->tables_read < open->scope.table_count)
             unneeded = MIN(unneeded, open->scope.base_generation);
         if (open->is_base)
             unneeded = MIN(unneeded, open->scope.generation);
-        store->snapshots.logs_removals |= open->is_base;
+        store->snapshots.has_base |= open->is_base;
     }
-    for (size_t i = 0; i < store->tables.count; i++)
-        partition_map_forget_removals(&store->tables.items[i]->partitions, unneeded);
+    for (size_t i = 0; i < store->tables.count; i++) {
+        store_table *table = store->tables.items[i];
+        partition_map_forget_removals(&table->partitions, unneeded);
+        change_log_forget(&table->snapshots.changes, &store->budget, unneeded);
+    }
 }
 
 void snapshot_free(snapshot *snapshot)
@@ -125,7 +128,7 @@ void snapshot_free(snapshot *snapshot)
     *link = snapshot->next;
     account_free(&store->budget.total, snapshot,
                  snapshot_bytes(store, snapshot->scope.table_count));
-    forget_removals(store);
+    trim_logs(store);
     ASSERT(store->snapshots.first || store->budget.backlogs.bytes == 0);
 }
 
@@ -148,7 +151,7 @@ static corf_status find_chunk(snapshot *snapshot)
         }
         table_snapshot_close(table);
         if (++snapshot->tables_read == snapshot->scope.table_count)
-            forget_removals(snapshot->store);
+            trim_logs(snapshot->store);
     }
     return CORF_OK;
 }

@@ -14,7 +14,7 @@
 typedef struct snapshot_request {
     store_table *table;   /* NULL: all that the store has now */
     const snapshot *base; /* a delta: what has changed or gone since this one, taken `as_base` */
-    bool as_base;         /* log removals for later deltas, until this snapshot is freed */
+    bool as_base;         /* log changes for later deltas, until this snapshot is freed */
     bool paced;           /* its chunks may exceed the budget: see snapshot_crowds_out() */
     bool rows_only;       /* for dumps: no state of admission or eviction; not with `base` */
     uint64_t since_step;  /* with `rows_only`: rows that a write of this step or a later changed */
@@ -38,7 +38,7 @@ typedef struct snapshot_chunk {
 
 /* Gives the next chunk, after about a millisecond of work at most, or CORF_DONE. Tables come in the
  * order in which they were added, their partitions ascending, and the rows of one in no order. With
- * a tier, a call may wait for a few MiB of sequential reading. A failure is final. */
+ * a tier, a call may wait for the reading of a sixteenth of the budget. A failure is final. */
 corf_status snapshot_read(snapshot *snapshot, snapshot_chunk *chunk);
 
 /* Returns how many rows a chunk from snapshot_read() has, and copies out their keys and full rows.

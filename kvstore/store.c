@@ -24,12 +24,16 @@ corf_status store_new(const store_config *config, store **result)
         .records_config = {config->partitions, tier != NULL,
                            config->budget == 0 ? config->will_need : NULL, config->context},
         .snapshots = {.generation = 1},
-        .backlogs = {&store->budget, config->partitions, tier, tier ? tier->new_space(tier) : 0, 0},
+        .backlogs =
+            {
+                &store->budget,
+                config->partitions,
+                tier,
+            },
     };
     budget_init(&store->budget, config->budget, tier != NULL);
     corf_status status =
-        tier ? spill_start(&store->spiller, &store->budget, config->wake, config->context)
-             : CORF_OK;
+        spill_start(&store->spiller, &store->budget, tier, config->wake, config->context);
     if (status == CORF_OK)
         *result = store;
     else
@@ -39,6 +43,7 @@ corf_status store_new(const store_config *config, store **result)
 
 static void free_table(store_table *table)
 {
+    change_log_forget(&table->snapshots.changes, &table->store->budget, LAST_GENERATION);
     cold_rows_free(&table->cold);
     lru_free(&table->lru);
     partition_map_free(&table->partitions);
@@ -68,30 +73,28 @@ static corf_status assemble_table(store_table *table, store *store, const table_
     static _Atomic uint64_t last_id;
     bool admits = table_spec_admits(spec);
     bool evicts = table_spec_evicts(spec);
-    tier *tier = store->tier;
     *table = (store_table){
         .store = store,
         .id = ++last_id,
         .dim = spec->options.dim,
         .format = row_format_of(spec, spec->options.dtype),
-        .row_overhead =
-            INDEX_BYTES + (evicts ? sizeof(lru_node) : 0) + (admits ? FREQUENCY_BYTES : 0),
+        .row_overhead = INDEX_BYTES + (evicts && !store->tier ? sizeof(lru_node) : 0) +
+                        (admits ? FREQUENCY_BYTES : 0),
         .admits = admits,
         .evicts = evicts,
         .account = {.parent = &store->budget.total},
         .partitions = {.account = &table->account,
+                       .queues = {.parent = &table->account},
                        .count = store->partitions,
                        .max_rows = spec->options.max_rows},
         .lru = {.records = &table->records},
         .cold = {.records = &table->records,
-                 .lru = evicts ? &table->lru : NULL,
-                 .budget = &store->budget,
-                 .tier = tier,
-                 .space = tier ? tier->new_space(tier) : 0},
+                 .partitions = &table->partitions,
+                 .context = &store->spiller.context},
         .snapshots = {.name = table->spec.name,
                       .layout = chunk_layout_of(spec),
                       .cold = &table->cold,
-                      .partitions = &table->partitions,
+                      .lru = evicts ? &table->lru : NULL,
                       .pool = &store->backlogs},
         .spec = *spec,
     };

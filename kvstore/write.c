@@ -6,6 +6,7 @@
 #include "common/numeric/vector.h"
 #include "common/table/optimizer_spec.h"
 #include "kvstore/access.h"
+#include "kvstore/eviction.h"
 
 enum { BATCH = 32, ROWS_AHEAD = 64 };
 
@@ -21,7 +22,7 @@ static table_partition *reach_step(store_table *table, uint64_t key, uint64_t st
 {
     table_partition *partition = partition_for_key(&table->partitions, key);
     if (table->evicts && step > partition->counters.clock)
-        evict_by_age(table, partition, step);
+        (void)evict_by_age(table, partition, step);
     return partition;
 }
 
@@ -298,6 +299,8 @@ static corf_status begin_slice(store_table *table, const store_write *write)
     corf_status status =
         change_begin(table, write->keys, write->count, needs, write->lookup, &rows);
     if (status == CORF_OK)
+        status = evict_prepare(table, write->keys, write->count, write->step);
+    if (status == CORF_OK)
         table->store->pending = (pending_write){table, *write, rows, first_new};
     else
         change_end(table, first_new);
@@ -346,9 +349,10 @@ corf_status store_advance(store_table *table, const bool *partitions, uint64_t s
         if (mask_has(partitions, number) && !partition_find(map, number) &&
             !open_partition(table, number))
             return fail_no_memory();
-    for (uint32_t number = 0; number < map->count; number++)
+    corf_status status = CORF_OK;
+    for (uint32_t number = 0; status == CORF_OK && number < map->count; number++)
         if (mask_has(partitions, number) && partition_find(map, number)->counters.clock < step)
-            evict_by_age(table, open_partition(table, number), step);
+            status = evict_by_age(table, open_partition(table, number), step);
     change_end(table, table->records.count);
-    return CORF_OK;
+    return in_table(table, status);
 }

@@ -6,7 +6,7 @@ void budget_init(budget *budget, uint64_t limit, bool has_tier)
 {
     ASSERT(limit != 0 || !has_tier);
     *budget = (struct budget){.limit = limit, .has_tier = has_tier, .allowance = UINT64_MAX};
-    budget->reserved.parent = budget->backlogs.parent = &budget->total;
+    budget->reserved.parent = budget->backlogs.parent = budget->changes.parent = &budget->total;
 }
 
 corf_status budget_exceeded(const budget *budget)

@@ -10,6 +10,7 @@ typedef struct budget {
     account total;
     account reserved;   /* of the total: set aside for staged pushes */
     account backlogs;   /* of the total: chunks that open snapshots will give back */
+    account changes;    /* of the total: the logs of changed keys, for deltas */
     uint64_t allowance; /* see store_allow() */
     bool is_restoring;  /* see store_set_restoring() */
 } budget;

@@ -74,7 +74,10 @@ static unsigned ways_with(const index_bucket *bucket, uint8_t tag)
 #endif
 }
 
-static const uint64_t *key_at(const row_index *index, uint32_t row)
+/* A key need be aligned to only 4 bytes. */
+typedef uint64_t __attribute__((aligned(4))) stored_key;
+
+static const stored_key *key_at(const row_index *index, uint32_t row)
 {
     return (const void *)((const char *)index->keys->bytes + row * index->key_stride);
 }
@@ -178,6 +181,11 @@ static void prefetch_candidates(const row_index *index, uint64_t hash, uint32_t 
         prefetch_line(key_at(index, bucket->rows[__builtin_ctz(ways)]));
     if (bucket->overflows != 0)
         prefetch_line(probe(index, hash, attempt + 1));
+}
+
+void index_prefetch_rows(const row_index *index, uint64_t key)
+{
+    prefetch_candidates(index, hash_key(key), 0);
 }
 
 size_t index_retry(const row_index *index, const index_retries *retries, const uint64_t *keys,

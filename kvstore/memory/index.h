@@ -38,7 +38,10 @@ void index_guess_all(const row_index *index, const uint64_t *keys, size_t count,
 size_t index_correct_all(const row_index *shared, const uint64_t *keys, size_t count,
                          uint32_t *rows, uint32_t row_count);
 
+/* The first prefetches the key's bucket. The second, a while later, prefetches the keys that a
+ * search will compare it with. */
 void index_prefetch(const row_index *index, uint64_t key);
+void index_prefetch_rows(const row_index *index, uint64_t key);
 
 /* The places of keys whose guess was wrong, for a caller that checks the guesses itself. They are
  * looked up together, so that their cache misses overlap. */

@@ -1,5 +1,7 @@
 #include "kvstore/snapshot/backlog.h"
 
+#include "kvstore/tier/page.h"
+
 enum { FIRST_CAPACITY = 256, SMALLEST_FULL = 4 << 10, LARGEST_FULL = 256 << 10, BUDGET_SHARE = 32 };
 
 /* With a tier, every partition's unfinished chunk must fit in a small part of the budget. */
@@ -11,9 +13,28 @@ static size_t full_size(const backlog_pool *pool, bool is_urgent)
     return MIN(MAX(size, (size_t)SMALLEST_FULL), (size_t)LARGEST_FULL);
 }
 
-static tier_entry entry_of(const queued_chunk *chunk, const backlog_pool *pool)
+/* In the tier, a chunk is a run of one page. */
+static size_t page_size(const queued_chunk *chunk)
 {
-    return (tier_entry){pool->space, (uint32_t)chunk->size, chunk->number, chunk->bytes};
+    return chunk->size + sizeof(uint64_t);
+}
+
+static size_t fill_page(const void *context, size_t place, uint64_t number, void *page)
+{
+    const queued_chunk *chunk = context;
+    (void)place;
+    memcpy(page, chunk->bytes, chunk->size);
+    page_seal(number, page, page_size(chunk));
+    return page_size(chunk);
+}
+
+static corf_status take_page(void *context, size_t place, const void *page, size_t size)
+{
+    queued_chunk *chunk = context;
+    (void)place;
+    TRY(page_check(chunk->page, page, size, page_size(chunk)));
+    memcpy(chunk->bytes, page, chunk->size);
+    return CORF_OK;
 }
 
 static void free_bytes(queued_chunk *chunk, backlog_pool *pool)
@@ -25,10 +46,11 @@ static void free_bytes(queued_chunk *chunk, backlog_pool *pool)
 
 static corf_status send_to_tier(queued_chunk *chunk, backlog_pool *pool)
 {
-    ASSERT(chunk->bytes && chunk->number == 0);
-    chunk->number = ++pool->last_number;
-    tier_entry entry = entry_of(chunk, pool);
-    TRY(pool->tier->write(pool->tier, &entry, 1));
+    ASSERT(chunk->bytes && chunk->page == 0);
+    uint64_t page;
+    TRY(pool->tier->append(pool->tier, &(page_source){1, page_size(chunk), fill_page, chunk},
+                           &page));
+    chunk->page = page;
     free_bytes(chunk, pool);
     return CORF_OK;
 }
@@ -97,12 +119,10 @@ corf_status backlog_take(backlog *backlog, backlog_pool *pool, queued_chunk **ch
 {
     queued_chunk *first = backlog->first;
     if (!first->bytes) {
-        ASSERT(first->number != 0 && first != backlog->last);
+        ASSERT(first->page != 0 && first != backlog->last);
         TRY(grow(first, pool, first->size));
-        tier_entry entry = entry_of(first, pool);
-        TRY(pool->tier->read(pool->tier, &entry, 1));
-        if (!entry.value)
-            return fail(CORF_CORRUPT, "the disk tier has lost rows that were set aside");
+        TRY(pool->tier->read(pool->tier,
+                             &(page_sink){&first->page, 1, page_size(first), take_page, first}));
     }
     *chunk = unlink_first(backlog);
     return CORF_OK;
@@ -113,10 +133,8 @@ void queued_chunk_free(queued_chunk *chunk, backlog_pool *pool)
     if (!chunk)
         return;
     free_bytes(chunk, pool);
-    if (chunk->number != 0) {
-        tier_entry deletion = entry_of(chunk, pool);
-        (void)pool->tier->write(pool->tier, &deletion, 1); /* a failure only wastes disk */
-    }
+    if (chunk->page != 0)
+        pool->tier->erase(pool->tier, chunk->page);
     account_free(&pool->budget->total, chunk, sizeof *chunk);
 }
 

@@ -6,20 +6,18 @@
 #include "kvstore/snapshot/chunk.h"
 #include "kvstore/tier/tier.h"
 
-/* What all backlogs of a store share. It starts with all but its last field set. */
+/* What all backlogs of a store share. */
 typedef struct backlog_pool {
     budget *budget;
     uint32_t partitions;
-    tier *tier;     /* or NULL */
-    uint32_t space; /* in the tier */
-    uint64_t last_number;
+    tier *tier; /* or NULL */
 } backlog_pool;
 
 typedef struct queued_chunk {
     struct queued_chunk *next;
     chunk_header *bytes; /* NULL while they are in the tier */
     size_t size, capacity;
-    uint64_t number; /* in the tier, or 0 */
+    uint64_t page; /* its number in the tier, or 0 */
 } queued_chunk;
 
 /* Starts as all zeros. */

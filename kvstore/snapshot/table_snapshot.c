@@ -31,6 +31,7 @@ void table_snapshot_close(table_snapshot *self)
 {
     snapshot_source *source = self->source;
     free_backlogs(self);
+    slab_free(&self->changed.slab, &source->pool->budget->backlogs);
     table_snapshot **link = &source->open;
     while (*link != self)
         link = &(*link)->next;
@@ -117,7 +118,7 @@ static partition_backlog *open_backlog(table_snapshot *self, uint32_t number)
     }
     if (self->backlogs && !backlog_of(self, number)->is_begun) {
         backlog_of(self, number)->is_begun = true;
-        const table_partition *partition = partition_find(self->source->partitions, number);
+        const table_partition *partition = partition_find(self->source->cold->partitions, number);
         if (!scope->rows_only && partition && partition->generation > scope->base_generation)
             begin_partition(self, partition);
     }
@@ -141,9 +142,9 @@ static void add_row(void *context, row_header *record)
     char *copy = add_record(self, partition, CHUNK_ROWS);
     if (!copy)
         return;
-    if (source->cold->lru) {
-        const lru_node *node = lru_node_at(source->cold->lru, record_link(records, record)->node);
-        memcpy(copy, &(row_prefix){record->key, node->step, node->sequence}, sizeof(row_prefix));
+    if (source->lru) {
+        lru_stamp stamp = row_stamp(source->lru, record);
+        memcpy(copy, &(row_prefix){record->key, stamp.step, stamp.sequence}, sizeof(row_prefix));
     } else {
         memcpy(copy, &(row_prefix){record->key, record->step, 0}, offsetof(row_prefix, sequence));
     }
@@ -153,27 +154,93 @@ static void add_row(void *context, row_header *record)
         memcpy(copy + records->row_bytes, record_clicks(record), 2 * sizeof(float));
 }
 
-/* Copies the rows of the next range of hashes, which may span neighbouring partitions. */
+static void move_cursor_past(table_snapshot *self, uint64_t hash)
+{
+    self->is_walked = hash == UINT64_MAX;
+    self->cursor = hash + 1;
+}
+
+/* Copies the rows of the next range of hashes, which may span neighbouring partitions unless only
+ * this one must be walked. */
 static void walk_on(table_snapshot *self)
 {
     ASSERT(!self->is_walked);
     uint32_t partitions = self->source->pool->partitions;
     uint32_t end = self->partition + 1;
-    while (end < self->scope->end && self->scope->partitions[end])
+    while (self->route == ROUTE_ALL_ROWS && end < self->scope->end && self->scope->partitions[end])
         end++;
     hash_range range = {MAX(self->cursor, partition_range(self->partition, partitions).first),
                         partition_range(end - 1, partitions).last};
-    fail_unless_ok(self, walk_visit(self->source->cold, &range, add_row, self));
-    self->is_walked = range.last == UINT64_MAX;
-    self->cursor = range.last + 1;
+    fail_unless_ok(self, walk_visit(self->source->cold, &range, WALK_LONG, add_row, self));
+    move_cursor_past(self, range.last);
+}
+
+/* Copies the rows of the partition's next changed keys. Returns whether there were any. */
+static bool visit_changed(table_snapshot *self)
+{
+    hash_range range = partition_range(self->partition, self->source->pool->partitions);
+    const hashed_item *keys = self->changed.items;
+    size_t count = self->changed.count;
+    size_t first = self->changed_passed;
+    while (first < count && keys[first].hash < range.first)
+        first++;
+    size_t most = walk_step_keys(self->source->cold);
+    size_t end = first;
+    while (end < count && end - first < most && keys[end].hash <= range.last)
+        end++;
+    if (end > first)
+        fail_unless_ok(
+            self, walk_visit_keys(self->source->cold, keys + first, end - first, add_row, self));
+    self->changed_passed = end;
+    move_cursor_past(self, end - first == most ? keys[end - 1].hash : range.last);
+    return end > first;
+}
+
+/* Without memory for the keys, all rows are walked. */
+static void choose_route(table_snapshot *self)
+{
+    const snapshot_scope *scope = self->scope;
+    const uint64_t *keys;
+    size_t count;
+    self->route = ROUTE_ALL_ROWS;
+    if (scope->base_generation == 0 ||
+        !change_log_find(&self->source->changes, scope->base_generation, scope->generation, &keys,
+                         &count) ||
+        !slab_reserve(&self->changed.slab, slab_list_bytes(&self->changed, count),
+                      &self->source->pool->budget->backlogs))
+        return;
+    self->route = ROUTE_CHANGED_KEYS;
+    hashed_item *items = self->changed.items;
+    for (size_t i = 0; i < count; i++)
+        items[i] = (hashed_item){hash_key(keys[i]), keys[i]};
+    hash_sort(items, count);
+    for (size_t i = 0; i < count; i++)
+        if (i == 0 || items[i].hash != items[i - 1].hash)
+            items[self->changed.count++] = items[i];
+}
+
+/* Whether the snapshot certainly has nothing of the table, which then costs it nothing. */
+static bool is_idle(const table_snapshot *self)
+{
+    const snapshot_source *source = self->source;
+    bool has_rows = self->route == ROUTE_CHANGED_KEYS ? self->changed.count > 0
+                                                      : source->cold->records->stored > 0;
+    return !has_rows && !self->backlogs && !has_failed(self) &&
+           source->cold->partitions->generation <= self->scope->base_generation;
 }
 
 static corf_status read_step(table_snapshot *self, queued_chunk **chunk)
 {
     backlog_pool *pool = self->source->pool;
-    for (; self->partition < self->scope->end; self->partition++) {
-        if (!self->scope->partitions[self->partition])
+    if (self->route == ROUTE_UNKNOWN)
+        choose_route(self);
+    if (is_idle(self))
+        return CORF_DONE;
+    while (self->partition < self->scope->end) {
+        if (!self->scope->partitions[self->partition]) {
+            self->partition++;
             continue;
+        }
         partition_backlog *backlog = open_backlog(self, self->partition);
         if (!backlog)
             return failure_raise(&self->scope->failure);
@@ -182,8 +249,12 @@ static corf_status read_step(table_snapshot *self, queued_chunk **chunk)
         /* Until the partition has been walked, its last chunk may still grow. */
         if (backlog->chunks.first != (is_walked ? NULL : backlog->chunks.last))
             return backlog_take(&backlog->chunks, pool, chunk);
-        if (!is_walked) {
+        if (is_walked) {
+            self->partition++;
+        } else if (self->route == ROUTE_ALL_ROWS || backlog->is_whole) {
             walk_on(self);
+            return CORF_OK;
+        } else if (visit_changed(self)) {
             return CORF_OK;
         }
     }
@@ -212,28 +283,13 @@ void snapshots_preserve_row(snapshot_source *source, row_header *record)
             add_row(self, record);
 }
 
-static corf_status add_spilled_row(table_snapshot *self, uint64_t key)
-{
-    const cold_rows *cold = self->source->cold;
-    row_header *record = malloc(cold->records->record_bytes);
-    if (!record)
-        return fail_no_memory();
-    tier_entry entry = cold_rows_entry(cold, hash_key(key), record);
-    corf_status status = cold->tier->read(cold->tier, &entry, 1);
-    if (status == CORF_OK && !entry.value)
-        status = fail(CORF_CORRUPT, "the disk tier has lost a row");
-    if (status == CORF_OK)
-        add_row(self, record);
-    free(record);
-    return status;
-}
-
 void snapshots_preserve_spilled(snapshot_source *source, uint64_t key)
 {
     ASSERT(source->cold->records->has_spilled);
     for (table_snapshot *self = source->open; self; self = self->next)
         if (has_yet_to_reach(self, key))
-            fail_unless_ok(self, add_spilled_row(self, key));
+            fail_unless_ok(self, walk_visit_keys(source->cold, &(hashed_item){.value = key}, 1,
+                                                 add_row, self));
 }
 
 void snapshots_preserve_partition(snapshot_source *source, uint32_t partition)

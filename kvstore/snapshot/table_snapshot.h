@@ -3,22 +3,25 @@
  * A snapshot ends a generation, and holds the rows whose last change was in that generation or
  * before. Its reader copies them to the backlogs in the order of their hashes. A writer first
  * copies the pre-image of any that the reader has not reached. Changing a row moves it to a later
- * generation, so none is copied twice. */
+ * generation, so none is copied twice.
+ *
+ * A delta goes through only the keys in the table's log of changes, if that has them all. */
 #pragma once
 
 #include "kvstore/snapshot/backlog.h"
-#include "kvstore/table/partition.h"
+#include "kvstore/snapshot/change_log.h"
 #include "kvstore/tier/cold_rows.h"
 
 typedef struct table_snapshot table_snapshot;
 
-/* A table's side of its snapshots. It starts with all but its last two fields set. */
+/* A table's side of its snapshots. It starts with all but its last three fields set. */
 typedef struct snapshot_source {
     const char *name;
     chunk_layout layout;
-    const cold_rows *cold; /* which leads to the rows in memory too */
-    const partition_map *partitions;
+    cold_rows *cold; /* which leads to the rows in memory, and to the partitions */
+    const lru *lru;  /* NULL if the table does not evict */
     backlog_pool *pool;
+    change_log changes;
     table_snapshot *open;        /* those that have yet to be read to their end, newest first */
     uint32_t guarded_generation; /* the newest one's, or 0; later rows need no pre-image */
 } snapshot_source;
@@ -45,6 +48,9 @@ struct table_snapshot {
     bool is_walked;                     /* all of them have */
     bool is_reading;                    /* within table_snapshot_read() */
     uint32_t partition;                 /* the one that is being handed out */
+    enum { ROUTE_UNKNOWN, ROUTE_ALL_ROWS, ROUTE_CHANGED_KEYS } route;
+    SLAB_LIST(hashed_item) changed; /* on that route, the keys in the order of their hashes */
+    size_t changed_passed;
 };
 
 void table_snapshot_open(table_snapshot *self, snapshot_scope *scope, snapshot_source *source);

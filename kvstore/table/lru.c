@@ -49,7 +49,7 @@ void lru_touch(lru *lru, lru_list *list, row_header *record, uint64_t step, uint
     else
         number = lru->free.newest ? detach(lru, &lru->free, lru->free.newest) : ++lru->count;
     *lru_node_at(lru, number) = (lru_node){.key = record->key, .step = step, .sequence = sequence};
-    *link = (lru_link){number, (uint32_t)sequence};
+    *link = (lru_link){number};
     append(lru, list, number);
 }
 
@@ -58,16 +58,6 @@ void lru_remove(lru *lru, lru_list *list, uint32_t number)
     detach(lru, list, number);
     lru_node_at(lru, number)->sequence = 0;
     append(lru, &lru->free, number);
-}
-
-bool lru_has_evicted(const lru *lru, row_header *record)
-{
-    const lru_link *link = record_link(lru->records, record);
-    if (link->node > lru->count)
-        return true;
-    const lru_node *node = lru_node_at(lru, link->node);
-    return node->sequence == 0 || node->key != record->key ||
-           (uint32_t)node->sequence != link->sequence;
 }
 
 static int compare_age(const void *first, const void *second)
@@ -103,24 +93,20 @@ corf_status lru_sort(lru *lru, lru_list *list, size_t length)
     return CORF_OK;
 }
 
-bool lru_release_last(lru *lru, lru_list *list)
+void lru_release_last(lru *lru, lru_list *list)
 {
     const lru_node *last = lru_node_at(lru, lru->count);
     if (last->sequence == 0) {
         detach(lru, &lru->free, lru->count--);
-        return true;
+        return;
     }
     uint32_t row = index_find(&lru->records->index, last->key);
-    if (!row_is_stored(lru->records, row))
-        return false;
+    ASSERT(row_is_stored(lru->records, row));
     uint32_t number = detach(lru, &lru->free, lru->free.newest);
     *lru_node_at(lru, number) = *last;
     relink(lru, list, last, number, number);
-    row_header *record = record_at(lru->records, row);
-    record_link(lru->records, record)->node = number;
-    record->flags |= ROW_DIRTY;
+    record_link(lru->records, record_at(lru->records, row))->node = number;
     lru->count--;
-    return true;
 }
 
 void lru_trim(lru *lru)

@@ -1,6 +1,6 @@
 /* The order of eviction in a table that evicts: an LRU list for each partition, from the row that
  * was written longest ago to the one written last. Reads do not count, since replicas do not see
- * them. All the lists share one array of nodes, which stay in memory when their rows spill. */
+ * them. All the lists share one array of nodes. A store with a tier has lru_queue.h instead. */
 #pragma once
 
 #include "kvstore/table/records.h"
@@ -40,16 +40,12 @@ void lru_touch(lru *lru, lru_list *list, row_header *record, uint64_t step, uint
 
 void lru_remove(lru *lru, lru_list *list, uint32_t number);
 
-/* Whether a record from the tier is of a row that was evicted while it was there. */
-bool lru_has_evicted(const lru *lru, row_header *record);
-
 /* Sorts a list of `length` nodes by their steps and sequences, after a load. */
 corf_status lru_sort(lru *lru, lru_list *list, size_t length);
 
 /* Shortens the array by one node, by moving the last into a free place unless it is free itself.
- * Some node must be free. `list` is that of the partition of the last node's key. Returns false if
- * that node's row is in the tier, where its link cannot be changed. */
-bool lru_release_last(lru *lru, lru_list *list);
+ * Some node must be free. `list` is that of the partition of the last node's key. */
+void lru_release_last(lru *lru, lru_list *list);
 
 /* Gives back the memory of released nodes. */
 void lru_trim(lru *lru);

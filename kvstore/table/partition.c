@@ -39,7 +39,7 @@ table_partition *partition_stamp(partition_map *map, uint32_t number, uint32_t g
         partition = add_partition(map, number);
     ASSERT(!partition || partition->generation <= generation);
     if (partition)
-        partition->generation = generation;
+        partition->generation = map->generation = generation;
     return partition;
 }
 
@@ -47,6 +47,7 @@ void partition_reset(partition_map *map, table_partition *partition)
 {
     ASSERT(map->removal_count >= partition->removals.count);
     frequency_free(&partition->filter, map->account);
+    lru_queue_clear(&partition->queue, &map->queues);
     slab_free(&partition->removals.slab, map->account);
     map->removal_count -= partition->removals.count;
     *partition = (table_partition){.number = partition->number,
@@ -97,6 +98,33 @@ bool partition_admits(table_partition *partition, const corf_table_options *opti
     return false;
 }
 
+void partition_forget_row(table_partition *partition, lru *lru, row_header *record)
+{
+    if (lru->records->keeps_ages)
+        lru_queue_remove(&partition->queue, record_stamp(lru->records, record));
+    else
+        lru_remove(lru, &partition->lru, record_link(lru->records, record)->node);
+}
+
+static lru_stamp stamp_of(const lru *lru, uint32_t number)
+{
+    const lru_node *node = lru_node_at(lru, number);
+    return (lru_stamp){node->step, node->sequence, node->key};
+}
+
+lru_stamp partition_oldest(const table_partition *partition, const lru *lru)
+{
+    ASSERT(partition->queue.live > 0 || partition->lru.oldest);
+    return lru->records->keeps_ages ? lru_queue_oldest(&partition->queue)
+                                    : stamp_of(lru, partition->lru.oldest);
+}
+
+lru_stamp row_stamp(const lru *lru, row_header *record)
+{
+    return lru->records->keeps_ages ? record_stamp(lru->records, record)
+                                    : stamp_of(lru, record_link(lru->records, record)->node);
+}
+
 void partition_load_counters(table_partition *partition, partition_counters counters)
 {
     partition_counters *own = &partition->counters;
@@ -105,12 +133,18 @@ void partition_load_counters(table_partition *partition, partition_counters coun
     own->sequence = MAX(own->sequence, counters.sequence);
 }
 
-void partition_load_row(table_partition *partition, lru *lru, row_header *record, uint64_t step,
-                        uint64_t sequence)
+void partition_load_row(partition_map *map, lru *lru, row_header *record, row_age age)
 {
-    lru_touch(lru, &partition->lru, record, step, sequence);
-    partition_load_counters(partition, (partition_counters){.clock = step, .sequence = sequence});
-    partition->is_unsorted = true;
+    table_partition *partition = partition_for_key(map, record->key);
+    partition_load_counters(partition,
+                            (partition_counters){.clock = age.step, .sequence = age.sequence});
+    if (lru->records->keeps_ages) {
+        *record_age(lru->records, record) = age;
+        lru_queue_clear(&partition->queue, &map->queues);
+    } else {
+        lru_touch(lru, &partition->lru, record, age.step, age.sequence);
+        partition->is_unsorted = true;
+    }
 }
 
 corf_status partition_sort(table_partition *partition, lru *lru)

@@ -5,6 +5,7 @@
 
 #include "kvstore/memory/frequency_filter.h"
 #include "kvstore/table/lru.h"
+#include "kvstore/table/lru_queue.h"
 
 /* A snapshot stores this as it is. */
 typedef struct partition_counters {
@@ -24,19 +25,23 @@ typedef struct table_partition {
     uint64_t max_rows;   /* its share of the table's, or UINT64_MAX */
     partition_counters counters;
     frequency_filter filter;
-    lru_list lru;
-    bool is_unsorted; /* rows have been loaded, and `lru` has yet to be sorted */
+    lru_list lru;         /* the order of eviction without a tier */
+    lru_queue queue;      /* and with one */
+    size_t expected_keys; /* belongs to evict_prepare() */
+    bool is_unsorted;     /* rows have been loaded, and `lru` has yet to be sorted */
     SLAB_LIST(logged_removal) removals;
     uint32_t unlogged_generation; /* the last in which a removal was left out of that log */
     uint64_t purge_cursor;        /* the hash at which store_purge() goes on, or 0 */
 } table_partition;
 
-/* Starts with its first three fields set. */
+/* Starts with its accounts, `count` and `max_rows` set. */
 typedef struct partition_map {
     account *account;
-    uint32_t count;    /* the partitions of the job */
-    uint64_t max_rows; /* of the table; 0: any number */
-    uint16_t *places;  /* by partition: 1 + where it is in `list`, or 0 */
+    account queues;      /* of that account: the partitions' LRU queues */
+    uint32_t count;      /* the partitions of the job */
+    uint32_t generation; /* of the last change to any of them */
+    uint64_t max_rows;   /* of the table; 0: any number */
+    uint16_t *places;    /* by partition: 1 + where it is in `list`, or 0 */
     SLAB_LIST(table_partition *) list;
     size_t removal_count; /* in all the logs */
 } partition_map;
@@ -75,18 +80,35 @@ void partition_advance(table_partition *partition, uint64_t step, uint64_t perio
 bool partition_admits(table_partition *partition, const corf_table_options *options, uint64_t key,
                       uint32_t pushes);
 
-/* Makes a row the most recently written. */
+/* These four keep the order of eviction, in the list or the queue. The first makes a row the most
+ * recently written. A placeholder must then be stored. */
 static inline void partition_touch(table_partition *partition, lru *lru, row_header *record)
 {
     partition_counters *counters = &partition->counters;
-    lru_touch(lru, &partition->lru, record, counters->clock, ++counters->sequence);
+    if (!lru->records->keeps_ages) {
+        lru_touch(lru, &partition->lru, record, counters->clock, ++counters->sequence);
+        return;
+    }
+    bool is_complete =
+        partition->queue.live == records_in_partition(lru->records, partition->number);
+    if (!(record->flags & ROW_PLACEHOLDER))
+        lru_queue_remove(&partition->queue, record_stamp(lru->records, record));
+    *record_age(lru->records, record) = (row_age){counters->clock, ++counters->sequence};
+    if (is_complete)
+        lru_queue_push(&partition->queue, record_stamp(lru->records, record));
 }
+
+void partition_forget_row(table_partition *partition, lru *lru, row_header *record);
+
+/* The list or the queue must not be empty. */
+lru_stamp partition_oldest(const table_partition *partition, const lru *lru);
+
+lru_stamp row_stamp(const lru *lru, row_header *record);
 
 /* A load calls these. The first raises each counter to that of a snapshot. The second gives a row
  * the stamps that it had, and the third then puts the rows in the order of those. */
 void partition_load_counters(table_partition *partition, partition_counters counters);
-void partition_load_row(table_partition *partition, lru *lru, row_header *record, uint64_t step,
-                        uint64_t sequence);
+void partition_load_row(partition_map *map, lru *lru, row_header *record, row_age age);
 corf_status partition_sort(table_partition *partition, lru *lru);
 
 /* Logs a removal in the partition's generation. If the logs already have `limit` removals, or

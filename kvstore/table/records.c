@@ -12,8 +12,10 @@ corf_status records_init(record_set *records, const table_spec *spec, const reco
     *records = (record_set){.config = config, .account = account};
     records->click_bytes = spec->options.clicks ? 2 * sizeof(float) : 0;
     records->row_bytes = row_format_of(spec, spec->options.dtype).bytes;
-    records->header_bytes = sizeof(row_header) + records->click_bytes +
-                            (table_spec_evicts(spec) ? sizeof(lru_link) : 0);
+    records->keeps_ages = table_spec_evicts(spec) && config->has_tier;
+    records->header_bytes = sizeof(row_header) + records->click_bytes;
+    if (table_spec_evicts(spec))
+        records->header_bytes += records->keeps_ages ? sizeof(row_age) : sizeof(lru_link);
     records->record_bytes =
         records->header_bytes + divide_up(records->row_bytes, sizeof(uint64_t)) * sizeof(uint64_t);
     return index_init(&records->index, &records->array, records->record_bytes, records->account);
@@ -24,6 +26,7 @@ void records_free(record_set *records)
     account_free(records->account, records->partition_rows,
                  records->config->partitions * sizeof(uint64_t));
     slab_free(&records->array, records->account);
+    slab_free(&records->usage, records->account);
     slab_free(&records->removed.slab, records->account);
     index_free(&records->index);
 }
@@ -45,6 +48,11 @@ static corf_status add_placeholder(record_set *records, uint64_t key, uint32_t *
         return fail(CORF_LIMIT, "a server thread holds at most 2^32 rows of a table in memory");
     if (count * records->record_bytes > records->array.size)
         TRY(grow_array(records, count * records->record_bytes));
+    if (records->config->has_tier) {
+        if (!slab_reserve(&records->usage, count, records->account))
+            return fail_no_memory();
+        *usage_at(records, records->count) = USAGE_RECENT;
+    }
     TRY(index_insert(&records->index, key, records->count));
     *row = records->count++;
     *record_at(records, *row) = (row_header){.key = key, .flags = ROW_PLACEHOLDER};
@@ -98,6 +106,10 @@ void records_drop(record_set *records, uint32_t row)
     index_remove(&records->index, record_at(records, row)->key, row);
     uint32_t last = --records->count;
     records->drops++;
+    if (records->config->has_tier) {
+        records_set_hot(records, row, false);
+        *usage_at(records, row) = *usage_at(records, last);
+    }
     if (row == last)
         return;
     index_move(&records->index, record_at(records, last)->key, last, row);
@@ -108,6 +120,7 @@ void records_drop(record_set *records, uint32_t row)
 void records_trim(record_set *records)
 {
     slab_trim(&records->array, records->count * records->record_bytes, records->account);
+    slab_trim(&records->usage, records->count, records->account);
 }
 
 void records_compact(record_set *records, uint32_t first_new)

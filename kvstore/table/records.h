@@ -20,14 +20,23 @@ enum { GENERATION_BITS = 27, LAST_GENERATION = (1 << GENERATION_BITS) - 1 };
 
 enum row_flag {
     ROW_PLACEHOLDER = 1,
-    ROW_DIRTY = 2,      /* it differs from what the tier has */
-    ROW_REFERENCED = 4, /* it was used since the CLOCK hand last passed */
-    ROW_SPILLING = 8,   /* it is on its way to the tier */
-    ROW_FETCHING = 16,  /* it is a placeholder that waits for the tier; `step` marks the fetch */
+    ROW_DIRTY = 2,    /* it differs from what the tier has */
+    ROW_SPILLING = 4, /* it is on its way to the tier */
+    ROW_FETCHING = 8, /* it is a placeholder that waits for the tier; `step` marks the fetch */
+    ROW_SPILLED = 16, /* the tier has had a record of its key, which the next one makes garbage */
 };
 
-/* The start of a record. Its shows and clicks follow, and then its lru_link, if the table has
- * them. It is a plain value, which whoever changes or moves the row stamps. */
+/* With a tier, each record has a byte in an array apart, for kvstore/tier/replacement.h. */
+enum row_usage {
+    USAGE_COUNT = 0x0f,   /* its recent uses */
+    USAGE_SPARED = 0x10,  /* it has had one more round in which to be used */
+    USAGE_RECENT = 0x20,  /* it was wanted since the hand last passed */
+    USAGE_FETCHED = 0x40, /* it was read from the tier, and has not been used since */
+    USAGE_HOT = 0x80,
+};
+
+/* The start of a record. Its shows and clicks follow, and then its lru_link or row_age, if the
+ * table has them. It is a plain value, which whoever changes or moves the row stamps. */
 typedef struct row_header {
     uint64_t key;
     uint32_t step;                         /* of its last write; it stops at UINT32_MAX */
@@ -35,12 +44,15 @@ typedef struct row_header {
     uint32_t flags : 32 - GENERATION_BITS;
 } row_header;
 
-/* Ties a row to its node in the LRU order. The node stays in memory when the row does not, so a
- * spilled row whose node is free, or is another row's, has been evicted. */
+/* Ties a row to its node in the LRU order. */
 typedef struct lru_link {
-    uint32_t node;
-    uint32_t sequence; /* the low half of the node's */
+    _Alignas(uint64_t) uint32_t node;
 } lru_link;
+
+/* Stands in for the link in a store with a tier: see kvstore/table/lru_queue.h. */
+typedef struct row_age {
+    uint64_t step, sequence;
+} row_age;
 
 /* What all tables of a store share. */
 typedef struct records_config {
@@ -60,9 +72,12 @@ typedef struct record_set {
     size_t row_bytes, click_bytes; /* as in kvstore/update/row_format.h; shows and clicks */
     uint64_t drops;                /* while it stays the same, every row keeps its number */
     uint32_t count;                /* of records, placeholders included */
+    uint32_t hot_count;            /* of those that have USAGE_HOT */
     uint64_t stored;               /* rows in memory or in the tier, placeholders left out */
     uint64_t *partition_rows;      /* the same by partition; NULL while there are few rows */
     SLAB_LIST(uint32_t) removed;   /* the tombstones since records_compact() */
+    slab usage;                    /* with a tier, a row_usage for each record */
+    bool keeps_ages;               /* it evicts, and its store has a tier */
     bool has_spilled;
 } record_set;
 
@@ -100,6 +115,23 @@ static inline float *record_clicks(row_header *record)
 static inline lru_link *record_link(const record_set *records, row_header *record)
 {
     return (lru_link *)(void *)record_floats(records, record) - 1;
+}
+
+static inline row_age *record_age(const record_set *records, row_header *record)
+{
+    return (row_age *)(void *)record_floats(records, record) - 1;
+}
+
+static inline uint8_t *usage_at(const record_set *records, uint32_t row)
+{
+    return (uint8_t *)records->usage.bytes + row;
+}
+
+static inline void records_set_hot(record_set *records, uint32_t row, bool is_hot)
+{
+    uint8_t *usage = usage_at(records, row);
+    records->hot_count += (uint32_t)is_hot - ((*usage & USAGE_HOT) != 0);
+    *usage = is_hot ? *usage | USAGE_HOT : *usage & ~USAGE_HOT;
 }
 
 /* Takes NO_ROW. */

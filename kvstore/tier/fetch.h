@@ -3,21 +3,25 @@
  * order of their numbers. */
 #pragma once
 
-#include "kvstore/memory/bloom_filter.h"
-#include "kvstore/tier/transfer.h"
+#include "kvstore/tier/replacement.h"
 
-/* The spiller owns it: it sets the first two fields, and adds to the filter. */
+/* The spiller owns it, and sets the first two fields. */
 typedef struct fetcher {
     work_queue *queue;
-    bloom_filter spilled; /* every key that was ever sent out, so most new keys need no read */
+    const replacement *policy;
     uint64_t started, completed;
+    size_t bytes; /* of the prefetches in between */
 } fetcher;
 
-/* Both take the keys' rows in memory, and mark those as referenced.
+/* What the queue must run. */
+void fetch_run(void *context, work_item *item);
+
+/* Both take the keys' rows in memory.
  *
  * The first waits for the tier, and gives every key a row or a placeholder in `rows`. The second
  * only starts to read, and sets `*fetch` to the number of the prefetch to wait for, or 0. It
- * returns false, and has changed no row, if all keys are there or after a failure. */
+ * returns false, and has changed no row, if all keys are there or after a failure. It starts no
+ * read while those that are out have their share of the budget. */
 corf_status fetch_now(fetcher *fetcher, cold_rows *cold, const uint64_t *keys, size_t count,
                       uint32_t *rows);
 bool fetch_start(fetcher *fetcher, cold_rows *cold, const uint64_t *keys, size_t count,
@@ -25,3 +29,6 @@ bool fetch_start(fetcher *fetcher, cold_rows *cold, const uint64_t *keys, size_t
 
 /* Installs the rows of the prefetches that have ended. Row numbers may change. */
 void fetch_collect(fetcher *fetcher);
+
+/* Waits for the prefetches, and drops them. */
+void fetch_stop(fetcher *fetcher);

@@ -1,32 +1,33 @@
-/* Keeping a store within its budget by sending cold rows to the tier: a write-back cache with
- * CLOCK replacement.
+/* Keeping a store within its budget by sending cold rows to the tier: a write-back cache.
  *
- * The hand goes round the rows of all tables, and takes those that were not referenced since it
- * last passed. A clean row is dropped. A dirty one stays until the tier has confirmed it, so a
- * failed write loses nothing, and no read can overtake a write. One write is out at a time. */
+ * A hand goes round the rows of all tables, and takes those that replacement.h does not spare. A
+ * clean row is dropped. A dirty one stays until the tier has confirmed it, so a failed write loses
+ * nothing, and no read can overtake a write. One write is out at a time. */
 #pragma once
 
 #include "kvstore/tier/fetch.h"
 
+/* It points into itself, so it must not be copied. */
 typedef struct spiller {
-    budget *budget;
+    tier_context context;
+    cold_list tables;
+    replacement policy;
     fetcher fetcher;
+    compactor compactor;
     work_queue *queue;
-    SLAB_LIST(cold_rows *) tables;
-    size_t hand_table;
-    uint32_t hand_row;
+    clock_hand hand;
     bool is_writing;
     bool is_stuck;   /* the last attempt to get within the budget failed */
     failure failure; /* of the last write */
 } spiller;
 
-/* `spiller` starts as all zeros; `wake` is as in store_config. Call spill_stop() even after a
- * failure, and before the tables are freed. */
-corf_status spill_start(spiller *spiller, budget *budget, void (*wake)(void *context),
+/* `spiller` starts as all zeros; `tier` may be NULL, and `wake` is as in store_config. Call
+ * spill_stop() even after a failure, and before the tables are freed. */
+corf_status spill_start(spiller *spiller, budget *budget, tier *tier, void (*wake)(void *context),
                         void *context);
 void spill_stop(spiller *spiller);
 
-/* The following do nothing if the spiller was never started, as in a store without a tier. */
+/* The following do nothing without a tier. */
 
 /* Returns false for lack of memory. */
 bool spill_add_table(spiller *spiller, cold_rows *cold);

@@ -1,5 +1,5 @@
-/* An I/O request to the tier: a batch of one table's records to read or write, in one allocation.
- * It has its own copies of the records, so the thread that runs it touches nothing of the table. */
+/* An I/O request to the tier: a batch of one table's records to read or write, in one buffer. It
+ * has its own copies of the records, so the thread that runs it touches nothing of the table. */
 #pragma once
 
 #include "common/base/work_queue.h"
@@ -7,29 +7,47 @@
 
 typedef struct tier_transfer {
     work_item item;
+    buffer *memory;
     cold_rows *cold;
-    bool is_write;
-    uint64_t fetch; /* the number of a read; see fetch.h */
-    size_t count, capacity, bytes;
-    tier_entry *entries;
-    uint64_t *keys;
+    page_format format;
+    size_t count, capacity; /* of records */
     char *records;
+    hashed_item *order; /* as many as the records */
+    size_t read_count;
+    page_read *reads;
+    uint64_t *pages;  /* the distinct ones of `reads` */
+    uint32_t *starts; /* where each page's reads begin in `order` */
+    uint64_t fetch;   /* the number of a read; see fetch.h */
+    page_run written;
     failure failure;
 } tier_transfer;
 
-/* Returns NULL for lack of memory. */
-tier_transfer *transfer_new(cold_rows *cold, size_t capacity, bool is_write, uint64_t fetch);
+/* Returns how many records, each with a read if asked, fit a transfer that takes at most this
+ * share of the budget and `most_bytes`. It is at least 1. */
+size_t transfer_capacity(const cold_rows *cold, unsigned share, size_t most_bytes, bool with_reads);
+
+/* It counts against the budget. Returns NULL for lack of memory. */
+tier_transfer *transfer_new(cold_rows *cold, size_t records, size_t reads);
+
+/* Takes NULL. */
 void transfer_free(tier_transfer *transfer);
 
-/* Adds a key, and returns the place for its record, or NULL if that is to be deleted. */
-char *transfer_add(tier_transfer *transfer, uint64_t key, bool is_delete);
+static inline row_header *transfer_record(const tier_transfer *transfer, size_t slot)
+{
+    return (void *)(transfer->records + slot * transfer->format.record_bytes);
+}
 
-/* Does the I/O on the calling thread. */
-void transfer_run(tier_transfer *transfer);
+/* Adds a read, and gives it the next slots. */
+void transfer_add_read(tier_transfer *transfer, page_read read);
 
-/* Makes an I/O thread for transfers, which calls `wake` after each. If that is NULL there is no
- * thread, and a transfer runs as it is submitted. */
-corf_status transfer_queue_new(void (*wake)(void *context), void *context, work_queue **queue);
+/* Adds a copy of a row, to be written. */
+void transfer_add_row(tier_transfer *transfer, const row_header *record);
 
-/* Waits for its transfers, and frees them too. Takes NULL. */
-void transfer_queue_free(work_queue *queue);
+/* These do the I/O on the calling thread. The second sorts `order` and sets `written`. */
+corf_status transfer_read(tier_transfer *transfer);
+corf_status transfer_write(tier_transfer *transfer);
+
+/* Makes an I/O thread, which calls `wake` after each item. If that is NULL there is no thread, and
+ * an item runs as it is submitted. */
+corf_status transfer_queue_new(const char *name, void (*run)(void *context, work_item *item),
+                               void (*wake)(void *context), void *context, work_queue **queue);

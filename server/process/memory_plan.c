@@ -59,11 +59,13 @@ static corf_status open_tier(const char *data_dir, uint64_t memory, tier **resul
     return fail_within(status, "--data-dir");
 }
 
-static void tune_malloc(const memory_plan *plan)
+static void tune_malloc(const memory_plan *plan, uint64_t memory)
 {
     if (plan->tier) {
-        /* By default glibc learns to keep freed memtables, once for each thread. */
+        /* By default glibc learns to keep large blocks, once for each thread. The memtables are
+         * small blocks of one thread, and keeping those saves page faults. */
         mallopt(M_MMAP_THRESHOLD, 128 << 10);
+        mallopt(M_TRIM_THRESHOLD, (int)MIN(memory / 32, 128 * MIB));
         return;
     }
     /* ZeroMQ allocates each frame that it receives. Keeping that memory saves page faults. */
@@ -82,7 +84,7 @@ corf_status memory_plan_make(uint64_t memory, const char *data_dir, uint32_t thr
         TRY(make_data_dir(data_dir));
     if (spills)
         TRY(open_tier(data_dir, tier_rocksdb_share(memory), &plan->tier));
-    tune_malloc(plan);
+    tune_malloc(plan, memory);
     return CORF_OK;
 }
 

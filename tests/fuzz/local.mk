@@ -13,7 +13,7 @@ EXTRA_DIST += tests/fuzz/found tests/fuzz/run
 # linker takes main() from replay.c.
 replayed = \
 	tests/fuzz/checkpoints tests/fuzz/commands tests/fuzz/communicator tests/fuzz/coordinator \
-	tests/fuzz/admission tests/fuzz/shard
+	tests/fuzz/admission tests/fuzz/pages tests/fuzz/shard
 check_PROGRAMS += $(replayed)
 TESTS += $(replayed)
 
@@ -59,6 +59,10 @@ tests_fuzz_http_LDADD = libfuzz.la libhttp.la libdaemon.la libprograms.la libcom
 tests_fuzz_http_LDFLAGS = $(FUZZ_ENGINE) -Wl,--wrap=MHD_start_daemon,--wrap=endpoint_is_loopback
 tests_fuzz_launcher_LDADD = libfuzz.la libcommon.la
 tests_fuzz_launcher_LDFLAGS = $(FUZZ_ENGINE)
+tests_fuzz_pages_SOURCES = tests/fuzz/pages.c tests/unit/kvstore/fake_tier.c
+tests_fuzz_pages_CPPFLAGS = $(AM_CPPFLAGS)
+tests_fuzz_pages_LDADD = libfuzz.la libkvstore.la libcommon.la
+tests_fuzz_pages_LDFLAGS = $(FUZZ_ENGINE)
 tests_fuzz_rings_LDADD = libfuzz.la libcommon.la
 tests_fuzz_rings_LDFLAGS = $(FUZZ_ENGINE)
 tests_fuzz_message_auth_LDADD = libfuzz.la libcommon.la

@@ -64,7 +64,8 @@ tests_unit_common_test_work_queue_LDADD = $(COMMON_TEST_LIBS)
 
 check_LTLIBRARIES += tests/unit/kvstore/libstores.la
 tests_unit_kvstore_libstores_la_SOURCES = \
-	tests/unit/kvstore/fake_tier.c tests/unit/kvstore/stores.c tests/unit/kvstore/stores.h
+	tests/unit/kvstore/fake_tier.c tests/unit/kvstore/fake_tier.h \
+	tests/unit/kvstore/stores.c tests/unit/kvstore/stores.h
 STORE_TEST_LIBS = tests/unit/kvstore/libstores.la libkvstore.la $(COMMON_TEST_LIBS)
 THREADED_TESTS += tests/unit/kvstore/test_tier
 

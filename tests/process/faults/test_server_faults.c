@@ -89,7 +89,7 @@ static void copies_are_rebuilt_from_rows_on_disk(void)
 {
     enum { ROWS = 24 * 1024 };
     snprintf(cluster.server_options, sizeof cluster.server_options,
-             "--threads 1 --memory 48M --data-dir %s/rows", cluster.folder);
+             "--threads 1 --memory 40M --data-dir %s/rows", cluster.folder);
     start_cluster(2, "--replicas 2 " NEVER_SILENT);
     ballast_load(ROWS);
     await(server_figure(1, "memory_bytes") < ROWS * (long)KIB * 3 / 4); /* the rest is on disk */

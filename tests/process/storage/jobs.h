@@ -3,9 +3,9 @@
 
 #include "tests/support/cluster.h"
 
-/* A budget that holds about a quarter of the model, and a folder for the rest. */
+/* A small budget, and one that holds about a quarter of the model with a folder for the rest. */
 #define SMALL "--memory 48M"
-#define ON_DISK SMALL " --data-dir rows"
+#define ON_DISK "--memory 39M --data-dir rows"
 
 typedef struct job_plan {
     int servers;             /* 0 is one */

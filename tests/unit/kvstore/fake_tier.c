@@ -1,162 +1,130 @@
-#include "tests/unit/kvstore/stores.h"
+#include "tests/unit/kvstore/fake_tier.h"
 
 #include <pthread.h>
 #include <sched.h>
 
-enum { SHELVES = 256 };
+#include "common/base/list.h"
 
-/* The entries whose numbers have one top byte, in order. */
-typedef struct shelf {
-    tier_entry *entries;
-    size_t count;
-} shelf;
+typedef struct fake_page {
+    char *bytes; /* NULL once it is erased */
+    size_t size;
+    size_t run_pages; /* if it is the first of a run */
+} fake_page;
 
 struct fake_data {
     pthread_t maker;
     pthread_mutex_t lock;
-    uint32_t spaces;
-    shelf shelves[SHELVES];
+    LIST(fake_page) pages; /* page N is at N - 1 */
 };
 
-static uint32_t new_space(tier *tier)
-{
-    return ((fake_tier *)tier)->data->spaces++;
-}
-
-static shelf *shelf_of(const fake_tier *fake, uint64_t number)
-{
-    return &fake->data->shelves[number >> 56];
-}
-
-static bool is_before(const tier_entry *a, const tier_entry *b)
-{
-    return a->space != b->space ? a->space < b->space : a->number < b->number;
-}
-
-/* Where the entry is or would go. */
-static size_t seek(const shelf *shelf, const tier_entry *wanted, bool *found)
-{
-    size_t low = 0;
-    for (size_t high = shelf->count; low < high;) {
-        size_t middle = (low + high) / 2;
-        if (is_before(&shelf->entries[middle], wanted))
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    *found = low < shelf->count && !is_before(wanted, &shelf->entries[low]);
-    return low;
-}
-
-static corf_status refuse(void)
-{
-    error_set("the disk is broken");
-    return CORF_IO;
-}
-
-static void write_entry(fake_tier *fake, const tier_entry *entry)
-{
-    shelf *shelf = shelf_of(fake, entry->number);
-    bool found;
-    size_t at = seek(shelf, entry, &found);
-    shelf->entries = reallocarray(shelf->entries, shelf->count + 1, sizeof *entry);
-    tier_entry *place = shelf->entries + at;
-    bool kept = entry->value != NULL;
-    if (found)
-        free(place->value);
-    memmove(place + kept, place + found, (shelf->count - at - found) * sizeof *place);
-    shelf->count += (size_t)kept - found;
-    fake->entries += (size_t)kept - found;
-    if (kept) {
-        *place = *entry;
-        place->value = memcpy(malloc(entry->size), entry->value, entry->size);
-    }
-}
-
-static corf_status write_entries(tier *tier, const tier_entry *entries, size_t count)
+static corf_status append(tier *tier, const page_source *source, uint64_t *first)
 {
     fake_tier *fake = (fake_tier *)tier;
     if (fake->fail_writes)
-        return refuse();
+        return fail(CORF_IO, "the disk is broken");
     pthread_mutex_lock(&fake->data->lock);
-    for (size_t i = 0; i < count; i++)
-        write_entry(fake, &entries[i]);
+    *first = fake->data->pages.count + 1;
+    for (size_t i = 0; i < source->count; i++) {
+        fake_page page = {malloc(source->most_bytes), .run_pages = i == 0 ? source->count : 0};
+        page.size = source->fill(source->context, i, *first + i, page.bytes);
+        if (page.size > source->most_bytes || !list_push(&fake->data->pages, page))
+            abort();
+        fake->bytes += page.size;
+        fake->written_bytes += page.size;
+    }
+    fake->most_bytes = MAX(fake->most_bytes, fake->bytes);
     pthread_mutex_unlock(&fake->data->lock);
     return CORF_OK;
 }
 
-static corf_status read_entries(tier *tier, tier_entry *entries, size_t count)
+static corf_status read_page(fake_tier *fake, const page_sink *sink, size_t place)
+{
+    uint64_t number = sink->numbers[place];
+    if (number > fake->data->pages.count || (place > 0 && number <= sink->numbers[place - 1]))
+        abort();
+    const fake_page *page = &fake->data->pages.items[number - 1];
+    if (!page->bytes)
+        return fail(CORF_UNAVAILABLE, "the page has been erased");
+    return sink->take(sink->context, place, page->bytes, page->size);
+}
+
+static corf_status read_pages(tier *tier, const page_sink *sink)
 {
     fake_tier *fake = (fake_tier *)tier;
     bool own = pthread_equal(pthread_self(), fake->data->maker);
     if (fake->fail_reads)
-        return refuse();
+        return fail(CORF_IO, "the disk is broken");
+    corf_status status = CORF_OK;
     pthread_mutex_lock(&fake->data->lock);
-    for (size_t i = 0; i < count; i++) {
-        const shelf *shelf = shelf_of(fake, entries[i].number);
-        bool found;
-        size_t at = seek(shelf, &entries[i], &found);
-        if (found)
-            memcpy(entries[i].value, shelf->entries[at].value, entries[i].size);
-        else
-            entries[i].value = NULL;
-    }
+    for (size_t i = 0; status == CORF_OK && i < sink->count; i++)
+        status = read_page(fake, sink, i);
     pthread_mutex_unlock(&fake->data->lock);
-    fake->own_reads += own ? count : 0;
-    fake->reads += count;
-    while (!own && fake->hold_reads)
+    char name[16] = "";
+    pthread_getname_np(pthread_self(), name, sizeof name);
+    bool is_prefetch = strcmp(name, "corf-fetch") == 0;
+    fake->own_reads += own ? sink->count : 0;
+    fake->prefetches += is_prefetch;
+    while (is_prefetch && fake->hold_prefetches)
         sched_yield();
-    return CORF_OK;
+    return status;
 }
 
-static corf_status scan(tier *tier, const tier_entry *first, uint64_t last, size_t *count)
+static void erase(tier *tier, uint64_t first)
 {
     fake_tier *fake = (fake_tier *)tier;
-    if (fake->fail_reads)
-        return refuse();
     pthread_mutex_lock(&fake->data->lock);
-    size_t copied = 0;
-    for (shelf *shelf = shelf_of(fake, first->number); shelf <= shelf_of(fake, last); shelf++) {
-        bool found;
-        for (size_t at = seek(shelf, first, &found); at < shelf->count && copied < *count; at++) {
-            const tier_entry *entry = &shelf->entries[at];
-            if (entry->space == first->space && entry->number <= last)
-                memcpy((char *)first->value + copied++ * first->size, entry->value, first->size);
-        }
+    fake_page *pages = &fake->data->pages.items[first - 1];
+    size_t count = pages->run_pages;
+    if (count == 0)
+        abort();
+    for (size_t i = 0; i < count; i++) {
+        fake->bytes -= pages[i].size;
+        free(pages[i].bytes);
+        pages[i] = (fake_page){0};
     }
-    pthread_mutex_unlock(&fake->data->lock);
-    *count = copied;
-    return CORF_OK;
-}
-
-static void erase(tier *tier, uint32_t space)
-{
-    fake_tier *fake = (fake_tier *)tier;
-    pthread_mutex_lock(&fake->data->lock);
-    for (shelf *shelf = fake->data->shelves; shelf < fake->data->shelves + SHELVES; shelf++)
-        for (size_t at = shelf->count; at-- > 0;)
-            if (shelf->entries[at].space == space)
-                write_entry(fake, &(tier_entry){space, .number = shelf->entries[at].number});
     pthread_mutex_unlock(&fake->data->lock);
 }
 
 static void close_fake(tier *tier)
 {
     fake_tier *fake = (fake_tier *)tier;
-    for (shelf *shelf = fake->data->shelves; shelf < fake->data->shelves + SHELVES; shelf++) {
-        for (size_t i = 0; i < shelf->count; i++)
-            free(shelf->entries[i].value);
-        free(shelf->entries);
-    }
+    EACH (page, &fake->data->pages)
+        free(page->bytes);
+    free(fake->data->pages.items);
     free(fake->data);
     free(fake);
 }
 
 fake_tier *fake_tier_new(void)
 {
-    fake_tier *fake = calloc(1, sizeof *fake);
-    fake->tier = (tier){new_space, write_entries, read_entries, scan, erase, close_fake};
+    fake_tier *fake = malloc(sizeof *fake);
+    *fake = (fake_tier){.tier = {append, read_pages, erase, .close = close_fake}};
     fake->data = malloc(sizeof *fake->data);
     *fake->data = (struct fake_data){.maker = pthread_self(), .lock = PTHREAD_MUTEX_INITIALIZER};
     return fake;
+}
+
+uint64_t fake_tier_find_page(fake_tier *fake, uint64_t choice)
+{
+    size_t count = fake->data->pages.count;
+    for (size_t i = 0; i < count; i++)
+        if (fake->data->pages.items[(choice + i) % count].bytes)
+            return (choice + i) % count + 1;
+    return 0;
+}
+
+size_t fake_tier_copy_page(fake_tier *fake, uint64_t number, char **bytes)
+{
+    const fake_page *page = &fake->data->pages.items[number - 1];
+    *bytes = memcpy(malloc(page->size + 1), page->bytes, page->size);
+    return page->size;
+}
+
+void fake_tier_replace_page(fake_tier *fake, uint64_t number, const void *bytes, size_t size)
+{
+    fake_page *page = &fake->data->pages.items[number - 1];
+    fake->bytes += size - page->size;
+    free(page->bytes);
+    page->bytes = memcpy(malloc(size + 1), bytes, size);
+    page->size = size;
 }

@@ -7,7 +7,7 @@
 
 #include "common/base/hash.h"
 #include "kvstore/store.h"
-#include "kvstore/tier/tier.h"
+#include "tests/unit/kvstore/fake_tier.h"
 
 #define MUST(call) must_at(call, #call, __FILE__, __LINE__)
 void must_at(corf_status status, const char *call, const char *file, int line);
@@ -55,14 +55,3 @@ void saved_free(saved *saved);
 
 /* Over all tables. */
 uint64_t partition_digest(store *store, uint32_t partition);
-
-/* A tier in memory that counts, and fails when told to. */
-typedef struct fake_tier {
-    tier tier;
-    atomic_bool fail_writes, fail_reads;
-    atomic_bool hold_reads; /* those of other threads than its maker wait, after reading */
-    atomic_size_t entries, reads, own_reads;
-    struct fake_data *data;
-} fake_tier;
-
-fake_tier *fake_tier_new(void);

@@ -180,18 +180,20 @@ static void purging_empties_the_tier_and_outlasts_its_failures(void **state)
     store_table *table = open_table(config, sparse_options(32, corf_sum()), &store);
     MUST(write_range(table, WRITE_PUSH, 0, 20000, 1, 0));
     uint64_t digest = partition_digest(store, 0);
-    atomic_bool *faults[] = {&fake->fail_reads, &fake->fail_writes};
-    for (size_t i = 0; i < COUNT_OF(faults); i++) {
-        *faults[i] = true;
-        assert_fails(store_purge(store, 0), CORF_IO, "table \"emb\": the disk is broken");
-        *faults[i] = false;
-        assert_int_equal(partition_digest(store, 0), digest);
-    }
-    size_t reads = fake->reads;
+    fake->fail_reads = true;
+    assert_fails(store_purge(store, 0), CORF_IO, "table \"emb\": the disk is broken");
+    fake->fail_reads = false;
+    assert_int_equal(partition_digest(store, 0), digest);
+    fake->fail_writes = true; /* a purge needs none */
+    purge(store, 0);
+    fake->fail_writes = false;
+    MUST(write_range(table, WRITE_PUSH, 20000, 1000, 1, 0));
     for (uint32_t partition = 0; partition < PARTITIONS; partition++)
         purge(store, partition);
-    assert_int_equal(fake->reads, reads);
-    assert_true(fake->entries < 100); /* those of a write that was out */
+    for (int compactions = 0; fake->bytes > 0; compactions++) {
+        assert_true(compactions < 1000);
+        store_poll(store);
+    }
     assert_range(table, 0, 20000, false, 0);
     store_free(store);
     fake->tier.close(&fake->tier);

@@ -74,7 +74,7 @@ static void open_shards(world *world)
     store_config config = {.partitions = world->now.partitions};
     if (world->tier) {
         config.tier = &world->tier->tier;
-        config.budget = (500 + pick(world, 300)) * KIB;
+        config.budget = (300 + pick(world, pick(world, 2) ? 50 : 500)) * KIB;
         config.wake = pick(world, 2) ? ignore_wake : NULL;
     }
     for (size_t i = 0; i < world->shard_count; i++) {
@@ -101,8 +101,8 @@ static void close_shards(world *world)
     for (size_t i = 0; i < world->shard_count; i++)
         store_free(world->shards[i].store);
     if (world->tier) {
-        assert_int_equal(world->tier->entries, 0);
-        reached.tier_reads += world->tier->reads;
+        assert_int_equal(world->tier->bytes, 0);
+        reached.tier_reads += world->tier->own_reads;
         world->tier->tier.close(&world->tier->tier);
     }
     saved_free(&world->dumped);
