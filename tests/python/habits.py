@@ -1,6 +1,6 @@
 """Small PyTorch programs, put together from the habits that real ones have.
 
-A program takes a function that it applies to its model, and returns all that it has seen.
+A program takes a framework, which is plain PyTorch or Corf, and returns all that it has seen.
 """
 
 import copy
@@ -12,7 +12,10 @@ from hypothesis import strategies
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-ROWS, DIM, BATCH = 13, 4, 6
+import corf.torch
+
+ROWS, DIM, BATCH, STEPS = 13, 4, 6, 5
+FIELDS = "a", "b", "c"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +43,9 @@ class Habits:
     scheduler: bool = False
     between: str = "nothing"
     comm_step: bool = False
+    fields: str = "none"
+    prefetch: bool = False
+    compile: bool = False
 
 
 CHOICES = {
@@ -78,6 +84,9 @@ CHOICES = {
         "copy the optimizer",
     ],
     "comm_step": [False, True],
+    "fields": ["none", "collection", "collection by name"],
+    "prefetch": [False, True],
+    "compile": [False, True],
 }
 
 
@@ -96,17 +105,85 @@ def _is_valid_in_pytorch(habits):
     )
 
 
+def _is_valid_in_corf(habits):
+    """But for what the manual says is an error."""
+    needs_matrix = "clamp", "average", "swap values", "edit the state", "copy the optimizer"
+    if habits.fields != "none" and (habits.penalty != "none" or habits.between in needs_matrix):
+        return False
+    if habits.compile:  # PyTorch cannot differentiate compiled code twice
+        is_repeated = habits.backward in ("twice", "grad first", "grad assigned")
+        return not is_repeated and habits.penalty != "gradient"
+    return True
+
+
+def _strategy(name):
+    # Compiling takes seconds.
+    return strategies.sampled_from([False] * 39 + [True] if name == "compile" else CHOICES[name])
+
+
 ANY_HABITS = strategies.builds(
     Habits,
     seed=strategies.integers(0, 1000),
-    **{name: strategies.sampled_from(values) for name, values in CHOICES.items()},
-).filter(_is_valid_in_pytorch)
+    **{name: _strategy(name) for name in CHOICES},
+).filter(lambda habits: _is_valid_in_pytorch(habits) and _is_valid_in_corf(habits))
+
+
+class Fields(nn.ModuleList):
+    """What an EmbeddingCollection stands for."""
+
+    def forward(self, keys):
+        if isinstance(keys, dict):
+            return {name: field(keys[name]) for name, field in zip(FIELDS, self, strict=True)}
+        return torch.stack([field(keys[:, place]) for place, field in enumerate(self)], 1)
+
+
+class PyTorch:
+    def fields(self, weights):
+        return Fields(nn.Embedding.from_pretrained(each, freeze=False) for each in weights)
+
+    def convert(self, model, layers):
+        pass
+
+    def compile(self, function):
+        return function
+
+    def steps(self, prefetch):
+        return range(STEPS)
+
+    def step(self):
+        pass
+
+
+class Corf:
+    def __init__(self, comm):
+        self.comm, self.step = comm, comm.step
+
+    def fields(self, weights):
+        collection = corf.torch.EmbeddingCollection(self.comm, FIELDS, DIM)
+        for table, rows in zip(collection.tables.values(), weights, strict=True):
+            table.assign(range(ROWS), rows)
+        return collection
+
+    def convert(self, model, layers):
+        corf.torch.convert(self.comm, model, layers=layers)
+
+    def compile(self, function):
+        torch.compiler.reset()
+        return torch.compile(function, backend="aot_eager", fullgraph=True)
+
+    def steps(self, prefetch):
+        if prefetch is None:
+            return range(STEPS)
+        return corf.torch.DataLoader(self.comm, range(STEPS), None, prefetch=prefetch)
 
 
 class Model(nn.Module):
-    def __init__(self, habits):
+    def __init__(self, habits, framework):
         super().__init__()
         self.habits = habits
+        self.scale = torch.ones(
+            1, requires_grad=True
+        )  # reentrant checkpointing needs such an input
         self.items = nn.Embedding(
             ROWS,
             DIM,
@@ -122,6 +199,12 @@ class Model(nn.Module):
         self.head = nn.Linear(DIM, ROWS)
         if habits.head == "tied":
             self.head.weight = self.items.weight
+        if habits.fields != "none":
+            self.fields = framework.fields(torch.randn(len(FIELDS), ROWS, DIM))
+
+    def by_field(self, keys):
+        is_by_name = self.habits.fields == "collection by name"
+        return dict(zip(FIELDS, keys.unbind(1), strict=True)) if is_by_name else keys
 
     def encode(self, keys, scale):
         habits, first = self.habits, keys[:, 0]
@@ -133,11 +216,15 @@ class Model(nn.Module):
             items = self.items(first)
         if habits.lookup == "twice":
             items = items + self.items(keys).mean(1)
+        if habits.fields != "none":
+            rows = self.fields(self.by_field(keys))
+            rows = rows.values() if isinstance(rows, dict) else rows.unbind(1)
+            items = items + sum(each / (1 + place) for place, each in enumerate(rows))
         weights = self.tag_weights.expand(len(keys), 3) if habits.bag == "weighted" else None
         return (items + self.tags(keys, per_sample_weights=weights)).tanh() * scale
 
     def forward(self, keys):
-        scale, kind = torch.ones(1, requires_grad=True), self.habits.checkpointing
+        scale, kind = self.scale, self.habits.checkpointing
         if kind == "none" or not torch.is_grad_enabled():
             hidden = self.encode(keys, scale)
         else:
@@ -188,13 +275,14 @@ def _through_a_file(value):
 
 
 class Program:
-    def __init__(self, habits, convert, comm_step):
-        self.habits, self.comm_step, self.seen = habits, comm_step, []
-        self.data = torch.Generator().manual_seed(habits.seed)
+    def __init__(self, habits, framework):
+        self.habits, self.framework, self.seen = habits, framework, []
         torch.manual_seed(habits.seed)
-        self.model = model = Model(habits)
+        self.keys = torch.randint(ROWS, (STEPS, 4, BATCH, 3))  # for each loss of each step
+        self.model = model = Model(habits, framework)
+        self.forward = framework.compile(model) if habits.compile else model
         layers = "local" if habits.convert == "local layers" else "shared"
-        self.convert = lambda: convert(model, layers=layers)
+        self.convert = lambda: framework.convert(model, layers)
         if habits.convert in ("before the optimizer", "local layers"):
             self.convert()
         self.make_optimizers()
@@ -211,8 +299,8 @@ class Program:
         self.schedulers = [torch.optim.lr_scheduler.StepLR(e, 2, decay) for e in self.optimizers]
 
     def loss(self, overflows=False):
-        keys = torch.randint(ROWS, (BATCH, 3), generator=self.data)
-        loss = nn.functional.cross_entropy(self.model(keys), keys[:, 1])
+        keys = next(self.keys_of_step)
+        loss = nn.functional.cross_entropy(self.forward(keys), keys[:, 1])
         if self.habits.penalty == "all parameters":
             loss = loss + 0.01 * sum(each.square().sum() for each in self.model.parameters())
         if self.habits.penalty == "gradient" and loss.requires_grad:
@@ -271,7 +359,7 @@ class Program:
                 self.scaler.step(optimizer)
         self.scaler.update()
         if self.habits.comm_step:
-            self.comm_step()
+            self.framework.step()
         for scheduler in self.schedulers:
             scheduler.step()
         if self.habits.zero == "after":
@@ -327,10 +415,25 @@ class Program:
             _, optimizer = copy.deepcopy((model, self.optimizers[0]))
             self.seen.append([each["sum"] for each in optimizer.state_dict()["state"].values()])
 
+    def coming_keys(self, step):
+        model, batches = self.model, list(self.keys[step, : self.habits.accumulate])
+        coming = {model.items: [keys[:, 0] for keys in batches], model.tags: batches}
+        if self.habits.convert == "after a step" and not hasattr(model.items.weight, "table"):
+            coming = {}
+        if self.habits.fields != "none":
+            coming[model.fields] = [model.by_field(keys) for keys in batches]
+        return coming
+
     def run(self):
-        for step in range(5):
+        for step in self.framework.steps(self.coming_keys if self.habits.prefetch else None):
+            self.keys_of_step = iter(self.keys[step])
             self.step(step)
             if self.habits.convert == "after a step" and step == 0:
                 self.convert()
             self.between_steps(step)
-        return self.seen, copy.deepcopy(self.model.state_dict())
+        state = copy.deepcopy(self.model.state_dict())
+        if self.habits.fields != "none":
+            state = {name: each for name, each in state.items() if not name.startswith("fields.")}
+            with torch.no_grad():
+                self.seen.append(self.model.fields(torch.arange(ROWS)[:, None].expand(-1, 3)) * 1)
+        return self.seen, state

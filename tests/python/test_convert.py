@@ -187,12 +187,13 @@ def test_gradients_accumulate_over_the_batches_of_corfs_loader(comm):
 def test_a_compiled_model_has_the_same_tables_and_results(comm, order):
     torch.compiler.reset()
     plain, model = network(), network()
+    options = {"backend": "aot_eager", "fullgraph": True}
     if order == "before":
-        compiled = convert(comm, torch.compile(model, backend="aot_eager"))
+        compiled = convert(comm, torch.compile(model, **options))
     elif order == "after":
-        compiled = torch.compile(convert(comm, model), backend="aot_eager")
+        compiled = torch.compile(convert(comm, model), **options)
     else:
-        (compiled := convert(comm, model)).compile(backend="aot_eager")
+        (compiled := convert(comm, model)).compile(**options)
     train(compiled, sgd(compiled))
     train(plain, sgd(plain))
     assert_same(model, plain)

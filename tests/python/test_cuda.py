@@ -219,6 +219,41 @@ def test_many_fields_share_a_round_trip_and_backward_never_waits(gpu, comm):
     assert len(gpu.spy.calls("lookup_open")) == 5
 
 
+def test_dropout_between_lookups_costs_no_round_trip(gpu, comm):
+    # This is what torch.nn.Dropout runs on a GPU.
+    def dropout(rows):
+        return torch.native_dropout(rows, 0.5, True)[0]
+
+    fields = [ones(comm, f"field-{i}") for i in range(3)]
+    keys = gpu.keys(*range(16))
+    for field in fields:
+        field.table.assign(keys.cpu(), torch.ones(16, 2))
+    torch.manual_seed(0)
+    rows = torch.stack([dropout(field(keys)) for field in fields])
+    torch.manual_seed(0)
+    expected = torch.stack([dropout(gpu.put(torch.ones(16, 2))) for _ in fields])
+    assert torch.equal(rows, expected)
+    assert [arguments[2] for arguments in gpu.spy.calls("pull")] == [3]
+    rows.sum().backward()
+    comm.step()
+    assert [stored(field, *range(16)) for field in fields] == (1 + expected[..., 0]).tolist()
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_collection_shares_a_round_trip(gpu, comm, is_compiled):
+    torch.compiler.reset()
+    collection = corf.torch.EmbeddingCollection(
+        comm, ["a", "b"], 2, optimizer=corf.Sum(), init=None
+    )
+    if is_compiled:
+        collection.compile(backend="aot_eager", fullgraph=True)
+    keys = gpu.keys([1, 2], [1, 3])
+    collection(keys).sum().backward()
+    comm.step()
+    assert collection(keys)[..., 0].tolist() == [[2, 1], [2, 1]]
+    assert [arguments[2] for arguments in gpu.spy.calls("pull")] == [2, 2]
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.float64])
 def test_a_shared_module_ends_with_the_bits_of_the_cpu_path(gpu, comm, dtype):
     original = torch.nn.Sequential(torch.nn.Conv2d(2, 3, 2), torch.nn.BatchNorm2d(3))

@@ -105,6 +105,7 @@ def test_bad_bags_are_refused(comm):
         "must not fall": (FLAT, [0, 5, 2]),
         "pass the 8 keys": (FLAT, [0, 9]),
         r"\(8,\), not \(2,\)": (FLAT, [0], torch.ones(2)),
+        "must be finite": (FLAT, [0], FLAT / 0),
         "must be integers": (FLAT.float(), [0]),
     }.items():
         with pytest.raises(corf.InvalidError, match=message):
@@ -221,10 +222,80 @@ def test_a_whole_step_of_fields_and_bags_costs_one_round_trip(comm, pulls):
     assert pulls == [1 + FIELDS]
 
 
-def test_dropout_on_each_field_does_not_split_the_round_trip(comm, pulls):
-    fields = [corf.torch.Embedding(comm, str(n), DIM, init=corf.Constant(1)) for n in range(3)]
-    rows = torch.cat([torch.nn.functional.dropout(field(FLAT)) for field in fields])
-    assert (rows.unique().tolist(), pulls) == ([0, 2], [3])
+DROPOUTS = {
+    "as on a CPU": torch.nn.functional.dropout,
+    "as on a GPU": lambda rows: torch.native_dropout(rows, 0.3, True)[0],
+    "in place": torch.nn.Dropout(inplace=True),
+    "turned off": torch.nn.Dropout().eval(),
+}
+
+
+@pytest.mark.parametrize("kind", DROPOUTS)
+def test_dropout_on_each_field_does_not_split_the_round_trip(comm, pulls, kind):
+    def model(fields):
+        torch.manual_seed(1)
+        return torch.cat([DROPOUTS[kind](field(FLAT)) for field in fields])
+
+    pairs = [twins(comm, str(n)) for n in range(3)]
+    with torch.inference_mode():
+        assert_close(*map(model, zip(*pairs, strict=True)))
+    assert_same_training(comm, pairs, model)
+    assert pulls == [3, 3]
+
+
+def test_learnt_weights_do_not_split_the_round_trip(comm, pulls):
+    pairs = [twins(comm, str(n), "EmbeddingBag", mode="sum") for n in range(3)]
+    inputs = FLAT.view(4, 2), None, torch.rand(4, 2, requires_grad=True)
+    assert_same_training(comm, pairs, lambda bags: torch.cat([bag(*inputs) for bag in bags]))
+    assert pulls == [3]
+
+
+def test_a_models_lookups_share_a_node_and_its_pushes_a_call(comm, monkeypatch):
+    pairs = [twins(comm, str(n)) for n in range(3)]
+    corf.torch.share(comm, layer := torch.nn.Linear(DIM, 1), corf.SGD(1))
+    sizes, push = [], _calls.Call.push
+    monkeypatch.setattr(_calls.Call, "push", lambda c: (sizes.append(len(c._lookups)), push(c)))
+    for nodes in (3, 1):
+        rows = [ours(FLAT) for ours, _ in pairs]
+        assert len({each.grad_fn for each in rows}) == nodes
+        layer(torch.cat(rows)).sum().backward()
+        comm.step()
+    assert sizes == [5, 5]
+
+
+def test_lookups_may_differ_from_those_of_the_step_before(comm):
+    pairs = [twins(comm, str(n)) for n in range(3)]
+    hooked = []
+    for number, (order, length) in enumerate(
+        [("012", 8), ("012", 8), ("01", 8), ("021", 8), ("021", 5), ("0210", 5), ("0210", 5)] * 2
+    ):
+        if number == 8:
+            pairs[2][0].weight.register_hook(hooked.append)
+        for ours, theirs in pairs:
+            ours.table.pull(range(VOCABULARY), out=theirs.weight)
+            theirs.weight.grad = torch.zeros_like(theirs.weight)
+
+        def model(modules, order=order, length=length):
+            return torch.cat([modules[int(each)](FLAT[:length]) for each in order])
+
+        assert_same_training(comm, pairs, model)
+    assert [each is not None for each in hooked] == [True] * 5
+
+
+def test_many_lookups_in_one_table_are_one_backward_pass(comm):
+    pairs = [twins(comm, "e")]
+    assert_same_training(comm, pairs, lambda m: torch.cat([m[0](FLAT).tanh() for _ in range(70)]))
+
+
+@pytest.mark.parametrize("owner", ["PyTorch", "NumPy"])
+def test_a_gradient_may_be_changed_once_backward_has_returned(comm, owner):
+    fields = [corf.torch.Embedding(comm, n, 1, optimizer=corf.Sum(), init=None) for n in "ab"]
+    gradient = torch.tensor([[1.0, 2.0]])
+    memory = gradient if owner == "PyTorch" else gradient.numpy()
+    torch.cat([field(FLAT[:1]) for field in fields], 1).backward(gradient)
+    memory[:] = 100
+    comm.step()
+    assert [field.table.pull(FLAT[0]).item() for field in fields] == [1, 2]
 
 
 def test_without_deferring_a_lookup_is_a_plain_tensor(comm, pulls):
@@ -299,13 +370,6 @@ def test_a_result_serves_wherever_a_tensor_does(comm):
 def test_gradients_pass_through_changes_in_place(comm):
     for number, use in enumerate((changed_through_a_view, copied_into, torch.relu_)):
         assert_same_training(comm, [twins(comm, str(number))], lambda m, use=use: use(m[0](FLAT)))
-
-
-def test_a_compiled_model_trains_the_same(comm):
-    def model(modules):
-        return modules[0](FLAT).tanh() * 2
-
-    assert_same_training(comm, [twins(comm, "e")], torch.compile(model, backend="aot_eager"))
 
 
 def test_a_lookup_that_moves_to_another_device_waits_no_longer(comm):

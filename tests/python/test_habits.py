@@ -1,6 +1,5 @@
 """Whatever a program's habits, it gets plain PyTorch's results once its model is converted."""
 
-import functools
 import os
 
 import habits
@@ -8,9 +7,6 @@ import hypothesis
 import pytest
 import torch
 from support import Cluster
-
-import corf
-import corf.torch
 
 EXAMPLES = int(os.environ.get("CORF_TEST_EXAMPLES", "40"))
 
@@ -21,12 +17,11 @@ pytestmark = [
 
 
 def check(drawn, mode):
-    expected = habits.Program(drawn, lambda model, **_: model, lambda: None).run()
+    expected = habits.Program(drawn, habits.PyTorch()).run()
     cluster = Cluster()
     try:
-        with cluster.communicator(mode) as comm:
-            convert = functools.partial(corf.torch.convert, comm)
-            found = habits.Program(drawn, convert, comm.step).run()
+        with cluster.communicator(mode, batches_per_step=1) as comm:
+            found = habits.Program(drawn, habits.Corf(comm)).run()
     finally:
         cluster.close()
     torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)

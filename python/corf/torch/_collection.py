@@ -123,7 +123,7 @@ class EmbeddingCollection(torch.nn.Module):
             return field(*arguments)  # type: ignore[no-any-return]
         return field._forward(arguments[0], Bags("mean", arguments[1], False, *arguments[2:]))
 
-    def _axis_of_fields(self, fields: list[Field], keys: torch.Tensor) -> int:
+    def _axis_of_fields(self, fields: list[Field], keys: Any) -> int:
         kind, dim = type(fields[0]), fields[0]._extent.dim
         for field in fields:
             if type(field) is not kind or field._extent.dim != dim:
@@ -132,8 +132,8 @@ class EmbeddingCollection(torch.nn.Module):
                     "rows form no tensor: give it a mapping of keys by name"
                 )
         has_bags = kind is EmbeddingBag
-        axis = 1 if has_bags else keys.dim() - 1
-        if axis < 0 or (has_bags and keys.dim() != 3) or keys.shape[axis] != len(fields):
+        axis = 1 if has_bags else keys.ndim - 1
+        if axis < 0 or (has_bags and keys.ndim != 3) or keys.shape[axis] != len(fields):
             wanted = f"[batch, {len(fields)}{', length' if has_bags else ''}]"
             raise InvalidError(f"the collection takes keys {wanted}, not {list(keys.shape)}")
         return axis

@@ -151,6 +151,7 @@ def _bind(
             binding.write_first_values(np.array(sorted(paddings)), zeros)
     except BaseException:
         binding.unbind()
+        binding.token = None
         become(weight, torch.nn.Parameter(values))
         del weight.binding
         raise

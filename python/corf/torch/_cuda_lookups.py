@@ -1,7 +1,8 @@
-"""Lookups whose keys are on a GPU."""
+"""Lookups whose keys are on a GPU, and the choice between those and the host's."""
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import torch
 
 from .._arrays import as_keys
@@ -10,12 +11,42 @@ from .._tables import SparseTable
 from ._calls import Call
 from ._cuda import DistinctKeys, Gpu, Pull
 from ._gradient import KeyedRows, Part
-from ._lookups import Bags, Lookup
+from ._lookups import HOST, Bags, HostLookup, Lookup, copy_keys
 
 if TYPE_CHECKING:
     from ._sparse_binding import SparseBinding
 
 _POOLINGS = {"sum": lib.CORF_CUDA_POOL_SUM, "mean": lib.CORF_CUDA_POOL_MEAN}
+
+
+def make_lookup(
+    binding: "SparseBinding", given: Any, bags: Bags | None, padding: int | None
+) -> Lookup:
+    lookup: DeviceLookup | HostLookup
+    if gpu := Gpu.holding(binding.session, given):
+        lookup = DeviceLookup(gpu, binding, given, padding, bags)
+    else:
+        device = given.device if isinstance(given, torch.Tensor) else HOST
+        lookup = HostLookup.of(binding, copy_keys(given), device, bags, padding)
+    if binding.extent.is_closed:
+        _check_range(binding, lookup.keys)
+    return lookup
+
+
+def _check_range(binding: "SparseBinding", keys: Any) -> None:
+    extent = binding.extent
+    if 0 in keys.shape:
+        return
+    if isinstance(keys, np.ndarray):
+        is_outside = keys.view(np.uint64).max() >= extent.vocabulary
+    else:
+        is_outside = ((keys < 0) | (keys >= extent.vocabulary)).any()
+    if is_outside:
+        raise IndexError(
+            f"index out of range in self: {extent.name!r} has {extent.vocabulary} rows, and the "
+            f"keys run from {int(keys.min())} to {int(keys.max())}. An embedding that is made "
+            'with device="meta" takes any key once it is converted'
+        )
 
 
 def as_int64(tensor: torch.Tensor) -> torch.Tensor:

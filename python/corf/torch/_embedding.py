@@ -93,6 +93,7 @@ class _SparseModule(torch.nn.Module):
         binding.schedule = table_options.get("schedule")
         training.sparse.append(binding)
         weakref.finalize(self, _note_unused, weakref.ref(binding))
+        binding.keep_token_for(self)
         _model_state.add_hooks(self)
 
     @classmethod
@@ -134,7 +135,7 @@ class _SparseModule(torch.nn.Module):
     @property
     def _binding(self) -> SparseBinding:
         weight = self._parameters["stand_in"]
-        if type(weight) is not TableWeight:
+        if not isinstance(weight, TableWeight):
             raise InvalidError(
                 f"this embedding is a copy, or its parameter was replaced, so it is not tied to "
                 f"table {self._extent.name!r}: use the original. To export a model, or to call "
@@ -177,13 +178,7 @@ class _SparseModule(torch.nn.Module):
     def _forward(self, keys: Any, bags: Bags | None) -> torch.Tensor:
         if "stored_rows" in self._parameters:
             return self._look_up_in_copy(keys, bags)
-        if torch.compiler.is_compiling():
-            # Not a decorator: that would import the compiler, which takes seconds, for everyone.
-            return torch.compiler.disable(self._look_up)(keys, bags, True)  # type: ignore[no-any-return]
-        return self._look_up(keys, bags, not self.defer)
-
-    def _look_up(self, keys: Any, bags: Bags | None, wait: bool) -> torch.Tensor:
-        return look_up(self._binding, keys, bags, padding=self.padding_key, wait=wait)
+        return look_up(self._binding, keys, bags, padding=self.padding_key, wait=not self.defer)
 
     # Copies
 

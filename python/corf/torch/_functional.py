@@ -2,20 +2,23 @@
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
+from torch.compiler import is_dynamo_compiling
 from torch.nn import functional
 
 from .._arrays import as_keys
 from .._errors import InvalidError
+from . import _operators
 from ._autograd import Plain, WeightedSums, start
 from ._cuda import Gpu, is_capturing
-from ._cuda_lookups import DeviceLookup, as_int64
+from ._cuda_lookups import as_int64, make_lookup
 from ._deferred import Deferred
-from ._lookups import HOST, Bags, Bindings, HostLookup, Lookup, Selection, copy_keys
+from ._lookups import HOST, Bags, Bindings, HostLookup, Lookup, Selection
 
 if TYPE_CHECKING:
     from ._sparse_binding import SparseBinding
+
+Norm = tuple[float, float]  # max_norm and norm_type
 
 _FAKE = torch._subclasses.FakeTensor
 
@@ -27,10 +30,15 @@ def look_up(
     *,
     padding: int | None = None,
     untrained: torch.Tensor | None = None,
+    norm: Norm | None = None,
     wait: bool = False,
 ) -> torch.Tensor:
     """The key `padding` has no row. Where the mask `untrained` is set, rows get no gradient."""
+    if is_dynamo_compiling():
+        return _trace(binding, torch.as_tensor(keys), bags, padding, untrained, norm)
     _refuse_recording(binding, keys)
+    if norm is not None:
+        binding.renormalise(keys, *norm)
     binding.before_read()
     if bags is not None and _is_pooled_here(binding, keys, bags):
         keys = keys if isinstance(keys, torch.Tensor) else as_keys(keys)
@@ -48,28 +56,36 @@ def look_up_fields(bindings: Bindings, given: Any, *, wait: bool) -> torch.Tenso
     _refuse_recording(bindings[0], given)
     for binding in bindings:
         binding.before_read()
-    return _result(make_fields_lookup(bindings, given), wait)
-
-
-def make_lookup(
-    binding: "SparseBinding", given: Any, bags: Bags | None, padding: int | None
-) -> Lookup:
-    lookup: DeviceLookup | HostLookup
-    if gpu := Gpu.holding(binding.session, given):
-        lookup = DeviceLookup(gpu, binding, given, padding, bags)
-    else:
-        device = given.device if isinstance(given, torch.Tensor) else HOST
-        lookup = HostLookup.of(binding, copy_keys(given), device, bags, padding)
-    if binding.extent.is_closed:
-        _check_range(binding, lookup.keys)
-    return lookup
-
-
-def make_fields_lookup(bindings: Bindings, given: Any) -> Lookup:
-    keys = as_keys(given)
-    fields, dim = len(bindings), bindings[0].extent.dim
+    keys, fields, dim = as_keys(given), len(bindings), bindings[0].extent.dim
     selection = Selection(keys.reshape(-1, fields).T.copy(), fields, dim)
-    return HostLookup(bindings, selection, (*keys.shape, dim), HOST)
+    return _result(HostLookup(bindings, selection, (*keys.shape, dim), HOST), wait)
+
+
+def _trace(
+    binding: "SparseBinding",
+    keys: torch.Tensor,
+    bags: Bags | None,
+    padding: int | None,
+    untrained: torch.Tensor | None,
+    norm: Norm | None,
+) -> torch.Tensor:
+    """look_up(), in operations that torch.compile can put in a graph."""
+    if bags is None or bags.weights is None:
+        rows = _operators.pull(binding, keys, bags, padding, norm)
+    else:
+        bags.check(keys.shape)
+        rows = _operators.pull(binding, keys.reshape(-1), None, padding, norm)
+        rows = functional.embedding_bag(
+            torch.arange(keys.numel(), device=keys.device).view(keys.shape),
+            rows,
+            None if bags.offsets is None else torch.as_tensor(bags.offsets).long(),
+            mode="sum",
+            per_sample_weights=bags.weights.to(rows),
+            include_last_offset=bags.include_last_offset,
+        )
+    if untrained is not None:
+        rows = torch.where(untrained.unsqueeze(-1), rows.detach(), rows)
+    return rows.to(binding.parameter.dtype)
 
 
 def _is_pooled_here(binding: "SparseBinding", keys: Any, bags: Bags) -> bool:
@@ -88,22 +104,6 @@ def _result(lookup: Lookup, wait: bool, pool: Any = None) -> torch.Tensor:
         rows = rows if pool is None else pool(rows)
         rows = Plain.apply(rows) if wait and type(rows) is Deferred else rows
         return rows if weight.dtype is torch.float32 else rows.to(weight.dtype)
-
-
-def _check_range(binding: "SparseBinding", keys: Any) -> None:
-    extent = binding.extent
-    if 0 in keys.shape:
-        return
-    if isinstance(keys, np.ndarray):
-        is_outside = keys.view(np.uint64).max() >= extent.vocabulary
-    else:
-        is_outside = ((keys < 0) | (keys >= extent.vocabulary)).any()
-    if is_outside:
-        raise IndexError(
-            f"index out of range in self: {extent.name!r} has {extent.vocabulary} rows, and the "
-            f"keys run from {int(keys.min())} to {int(keys.max())}. An embedding that is made "
-            'with device="meta" takes any key once it is converted'
-        )
 
 
 def is_tracing() -> bool:
@@ -133,17 +133,14 @@ def embedding(
     norm_type: float = 2.0,
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
-    *,
-    wait: bool,
 ) -> torch.Tensor:
     padding = _padding_key(binding, padding_idx)
-    if max_norm is not None:
-        binding.renormalise(input, max_norm, norm_type)
+    norm = None if max_norm is None else (max_norm, norm_type)
     if scale_grad_by_freq:
-        places, rows, padding = _distinct_rows(binding, input, padding)
+        places, rows, padding = _distinct_rows(binding, input, padding, norm)
         return functional.embedding(places, rows, padding, scale_grad_by_freq=True)
     untrained = None if padding is None else input == padding
-    return look_up(binding, input, untrained=untrained, wait=wait)
+    return look_up(binding, input, untrained=untrained, norm=norm)
 
 
 def embedding_bag(
@@ -158,20 +155,17 @@ def embedding_bag(
     per_sample_weights: torch.Tensor | None = None,
     include_last_offset: bool = False,
     padding_idx: int | None = None,
-    *,
-    wait: bool,
 ) -> torch.Tensor:
     if input.is_nested:
         nested: Any = input
         input, offsets, include_last_offset = nested.values(), nested.offsets(), True
         per_sample_weights = None if per_sample_weights is None else per_sample_weights.values()
     padding = _padding_key(binding, padding_idx)
-    if max_norm is not None:
-        binding.renormalise(input, max_norm, norm_type)
+    norm = None if max_norm is None else (max_norm, norm_type)
     if mode in ("sum", "mean") and not scale_grad_by_freq:
         bags = Bags(mode, offsets, include_last_offset, per_sample_weights)
-        return look_up(binding, input, bags, padding=padding, wait=wait)
-    places, rows, padding = _distinct_rows(binding, input, padding)
+        return look_up(binding, input, bags, padding=padding, norm=norm)
+    places, rows, padding = _distinct_rows(binding, input, padding, norm)
     return functional.embedding_bag(
         places,
         rows,
@@ -191,9 +185,21 @@ def _padding_key(binding: "SparseBinding", padding_idx: int | None) -> int | Non
 
 
 def _distinct_rows(
-    binding: "SparseBinding", keys: torch.Tensor, padding: int | None
+    binding: "SparseBinding", keys: torch.Tensor, padding: int | None, norm: Norm | None
 ) -> tuple[torch.Tensor, torch.Tensor, int | None]:
     """A small matrix for PyTorch's own function, with the keys' and the padding's places in it."""
-    distinct, places = as_int64(keys).unique(return_inverse=True)
-    found = [] if padding is None else (distinct == padding).nonzero().flatten().tolist()
-    return places, look_up(binding, distinct, wait=True), found[0] if found else None
+    if not is_dynamo_compiling():
+        distinct, places = as_int64(keys).unique(return_inverse=True)
+        found = [] if padding is None else (distinct == padding).nonzero().flatten().tolist()
+        return places, look_up(binding, distinct, norm=norm, wait=True), found[0] if found else None
+    # No shape in a graph may depend on the keys. Repeats stay, and only the first has a place.
+    ordered = keys.reshape(-1).long().sort().values
+    places, rows = (
+        torch.searchsorted(ordered, keys.long().contiguous()),
+        look_up(binding, ordered, norm=norm),
+    )
+    if padding is None:
+        return places, rows, None
+    place_of_padding = (ordered < padding).sum().clamp(max=len(ordered) - 1)
+    rows = torch.cat([rows.index_select(0, place_of_padding[None]), rows])
+    return torch.where(keys == padding, 0, places + 1), rows, 0

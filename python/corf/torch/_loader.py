@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import random
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +13,17 @@ import torch.utils.data
 
 from .._batches import Batches
 from .._communicator import Communicator
-from .._errors import ConflictError, InvalidError
+from .._errors import ConflictError, Error, InvalidError
+from ._prefetch import prefetch
 
 _HOW_TO_VALIDATE = (
     "each batch of a corf.torch.DataLoader is a training step, which moves schedules and ages rows "
     "towards eviction: validate with torch.utils.data.DataLoader under no_grad"
 )
 _ORDERS = "corf.loader."  # in the job's state
+
+# With prefetch=, rows have this many steps in which to come from a disk.
+_BATCHES_AHEAD = 3
 
 
 def _mix(*parts: object) -> int:
@@ -111,6 +115,12 @@ def _unchanged(loaded: Any) -> Any:
     return loaded
 
 
+class _Loaded(NamedTuple):
+    turn: int  # at which it arrived
+    samples: Any
+    error: Exception | None = None  # for when the batch is needed, so that no other is blamed
+
+
 class _ReadAhead:
     """One epoch's traffic with PyTorch's loader, which always keeps `depth` tasks under way.
 
@@ -118,13 +128,22 @@ class _ReadAhead:
     runs dry, though the loop may have nothing to reserve, or give a batch that it did not name.
     """
 
-    def __init__(self, loop: Batches, depth: int, make_task: Callable[[int], _Task]) -> None:
+    def __init__(
+        self,
+        loop: Batches,
+        depth: int,
+        make_task: Callable[[int], _Task],
+        on_arrival: Callable[[Any], None] | None,
+    ) -> None:
+        """With `on_arrival`, some batches are kept loaded ahead, and it is shown each at once."""
         self._loop = loop
-        self._depth = depth
+        self._ahead = 0 if on_arrival is None else _BATCHES_AHEAD
+        self._depth = max(depth, self._ahead)
         self._make_task = make_task
+        self._on_arrival = on_arrival
         self._needed: int | None = None
-        self._under_way: set[int] = set()
-        self._ready: dict[int, tuple[int, Any]] = {}  # with the turn at which each arrived
+        self._under_way: list[int] = []  # oldest first
+        self._ready: dict[int, _Loaded] = {}
         self._turn = 0
 
     def _is_known(self, batch: int) -> bool:
@@ -136,7 +155,7 @@ class _ReadAhead:
             batch = self._loop.reserve() if len(self._ready) < self._depth else None
         if batch is None or self._is_known(batch):
             return None
-        self._under_way.add(batch)
+        self._under_way.append(batch)
         return self._make_task(batch)
 
     def need(self, batch: int) -> None:
@@ -144,14 +163,38 @@ class _ReadAhead:
         self._turn += 1
         # What has waited this long went to another trainer. If not, it is just read again.
         oldest = self._turn - 4 * self._depth
-        self._ready = {each: entry for each, entry in self._ready.items() if entry[0] >= oldest}
+        self._ready = {each: entry for each, entry in self._ready.items() if entry.turn >= oldest}
 
     def take(self, batch: int, results: Iterator[Any]) -> Any:
         while batch not in self._ready:
-            if (result := next(results)) is not None:
-                self._under_way.remove(result[0])
-                self._ready[result[0]] = self._turn, result[1]
-        return self._ready.pop(batch)[1]
+            self._receive(next(results))
+        loaded, self._needed = self._ready.pop(batch), None
+        if loaded.error is not None:
+            raise loaded.error
+        while len(self._ready) < self._ahead and self._load_ahead(results):
+            pass
+        return loaded.samples
+
+    def _load_ahead(self, results: Iterator[Any]) -> bool:
+        """Whether there may be more."""
+        try:
+            result = next(results)
+        except Exception as error:
+            if isinstance(error, Error) or not self._under_way:
+                raise
+            self._ready[self._under_way.pop(0)] = _Loaded(self._turn, None, error)
+            return False
+        self._receive(result)
+        return result is not None or bool(self._under_way)
+
+    def _receive(self, result: tuple[int, Any] | None) -> None:
+        if result is None:
+            return
+        batch, samples = result
+        self._under_way.remove(batch)
+        self._ready[batch] = _Loaded(self._turn, samples)
+        if self._on_arrival is not None:
+            self._on_arrival(samples)
 
 
 class _Feed:
@@ -180,7 +223,8 @@ class DataLoader:
 
     What a batch holds depends only on `seed`, the epoch and its number, and so do the global random
     generators while it is read. Other keywords, such as num_workers, go to PyTorch's loader.
-    With `batch_size=None`, each item of the dataset is a batch.
+    With `batch_size=None`, each item of the dataset is a batch. `prefetch(batch)` gives the keys
+    that a coming batch will look up, as {module or table: keys}, and their rows are fetched early.
     """
 
     def __init__(
@@ -193,6 +237,7 @@ class DataLoader:
         seed: int = 0,
         drop_last: bool = False,
         collate_fn: Callable[[Any], Any] | None = None,
+        prefetch: Callable[[Any], Mapping[Any, Any]] | None = None,
         **options: Any,
     ) -> None:
         if isinstance(dataset, torch.utils.data.IterableDataset):
@@ -202,6 +247,11 @@ class DataLoader:
                 raise InvalidError(f"Corf orders the samples: use shuffle= and seed=, not {name}=")
         if batch_size is not None and (not isinstance(batch_size, int) or batch_size < 1):
             raise InvalidError(f"batch_size must be a positive integer, not {batch_size!r}")
+        if prefetch is not None and not callable(prefetch):
+            raise InvalidError(
+                f"prefetch must be a function that gives a batch's keys, not {prefetch!r}. The "
+                "number of batches that a worker reads ahead is prefetch_factor"
+            )
         if collate_fn is None:
             data = torch.utils.data
             collate_fn = data.default_convert if batch_size is None else data.default_collate
@@ -213,6 +263,7 @@ class DataLoader:
         self.epoch: int | None = None
         self.batch: int | None = None
         self._comm = comm
+        self._keys_of = prefetch
         self._next_epoch: int | None = None
         self._loop: Batches | None = None
         self._feed = _Feed()
@@ -266,7 +317,9 @@ class DataLoader:
                 # Nothing is shuffled or started for an epoch that turns out to be finished.
                 if source is None:
                     _agree_on_order(self._comm, loop.epoch, self._describe_order())
-                    source = self._feed.source = _ReadAhead(loop, depth, self._tasks(loop.epoch))
+                    on_arrival = None if self._keys_of is None else self._prefetch
+                    source = _ReadAhead(loop, depth, self._tasks(loop.epoch), on_arrival)
+                    self._feed.source = source
                 source.need(batch)
                 if results is None:
                     results = iter(self._loader)
@@ -281,6 +334,10 @@ class DataLoader:
         if results is not None and session.followers and not session.has_written:
             message = f"corf: this pass trained nothing, but {_HOW_TO_VALIDATE}"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+    def _prefetch(self, samples: Any) -> None:
+        assert self._keys_of is not None
+        prefetch(self._comm, self._keys_of(samples))
 
     def _describe_order(self) -> str:
         order = f"shuffled with seed {self.seed}" if self.shuffle else "in order"

@@ -69,12 +69,16 @@ def unbound_buffers(training: Training, module: torch.nn.Module, prefix: str) ->
 class _BeforeForward:
     """A module's hook that its copies and pickles leave behind."""
 
-    def __init__(self, action: Callable[[], None] | None = None) -> None:
+    def __init__(self, action: Callable[[], None] | None = None, *, is_vital: bool = False) -> None:
+        """Compiled code passes over the action, unless it `is_vital` and so breaks the graph."""
         self._action = action
+        self._is_vital = is_vital
 
     def __call__(self, *_: Any) -> None:
         if not torch.compiler.is_compiling() and self._action is not None:
             self._action()
+        elif self._is_vital:
+            torch.compiler.disable(self._action)()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _BeforeForward, ()
@@ -161,6 +165,9 @@ class Shared:
             _model_state.add_hooks(owner)
             own = [name for name, each in owner._parameters.items() if id(each) in bound]
             self._owners += [(weakref.ref(owner), name) for name in own]
+            for name in own:
+                if isinstance(weight := owner._parameters[name], TableWeight):
+                    weight.binding.keep_token_for(owner)
             if (own or owner is module) and not isinstance(owner, torch.jit.ScriptModule):
                 hook = _BeforeForward(self._end_initialisation)
                 self._first_hooks.append(owner.register_forward_pre_hook(hook))
@@ -174,7 +181,7 @@ class Shared:
             if self._training.is_live:
                 self.pull()
 
-        module.register_forward_pre_hook(_BeforeForward(pull))
+        module.register_forward_pre_hook(_BeforeForward(pull, is_vital=self._has_layers))
 
     def _end_initialisation(self) -> None:
         """The first forward pass sees the job's values, whatever this trainer has written."""

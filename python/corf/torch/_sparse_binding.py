@@ -1,5 +1,6 @@
 """A TableWeight's tie to its sparse table."""
 
+import weakref
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from ._calls import Call
 from ._extent import Extent
 from ._gradient import KeyedRows, Part, RowGradient, join, nonzero_rows
 from ._matrix import Matrix
+from ._operators import make_token
 from ._swap import become
 from ._weight import TableWeight
 
@@ -23,6 +25,12 @@ if TYPE_CHECKING:
     from ._training import Training
 
 _UNTRAINED = "an empty table"  # the mark of one that began with nothing but its first values
+
+
+def _note_loss_of_module(reference: "weakref.ref[SparseBinding]") -> None:
+    if (binding := reference()) is not None:
+        binding.module_count -= 1
+        binding.token = binding.token if binding.module_count else None
 
 
 class SparseBinding(ParameterBinding):
@@ -43,6 +51,16 @@ class SparseBinding(ParameterBinding):
         self.is_in_same_job = False  # as the state without rows that is being loaded
         self.last_round: list[Any] = []  # the forms of the lookups in the last round that it began
         parameter.binding = self
+        self.token: torch.Tensor | None = make_token(self)  # the parameter, to torch.compile
+        self.module_count = 0  # of those that have the parameter, and are alive
+
+    def keep_token_for(self, module: torch.nn.Module) -> None:
+        self.module_count += 1
+        weakref.finalize(module, _note_loss_of_module, weakref.ref(self))
+
+    def renew_token(self) -> None:
+        """The old one's gradient has the type and the device that the parameter had."""
+        self.token = None if self.token is None else make_token(self)
 
     # Reading
 
@@ -208,5 +226,6 @@ class SparseBinding(ParameterBinding):
         if self.can_hand_back():
             values = self.matrix.data()
             self.matrix.release()
+            self.token = None
             become(self.parameter, torch.nn.Parameter(values))
             del self.parameter.binding  # type: ignore[attr-defined]

@@ -4,16 +4,18 @@ Lookups in it pull only the rows that they name. Any other operation runs on the
 is fetched for it, so PyTorch's functions and autograd treat it as they would any parameter.
 """
 
+import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch.compiler import is_dynamo_compiling
 from torch.nn import functional
 from torch.utils._pytree import tree_map_only
 
 from .._errors import InvalidError
 from .._tables import SparseTable
-from . import _functional
+from . import _functional, _operators
 from ._callers import called_from
 from ._deferred import refuse_direct_access
 
@@ -24,10 +26,26 @@ aten = torch.ops.aten
 
 _MODULES = "torch.nn.modules.module"
 
+# How the names of functions begin that need the parameter itself, and not its values.
+_NOT_TRACED = "__i", "__set", "__get__", "backward", "grad", "register"
+
 
 def _on_matrix(name: str) -> Callable[..., Any]:
     def method(self: "TableWeight", *args: Any, **kwargs: Any) -> Any:
         return getattr(self.binding.matrix.values(), name)(*args, **kwargs)
+
+    return method
+
+
+def _operator(name: str) -> Callable[..., Any]:
+    """The compiler does not pass a tensor's operators to __torch_function__()."""
+    function, traced = getattr(torch.Tensor, name), getattr(operator, name)
+
+    def method(self: "TableWeight", other: Any) -> Any:
+        if not is_dynamo_compiling():
+            return function(self, other)
+        rows = _index(self, other) if name == "__getitem__" else NotImplemented
+        return traced(*_as_matrices((self, other))) if rows is NotImplemented else rows
 
     return method
 
@@ -78,15 +96,19 @@ class TableWeight(torch.nn.Parameter):
             self.binding.matrix.release()
             with torch._C.DisableTorchFunctionSubclass():
                 torch.Tensor.data.__set__(self, self._alias(values.dtype, values.device))  # type: ignore[attr-defined]
+            self.binding.renew_token()
         if not (isinstance(values, TableWeight) and values.binding is self.binding):
             self.binding.matrix.replace(values)
 
     @classmethod
     def __torch_function__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if torch.compiler.is_compiling():
-            # Not a decorator: that would import the compiler, which takes seconds, for everyone.
-            return torch.compiler.disable(_call)(function, args, kwargs or {}, True)
-        return _call(function, args, kwargs or {}, False)
+        kwargs = kwargs or {}
+        if not is_dynamo_compiling():
+            return _call(function, args, kwargs)
+        if (result := _trace(function, args, kwargs)) is not NotImplemented:
+            return result
+        # Not a decorator: that would import the compiler, which takes seconds, for everyone.
+        return torch.compiler.disable(_call)(function, args, kwargs)
 
     @classmethod
     def __torch_dispatch__(  # type: ignore[override]
@@ -119,6 +141,14 @@ class TableWeight(torch.nn.Parameter):
             "communicator and make the model"
         )
 
+    __getitem__ = _operator("__getitem__")
+    __add__ = _operator("__add__")
+    __sub__ = _operator("__sub__")
+    __mul__ = _operator("__mul__")
+    __truediv__ = _operator("__truediv__")
+    __pow__ = _operator("__pow__")
+    __matmul__ = _operator("__matmul__")
+
     # What reaches a tensor's memory without being an operation.
     numpy = _on_matrix("numpy")
     tolist = _on_matrix("tolist")
@@ -132,13 +162,36 @@ def _matrix_of(weight: TableWeight) -> torch.Tensor:
 # ---- Functions that name the rows that they need ----
 
 
-def _call(function: Any, args: Any, kwargs: dict[str, Any], wait: bool) -> Any:
+def _call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if by_rows := _BY_ROWS.get(function):
-        result = by_rows(wait, *args, **kwargs)
+        result = by_rows(*args, **kwargs)
         if result is not NotImplemented:
             return result
     with torch._C.DisableTorchFunctionSubclass():
         return function(*args, **kwargs)
+
+
+def _trace(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """_call() for torch.compile. What may change the parameter is not for a graph."""
+    name = function.__name__
+    if name in _TRACED_BY_ROWS:
+        result = _TRACED_BY_ROWS[name](*args, **kwargs)
+        if result is not NotImplemented:
+            return result
+    if name in ("size", "dim", "numel"):
+        return function(
+            torch.empty(args[0].binding.extent.shape, device="meta"), *args[1:], **kwargs
+        )
+    is_method_in_place = name.endswith("_") and not name.endswith("__")
+    if is_method_in_place or name.startswith(_NOT_TRACED) or "out" in kwargs:
+        return NotImplemented
+    return function(*_as_matrices(args), **{key: _as_matrices(kwargs[key]) for key in kwargs})
+
+
+def _as_matrices(arg: Any) -> Any:
+    if isinstance(arg, TableWeight):
+        return _operators.matrix(arg.binding)
+    return [_as_matrices(each) for each in arg] if type(arg) in (list, tuple) else arg
 
 
 def _is_parameter(weight: Any) -> bool:
@@ -146,10 +199,10 @@ def _is_parameter(weight: Any) -> bool:
 
 
 def _lookup(over_table: Callable[..., torch.Tensor]) -> Callable[..., Any]:
-    def look_up(wait: bool, input: torch.Tensor, weight: Any, *args: Any, **kwargs: Any) -> Any:
+    def look_up(input: torch.Tensor, weight: Any, *args: Any, **kwargs: Any) -> Any:
         if not _is_parameter(weight):
             return NotImplemented
-        return over_table(weight.binding, input, *args, **kwargs, wait=wait)
+        return over_table(weight.binding, input, *args, **kwargs)
 
     return look_up
 
@@ -158,7 +211,7 @@ def _is_keys(index: Any) -> bool:
     return isinstance(index, torch.Tensor) and index.dtype in (torch.int64, torch.int32)
 
 
-def _index(_: bool, weight: Any, index: Any) -> Any:
+def _index(weight: Any, index: Any) -> Any:
     if not (_is_parameter(weight) and _is_keys(index) and index.dim()):
         return NotImplemented
     extent, keys = weight.binding.extent, index.to(weight.device)
@@ -167,9 +220,7 @@ def _index(_: bool, weight: Any, index: Any) -> Any:
     return _functional.look_up(weight.binding, keys, wait=True)
 
 
-def _index_select(
-    _: bool, weight: Any = None, dim: Any = None, index: Any = None, **rest: Any
-) -> Any:
+def _index_select(weight: Any = None, dim: Any = None, index: Any = None, **rest: Any) -> Any:
     if rest or not (_is_parameter(weight) and dim == 0 and _is_keys(index) and index.dim() == 1):
         return NotImplemented
     return _functional.look_up(weight.binding, index, wait=True)
@@ -184,13 +235,13 @@ def _as_edges(inputs: Any) -> list[Any] | None:
     return [edge(each) if isinstance(each, TableWeight) else each for each in inputs]
 
 
-def _backward(_: bool, tensors: Any, *, inputs: Any = None, **options: Any) -> Any:
+def _backward(tensors: Any, *, inputs: Any = None, **options: Any) -> Any:
     if (edges := _as_edges(inputs or ())) is None:
         return NotImplemented
     return torch.autograd.backward(tensors, inputs=edges, **options)
 
 
-def _grad(_: bool, outputs: Any, inputs: Any, **options: Any) -> Any:
+def _grad(outputs: Any, inputs: Any, **options: Any) -> Any:
     if (edges := _as_edges(inputs)) is None:
         return NotImplemented
     materialise = options.pop("materialize_grads", False)
@@ -209,6 +260,11 @@ _BY_ROWS: dict[Any, Callable[..., Any]] = {
     torch.index_select: _index_select,
     torch.autograd.backward: _backward,
     torch.autograd.grad: _grad,
+}
+_TRACED_BY_ROWS = {
+    "embedding": _BY_ROWS[functional.embedding],
+    "embedding_bag": _BY_ROWS[functional.embedding_bag],
+    "index_select": _index_select,
 }
 
 
