@@ -213,6 +213,18 @@ def test_26_modules_cost_one_round_trip(comm, pulls, style):
     assert_same_training(comm, pairs, lambda modules: MODELS[style](modules, x))
 
 
+@pytest.mark.parametrize("join", [torch.cat, torch.stack])
+@torch.no_grad()
+def test_joined_results_share_no_memory_with_their_parts(comm, join):
+    def model(modules):
+        parts = [modules[0](FLAT), torch.ones(8, DIM), modules[1](FLAT)]
+        joined = join(parts, 1)
+        parts[0].mul_(2)
+        return joined.add_(1), parts, join([rows := modules[0](FLAT), rows], 1)
+
+    assert_close(*map(model, zip(twins(comm, "a"), twins(comm, "b"), strict=True)))
+
+
 def test_a_whole_step_of_fields_and_bags_costs_one_round_trip(comm, pulls):
     together = corf.torch.Embedding(comm, "together", DIM)
     bags = [corf.torch.EmbeddingBag(comm, f"bag {field}", DIM) for field in range(FIELDS)]

@@ -8,6 +8,7 @@ from support import MODES, PATIENCE, in_processes, wait_until
 
 import corf
 import corf.torch
+from corf._library import ffi
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -78,6 +79,71 @@ def test_workers_read_ahead_and_read_nothing_twice(cluster, mode):
             if sample == 20:
                 wait_until(lambda: reads[21])
     assert reads.tolist() == [1] * 40
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_prefetch_sees_each_batch_ahead_and_nothing_is_read_twice(cluster, mode, workers):
+    reads, named = torch.zeros(20).share_memory_(), []
+
+    def read(samples):
+        reads[samples] += 1
+        return samples[0]
+
+    with cluster.communicator(mode, batches_per_step=1) as comm:
+        options = {"collate_fn": read, "prefetch": lambda each: named.append(each) or {}}
+        loader = corf.torch.DataLoader(comm, range(20), num_workers=workers, **options)
+        leads = [len(named) - 1 - sample for sample in loader]
+    assert (named, reads.tolist()) == (list(range(20)), [1] * 20)
+    assert min(leads[1:17]) >= 3
+
+
+def test_prefetch_names_the_very_keys_that_are_pulled(comm, monkeypatch):
+    model = torch.nn.ModuleDict(
+        {
+            "rows": torch.nn.Embedding(9, 2, padding_idx=0),
+            "bags": torch.nn.EmbeddingBag(9, 2, padding_idx=0),
+            "maxima": torch.nn.EmbeddingBag(9, 2, mode="max"),
+            "named": corf.torch.Embedding(comm, "named", 2, padding_key=0),
+            "fields": corf.torch.EmbeddingCollection(comm, ["a", "b"], 2),
+        }
+    )
+    modules, hinted, pulled = corf.torch.convert(comm, model).values(), [], []
+    add, prefetch = corf.torch._calls.Call.add, comm.prefetch
+
+    def note_pull(call, table, owner, keys, count, *rest):
+        pulled.append((table.name, list(ffi.cast("int64_t *", keys)[0:count])))
+        add(call, table, owner, keys, count, *rest)
+
+    def note_hint(tables):
+        hinted.extend((table.name, keys.tolist()) for table, keys in tables.items())
+        prefetch(tables)
+
+    monkeypatch.setattr(corf.torch._calls.Call, "add", note_pull)
+    monkeypatch.setattr(comm, "prefetch", note_hint)
+    data = torch.arange(24).view(12, 2) * 5 % 9
+    for keys in corf.torch.DataLoader(comm, data, 3, prefetch=lambda x: dict.fromkeys(modules, x)):
+        with torch.no_grad():
+            torch.cat([module(keys).flatten() for module in modules])
+        model["named"].table.push([1], [[1, 1]])
+    assert (len(pulled), hinted) == (24, pulled)
+
+
+def test_a_bad_batch_that_is_read_ahead_fails_in_its_turn(comm):
+    def read(samples):
+        return 1 / (samples[0] - 4)
+
+    loader = corf.torch.DataLoader(comm, range(9), collate_fn=read, prefetch=lambda _: {})
+    with pytest.raises(ZeroDivisionError):
+        list(loader)
+    assert (loader.batch, comm.global_step) == (4, 4)
+    for prefetch, message in [
+        (lambda keys: keys, "must return"),
+        (lambda keys: {torch.nn.Embedding(9, 1): keys}, "not this Embedding"),
+        (2, "prefetch_factor"),
+    ]:
+        with pytest.raises(corf.InvalidError, match=message):
+            list(corf.torch.DataLoader(comm, range(9), prefetch=prefetch))
 
 
 def test_leaving_early_ends_the_workers_and_gives_the_batch_back(comm):

@@ -35,8 +35,7 @@ def start(lookup: Lookup, *, is_trained: bool) -> Deferred:
         else:
             round_.forecast = round_.forecast or Forecast(lookup)
             result = round_.forecast.output_for(lookup, round_)
-        round_.lookups.append(lookup)
-        round_.cells.append(result._cell)
+        round_.lookups[result._cell] = lookup
         return result
 
 
@@ -65,12 +64,8 @@ class Forecast:
 
 
 def _can_be_spare(form: Form) -> bool:
-    """A weight's hook would be called with None if its output went unused."""
-    for binding in form[0]:
-        weight = binding.parameter
-        if binding.is_retired or not weight.requires_grad or weight._backward_hooks:
-            return False
-    return True
+    """A weight's hooks would be called even if its output went unused."""
+    return all(binding.is_trained_without_hooks() for binding in form[0])
 
 
 class _Pull(torch.autograd.Function):

@@ -47,7 +47,8 @@ def _lost_table(name: str) -> InvalidError:
 def _on_gradient(parameter: torch.Tensor) -> None:
     """A bound method here would leak: Python cannot collect a cycle through a gradient hook."""
     if (binding := _bindings.get(id(parameter))) is not None:
-        binding.note_gradient()
+        if binding.last_pass != torch._C._current_graph_task_id():
+            binding.note_gradient()
     elif parameter in _orphans:
         raise _lost_table(_orphans[parameter])
 
@@ -227,7 +228,7 @@ class ParameterBinding(Binding):
         self.may_share_table = False  # with another module, which has opened it by name
         self.is_omitted = False  # from the state_dict() of its module and its optimizer
         self.passes = 0  # backward passes that have reached it since its last step
-        self._last_pass = -1  # autograd's number for the newest of them
+        self.last_pass = -2  # autograd's number for the newest of them
         self.wasted_steps = 0  # at which zero_grad() had discarded what those passes gave
         self.schedule: Schedule | None = None  # of its table's handle
         self.steps = 0  # as its optimizer would have counted them
@@ -259,10 +260,14 @@ class ParameterBinding(Binding):
     def note_gradient(self) -> None:
         if self.is_retired:
             raise _lost_table(self.table.name)
-        backward_pass = torch._C._current_graph_task_id()
-        if self.training.is_live and (backward_pass != self._last_pass or not self.passes):
+        if self.training.is_live:
+            self.count_pass()
+
+    def count_pass(self) -> None:
+        """A backward pass counts once, however many gradients it brings."""
+        if (backward_pass := torch._C._current_graph_task_id()) != self.last_pass:
             self.passes += 1
-            self._last_pass = backward_pass
+            self.last_pass = backward_pass
             self.training.note_gradient(self)
 
     @abc.abstractmethod
@@ -271,6 +276,11 @@ class ParameterBinding(Binding):
 
     @abc.abstractmethod
     def push_parts(self, parts: list[Any], factor: float, call: Call) -> None: ...
+
+    def steps_with(self, other: "ParameterBinding") -> bool:
+        """Whether the gradients of two bindings of one table can go in one push."""
+        is_alike = self.table.lr == other.table.lr and self.schedule == other.schedule
+        return is_alike and self.may_share_table and other.may_share_table
 
     def discard_gradient(self) -> None:
         self.parameter.grad = None

@@ -21,6 +21,7 @@ _pack = struct.Struct(f"10Q{ffi.sizeof('corf_lookup') - 80}x").pack
 _LOOKUPS = ffi.typeof("corf_lookup[]")
 _INTEGER = ffi.typeof("uintptr_t")
 
+HOST = torch.device("cpu")
 NO_BAGS = 0, 0, 0
 
 

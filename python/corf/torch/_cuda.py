@@ -19,7 +19,7 @@ from .._session import Follower, Session
 from .._tables import DenseTable, SparseTable, Table, pull_together
 from ._calls import Call
 from ._deferred import Deferred
-from ._rounds import Round, Rounds
+from ._rounds import Destination, Round, Rounds
 
 _LIBRARY = "libcorf-cuda.so.0"
 _TYPES = {
@@ -119,12 +119,14 @@ class _StreamRound(Round):
         self._gpu = gpu
         self._stream = stream
 
-    def pull(self) -> list[torch.Tensor]:
-        pulls = [lookup.request() for lookup in self.lookups]
+    def pull(self, destination: Destination | None) -> None:
+        assert destination is None
+        pulls = [lookup.request() for lookup in self.lookups.values()]
         self._gpu.pull_now(pulls)
-        return [pull.values for pull in pulls]
+        for cell, pull in zip(self.lookups, pulls, strict=True):
+            cell.value = pull.values
 
-    def finish(self) -> None:
+    def finish(self, destination: Destination | None = None) -> None:
         user = self._gpu.stream
         if user == self._stream:
             super().finish()

@@ -8,10 +8,10 @@ import torch
 from .._arrays import as_keys
 from .._library import lib
 from .._tables import SparseTable
-from ._calls import Call
+from ._calls import HOST, Call
 from ._cuda import DistinctKeys, Gpu, Pull
 from ._gradient import KeyedRows, Part
-from ._lookups import HOST, Bags, HostLookup, Lookup, copy_keys
+from ._lookups import Bags, HostLookup, Lookup, copy_keys
 
 if TYPE_CHECKING:
     from ._sparse_binding import SparseBinding

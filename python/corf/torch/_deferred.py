@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils._python_dispatch import return_and_correct_aliasing
 
-from ._rounds import Cell, Round
+from ._rounds import Cell, Destination, Round
 
 aten = torch.ops.aten
 
@@ -70,10 +70,10 @@ class Deferred(torch.Tensor):
         cls, operation: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        postpone, changes_shape = _traits(operation)
-        if postpone and "out" not in kwargs and (round_ := _open_round_of(args)):
+        shortcut, changes_shape = _traits(operation)
+        if shortcut and "out" not in kwargs and (round_ := _open_round_of(args)):
             with round_.lock:
-                result = None if round_.done else postpone(round_, operation, args, kwargs)
+                result = None if round_.done else shortcut(round_, operation, args, kwargs)
             if result is not None:
                 return result
         result = operation(*_plain(args), **{name: _plain(arg) for name, arg in kwargs.items()})
@@ -116,11 +116,12 @@ def _plain(arg: Any) -> Any:
 
 def _open_round_of(args: Any) -> Round | None:
     """The round for which the arguments wait, if there is just one."""
+    args = args[0] if type(args[0]) is list else args
     rounds = {arg._round for arg in args if type(arg) is Deferred and not arg._round.done}
     return rounds.pop() if len(rounds) == 1 else None
 
 
-# ---- Operations that can wait ----
+# ---- Operations on results that are still waiting. Each gives None if it cannot help. ----
 
 
 class _Layout(NamedTuple):
@@ -155,7 +156,6 @@ def _layout_of_result(operation: Any, *args: Any, **kwargs: Any) -> _Layout:
 
 
 def _run_later(round_: Round, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """None if the operation must run now."""
     kept, described = [], []
     for arg in args:
         if type(arg) is Deferred and arg._round is round_:
@@ -201,6 +201,38 @@ def _drop_out(round_: Round, operation: Any, args: Any, _: dict[str, Any]) -> An
     return result, mask
 
 
+def _pull_side_by_side(round_: Round, operation: Any, args: Any, _: dict[str, Any]) -> Any:
+    """cat() or stack() of matrices along axis 1, with the rows pulled straight into the result."""
+    tensors, axis = args[0], args[1] if len(args) > 1 else 0
+    is_stack, shape = operation is aten.stack.default, tensors[0].shape
+    is_across = len(shape) == 2 and axis in (1, -2 if is_stack else -1)
+    if not is_across or type(round_) is not Round or round_.afterwards:
+        return None
+    columns: dict[Cell, int] = {}
+    others, width = [], 0
+    for each in tensors:
+        size = each.shape
+        if len(size) != 2 or size[0] != shape[0] or (is_stack and size != shape):
+            return None
+        if not each.is_cpu or each.dtype is not torch.float32 or each.layout is not torch.strided:
+            return None
+        lookup = round_.lookups.get(each._cell) if type(each) is Deferred else None
+        if lookup is None:
+            others.append((each, width))
+        elif len(lookup.bindings) > 1 or each._cell in columns:
+            return None
+        else:
+            columns[each._cell] = width
+        width += size[1]
+    final = (shape[0], len(tensors), shape[1]) if is_stack else (shape[0], width)
+    result = torch.empty(final, dtype=torch.float32, device="cpu")
+    matrix = result.view(shape[0], width) if is_stack else result
+    for each, first in others:
+        matrix.narrow(1, first, each.shape[1]).copy_(_plain(each))
+    round_.finish(Destination(matrix, columns))
+    return result
+
+
 def _decompose(_: Round, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """In inference mode, operations that are made of others arrive whole."""
     return operation.decompose(*args, **kwargs)
@@ -218,15 +250,16 @@ _VIEWS = _operations(
 _ARITHMETIC = _operations("add clone div masked_fill mean mul neg sub sum to _to_copy")
 _LIKE = _operations("empty_like new_empty new_ones new_zeros ones_like zeros_like")
 
-_WAYS_TO_POSTPONE: dict[Any, Callable[..., Any]] = {
+_SHORTCUTS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys([*_VIEWS, *_ARITHMETIC, *_IN_PLACE], _run_later),
     **dict.fromkeys(_LIKE, _without_values),
     **dict.fromkeys(_operations("dropout dropout_"), _decompose),
+    **dict.fromkeys(_operations("cat stack"), _pull_side_by_side),
     aten.native_dropout: _drop_out,
 }
 
 
 @functools.cache
 def _traits(operation: Any) -> tuple[Callable[..., Any] | None, bool]:
-    """How an operation is postponed, and whether it changes the shape of its first argument."""
-    return _WAYS_TO_POSTPONE.get(operation.overloadpacket), torch.Tag.inplace_view in operation.tags
+    """An operation's shortcut, and whether it changes the shape of its first argument."""
+    return _SHORTCUTS.get(operation.overloadpacket), torch.Tag.inplace_view in operation.tags

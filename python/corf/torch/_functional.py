@@ -10,10 +10,11 @@ from .._arrays import as_keys
 from .._errors import InvalidError
 from . import _operators
 from ._autograd import Plain, WeightedSums, start
+from ._calls import HOST
 from ._cuda import Gpu, is_capturing
 from ._cuda_lookups import as_int64, make_lookup
 from ._deferred import Deferred
-from ._lookups import HOST, Bags, Bindings, HostLookup, Lookup, Selection
+from ._lookups import Bags, Bindings, HostLookup, Lookup, Selection
 
 if TYPE_CHECKING:
     from ._sparse_binding import SparseBinding

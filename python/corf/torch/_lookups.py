@@ -11,14 +11,12 @@ from numpy.typing import NDArray
 from .._arrays import Keys, Values, as_keys, as_values
 from .._errors import InvalidError
 from .._tables import SparseTable
-from ._calls import NO_BAGS, Call, address_of, is_host_floats, read_only_address
+from ._calls import HOST, NO_BAGS, Call, address_of, is_host_floats, read_only_address
 from ._gradient import KeyedRows, Part
 from ._rounds import Rounds
 
 if TYPE_CHECKING:
     from ._sparse_binding import SparseBinding
-
-HOST = torch.device("cpu")
 
 Bindings = tuple["SparseBinding", ...]
 Edges = NDArray[np.int64]  # where each bag begins in the flattened keys, and where the last ends
@@ -167,16 +165,11 @@ class HostLookup(Lookup):
             factors = (1 / sizes.repeat(sizes)).astype(np.float32)
         return cls((binding,), Selection(keys, 1, dim, edges, factors), (*shape, dim), device)
 
-    def request(self, call: Call) -> torch.Tensor:
-        """The tensor that the call will fill."""
-        rows = torch.empty(self.shape, dtype=torch.float32, device=HOST)
-        address, width = rows.data_ptr(), len(self.bindings) * self.shape[-1]
+    def request(self, call: Call, rows: torch.Tensor, first: int = 0, stride: int = 0) -> None:
+        """Has the call fill a contiguous tensor, or a wider one from its column `first`."""
+        address, stride = rows.data_ptr() + 4 * first, stride or len(self.bindings) * self.shape[-1]
         for field, binding in enumerate(self.bindings):
-            self.selection.add_to(call, rows, field, binding.table, address, width)
-        return rows
-
-    def delivered(self, rows: torch.Tensor) -> torch.Tensor:
-        return rows if self.device == HOST else rows.to(self.device)
+            self.selection.add_to(call, rows, field, binding.table, address, stride)
 
     def parts(self, gradient: torch.Tensor) -> list[Part]:
         fields = len(self.bindings)

@@ -2,12 +2,12 @@
 
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
 from .._session import Session
-from ._calls import Call
+from ._calls import HOST, Call
 
 if TYPE_CHECKING:
     from ._autograd import Forecast
@@ -19,9 +19,27 @@ _MOST_WAITING = 1024
 class Cell:
     """A tensor that a round will produce. It has its `value` once the round is done."""
 
-    __slots__ = ("value",)
+    __slots__ = ("_columns", "value")
 
     value: torch.Tensor
+
+    def take_later(self, matrix: torch.Tensor, first: int, count: int) -> None:
+        """Its value is these columns, which are copied only if someone asks for them."""
+        self._columns = matrix, first, count
+
+    def __getattr__(self, name: str) -> torch.Tensor:
+        if name != "value":
+            raise AttributeError(name)
+        matrix, first, count = self._columns
+        self.value = matrix.narrow(1, first, count).clone(memory_format=torch.contiguous_format)
+        return self.value
+
+
+class Destination(NamedTuple):
+    """A matrix for some lookups' results, with the column at which each begins."""
+
+    matrix: torch.Tensor
+    columns: dict[Cell, int]
 
 
 class Round:
@@ -33,37 +51,47 @@ class Round:
     def __init__(self, session: Session, lock: "threading.RLock") -> None:
         self.session = session
         self.lock = lock
-        self.lookups: list[Any] = []
-        self.cells: list[Cell] = []  # one for each lookup
+        self.lookups: dict[Cell, Any] = {}
         self.afterwards: list[tuple[Cell, Callable[[], torch.Tensor]]] = []
         self.forecast: Forecast | None = None
         self.done = False
         self.is_ready = False  # done, and its results need no finish() on any stream
 
-    def pull(self) -> list[torch.Tensor]:
-        call = Call(self.session)
-        results = [lookup.request(call) for lookup in self.lookups]
+    def pull(self, destination: Destination | None) -> None:
+        """Gives the lookups' cells their values."""
+        call, (matrix, columns) = Call(self.session), destination or (None, {})
+        own = []
+        for cell, lookup in self.lookups.items():
+            if matrix is not None and cell in columns:
+                lookup.request(call, matrix, columns[cell], matrix.shape[1])
+            else:
+                rows = torch.empty(lookup.shape, dtype=torch.float32, device=HOST)
+                lookup.request(call, rows)
+                own.append((cell, rows, lookup.device))
         call.pull()
-        pairs = zip(self.lookups, results, strict=True)
-        return [lookup.delivered(rows) for lookup, rows in pairs]
+        for cell, rows, device in own:
+            cell.value = rows if device == HOST else rows.to(device)
+        if matrix is not None:
+            unchanged = torch._lazy_clone(matrix)  # whatever the program does to the matrix
+            for cell, first in columns.items():
+                cell.take_later(unchanged, first, self.lookups[cell].shape[1])
 
-    def finish(self) -> None:
+    def finish(self, destination: Destination | None = None) -> None:
         """After a failure the round still waits, and the next use of a result tries again."""
         with self.lock:
             if self.done:
                 return
             if torch.is_inference_mode_enabled():  # the results may be used outside it
                 with torch.inference_mode(False):
-                    self._complete()
+                    self._complete(destination)
             else:
-                self._complete()
+                self._complete(destination)
             self.done = True
             self.is_ready = type(self) is Round
-            self.lookups, self.cells, self.afterwards, self.forecast = [], [], [], None
+            self.lookups, self.afterwards, self.forecast = {}, [], None
 
-    def _complete(self) -> None:
-        for cell, rows in zip(self.cells, self.pull() if self.lookups else (), strict=True):
-            cell.value = rows
+    def _complete(self, destination: Destination | None) -> None:
+        self.pull(destination)
         if self.afterwards:
             with torch._C._DisableAutocast():  # the work has been cast already
                 for cell, work in self.afterwards:

@@ -171,24 +171,29 @@ class SparseBinding(ParameterBinding):
     # Stepping
 
     def note_gradient(self) -> None:
-        if isinstance(self.parameter, TableWeight):
-            self._refuse_if_out_of_reach()
-        super().note_gradient()
+        with torch._C.DisableTorchFunctionSubclass():
+            if isinstance(self.parameter, TableWeight):
+                self._refuse_if_out_of_reach()
+            if self.is_retired or self.parameter.grad is not None:  # or its output was a spare
+                super().note_gradient()
 
-    def accumulate(self, part: Part) -> bool:
-        """Adds to .grad as autograd would, in a fraction of the time. False leaves it to autograd,
-        which then runs the program's hooks."""
+    def is_trained_without_hooks(self) -> bool:
+        """Whether nothing but Corf sees a gradient on its way into .grad."""
         weight = self.parameter
         has_hooks = weight._backward_hooks or len(weight._post_accumulate_grad_hooks or ()) != 1
-        if has_hooks or self.is_retired or not self.training.is_live or not weight.requires_grad:
+        return weight.requires_grad and not has_hooks and not self.is_retired
+
+    def accumulate(self, part: Part) -> bool:
+        """Adds to .grad as autograd would, but much faster. False leaves that to autograd."""
+        if not self.is_trained_without_hooks() or not self.training.is_live:
             return False
-        if (gradient := weight.grad) is None:
-            weight.grad = RowGradient.of(part, self)
+        if (gradient := self.parameter.grad) is None:
+            self.parameter.grad = RowGradient.of(part, self)
         elif type(gradient) is RowGradient:
             gradient.held.add([part])
         else:
             return False
-        ParameterBinding.note_gradient(self)
+        self.count_pass()
         return True
 
     def take_gradient(self, *, clear: bool) -> list[Part]:

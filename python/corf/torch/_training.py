@@ -116,16 +116,22 @@ class Training(Follower):
     ) -> None:
         """Modules that share a table make one push, so that each row takes one step."""
         self._has_stepped = True
-        pushes: dict[Any, tuple[ParameterBinding, list[Any]]] = {}
+        by_table: dict[str, list[tuple[ParameterBinding, list[Any]]]] = {}
         for binding, factor in factors.items():
             binding.passes = 0
-            if parts := binding.take_gradient(clear=clear):
-                binding.steps += 1
-                table = binding.table
-                alike = binding.may_share_table and (table.name, table.lr, binding.schedule, factor)
-                pushes.setdefault(alike or binding, (binding, []))[1].extend(parts)
-        for binding, parts in pushes.values():
-            binding.push_parts(parts, factors[binding], call)
+            if not (parts := binding.take_gradient(clear=clear)):
+                continue
+            binding.steps += 1
+            pushes = by_table.setdefault(binding.table._name, [])
+            for other, its_parts in pushes:
+                if factors[other] == factor and binding.steps_with(other):
+                    its_parts += parts
+                    break
+            else:
+                pushes.append((binding, parts))
+        for pushes in by_table.values():
+            for binding, parts in pushes:
+                binding.push_parts(parts, factors[binding], call)
 
     @staticmethod
     def _refuse_waste(unheld: list[ParameterBinding]) -> None:
