@@ -66,7 +66,12 @@ def main() -> None:
         model = DeepFM(comm)
         corf.torch.share(comm, model, corf.Adagrad(lr=DENSE_RATE))
         loader = corf.torch.DataLoader(
-            comm, train, args.batch_size, shuffle=True, num_workers=args.workers
+            comm,
+            train,
+            args.batch_size,
+            shuffle=True,
+            num_workers=args.workers,
+            prefetch=lambda batch: {model.weights: batch[0], model.vectors: batch[0]},
         )
         for _ in range(args.epochs):
             for keys, labels in loader:

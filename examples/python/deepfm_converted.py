@@ -52,7 +52,13 @@ def main() -> None:
     with corf.Communicator(mode="sync", batches_per_step=3) as comm:
         model = corf.torch.convert(comm, DeepFM(), init=corf.Normal(0, 0.01))
         optimizer = make_optimizer(model)
-        loader = corf.torch.DataLoader(comm, train, args.batch_size, shuffle=True)
+        loader = corf.torch.DataLoader(
+            comm,
+            train,
+            args.batch_size,
+            shuffle=True,
+            prefetch=lambda batch: {model.weights: batch[0], model.vectors: batch[0]},
+        )
         for _ in range(args.epochs):
             for keys, labels in loader:
                 optimizer.zero_grad()

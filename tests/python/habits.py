@@ -110,6 +110,8 @@ def _is_valid_in_corf(habits):
     needs_matrix = "clamp", "average", "swap values", "edit the state", "copy the optimizer"
     if habits.fields != "none" and (habits.penalty != "none" or habits.between in needs_matrix):
         return False
+    if habits.prefetch and habits.comm_step:  # the loader takes the steps
+        return False
     if habits.compile:  # PyTorch cannot differentiate compiled code twice
         is_repeated = habits.backward in ("twice", "grad first", "grad assigned")
         return not is_repeated and habits.penalty != "gradient"
