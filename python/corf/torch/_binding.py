@@ -297,8 +297,17 @@ class ParameterBinding(Binding):
 
     def follow(self, optimizer: torch.optim.Optimizer, rule: Optimizer, rate: float) -> None:
         """Makes the table step as the optimizer would."""
-        is_another = self._stepper is not None and self._stepper() is not optimizer
         rollbacks = lib.corf_rollbacks(self.session.handle)
+        is_unchanged = rule is self.rule and rollbacks == self._rule_set_at[0]
+        if not is_unchanged or not self.is_stepped_by(optimizer):
+            self._take_rule(optimizer, rule, rate, rollbacks)
+        if self.table.lr != rate:
+            self.table.lr = rate
+
+    def _take_rule(
+        self, optimizer: torch.optim.Optimizer, rule: Optimizer, rate: float, rollbacks: int
+    ) -> None:
+        is_another = self._stepper is not None and self._stepper() is not optimizer
         if is_another:
             self._change_stepper(optimizer, rule)
         elif self.rule not in (None, rule) and self._rule_set_at[1] == self.steps - 1:
@@ -312,8 +321,6 @@ class ParameterBinding(Binding):
             self.rule, self._rule_set_at = rule, (rollbacks, self.steps)
         if self._stepper is None or is_another:
             self._stepper = weakref.ref(optimizer)
-        if self.table.lr != rate:
-            self.table.lr = rate
 
     def _change_stepper(self, optimizer: torch.optim.Optimizer, rule: Optimizer) -> None:
         """A new optimizer starts from a fresh state."""

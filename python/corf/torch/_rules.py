@@ -27,21 +27,27 @@ _UNSUPPORTED = {
 }
 
 
+@functools.lru_cache(256)
+def _make(kind: Callable[..., Optimizer], *args: Any, **settings: Any) -> Optimizer:
+    """Every step asks for each group's rule. The same object is quicker to get, and to compare."""
+    return kind(*args, **settings)
+
+
 def _sgd(group: Group) -> Optimizer:
     decay, nesterov = float(group["weight_decay"]), bool(group["nesterov"])
-    return SGD(0, float(group["momentum"]), weight_decay=decay, nesterov=nesterov)
+    return _make(SGD, 0, float(group["momentum"]), weight_decay=decay, nesterov=nesterov)
 
 
 def _adagrad(group: Group) -> Optimizer:
     start, decay = float(group["initial_accumulator_value"]), float(group["weight_decay"])
-    return Adagrad(0, start, float(group["eps"]), weight_decay=decay)
+    return _make(Adagrad, 0, start, float(group["eps"]), weight_decay=decay)
 
 
 def _adam(group: Group, decoupled: bool = False) -> Optimizer:
     betas = float(group["betas"][0]), float(group["betas"][1])
     decay = float(group.get("weight_decay", 0))
     decoupled = decoupled or group.get("decoupled_weight_decay", False)
-    return Adam(0, betas, float(group["eps"]), decay, decoupled=decoupled and decay != 0)
+    return _make(Adam, 0, betas, float(group["eps"]), decay, decoupled=decoupled and decay != 0)
 
 
 # AdamW comes before Adam, of which it is a subclass.
