@@ -86,7 +86,7 @@ def _trace(
         )
     if untrained is not None:
         rows = torch.where(untrained.unsqueeze(-1), rows.detach(), rows)
-    return rows.to(binding.parameter.dtype)
+    return rows.to(binding.dtype)
 
 
 def _is_pooled_here(binding: "SparseBinding", keys: Any, bags: Bags) -> bool:

@@ -1,7 +1,7 @@
 """Looks keys up in a copy of a table, with operations that torch.export and ONNX have."""
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 
@@ -9,6 +9,7 @@ from .._library import lib
 from .._tables import SparseTable
 
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
+_UNIFORM, _NORMAL = lib.CORF_UNIFORM, lib.CORF_NORMAL  # a tracer cannot look into `lib`
 
 
 def _signed(bits: int) -> int:
@@ -32,7 +33,8 @@ def _fraction(bits: torch.Tensor) -> torch.Tensor:
     return (bits & 0xFFFFFF).float() * 2.0**-24
 
 
-class InitialValues(NamedTuple):
+@dataclass(frozen=True)
+class InitialValues:
     """What kvstore/update/initializer.c gives a key that has no row, to within rounding."""
 
     kind: int
@@ -48,12 +50,12 @@ class InitialValues(NamedTuple):
         return cls(definition.init.kind, definition.init.a, definition.init.b, salt, table.dim)
 
     def __call__(self, keys: torch.Tensor) -> torch.Tensor:
-        if self.kind not in (lib.CORF_UNIFORM, lib.CORF_NORMAL):
+        if self.kind not in (_UNIFORM, _NORMAL):
             return torch.full((*keys.shape, self.dim), float(self.a), device=keys.device)
         strides = [_signed((place + 1) * _GOLDEN_RATIO) for place in range(self.dim)]
         stream = _hash(_hash(keys) ^ self.salt).unsqueeze(-1)
         bits = _hash(stream + torch.tensor(strides, device=keys.device))
-        if self.kind == lib.CORF_UNIFORM:
+        if self.kind == _UNIFORM:
             return self.a + (self.b - self.a) * _fraction(_shifted(bits, 40))
         chance = (_shifted(bits, 33).float() + 0.5) * 2.0**-31
         angle = (_fraction(bits) - 0.5) * math.pi

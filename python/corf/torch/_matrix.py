@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from .. import _whole_rows
-from .._library import lib
+from .._library import ffi, lib
 
 if TYPE_CHECKING:
     from ._sparse_binding import SparseBinding
@@ -19,7 +19,11 @@ _FLOATS_A_PULL = 8 << 20
 
 
 def _users(tensor: torch.Tensor) -> int:
-    return int(torch._C._storage_Use_Count(tensor.untyped_storage()._cdata))
+    storage = tensor.untyped_storage()._cdata
+    if hasattr(torch._C, "_storage_Use_Count"):
+        return int(torch._C._storage_Use_Count(storage))
+    # PyTorch 2.4 has that only with CUDA. Its count follows the object's pointer to its methods.
+    return int(ffi.cast("uint32_t *", storage)[2])
 
 
 class _Copy:

@@ -89,7 +89,7 @@ def _leave_gradient(token: torch.Tensor, gradient: Part | torch.Tensor) -> torch
 def _token_of(binding: "SparseBinding") -> torch.Tensor:
     if binding.token is None:
         raise InvalidError("a table's parameter cannot be compiled once its module is gone")
-    return binding.token if binding.parameter.requires_grad else binding.token.detach()
+    return binding.token if binding.is_trained else binding.token.detach()
 
 
 def _operator(name: str, schema: str) -> Any:
@@ -227,8 +227,7 @@ torch.library.register_autograd("corf::pull", _differentiate_pull, setup_context
 
 def matrix(binding: "SparseBinding") -> torch.Tensor:
     """A copy, for the compiler to trace."""
-    weight, extent = binding.parameter, binding.extent
-    form = extent.check_matrix(), extent.dim, weight.dtype, weight.device
+    form = binding.extent.check_matrix(), binding.extent.dim, binding.dtype, binding.device
     return torch.ops.corf.matrix.default(_token_of(binding), *form)  # type: ignore[no-any-return]
 
 

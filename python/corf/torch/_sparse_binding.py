@@ -44,22 +44,34 @@ class SparseBinding(ParameterBinding):
         extent: Extent,
         **rule: bool,
     ) -> None:
+        parameter.binding = self
         super().__init__(training, table, parameter, **rule)
         self.extent = extent
         self.matrix = Matrix(self)
         self.is_unused = False  # its module is gone
         self.is_in_same_job = False  # as the state without rows that is being loaded
         self.last_round: list[Any] = []  # the forms of the lookups in the last round that it began
-        parameter.binding = self
         self.token: torch.Tensor | None = make_token(self)  # the parameter, to torch.compile
+        self.note_form()
         self.module_count = 0  # of those that have the parameter, and are alive
 
     def keep_token_for(self, module: torch.nn.Module) -> None:
         self.module_count += 1
         weakref.finalize(module, _note_loss_of_module, weakref.ref(self))
 
-    def renew_token(self) -> None:
-        """The old one's gradient has the type and the device that the parameter had."""
+    def note_form(self) -> None:
+        """Copies what compiled code must know of the parameter, which it cannot ask."""
+        with torch._C.DisableTorchFunctionSubclass():
+            weight = self.parameter
+            self.is_trained, self.dtype, self.device = (
+                weight.requires_grad,
+                weight.dtype,
+                weight.device,
+            )
+
+    def note_move(self) -> None:
+        """The token's gradient must have the parameter's new type and device."""
+        self.note_form()
         self.token = None if self.token is None else make_token(self)
 
     # Reading

@@ -96,7 +96,7 @@ class TableWeight(torch.nn.Parameter):
             self.binding.matrix.release()
             with torch._C.DisableTorchFunctionSubclass():
                 torch.Tensor.data.__set__(self, self._alias(values.dtype, values.device))  # type: ignore[attr-defined]
-            self.binding.renew_token()
+            self.binding.note_move()
         if not (isinstance(values, TableWeight) and values.binding is self.binding):
             self.binding.matrix.replace(values)
 
@@ -159,12 +159,12 @@ def _matrix_of(weight: TableWeight) -> torch.Tensor:
     return weight.binding.matrix.values()
 
 
-# ---- Functions that name the rows that they need ----
+# ---- Functions that need only some rows, or the parameter itself ----
 
 
 def _call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    if by_rows := _BY_ROWS.get(function):
-        result = by_rows(*args, **kwargs)
+    if override := _OVERRIDES.get(function):
+        result = override(*args, **kwargs)
         if result is not NotImplemented:
             return result
     with torch._C.DisableTorchFunctionSubclass():
@@ -174,8 +174,8 @@ def _call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 def _trace(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """_call() for torch.compile. What may change the parameter is not for a graph."""
     name = function.__name__
-    if name in _TRACED_BY_ROWS:
-        result = _TRACED_BY_ROWS[name](*args, **kwargs)
+    if name in _TRACED:
+        result = _TRACED[name](*args, **kwargs)
         if result is not NotImplemented:
             return result
     if name in ("size", "dim", "numel"):
@@ -214,7 +214,7 @@ def _is_keys(index: Any) -> bool:
 def _index(weight: Any, index: Any) -> Any:
     if not (_is_parameter(weight) and _is_keys(index) and index.dim()):
         return NotImplemented
-    extent, keys = weight.binding.extent, index.to(weight.device)
+    extent, keys = weight.binding.extent, index.to(weight.binding.device)
     if extent.is_closed:
         keys = torch.where(keys < 0, keys + extent.vocabulary, keys)
     return _functional.look_up(weight.binding, keys, wait=True)
@@ -252,7 +252,14 @@ def _grad(outputs: Any, inputs: Any, **options: Any) -> Any:
     )
 
 
-_BY_ROWS: dict[Any, Callable[..., Any]] = {
+def _set_requires_grad(weight: Any, requires_grad: bool = True) -> Any:
+    with torch._C.DisableTorchFunctionSubclass():
+        weight.requires_grad_(requires_grad)
+    weight.binding.note_form()
+    return weight
+
+
+_OVERRIDES: dict[Any, Callable[..., Any]] = {
     functional.embedding: _lookup(_functional.embedding),
     functional.embedding_bag: _lookup(_functional.embedding_bag),
     torch.Tensor.__getitem__: _index,
@@ -260,10 +267,12 @@ _BY_ROWS: dict[Any, Callable[..., Any]] = {
     torch.index_select: _index_select,
     torch.autograd.backward: _backward,
     torch.autograd.grad: _grad,
+    torch.Tensor.requires_grad_: _set_requires_grad,
+    torch.Tensor.requires_grad.__set__: _set_requires_grad,  # type: ignore[attr-defined]
 }
-_TRACED_BY_ROWS = {
-    "embedding": _BY_ROWS[functional.embedding],
-    "embedding_bag": _BY_ROWS[functional.embedding_bag],
+_TRACED = {
+    "embedding": _OVERRIDES[functional.embedding],
+    "embedding_bag": _OVERRIDES[functional.embedding_bag],
     "index_select": _index_select,
 }
 
