@@ -31,7 +31,7 @@ def address_of(array: NDArray[Any] | None) -> int:
 
 def read_only_address(tensor: torch.Tensor) -> int:
     """Of float32 values. data_ptr() would make a copy-on-write tensor take its copy."""
-    return int(torch._C._data_address(tensor) + 4 * tensor.storage_offset())
+    return int(torch._C._data_address(tensor) + 4 * tensor.storage_offset())  # type: ignore[attr-defined]
 
 
 def is_host_floats(tensor: torch.Tensor) -> bool:
@@ -71,9 +71,8 @@ class Call:
 
     def add_dense(self, table: DenseTable, values: torch.Tensor | NDArray[np.float32]) -> None:
         """For a push, or for a pull into a float32 array of the table's shape."""
-        is_tensor = isinstance(values, torch.Tensor)
-        if is_tensor and is_host_floats(values) and values.is_contiguous():  # type: ignore[arg-type,union-attr]
-            self.add(table, values, 0, values.numel(), read_only_address(values))  # type: ignore[arg-type,union-attr]
+        if isinstance(values, torch.Tensor) and is_host_floats(values) and values.is_contiguous():
+            self.add(table, values, 0, values.numel(), read_only_address(values))
         else:
             array = as_values(values, table.shape, "gradients", table.name)
             self.add(table, array, 0, array.size, address_of(array))

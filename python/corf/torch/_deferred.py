@@ -184,13 +184,13 @@ def _run_later(round_: Round, operation: Any, args: Any, kwargs: dict[str, Any])
     return result
 
 
-def _without_values(_: Round, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def _without_values(round_: Round, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     like = args[0]
     empty = torch.empty_strided(like.shape, like.stride(), dtype=like.dtype, device=like.device)
     return operation(empty, *args[1:], **kwargs)
 
 
-def _drop_out(round_: Round, operation: Any, args: Any, _: dict[str, Any]) -> Any:
+def _drop_out(round_: Round, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """A GPU's fused dropout. The mask is drawn now, to keep the order of the random numbers."""
     rows, chance, is_training = args
     if is_training is False:
@@ -201,7 +201,7 @@ def _drop_out(round_: Round, operation: Any, args: Any, _: dict[str, Any]) -> An
     return result, mask
 
 
-def _pull_side_by_side(round_: Round, operation: Any, args: Any, _: dict[str, Any]) -> Any:
+def _pull_side_by_side(round_: Round, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """cat() or stack() of matrices along axis 1, with the rows pulled straight into the result."""
     tensors, axis = args[0], args[1] if len(args) > 1 else 0
     is_stack, shape = operation is aten.stack.default, tensors[0].shape
@@ -233,7 +233,7 @@ def _pull_side_by_side(round_: Round, operation: Any, args: Any, _: dict[str, An
     return result
 
 
-def _decompose(_: Round, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def _decompose(round_: Round, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """In inference mode, operations that are made of others arrive whole."""
     return operation.decompose(*args, **kwargs)
 

@@ -148,12 +148,13 @@ class HostLookup(Lookup):
         if bags is None and padding is None:
             return cls((binding,), Selection(keys, 1, dim), (*keys.shape, dim), device)
         if bags is None:  # each key is a bag, which is empty for padding
-            edges, shape, factors = _even_edges(keys.size, 1), keys.shape, None
+            edges, shape = _even_edges(keys.size, 1), keys.shape
         else:
-            edges, factors = bags.edges(keys.shape), bags.weights
+            edges = bags.edges(keys.shape)
             shape = (len(edges) - 1,)
-        if factors is not None:
-            factors = as_values(factors, keys.shape, "weights", binding.extent.name).flatten()
+        factors: Values | None = None
+        if bags is not None and bags.weights is not None:
+            factors = as_values(bags.weights, keys.shape, "weights", binding.extent.name).flatten()
             if not np.isfinite(factors).all():  # found later, it would fail the whole round
                 raise InvalidError(f"table {binding.extent.name!r}: weights must be finite")
         if padding is not None:

@@ -8,7 +8,7 @@ gradient of zero. When that arrives, the token's node hands the real one to the 
 
 import itertools
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -77,7 +77,9 @@ class _Token(torch.autograd.Function):
 def _gradients_of_pass() -> dict[int, list[Part | torch.Tensor]]:
     if (task := torch._C._current_graph_task_id()) not in _gradients:
         _gradients[task] = {}
-        torch.autograd.Variable._execution_engine.queue_callback(lambda: _gradients.pop(task))
+        torch.autograd.Variable._execution_engine.queue_callback(
+            lambda: _gradients.__delitem__(task)
+        )
     return _gradients[task]
 
 
@@ -92,15 +94,11 @@ def _token_of(binding: "SparseBinding") -> torch.Tensor:
     return binding.token if binding.is_trained else binding.token.detach()
 
 
-def _operator(name: str, schema: str) -> Any:
-    """Gives the decorator for its kernel."""
-
-    def define(kernel: Any) -> Any:
-        torch.library.define(f"corf::{name}", schema, tags=[torch.Tag.pt2_compliant_tag, *_TAGS])
-        torch.library.impl(f"corf::{name}", "default", kernel)
-        return kernel
-
-    return define
+def _define(name: str, schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> None:
+    """`fake` gives results of the right shapes, without values, while the compiler traces."""
+    torch.library.define(f"corf::{name}", schema, tags=[torch.Tag.pt2_compliant_tag, *_TAGS])
+    torch.library.impl(f"corf::{name}", "default", kernel)
+    torch.library.register_fake(f"corf::{name}", fake)
 
 
 def _unique() -> torch.Tensor:
@@ -153,10 +151,6 @@ def _lookups(tokens: Tensors, keys: Tensors, offsets: Tensors, forms: Any) -> It
         yield make_lookup(_bindings[int(token.item())], some.detach(), bags, padding)
 
 
-_LOOKUPS = "Tensor[] tokens, Tensor[] keys, Tensor[] offsets, SymInt[] forms"
-
-
-@_operator("pull", f"({_LOOKUPS}, float[] norms) -> Tensor[]")
 def _pull(tokens: Tensors, keys: Tensors, offsets: Tensors, forms: Any, norms: Any) -> Tensors:
     """`norms` has each lookup's max_norm, or -1, and its norm_type."""
     results = []
@@ -169,8 +163,7 @@ def _pull(tokens: Tensors, keys: Tensors, offsets: Tensors, forms: Any, norms: A
     return [each.wait() for each in results]
 
 
-@torch.library.register_fake("corf::pull")
-def _(tokens: Tensors, keys: Tensors, offsets: Tensors, forms: Any, norms: Any) -> Tensors:
+def _fake_pull(tokens: Tensors, keys: Tensors, offsets: Tensors, forms: Any, norms: Any) -> Tensors:
     _fusion.watch_graph()
     results = []
     for some, starts, form in zip(keys, offsets, _forms(forms), strict=True):
@@ -181,7 +174,6 @@ def _(tokens: Tensors, keys: Tensors, offsets: Tensors, forms: Any, norms: Any) 
     return results
 
 
-@_operator("pull_backward", f"({_LOOKUPS}, Tensor[] gradients, Tensor unique) -> Tensor[]")
 def _pull_backward(
     tokens: Tensors, keys: Tensors, offsets: Tensors, forms: Any, gradients: Tensors, _: Any
 ) -> Tensors:
@@ -191,8 +183,7 @@ def _pull_backward(
     return [_leave_gradient(token, part) for token, part in zip(tokens, parts, strict=True)]
 
 
-@torch.library.register_fake("corf::pull_backward")
-def _(tokens: Tensors, *_: Any) -> Tensors:
+def _fake_pull_backward(tokens: Tensors, *_: Any) -> Tensors:
     return [torch.empty_like(token) for token in tokens]
 
 
@@ -219,6 +210,14 @@ def _differentiate_pull(ctx: Any, gradients: Any) -> Any:
     return [by_place.get(at) for at in range(count)], [None] * count, [None] * count, None, None
 
 
+_LOOKUPS = "Tensor[] tokens, Tensor[] keys, Tensor[] offsets, SymInt[] forms"
+_define("pull", f"({_LOOKUPS}, float[] norms) -> Tensor[]", _pull, _fake_pull)
+_define(
+    "pull_backward",
+    f"({_LOOKUPS}, Tensor[] gradients, Tensor unique) -> Tensor[]",
+    _pull_backward,
+    _fake_pull_backward,
+)
 torch.library.register_autograd("corf::pull", _differentiate_pull, setup_context=_save_lookups)
 
 
@@ -231,26 +230,20 @@ def matrix(binding: "SparseBinding") -> torch.Tensor:
     return torch.ops.corf.matrix.default(_token_of(binding), *form)  # type: ignore[no-any-return]
 
 
-@_operator(
-    "matrix", "(Tensor token, SymInt rows, SymInt dim, ScalarType dtype, Device on) -> Tensor"
-)
 def _matrix(token: torch.Tensor, *_: Any) -> torch.Tensor:
     return _bindings[int(token.item())].matrix.values().clone(memory_format=torch.contiguous_format)
 
 
-@torch.library.register_fake("corf::matrix")
-def _(token: torch.Tensor, rows: int, dim: int, dtype: Any, on: Any) -> torch.Tensor:
+def _fake_matrix(token: torch.Tensor, rows: int, dim: int, dtype: Any, on: Any) -> torch.Tensor:
     _fusion.watch_graph()
     return token.new_empty((rows, dim), dtype=dtype, device=on)
 
 
-@_operator("matrix_backward", "(Tensor token, Tensor gradient, Tensor unique) -> Tensor")
 def _matrix_backward(token: torch.Tensor, gradient: torch.Tensor, _: Any) -> torch.Tensor:
     return _leave_gradient(token, gradient.clone())
 
 
-@torch.library.register_fake("corf::matrix_backward")
-def _(token: torch.Tensor, *_: Any) -> torch.Tensor:
+def _fake_matrix_backward(token: torch.Tensor, *_: Any) -> torch.Tensor:
     return torch.empty_like(token)
 
 
@@ -263,4 +256,16 @@ def _differentiate_matrix(ctx: Any, gradient: torch.Tensor) -> Any:
     return zero, None, None, None, None
 
 
+_define(
+    "matrix",
+    "(Tensor token, SymInt rows, SymInt dim, ScalarType dtype, Device on) -> Tensor",
+    _matrix,
+    _fake_matrix,
+)
+_define(
+    "matrix_backward",
+    "(Tensor token, Tensor gradient, Tensor unique) -> Tensor",
+    _matrix_backward,
+    _fake_matrix_backward,
+)
 torch.library.register_autograd("corf::matrix", _differentiate_matrix, setup_context=_save_token)
