@@ -294,6 +294,13 @@ def test_lookups_may_differ_from_those_of_the_step_before(comm):
     assert [each is not None for each in hooked] == [True] * 5
 
 
+def test_a_backward_pass_may_name_an_embeddings_parameter(comm):
+    fields = [corf.torch.Embedding(comm, n, 1, optimizer=corf.Sum(), init=None) for n in "ab"]
+    sum(field(FLAT[:1]) for field in fields).backward(inputs=[fields[1].weight])
+    comm.step()
+    assert [field.table.size() for field in fields] == [0, 1]
+
+
 def test_many_lookups_in_one_table_are_one_backward_pass(comm):
     pairs = [twins(comm, "e")]
     assert_same_training(comm, pairs, lambda m: torch.cat([m[0](FLAT).tanh() for _ in range(70)]))

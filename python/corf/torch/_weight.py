@@ -231,8 +231,15 @@ def _as_edges(inputs: Any) -> list[Any] | None:
     weights = [each for each in inputs if isinstance(each, TableWeight)]
     if not weights or not all(each.requires_grad for each in weights):
         return None
-    edge = torch.autograd.graph.get_gradient_edge
-    return [edge(each) if isinstance(each, TableWeight) else each for each in inputs]
+    return [_edge(each) if isinstance(each, TableWeight) else each for each in inputs]
+
+
+def _edge(weight: TableWeight) -> Any:
+    """PyTorch would find it through a view, which needs the whole matrix."""
+    if not _is_parameter(weight):
+        return torch.autograd.graph.get_gradient_edge(weight)
+    node: Any = _operators.make_token(weight.binding).grad_fn
+    return torch.autograd.graph.GradientEdge(*node.next_functions[0])
 
 
 def _backward(tensors: Any, *, inputs: Any = None, **options: Any) -> Any:
