@@ -312,6 +312,7 @@ class DataLoader:
         session.has_written = False
         depth = self._loader.num_workers * (self._loader.prefetch_factor or 0)
         source = results = None
+        needs_reservation = False
         try:
             for given, batch in enumerate(loop, 1):
                 # Nothing is shuffled or started for an epoch that turns out to be finished.
@@ -326,7 +327,11 @@ class DataLoader:
                 self.batch = batch
                 samples = source.take(batch, results)
                 loop._is_last = given == len(self)
+                if needs_reservation:
+                    loop.reserve()
                 yield samples
+                # An optimizer's step brings the next batch along only if that is reserved.
+                needs_reservation = loop._is_spent() and not depth and self._keys_of is None
         finally:
             if self._feed.source is source:
                 self._feed.source = None
