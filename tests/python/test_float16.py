@@ -171,3 +171,12 @@ def test_a_converted_model_stays_near_the_original(comm):
     assert comm.table("0.weight").dtype == "float16"
     assert torch.equal(weight, weight.half().float())
     torch.testing.assert_close(weight, expected, atol=0.01, rtol=0)
+
+
+def test_a_module_and_its_copy_agree_on_keys_without_rows(comm):
+    module = corf.torch.Embedding(comm, "rows", 4, init=corf.Uniform(0, 1), dtype="float16")
+    keys = torch.arange(10)
+    assert module.table.dtype == "float16"
+    assert torch.equal(corf.torch.to_torch(module)(keys), module(keys))
+    with pytest.raises(corf.InvalidError, match='dtype="float16"'):
+        corf.torch.Embedding(comm, "other", 4, dtype=torch.float16)

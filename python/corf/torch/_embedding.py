@@ -40,7 +40,6 @@ _PYTORCH_KEYWORDS = {
     "_weight": "use from_pretrained()",
     "_freeze": "use freeze=",
     "device": "the result is on the keys' device",
-    "dtype": "use module.to(dtype)",
 }
 
 
@@ -74,6 +73,11 @@ class _SparseModule(torch.nn.Module):
         for keyword in table_options:
             if advice := _PYTORCH_KEYWORDS.get(keyword):
                 raise InvalidError(f"Corf's embeddings take no {keyword}=: {advice}")
+        if isinstance(table_options.get("dtype"), torch.dtype):
+            raise InvalidError(
+                "Corf's embeddings take no torch.dtype as dtype=: use module.to(dtype) for the "
+                'type of their results, or dtype="float16" to store their rows in 16 bits'
+            )
         self.padding_key = None if padding_key is None else int(as_keys(padding_key))
         self.defer = defer
         make = functools.partial(comm.sparse_table, name, dim, init=init, **table_options)

@@ -42,14 +42,20 @@ class InitialValues:
     b: float
     salt: int
     dim: int
+    is_float16: bool = False
 
     @classmethod
     def of(cls, table: SparseTable) -> "InitialValues":
         definition = table._definition
         salt = int(_hash(torch.tensor(_signed(~definition.seed), device="cpu")))
-        return cls(definition.init.kind, definition.init.a, definition.init.b, salt, table.dim)
+        init = definition.init
+        return cls(init.kind, init.a, init.b, salt, table.dim, table.dtype == "float16")
 
     def __call__(self, keys: torch.Tensor) -> torch.Tensor:
+        values = self._draw(keys)
+        return values.half().float() if self.is_float16 else values
+
+    def _draw(self, keys: torch.Tensor) -> torch.Tensor:
         if self.kind not in (_UNIFORM, _NORMAL):
             return torch.full((*keys.shape, self.dim), float(self.a), device=keys.device)
         strides = [_signed((place + 1) * _GOLDEN_RATIO) for place in range(self.dim)]
