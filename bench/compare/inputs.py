@@ -68,7 +68,8 @@ def draw_ranks(setup: Setup, workload: str) -> Array:
     if workload == "S-uniform":
         return draws * rows
     if workload == "E":  # the tables take turns, both in a step's keys and in the ranks
-        return zipf_ranks(draws, rows // TABLES) * TABLES + np.arange(len(draws)) % TABLES
+        tables = np.arange(len(draws)) % TABLES
+        return np.asarray(zipf_ranks(draws, rows // TABLES) * TABLES + tables)
     return zipf_ranks(draws, rows)
 
 

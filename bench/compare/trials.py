@@ -243,7 +243,8 @@ class Fields(Table):
     def read(self, table: int, rows: Array) -> Any: ...
 
     def ids_of(self, ranks: Array) -> Array:
-        return inputs.scatter(ranks // TABLES, self.table_rows) * TABLES + ranks % TABLES
+        rows = inputs.scatter(ranks // TABLES, self.table_rows)
+        return np.asarray(rows * TABLES + ranks % TABLES)
 
     def batch_of(self, ids: Array) -> Any:
         return self.arrange((ids // TABLES).reshape(-1, TABLES))

@@ -1,6 +1,7 @@
 """TorchRec's DLRM, unsharded and then converted, on two trainers in SYNC and one server."""
 
 import functools
+from typing import Any
 
 import torch
 
@@ -25,7 +26,13 @@ class ConvertedRank(Model):
         network, self.tables = dlrm.make_network(self.samples, "cpu")
         self.network = corf.torch.convert(comm, network)
         self.optimizer = torch.optim.Adagrad(network.parameters(), dlrm.RATE, eps=dlrm.EPSILON)
-        self.loader = corf.torch.DataLoader(comm, self.samples, batch_size=None)
+        self.loader = corf.torch.DataLoader(
+            comm, self.samples, batch_size=None, prefetch=self.keys_of
+        )
+
+    def keys_of(self, batch: Any) -> dict[Any, torch.Tensor]:
+        tokens = batch.sparse_features.to_dict()
+        return {bag: tokens[name].values() for name, bag in self.tables.embedding_bags.items()}
 
     def train(self) -> float:
         for batch in self.loader:

@@ -44,8 +44,13 @@ class NamedFields(TorchFields):
 class ConvertedDeepFM(TorchDeepFM):
     def __init__(self, setup: Setup, comm: corf.Communicator) -> None:
         super().__init__(setup)
-        corf.torch.convert(comm, self.model)
-        self.loader = corf.torch.DataLoader(comm, self.batches, batch_size=None)
+        model = corf.torch.convert(comm, self.model)
+        self.loader = corf.torch.DataLoader(
+            comm,
+            self.batches,
+            batch_size=None,
+            prefetch=lambda batch: {model.weights: batch[0], model.vectors: batch[0]},
+        )
 
 
 class Corf(System):

@@ -9,6 +9,8 @@ from ..trials import RATE, Model, System, serve
 
 
 class PlainFields(TorchFields):
+    layer: Embeddings
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         zeros = (torch.zeros(self.table_rows, self.dim) for _ in range(TABLES))
