@@ -59,8 +59,14 @@ planted_bugs = \
 	rounding-position-not-loaded \
 	rule-01-repeat-served-anew \
 	rule-02-attempts-share-a-name \
+	rule-02-one-relay-suffices \
+	rule-02-relay-ignores-rejections \
+	rule-02-relay-overtakes-the-chain \
 	rule-03-commit-drops-later-pushes \
+	rule-04-correction-misses-writes \
+	rule-04-filter-begins-empty \
 	rule-04-pull-does-not-wait \
+	rule-04-read-ahead-lacks-a-commit \
 	rule-05-record-not-kept \
 	rule-05-record-not-resent \
 	rule-06-refusal-leaves-a-gap \
@@ -87,9 +93,13 @@ planted_bugs = \
 	rule-22-merged-after-numbering \
 	rule-23-new-table-loses-its-values \
 	rule-24-collective-ends-two-ways \
+	rule-25-lease-never-ends \
+	rule-25-lease-outlives-own-write \
+	rule-25-write-ignores-leases \
 	slots-out-of-order \
-	step-overtakes-a-collective \
 	staleness-exceeded \
+	step-overtakes-a-collective \
+	stop-drops-a-begun-batch \
 	version-outlives-a-write \
 	write-without-keys-believed
 quick_planted_bugs = rule-02-attempts-share-a-name rule-05-record-not-resent \

@@ -118,6 +118,7 @@ static void begin(void)
     shared.course.may_skip = chance(30);
     shared.course.may_stop = chance(30);
     scenario.may_lose_data = !scenario.folder_fails && chance(70);
+    shared.course.is_like_loader = shared.course.may_stop && !scenario.may_lose_data;
 }
 
 static corf_status train(incarnation *self)

@@ -27,6 +27,10 @@ static corf_status go_through(incarnation *self, course *plan, unsigned epoch, c
 {
     int64_t style = PICK(0, 0, 1, 2, 3, 3);
     bool ends_steps = scenario.options.mode == CORF_SYNC && chance(50);
+    if (plan->is_like_loader && scenario.options.mode == CORF_SYNC) {
+        style = 3;
+        ends_steps = true;
+    }
     if (style == 1)
         incarnation_start_helper(self, reserve);
     for (;;) {

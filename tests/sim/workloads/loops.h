@@ -14,6 +14,7 @@ typedef struct course {
     /* Whether trainers may leave an epoch for the next, or stop it; and where one has. */
     bool may_skip, may_stop;
     bool skipped[MOST_EPOCHS], stopped[MOST_EPOCHS];
+    bool is_like_loader; /* in SYNC, all trainers reserve one batch ahead and end their own steps */
 } course;
 
 corf_status loops_run(incarnation *self, course *plan);
