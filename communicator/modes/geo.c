@@ -45,12 +45,29 @@ static bool is_bounded(const table *self)
     return self->cache.local != NULL && !self->remote.spec.dense;
 }
 
+/* It must follow whatever may have added local rows. */
+static void count_local_bytes(table *self)
+{
+    size_t bytes = is_bounded(self) ? local_rows_bytes(self->cache.local) : 0;
+    self->set->local_bytes += bytes - self->local_bytes;
+    self->local_bytes = bytes;
+}
+
+static corf_status locate(table *self, const plan *keys)
+{
+    corf_status status = local_rows_locate(self->cache.local, keys);
+    count_local_bytes(self);
+    return status;
+}
+
 static corf_status keep_within_bound(waiter *waiting, table_set *set)
 {
-    size_t bytes = 0;
-    EACH (entry, &set->tables)
-        bytes += is_bounded(*entry) ? local_rows_bytes((*entry)->cache.local) : 0;
-    if (bytes <= set->core->options.geo_bytes)
+    /* The count may be too high, since rows that have gone are still in it. */
+    uint64_t bound = set->core->options.geo_bytes;
+    if (set->local_bytes > bound)
+        EACH (entry, &set->tables)
+            count_local_bytes(*entry);
+    if (set->local_bytes <= bound)
         return CORF_OK;
     TRY(exchange_all(waiting, set));
     for (size_t i = 0; i < set->tables.count; i++) {
@@ -75,12 +92,12 @@ static corf_status fetch(waiter *waiting, row_cache *cache, read_op *read)
 }
 
 /* Locates the keys' rows, after fetching the values of those that have none. */
-static corf_status fetch_missing(waiter *waiting, row_cache *cache, const plan *keys,
-                                 bool *has_waited)
+static corf_status fetch_missing(waiter *waiting, table *self, const plan *keys, bool *has_waited)
 {
+    row_cache *cache = &self->cache;
     TRY(row_cache_finish_refresh(cache, waiting, false));
     for (;;) {
-        TRY(local_rows_locate(cache->local, keys));
+        TRY(locate(self, keys));
         if (local_rows_have_values(cache->local))
             return CORF_OK;
         /* Any prefetch goes first, in the hope that it has the missing rows. */
@@ -97,7 +114,7 @@ static corf_status pull(waiter *waiting, table *self, read_op *read)
     TRY(read_allocate(read));
     TRY(row_cache_open_local(&self->cache, &self->remote));
     TRY(keep_within_bound(waiting, self->set));
-    TRY(fetch_missing(waiting, &self->cache, read->op.plan, &(bool){false}));
+    TRY(fetch_missing(waiting, self, read->op.plan, &(bool){false}));
     local_rows_pull(self->cache.local, read);
     return CORF_OK;
 }
@@ -115,8 +132,7 @@ static corf_status push(waiter *waiting, table_set *set, write_group group)
     do {
         has_waited = false;
         EACH (write, &group)
-            TRY(fetch_missing(waiting, &table_of(&(*write)->op)->cache, (*write)->op.plan,
-                              &has_waited));
+            TRY(fetch_missing(waiting, table_of(&(*write)->op), (*write)->op.plan, &has_waited));
     } while (has_waited && group.count > 1);
     failure overflow = {0};
     EACH (write, &group) {
@@ -133,7 +149,7 @@ static corf_status prefetch(table *self, plan *keys)
 {
     row_cache *cache = &self->cache;
     TRY(row_cache_open_local(cache, &self->remote));
-    TRY(local_rows_locate(cache->local, keys));
+    TRY(locate(self, keys));
     if (local_rows_have_values(cache->local))
         return CORF_OK;
     read_op *read;
@@ -162,6 +178,7 @@ static void after_assign(table *self, const plan *keys, Wire__Write__Kind kind, 
         local_rows_reset_state(local, keys);
     if (kind == WIRE__WRITE__KIND__CLEAR && succeeded)
         local_rows_reset(local);
+    count_local_bytes(self);
 }
 
 static corf_status end_step(waiter *waiting, table_set *set)

@@ -12,7 +12,8 @@ typedef struct table {
     table_queue queue;
     row_cache cache;
     table_ahead ahead;
-    bool may_overflow; /* It has had a risky push, whose result no reply has given yet. */
+    size_t local_bytes; /* What its local rows took when they last grew. */
+    bool may_overflow;  /* It has had a risky push, whose result no reply has given yet. */
 } table;
 
 /* Walk `tables` by index wherever there is a wait, during which another thread may add one. */
@@ -24,6 +25,7 @@ typedef struct table_set {
     LIST(table *) tables;
     plan *latest_plan;      /* For the key caches. */
     uint64_t mirror_budget; /* What is left of corf_options.mirror_bytes. */
+    size_t local_bytes;     /* The sum of the tables'. */
     bool may_overflow;      /* Some table may. */
 } table_set;
 
