@@ -62,6 +62,9 @@ def _not_integers(found: object) -> InvalidError:
 
 
 def as_keys(data: ArrayLike) -> Keys:
+    # A model makes this call for each of its tables, so the usual case makes no other.
+    if type(data) is np.ndarray and data.dtype is _INT64 and data.flags.carray:
+        return data
     array = _as_array(data, "keys")
     if _fits(array, _INT64):
         return array
@@ -93,6 +96,13 @@ def _check_shape(found: Shape, needed: Shape, what: str, table: str) -> None:
 
 
 def as_values(data: ArrayLike, shape: Shape, what: str, table: str) -> Values:
+    if (
+        type(data) is np.ndarray
+        and data.dtype is _FLOAT32
+        and data.shape == shape
+        and data.flags.carray
+    ):
+        return data
     array = _as_array(data, what)
     if array.size == 0 and 0 in shape:
         return np.empty(shape, _FLOAT32)

@@ -38,7 +38,7 @@ from ._tables import (
     SparseTable,
     Table,
     prefetch_together,
-    pull_together,
+    pull_mapping,
     push_together,
 )
 from ._untold import tell_beside
@@ -347,11 +347,7 @@ class Communicator(PeerCalls):
 
     def pull(self, tables: Mapping[AnyTable, ArrayLike | None]) -> dict[AnyTable, Values]:
         """Many tables in one round trip; in SYNC all from one step. Dense tables take None."""
-        for table in tables:
-            if not isinstance(table, Table):
-                raise InvalidError(f"pull() takes tables, not {table!r}: see comm.table()")
-        requests = [table._request(keys) for table, keys in tables.items()]
-        return dict(zip(tables, pull_together(self._session, requests), strict=True))
+        return pull_mapping(self._session, tables)
 
     def prefetch(self, tables: Mapping[AnyTable, ArrayLike | None]) -> None:
         """A hint that pull() will soon be given these tables and keys. It does not wait."""

@@ -264,24 +264,48 @@ def prefetch_together(session: Session, tables: Mapping[Any, Any]) -> None:
     check(lib.corf_prefetch_many(session.handle, structs, len(tables)))
 
 
+def _refuse_table(table: object, call: str) -> InvalidError:
+    if isinstance(table, Table):
+        return InvalidError(f"table {table.name!r} belongs to another communicator")
+    return InvalidError(f"{call}() takes tables, not {table!r}: see comm.table()")
+
+
+def pull_mapping(session: Session, tables: Mapping[Any, Any]) -> dict[Any, Values]:
+    """As Communicator.pull(). It makes no Request, which would cost as much as a small table."""
+    pulled = {}
+    fields = []  # these keep the arrays alive, which the structs do not
+    for table, given in tables.items():
+        if not isinstance(table, Table) or table._session is not session:
+            raise _refuse_table(table, "pull")
+        if isinstance(table, SparseTable) and given is not None:
+            keys = as_keys(given)
+            values = np.empty((*keys.shape, table._dim), _FLOAT32)
+            pointer, count = _pointer(_KEYS, keys), keys.size
+        else:
+            values = table._request(given).values.array
+            pointer, count = ffi.NULL, values.size
+        pulled[table] = values
+        fields.append((table._handle, pointer, count, _pointer(_FLOATS, values)))
+    check(lib.corf_pull(session.handle, ffi.new(_PULL_REQUESTS, fields), len(fields)))
+    return pulled
+
+
 def push_together(session: Session, tables: Mapping[Any, Any]) -> None:
     """As Communicator.push()."""
-    structs = ffi.new(_LOOKUPS, len(tables))
-    arrays = []  # the structs do not keep them alive
-    for struct, (table, given) in zip(structs, tables.items(), strict=True):
-        _check_table(session, table, "push")
+    fields = []  # these keep the arrays alive, which the structs do not
+    null = ffi.NULL
+    for table, given in tables.items():
+        if not isinstance(table, Table) or table._session is not session:
+            raise _refuse_table(table, "push")
         keys, gradients = table._gradients(given)
-        arrays.append((keys, gradients))
-        struct.table = table._handle
-        struct.gradients = _pointer(_FLOATS, gradients)
         if keys is None:
-            struct.count = gradients.size
+            pointer, count = null, gradients.size
         else:
-            struct.count = keys.size
-            struct.keys = _pointer(_KEYS, keys)
-    if arrays:
+            pointer, count = _pointer(_KEYS, keys), keys.size
+        fields.append((table._handle, pointer, count, null, _pointer(_FLOATS, gradients)))
+    if fields:
         session.before_write()
-    check(lib.corf_push_many(session.handle, structs, len(arrays)))
+    check(lib.corf_push_many(session.handle, ffi.new(_LOOKUPS, fields), len(fields)))
 
 
 class SparseTable(Table):
