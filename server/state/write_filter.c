@@ -3,16 +3,18 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/hash.h"
+
 /* A filter has 8 to 16 cells for each key that a step writes, and grows when that falls to 4. */
 enum { CELLS_PER_KEY = 8, LEAST_CELLS_PER_KEY = 4, LEAST_BITS = 8, MOST_BITS = 20 };
 
 /* A filter that has not been asked for so many steps is forgotten. */
 enum { LONGEST_UNASKED = 64 };
 
-/* This is Fibonacci hashing. */
+/* The keys of a shard's partitions share high bits of their hashes. */
 static size_t cell_of(uint64_t key, unsigned bits)
 {
-    return key * UINT64_C(0x9E3779B97F4A7C15) >> (64 - bits);
+    return hash_key(key) & (((size_t)1 << bits) - 1);
 }
 
 static void size_for(write_filter *self, size_t keys)
