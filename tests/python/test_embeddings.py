@@ -365,6 +365,7 @@ USES = [
     lambda rows: rows.unsqueeze_(0) * 2,
     lambda rows: rows.relu_(),
     lambda rows: rows.split(3),
+    lambda rows: torch.div(1, rows),
     lambda rows: rows[[1, 0]],
     lambda rows: torch.add(rows, 1, out=torch.empty(8, DIM)),
     lambda rows: torch.nn.Parameter(rows.detach()),

@@ -173,7 +173,7 @@ def _run_later(round_: Round, operation: Any, args: Any, kwargs: dict[str, Any])
     if in_place and type(kept[0]) is not Cell:
         return None
     layout = _layout_of_result(operation, *described, **kwargs)
-    if layout.device != args[0].device:
+    if any(type(arg) is Deferred and arg.device != layout.device for arg in args):
         return None  # a transfer may be asynchronous, and the program may wait for it
 
     def work() -> Any:
