@@ -3,6 +3,7 @@ noinst_LTLIBRARIES += libjob.la
 libjob_la_SOURCES = \
 	coordinator/core/archive.c coordinator/core/archive.h \
 	coordinator/core/reply_cache.c coordinator/core/reply_cache.h \
+	coordinator/core/disks.c coordinator/core/disks.h \
 	coordinator/core/job.c coordinator/core/job.h \
 	coordinator/core/journal.c coordinator/core/journal.h \
 	coordinator/core/listing.h \

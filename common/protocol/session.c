@@ -125,6 +125,7 @@ uint64_t session_beat(session *session, nanoseconds now)
     beat.unreachable = session->report.unreachable;
     beat.draining = session->report.draining;
     beat.advertisement = session->report.advertisement;
+    beat.disk = session->report.disk;
     beat.counters = session->report.counters;
     beat.n_counters = COUNTERS;
     scalars_take(&session->report.scalars, &reported, &beat);
@@ -166,6 +167,8 @@ static void take_view(session *session, const Wire__View *view, nanoseconds now)
     session->member = true;
     if (view->echo == session->beats && view->echo > session->echo)
         note_round_trip(session, now - session->beat_at);
+    if (view->echo > session->echo)
+        TEXT_COPY(session->hung_disk, view->hung_disk);
     session->echo = MAX(session->echo, view->echo);
     if (view->waiting_for[0] != '\0')
         TEXT_COPY(session->waiting_for, view->waiting_for);
@@ -183,7 +186,7 @@ static void take_view(session *session, const Wire__View *view, nanoseconds now)
     session->view.global_step = MAX(step, view->global_step);
     session->view.heartbeat_timeout = duration_from_wire(view->heartbeat_timeout);
     session->view.orphan_timeout = duration_from_wire(view->orphan_timeout);
-    session->view.waiting_for = NULL;
+    session->view.waiting_for = session->view.hung_disk = NULL;
     session->view.timeouts = NULL;
     session->viewed_at = now;
     session->out->rollbacks = view->rollbacks;

@@ -42,6 +42,7 @@ typedef struct session_report {
     uint64_t map_version, scans_closed, unreachable;
     bool draining;
     Wire__Advertisement *advertisement;
+    Wire__Disk *disk;
 } session_report;
 
 typedef struct session {
@@ -62,7 +63,7 @@ typedef struct session {
     Wire__View view; /* the latest, without its strings and submessages */
     nanoseconds viewed_at;
     timings timeouts;
-    char waiting_for[REASON_SIZE];
+    char waiting_for[REASON_SIZE], hung_disk[REASON_SIZE];
     slice map, directory; /* until the owner takes them */
     uint64_t directory_stamp;
 

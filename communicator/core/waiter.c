@@ -28,6 +28,8 @@ static corf_status time_out(const waiter *waiting, awaited whom, nanoseconds now
     error_set("timed out after %.3g s waiting for %s%s", to_seconds(length), waiting->what,
               whom == AWAIT_THREADS ? ": another thread of this communicator has not got there"
                                     : "");
+    if (session->hung_disk[0] != '\0')
+        error_set("%s, while %s", error_text(), session->hung_disk);
     if (whom != AWAIT_COORDINATOR)
         return CORF_TIMEOUT;
     if ((session->waiting_for[0] != '\0' && waiting->has_asked_why) ||

@@ -2,6 +2,7 @@
 
 #include "coordinator/catalog/alterations.h"
 #include "coordinator/control/explain.h"
+#include "coordinator/core/disks.h"
 #include "coordinator/peers/selection.h"
 #include "coordinator/training/relays.h"
 #include "coordinator/training/steps.h"
@@ -159,6 +160,7 @@ bool dispatch_heartbeat(job_modules *modules, member *from, const Wire__Heartbea
 {
     bool is_news = false;
     metrics_hear_heartbeat(&modules->metrics, from, beat);
+    disks_hear(&modules->job, from, beat->disk);
     if (from->id.role == ROLE_TRAINER && from->admitted) {
         is_news = clocks_count(&modules->roster, from, beat->steps, is_stale);
         timeouts_observe(&modules->timeouts, beat->longest);
@@ -180,6 +182,9 @@ bool dispatch_heartbeat(job_modules *modules, member *from, const Wire__Heartbea
     Wire__View view = answers_view(&modules->answers, from);
     view.echo = beat->serial;
     view.waiting_for = waiting_for;
+    char hung_disk[REASON_SIZE];
+    if (disks_explain(&modules->roster, hung_disk))
+        view.hung_disk = hung_disk;
     views_send(&modules->views, from, view);
     return is_news;
 }

@@ -5,6 +5,7 @@
 
 #include "common/numeric/halves.h"
 #include "coordinator/control/explain.h"
+#include "coordinator/core/disks.h"
 
 static json_t *text_of(const char *text)
 {
@@ -34,6 +35,8 @@ static json_t *describe_member(const job *job, const member *member)
 {
     nanoseconds silent = job->now - member->heard_at;
     const char *health = silent > job->config.heartbeat_timeout / 2 ? "silent" : "healthy";
+    if (member->id.role == ROLE_SERVER && disk_of(member)->is_hung)
+        health = "disk hung";
     if (member->closed_at != NEVER || member->peer == 0)
         health = "disconnected";
     return json_pack("{so so sI ss sf}", "name", text_of(member->id.name), "host",
@@ -119,6 +122,29 @@ static json_t *describe_servers(const job_modules *modules)
                                "memory_bytes", whole(usage.bytes)));
         json_array_append_new(list, entry);
     }
+    return list;
+}
+
+static json_t *describe_disk(const member *server)
+{
+    const server_disk *disk = disk_of(server);
+    double pulled = (double)disk->hits + (double)disk->misses;
+    return json_pack("{so so sI sI sI so sI sI sI sf so}", "name", text_of(server->id.name), "path",
+                     text_of(disk->path), "bytes", whole(disk->bytes), "hits", whole(disk->hits),
+                     "misses", whole(disk->misses), "hit_rate",
+                     pulled > 0 ? json_real((double)disk->hits / pulled) : json_null(), "reads",
+                     whole(disk->reads), "read_bytes", whole(disk->read_bytes), "written_bytes",
+                     whole(disk->written_bytes), "hung_seconds",
+                     disk->is_hung ? to_seconds(disk->stalled) : 0.0, "failure",
+                     text_or_null(disk->failure));
+}
+
+static json_t *describe_disks(const roster *roster)
+{
+    json_t *list = json_array();
+    EACH_SERVER (server, roster)
+        if (disk_of(&server->member)->path[0] != '\0')
+            json_array_append_new(list, describe_disk(&server->member));
     return list;
 }
 
@@ -336,6 +362,7 @@ slice status_json(job_modules *modules, bool with_scrub)
                     describe_scalars(&modules->metrics), "queue", describe_queue(&modules->queue),
                     "timeouts", describe_timeouts(&modules->timeouts.current), "departed",
                     describe_departed(&modules->roster), "events", describe_events(job)));
+    json_object_set_new(root, "disks", describe_disks(&modules->roster));
 
     char *text = json_dumps(root, JSON_COMPACT | JSON_REAL_PRECISION(15));
     must(text != NULL);

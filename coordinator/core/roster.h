@@ -30,6 +30,7 @@ typedef enum activity {
 typedef enum facet {
     FACET_JOURNAL,
     FACET_METRICS,
+    FACET_DISK,
     FACET_MAP,
     FACET_PLACEMENT,
     FACET_SCANS,

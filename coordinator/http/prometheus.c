@@ -47,12 +47,25 @@ static const prometheus_metric job_metrics[] = {
 };
 
 static const prometheus_metric server_metrics[] = {
-    {"corf_server_healthy", NULL, "health", "0 if the server is silent or disconnected."},
+    {"corf_server_healthy", NULL, "health",
+     "0 if it is silent or disconnected, or its disk hangs."},
     {"corf_server_draining", NULL, "draining", "1 while it hands its partitions over."},
     {"corf_server_partitions", NULL, "partitions", "Partitions that it serves."},
     {"corf_server_copies", NULL, "copies", "Partitions that it holds, replicas included."},
     {"corf_server_rows", NULL, "rows", "Sparse rows in the partitions that it serves."},
     {"corf_server_memory_bytes", NULL, "memory_bytes", "Memory that its tables take."},
+    {0},
+};
+
+static const prometheus_metric disk_metrics[] = {
+    {"corf_disk_bytes", NULL, "bytes", "What a server's disk tier takes, garbage included."},
+    {"corf_disk_hits_total", NULL, "hits", "Pulled rows that were in its memory."},
+    {"corf_disk_misses_total", NULL, "misses", "Pulled rows that had to be read."},
+    {"corf_disk_reads_total", NULL, "reads", "Pages read, also for compactions and snapshots."},
+    {"corf_disk_read_bytes_total", NULL, "read_bytes", "Bytes in them."},
+    {"corf_disk_written_bytes_total", NULL, "written_bytes", "Bytes of pages written."},
+    {"corf_disk_hung_seconds", NULL, "hung_seconds", "For how long the disk has hung, or 0."},
+    {"corf_disk_failed", NULL, "failure", "1 if a page is damaged, or reads or writes fail."},
     {0},
 };
 
@@ -77,6 +90,7 @@ static const struct metric_list {
     const prometheus_metric *metrics;
 } lists[] = {
     {"servers", "server", server_metrics},
+    {"disks", "server", disk_metrics},
     {"trainers", "trainer", trainer_metrics},
     {"tables", "table", table_metrics},
 };

@@ -1,5 +1,7 @@
 #include "coordinator/membership/reachability.h"
 
+#include "coordinator/core/disks.h"
+
 typedef struct failure_report {
     uint64_t unreachable; /* 0: all servers answer */
     nanoseconds since, repeated_at;
@@ -35,12 +37,13 @@ static size_t count_reporters(const member_list *members, const member *server)
 }
 
 /* The unreachable server, once the report's time is up. One that the coordinator does not hear
- * either is left to the deadlines of silence. */
+ * either is left to the deadlines of silence, and one whose disk hangs to judge_disk(). */
 static member *find_overdue(const job_reachability *self, failure_report *report)
 {
     nanoseconds timeout = self->job->config.heartbeat_timeout;
     member *server = roster_find(self->roster, report->unreachable);
-    if (member_as_server(server) == NULL || self->job->now - server->spoke_at >= timeout / 2)
+    if (member_as_server(server) == NULL || self->job->now - server->spoke_at >= timeout / 2 ||
+        disk_of(server)->is_hung)
         report->since = self->job->now;
     return report->repeated_at - report->since >= timeout ? server : NULL;
 }
@@ -111,8 +114,26 @@ static bool judge_trainer(job_reachability *self, member *reporter, member *serv
     return true;
 }
 
+/* Returns whether it has evicted the server. */
+static bool judge_disk(job_reachability *self, member *server)
+{
+    if (disk_of(server)->stalled < self->job->config.heartbeat_timeout)
+        return false;
+    server_share share = placement_share(self->placement, server);
+    if (share.sole > 0 || share.replicas == 0)
+        return false;
+    char hang[REASON_SIZE];
+    disk_describe_hang(server, hang);
+    departures_dismiss(self->departures, server, CAUSE_BROKEN,
+                       fail(CORF_EVICTED, "%s was evicted: %s", server->id.name, hang));
+    return true;
+}
+
 static bool judge_one(job_reachability *self)
 {
+    EACH_SERVER (server, self->roster)
+        if (judge_disk(self, &server->member))
+            return true;
     EACH_SERVER (reporter, self->roster) {
         for (size_t i = 1; i <= reporter->shards.count; i++) {
             member *server = find_overdue(self, &reports_of(&reporter->member)[i]);

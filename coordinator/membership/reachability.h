@@ -1,6 +1,7 @@
 /* Partial network partitions. Two members may both be alive and yet not reach each other. When one
  * has reported that for as long as silence is borne, the job goes on without whichever can be
- * spared (rule 21 of docs/design.md). No sole replica is given up. */
+ * spared (rule 21 of docs/design.md). No sole replica is given up. A server whose disk has hung
+ * for that long is treated likewise. */
 #pragma once
 
 #include "coordinator/membership/departures.h"

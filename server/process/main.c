@@ -12,6 +12,7 @@
 #include "common/program/log.h"
 #include "common/program/options.h"
 #include "common/protocol/session.h"
+#include "kvstore/tier/tier.h"
 #include "server/process/memory_guard.h"
 #include "server/process/orphan.h"
 
@@ -86,6 +87,8 @@ typedef struct server {
     network *net;
     session session;
     memory_plan memory;
+    Wire__Disk disk; /* The heartbeats carry it, and it points into the next. */
+    tier_health disk_health;
     uint64_t capacity, folder;
     worker *workers[MAX_WORKERS];
     char addresses[MAX_WORKERS][ADDRESS_SIZE];
@@ -183,9 +186,30 @@ static corf_status ask_to_join(server *self)
                        clock_now());
 }
 
+static void examine_disk(server *self)
+{
+    tier *tier = self->memory.tier;
+    tier_health *health = &self->disk_health;
+    tier->examine(tier, health);
+    Wire__Disk *disk = self->session.report.disk = &self->disk;
+    wire__disk__init(disk);
+    disk->path = (char *)self->settings.data_dir;
+    disk->bytes = health->bytes;
+    disk->hits = tier->hits;
+    disk->misses = tier->misses;
+    disk->reads = health->reads;
+    disk->read_bytes = health->read_bytes;
+    disk->written_bytes = health->written_bytes;
+    disk->stalled = health->stalled;
+    if (health->failure.status != CORF_OK)
+        disk->failure = health->failure.text;
+}
+
 /* Handles one packet, or sleeps until there may be one. */
 static void poll_coordinator(server *self, nanoseconds deadline)
 {
+    if (self->memory.tier != NULL)
+        examine_disk(self);
     nanoseconds next = session_tick(&self->session, clock_now());
     network_send(self->net, &self->out);
     packet received;

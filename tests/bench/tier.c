@@ -221,7 +221,7 @@ static double median(double *figures)
 
 static json_int_t disk_figure(const char *name)
 {
-    return report_integer(json_object_get(find_listed("servers", "server-0"), "disk"), name);
+    return report_integer(find_listed("disks", "server-0"), name);
 }
 
 static void race_to_fill(trainer *spilling, trainer *resident)

@@ -46,6 +46,15 @@ static void as_bytes(char cell[CELL_SIZE], const json_t *entry, const char *key)
     snprintf(cell, CELL_SIZE, "%.*f %s", unit > 0, amount, units[unit]);
 }
 
+static void as_percent(char cell[CELL_SIZE], const json_t *entry, const char *key)
+{
+    const json_t *share = json_object_get(entry, key);
+    if (json_is_number(share))
+        snprintf(cell, CELL_SIZE, "%.1f%%", 100 * json_number_value(share));
+    else
+        snprintf(cell, CELL_SIZE, "-");
+}
+
 static void as_time(char cell[CELL_SIZE], const json_t *entry, const char *key)
 {
     double seconds = json_number_value(json_object_get(entry, key));
@@ -103,6 +112,17 @@ static const report_section sections[] = {
       {"ROWS", "rows", as_count},
       {"MEMORY", "memory_bytes", as_bytes},
       {"HEALTH", "health", as_health}}},
+    {"disks",
+     false,
+     {{"DISK OF", "name", as_text},
+      {"PATH", "path", as_text},
+      {"ON DISK", "bytes", as_bytes},
+      {"HIT RATE", "hit_rate", as_percent},
+      {"READS", "reads", as_count},
+      {"READ", "read_bytes", as_bytes},
+      {"WRITTEN", "written_bytes", as_bytes},
+      {"HUNG", "hung_seconds", as_time},
+      {"FAILURE", "failure", as_text}}},
     {"trainers",
      false,
      {{"TRAINER", "name", as_text},

@@ -222,6 +222,7 @@ static void a_full_tier_refuses_new_rows_until_there_is_room_and_loses_none(void
     run("touch full");
     assert_fails(fill(self.words, &batches, 1000), CORF_IO, "No space left on device");
     assert_filled(self.words, batches);
+    await(strstr(report_text(find_listed("disks", "server-0"), "failure"), "No space") != NULL);
     run("rm full");
     uint64_t end = batches + BATCHES;
     await(fill(self.words, &batches, end) == CORF_OK);
@@ -244,6 +245,59 @@ static void a_push_to_a_row_on_disk_updates_that_row(void)
     assert_true(row[1] == 1);
 }
 
+static double disk_figure(const char *server, const char *field)
+{
+    return json_number_value(json_object_get(find_listed("disks", server), field));
+}
+
+static void a_hung_disk_is_named_to_the_trainer_and_the_operator(void)
+{
+    start_job((job_plan){.coordinator = "--heartbeat-timeout 1",
+                         .server = ON_DISK,
+                         .unsaved = true,
+                         .faulty = true});
+    corf_options options = member_options(CORF_ASYNC, CORF_TRAINER);
+    options.timeout = 3;
+    model self = open_model(join(options), 0);
+    uint64_t batches = 0;
+    assert_ok(fill(self.words, &batches, BATCHES));
+    assert_filled(self.words, batches);
+    await(disk_figure("server-0", "hits") + disk_figure("server-0", "misses") ==
+          BATCHES * BATCH_KEYS);
+    assert_true(disk_figure("server-0", "hit_rate") < 0.5 && disk_figure("server-0", "reads") > 0);
+    assert_true(disk_figure("server-0", "bytes") > 8 * MIB);
+
+    run("touch hung");
+    static float rows[BATCH_KEYS * DIM];
+    assert_fails(corf_pull_sparse(self.words, batch_keys(BATCHES / 2), BATCH_KEYS, rows),
+                 CORF_TIMEOUT, "the disk of server-0 (rows on ");
+    assert_true(disk_figure("server-0", "hung_seconds") > 1);
+    assert_ends(shell("corf status"), 0, "disk hung");
+    assert_true(process_has_said(cluster.coordinator, "has hung for"));
+    assert_false(process_has_said(cluster.coordinator, "firewall"));
+    run("rm hung");
+    assert_filled(self.words, batches);
+    await(process_has_said(cluster.coordinator, "the disk of server-0 answers again"));
+}
+
+/* Only the first server's disk is faulty. */
+static void a_server_whose_disk_hangs_leaves_its_rows_to_the_replicas(void)
+{
+    start_job((job_plan){.coordinator = "--heartbeat-timeout 1 --replicas 2 --servers 2",
+                         .server = ON_DISK,
+                         .unsaved = true,
+                         .faulty = true});
+    start_server(1);
+    model self = open_model(join(member_options(CORF_ASYNC, CORF_TRAINER)), 0);
+    uint64_t batches = 0;
+    assert_ok(fill(self.words, &batches, BATCHES));
+    assert_ok(corf_flush(self.comm));
+    run("touch hung");
+    assert_filled(self.words, batches);
+    assert_true(process_has_said(cluster.coordinator, "was evicted: the disk of server-0"));
+    run("rm hung");
+}
+
 int main(int argc, char **argv)
 {
     const scenario scenarios[] = {
@@ -257,6 +311,8 @@ int main(int argc, char **argv)
         ONCE(growth_past_the_budget_is_refused_and_what_is_stored_stays),
         ONCE(a_full_tier_refuses_new_rows_until_there_is_room_and_loses_none),
         ONCE(a_push_to_a_row_on_disk_updates_that_row),
+        ONCE(a_hung_disk_is_named_to_the_trainer_and_the_operator),
+        ONCE(a_server_whose_disk_hangs_leaves_its_rows_to_the_replicas),
     };
     return run_scenarios(scenarios, COUNT_OF(scenarios), argc, argv);
 }
