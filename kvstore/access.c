@@ -52,7 +52,7 @@ corf_status find_rows(store_table *table, const uint64_t *keys, size_t count, ui
     TRY(fetch_rows(table, keys, count, rows, missing));
     tier *tier = table->store->tier;
     if (tier) {
-        size_t misses = replacement_note_uses(&table->records, *rows, count);
+        size_t misses = replacement_note_pull(&table->records, *rows, count);
         tier->hits += count - misses;
         tier->misses += misses;
     }
@@ -137,7 +137,7 @@ corf_status change_begin(store_table *table, const uint64_t *keys, size_t count,
     if (!*rows)
         TRY(fetch_rows(table, keys, count, rows, &missing));
     if (table->store->tier)
-        (void)replacement_note_uses(&table->records, *rows, count);
+        replacement_note_write(&table->records, *rows, count);
     if (needs & NEEDS_ROWS && !(needs & NEEDS_NO_BUDGET))
         TRY(check_growth(table, missing));
     if (needs & NEEDS_ROWS && missing > 0)

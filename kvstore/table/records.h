@@ -29,7 +29,7 @@ enum row_flag {
 /* With a tier, each record has a byte in an array apart, for kvstore/tier/replacement.h. */
 enum row_usage {
     USAGE_COUNT = 0x0f,   /* its recent uses */
-    USAGE_SPARED = 0x10,  /* it has had one more round in which to be used */
+    USAGE_AWAITED = 0x10, /* a pull or a push is to follow, so it gets one more round */
     USAGE_RECENT = 0x20,  /* it was wanted since the hand last passed */
     USAGE_FETCHED = 0x40, /* it was read from the tier, and has not been used since */
     USAGE_HOT = 0x80,

@@ -24,18 +24,35 @@ void replacement_free(replacement *self)
     free(self->ghosts[1].words);
 }
 
-size_t replacement_note_uses(record_set *records, const uint32_t *rows, size_t count)
+static void count_use(uint8_t *usage, unsigned flags)
+{
+    unsigned uses = *usage & USAGE_COUNT;
+    *usage = (*usage & USAGE_HOT) | flags | (uses + (uses < USAGE_COUNT));
+}
+
+size_t replacement_note_pull(record_set *records, const uint32_t *rows, size_t count)
 {
     size_t fetched = 0;
     for (size_t i = 0; i < count; i++) {
         if (rows[i] == NO_ROW)
             continue;
-        uint8_t *usage = usage_at(records, rows[i]);
-        unsigned uses = *usage & USAGE_COUNT;
-        fetched += (*usage & USAGE_FETCHED) != 0;
-        *usage = (*usage & USAGE_HOT) | USAGE_RECENT | (uses + (uses < USAGE_COUNT));
+        fetched += (*usage_at(records, rows[i]) & USAGE_FETCHED) != 0;
+        count_use(usage_at(records, rows[i]), USAGE_RECENT | USAGE_AWAITED);
     }
     return fetched;
+}
+
+/* A row that has had its one pull and its push may leave at once, which leaves the room to those
+ * that are still waiting for theirs. */
+void replacement_note_write(record_set *records, const uint32_t *rows, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (rows[i] == NO_ROW)
+            continue;
+        uint8_t *usage = usage_at(records, rows[i]);
+        bool is_done = (*usage & (USAGE_COUNT | USAGE_AWAITED)) == (1 | USAGE_AWAITED);
+        count_use(usage, is_done ? 0 : USAGE_RECENT);
+    }
 }
 
 static uint64_t ghost_of(const cold_rows *cold, uint64_t key)
@@ -48,7 +65,8 @@ void replacement_note_fetch(const replacement *self, const cold_rows *cold, uint
     uint64_t ghost = ghost_of(cold, record_at(cold->records, row)->key);
     bool has_returned =
         bloom_may_have(&self->ghosts[0], ghost) || bloom_may_have(&self->ghosts[1], ghost);
-    *usage_at(cold->records, row) |= USAGE_FETCHED | (has_returned ? HOT_USES - 1 : 0);
+    *usage_at(cold->records, row) |=
+        USAGE_FETCHED | USAGE_AWAITED | (has_returned ? HOT_USES - 1 : 0);
 }
 
 void replacement_note_departure(replacement *self, const cold_rows *cold, uint64_t key)
@@ -72,8 +90,8 @@ bool replacement_spares(record_set *records, uint32_t row)
         records_set_hot(records, row, true);
     else if (*usage & USAGE_RECENT)
         *usage &= ~USAGE_RECENT;
-    else if ((*usage & (USAGE_FETCHED | USAGE_SPARED)) == USAGE_FETCHED)
-        *usage |= USAGE_SPARED;
+    else if (*usage & USAGE_AWAITED)
+        *usage &= ~USAGE_AWAITED;
     else
         return false;
     return true;

@@ -29,9 +29,10 @@ typedef struct replacement {
 bool replacement_init(replacement *self, budget *budget);
 void replacement_free(replacement *self);
 
-/* Counts a use of the rows, which may be NO_ROW. Returns how many had been read from disk for it.
- */
-size_t replacement_note_uses(record_set *records, const uint32_t *rows, size_t count);
+/* These count a use of the rows, which may be NO_ROW. The first returns how many of them had to be
+ * read from disk. */
+size_t replacement_note_pull(record_set *records, const uint32_t *rows, size_t count);
+void replacement_note_write(record_set *records, const uint32_t *rows, size_t count);
 
 /* A row is going to be used, and this one is being read for that. */
 static inline void replacement_note_wanted(record_set *records, uint32_t row)

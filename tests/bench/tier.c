@@ -242,6 +242,8 @@ static void race(const char *name, trainer *spilling, trainer *resident, uint64_
     double rates[2][ROUNDS], ratios[ROUNDS];
     json_int_t hits = disk_figure("hits");
     json_int_t misses = disk_figure("misses");
+    json_int_t reads = disk_figure("reads");
+    json_int_t written = disk_figure("written_bytes");
     spilling->longest_step = 0;
     for (int round = 0; round < ROUNDS; round++) {
         rates[0][round] = train(spilling, steps);
@@ -253,8 +255,12 @@ static void race(const char *name, trainer *spilling, trainer *resident, uint64_
     double ratio = median(ratios);
     print_message("%s: %.2f M keys/s, in memory %.2f, ratio %.3f (%.3f to %.3f)\n", name,
                   median(rates[0]), median(rates[1]), ratio, ratios[0], ratios[ROUNDS - 1]);
-    print_message("  hit rate %.3f, longest step %.0f ms\n", (double)hits / (double)(hits + misses),
-                  to_seconds(spilling->longest_step) * 1e3);
+    double all_steps = (double)steps * ROUNDS;
+    print_message("  hit rate %.3f; a step has %.0f misses, reads %.0f pages and writes %.1f MB\n",
+                  (double)hits / (double)(hits + misses), (double)misses / all_steps,
+                  (double)(disk_figure("reads") - reads) / all_steps,
+                  (double)(disk_figure("written_bytes") - written) / all_steps / 1e6);
+    print_message("  the longest step took %.0f ms\n", to_seconds(spilling->longest_step) * 1e3);
 }
 
 /* The warm-up lasts until garbage is being collected as fast as it is made. */
