@@ -127,11 +127,13 @@ static compaction_need need_of(cold_rows *cold)
     return is_due ? COMPACTION_DUE : COMPACTION_NONE;
 }
 
-/* The indexes leave a quarter of the budget to the rows, however much staged pushes take. */
+/* The indexes leave a quarter of the budget to the rows, however much staged pushes and
+ * snapshots take. */
 static compaction_need need_of_memory(const budget *budget, uint64_t logs, uint64_t others)
 {
     uint64_t shared = budget->limit - budget->limit / 4;
-    uint64_t room = MIN(budget->limit / 2, shared - MIN(budget->reserved.bytes, shared));
+    uint64_t held = budget->reserved.bytes + budget->backlogs.bytes + budget->changes.bytes;
+    uint64_t room = MIN(budget->limit / 2, shared - MIN(held, shared));
     room = MAX(room - MIN(others, room), budget->limit / LEAST_LOG_SHARE);
     if (logs > room + budget->limit / CROWDED_SHARE)
         return COMPACTION_CROWDED;

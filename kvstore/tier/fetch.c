@@ -163,12 +163,12 @@ bool fetch_start(fetcher *fetcher, cold_rows *cold, const uint64_t *keys, size_t
     return status == CORF_OK;
 }
 
-void fetch_collect(fetcher *fetcher)
+void fetch_collect(fetcher *fetcher, bool wait)
 {
-    while (fetcher->completed < fetcher->started) {
-        tier_transfer *read = (tier_transfer *)work_queue_collect(fetcher->queue, false);
+    for (; fetcher->completed < fetcher->started; wait = false) {
+        tier_transfer *read = (tier_transfer *)work_queue_collect(fetcher->queue, wait);
         if (!read)
-            return;
+            break;
         ASSERT(read->fetch == fetcher->completed + 1);
         fetcher->completed = read->fetch;
         fetcher->bytes -= read->memory->capacity;

@@ -27,8 +27,9 @@ corf_status fetch_now(fetcher *fetcher, cold_rows *cold, const uint64_t *keys, s
 bool fetch_start(fetcher *fetcher, cold_rows *cold, const uint64_t *keys, size_t count,
                  uint32_t *rows, uint64_t *fetch);
 
-/* Installs the rows of the prefetches that have ended. Row numbers may change. */
-void fetch_collect(fetcher *fetcher);
+/* Installs the rows of the prefetches that have ended. With `wait`, it first waits for one, if
+ * any is out. Row numbers may change. */
+void fetch_collect(fetcher *fetcher, bool wait);
 
 /* Waits for the prefetches, and drops them. */
 void fetch_stop(fetcher *fetcher);

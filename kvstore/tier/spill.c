@@ -198,7 +198,7 @@ static sweep_result sweep(spiller *spiller, bool may_write)
 
 static void collect(spiller *spiller, bool wait_for_write)
 {
-    fetch_collect(&spiller->fetcher);
+    fetch_collect(&spiller->fetcher, false);
     work_item *write =
         spiller->is_writing ? work_queue_collect(spiller->queue, wait_for_write) : NULL;
     if (write)
@@ -214,13 +214,15 @@ static size_t count_resident(const spiller *spiller)
     return count;
 }
 
-/* Gives up when the hand has gone round often enough to find every row that can go. */
+/* Gives up when the hand has gone round often enough to find every row that can go. The
+ * rows of a prefetch can go only once it has ended. */
 static void get_within_budget(spiller *spiller)
 {
     compactor_review(&spiller->compactor);
     size_t patience = FRUITLESS_ROUNDS * count_resident(spiller);
     bool may_write = true;
     for (size_t passed = 0; passed < patience && !budget_allows(spiller->context.budget, 0);) {
+        uint64_t fetched = spiller->fetcher.completed;
         bool must_compact = !spiller->is_writing && compactor_holds_writes(&spiller->compactor);
         if (must_compact) {
             compactor_poll(&spiller->compactor, true);
@@ -232,6 +234,10 @@ static void get_within_budget(spiller *spiller)
         collect(spiller, true);
         if (has_written && spiller->failure.status != CORF_OK)
             may_write = false;
+        if (passed >= patience)
+            fetch_collect(&spiller->fetcher, true);
+        if (spiller->fetcher.completed != fetched)
+            passed = 0;
     }
 }
 

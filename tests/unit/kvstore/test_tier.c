@@ -1,6 +1,7 @@
 #include "tests/unit/kvstore/stores.h"
 
 #include <glob.h>
+#include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
 #include <stdio.h>
@@ -151,6 +152,29 @@ static void a_slow_fetch_does_not_bring_back_an_old_value(void **state)
     fixture->fake->hold_prefetches = false;
     await(fixture, again);
     assert_range(fixture->table, 0, ROWS, true, 2);
+}
+
+static void *release_prefetches_soon(void *fake)
+{
+    usleep(100000);
+    ((fake_tier *)fake)->hold_prefetches = false;
+    return NULL;
+}
+
+static void prefetches_that_fill_memory_are_waited_for_and_refuse_nothing(void **state)
+{
+    fixture *fixture = *state;
+    uint64_t rooms[2];
+    MUST(store_reserve(fixture->table, NULL, 0, BUDGET / 2 - KIB, &rooms[0]));
+    fixture->fake->hold_prefetches = true;
+    pthread_t releaser;
+    assert_int_equal(pthread_create(&releaser, NULL, release_prefetches_soon, fixture->fake), 0);
+    fetch_range(fixture, 3000, 100);
+    fetch_range(fixture, 4000, 180);
+    corf_status status = store_reserve(fixture->table, &(uint64_t){5000}, 1, 1, &rooms[1]);
+    pthread_join(releaser, NULL);
+    MUST(status);
+    store_release(fixture->store, rooms[0] + rooms[1]);
 }
 
 static void rows_in_use_stay_in_memory(void **state)
@@ -467,6 +491,7 @@ int main(void)
         cmocka_unit_test(items_are_sorted_however_their_hashes_lie),
         TEST(others_are_served_while_a_fetch_is_out),
         TEST(a_slow_fetch_does_not_bring_back_an_old_value),
+        TEST(prefetches_that_fill_memory_are_waited_for_and_refuse_nothing),
         TEST(rows_in_use_stay_in_memory),
         TEST_EMPTY(neither_a_scan_nor_new_keys_push_out_the_rows_that_are_used_often),
         TEST_EMPTY(a_row_that_has_not_changed_is_not_written_again),
