@@ -15,6 +15,7 @@ struct store_table {
     row_format format;
     uint16_t row_overhead; /* what a row costs in memory beside its record */
     bool admits, evicts;   /* selectively; at all */
+    uint32_t number;       /* its place among the store's tables */
 
     account account;
     row_updater *updater;

@@ -76,6 +76,7 @@ static corf_status assemble_table(store_table *table, store *store, const table_
     *table = (store_table){
         .store = store,
         .id = ++last_id,
+        .number = (uint32_t)store->tables.count,
         .dim = spec->options.dim,
         .format = row_format_of(spec, spec->options.dtype),
         .row_overhead = INDEX_BYTES + (evicts && !store->tier ? sizeof(lru_node) : 0) +
@@ -121,6 +122,11 @@ corf_status store_add_table(store *store, const table_spec *spec, store_table **
     else
         free_table(table);
     return status;
+}
+
+uint32_t store_table_number(const store_table *table)
+{
+    return table->number;
 }
 
 const table_spec *store_table_spec(const store_table *table)

@@ -39,6 +39,8 @@ void store_free(store *store);
 /* The table lasts as long as the store. */
 corf_status store_add_table(store *store, const table_spec *spec, store_table **result);
 
+/* Tables are numbered from 0, in the order in which they were added. */
+uint32_t store_table_number(const store_table *table);
 const table_spec *store_table_spec(const store_table *table);
 
 /* These take constant time, and count the rows in the tier too. */

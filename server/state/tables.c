@@ -81,10 +81,9 @@ corf_status tables_find(const shard_tables *self, uint32_t number, shard_table *
 
 shard_table *tables_owner(const shard_tables *self, const store_table *rows)
 {
-    shard_table **table = self->list.items;
-    while ((*table)->rows != rows)
-        table++;
-    return *table;
+    shard_table *table = self->list.items[store_table_number(rows)];
+    ASSERT(table->rows == rows);
+    return table;
 }
 
 corf_status table_check_exists(const shard_table *table)
