@@ -7,22 +7,30 @@
 #include "kvstore/checkpoint/cursor.h"
 #include "kvstore/checkpoint/part.h"
 
-/* The most that is waiting or being written, but for one chunk. RocksDB buffers about as much
+/* The most that is waiting or being written, but for one task. RocksDB buffers about as much
  * again. */
-enum { QUEUE_LENGTH = 512, QUEUE_BYTES = 2 << 20 };
+enum { QUEUE_LENGTH = 32, QUEUE_BYTES = 2 << 20 };
+
+/* Small tables give many tiny chunks, which share a task so that they share its two wake-ups. */
+enum { TASK_CHUNKS = 64, TASK_BYTES = 64 << 10 };
 
 typedef enum task_kind { TASK_OPEN, TASK_PUT, TASK_FINISH, TASK_CLOSE } task_kind;
 
-/* One call on the part's writer, for the thread to make. */
+typedef struct table_chunk {
+    uint32_t table;
+    slice bytes;
+} table_chunk;
+
+/* Calls on the part's writer, for the thread to make. */
 typedef struct part_task {
     work_item item;
     task_kind kind;
     uint64_t attempt;
-    uint64_t checkpoint; /* TASK_OPEN */
-    uint32_t part;       /* TASK_OPEN */
-    uint32_t table;      /* TASK_PUT */
-    slice chunk;         /* TASK_PUT */
-    bool concludes;      /* The thread sets this when the attempt has its `result`. */
+    uint64_t checkpoint;             /* TASK_OPEN */
+    uint32_t part;                   /* TASK_OPEN */
+    table_chunk chunks[TASK_CHUNKS]; /* TASK_PUT, TASK_FINISH */
+    size_t count, bytes;             /* of the chunks */
+    bool concludes;                  /* The thread sets this when the attempt has its `result`. */
 } part_task;
 
 typedef struct checkpoint_writer {
@@ -35,6 +43,7 @@ typedef struct checkpoint_writer {
     /* These belong to the shard's thread. */
     uint64_t attempt;    /* Every begin() and abandon() starts another. */
     size_t tasks, bytes; /* What has been submitted and not yet collected. */
+    part_task filling;   /* The chunks that have been put and not yet submitted. */
     failure outcome;     /* It is CORF_DONE once the part is on disk. */
 
     /* These belong to the queue's thread. The shard's reads the last two once it has collected the
@@ -70,8 +79,10 @@ static corf_status call_part_writer(checkpoint_writer *self, const part_task *ta
         return open_writer(self, task->checkpoint, task->part);
     if (self->writer == NULL)
         return CORF_OK;
+    for (const table_chunk *chunk = task->chunks; chunk < task->chunks + task->count; chunk++)
+        TRY(part_writer_put(self->writer, chunk->table, chunk->bytes.data, chunk->bytes.size));
     if (task->kind == TASK_PUT)
-        return part_writer_put(self->writer, task->table, task->chunk.data, task->chunk.size);
+        return CORF_OK;
     TRY(part_writer_finish(self->writer, &self->files));
     return CORF_DONE;
 }
@@ -91,32 +102,41 @@ static void run_task(void *context, work_item *item)
 
 /* ---- On the shard's thread ---- */
 
+static void drop_chunks(part_task *task)
+{
+    while (task->count > 0)
+        slice_drop(&task->chunks[--task->count].bytes);
+    task->bytes = 0;
+}
+
 static void collect_tasks(checkpoint_writer *self, bool wait)
 {
     for (part_task *task; (task = (part_task *)work_queue_collect(self->queue, wait)) != NULL;) {
-        ASSERT(self->tasks > 0 && self->bytes >= task->chunk.size);
+        ASSERT(self->tasks > 0 && self->bytes >= task->bytes);
         self->tasks--;
-        self->bytes -= task->chunk.size;
+        self->bytes -= task->bytes;
         if (task->concludes && task->attempt == self->attempt && self->outcome.status == CORF_OK)
             self->outcome = self->result;
-        slice_drop(&task->chunk);
+        drop_chunks(task);
         free(task);
     }
 }
 
-static void submit(checkpoint_writer *self, part_task task)
+/* Takes over the task's chunks. */
+static void submit(checkpoint_writer *self, part_task *task)
 {
-    if (self->outcome.status != CORF_OK)
-        return;
-    part_task *copy = malloc(sizeof *copy);
+    part_task *copy = self->outcome.status == CORF_OK ? malloc(sizeof *copy) : NULL;
     if (copy == NULL) {
-        failure_keep(&self->outcome, fail_no_memory());
+        if (self->outcome.status == CORF_OK)
+            failure_keep(&self->outcome, fail_no_memory());
+        drop_chunks(task);
         return;
     }
-    *copy = task;
+    *copy = *task;
     copy->attempt = self->attempt;
+    task->count = task->bytes = 0;
     self->tasks++;
-    self->bytes += slice_hold(task.chunk).size;
+    self->bytes += copy->bytes;
     work_queue_submit(self->queue, &copy->item);
 }
 
@@ -126,7 +146,8 @@ static void start_attempt(checkpoint_writer *self, part_task first)
     self->attempt++;
     self->outcome.status = CORF_OK;
     collect_tasks(self, false);
-    submit(self, first);
+    drop_chunks(&self->filling);
+    submit(self, &first);
 }
 
 static void begin(checkpoint_store *base, uint64_t checkpoint, uint32_t part)
@@ -151,12 +172,19 @@ static void put(checkpoint_store *base, uint32_t table, slice chunk)
 {
     checkpoint_writer *self = (checkpoint_writer *)base;
     ASSERT(self->tasks < QUEUE_LENGTH);
-    submit(self, (part_task){.kind = TASK_PUT, .table = table, .chunk = chunk});
+    part_task *task = &self->filling;
+    task->kind = TASK_PUT;
+    task->chunks[task->count++] = (table_chunk){table, slice_hold(chunk)};
+    task->bytes += chunk.size;
+    if (task->count == TASK_CHUNKS || task->bytes >= TASK_BYTES)
+        submit(self, task);
 }
 
 static void finish(checkpoint_store *base)
 {
-    submit((checkpoint_writer *)base, (part_task){.kind = TASK_FINISH});
+    checkpoint_writer *self = (checkpoint_writer *)base;
+    self->filling.kind = TASK_FINISH;
+    submit(self, &self->filling);
 }
 
 static corf_status outcome(checkpoint_store *base, Checkpoint__Part *written)
@@ -244,6 +272,7 @@ void checkpoint_writer_free(checkpoint_store *base)
         return;
     work_queue_cancel(self->queue);
     collect_tasks(self, true);
+    drop_chunks(&self->filling);
     work_queue_free(self->queue);
     close_writer(self);
     free(self);
