@@ -10,12 +10,11 @@
 struct store_table {
     /* These never change. */
     store *store;
-    uint64_t id; /* no other table of this process has had it */
+    uint64_t id; /* no other table of this process has had it; its low half is its number */
     size_t dim;
     row_format format;
     uint16_t row_overhead; /* what a row costs in memory beside its record */
     bool admits, evicts;   /* selectively; at all */
-    uint32_t number;       /* its place among the store's tables */
 
     account account;
     row_updater *updater;

@@ -75,8 +75,7 @@ static corf_status assemble_table(store_table *table, store *store, const table_
     bool evicts = table_spec_evicts(spec);
     *table = (store_table){
         .store = store,
-        .id = ++last_id,
-        .number = (uint32_t)store->tables.count,
+        .id = ++last_id << 32 | store->tables.count,
         .dim = spec->options.dim,
         .format = row_format_of(spec, spec->options.dtype),
         .row_overhead = INDEX_BYTES + (evicts && !store->tier ? sizeof(lru_node) : 0) +
@@ -126,7 +125,7 @@ corf_status store_add_table(store *store, const table_spec *spec, store_table **
 
 uint32_t store_table_number(const store_table *table)
 {
-    return table->number;
+    return (uint32_t)table->id;
 }
 
 const table_spec *store_table_spec(const store_table *table)
