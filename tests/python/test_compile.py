@@ -61,6 +61,20 @@ def test_a_lookup_does_not_move_past_what_it_depends_on(comm, pulls):  # noqa: F
     assert pulls == [1] * 5
 
 
+def test_random_keys_are_drawn_in_the_programs_order(comm, pulls):  # noqa: F811
+    def model(modules):
+        first = modules[0](FLAT) + modules[0](torch.randint(8, (8,)))
+        return nn.functional.dropout(first) * modules[0](torch.randint(8, (8,)))
+
+    def seeded(modules):
+        torch.manual_seed(1)
+        return ours(modules) if modules[0] is pairs[0][0] else model(modules)
+
+    pairs, ours = [twins(comm, "e")], compiled(model)
+    assert_same_training(comm, pairs, seeded)
+    assert pulls == [2, 1]
+
+
 class Uses(nn.Embedding):
     def forward(self, keys):
         weight = self.weight

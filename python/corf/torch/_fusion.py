@@ -2,7 +2,8 @@
 
 A lookup joins the one before it if its keys can be computed by then. The graph is still as the
 program wrote it, with its writes in place and its changes of mode, so nothing is moved past a
-change of mode, and nothing is moved that reads memory to which the graph writes.
+change of mode, and nothing is moved that reads memory to which the graph writes. Random numbers are
+drawn in the program's order.
 """
 
 import sys
@@ -75,7 +76,18 @@ def _inputs_to_move(
         if node in later and node not in needed:
             needed.add(node)
             unseen += node.all_input_nodes
+    if any(map(_is_random, needed)) and any(map(_is_random, later.keys() - needed)):
+        return None
     return needed
+
+
+def _is_random(node: Node) -> bool:
+    """The graph has Python's functions and methods, which share their names with operators."""
+    name = str(getattr(node.target, "__name__", node.target)).partition(".")[0]
+    operator: Any = getattr(torch.ops.aten, name, None)
+    overloads = [getattr(operator, each) for each in getattr(operator, "overloads", list)()]
+    is_seeded = any(torch.Tag.nondeterministic_seeded in each.tags for each in overloads)
+    return node.op.startswith("call") and (is_seeded or "dropout" in name)
 
 
 def _merge(lookup: Node, leader: Node) -> None:
