@@ -131,3 +131,17 @@ def test_bad_input_is_named(comm):
         collection({"c": KEYS})
     with pytest.raises(corf.InvalidError, match="mapping of keys by name"):
         EmbeddingCollection(comm, {"a": 2, "c": 3})(KEYS[:, :2])
+
+
+def test_a_field_that_was_frozen_for_the_lookup_gets_no_gradient(comm):
+    collection = EmbeddingCollection(comm, NAMES, 2, freeze={"keys": True})
+    rows = collection(KEYS)
+    collection.requires_grad_(True)
+    rows.sum().backward()
+    assert [collection[name].weight.grad is None for name in NAMES] == [False, False, True]
+
+
+def test_a_fields_hooks_are_called(comm):
+    collection = EmbeddingCollection(comm, NAMES, 2, init=corf.Constant(1))
+    collection["keys"].register_forward_hook(lambda _, __, rows: rows * 2)
+    assert collection(KEYS)[0, :, 0].tolist() == [1, 1, 2]

@@ -81,7 +81,8 @@ class _Pull(torch.autograd.Function):
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> Any:
         results: list[Any] = [None, None, None]
         has_graph = torch.is_grad_enabled()
-        accumulates = torch.autograd._is_checkpoint_valid()  # no inputs= limits this pass
+        # No inputs= limits this pass, and no field of a collection was frozen for its lookup.
+        accumulates = torch.autograd._is_checkpoint_valid() and all(ctx.needs_input_grad[3:])
         with torch._C.DisableTorchFunctionSubclass():
             for place in reversed(range(len(gradients))):
                 if (gradient := gradients[place]) is None:

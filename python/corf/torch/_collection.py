@@ -139,12 +139,17 @@ class EmbeddingCollection(torch.nn.Module):
         return axis
 
 
+def _has_hooks(field: Field) -> bool:
+    forward = field._forward_pre_hooks or field._forward_hooks
+    return bool(forward or field._backward_pre_hooks or field._backward_hooks)
+
+
 def _plain_bindings(fields: list[Field], keys: torch.Tensor) -> Bindings | None:
     """None unless the library can put every field's rows in their place in one tensor."""
     weights = [field._parameters["stand_in"] for field in fields]
     if type(fields[0]) is not Embedding or not is_on_host(keys):
         return None
     for field, weight in zip(fields, weights, strict=True):
-        if field.padding_key is not None or type(weight) is not TableWeight:
+        if field.padding_key is not None or type(weight) is not TableWeight or _has_hooks(field):
             return None
     return tuple([weight.binding for weight in weights])  # type: ignore[union-attr]
