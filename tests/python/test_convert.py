@@ -65,6 +65,35 @@ def test_each_rule_is_pytorchs_on_rows_that_every_step_uses(comm, rule):
     assert_same(model, plain)
 
 
+BESIDE_A_WEIGHT = {
+    "cat": lambda rows, weight: torch.cat([rows, weight], 1),
+    "add": torch.add,
+    "add in place": torch.Tensor.add_,
+}
+
+
+@pytest.mark.parametrize("use", BESIDE_A_WEIGHT)
+def test_a_lookup_may_meet_a_weight_whose_writes_are_yet_to_be_sent(comm, use):
+    plain = nn.ModuleList([nn.Embedding(8, 3), nn.Embedding(8, 3)])
+    results = []
+    for model in (convert(comm, copy.deepcopy(plain)), plain):
+        model[0](KEYS).sum().backward()
+        sgd(model).step()
+        for each in model:
+            each.weight.data.clamp_(-0.5, 0.5)
+        results.append(BESIDE_A_WEIGHT[use](model[0](EVERY_KEY.flatten()), model[1].weight))
+    assert_close(*results)
+
+
+@pytest.mark.parametrize("place", [0, 2])
+def test_a_gradient_of_zeros_may_have_no_memory(comm, place):
+    plain, model = network(), convert(comm, network())
+    for each in (plain, model):
+        (each[0](KEYS) if place == 0 else each[2].weight).sgn().sum().backward()
+        sgd(each).step()
+    assert_same(model, plain)
+
+
 def test_a_row_is_stepped_only_when_it_is_used(comm):
     model = convert(comm, network())
     before = model[0].weight.detach().clone()

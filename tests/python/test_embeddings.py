@@ -1,5 +1,6 @@
 import copy
 import io
+import signal
 
 import numpy as np
 import pytest
@@ -292,6 +293,55 @@ def test_lookups_may_differ_from_those_of_the_step_before(comm):
 
         assert_same_training(comm, pairs, model)
     assert [each is not None for each in hooked] == [True] * 5
+
+
+def test_a_results_hook_sees_only_its_own_gradient(comm):
+    def model(modules):
+        first, second = (module(FLAT) for module in modules)
+        second.register_hook(lambda gradient: gradient * 2)
+        first.sum().backward()
+        return second
+
+    pairs = [twins(comm, "a"), twins(comm, "b")]
+    model([ours for ours, _ in pairs])  # so that the next lookups share a node
+    comm.drop_step()
+    assert_same_training(comm, pairs, model)
+
+
+def test_a_results_data_can_be_replaced(comm):
+    def model(modules):
+        rows = modules[0](FLAT)
+        rows.data = rows.data.round()
+        return rows * rows
+
+    assert_same_training(comm, [twins(comm, "e")], model)
+
+
+def test_a_result_can_be_trained_after_it_was_joined_in_inference_mode(comm):
+    def model(modules):
+        rows = modules[0](FLAT)
+        with torch.inference_mode():
+            torch.cat([rows, torch.ones(8, 1)], 1)
+            rows.sum()
+        return rows.relu_()
+
+    assert_same_training(comm, [twins(comm, "e")], model)
+
+
+def test_a_step_whose_push_timed_out_keeps_its_gradients(cluster):
+    with cluster.communicator(timeout=1, queue_bytes=1 << 16) as comm:
+        module = corf.torch.Embedding(comm, "e", 1, optimizer=corf.Sum(), init=None, defer=False)
+        filler = comm.sparse_table("filler", 16)
+        module(FLAT[:1]).sum().backward()
+        cluster.servers[0].send_signal(signal.SIGSTOP)
+        filler.push(np.arange(1024), np.ones((1024, 16)))
+        with pytest.raises(corf.TimeoutError, match="room in the queue"):
+            comm.step()
+        cluster.servers[0].send_signal(signal.SIGCONT)
+        for _ in range(2):
+            comm.step()
+            comm.flush()
+            assert module.table.pull(FLAT[0]).item() == 1
 
 
 def test_a_backward_pass_may_name_an_embeddings_parameter(comm):

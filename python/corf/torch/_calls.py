@@ -37,7 +37,7 @@ def read_only_address(tensor: torch.Tensor) -> int:
 def is_host_floats(tensor: torch.Tensor) -> bool:
     """Whether the library can use the tensor's memory, given its strides."""
     is_plain = type(tensor) is torch.Tensor and tensor.is_cpu and not tensor.is_neg()
-    return is_plain and tensor.dtype is torch.float32
+    return is_plain and tensor.dtype is torch.float32 and not tensor._is_zerotensor()
 
 
 class Call:
@@ -47,6 +47,12 @@ class Call:
         self._session = session
         self._lookups: list[bytes] = []
         self._owners: list[object] = []
+        self.was_cut_short = False  # by a time-out or Ctrl-C, so that it has pushed nothing
+
+    def copy(self) -> "Call":
+        other = Call(self._session)
+        other._lookups, other._owners = [*self._lookups], [*self._owners]
+        return other
 
     def add(
         self,
@@ -61,7 +67,7 @@ class Call:
         """`keys` and `rows` are addresses of memory that `owner` keeps. `bags` is a corf_bags."""
         handle = int(ffi.cast(_INTEGER, table._handle))
         self._lookups.append(_pack(handle, keys, count, rows, rows, 0, row_stride, *bags))
-        self._owners.append(owner)
+        self._owners += table, owner
 
     def add_rows(self, table: SparseTable, keys: torch.Tensor, rows: torch.Tensor) -> None:
         """For a push of tensors that may need converting."""
@@ -87,4 +93,6 @@ class Call:
     def push(self) -> None:
         if self._lookups:
             self._session.before_write()
-            check(lib.corf_push_many(*self._arguments()))
+            status = lib.corf_push_many(*self._arguments())
+            self.was_cut_short = status in (lib.CORF_TIMEOUT, lib.CORF_INTERRUPTED)
+            check(status)

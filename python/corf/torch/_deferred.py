@@ -65,6 +65,26 @@ class Deferred(torch.Tensor):
             round_.afterwards.append((result._cell, lambda: work(cell.value)))
             return result
 
+    def register_hook(self, hook: Callable[[torch.Tensor], Any]) -> Any:
+        """Lookups share a node, which calls all its outputs' hooks if any has a gradient."""
+
+        @functools.wraps(hook)
+        def if_reached(gradient: torch.Tensor | None) -> Any:
+            return None if gradient is None else hook(gradient)
+
+        return super().register_hook(if_reached)  # type: ignore[no-untyped-call]
+
+    @property
+    def data(self) -> torch.Tensor:
+        return super().data
+
+    @data.setter
+    def data(self, values: torch.Tensor) -> None:
+        self.wait()
+        plain = _plain(values).data
+        torch.Tensor.data.__set__(self, plain)  # type: ignore[attr-defined]
+        self._cell.value = plain
+
     @classmethod
     def __torch_dispatch__(  # type: ignore[override]
         cls, operation: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -169,6 +189,8 @@ def _run_later(round_: Round, operation: Any, args: Any, kwargs: dict[str, Any])
         else:
             kept.append(arg)
         described.append(_describe(arg))
+    if round_.done:
+        return None  # an argument was a table's weight, and reading it has sent its writes
     in_place = operation.overloadpacket in _IN_PLACE
     if in_place and type(kept[0]) is not Cell:
         return None
@@ -229,6 +251,8 @@ def _pull_side_by_side(round_: Round, operation: Any, args: Any, kwargs: dict[st
     matrix = result.view(shape[0], width) if is_stack else result
     for each, first in others:
         matrix.narrow(1, first, each.shape[1]).copy_(_plain(each))
+    if round_.done:
+        return None  # as in _run_later()
     round_.finish(Destination(matrix, columns))
     return result
 

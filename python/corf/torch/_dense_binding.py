@@ -82,7 +82,8 @@ class DenseBinding(ParameterBinding):
     def take_gradient(self, *, clear: bool) -> list[torch.Tensor]:
         if (gradient := self.parameter.grad) is None:
             return []
-        if clear and self._is_replayed:
+        # The gradient of a function such as sgn() is zeros that have no memory.
+        if (clear and self._is_replayed) or gradient._is_zerotensor():
             gradient = gradient.clone()
         if clear:
             self.discard_gradient()

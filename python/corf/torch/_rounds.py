@@ -1,5 +1,6 @@
 """Rounds: lookups that wait for one another, so that a model's fields share one round trip."""
 
+import contextlib
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,6 +15,12 @@ if TYPE_CHECKING:
 
 # Bounds what a program holds that looks up rows and never uses them.
 _MOST_WAITING = 1024
+
+
+def _outside_inference_mode() -> contextlib.AbstractContextManager[Any]:
+    """Results may be used outside it, whatever the mode of the code that first needs them."""
+    is_on = torch.is_inference_mode_enabled()
+    return torch.inference_mode(False) if is_on else contextlib.nullcontext()
 
 
 class Cell:
@@ -31,7 +38,9 @@ class Cell:
         if name != "value":
             raise AttributeError(name)
         matrix, first, count = self._columns
-        self.value = matrix.narrow(1, first, count).clone(memory_format=torch.contiguous_format)
+        columns = matrix.narrow(1, first, count)
+        with _outside_inference_mode():
+            self.value = columns.clone(memory_format=torch.contiguous_format)
         return self.value
 
 
@@ -81,10 +90,7 @@ class Round:
         with self.lock:
             if self.done:
                 return
-            if torch.is_inference_mode_enabled():  # the results may be used outside it
-                with torch.inference_mode(False):
-                    self._complete(destination)
-            else:
+            with _outside_inference_mode():
                 self._complete(destination)
             self.done = True
             self.is_ready = type(self) is Round

@@ -56,6 +56,7 @@ class Training(Follower):
         self.awaits_layers = False  # an optimizer has pushed their gradients, and the step is open
         self.last_stepper = 0  # the id of the optimizer that pushed last
         self.is_ending = False  # its step has raised after the push, so a retry must not push
+        self._unsent: list[Call] = []  # gradients that have left .grad, for a step that is repeated
         self._rollbacks = comm.rollbacks
         self._has_stepped = False
         self._has_looped = False
@@ -212,12 +213,18 @@ class Training(Follower):
             self.write_back()
             unheld = self.unheld()
             self._refuse_waste(unheld)
-            self.push_gradients(dict.fromkeys(unheld, 1), call := Call(self.session), clear=True)
+            gradients = self._unsent.pop() if self._unsent else Call(self.session)
+            self.push_gradients(dict.fromkeys(unheld, 1), gradients, clear=True)
         # Statistics are averaged over the trainers. SYNC and GEO do that; the others only add.
         adds = self.buffers and self.session.options.mode in (lib.CORF_ASYNC, lib.CORF_HALF_ASYNC)
         share = 1 / max(self.comm.world_size, 1) if adds else 1
+        call = gradients.copy()
         statistics = [(buffer, buffer.push(share, call)) for buffer in self.buffers]
-        call.push()
+        try:
+            call.push()
+        finally:
+            if call.was_cut_short:
+                self._unsent.append(gradients)
         for buffer, values in statistics:
             buffer.note_push(values)
         hand_over(self.session)
@@ -238,6 +245,7 @@ class Training(Follower):
             binding.passes = 0
         for buffer in self.buffers:
             buffer.drop()
+        self._unsent.clear()
         self.awaits_layers = self.is_ending = False
 
     def _forget(self, table: str) -> None:
