@@ -238,7 +238,8 @@ def _edge(weight: TableWeight) -> Any:
     """PyTorch would find it through a view, which needs the whole matrix."""
     if not _is_parameter(weight):
         return torch.autograd.graph.get_gradient_edge(weight)
-    node: Any = _operators.make_token(weight.binding).grad_fn
+    token = weight.binding.token
+    node: Any = (_operators.make_token(weight.binding) if token is None else token).grad_fn
     return torch.autograd.graph.GradientEdge(*node.next_functions[0])
 
 
