@@ -84,6 +84,7 @@ class TwoRanks(Model):
     """Rank 0 is in this process. Rank 1 runs follow(), and makes each call that rank 0 makes."""
 
     passes, least_batch = 1, RANKS * BATCH_SIZE
+    least_training_auc = 0.85  # its layers alone reach 0.75, from the counts
 
     def __init__(self, make_rank: Callable[[], Model], setup: Setup, address: str) -> None:
         """`make_rank` makes rank 0, and rank 1 is told to meet it at `address`."""

@@ -293,6 +293,7 @@ def dense_trial(setup: Setup, layer: Layer) -> Trial:
 class Model(abc.ABC):
     passes: ClassVar[int] = PASSES  # in a round
     least_batch: ClassVar[int] = 1  # a pass leaves out the samples that do not fill one
+    least_training_auc: ClassVar[float] = LEAST_AUC  # after the last round
 
     @abc.abstractmethod
     def train(self) -> float:
@@ -309,9 +310,9 @@ def area_under_curve(scores: Array, labels: Array) -> float:
     return float(beaten.mean() / (2 * len(others)))
 
 
-def check_auc(auc: float) -> Json:
-    if not auc >= LEAST_AUC:
-        raise Failure(f"wrong result: the test AUC is {auc:.3f}, which is under {LEAST_AUC}")
+def check_auc(auc: float, part: str = "test", least: float = LEAST_AUC) -> Json:
+    if not auc >= least:
+        raise Failure(f"wrong result: the {part} AUC is {auc:.3f}, which is under {least}")
     return {"auc": auc}
 
 
@@ -326,9 +327,9 @@ def model_trial(setup: Setup, model: Model) -> Trial:
         began = time.perf_counter()
         began += model.train()
         yield {"value": model.passes * samples / 1e3 / (time.perf_counter() - began)}
-    if not area_under_curve(model.predict("train"), train.labels) >= LEAST_AUC:
-        raise Failure("wrong result: the model no longer fits its training samples")
-    yield {}
+    fit = area_under_curve(model.predict("train"), train.labels)
+    check_auc(fit, "training", model.least_training_auc)
+    yield {"training_auc": fit}
 
 
 # ---- The program ----
