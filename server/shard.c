@@ -234,6 +234,9 @@ static corf_status replay(shard *self, const Wire__Record *record)
     case WIRE__RECORD__WHAT_COMMIT:
         TRY(state_add_commit(state, record->commit));
         return shard_log_propose_commits(&self->log);
+    case WIRE__RECORD__WHAT_STEP:
+        state_take_step(state, record->step);
+        return CORF_OK;
     case WIRE__RECORD__WHAT_SAVE:
         checkpointer_begin(&self->checkpointer, record->save);
         return CORF_OK;

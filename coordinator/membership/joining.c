@@ -295,6 +295,15 @@ static void admit(job_joining *self, member *newcomer)
         journal_append(self->journal, &RECORD(ADMIT, admit, newcomer->id.incarnation));
 }
 
+/* Look-ahead in SYNC names steps, so the shards must count as the trainers do. They have not heard
+ * of the steps of earlier trainers that ran in another mode. */
+static void brief_shards(job_joining *self)
+{
+    const job *job = self->job;
+    if (job_is_sync(job) && job->global_step > 0 && self->roster->trainers.count == 0)
+        journal_append(self->journal, &RECORD(STEP, step, job->global_step));
+}
+
 void joining_reconcile(job_joining *self)
 {
     const bool may_enter[] = {[ROLE_TRAINER] = may_trainers_enter(self),
@@ -308,6 +317,8 @@ void joining_reconcile(job_joining *self)
         return;
 
     qsort(newcomers.items, newcomers.count, sizeof(member *), by_launcher_then_arrival);
+    if (may_enter[ROLE_TRAINER])
+        brief_shards(self);
     EACH_POINTER (newcomer, &newcomers)
         admit(self, newcomer);
     if (may_enter[ROLE_TRAINER]) {

@@ -24,6 +24,14 @@ corf_status state_begin(shard_state *self, const Wire__Begin *record)
     return CORF_OK;
 }
 
+void state_take_step(shard_state *self, uint64_t step)
+{
+    ASSERT_RULE(5, state_next_commit(self) == NULL);
+    self->step = step;
+    tables_forget_versions(&self->tables);
+    tables_open_step(&self->tables, step);
+}
+
 static void drop_commits(shard_state *self, uint64_t position)
 {
     size_t count = 0;

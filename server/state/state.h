@@ -31,6 +31,9 @@ void state_init(shard_state *self, const shard_config *config, outbox *out);
 /* Replays a Begin record. Only the first makes the store. */
 corf_status state_begin(shard_state *self, const Wire__Begin *record);
 
+/* The global step has moved without commits, as it does outside SYNC. */
+void state_take_step(shard_state *self, uint64_t step);
+
 /* Starts again at `step` with no rows, replicas, staged pushes or sequence numbers (rule 17). The
  * tables and the writers stay, as new. No snapshot may be open, here and in state_free(). */
 corf_status state_reset(shard_state *self, uint32_t partitions, uint64_t step);

@@ -198,3 +198,18 @@ def test_a_distant_trainer_pulls_the_right_values():
     """The benchmark checks every pull, and only a distant trainer's reports are relayed."""
     output = run(f"{NATIVE}/corf", "bench", "--json", "--rows=1000", "--rounds=5", "R-prefetch")
     assert list(json.loads(output)["workloads"]) == ["R-prefetch"]
+
+
+@pytest.mark.parametrize("batches_per_step", [1, 3])
+def test_look_ahead_changes_no_bit_after_steps_in_another_mode(start_cluster, batches_per_step):
+    """Those steps have had no commits, from which the servers would know of them."""
+    models = []
+    for ahead in 0, 1:
+        job = start_cluster()
+        with job.communicator("async") as comm:
+            for _ in range(5):
+                comm.step()
+        with job.communicator("sync", batches_per_step=batches_per_step, timeout=10) as comm:
+            assert comm.global_step == 5
+            models.append(train(comm, ahead))
+    assert models[0] == models[1]
