@@ -126,6 +126,17 @@ Wire__Refusal wire_refusal(corf_status status)
     return refusal;
 }
 
+Wire__Refusal *wire_keep_refusal(arena *memory, corf_status status)
+{
+    size_t text_size = strlen(error_text()) + 1;
+    Wire__Refusal *refusal = arena_allocate(memory, sizeof *refusal + text_size);
+    if (refusal == NULL)
+        return NULL;
+    *refusal = wire_refusal(status);
+    refusal->text = memcpy(refusal + 1, error_text(), text_size);
+    return refusal;
+}
+
 corf_status wire_raise(const Wire__Refusal *refusal)
 {
     corf_status status = status_from_wire(refusal->status);

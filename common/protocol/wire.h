@@ -177,5 +177,8 @@ Wire__Refusal wire_refusal(corf_status status);
 /* Fails with a peer's status and error message. */
 corf_status wire_raise(const Wire__Refusal *refusal);
 
+/* Makes a refusal that has its own copy of the error message. NULL when memory is out. */
+Wire__Refusal *wire_keep_refusal(arena *memory, corf_status status);
+
 /* A random number other than 0, for an incarnation. */
 corf_status wire_new_incarnation(uint64_t *incarnation);

@@ -249,13 +249,18 @@ static void take_values(const shard_link *link, const rpc *request, const Wire__
         return;
     }
     size_t ends[2] = {0};
+    size_t refused = 0;
     for (size_t i = 0; i < request->piece_count; i++) {
         piece *part = &request->pieces[i];
         reply_share share = {next_share(received->frames[0], &ends[0], reply->value_bytes[i]),
                              next_share(received->frames[1], &ends[1], reply->extra_bytes[i]),
                              reply->value_bytes[i] < received->frames[0].size / 2};
         part->clock = reply->clocks[i];
-        status = part->operation != NULL ? read_decode(part, reply, share) : CORF_OK;
+        bool is_refused = refused < reply->n_refused && reply->refused[refused]->index == i;
+        const Wire__Refusal *reason = is_refused ? reply->refused[refused++]->reason : NULL;
+        if (part->operation == NULL)
+            continue;
+        status = reason != NULL ? wire_raise(reason) : read_decode(part, reply, share);
         if (status != CORF_OK)
             read_fail(piece_read(part), link_blame(link, status));
     }

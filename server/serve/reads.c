@@ -246,6 +246,45 @@ static corf_status open_answer_for(const shard_state *state, shard_request *requ
     return open_answer(state, &request->answer, value_bytes, extra_bytes);
 }
 
+/* Refuses one fragment, for the reason in this thread's error message. */
+static corf_status refuse_fragment(shard_request *request, size_t index, corf_status status)
+{
+    Wire__Reply *reply = &request->reply;
+    size_t count = request->payload.fragment_count;
+    if (count == 1)
+        return status;
+    if (reply->refused == NULL)
+        reply->refused = arena_allocate(request->memory, count * sizeof(Wire__RefusedFragment *));
+    Wire__RefusedFragment *refused = arena_allocate(request->memory, sizeof *refused);
+    Wire__Refusal *reason = wire_keep_refusal(request->memory, status);
+    if (reply->refused == NULL || refused == NULL || reason == NULL)
+        return fail_no_memory();
+    wire__refused_fragment__init(refused);
+    refused->index = (uint32_t)index;
+    refused->reason = reason;
+    reply->refused[reply->n_refused++] = refused;
+    return CORF_OK;
+}
+
+/* The fragments may be for different calls, so the failure of one must not spread. */
+static corf_status read_fragment(table_read *self, shard_request *request, size_t index,
+                                 corf_status (*read_table)(table_read *))
+{
+    slice *frames = self->answer->frames;
+    size_t ends[] = {frames[VALUES].size, frames[EXTRAS].size};
+    corf_status status = table_check_exists(self->table);
+    if (status == CORF_OK)
+        status = read_table(self);
+    if (status != CORF_OK) {
+        frames[VALUES].size = ends[VALUES];
+        frames[EXTRAS].size = ends[EXTRAS];
+        return refuse_fragment(request, index, status);
+    }
+    request->reply.value_bytes[index] = (uint32_t)self->sizes[VALUES];
+    request->reply.extra_bytes[index] = (uint32_t)self->sizes[EXTRAS];
+    return CORF_OK;
+}
+
 static corf_status read_tables(shard_state *state, shard_request *request,
                                corf_status (*read_table)(table_read *))
 {
@@ -264,9 +303,7 @@ static corf_status read_tables(shard_state *state, shard_request *request,
             part,  (corf_type)read->type, {0}};
         if (cached != NULL)
             self.part.lookup = cached_keys_lookup(cached, index);
-        TRY(read_table(&self));
-        reply->value_bytes[index] = (uint32_t)self.sizes[VALUES];
-        reply->extra_bytes[index++] = (uint32_t)self.sizes[EXTRAS];
+        TRY(read_fragment(&self, request, index++, read_table));
     }
     return CORF_OK;
 }
@@ -284,13 +321,9 @@ static corf_status list_tables(const shard_state *state, shard_request *request)
     reply->clocks = memset(request->lists.owner->data, 0, size);
     reply->value_bytes = (uint32_t *)(reply->clocks + count);
     reply->extra_bytes = reply->value_bytes + count;
-    for (size_t i = 0; i < count; i++) {
-        const shard_table *table =
-            tables_at(&state->tables, payload_fragments(&request->payload)[i].table);
-        if (request->read->kind != WIRE__READ__KIND__SCAN) /* A snapshot outlives its table. */
-            TRY(table_check_exists(table));
-        reply->clocks[i] = table->clock;
-    }
+    const fragment *asked = payload_fragments(&request->payload);
+    for (size_t i = 0; i < count; i++)
+        reply->clocks[i] = tables_at(&state->tables, asked[i].table)->clock;
     return CORF_OK;
 }
 
@@ -313,11 +346,13 @@ static corf_status read_size(const shard_state *state, shard_request *request)
 {
     const payload *payload = &request->payload;
     const shard_table *table = tables_at(&state->tables, payload_fragments(payload)->table);
+    TRY(table_check_exists(table));
     EACH_SEGMENT (segment, payload)
         request->reply.rows += store_partition_rows(table->rows, segment->partition);
     return CORF_OK;
 }
 
+/* A snapshot outlives its table, which may therefore have been dropped. */
 static corf_status read_scan(scan_set *scans, shard_request *request)
 {
     Wire__Reply *reply = &request->reply;

@@ -61,13 +61,10 @@ static corf_status add_rejection(decision *self, uint64_t serial, corf_status st
     if (entry->rejections == NULL)
         entry->rejections =
             arena_allocate(memory, self->run.fragment_count * sizeof(Wire__RejectedWrite *));
-    size_t text_size = strlen(error_text()) + 1;
     Wire__RejectedWrite *rejection = arena_allocate(memory, sizeof *rejection);
-    Wire__Refusal *reason = arena_allocate(memory, sizeof *reason + text_size);
+    Wire__Refusal *reason = wire_keep_refusal(memory, status);
     if (entry->rejections == NULL || rejection == NULL || reason == NULL)
         return fail_no_memory();
-    *reason = wire_refusal(status);
-    reason->text = memcpy(reason + 1, error_text(), text_size);
     wire__rejected_write__init(rejection);
     rejection->serial = serial;
     rejection->reason = reason;

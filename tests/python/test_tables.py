@@ -323,6 +323,18 @@ def test_the_wire_type_rounds_pulls_and_not_the_table(cluster):
             table.wire_type = "int8"
 
 
+@pytest.mark.parametrize("mode", ["async", "geo", "sync"])
+def test_a_refused_read_fails_no_other_table_of_its_message(start_cluster, mode):
+    with start_cluster().communicator(mode, wire_type="float16") as comm:
+        before, large, after = (comm.sparse_table(name, 1) for name in ("before", "large", "after"))
+        for table, value in (before, 1), (large, 1e5), (after, 3):
+            table.assign([7], [[value]])
+        comm.prefetch({before: [7], large: [7], after: [7]})
+        assert (before.pull([7]).tolist(), after.pull([7]).tolist()) == ([[1]], [[3]])
+        with pytest.raises(corf.InvalidError, match=r"'large'.*too large for the wire type"):
+            large.pull([7])
+
+
 @pytest.mark.filterwarnings("error")
 def test_scalars_may_be_any_kind_of_number(comm):
     address = comm.coordinator
