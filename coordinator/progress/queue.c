@@ -93,6 +93,12 @@ void queue_grant_tentatively(batch_lease *lease, number_list *granted)
     lease->is_tentative = true;
 }
 
+void queue_confirm(batch_lease *lease)
+{
+    ASSERT(lease->state == LEASE_HELD);
+    lease->is_tentative = false;
+}
+
 void queue_decline(batch_lease *lease)
 {
     ASSERT(lease->state == LEASE_HELD);

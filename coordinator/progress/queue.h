@@ -61,6 +61,9 @@ void queue_reserve(batch_queue *self, member *trainer, number_list *granted);
 /* Grants a trainer a slot that it has reserved, before it has asked for that. */
 void queue_grant_tentatively(batch_lease *lease, number_list *granted);
 
+/* Takes a trainer's word that it has begun a slot. */
+void queue_confirm(batch_lease *lease);
+
 /* Takes a trainer's word that it has not begun a slot, which stays reserved for it. */
 void queue_decline(batch_lease *lease);
 

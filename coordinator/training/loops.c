@@ -117,18 +117,22 @@ static corf_status leave(batch_loops *self, member_request *request)
 }
 
 /* A trainer that asks for a slot has none in hand. One that stops the loop names any that it has
- * been granted and has not begun. */
-static void take_declined(batch_loops *self, const member *trainer, const Wire__Batches *message)
+ * been granted and has not begun, so it has begun any other. */
+static void settle_held_slots(batch_loops *self, const member *trainer,
+                              const Wire__Batches *message)
 {
+    bool asks = message->action == WIRE__BATCHES__ACTION__TAKE && message->wait;
+    bool stops = message->action == WIRE__BATCHES__ACTION__STOP;
     size_t slots = MIN(self->job->settings.batches_per_step, self->queue->leases.count);
     for (size_t i = 0; i < slots; i++) {
         batch_lease *slot = &self->queue->leases.items[i];
+        if (slot->holder != trainer || slot->state != LEASE_HELD)
+            continue;
         bool is_named = message->n_dropped > 0 && message->dropped[0] == slot->batch;
-        if (slot->holder == trainer && slot->state == LEASE_HELD &&
-            (message->action == WIRE__BATCHES__ACTION__STOP
-                 ? is_named && slot->is_tentative
-                 : message->action == WIRE__BATCHES__ACTION__TAKE && message->wait))
+        if (asks || (stops && is_named && slot->is_tentative))
             queue_decline(slot);
+        else if (stops)
+            queue_confirm(slot);
     }
 }
 
@@ -161,7 +165,7 @@ corf_status loops_serve(batch_loops *self, member_request *request)
     if (is_inside && !request->is_stale)
         queue_report(self->queue, trainer, message);
     if (is_inside && job_is_sync(self->job))
-        take_declined(self, trainer, message);
+        settle_held_slots(self, trainer, message);
     if (is_inside && action == WIRE__BATCHES__ACTION__TAKE)
         run_note_work(self->run);
 

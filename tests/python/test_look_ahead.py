@@ -183,6 +183,27 @@ def test_trainers_that_stop_after_a_step_begin_no_batch_that_they_had_reserved(s
     assert job.in_threads(2, train_until_stopped, "sync", batches_per_step=2) == [3, 3]
 
 
+def test_a_step_in_which_the_loop_was_stopped_is_completed_after_a_rollback(
+    start_cluster, tmp_path
+):
+    job = start_cluster(checkpoints=tmp_path)
+    with job.communicator("sync", batches_per_step=1) as comm, warnings.catch_warnings():
+        warnings.simplefilter("ignore", corf.RollbackWarning)
+        rows, _ = open_model(comm)
+        loop = comm.batches(BATCHES)
+        trained = []
+        for batch in loop:
+            loop.reserve()
+            trained.append(batch)
+            if trained == [0, 1, 2]:
+                loop.stop()
+                comm.checkpoint()
+                job.roll_back()
+            rows.push(KEYS, ONES)
+            loop._step()
+        assert (trained, comm.global_step) == ([0, 1, 2, 2], 3)
+
+
 def test_a_prefetch_names_its_bad_input(comm):
     rows, layer = open_model(comm)
     for tables, message in [
