@@ -1,5 +1,6 @@
 #include "kvstore/checkpoint/part.h"
 
+#include <endian.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,6 +10,30 @@
 #include "kvstore/tier/rocksdb_rows.h"
 
 enum { NO_CHECKSUM = 0, FORMAT_VERSION = 5 };
+
+enum { KEY_SIZE = sizeof(uint32_t) + sizeof(uint64_t) };
+
+typedef struct database_key {
+    char bytes[KEY_SIZE];
+} database_key;
+
+/* Both are big-endian, so that RocksDB's order is that of the tables, and then of the numbers. */
+static database_key key_of(uint32_t table, uint64_t number)
+{
+    database_key key;
+    table = htobe32(table);
+    number = htobe64(number);
+    memcpy(key.bytes, &table, sizeof table);
+    memcpy(key.bytes + sizeof table, &number, sizeof number);
+    return key;
+}
+
+static uint32_t table_of(const char bytes[KEY_SIZE])
+{
+    uint32_t table;
+    memcpy(&table, bytes, sizeof table);
+    return be32toh(table);
+}
 
 struct part_writer {
     file_path checkpoint, folder;
@@ -231,7 +256,7 @@ corf_status part_reader_next(part_reader *self, part_chunk *chunk)
     const char *key = rocksdb_iter_key(self->cursor, &size);
     if (size != KEY_SIZE)
         return fail(CORF_CORRUPT, "%s is not a part of a checkpoint", self->folder.text);
-    chunk->table = space_of(key);
+    chunk->table = table_of(key);
     chunk->bytes = rocksdb_iter_value(self->cursor, &chunk->size);
     return CORF_OK;
 }

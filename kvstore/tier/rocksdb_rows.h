@@ -1,34 +1,9 @@
 /* What the two databases of rows, the disk tier and a checkpoint's part, have in common. */
 #pragma once
 
-#include <endian.h>
 #include <rocksdb/c.h>
 
 #include "common/checkpoint/rocksdb_log.h"
-
-enum { KEY_SIZE = sizeof(uint32_t) + sizeof(uint64_t) };
-
-typedef struct database_key {
-    char bytes[KEY_SIZE];
-} database_key;
-
-/* Both are big-endian, so that RocksDB's order is that of the spaces, and then of the numbers. */
-static inline database_key key_of(uint32_t space, uint64_t number)
-{
-    database_key key;
-    space = htobe32(space);
-    number = htobe64(number);
-    memcpy(key.bytes, &space, sizeof space);
-    memcpy(key.bytes + sizeof space, &number, sizeof number);
-    return key;
-}
-
-static inline uint32_t space_of(const char bytes[KEY_SIZE])
-{
-    uint32_t space;
-    memcpy(&space, bytes, sizeof space);
-    return be32toh(space);
-}
 
 /* Turns RocksDB's error message, if there is one, into a status, and frees it. */
 static inline corf_status rocksdb_status(const char *context, const char *path, char *message)
