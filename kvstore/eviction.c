@@ -4,8 +4,11 @@
 #include "kvstore/access.h"
 #include "kvstore/tier/walk.h"
 
-/* The queues of all partitions are filled to take this part of the budget. */
-enum { QUEUE_SHARE = 5, LEAST_QUEUED = 16 };
+enum {
+    QUEUE_SHARE = 5,      /* the queues of all partitions are filled to this part of the budget */
+    ONE_QUEUE_SHARE = 16, /* and one to this at most, since no row can spill while it is filled */
+    LEAST_QUEUED = 16,
+};
 
 static uint64_t rows_of(const store_table *table, const table_partition *partition)
 {
@@ -27,73 +30,51 @@ static size_t queue_length(const store_table *table, const table_partition *part
 {
     uint64_t chance = hash_key(partition->number + hash_key(partition->queue.evicted.sequence + 1));
     double factor = 0.5 + (double)(chance >> 11) * 0x1p-53;
-    return (size_t)((double)rows_of(table, partition) * share * factor) + LEAST_QUEUED;
+    size_t length = (size_t)((double)rows_of(table, partition) * share * factor);
+    size_t most = table->store->budget.limit / ONE_QUEUE_SHARE / sizeof(lru_stamp);
+    return MIN(length, most) + LEAST_QUEUED;
 }
 
-/* The oldest of the rows that have been offered, among at most as many others. */
-typedef struct oldest_rows {
+typedef struct queue_refill {
     const record_set *records;
-    lru_stamp *stamps;
-    size_t count, wanted;
-    bool is_cut; /* no row younger than the last wanted one is needed */
-} oldest_rows;
-
-static int compare_stamps(const void *first, const void *second)
-{
-    const lru_stamp *a = first;
-    const lru_stamp *b = second;
-    return lru_is_older(*b, *a) - lru_is_older(*a, *b);
-}
-
-static void keep_oldest(oldest_rows *oldest)
-{
-    qsort(oldest->stamps, oldest->count, sizeof *oldest->stamps, compare_stamps);
-    oldest->count = MIN(oldest->count, oldest->wanted);
-    oldest->is_cut = true;
-}
+    lru_queue *queue;
+    size_t length;
+} queue_refill;
 
 static void offer_row(void *context, row_header *record)
 {
-    oldest_rows *oldest = context;
-    lru_stamp stamp = record_stamp(oldest->records, record);
-    if (oldest->is_cut && lru_is_older(oldest->stamps[oldest->wanted - 1], stamp))
-        return;
-    oldest->stamps[oldest->count++] = stamp;
-    if (oldest->count == 2 * oldest->wanted)
-        keep_oldest(oldest);
+    const queue_refill *job = context;
+    lru_queue_offer(job->queue, record_stamp(job->records, record), job->length);
 }
 
-static corf_status find_oldest(store_table *table, uint32_t number, oldest_rows *oldest)
+static corf_status offer_rows(store_table *table, uint32_t number, queue_refill *job)
 {
     hash_range whole = partition_range(number, table->partitions.count);
     for (hash_range part = whole;; part = (hash_range){part.last + 1, whole.last}) {
-        TRY(walk_visit(&table->cold, &part, WALK_LONG, offer_row, oldest));
+        TRY(walk_visit(&table->cold, &part, WALK_LONG, offer_row, job));
         if (part.last == whole.last)
-            break;
+            return CORF_OK;
     }
-    keep_oldest(oldest);
-    return CORF_OK;
 }
 
-/* Reads the partition, and queues at least `least` of its rows, or all. */
+/* Reads the partition, and queues at least `least` of its rows, or all. A failure leaves the queue
+ * empty. */
 static corf_status refill(store_table *table, table_partition *partition, size_t least)
 {
-    size_t wanted = queue_length(table, partition, queued_share(table->store)) + least;
-    oldest_rows oldest = {&table->records, .wanted = MIN(wanted, rows_of(table, partition))};
-    if (oldest.wanted == 0)
+    size_t length = queue_length(table, partition, queued_share(table->store)) + least;
+    queue_refill job = {&table->records, &partition->queue, MIN(length, rows_of(table, partition))};
+    if (job.length == 0)
         return CORF_OK;
-    oldest.stamps = malloc(2 * oldest.wanted * sizeof *oldest.stamps);
-    corf_status status =
-        oldest.stamps ? find_oldest(table, partition->number, &oldest) : fail_no_memory();
-    if (status == CORF_OK) {
-        ASSERT(oldest.count == oldest.wanted);
-        lru_queue_clear(&partition->queue, &table->partitions.queues);
-        if (!lru_queue_reserve(&partition->queue, oldest.count, &table->partitions.queues))
-            status = fail_no_memory();
-    }
-    for (size_t i = 0; status == CORF_OK && i < oldest.count; i++)
-        lru_queue_push(&partition->queue, oldest.stamps[i]);
-    free(oldest.stamps);
+    account *account = &table->partitions.queues;
+    lru_queue_clear(job.queue, account);
+    if (!lru_queue_reserve(job.queue, job.length, account))
+        return fail_no_memory();
+    corf_status status = offer_rows(table, partition->number, &job);
+    if (status == CORF_OK)
+        lru_queue_sort(job.queue);
+    else
+        lru_queue_clear(job.queue, account);
+    ASSERT(status != CORF_OK || job.queue->live == job.length);
     return status;
 }
 

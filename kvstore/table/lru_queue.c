@@ -33,6 +33,46 @@ bool lru_queue_reserve(lru_queue *queue, size_t more, account *account)
     return slab_reserve(&stamps->slab, slab_list_bytes(stamps, stamps->count + more), account);
 }
 
+/* Puts `stamp` in the place of a heap's top, which is its youngest. */
+static void replace_top(lru_stamp *heap, size_t count, lru_stamp stamp)
+{
+    size_t place = 0;
+    for (size_t child = 1; child < count; place = child, child = 2 * place + 1) {
+        child += child + 1 < count && lru_is_older(heap[child], heap[child + 1]);
+        if (!lru_is_older(stamp, heap[child]))
+            break;
+        heap[place] = heap[child];
+    }
+    heap[place] = stamp;
+}
+
+void lru_queue_offer(lru_queue *queue, lru_stamp stamp, size_t length)
+{
+    lru_stamp *heap = queue->stamps.items;
+    if (queue->stamps.count == length) {
+        if (lru_is_older(stamp, heap[0]))
+            replace_top(heap, length, stamp);
+        return;
+    }
+    size_t place = queue->stamps.count++;
+    for (; place > 0 && lru_is_older(heap[(place - 1) / 2], stamp); place = (place - 1) / 2)
+        heap[place] = heap[(place - 1) / 2];
+    heap[place] = stamp;
+}
+
+void lru_queue_sort(lru_queue *queue)
+{
+    lru_stamp *heap = queue->stamps.items;
+    ASSERT(queue->live == 0 && queue->stamps.count > 0);
+    queue->live = queue->stamps.count;
+    queue->least_step = heap[0].step;
+    for (size_t count = queue->live - 1; count > 0; count--) {
+        lru_stamp youngest = heap[0];
+        replace_top(heap, count, heap[count]);
+        heap[count] = youngest;
+    }
+}
+
 void lru_queue_push(lru_queue *queue, lru_stamp stamp)
 {
     __auto_type stamps = &queue->stamps;

@@ -42,6 +42,11 @@ void lru_queue_clear(lru_queue *queue, account *account);
 /* Makes sure that `more` stamps can be pushed, and gives back the memory of marked ones. */
 bool lru_queue_reserve(lru_queue *queue, size_t more, account *account);
 
+/* These refill a queue that has been cleared and has room for `length` stamps. Offer every row, of
+ * which it keeps the oldest in a heap, and then sort it or clear it. They need no other memory. */
+void lru_queue_offer(lru_queue *queue, lru_stamp stamp, size_t length);
+void lru_queue_sort(lru_queue *queue);
+
 /* Adds the stamp of the oldest row that the queue lacks, if there is room. */
 void lru_queue_push(lru_queue *queue, lru_stamp stamp);
 

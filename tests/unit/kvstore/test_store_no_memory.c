@@ -1,13 +1,14 @@
-/* Each allocation of a short run fails in turn. The linker sends the store's calls here. */
+/* Allocations are made to fail. The linker sends the store's calls here. */
 #include "tests/unit/kvstore/stores.h"
 
-/* The allocation at which this reaches 0 fails. It counts only while `armed`. */
+/* While `armed`, the allocation at which the countdown reaches 0 fails, and any too large. */
 static long countdown;
+static size_t largest = SIZE_MAX;
 static bool armed;
 
-static bool fails(void)
+static bool fails(size_t size)
 {
-    return armed && --countdown == 0;
+    return armed && (--countdown == 0 || size > largest);
 }
 
 #define WRAP(name, parameters, arguments)                                                          \
@@ -15,7 +16,7 @@ static bool fails(void)
     void *__wrap_##name parameters;                                                                \
     void *__wrap_##name parameters                                                                 \
     {                                                                                              \
-        return fails() ? NULL : __real_##name arguments;                                           \
+        return fails(size) ? NULL : __real_##name arguments;                                       \
     }
 
 WRAP(malloc, (size_t size), (size))
@@ -104,8 +105,35 @@ static void a_write_without_memory_changes_nothing(void **state)
     }
 }
 
+/* A thread of a large job has few partitions, so the queue of one can be a large part of all. */
+static void finding_the_oldest_rows_on_disk_takes_a_small_part_of_the_budget(void **state)
+{
+    (void)state;
+    enum { BUDGET = 1 << 20, ROWS = 40000, BATCH = 200 };
+    corf_table_options options = sparse_options(16, corf_sum());
+    options.max_rows = ROWS;
+    fake_tier *fake = fake_tier_new();
+    store *store;
+    store_table *table =
+        open_table((store_config){1, BUDGET, .tier = &fake->tier}, options, &store);
+    countdown = 0;
+    largest = BUDGET / 7;
+    armed = true;
+    for (uint64_t first = 0; first < ROWS * 3 / 2; first += BATCH)
+        MUST(write_range(table, WRITE_PUSH, first, BATCH, 1, 0));
+    armed = false;
+    largest = SIZE_MAX;
+    assert_range(table, 0, ROWS / 2, false, 0);
+    assert_range(table, ROWS / 2, ROWS, true, 1);
+    store_free(store);
+    fake->tier.close(&fake->tier);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(a_write_without_memory_changes_nothing)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_write_without_memory_changes_nothing),
+        cmocka_unit_test(finding_the_oldest_rows_on_disk_takes_a_small_part_of_the_budget),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
