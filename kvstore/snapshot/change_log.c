@@ -49,23 +49,27 @@ static bool append(logged_keys *log, account *account, uint64_t key, uint32_t ge
            slab_list_push(&log->keys, key, account);
 }
 
-void change_log_add(change_log *self, budget *budget, uint64_t key, uint32_t generation,
-                    uint64_t rows)
+static bool try_to_add(change_log *self, budget *budget, uint64_t key, uint32_t generation,
+                       uint64_t rows)
 {
-    if (self->unlogged_generation == generation)
-        return;
     if (!self->logged)
         self->logged = account_allocate(&budget->changes, sizeof *self->logged);
     logged_keys *log = self->logged;
-    if (log && has_room(log, budget, rows) && append(log, &budget->changes, key, generation))
-        return;
-    self->unlogged_generation = generation;
-    if (!log)
-        return;
-    size_t place = seek(log, generation - 1);
-    log->keys.count = keys_before(log, place);
-    log->starts.count = place;
-    slab_list_trim(&log->keys, &budget->changes);
+    return log && has_room(log, budget, rows) && append(log, &budget->changes, key, generation);
+}
+
+/* A full log leaves out the older half of its generations, so that a base which is kept for long
+ * does not make the deltas of newer ones walk. */
+void change_log_add(change_log *self, budget *budget, uint64_t key, uint32_t generation,
+                    uint64_t rows)
+{
+    while (self->unlogged_generation != generation &&
+           !try_to_add(self, budget, key, generation, rows)) {
+        size_t count = self->logged ? self->logged->starts.count : 0;
+        self->unlogged_generation =
+            count > 0 ? self->logged->starts.items[(count - 1) / 2].generation : generation;
+        change_log_forget(self, budget, self->unlogged_generation);
+    }
 }
 
 bool change_log_find(const change_log *self, uint32_t base, uint32_t last, const uint64_t **keys,

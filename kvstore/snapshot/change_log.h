@@ -1,6 +1,6 @@
 /* The keys of a table that have changed in each generation, so that a delta need visit no other
- * row. A generation that changes a large part of the table is left out, since walking all rows then
- * costs little more. */
+ * row. Once the keys are a large part of the table, the oldest generations are left out, since for
+ * a delta that needs them, walking all rows costs little more. */
 #pragma once
 
 #include "kvstore/memory/budget.h"

@@ -307,6 +307,35 @@ static void a_delta_reads_only_the_rows_that_have_changed(void **state)
     saved_free(&delta);
 }
 
+static void frequent_deltas_stay_cheap_while_an_old_base_is_kept(void **state)
+{
+    enum { CHANGED = 100, DELTAS = ROWS / CHANGED / 3 };
+    fixture *fixture = *state;
+    snapshot *old, *base;
+    MUST(snapshot_take(fixture->store, &(snapshot_request){.as_base = true}, &old));
+    MUST(snapshot_take(fixture->store, &(snapshot_request){.as_base = true}, &base));
+    for (saved all = {0}; save_some(old, &all) | save_some(base, &all);)
+        saved_free(&all);
+    for (uint64_t i = 0; i < DELTAS; i++) {
+        MUST(write_range(fixture->table, WRITE_PUSH, i * CHANGED, CHANGED, 1, 0));
+        snapshot *next;
+        MUST(snapshot_take(fixture->store, &(snapshot_request){.base = base, .as_base = true},
+                           &next));
+        snapshot_free(base);
+        base = next;
+        size_t reads = fixture->fake->own_reads;
+        saved delta = {0};
+        while (save_some(next, &delta))
+            continue;
+        assert_int_equal(delta.rows, CHANGED);
+        assert_in_range(fixture->fake->own_reads - reads, 0, CHANGED);
+        saved_free(&delta);
+    }
+    saved delta = save_all(fixture->store, (snapshot_request){.base = old});
+    assert_int_equal(delta.rows, DELTAS * CHANGED);
+    saved_free(&delta);
+}
+
 static void a_broken_disk_loses_nothing(void **state)
 {
     fixture *fixture = *state;
@@ -499,6 +528,7 @@ int main(void)
         TEST_EMPTY(the_narrowest_rows_reach_ten_times_the_budget),
         TEST_EMPTY(a_narrow_table_that_evicts_does_too_with_the_same_bits),
         TEST(a_delta_reads_only_the_rows_that_have_changed),
+        TEST(frequent_deltas_stay_cheap_while_an_old_base_is_kept),
         TEST(a_broken_disk_loses_nothing),
         TEST_EMPTY(tables_take_memory_from_one_another_and_leave_no_litter),
         TEST_EMPTY(rocksdb_holds_ten_budgets_and_a_snapshot_of_them),
