@@ -2,6 +2,7 @@
 
 #include "kvstore/access.h"
 #include "kvstore/eviction.h"
+#include "kvstore/purge.h"
 #include "kvstore/shrink.h"
 #include "kvstore/write.h"
 
@@ -112,16 +113,11 @@ static corf_status load_frequencies(store_table *table, const parsed_chunk *chun
     return CORF_OK;
 }
 
-static corf_status load_clear(store_table *table, uint32_t number, hash_range range, bool is_whole)
+static corf_status clear_part(store_table *table, uint32_t number, hash_range range)
 {
     TRY(store_remove_range(table, range));
-    if (!partition_find(&table->partitions, number))
-        return CORF_OK;
-    table_partition *partition = open_partition(table, number);
-    if (is_whole)
-        partition_reset(&table->partitions, partition);
-    else
-        frequency_forget_range(&partition->filter, range);
+    if (partition_find(&table->partitions, number))
+        frequency_forget_range(&open_partition(table, number)->filter, range);
     return CORF_OK;
 }
 
@@ -130,9 +126,9 @@ static corf_status load_overlap(store_table *table, const parsed_chunk *chunk, u
 {
     hash_range whole = partition_range(number, table->partitions.count);
     hash_range shared = {MAX(whole.first, chunk->range.first), MIN(whole.last, chunk->range.last)};
+    bool is_whole = shared.first == whole.first && shared.last == whole.last;
     if (chunk->header.kind == CHUNK_CLEAR)
-        return load_clear(table, number, shared,
-                          shared.first == whole.first && shared.last == whole.last);
+        return is_whole ? store_clear(table, number) : clear_part(table, number, shared);
     table_partition *partition = open_partition(table, number);
     if (!partition)
         return fail_no_memory();

@@ -336,6 +336,30 @@ static void frequent_deltas_stay_cheap_while_an_old_base_is_kept(void **state)
     saved_free(&delta);
 }
 
+static void a_clear_in_a_delta_brings_no_evicted_row_back(void **state)
+{
+    enum { KEPT = ROWS / 4, WRITTEN = KEPT + 1000 };
+    fixture *fixture = *state;
+    corf_table_options options = sparse_options(DIM, corf_sum());
+    options.max_rows = KEPT;
+    open_alone(fixture, options);
+    MUST(write_range(fixture->table, WRITE_PUSH, 0, WRITTEN, 1, 0));
+
+    store *source;
+    store_table *table = open_table((store_config){.partitions = 16}, options, &source);
+    MUST(write_range(table, WRITE_PUSH, 0, 1000, 1, 0));
+    snapshot *base;
+    MUST(snapshot_take(source, &(snapshot_request){.as_base = true}, &base));
+    for (uint32_t partition = 0; partition < 16; partition++)
+        MUST(store_clear(table, partition));
+    saved delta = save_all(source, (snapshot_request){.base = base});
+    saved_load(&delta, fixture->table, NULL);
+    MUST(snapshot_load_end(fixture->store, NULL));
+    assert_range(fixture->table, 0, WRITTEN, false, 0);
+    saved_free(&delta);
+    store_free(source);
+}
+
 static void a_broken_disk_loses_nothing(void **state)
 {
     fixture *fixture = *state;
@@ -529,6 +553,7 @@ int main(void)
         TEST_EMPTY(a_narrow_table_that_evicts_does_too_with_the_same_bits),
         TEST(a_delta_reads_only_the_rows_that_have_changed),
         TEST(frequent_deltas_stay_cheap_while_an_old_base_is_kept),
+        TEST_EMPTY(a_clear_in_a_delta_brings_no_evicted_row_back),
         TEST(a_broken_disk_loses_nothing),
         TEST_EMPTY(tables_take_memory_from_one_another_and_leave_no_litter),
         TEST_EMPTY(rocksdb_holds_ten_budgets_and_a_snapshot_of_them),
