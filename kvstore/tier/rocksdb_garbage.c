@@ -76,7 +76,8 @@ static bool is_dead(const table_file *file)
 }
 
 /* Neighbours go in one call, since each call syncs the database's manifest. */
-static void remove_dead_files(rocksdb_t *database, live_pages *live, file_list *files)
+static void remove_dead_files(rocksdb_t *database, live_pages *live, disk_monitor *monitor,
+                              file_list *files)
 {
     table_file *items = files->items;
     for (size_t first = 0, end; first < files->count; first = end) {
@@ -89,8 +90,11 @@ static void remove_dead_files(rocksdb_t *database, live_pages *live, file_list *
         page_key least = page_key_of(items[first].first);
         page_key most = page_key_of(items[end - 1].last);
         char *message = NULL;
+        disk_wait wait;
+        disk_monitor_begin(monitor, &wait);
         rocksdb_delete_file_in_range(database, least.bytes, sizeof least, most.bytes, sizeof most,
                                      &message);
+        disk_monitor_end(monitor, &wait, DISK_WRITE, 0, 0);
         for (size_t i = first; message == NULL && i < end; i++)
             items[i].garbage = 0;
         rocksdb_free(message);
@@ -115,16 +119,20 @@ static table_file *find_emptiest(const file_list *files)
     return emptiest;
 }
 
-uint64_t garbage_reclaim(rocksdb_t *database, live_pages *live, uint64_t tolerated)
+uint64_t garbage_reclaim(rocksdb_t *database, live_pages *live, disk_monitor *monitor,
+                         uint64_t tolerated)
 {
     file_list files = list_files(database, live);
-    remove_dead_files(database, live, &files);
+    remove_dead_files(database, live, monitor, &files);
     int rewrites = 0;
     for (; rewrites < MOST_REWRITES && sum_garbage(&files) > tolerated; rewrites++) {
         table_file *file = find_emptiest(&files);
         page_key first = page_key_of(file->first);
         page_key last = page_key_of(file->last);
+        disk_wait wait;
+        disk_monitor_begin(monitor, &wait);
         rocksdb_compact_range(database, first.bytes, sizeof first, last.bytes, sizeof last);
+        disk_monitor_end(monitor, &wait, DISK_WRITE, 0, 0);
         file->garbage = 0;
     }
     /* A rewrite does not say whether it has failed. */

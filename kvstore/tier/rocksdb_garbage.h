@@ -6,6 +6,7 @@
 #include <endian.h>
 #include <rocksdb/c.h>
 
+#include "kvstore/tier/disk_monitor.h"
 #include "kvstore/tier/live_pages.h"
 
 /* A page's key is its number, big-endian so that RocksDB's order is that of the log. */
@@ -33,4 +34,5 @@ rocksdb_compactionfilter_t *garbage_filter_new(live_pages *live);
 
 /* Removes the files that have only erased pages, and rewrites a few others if more than `tolerated`
  * bytes of garbage are left. Returns about how many bytes of it are left in the end. */
-uint64_t garbage_reclaim(rocksdb_t *database, live_pages *live, uint64_t tolerated);
+uint64_t garbage_reclaim(rocksdb_t *database, live_pages *live, disk_monitor *monitor,
+                         uint64_t tolerated);

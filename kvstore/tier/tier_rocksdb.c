@@ -91,7 +91,7 @@ static void reclaim(tier *tier)
     uint64_t before = database->old_garbage += atomic_exchange(&database->new_garbage, 0);
     uint64_t tolerated = 2 * garbage_step(database);
     uint64_t left = database->old_garbage =
-        garbage_reclaim(database->db, &database->live, tolerated);
+        garbage_reclaim(database->db, &database->live, &database->monitor, tolerated);
     if (left > tolerated && left < before)
         tier->has_garbage = true;
     pthread_mutex_unlock(&database->reclaiming);

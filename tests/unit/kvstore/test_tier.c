@@ -6,6 +6,7 @@
 #include <semaphore.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "kvstore/memory/hash_sort.h"
@@ -498,6 +499,42 @@ static void files_that_a_few_pages_keep_alive_are_rewritten(void **state)
     tier->close(tier);
 }
 
+/* This tier is examined whenever RocksDB syncs a file on this thread. */
+static _Thread_local tier *watched_tier;
+static size_t syncs, watched_syncs;
+
+__attribute__((visibility("default"))) int fdatasync(int fildes)
+{
+    if (watched_tier) {
+        tier_health health;
+        watched_tier->examine(watched_tier, &health);
+        syncs++;
+        watched_syncs += health.stalled > 0;
+    }
+    return (int)syscall(SYS_fdatasync, fildes);
+}
+
+static void a_disk_that_hangs_while_garbage_is_removed_would_be_named(void **state)
+{
+    fixture *fixture = *state;
+    char path[] = "tier-XXXXXX";
+    tier *tier = open_database(path);
+    /* One of RocksDB's own threads may do the syncing, if it has a change to record as well. */
+    for (int tries = 0; tries < 10 && syncs == 0; tries++) {
+        store *store;
+        store_table *table =
+            open_table(config_of(fixture, tier), sparse_options(DIM, corf_sum()), &store);
+        push_all(store, table);
+        store_free(store);
+        watched_tier = tier;
+        tier->reclaim(tier);
+        watched_tier = NULL;
+    }
+    tier->close(tier);
+    assert_true(syncs > 0);
+    assert_int_equal(watched_syncs, syncs);
+}
+
 static void a_damaged_page_is_named_and_the_others_are_served(void **state)
 {
     fixture *fixture = *state;
@@ -558,6 +595,7 @@ int main(void)
         TEST_EMPTY(tables_take_memory_from_one_another_and_leave_no_litter),
         TEST_EMPTY(rocksdb_holds_ten_budgets_and_a_snapshot_of_them),
         TEST_EMPTY(files_that_a_few_pages_keep_alive_are_rewritten),
+        TEST_EMPTY(a_disk_that_hangs_while_garbage_is_removed_would_be_named),
         TEST_EMPTY(a_damaged_page_is_named_and_the_others_are_served),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
