@@ -48,8 +48,8 @@ static void load_row(store_table *table, row_header *record, const parsed_chunk 
         records_store(&table->records, record);
     record->step = (uint32_t)MIN(prefix.step, (uint64_t)UINT32_MAX);
     const char *row = chunk_record(chunk, place) + layout->prefix_bytes;
-    memcpy(record_floats(&table->records, record), row, layout->row.bytes);
-    row_updater_note_row(table->updater, record_floats(&table->records, record));
+    memcpy(record_body(&table->records, record), row, layout->row.bytes);
+    row_updater_note_row(table->updater, record_body(&table->records, record));
     if (layout->click_bytes)
         memcpy(record_clicks(record), row + layout->row.bytes, 2 * sizeof(float));
 }

@@ -23,16 +23,16 @@ typedef struct row_form {
     bool is_float16;
 } row_form;
 
-/* `floats` is NULL for a key that has no row. */
-KERNEL void copy_one(pull_slice slice, row_form form, size_t place, const float *floats)
+/* `body` is NULL for a key that has no row. */
+KERNEL void copy_one(pull_slice slice, row_form form, size_t place, const float *body)
 {
     float *out = slice.out + place * form.dim;
-    if (floats == NULL)
+    if (body == NULL)
         row_updater_initial_values(slice.table->updater, slice.keys[place], out);
     else if (form.is_float16)
-        float16_widen(form.unit, out, floats, form.dim);
+        float16_widen(form.unit, out, body, form.dim);
     else
-        copy_row(out, floats, form.dim);
+        copy_row(out, body, form.dim);
 }
 
 KERNEL void copy_retried(pull_slice slice, row_form form, index_retries *retries)
@@ -41,7 +41,7 @@ KERNEL void copy_retried(pull_slice slice, row_form form, index_retries *retries
     (void)index_retry(&records->index, retries, slice.keys, slice.rows);
     for (size_t i = 0; i < retries->count; i++) {
         uint32_t row = slice.rows[retries->places[i]];
-        copy_one(slice, form, retries->places[i], row != NO_ROW ? row_floats(records, row) : NULL);
+        copy_one(slice, form, retries->places[i], row != NO_ROW ? row_body(records, row) : NULL);
     }
     retries->count = 0;
 }
@@ -63,7 +63,7 @@ KERNEL void copy_form(pull_slice slice, row_form form)
             prefetch_row(record_at(&records, slice.rows[i + ROWS_AHEAD]), bytes);
         uint32_t row = slice.rows[i];
         if (row < records.count && record_at(&records, row)->key == slice.keys[i])
-            copy_one(slice, form, i, row_floats(&records, row));
+            copy_one(slice, form, i, row_body(&records, row));
         else if (row == NO_ROW)
             copy_one(slice, form, i, NULL);
         else if (index_note_retry(&slice.table->records.index, &retries, slice.keys, i))

@@ -26,7 +26,7 @@ static table_partition *reach_step(store_table *table, uint64_t key, uint64_t st
     return partition;
 }
 
-/* Records a write to the row. A placeholder becomes a row, whose floats are then unset. */
+/* Records a write to the row. A placeholder becomes a row, whose body is then unset. */
 static void touch_row(store_table *table, table_partition *partition, row_header *record,
                       uint64_t step)
 {
@@ -43,9 +43,9 @@ static void touch_row(store_table *table, table_partition *partition, row_header
     stamp_step(record, step);
 }
 
-static void note_overflow(store_table *table, const float *floats)
+static void note_overflow(store_table *table, const float *body)
 {
-    const row_header *record = (const void *)((const char *)floats - table->records.header_bytes);
+    const row_header *record = (const void *)((const char *)body - table->records.header_bytes);
     table->store->overflow = (store_overflow){table, record->key};
 }
 
@@ -101,7 +101,7 @@ static uint32_t next_pushes(const deferred_updates *updates)
     return pushes >= 1 ? (uint32_t)MIN(pushes, (float)FREQUENCY_COUNT) : 1;
 }
 
-/* The slow path, for new rows and for tables that evict. Returns the floats to update, or NULL if
+/* The slow path, for new rows and for tables that evict. Returns the body to update, or NULL if
  * the key is not admitted. */
 static float *admit_and_touch(deferred_updates *updates, row_header *record)
 {
@@ -115,13 +115,13 @@ static float *admit_and_touch(deferred_updates *updates, row_header *record)
     if (is_new && record->generation == table->store->snapshots.generation)
         run_updates(updates);
     touch_row(table, partition, record, updates->write->step);
-    float *floats = record_floats(&table->records, record);
+    float *body = record_body(&table->records, record);
     if (is_new) {
-        row_updater_create_row(table->updater, record->key, floats);
+        row_updater_create_row(table->updater, record->key, body);
         if (table->evicts)
             evict_by_count(table, partition);
     }
-    return floats;
+    return body;
 }
 
 /* It is not inlined so that its loop has the registers to itself. */
@@ -142,14 +142,14 @@ NOT_INLINED static void update_rows(store_table *table, const store_write *write
         prefetch_row(record_at(records, rows[i]), records->record_bytes);
     for (size_t i = 0; i < write->count; i++) {
         row_header *record = record_at(records, rows[i]);
-        float *floats = record_floats(records, record);
+        float *body = record_body(records, record);
         if (table->evicts || record->flags & ROW_PLACEHOLDER) {
-            floats = admit_and_touch(&updates, record);
+            body = admit_and_touch(&updates, record);
         } else {
             open_row(table, record);
             stamp_step(record, write->step);
         }
-        updates.rows[updates.count++] = floats;
+        updates.rows[updates.count++] = body;
         if (updates.count == BATCH)
             run_updates(&updates);
     }
@@ -160,19 +160,19 @@ NOT_INLINED static void update_rows(store_table *table, const store_write *write
 
 static void set_values(store_table *table, row_header *record, const void *values)
 {
-    row_set_values(&table->format, record_floats(&table->records, record), values);
+    row_set_values(&table->format, record_body(&table->records, record), values);
 }
 
 static void assign_values(store_table *table, row_header *record, const void *values)
 {
     set_values(table, record, values);
-    row_updater_reset_state(table->updater, record_floats(&table->records, record));
+    row_updater_reset_state(table->updater, record_body(&table->records, record));
 }
 
 static void set_full_row(store_table *table, row_header *record, const void *full_row)
 {
     const row_format *format = &table->format;
-    float *row = record_floats(&table->records, record);
+    float *row = record_body(&table->records, record);
     const float *state = (const float *)full_row + format->dim;
     row_set_values(format, row, full_row);
     memcpy(row_state(format, row), state, format->state_floats * sizeof *state);
@@ -188,7 +188,7 @@ static void add_clicks(store_table *table, row_header *record, const void *count
     if (floats_find_nonfinite(sums, 2) == 2)
         memcpy(record_clicks(record), sums, sizeof sums);
     else
-        note_overflow(table, record_floats(&table->records, record));
+        note_overflow(table, record_body(&table->records, record));
 }
 
 static const struct {
@@ -239,10 +239,10 @@ static void set_or_remove_rows(store_table *table, const store_write *write, con
         row_header *record = record_at(records, rows[i]);
         touch_row(table, partition, record, write->step);
         if (is_new && write->kind == WRITE_SET)
-            row_updater_reset_state(table->updater, record_floats(records, record));
+            row_updater_reset_state(table->updater, record_body(records, record));
         kinds[write->kind].set(table, record, write->values + i * width);
         if (is_new)
-            row_updater_adopt_row(table->updater, record->key, record_floats(records, record));
+            row_updater_adopt_row(table->updater, record->key, record_body(records, record));
         if (table->evicts)
             evict_by_count(table, partition);
     }

@@ -149,7 +149,7 @@ static void add_row(void *context, row_header *record)
         memcpy(copy, &(row_prefix){record->key, record->step, 0}, offsetof(row_prefix, sequence));
     }
     copy += source->layout.prefix_bytes;
-    memcpy(copy, record_floats(records, record), records->row_bytes);
+    memcpy(copy, record_body(records, record), records->row_bytes);
     if (records->click_bytes)
         memcpy(copy + records->row_bytes, record_clicks(record), 2 * sizeof(float));
 }

@@ -97,14 +97,16 @@ static inline row_header *record_at(const record_set *records, uint32_t row)
     return record_in(records, records->array.bytes, row);
 }
 
-static inline float *record_floats(const record_set *records, row_header *record)
+/* A row's body is its values and state, as kvstore/update/row_format.h lays them out. In a float16
+ * table, only the state is floats. */
+static inline float *record_body(const record_set *records, row_header *record)
 {
     return (void *)((char *)record + records->header_bytes);
 }
 
-static inline float *row_floats(const record_set *records, uint32_t row)
+static inline float *row_body(const record_set *records, uint32_t row)
 {
-    return record_floats(records, record_at(records, row));
+    return record_body(records, record_at(records, row));
 }
 
 static inline float *record_clicks(row_header *record)
@@ -114,12 +116,12 @@ static inline float *record_clicks(row_header *record)
 
 static inline lru_link *record_link(const record_set *records, row_header *record)
 {
-    return (lru_link *)(void *)record_floats(records, record) - 1;
+    return (lru_link *)(void *)record_body(records, record) - 1;
 }
 
 static inline row_age *record_age(const record_set *records, row_header *record)
 {
-    return (row_age *)(void *)record_floats(records, record) - 1;
+    return (row_age *)(void *)record_body(records, record) - 1;
 }
 
 static inline uint8_t *usage_at(const record_set *records, uint32_t row)
@@ -150,7 +152,7 @@ static inline void records_count_row(record_set *records, uint64_t key, int chan
             (uint64_t)change;
 }
 
-/* Makes a placeholder a row, whose floats the caller must then set. */
+/* Makes a placeholder a row, whose body the caller must then set. */
 static inline void records_store(record_set *records, row_header *record)
 {
     record->flags &= ~ROW_PLACEHOLDER;

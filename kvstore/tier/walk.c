@@ -69,7 +69,7 @@ corf_status walk_visit(cold_rows *cold, hash_range *range, walk_stride stride, r
     range_read_free(&batch.spilled);
     for (size_t i = 0; status == CORF_OK && i < batch.row_count; i++) {
         if (i + AHEAD < batch.row_count)
-            prefetch_row(row_floats(records, batch.rows[i + AHEAD]), records->row_bytes);
+            prefetch_row(row_body(records, batch.rows[i + AHEAD]), records->row_bytes);
         if (row_is_stored(records, batch.rows[i]))
             visit(context, record_at(records, batch.rows[i]));
     }
