@@ -87,6 +87,7 @@ def checksum(*tensors: torch.Tensor) -> str:
     value = 0
     for tensor in tensors:
         flat = tensor.detach().cpu().contiguous().reshape(-1)
+        flat = flat.as_strided(flat.shape, (1,))  # under two values, any stride is contiguous
         value = zlib.crc32(flat.view(torch.uint8).numpy().data, value)
     return f"{value:08x}"
 
