@@ -83,11 +83,10 @@ def test_fields_of_one_name_take_one_step_and_a_frozen_field_none(cluster):
         assert opened([[1, 1]]).flatten().tolist() == [-1, 0]
 
 
-def network(comm, prefix):
+def network(comm):
     torch.manual_seed(0)
-    collection = EmbeddingCollection(comm, [prefix + name for name in NAMES], 2)
-    model = nn.Sequential(collection, nn.Flatten(), nn.Linear(6, 1))
-    corf.torch.convert(comm, model, prefix=prefix)
+    model = nn.Sequential(EmbeddingCollection(comm, NAMES, 2), nn.Flatten(), nn.Linear(6, 1))
+    corf.torch.convert(comm, model)
     return model, torch.optim.Adam(model.parameters(), 0.1)
 
 
@@ -97,14 +96,16 @@ def take_step(model, optimizer):
     optimizer.step()
 
 
-def test_its_state_and_its_copies_are_whole(comm):
-    first, second = network(comm, "first "), network(comm, "second ")
+def test_its_state_and_its_copies_are_whole(comm, start_cluster):
+    first = network(comm)
     take_step(*first)
-    for source, target in zip(first, second, strict=True):
-        target.load_state_dict(copy.deepcopy(source.state_dict()))
-    for pair in (first, second):
-        take_step(*pair)
-    assert_close(second[0](KEYS), first[0](KEYS))
+    with start_cluster().communicator() as other:
+        second = network(other)
+        for source, target in zip(first, second, strict=True):
+            target.load_state_dict(copy.deepcopy(source.state_dict()))
+        for pair in (first, second):
+            take_step(*pair)
+        assert_close(second[0](KEYS), first[0](KEYS))
     expected = first[0](KEYS + 1).detach()
     copies = corf.torch.to_torch(first[0]), copy.deepcopy(first[0])
     comm.stop()
@@ -112,10 +113,28 @@ def test_its_state_and_its_copies_are_whole(comm):
     assert_close(torch.export.export(copies[0], (KEYS,)).module()(KEYS + 1), expected)
 
 
+def test_a_state_gives_each_field_its_own_rows_or_none(comm, start_cluster):
+    trained = EmbeddingCollection(comm, NAMES, 2)
+    train(comm, lambda: trained({"items": KEYS[0]})["items"])
+    state, keys = trained.state_dict(), dict.fromkeys(NAMES, KEYS[0])
+    with start_cluster().communicator() as other:
+        reordered = EmbeddingCollection(other, NAMES[::-1], 2)
+        reordered.load_state_dict(state)
+        assert {name: reordered[name].table.size() for name in reordered} == {
+            "items": 3,
+            "user.id": 0,
+            "keys": 0,
+        }
+        assert_close(reordered(keys), trained(keys))
+        with pytest.raises(RuntimeError, match="field_shop"):
+            EmbeddingCollection(other, ["shop", *NAMES[1:]], 2).load_state_dict(state)
+
+
 def test_bad_input_is_named(comm):
     for message, arguments, options in [
         ("list of its tables' names", ("ab", 2), {}),
         ("list of its tables' names", ([], 2), {}),
+        ("sorted", ({"a", "b"}, 2), {}),
         ("'b' has no width", (["a", "b"], {"a": 2}), {}),
         ("mode= names 'c'", (["a", "b"], 2), {"mode": {"c": "sum"}}),
     ]:

@@ -1,6 +1,6 @@
 """The embeddings of many fields, as one module."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, overload
 
 import torch
@@ -21,10 +21,17 @@ Options = dict[str, Any]
 
 
 def _list_names(names: Iterable[str]) -> list[str]:
+    if isinstance(names, set | frozenset):
+        raise InvalidError("a set orders its names differently in each process: use sorted(names)")
     listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else []
     if not listed or not all(isinstance(name, str) for name in listed):
         raise InvalidError(f"a collection needs a list of its tables' names, not {names!r}")
     return listed
+
+
+def _attribute(name: str) -> str:
+    """The name of a field's module, as in state_dict(). It may have no dot, and hide no method."""
+    return "field_" + name.replace("%", "%25").replace(".", "%2E")
 
 
 def _options_by_name(names: list[str], given: Any, common: Options) -> dict[str, Options]:
@@ -72,13 +79,11 @@ class EmbeddingCollection(torch.nn.Module):
         by_name = _options_by_name(listed, names, common)
         if wait is None and (narrow := [name for name in listed if "dim" not in by_name[name]]):
             raise InvalidError(f"field {narrow[0]!r} has no width: give the collection a dim")
-        self.fields = torch.nn.ModuleList(
-            _kind(own)(comm, name, **own)
-            if wait is None
-            else _kind(own).open(comm, name, wait, **own)
-            for name, own in by_name.items()
-        )
-        self._places = {name: str(place) for place, name in enumerate(by_name)}
+        self._attributes = {name: _attribute(name) for name in by_name}
+        for name, own in by_name.items():
+            kind = _kind(own)
+            field = kind(comm, name, **own) if wait is None else kind.open(comm, name, wait, **own)
+            self.add_module(self._attributes[name], field)
 
     @classmethod
     def open(
@@ -88,13 +93,16 @@ class EmbeddingCollection(torch.nn.Module):
         return cls(comm, names, _wait=wait, **options)
 
     def __getitem__(self, name: str) -> Field:
-        if name not in self._places:
-            raise NotFoundError(f"the collection has no field {name!r}, only {list(self._places)}")
-        return self.fields._modules[self._places[name]]  # type: ignore[return-value]
+        if name not in self._attributes:
+            raise NotFoundError(f"the collection has no field {name!r}, only {list(self)}")
+        return self._modules[self._attributes[name]]  # type: ignore[return-value]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._attributes)
 
     @property
     def tables(self) -> dict[str, SparseTable]:
-        return {name: self[name].table for name in self._places}
+        return {name: self[name].table for name in self}
 
     @overload
     def forward(self, input: Mapping[str, Any]) -> dict[str, torch.Tensor]: ...
@@ -109,8 +117,8 @@ class EmbeddingCollection(torch.nn.Module):
         if isinstance(input, Mapping):
             return {name: self._look_up_field(name, given) for name, given in input.items()}
         keys = input if isinstance(input, torch.Tensor) else torch.from_numpy(as_keys(input).copy())
-        modules, places = self.fields._modules, self._places
-        fields: list[Any] = [modules[places[name]] for name in self.names]
+        modules, attributes = self._modules, self._attributes
+        fields: list[Any] = [modules[attributes[name]] for name in self.names]
         axis = self._axis_of_fields(fields, keys)
         if not torch.compiler.is_compiling() and (bindings := _plain_bindings(fields, keys)):
             return look_up_fields(bindings, keys, wait=not fields[0].defer)
