@@ -129,6 +129,25 @@ def test_prefetch_names_the_very_keys_that_are_pulled(comm, monkeypatch):
     assert (len(pulled), hinted) == (24, pulled)
 
 
+@pytest.mark.parametrize("bad", [None, 0.5])
+def test_a_batch_whose_keys_cannot_be_named_fails_in_its_turn(comm, bad):
+    table = comm.sparse_table("t", 1)
+    keys = [0, 1, 2, 3, bad, 5]
+    loader = corf.torch.DataLoader(comm, range(6), prefetch=lambda at: {table: [+keys[at]]})
+    with pytest.raises(TypeError if bad is None else corf.InvalidError):
+        list(loader)
+    assert (loader.batch, comm.global_step) == (4, 4)
+
+
+def test_prefetch_may_name_a_compiled_module(comm, monkeypatch):
+    embedding, hinted = corf.torch.Embedding(comm, "e", 1), []
+    compiled = torch.compile(embedding, backend="eager")
+    monkeypatch.setattr(comm, "prefetch", hinted.extend)
+    for keys in corf.torch.DataLoader(comm, range(2), prefetch=lambda keys: {compiled: keys}):
+        embedding(keys).sum().backward()
+    assert hinted == [embedding.table] * 2
+
+
 def test_a_bad_batch_that_is_read_ahead_fails_in_its_turn(comm):
     def read(samples):
         return 1 / (samples[0] - 4)

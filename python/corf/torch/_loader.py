@@ -194,7 +194,12 @@ class _ReadAhead:
         self._under_way.remove(batch)
         self._ready[batch] = _Loaded(self._turn, samples)
         if self._on_arrival is not None:
-            self._on_arrival(samples)
+            try:
+                self._on_arrival(samples)
+            except Exception as error:
+                if isinstance(error, Error) and not isinstance(error, InvalidError):
+                    raise  # the job's, and not this batch's
+                self._ready[batch] = _Loaded(self._turn, None, error)
 
 
 class _Feed:

@@ -36,6 +36,7 @@ def prefetch(comm: Communicator, inputs: Any) -> None:
 
 def _pulls(target: Any, given: Any) -> Pulls:
     given = given[0] if isinstance(given, tuple) else given  # the arguments of a bag
+    target = getattr(target, "_orig_mod", target)  # what torch.compile() has wrapped
     if isinstance(target, SparseTable):
         yield target, as_keys(given)
     elif isinstance(target, EmbeddingCollection):
