@@ -103,7 +103,7 @@ def as_values(data: ArrayLike, shape: Shape, what: str, table: str) -> Values:
         and data.flags.carray
     ):
         return data
-    array = _as_array(data, what)
+    array = _as_array(data, f"table {table!r}: {what}")
     if array.size == 0 and 0 in shape:
         return np.empty(shape, _FLOAT32)
     _check_shape(array.shape, shape, what, table)

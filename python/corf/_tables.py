@@ -1,6 +1,6 @@
 """Handles on sparse and dense tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import ItemsView, Mapping, Sequence
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -216,11 +216,18 @@ def _bags_of(requests: Sequence[Request]) -> CData:
     return structs
 
 
-def _check_table(session: Session, table: object, call: str) -> None:
-    if not isinstance(table, Table):
-        raise InvalidError(f"{call}() takes tables, not {table!r}: see comm.table()")
-    if table._session is not session:
-        raise InvalidError(f"table {table.name!r} belongs to another communicator")
+def _items(tables: Mapping[Any, Any], call: str) -> ItemsView[Any, Any]:
+    try:
+        return tables.items()
+    except AttributeError:
+        kind = type(tables).__name__
+        raise InvalidError(f"{call}() takes a mapping whose keys are tables, not {kind}") from None
+
+
+def _refuse_table(table: object, call: str) -> InvalidError:
+    if isinstance(table, Table):
+        return InvalidError(f"table {table.name!r} belongs to another communicator")
+    return InvalidError(f"{call}() takes tables, not {table!r}: see comm.table()")
 
 
 def pull_together(session: Session, requests: Sequence[Request]) -> list[Any]:
@@ -248,15 +255,17 @@ def pull_together(session: Session, requests: Sequence[Request]) -> list[Any]:
 
 def prefetch_together(session: Session, tables: Mapping[Any, Any]) -> None:
     """As Communicator.prefetch()."""
-    structs = ffi.new(_LOOKUPS, len(tables))
+    items = _items(tables, "prefetch")
+    structs = ffi.new(_LOOKUPS, len(items))
     arrays = []  # the structs do not keep them alive
-    for struct, (table, given) in zip(structs, tables.items(), strict=True):
-        _check_table(session, table, "prefetch")
+    for struct, (table, given) in zip(structs, items, strict=True):
+        if not isinstance(table, Table) or table._session is not session:
+            raise _refuse_table(table, "prefetch")
         struct.table = table._handle
         if isinstance(table, SparseTable):
             if given is None:
                 raise InvalidError(f"table {table.name!r} is sparse, so a prefetch needs keys")
-            arrays.append(keys := as_keys(given))
+            arrays.append(keys := table._keys(given))
             struct.count = keys.size
             struct.keys = _pointer(_KEYS, keys)
         elif given is not None:
@@ -264,21 +273,15 @@ def prefetch_together(session: Session, tables: Mapping[Any, Any]) -> None:
     check(lib.corf_prefetch_many(session.handle, structs, len(tables)))
 
 
-def _refuse_table(table: object, call: str) -> InvalidError:
-    if isinstance(table, Table):
-        return InvalidError(f"table {table.name!r} belongs to another communicator")
-    return InvalidError(f"{call}() takes tables, not {table!r}: see comm.table()")
-
-
 def pull_mapping(session: Session, tables: Mapping[Any, Any]) -> dict[Any, Values]:
     """As Communicator.pull(). It makes no Request, which would cost as much as a small table."""
     pulled = {}
     fields = []  # these keep the arrays alive, which the structs do not
-    for table, given in tables.items():
+    for table, given in _items(tables, "pull"):
         if not isinstance(table, Table) or table._session is not session:
             raise _refuse_table(table, "pull")
         if isinstance(table, SparseTable) and given is not None:
-            keys = as_keys(given)
+            keys = table._keys(given)
             values = np.empty((*keys.shape, table._dim), _FLOAT32)
             pointer, count = _pointer(_KEYS, keys), keys.size
         else:
@@ -294,7 +297,7 @@ def push_together(session: Session, tables: Mapping[Any, Any]) -> None:
     """As Communicator.push()."""
     fields = []  # these keep the arrays alive, which the structs do not
     null = ffi.NULL
-    for table, given in tables.items():
+    for table, given in _items(tables, "push"):
         if not isinstance(table, Table) or table._session is not session:
             raise _refuse_table(table, "push")
         keys, gradients = table._gradients(given)
@@ -417,10 +420,17 @@ class SparseTable(Table):
         shape = (*keys.shape, self._dim)
         return Request(self, keys, Output(out, shape, _FLOAT32, "`out`", self._name))
 
+    def _keys(self, given: Any) -> Keys:
+        """For a call with many tables, whose error must say which one's keys are bad."""
+        try:
+            return as_keys(given)
+        except InvalidError as error:
+            raise InvalidError(f"table {self._name!r}: {error}") from None
+
     def _gradients(self, given: Any) -> tuple[Keys | None, Values]:
         if not isinstance(given, tuple) or len(given) != 2 or given[0] is None:
             raise InvalidError(f"table {self._name!r} is sparse, so a push needs (keys, grads)")
-        keys = as_keys(given[0])
+        keys = self._keys(given[0])
         return keys, as_values(given[1], (*keys.shape, self._dim), "gradients", self._name)
 
     def _bags_request(

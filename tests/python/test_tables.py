@@ -257,6 +257,16 @@ def test_a_pull_of_many_checks_each_table(cluster, comm):
         pickle.dumps(sparse)
 
 
+@pytest.mark.parametrize("call", ["pull", "prefetch", "push"])
+def test_a_call_with_many_tables_says_what_is_bad_and_where(comm, call):
+    first, second = comm.sparse_table("first", 1), comm.sparse_table("second", 1)
+    good, bad = (([key], [[1]]) if call == "push" else [key] for key in (1, 1.5))
+    with pytest.raises(corf.InvalidError, match="table 'second': keys must be integers"):
+        getattr(comm, call)({first: good, second: bad})
+    with pytest.raises(corf.InvalidError, match=rf"{call}\(\) takes a mapping .* not list"):
+        getattr(comm, call)([(first, good)])
+
+
 def push_ones(comm, table, keys):
     table.push(keys, np.ones((len(keys), 1)))
     comm.step()
@@ -361,6 +371,7 @@ def test_many_tables_are_pushed_at_once_or_not_at_all(comm):
         ({words: rows, layer: [1, math.nan]}, "'layer': value 1 is NaN"),
         ({layer: [1, 2], words: np.ones((2, 2))}, r"needs \(keys, grads\)"),
         ({words: rows, "layer": [1, 2]}, "takes tables"),
+        ({words: rows, layer: rows}, "'layer': gradients do not form an array"),
     ]:
         with pytest.raises(corf.InvalidError, match=text):
             comm.push(bad)
