@@ -129,9 +129,9 @@ corf_status extent_write(const page_format *format, const char *records, const h
                          size_t count, size_t filter_bits, extent *result)
 {
     *result = (extent){.range = result->range};
-    if (count == 0)
-        return CORF_OK;
     size_t pages = divide_up(count, format->rows);
+    if (pages == 0)
+        return CORF_OK;
     size_t words = divide_up(count * filter_bits, 64);
     uint64_t *fences = calloc(pages + words, sizeof *fences);
     if (!fences)

@@ -78,7 +78,7 @@ static void erase(tier *tier, uint64_t first)
 {
     tier_database *database = (tier_database *)tier;
     uint64_t bytes = live_pages_erase(&database->live, first);
-    if ((database->new_garbage += bytes) >= garbage_step(database))
+    if (atomic_fetch_add(&database->new_garbage, bytes) + bytes >= garbage_step(database))
         tier->has_garbage = true;
 }
 
@@ -88,10 +88,11 @@ static void reclaim(tier *tier)
     tier->has_garbage = false;
     if (pthread_mutex_trylock(&database->reclaiming) != 0)
         return;
-    uint64_t before = database->old_garbage += atomic_exchange(&database->new_garbage, 0);
+    uint64_t before = database->old_garbage + atomic_exchange(&database->new_garbage, 0);
+    database->old_garbage = before;
     uint64_t tolerated = 2 * garbage_step(database);
-    uint64_t left = database->old_garbage =
-        garbage_reclaim(database->db, &database->live, &database->monitor, tolerated);
+    uint64_t left = garbage_reclaim(database->db, &database->live, &database->monitor, tolerated);
+    database->old_garbage = left;
     if (left > tolerated && left < before)
         tier->has_garbage = true;
     pthread_mutex_unlock(&database->reclaiming);

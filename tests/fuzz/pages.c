@@ -38,8 +38,10 @@ static corf_status assign(store_table *table, uint64_t first)
     static float values[BATCH * MOST_DIM];
     uint64_t keys[BATCH];
     size_t dim = store_table_spec(table)->options.dim;
-    for (size_t i = 0; i < BATCH * dim; i++)
-        values[i] = (float)(keys[i / dim] = first + i / dim);
+    for (size_t i = 0; i < BATCH * dim; i++) {
+        uint64_t key = keys[i / dim] = first + i / dim;
+        values[i] = (float)key;
+    }
     return store_apply(
         table, &(store_write){.kind = WRITE_ASSIGN, keys, .count = BATCH, .values = values});
 }
@@ -53,8 +55,10 @@ static void check_pull(store_table *table, uint64_t first)
         keys[i] = first + i;
     (void)store_fetch(table, keys, BATCH / 2);
     if (is_sound(store_pull(table, keys, BATCH, values, NULL)))
-        for (size_t i = 0; i < BATCH * dim; i++)
-            INSIST(values[i] == (float)keys[i / dim]);
+        for (size_t i = 0; i < BATCH * dim; i++) {
+            uint64_t key = keys[i / dim];
+            INSIST(values[i] == (float)key);
+        }
 }
 
 static void check_snapshot(snapshot *open, size_t dim)
