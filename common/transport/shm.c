@@ -269,8 +269,10 @@ static shm_connection *dialled_connection(shm_transport *self, const packet *out
         if (!list_push(&self->dialled, (shm_peer){0}))
             return NULL;
     shm_peer *entry = peer_entry(self, outgoing->peer);
-    if (entry->open == NULL && !entry->uses_tcp)
-        entry->uses_tcp = !dial(self, outgoing->peer);
+    if (entry->open == NULL && !entry->uses_tcp && !dial(self, outgoing->peer)) {
+        entry->uses_tcp = true;
+        return NULL;
+    }
     return entry->open;
 }
 
