@@ -229,7 +229,9 @@ static rpc *take_reply(shard_link *link, const Wire__Reply *reply, const packet 
     } else if (reply->pending) {
         TEXT_COPY(link->last_news, awaits_replicas);
     } else if (reply->nack) {
-        if (reply->transmission == link->window.transmission)
+        /* A message that could not be built would be lost again at once, so a probe retries. */
+        bool is_starved = link->core->out.starved || now < link->core->starved_until;
+        if (reply->transmission == link->window.transmission && !is_starved)
             go_back(link, now);
     } else if (refusal != CORF_OK && request->is_write) {
         /* It has used no number, so every later write would wait behind the gap. */
